@@ -1,0 +1,82 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+# Static, because what is preloaded must bring no library of its own into a program.
+find_library(DEFLATE_ARCHIVE libdeflate.a REQUIRED)
+
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_link_time_optimization)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_link_time_optimization})
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/urnic)
+
+function(sources_in variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+# Everything below the C ABIs and the command.
+sources_in(core_sources base wire nic roce cm port control direct runtime)
+add_library(urnic_core STATIC ${core_sources})
+target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR}
+                           $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
+target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${CMAKE_DL_LIBS})
+# Link-time optimisation cannot see symbols that assembly defines.
+set_source_files_properties(nic/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
+
+sources_in(command_sources cli daemon)
+add_executable(urnic ${command_sources})
+target_link_libraries(urnic PRIVATE urnic_core CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# A library with the SONAME `soname`. It is preloaded through the link liburnic-<role>.so.
+function(drop_in role soname)
+  add_library(urnic_${role} SHARED ${ARGN})
+  set_target_properties(urnic_${role} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${soname})
+  target_include_directories(urnic_${role} PRIVATE .)
+  target_link_options(urnic_${role} PRIVATE LINKER:-Bsymbolic-functions,-z,nodelete,--as-needed)
+  add_custom_command(TARGET urnic_${role} POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+                     ${soname} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/liburnic-${role}.so)
+  add_dependencies(urnic urnic_${role})
+endfunction()
+
+function(versioned_by target script)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
+# rdma-core's private version moves with each release, so offer them all.
+foreach(release RANGE 25 127)
+  string(APPEND private_versions "IBVERBS_PRIVATE_${release} {};\n")
+  string(APPEND registrations "URNIC_IGNORED(verbs_register_driver_${release})\n")
+endforeach()
+configure_file(verbs/exports.map.in verbs/exports.map @ONLY)
+file(CONFIGURE OUTPUT verbs/provider_releases.inc CONTENT "${registrations}")
+
+# All code and state are in this one library, with a hidden C++ runtime of its own: a shared one
+# would displace the program's. The sanitizers need the shared one.
+sources_in(abi_sources verbs rdmacm)
+drop_in(verbs libibverbs.so.1 ${abi_sources})
+versioned_by(urnic_verbs ${CMAKE_CURRENT_BINARY_DIR}/verbs/exports.map)
+target_link_libraries(urnic_verbs PRIVATE urnic_core)
+target_link_options(urnic_verbs PRIVATE LINKER:--exclude-libs,ALL)
+if(NOT URNIC_SANITIZERS)
+  target_link_options(urnic_verbs PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+endif()
+set_source_files_properties(verbs/unsupported.cpp verbs/provider_interface.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-lto)
+
+# For programs that dlopen the name without a version.
+file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
+drop_in(verbs-alias libibverbs.so ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+target_link_libraries(urnic_verbs-alias PRIVATE -Wl,--no-as-needed urnic_verbs -Wl,--as-needed)
+
+drop_in(rdmacm librdmacm.so.1 ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+
+drop_in(sysfs liburnic-sysfs.so.1 sysfs/redirect.cpp)
+target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)
+target_link_libraries(urnic_sysfs PRIVATE urnic_verbs ${CMAKE_DL_LIBS})

@@ -1,0 +1,50 @@
+// Owners of file descriptors, and the small calls on them that every layer needs.
+//
+// These use raw system calls: libc's wrappers are cancellation points, and a thread of the program
+// must not be cancelled while it holds our lock.
+#pragma once
+
+#include <utility>
+
+#include "base/bytes.hpp"
+
+namespace urnic::base {
+
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() { close(); }
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+  void close();
+
+ private:
+  int number_ = -1;
+};
+
+// Returns false if the descriptor would not take every byte.
+bool write_all(int descriptor, ConstBytes bytes);
+
+// A count that a descriptor shows: readable while it is above zero.
+class Semaphore {
+ public:
+  enum class Blocking : bool { no, yes };
+
+  explicit Semaphore(Blocking blocking);
+  int descriptor() const { return descriptor_.get(); }
+  void post() const;
+  // Takes one if there is any, whatever the descriptor's blocking mode.
+  bool try_take() const;
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace urnic::base

@@ -1,0 +1,48 @@
+#include "base/lock.hpp"
+
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/time.hpp"
+
+namespace urnic::base {
+
+namespace {
+
+constexpr unsigned spins = 64;
+constexpr unsigned yields = 32;
+
+}  // namespace
+
+bool Backoff::is_napping() const { return rounds_ >= spins + yields; }
+
+void Backoff::wait() {
+  if (rounds_ < spins) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    asm volatile("yield");
+#endif
+  } else if (!is_napping()) {
+    sched_yield();
+  } else {
+    const timespec nap = to_timespec(50us);
+    syscall(SYS_nanosleep, &nap, nullptr);
+    return;
+  }
+  ++rounds_;
+}
+
+void Lock::wait_and_take() {
+  // Those who already wait go first, or a thread that polls in a loop would starve them.
+  for (Backoff courtesy; waiters_.load(std::memory_order_relaxed) != 0 && !courtesy.is_napping();) {
+    courtesy.wait();
+  }
+  waiters_.fetch_add(1, std::memory_order_relaxed);
+  Backoff backoff;
+  while (held_.load(std::memory_order_relaxed) || !take()) backoff.wait();
+  waiters_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+}  // namespace urnic::base

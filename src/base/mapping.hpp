@@ -1,0 +1,44 @@
+// Owners of mapped memory: private and zeroed, or shared through a descriptor.
+#pragma once
+
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+
+namespace urnic::base {
+
+class Mapping {
+ public:
+  enum class Access : bool { read, read_write };
+
+  Mapping() = default;
+  // Zeroed pages that cost nothing until they are touched.
+  explicit Mapping(size_t size);
+  // Refuses a file that is shorter than `size` or could shrink. A forked child does not inherit it.
+  Mapping(const Descriptor& file, size_t size, Access access);
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  Bytes bytes() const { return bytes_; }
+
+  // `Layout` must be valid as all zeroes.
+  template <typename Layout>
+  Layout& as() const {
+    return *reinterpret_cast<Layout*>(bytes_.data());
+  }
+
+ private:
+  Bytes bytes_;
+};
+
+// A nameless file of zeroes, sealed at its size. It goes when its last user does.
+Descriptor create_shared_memory(const char* label, size_t size);
+
+size_t page_bytes();
+
+}  // namespace urnic::base

@@ -1,0 +1,51 @@
+// Calls back when descriptors become readable. The whole set is itself one pollable descriptor.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "base/descriptor.hpp"
+
+namespace urnic::base {
+
+class Watch;
+
+class Poller {
+ public:
+  Poller();
+
+  int descriptor() const { return epoll_.get(); }
+  // Runs the callbacks of what is readable now.
+  void dispatch();
+  // In a forked child: closes every descriptor without disturbing the parent's set.
+  void abandon();
+
+ private:
+  friend class Watch;
+
+  Descriptor epoll_;
+  std::map<int, Watch*> watches_;
+};
+
+// Owns a descriptor, and keeps it in a poller's set. The callback may be called without cause, and
+// may destroy the watch as the last thing that it does.
+class Watch {
+ public:
+  Watch(Poller& poller, Descriptor descriptor, std::function<void()> on_readable);
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { close(); }
+
+  const Descriptor& descriptor() const { return descriptor_; }
+  Descriptor release();
+  void close() { release(); }
+
+ private:
+  friend class Poller;
+
+  Poller& poller_;
+  Descriptor descriptor_;
+  std::function<void()> on_readable_;
+};
+
+}  // namespace urnic::base

@@ -1,0 +1,15 @@
+// How the product names itself.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace urnic {
+
+inline constexpr std::string_view version = URNIC_VERSION;
+inline constexpr std::string_view device_name = "urnic0";
+
+// At most two entries are set. As on hardware, the rest read as zero.
+inline constexpr size_t gid_table_length = 4;
+
+}  // namespace urnic

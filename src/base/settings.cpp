@@ -1,0 +1,97 @@
+#include "base/settings.hpp"
+
+#include <net/if.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <climits>
+#include <cstdlib>
+
+#include "base/error.hpp"
+
+namespace urnic::base {
+namespace {
+
+bool parse_flag(std::string_view text) {
+  std::string word(text);
+  for (char& letter : word) letter = static_cast<char>(std::tolower(letter));
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  refuse(EINVAL, "'{}' is neither 1 nor 0", text);
+}
+
+uint16_t parse_port(std::string_view text) {
+  uint16_t port = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
+  if (error != std::errc() || end != text.end() || port == 0) {
+    refuse(EINVAL, "'{}' is not a port from 1 to 65535", text);
+  }
+  return port;
+}
+
+std::string parse_name(std::string_view text, size_t max_bytes) {
+  if (text.empty()) refuse(EINVAL, "the name is empty");
+  require_at_most("the name's length", text.size(), max_bytes);
+  return std::string(text);
+}
+
+constexpr size_t max_fabric_name_bytes = 255;
+using Kind = Option::Kind;
+
+constexpr std::array all_options{
+    Option{"wire", Kind::flag, "", false, "Send real packets even between processes of this host",
+           [](Settings& to, std::string_view value) { to.wire = parse_flag(value); }},
+    Option{"interface", Kind::text, "NAME", true,
+           "Reach other hosts through this interface (default: this host only)",
+           [](Settings& to, std::string_view value) {
+             to.interface = parse_name(value, IF_NAMESIZE - 1);
+           }},
+    Option{"udp-port", Kind::text, "N", true,
+           "With --interface: use another port than 4791, so that jobs can share a host",
+           [](Settings& to, std::string_view value) { to.udp_port = parse_port(value); }},
+    Option{"fabric", Kind::text, "NAME", true,
+           "Join a separate network, so that parallel test runs never meet",
+           [](Settings& to, std::string_view value) {
+             to.fabric = parse_name(value, max_fabric_name_bytes);
+           }},
+    Option{"pcap", Kind::file, "FILE", false, "Record packets to this file; implies --wire",
+           [](Settings& to, std::string_view value) { to.pcap = parse_name(value, PATH_MAX); }},
+    Option{"require-traffic", Kind::flag, "", false,
+           "Exit with status 66 if the program succeeds but the adapter carried nothing",
+           [](Settings& to, std::string_view value) { to.require_traffic = parse_flag(value); }},
+    Option{"quiet", Kind::flag, "", false, "Print no explanations",
+           [](Settings& to, std::string_view value) { to.quiet = parse_flag(value); }},
+};
+
+}  // namespace
+
+std::span<const Option> options() { return all_options; }
+
+std::string Option::variable() const {
+  std::string variable = "URNIC_";
+  for (const char letter : name) {
+    variable += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  }
+  return variable;
+}
+
+Settings Settings::from_environment() {
+  Settings settings;
+  for (const Option& option : options()) {
+    const char* value = std::getenv(option.variable().c_str());
+    if (value == nullptr || *value == '\0') continue;
+    try {
+      option.store(settings, value);
+    } catch (const Error& error) {
+      refuse(error.code(), "{}: {}", option.variable(), error.what());
+    }
+  }
+  if (const char* run = std::getenv(run_variable)) settings.run = std::strtoull(run, nullptr, 10);
+  if (settings.interface.empty() && settings.udp_port != roce_udp_port) {
+    refuse(EINVAL, "--udp-port needs --interface; on one host, --fabric keeps jobs apart");
+  }
+  return settings;
+}
+
+}  // namespace urnic::base

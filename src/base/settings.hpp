@@ -1,0 +1,46 @@
+// Every option, declared once: as a flag of `urnic run` and as a URNIC_* variable.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace urnic::base {
+
+inline constexpr uint16_t roce_udp_port = 4791;
+inline constexpr const char* run_variable = "URNIC_RUN";
+
+struct Settings {
+  bool wire = false;
+  std::string interface;
+  uint16_t udp_port = roce_udp_port;
+  std::string fabric = "default";
+  std::string pcap;
+  bool require_traffic = false;
+  bool quiet = false;
+  uint64_t run = 0;  // Marks the processes of one `urnic run` that is to be judged.
+
+  // Refuses a variable that holds a bad value, by name.
+  static Settings from_environment();
+
+  bool forces_wire() const { return wire || !pcap.empty(); }
+};
+
+struct Option {
+  enum class Kind : uint8_t { flag, text, file };
+
+  std::string_view name;
+  Kind kind;
+  std::string_view value_name;
+  bool chooses_fabric;
+  std::string_view help;
+  // Throws what is wrong with the value.
+  void (*store)(Settings& settings, std::string_view value);
+
+  std::string variable() const;
+};
+
+std::span<const Option> options();
+
+}  // namespace urnic::base

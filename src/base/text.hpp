@@ -1,0 +1,25 @@
+// Formatting, and the one way in which urnic speaks: lines on stderr.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+
+namespace urnic::base {
+
+// Keeps fmt's heavy half in one translation unit.
+std::string format_packed(fmt::string_view pattern, fmt::format_args arguments);
+
+template <typename... Args>
+std::string format(fmt::format_string<Args...> pattern, Args&&... arguments) {
+  return format_packed(pattern, fmt::make_format_args(arguments...));
+}
+
+// Writes each line of `text` behind "urnic: " in one call, so that processes do not interleave.
+void say(std::string_view text);
+
+// Quotes `text` so that a POSIX shell reads it as one literal word.
+std::string shell_quoted(std::string_view text);
+
+}  // namespace urnic::base

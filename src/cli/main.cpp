@@ -1,0 +1,101 @@
+// The `urnic` command: parses the command line, and turns its options into variables.
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/product.hpp"
+#include "base/settings.hpp"
+#include "cli/run.hpp"
+#include "cli/stats.hpp"
+#include "daemon/detach.hpp"
+
+namespace urnic::cli {
+namespace {
+
+using base::Option;
+
+constexpr int status_of_bad_usage = 2;
+constexpr int status_of_own_failure = 125;
+
+void choose(const Option& option, std::string value, Variables& chosen) {
+  try {
+    base::Settings scratch;
+    option.store(scratch, value);
+  } catch (const base::Error& error) {
+    throw CLI::ValidationError(base::format("--{}", option.name), error.what());
+  }
+  // The program may change its directory.
+  if (option.kind == Option::Kind::file) value = std::filesystem::absolute(value);
+  chosen[option.variable()] = value;
+}
+
+void add_options(CLI::App& command, Variables& chosen, bool only_fabric) {
+  for (const Option& option : base::options()) {
+    if (only_fabric && !option.chooses_fabric) continue;
+    const std::string flag = base::format("--{}", option.name);
+    const std::string help = base::format("{} [{}]", option.help, option.variable());
+    if (option.kind == Option::Kind::flag) {
+      command.add_flag_callback(flag, [&] { choose(option, "1", chosen); }, help);
+    } else {
+      const auto store = [&](const std::string& value) { choose(option, value, chosen); };
+      command.add_option_function<std::string>(flag, store, help)
+          ->type_name(std::string(option.value_name));
+    }
+  }
+}
+
+int dispatch(std::span<char*> arguments) {
+  CLI::App app("An RDMA adapter in user space, for unmodified verbs programs.", "urnic");
+  app.set_version_flag("--version", base::format("urnic {}", version));
+  app.require_subcommand(1);
+  Variables chosen;
+
+  CLI::App& run = *app.add_subcommand("run", "Run a program with the adapter urnic0");
+  run.prefix_command()->footer("The program follows: urnic run [OPTIONS] -- PROGRAM [ARGS]");
+  add_options(run, chosen, false);
+  CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
+  add_options(env, chosen, false);
+  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's traffic totals");
+  add_options(stats, chosen, true);
+  bool as_json = false;
+  stats.add_flag("--json", as_json, "Print JSON instead of a table");
+  const CLI::App& daemon = *app.add_subcommand("daemon")->group("");
+
+  const auto dashes = std::ranges::find(arguments, std::string_view("--"));
+  std::span<char*> command(dashes == arguments.end() ? dashes : dashes + 1, arguments.end());
+  try {
+    app.parse(static_cast<int>(dashes - arguments.begin()), arguments.data());
+    const std::vector<std::string> rest = run.remaining();
+    if (!rest.empty() && rest.front().starts_with('-')) {
+      throw CLI::ParseError("unknown option " + rest.front(), status_of_bad_usage);
+    }
+    if (!rest.empty()) command = {dashes - std::ssize(rest), arguments.end()};
+    if (run.parsed() == command.empty()) {
+      throw CLI::ParseError("only `urnic run` takes a program, and it needs one after --",
+                            status_of_bad_usage);
+    }
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    base::say(base::format("{}\nsee `urnic --help` and `urnic run --help`", error.what()));
+    return status_of_bad_usage;
+  }
+
+  for (const auto& [name, value] : chosen) setenv(name.c_str(), value.c_str(), 1);
+  if (run.parsed()) return run_program(command);
+  if (env.parsed()) print_environment(chosen);
+  if (stats.parsed()) print_stats(as_json);
+  if (daemon.parsed()) daemon::detach_and_serve();
+  return 0;
+}
+
+}  // namespace
+}  // namespace urnic::cli
+
+int main(int count, char** arguments) {
+  try {
+    return urnic::cli::dispatch({arguments, static_cast<size_t>(count)});
+  } catch (const std::exception& error) {
+    urnic::base::say(error.what());
+    return urnic::cli::status_of_own_failure;
+  }
+}

@@ -1,0 +1,78 @@
+#include "cli/run.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <random>
+#include <system_error>
+
+#include "base/error.hpp"
+#include "cli/stats.hpp"
+#include "cli/supervise.hpp"
+#include "control/client.hpp"
+#include "port/capture.hpp"
+
+namespace urnic::cli {
+namespace {
+
+using observe::Counter;
+
+constexpr int status_of_a_finding = 66;
+
+// What is wrong with the set-up is told now, before the program hides it.
+base::Settings prepare() {
+  base::Settings settings = base::Settings::from_environment();
+  control::introduce(settings, own_program(), {control::Verb::hold});
+  if (!settings.pcap.empty()) port::Capture::start_afresh(settings.pcap);
+  return settings;
+}
+
+// Returns only on failure, with the status that a shell would give.
+int become(std::span<char* const> command, const Variables& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  execvp(command.front(), command.data());
+  const int error = errno;
+  base::say(base::format("cannot run {}: {}", command.front(), std::generic_category().message(error)));
+  return error == ENOENT ? 127 : 126;
+}
+
+bool carried_anything(const base::Settings& settings, uint64_t run) {
+  const observe::Totals totals = count_traffic(settings, run).totals;
+  return std::ranges::any_of(std::array{Counter::direct_requests, Counter::direct_requests_served,
+                                        Counter::wire_requests, Counter::wire_requests_served},
+                             [&](Counter counter) { return totals[raw(counter)] != 0; });
+}
+
+}  // namespace
+
+int run_program(std::span<char* const> command) {
+  Variables variables = preload_variables();
+  const base::Settings settings = prepare();
+  if (!settings.require_traffic) return become(command, variables);
+
+  std::random_device entropy;
+  const uint64_t run = std::uniform_int_distribution<uint64_t>(1)(entropy);
+  variables[base::run_variable] = std::to_string(run);
+  const int status = supervise([&] { return become(command, variables); });
+  if (status != 0 || carried_anything(settings, run)) return status;
+  base::say(
+      "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
+      "  on one host, middleware prefers shared memory; to force verbs:\n"
+      "  UCX:       UCX_TLS=rc_verbs,ud_verbs,self\n"
+      "  Open MPI:  mpirun --mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self\n"
+      "  libfabric: FI_PROVIDER='verbs;ofi_rxm'");
+  return status_of_a_finding;
+}
+
+void print_environment(Variables chosen) {
+  if (prepare().require_traffic) {
+    base::refuse(EINVAL, "--require-traffic needs `urnic run`, which sees the program end");
+  }
+  chosen.merge(preload_variables());
+  for (const auto& [name, value] : chosen) {
+    std::cout << "export " << name << '=' << base::shell_quoted(value) << '\n';
+  }
+}
+
+}  // namespace urnic::cli

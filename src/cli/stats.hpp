@@ -1,0 +1,14 @@
+// `urnic stats`.
+#pragma once
+
+#include "base/settings.hpp"
+#include "control/protocol.hpp"
+
+namespace urnic::cli {
+
+// The totals of one run, or with 0 of the whole fabric. They are zero if no daemon runs.
+control::Reply count_traffic(const base::Settings& settings, uint64_t run);
+
+void print_stats(bool as_json);
+
+}  // namespace urnic::cli

@@ -1,0 +1,30 @@
+// A connection to the fabric's daemon.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "control/fabric.hpp"
+#include "control/protocol.hpp"
+
+namespace urnic::control {
+
+struct Answer {
+  Reply reply;
+  std::vector<base::Descriptor> descriptors;
+};
+
+// Returns nothing if the daemon is gone, and throws its refusal.
+std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
+                           std::span<const int> descriptors = {});
+
+struct Introduction {
+  base::Descriptor connection;
+  Answer answer;
+};
+
+// Makes a connection's first call. Starts the daemon, as `program`, if none answers.
+Introduction introduce(const base::Settings& settings, const std::string& program, const Call& first,
+                       std::span<const int> descriptors = {});
+
+}  // namespace urnic::control

@@ -1,0 +1,34 @@
+#include "control/fabric.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.hpp"
+
+namespace urnic::control {
+namespace {
+
+// FNV-1a: any name fits a socket address and a file name.
+uint64_t digest(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
+  return hash;
+}
+
+}  // namespace
+
+Fabric::Fabric(const base::Settings& settings)
+    : name_(base::format("urnic-{}-{}-{:016x}", protocol_version, geteuid(),
+                         digest(base::format("{}/{}/{}", settings.interface, settings.udp_port,
+                                             settings.fabric)))) {}
+
+std::string Fabric::slot_socket(Slot slot) const { return base::format("{}/{}", name_, raw(slot)); }
+
+std::string Fabric::directory_name() const {
+  // Sockets are kept apart by the namespace itself, but files are not.
+  struct stat network {};
+  stat("/proc/self/ns/net", &network);
+  return base::format("{}-{:x}", name_, network.st_ino);
+}
+
+}  // namespace urnic::control

@@ -1,0 +1,73 @@
+// What a process publishes to its neighbours and the daemon. Only the owner writes; they map it
+// read-only. It starts as all zeroes, and most of it is never touched.
+#pragma once
+
+#include <pthread.h>
+
+#include "base/mapping.hpp"
+#include "base/path.hpp"
+#include "nic/key_entry.hpp"
+#include "observe/counters.hpp"
+#include "port/host.hpp"
+
+namespace urnic::control {
+
+// A connected QP from RTR until it stops. The owner sets `peer` last. After it clears `peer` or
+// takes a right away, it waits out its neighbours' copies.
+struct QpNotice {
+  std::atomic<Qpn> peer;
+  std::atomic<bool> sends_directly;
+  Service service;
+  Family family;
+  uint32_t responder_depth;
+  uint32_t mtu;
+  uint32_t first_psn;  // The one that it expected at RTR.
+  std::atomic<uint32_t> access;
+  nic::Domain domain;
+
+  bool is_connected_to(Qpn other) const { return peer.load(std::memory_order_acquire) == other; }
+};
+
+// A packet that the daemon sends if the owner dies first.
+struct Will {
+  std::atomic<uint32_t> size;
+  Path path;
+  Slot slot;
+  std::array<std::byte, 32> packet;
+};
+
+struct Noticeboard {
+  // The adapter's thread holds this robust mutex, which the kernel marks at exit and at exec. A pid
+  // alone could come to mean another program.
+  pthread_mutex_t life;
+  pid_t pid;
+  uint64_t run;
+  bool wire_only;
+
+  // Counts the times that the owner found each socket empty.
+  alignas(2 * cache_line_bytes) port::PerFamily<std::atomic<uint32_t>> socket_drains;
+  alignas(2 * cache_line_bytes) observe::Counters counters;
+  Will held_ack;
+
+  alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;
+  std::array<nic::KeyEntry, nic::key_rows> keys;
+
+  // The calling thread stands for the owner until it ends or calls end_life().
+  void begin_life();
+  void end_life();
+  bool owner_lives() const;
+};
+
+// Somebody else's noticeboard.
+class NoticeboardView {
+ public:
+  explicit NoticeboardView(const base::Descriptor& file)
+      : mapping_(file, sizeof(Noticeboard), base::Mapping::Access::read) {}
+
+  const Noticeboard* operator->() const { return &mapping_.as<const Noticeboard>(); }
+
+ private:
+  base::Mapping mapping_;
+};
+
+}  // namespace urnic::control

@@ -1,0 +1,42 @@
+// The daemon's calls. Each gets one reply, and the daemon says nothing unasked.
+#pragma once
+
+#include <array>
+
+#include "base/identifiers.hpp"
+#include "observe/counters.hpp"
+#include "port/udp.hpp"
+
+namespace urnic::control {
+
+enum class Verb : uint8_t {
+  // Keeps the daemon and its port for as long as the calling process lives, across exec.
+  hold,
+  // Brings the caller's noticeboard. The reply brings its slot's sockets, IPv4 first.
+  join,
+  // The reply brings the noticeboard of the process in `slot`, or nothing.
+  look_up,
+  // The reply's text is the directory that stands in for sysfs.
+  locate_files,
+  // The reply has the totals of `run`, or with 0 of the whole fabric.
+  count,
+};
+
+struct Call {
+  Verb verb{};
+  Slot slot{};
+  uint64_t run = 0;
+};
+
+struct Reply {
+  int32_t error = 0;  // An errno value, whose reason is the text.
+  uint32_t processes = 0;
+  port::UdpPorts ports{};
+  observe::Totals totals{};
+  std::array<char, 512> text{};
+};
+
+// A new daemon finds its listening socket here.
+inline constexpr int inherited_listener = 3;
+
+}  // namespace urnic::control

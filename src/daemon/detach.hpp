@@ -1,0 +1,8 @@
+// The daemon's start: sheds all that it inherited from the program that launched it, and serves.
+#pragma once
+
+namespace urnic::daemon {
+
+void detach_and_serve();
+
+}  // namespace urnic::daemon

@@ -1,0 +1,26 @@
+// The directory that stands in for /sys/class/infiniband and /dev/infiniband.
+#pragma once
+
+#include <filesystem>
+
+#include "control/fabric.hpp"
+#include "port/host.hpp"
+
+namespace urnic::daemon {
+
+class DeviceFiles {
+ public:
+  DeviceFiles(const control::Fabric& fabric, const port::Host& host);
+  DeviceFiles(const DeviceFiles&) = delete;
+  ~DeviceFiles();
+
+  const std::filesystem::path& root() const { return root_; }
+
+  // Removes what a killed daemon of the same fabric left behind.
+  static void remove_leftovers(const control::Fabric& fabric);
+
+ private:
+  std::filesystem::path root_;
+};
+
+}  // namespace urnic::daemon

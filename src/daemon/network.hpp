@@ -1,0 +1,32 @@
+// The fabric's UDP port, for as long as any program needs it.
+#pragma once
+
+#include "base/poller.hpp"
+#include "port/receiver.hpp"
+#include "port/socket_group.hpp"
+
+namespace urnic::daemon {
+
+class Network {
+ public:
+  // `sink` gets the packets for QP1.
+  Network(const base::Settings& settings, base::Poller& poller, observe::Counters& counters,
+          port::PacketSink& sink);
+
+  const port::Host& host() const { return host_; }
+  const port::UdpPorts& ports() const { return ports_; }
+  port::Sender& sender() { return sender_; }
+
+  // IPv4 first. They stay ours.
+  std::vector<int> sockets_for(Slot slot);
+
+ private:
+  port::Host host_;
+  port::UdpPorts ports_{};
+  port::PerFamily<std::optional<port::SocketGroup>> groups_;
+  port::PerFamily<std::optional<base::Watch>> own_sockets_;
+  port::Sender sender_;
+  port::Receiver receiver_;
+};
+
+}  // namespace urnic::daemon

@@ -1,0 +1,66 @@
+// The daemon: does for a fabric what the kernel does for hardware. It owns the UDP port, introduces
+// processes to each other and tidies up after them. It is never on the data path.
+#pragma once
+
+#include <list>
+
+#include "base/agenda.hpp"
+#include "control/noticeboard.hpp"
+#include "control/protocol.hpp"
+#include "daemon/device_files.hpp"
+#include "daemon/network.hpp"
+
+namespace urnic::daemon {
+
+class Server final : port::PacketSink {
+ public:
+  Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals);
+
+  // Returns once the fabric has been unused for a while, or on a signal.
+  void run();
+
+ private:
+  // A connection that has joined.
+  struct Member {
+    Slot slot;
+    base::Descriptor board_file;
+    control::NoticeboardView board;
+  };
+
+  struct Client {
+    std::optional<base::Watch> connection;
+    std::optional<Member> member;
+  };
+
+  void accept_clients();
+  void serve(Client& client);
+  // Returns the descriptors to send with the reply.
+  std::vector<int> answer(Client& client, const control::Call& call,
+                          std::vector<base::Descriptor> brought, control::Reply& reply);
+  void hold(const Client& client);
+  std::vector<int> join(Client& client, Slot slot, std::vector<base::Descriptor> brought);
+  void count(uint64_t run, control::Reply& reply) const;
+  void see_off(Client& client);
+  Client* member_in(Slot slot);
+  Network& network();
+  void tidy();
+
+  void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) override;
+
+  base::Settings settings_;
+  control::Fabric fabric_;
+  base::Poller poller_;
+  base::Agenda agenda_;
+  base::Watch listener_;
+  base::Watch signals_;
+  std::list<Client> clients_;
+  std::list<base::Watch> holders_;
+  observe::Counters own_counters_;
+  std::map<uint64_t, observe::Totals> departed_;  // By run.
+  std::optional<Network> network_;
+  std::optional<DeviceFiles> files_;
+  base::Timer linger_;
+  bool done_ = false;
+};
+
+}  // namespace urnic::daemon

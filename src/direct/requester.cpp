@@ -1,0 +1,220 @@
+#include "direct/requester.hpp"
+
+#include "nic/operations.hpp"
+
+namespace urnic::direct {
+namespace {
+
+using nic::failed;
+using nic::Failure;
+using observe::Counter;
+using Kind = ResponseHeader::Kind;
+
+// Below this, two copies through the ring beat one system call.
+constexpr uint32_t min_reference_bytes = 32 * 1024;
+
+// One copy holds the adapter's lock, so it is kept to a fraction of a millisecond.
+constexpr uint32_t max_copy_bytes = 2 * 1024 * 1024;
+
+// The ticket of an entry that a shortcut has failed on.
+constexpr uint64_t must_go_by_value = 1;
+
+}  // namespace
+
+Requester::Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound)
+    : qp_(qp),
+      sends_(qp.sends()),
+      counters_(qp.nic().counters),
+      outbound_(std::move(outbound)),
+      retries_(qp),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      pause_(qp.nic().agenda, [this] {
+        if (std::exchange(paused_for_silence_, false) && !retries_.spend_on_timeout()) {
+          return sends_.fail_oldest(Failure::retries_exceeded);
+        }
+        turn_.schedule();
+      }) {}
+
+void Requester::stop() {
+  outbound_->forget(*this);
+  turn_.cancel();
+  pause_.stop();
+  awaits_room_ = false;
+}
+
+void Requester::take_turn() {
+  if (pause_.running() || awaits_room_) return;
+  while (nic::SendEntry* entry = sends_.next()) {
+    if (outbound_->link().closed()) {
+      // What is in flight is settled first, when the channel is abandoned.
+      if (sends_.in_flight() == 0) on_silence();
+      return;
+    }
+    if (method_ == Method::undecided) method_ = choose_method(*entry);
+    if (method_ == Method::alone) {
+      copy_alone(*entry);
+      if (offset_ != 0) return turn_.schedule();
+    } else if (!send_piece(*entry)) {
+      awaits_room_ = true;
+      return outbound_->await_room(*this);
+    }
+  }
+}
+
+Requester::Method Requester::choose_method(const nic::SendEntry& entry) const {
+  const Request& request = entry.request();
+  if (entry.ticket == must_go_by_value) return Method::by_value;
+  const bool is_one_sided =
+      request.operation == Operation::read ||
+      (request.operation == Operation::write && request.tag_kind == Tag::none);
+  // The first request goes through the ring, so that the responder knows of us before we copy.
+  if (is_one_sided && sends_.in_flight() == 0 && !restarts_ && outbound_->link().may_copy() &&
+      qp_.service() != Service::xrc) {
+    return Method::alone;
+  }
+  const bool is_long = carries_payload(request.operation) && request.length >= min_reference_bytes;
+  return is_long && outbound_->responder_fetches() ? Method::by_reference : Method::by_value;
+}
+
+void Requester::copy_alone(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
+  Link& link = outbound_->link();
+  const auto locate = [&](nic::Segments& remote) {
+    const control::QpNotice& peer = link.board()->qps[index_of(qp_.peer())];
+    return peer.is_connected_to(qp_.number()) && nic::qp_permits(peer.access, request.operation) &&
+           !failed(nic::KeyView(link.board()->keys.data())
+                       .translate_remote({peer.domain, qp_.peer()},
+                                         nic::row_of(request.operation).remote_rights, request.rkey,
+                                         request.address, request.length, offset_, size, remote));
+  };
+  const auto direction =
+      request.operation == Operation::write ? Link::Direction::write : Link::Direction::read;
+  nic::Segments local;
+  const bool copied = sends_.locate(entry, offset_, size, local) &&
+                      link.copy(direction, local, locate) == Link::Outcome::copied;
+  if (copied) counters_.add(Counter::direct_single_copy_bytes, size);
+  offset_ += size;
+  if (copied && offset_ < request.length) return;
+
+  offset_ = 0;
+  method_ = Method::undecided;
+  if (copied) {
+    complete_oldest();
+  } else {
+    entry.ticket = must_go_by_value;
+  }
+}
+
+// Returns false if the ring has no room.
+bool Requester::send_piece(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const bool by_reference = method_ == Method::by_reference;
+  const uint32_t rest = request.operation == Operation::flush ? 0 : request.length - offset_;
+  const uint32_t size = std::min(rest, by_reference ? max_copy_bytes : max_payload_bytes);
+
+  uint32_t payload_bytes = size;
+  if (by_reference) payload_bytes = sizeof(Extent) + entry.sge_count * uint32_t{sizeof(ibv_sge)};
+  if (request.operation == Operation::read) payload_bytes = sizeof(Extent);
+  if (is_atomic(request.operation)) payload_bytes = sizeof(Operands);
+  const std::optional<Bytes> payload = outbound_->reserve(payload_bytes);
+  if (!payload) return false;
+
+  const bool ends_request = size == rest;
+  if (fill_payload(entry, size, *payload)) {
+    RequestHeader header = header_of(request);
+    header.target = index_of(qp_.peer());
+    header.source = index_of(qp_.number());
+    header.position = position_of(offset_ == 0, ends_request);
+    if (by_reference) header.flags |= RequestHeader::by_reference;
+    if (std::exchange(restarts_, false)) header.flags |= RequestHeader::restarts;
+    outbound_->publish(header, payload_bytes, {this, offset_, ends_request});
+    offset_ += size;
+    if (!ends_request) return true;
+    sends_.advance();
+  } else {
+    // An unreliable QP may be revived, and its peer must then forget the unfinished message.
+    restarts_ = true;
+  }
+  offset_ = 0;
+  method_ = Method::undecided;
+  return true;
+}
+
+bool Requester::fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload) {
+  const Request& request = entry.request();
+  if (is_atomic(request.operation)) {
+    copy_bytes(payload.data(), bytes_of(Operands{request.operand, request.compare}));
+  } else if (request.operation == Operation::read) {
+    copy_bytes(payload.data(), bytes_of(Extent{offset_, size}));
+  } else if (method_ == Method::by_reference) {
+    copy_bytes(payload.data(), bytes_of(Extent{offset_, size}));
+    copy_bytes(&payload[sizeof(Extent)], std::as_bytes(entry.sges()));
+  } else {
+    return sends_.fetch(entry, offset_, payload);
+  }
+  return true;
+}
+
+void Requester::complete_oldest() {
+  const Request& request = sends_.oldest()->request();
+  counters_.add(Counter::direct_requests);
+  if (request.operation != Operation::flush) counters_.add(Counter::direct_bytes, request.length);
+  retries_.refill();
+  sends_.complete_oldest();
+  if (sends_.has_unsent()) turn_.schedule();
+}
+
+void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
+                            const Outbound::Pending& pending) {
+  nic::SendEntry& entry = *sends_.oldest();
+  switch (response.kind) {
+    case Kind::result: {
+      const Request& request = entry.request();
+      if (!awaits_response(request.operation) || entry.inlined ||
+          payload.size() != std::min(request.length - pending.offset, max_payload_bytes)) {
+        break;
+      }
+      if (!sends_.store(entry, pending.offset, payload)) return sends_.fail_oldest(entry.failure);
+      if (pending.ends_request) complete_oldest();
+      return;
+    }
+    case Kind::refusal:
+      if (!failed(response.failure) || raw(response.failure) >= nic::failure_table().size()) break;
+      if (response.failure != Failure::no_receive) return sends_.fail_oldest(response.failure);
+      counters_.add(Counter::direct_rnr_waits);
+      if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
+      go_back();
+      return pause_.start(nic::rnr_delay(response.rnr_timer & 0x1f));
+    case Kind::silence: return on_silence();
+    case Kind::fetch_failed:
+    case Kind::fetch_forbidden: entry.ticket = must_go_by_value; return go_back();
+  }
+  sends_.fail_oldest(Failure::bad_response);
+}
+
+// Takes as long as a timeout on the wire would, since the peer's QP may yet come back.
+void Requester::on_silence() {
+  go_back();
+  if (!is_reliable(qp_.service())) return complete_oldest();
+  const std::optional<Duration> timeout = retries_.timeout();
+  // Even a QP that would wait for ever gives up on a process that is known to be dead.
+  paused_for_silence_ = timeout || outbound_->link().closed();
+  pause_.start(timeout.value_or(10ms));
+}
+
+void Requester::on_room() {
+  awaits_room_ = false;
+  turn_.schedule();
+}
+
+void Requester::go_back() {
+  stop();
+  sends_.rewind();
+  offset_ = 0;
+  method_ = Method::undecided;
+  restarts_ = true;
+  turn_.schedule();
+}
+
+}  // namespace urnic::direct

@@ -1,0 +1,56 @@
+// The sending half of a connection to a local peer.
+//
+// A READ or WRITE with nothing before it is one copy by the requester alone. All else goes through
+// the ring: short payloads in it, long ones by reference. Whatever a shortcut cannot do is sent
+// again by value, so that every failure is found by the responder's own checks.
+#pragma once
+
+#include "direct/outbound.hpp"
+#include "nic/retry_budget.hpp"
+
+namespace urnic::direct {
+
+class Requester {
+ public:
+  Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound);
+  Requester(const Requester&) = delete;
+  ~Requester() { stop(); }
+
+  void ring_doorbell() { turn_.schedule(); }
+  void stop();
+
+  // From the channel.
+  void complete_oldest();
+  void on_response(const ResponseHeader& response, ConstBytes payload,
+                   const Outbound::Pending& pending);
+  void on_silence();
+  void on_room();
+
+ private:
+  enum class Method : uint8_t { undecided, alone, by_reference, by_value };
+
+  void take_turn();
+  Method choose_method(const nic::SendEntry& entry) const;
+  void copy_alone(nic::SendEntry& entry);
+  bool send_piece(nic::SendEntry& entry);
+  bool fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload);
+  void go_back();
+
+  nic::QueuePair& qp_;
+  nic::SendQueue& sends_;
+  observe::Counters& counters_;
+  std::shared_ptr<Outbound> outbound_;
+  nic::RetryBudget retries_;
+  base::Task turn_;
+  base::Timer pause_;
+
+  // Of the request that is being sent.
+  Method method_ = Method::undecided;
+  uint32_t offset_ = 0;
+
+  bool restarts_ = true;
+  bool awaits_room_ = false;
+  bool paused_for_silence_ = false;
+};
+
+}  // namespace urnic::direct

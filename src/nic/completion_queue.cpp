@@ -1,0 +1,79 @@
+#include "nic/completion_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace urnic::nic {
+
+CompletionQueue::CompletionQueue(base::Agenda& agenda, CompletionSink& owner, uint32_t capacity,
+                                 bool timestamps)
+    : agenda_(agenda),
+      owner_(owner),
+      ring_(capacity, 0),
+      capacity_(capacity),
+      timestamps_(timestamps),
+      moderation_timer_(agenda, [this] { notify(); }) {}
+
+bool CompletionQueue::push(const ibv_wc& wc, bool solicited, uint32_t* held_slots) {
+  if (overrun_ || tail_ - head_ == capacity_) {
+    if (!std::exchange(overrun_, true)) owner_.raise(IBV_EVENT_CQ_ERR);
+    return false;
+  }
+  // Starting over keeps a deep but quiet queue within a few cache lines.
+  if (empty()) head_ = tail_ = 0;
+  ring_[tail_++] = {wc, timestamps_ ? agenda_.now() : Time{}, held_slots};
+  if (held_slots != nullptr) ++*held_slots;
+
+  const Armed needed =
+      solicited || wc.status != IBV_WC_SUCCESS ? Armed::for_solicited : Armed::for_any;
+  if (armed_ < needed) return true;
+  if (++unannounced_ >= moderation_count_ || moderation_period_ == 0ns) {
+    notify();
+  } else if (!moderation_timer_.running()) {
+    moderation_timer_.start(moderation_period_);
+  }
+  return true;
+}
+
+const Completion& CompletionQueue::pop() {
+  const Completion& completion = ring_[head_++];
+  if (completion.held_slots != nullptr) --*completion.held_slots;
+  return completion;
+}
+
+void CompletionQueue::notify() {
+  armed_ = Armed::no;
+  unannounced_ = 0;
+  moderation_timer_.stop();
+  owner_.notify();
+}
+
+void CompletionQueue::arm(bool solicited_only) {
+  armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
+}
+
+void CompletionQueue::moderate(uint32_t count, Duration period) {
+  moderation_count_ = count;
+  moderation_period_ = period;
+}
+
+void CompletionQueue::resize(uint32_t capacity) {
+  if (tail_ - head_ > capacity) {
+    base::refuse(EINVAL, "the CQ holds {} completions, more than the new size of {}", tail_ - head_,
+                 capacity);
+  }
+  DescriptorRing<Completion> resized(capacity, 0);
+  for (uint64_t position = head_; position != tail_; ++position) resized[position] = ring_[position];
+  ring_ = std::move(resized);
+  capacity_ = capacity;
+}
+
+void CompletionQueue::forget(const uint32_t* held_slots) {
+  for (uint64_t position = head_; position != tail_; ++position) {
+    if (ring_[position].held_slots == held_slots) ring_[position].held_slots = nullptr;
+  }
+}
+
+}  // namespace urnic::nic

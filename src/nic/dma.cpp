@@ -1,0 +1,176 @@
+#include "nic/dma.hpp"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cinttypes>
+#include <cstdio>
+#include <memory>
+
+#include "base/error.hpp"
+#include "base/mapping.hpp"
+#include "nic/guarded_memory.hpp"
+
+namespace urnic::nic {
+namespace {
+
+bool is_null(const iovec& piece) { return address_of(piece.iov_base) == Segments::nowhere; }
+
+std::byte* start_of(const iovec& piece) { return static_cast<std::byte*>(piece.iov_base); }
+
+bool store_in_order(std::byte* to, const std::byte* from, size_t size) {
+  const size_t body = size - std::min(size, tail_bytes);
+  if (body != 0 && !guarded_copy(to, from, body)) return false;
+  std::atomic_thread_fence(std::memory_order_release);
+  return guarded_copy(to + body, from + body, size - body);
+}
+
+bool store_zeroes(std::byte* to, size_t size) {
+  static constexpr std::array<std::byte, 1024> zeroes{};
+  for (size_t done = 0; done < size; done += zeroes.size()) {
+    if (!guarded_copy(to + done, zeroes.data(), std::min(zeroes.size(), size - done))) return false;
+  }
+  return true;
+}
+
+// Calls msync or madvise on the pages that hold a range.
+bool on_pages(long call, uint64_t address, uint64_t length, int argument) {
+  const uint64_t lead = address % base::page_bytes();
+  return syscall(call, address - lead, length + lead, argument) == 0;
+}
+
+bool populate(uint64_t address, uint64_t length, bool writable) {
+  constexpr int populate_read = 22;
+  constexpr int populate_write = 23;
+  return on_pages(SYS_madvise, address, length, writable ? populate_write : populate_read);
+}
+
+// What is wrong with a range according to the kernel's list of mappings, or an empty text.
+std::string fault_in_mappings(uint64_t address, uint64_t length, bool writable) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "rce"),
+                                                   std::fclose);
+  if (!maps) return on_pages(SYS_msync, address, length, MS_ASYNC) ? "" : "not all is mapped";
+
+  const uint64_t end = address + length;
+  uint64_t from = 0;
+  uint64_t to = 0;
+  std::array<char, 5> rights{};
+  while (address < end && std::fscanf(maps.get(), "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]", &from, &to,
+                                      rights.data()) == 3) {
+    if (to <= address) continue;
+    if (from > address) break;
+    if (rights[0] != 'r') return base::format("{:#x} is not readable", address);
+    if (writable && rights[1] != 'w') {
+      return base::format("{:#x} is read-only, but write access was asked for", address);
+    }
+    address = to;
+  }
+  return address < end ? base::format("{:#x} is not mapped", address) : "";
+}
+
+}  // namespace
+
+bool Segments::touches_null_region() const { return std::ranges::any_of(pieces(), is_null); }
+
+void Segments::split_off_tail() {
+  if (count_ == 0) return;
+  iovec& last = pieces_[count_ - 1];
+  // One cache line becomes visible at once.
+  const size_t reach = address_of(last.iov_base) % cache_line_bytes + last.iov_len;
+  if (last.iov_len <= tail_bytes || reach <= cache_line_bytes) return;
+  last.iov_len -= tail_bytes;
+  add(address_of(last.iov_base) + last.iov_len, tail_bytes);
+}
+
+namespace dma {
+
+bool gather(const Segments& from, Bytes to) {
+  std::byte* next = to.data();
+  for (const iovec& piece : from.pieces()) {
+    if (is_null(piece)) {
+      std::memset(next, 0, piece.iov_len);
+    } else if (!guarded_copy(next, piece.iov_base, piece.iov_len)) {
+      return false;
+    }
+    next += piece.iov_len;
+  }
+  return true;
+}
+
+bool scatter(ConstBytes from, const Segments& to) {
+  const std::byte* next = from.data();
+  for (const iovec& piece : to.pieces()) {
+    if (!is_null(piece) && !store_in_order(start_of(piece), next, piece.iov_len)) return false;
+    next += piece.iov_len;
+  }
+  return true;
+}
+
+bool copy(const Segments& from, const Segments& to) {
+  const iovec* source = from.pieces().data();
+  size_t taken = 0;
+  for (const iovec& target : to.pieces()) {
+    for (size_t filled = 0; filled < target.iov_len;) {
+      const size_t size = std::min(source->iov_len - taken, target.iov_len - filled);
+      if (!is_null(target)) {
+        std::byte* place = start_of(target) + filled;
+        const bool stored = is_null(*source)
+                                ? store_zeroes(place, size)
+                                : store_in_order(place, start_of(*source) + taken, size);
+        if (!stored) return false;
+      }
+      filled += size;
+      taken += size;
+      if (taken == source->iov_len) {
+        ++source;
+        taken = 0;
+      }
+    }
+  }
+  return true;
+}
+
+std::optional<uint64_t> compare_swap(void* word, uint64_t compare, uint64_t swap) {
+  if (!guarded_compare_swap(word, &compare, swap)) return std::nullopt;
+  return compare;
+}
+
+std::optional<uint64_t> fetch_add(void* word, uint64_t addend) {
+  uint64_t guess = 0;
+  if (!guarded_copy(&guess, word, sizeof guess)) return std::nullopt;
+  for (;;) {
+    const std::optional<uint64_t> seen = compare_swap(word, guess, guess + addend);
+    if (!seen || *seen == guess) return seen;
+    guess = *seen;
+  }
+}
+
+bool persist(const Segments& range) {
+  return std::ranges::all_of(range.pieces(), [](const iovec& piece) {
+    return on_pages(SYS_msync, address_of(piece.iov_base), piece.iov_len, MS_SYNC);
+  });
+}
+
+void require_mapped(uint64_t address, uint64_t length, bool writable) {
+  // Faulting a small range in is the quickest proof; a large one might not fit in memory.
+  constexpr uint64_t small_bytes = 1U << 20;
+  if (length == 0 || (length <= small_bytes && populate(address, length, writable))) return;
+  const std::string fault = fault_in_mappings(address, length, writable);
+  if (!fault.empty()) {
+    base::refuse(EFAULT, "cannot register {} bytes at {:#x}: {}", length, address, fault);
+  }
+}
+
+bool prefetch(const Segments& range, bool writable) {
+  return std::ranges::all_of(range.pieces(), [&](const iovec& piece) {
+    const uint64_t address = address_of(piece.iov_base);
+    return populate(address, piece.iov_len, writable) ||
+           fault_in_mappings(address, piece.iov_len, writable).empty();
+  });
+}
+
+}  // namespace dma
+}  // namespace urnic::nic

@@ -1,0 +1,82 @@
+// The one table of what can go wrong with a request, on any path.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <span>
+#include <string_view>
+
+#include "base/bytes.hpp"
+
+namespace urnic::nic {
+
+// A failed completion's vendor_err holds this number, so rows are only ever added at the end.
+enum class Failure : uint8_t {
+  none,
+  flushed,
+  lkey_unknown,
+  lkey_wrong_domain,
+  lkey_out_of_bounds,
+  lkey_lacks_right,
+  local_memory_gone,
+  bad_length,
+  bad_bind,
+  bad_local_invalidate,
+  retries_exceeded,
+  rnr_retries_exceeded,
+  bad_response,
+  no_receive,
+  rkey_unknown,
+  rkey_wrong_domain,
+  rkey_out_of_bounds,
+  rkey_lacks_right,
+  remote_memory_gone,
+  qp_lacks_right,
+  misaligned_atomic,
+  receive_too_small,
+  receive_key_refused,
+  receive_memory_gone,
+  malformed_request,
+  too_many_reads,
+  bad_remote_invalidate,
+  no_such_srq,
+  flush_failed,
+  peer_invalid_request,
+  peer_access_error,
+  peer_operation_error,
+  cq_overrun,
+};
+
+// What a responder answers. The fatal ones have their codes on the wire.
+enum class Nak : uint8_t { none, invalid_request, remote_access, remote_operation, not_ready };
+
+// The block of the adapter that notices a failure.
+enum class Block : uint8_t {
+  descriptor_rings,
+  qp_table,
+  key_table,
+  dma_engine,
+  completion_queue,
+  retry_timer,
+  rx_parser,
+};
+
+struct FailureRow {
+  Failure failure;
+  Block block;
+  ibv_wc_status requester_status;
+  Nak nak;
+  ibv_wc_status receiver_status;  // Of the receive that the request had taken, if any.
+  std::string_view cause;
+};
+
+std::span<const FailureRow> failure_table();
+
+inline const FailureRow& row_of(Failure failure) { return failure_table()[raw(failure)]; }
+
+constexpr bool failed(Failure failure) { return failure != Failure::none; }
+
+// All that a NAK from another host tells.
+Failure failure_of(Nak nak);
+
+}  // namespace urnic::nic

@@ -1,0 +1,23 @@
+// Loads and stores on memory that the program may have unmapped. A fault inside these returns
+// false; every other fault goes on to whoever handled it before.
+//
+// They are assembly, so that the handler knows them by address and a guarded copy costs nothing
+// extra, and so that a program's sanitizer sees DMA as little as it does on hardware.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace urnic::nic {
+
+// Installs the handler for SIGSEGV and SIGBUS, once.
+void guard_against_faults();
+
+// Eight bytes are one store.
+bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");
+
+// Swaps `desired` in if the word holds `seen`. Either way, leaves the word's old value in `seen`.
+bool guarded_compare_swap(void* word, uint64_t* seen,
+                          uint64_t desired) asm("urnic_guarded_compare_swap");
+
+}  // namespace urnic::nic

@@ -1,0 +1,39 @@
+#include "nic/nic.hpp"
+
+#include "base/error.hpp"
+
+namespace urnic::nic {
+
+Nic::Nic(base::Agenda& agenda, observe::Counters& counters, KeyTable& keys, Slot slot,
+         uint16_t first_index)
+    : agenda(agenda), counters(counters), keys(keys), slot_(slot), next_qp_index_(first_index) {}
+
+Qpn Nic::add(QueuePair& qp) {
+  if (qp_count_ == limits::queue_pairs) {
+    base::refuse(ENOMEM, "this process has {} QPs, which is the limit", qp_count_);
+  }
+  while ((*queue_pairs_)[next_qp_index_] != nullptr) ++next_qp_index_;
+  (*queue_pairs_)[next_qp_index_] = &qp;
+  ++qp_count_;
+  return qpn_at(slot_, next_qp_index_++);
+}
+
+void Nic::remove(Qpn qpn) {
+  (*queue_pairs_)[index_of(qpn)] = nullptr;
+  --qp_count_;
+}
+
+uint32_t Nic::add_xrc_target(const XrcTarget& target) {
+  static_assert(limits::shared_receive_queues < qpns_per_slot);
+  for (;;) {
+    const uint32_t number = raw(qpn_at(slot_, next_srq_index_++));
+    if (xrc_targets_.try_emplace(number, target).second) return number;
+  }
+}
+
+const XrcTarget* Nic::find_xrc_target(XrcDomain domain, uint32_t srq_number) const {
+  const auto found = xrc_targets_.find(srq_number);
+  return found != xrc_targets_.end() && found->second.domain == domain ? &found->second : nullptr;
+}
+
+}  // namespace urnic::nic

@@ -1,0 +1,61 @@
+// The tables that all the queues of one adapter share.
+#pragma once
+
+#include <map>
+
+#include "base/agenda.hpp"
+#include "base/mapping.hpp"
+#include "nic/key_table.hpp"
+#include "observe/counters.hpp"
+
+namespace urnic::nic {
+
+class CompletionQueue;
+class QueuePair;
+class ReceiveQueue;
+
+enum class XrcDomain : uint32_t {};
+
+struct XrcTarget {
+  XrcDomain domain{};
+  ReceiveQueue* receives = nullptr;
+  CompletionQueue* cq = nullptr;
+};
+
+class Nic {
+ public:
+  // QP numbers start at `first_index`, so that a process does not repeat those of the one that had
+  // its slot before.
+  Nic(base::Agenda& agenda, observe::Counters& counters, KeyTable& keys, Slot slot,
+      uint16_t first_index);
+
+  base::Agenda& agenda;
+  observe::Counters& counters;
+  KeyTable& keys;
+  uint64_t completions = 0;  // How many there have been, on all CQs.
+
+  Slot slot() const { return slot_; }
+
+  Qpn add(QueuePair& qp);
+  void remove(Qpn qpn);
+  QueuePair* find(Qpn qpn) const {
+    return slot_of(qpn) == slot_ ? (*queue_pairs_)[index_of(qpn)] : nullptr;
+  }
+
+  uint32_t add_xrc_target(const XrcTarget& target);
+  void remove_xrc_target(uint32_t srq_number) { xrc_targets_.erase(srq_number); }
+  const XrcTarget* find_xrc_target(XrcDomain domain, uint32_t srq_number) const;
+
+ private:
+  using QpTable = std::array<QueuePair*, qpns_per_slot>;
+
+  Slot slot_;
+  base::Mapping qp_memory_{sizeof(QpTable)};
+  QpTable* queue_pairs_ = &qp_memory_.as<QpTable>();
+  uint32_t qp_count_ = 0;
+  uint16_t next_qp_index_;
+  std::map<uint32_t, XrcTarget> xrc_targets_;
+  uint16_t next_srq_index_ = 0;
+};
+
+}  // namespace urnic::nic

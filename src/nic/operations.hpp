@@ -1,0 +1,43 @@
+// What verbs says about each operation: its name, its completion, and the rights that it needs.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <string_view>
+
+#include "base/request.hpp"
+
+namespace urnic::nic {
+
+// Newer than Debian 12's header.
+inline constexpr auto wc_flush = static_cast<ibv_wc_opcode>(8);
+
+struct OperationRow {
+  std::string_view name;
+  ibv_wc_opcode completion;
+  uint32_t local_rights;
+  uint32_t remote_rights;  // Of the responder's QP, and of the rkey.
+  bool is_one_word;
+};
+
+inline constexpr std::array<OperationRow, operation_count> operation_table{{
+    {"SEND", IBV_WC_SEND, 0, 0, false},
+    {"RDMA WRITE", IBV_WC_RDMA_WRITE, 0, IBV_ACCESS_REMOTE_WRITE, false},
+    {"RDMA READ", IBV_WC_RDMA_READ, IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, false},
+    {"COMPARE SWAP", IBV_WC_COMP_SWAP, IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_ATOMIC, true},
+    {"FETCH ADD", IBV_WC_FETCH_ADD, IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_ATOMIC, true},
+    {"ATOMIC WRITE", IBV_WC_ATOMIC_WRITE, 0, IBV_ACCESS_REMOTE_WRITE, true},
+    {"FLUSH", wc_flush, 0, 0, false},
+}};
+
+constexpr const OperationRow& row_of(Operation operation) {
+  return operation_table[raw(operation)];
+}
+
+// Whether a QP with these qp_access_flags lets its peer do `operation`.
+constexpr bool qp_permits(uint32_t access_flags, Operation operation) {
+  return (row_of(operation).remote_rights & ~access_flags) == 0;
+}
+
+}  // namespace urnic::nic

@@ -1,0 +1,127 @@
+#include "nic/queue_pair.hpp"
+
+#include "base/error.hpp"
+#include "nic/transitions.hpp"
+
+namespace urnic::nic {
+namespace {
+
+Service service_of(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC: return Service::rc;
+    case IBV_QPT_UC: return Service::uc;
+    case IBV_QPT_UD: return Service::ud;
+    default: return Service::xrc;
+  }
+}
+
+std::optional<ReceiveQueue> own_receives_for(const QueuePairSetup& setup, EventSink& owner) {
+  if (setup.shared_receives != nullptr || service_of(setup.type) == Service::xrc) return {};
+  return ReceiveQueue(setup.domain, owner, setup.capacity.max_recv_wr, setup.capacity.max_recv_sge);
+}
+
+}  // namespace
+
+QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
+    : nic_(nic),
+      owner_(owner),
+      setup_(setup),
+      service_(service_of(setup.type)),
+      own_receives_(own_receives_for(setup, owner)),
+      sends_(*this, setup.capacity),
+      fail_after_overrun_(nic.agenda,
+                          [this] {
+                            if (state() == IBV_QPS_ERR) return;
+                            raise(IBV_EVENT_QP_FATAL);
+                            enter_error();
+                          }),
+      number_(nic.add(*this)) {
+  reset();
+}
+
+QueuePair::~QueuePair() {
+  if (carrier_) carrier_->stop();
+  nic_.remove(number_);
+}
+
+void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
+  const ibv_qp_state from = state();
+  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? values.qp_state : from;
+  check_transition(type(), from, to, values, mask, setup_.port_mtu);
+  if ((mask & IBV_QP_AV) != 0) {
+    if (from == IBV_QPS_SQD && path.destination != path_.destination) {
+      base::refuse(EOPNOTSUPP, "a connected QP cannot move to another address without a RESET");
+    }
+    path_ = path;
+  }
+  copy_attributes(values, mask, attributes_);
+  if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) {
+    attributes_.sq_draining = 1;
+    attributes_.en_sqd_async_notify =
+        (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? values.en_sqd_async_notify : 0;
+  }
+  enter(from, to);
+}
+
+void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
+  if (to == IBV_QPS_ERR) return enter_error();
+  if (to == IBV_QPS_RESET) {
+    carrier_->stop();
+    return reset();
+  }
+  attributes_.qp_state = to;
+  if (to == IBV_QPS_INIT) return;
+  if (to == IBV_QPS_RTR) return carrier_->start_receiving();
+  if (from == IBV_QPS_RTR) carrier_->start_sending();
+  carrier_->refresh();
+  if (to == IBV_QPS_SQD) return check_drained();
+  attributes_.sq_draining = 0;
+  if (sends_.has_unsent()) carrier_->ring_doorbell();
+}
+
+void QueuePair::reset() {
+  sends_.clear();
+  responder_.clear();
+  if (own_receives_) own_receives_->clear();
+  fail_after_overrun_.cancel();
+  established_ = service_ == Service::ud;
+  attributes_ = {};
+  attributes_.cap = setup_.capacity;
+  attributes_.path_mtu = setup_.port_mtu;
+}
+
+void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges) {
+  if (!own_receives_) base::refuse(EINVAL, "this QP takes its receives from an SRQ");
+  if (state() == IBV_QPS_RESET) base::refuse(EINVAL, "a QP in RESET takes no receives");
+  own_receives_->post(wr_id, sges);
+  if (state() == IBV_QPS_ERR) responder_.flush();
+}
+
+void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, uint32_t* held_slots) {
+  wc.qp_num = raw(number_);
+  ++nic_.completions;
+  // The caller is in the middle of a request, so the QP fails a moment later.
+  if (!cq.push(wc, solicited, held_slots)) fail_after_overrun_.schedule();
+}
+
+void QueuePair::check_drained() {
+  if (attributes_.sq_draining == 0 || !sends_.drained()) return;
+  attributes_.sq_draining = 0;
+  if (attributes_.en_sqd_async_notify != 0) raise(IBV_EVENT_SQ_DRAINED);
+}
+
+void QueuePair::enter_error() {
+  if (std::exchange(attributes_.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
+  carrier_->stop();
+  sends_.flush();
+  responder_.flush();
+  if (setup_.shared_receives != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void QueuePair::enter_send_error() {
+  if (is_reliable(service_)) return enter_error();
+  attributes_.qp_state = IBV_QPS_SQE;
+  sends_.flush();
+}
+
+}  // namespace urnic::nic

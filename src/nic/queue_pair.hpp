@@ -1,0 +1,102 @@
+// A queue pair: its queues, its attributes and its state machine.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "nic/carrier.hpp"
+#include "nic/nic.hpp"
+#include "nic/responder.hpp"
+#include "nic/send_queue.hpp"
+
+namespace urnic::nic {
+
+constexpr uint32_t bytes_in(ibv_mtu mtu) { return 128U << mtu; }
+
+struct QueuePairSetup {
+  ibv_qp_type type = IBV_QPT_RC;
+  Domain domain{};
+  XrcDomain xrc_domain{};
+  CompletionQueue* send_cq = nullptr;
+  CompletionQueue* receive_cq = nullptr;
+  ReceiveQueue* shared_receives = nullptr;
+  ibv_qp_cap capacity{};
+  ibv_mtu port_mtu = IBV_MTU_4096;
+};
+
+class QueuePair {
+ public:
+  QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup);
+  QueuePair(const QueuePair&) = delete;
+  ~QueuePair();
+
+  // Needed before the first modify().
+  void attach(std::unique_ptr<Carrier> carrier) { carrier_ = std::move(carrier); }
+  // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
+  void modify(const ibv_qp_attr& values, int mask, const Path& path);
+  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges);
+
+  Nic& nic() const { return nic_; }
+  Carrier& carrier() const { return *carrier_; }
+  SendQueue& sends() { return sends_; }
+  Responder& responder() { return responder_; }
+  ReceiveQueue* receives() { return own_receives_ ? &*own_receives_ : setup_.shared_receives; }
+  bool shares_receives() const { return !own_receives_; }
+  CompletionQueue* send_cq() const { return setup_.send_cq; }
+  CompletionQueue* receive_cq() const { return setup_.receive_cq; }
+
+  Qpn number() const { return number_; }
+  ibv_qp_type type() const { return setup_.type; }
+  Service service() const { return service_; }
+  Domain domain() const { return setup_.domain; }
+  XrcDomain xrc_domain() const { return setup_.xrc_domain; }
+  Claimant claimant() const { return {domain(), number_}; }
+  ibv_qp_state state() const { return attributes_.qp_state; }
+  const ibv_qp_attr& attributes() const { return attributes_; }
+  const Path& path() const { return path_; }
+  Qpn peer() const { return Qpn{attributes_.dest_qp_num}; }
+  uint32_t mtu() const { return bytes_in(attributes_.path_mtu); }
+  uint32_t max_message_bytes() const {
+    return service_ == Service::ud ? mtu() : limits::message_bytes;
+  }
+  // Hardware keeps these depths as powers of two, so there 0 means 1.
+  uint32_t read_depth() const { return std::max<uint32_t>(attributes_.max_rd_atomic, 1); }
+  uint32_t responder_depth() const { return std::max<uint32_t>(attributes_.max_dest_rd_atomic, 1); }
+  bool accepts_requests() const {
+    return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR && type() != IBV_QPT_XRC_SEND;
+  }
+
+  // A carrier calls this for each request that reaches the QP.
+  void note_arrival() {
+    if (state() == IBV_QPS_RTR && !std::exchange(established_, true)) raise(IBV_EVENT_COMM_EST);
+  }
+
+  // For the queues.
+  void raise(ibv_event_type event) { owner_.raise(event); }
+  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, uint32_t* held_slots = nullptr);
+  void check_drained();
+  void enter_error();
+  // An unreliable QP goes on receiving.
+  void enter_send_error();
+
+ private:
+  void enter(ibv_qp_state from, ibv_qp_state to);
+  void reset();
+
+  Nic& nic_;
+  EventSink& owner_;
+  QueuePairSetup setup_;
+  Service service_;
+  ibv_qp_attr attributes_{};
+  Path path_;
+  bool established_ = false;
+  std::optional<ReceiveQueue> own_receives_;
+  SendQueue sends_;
+  Responder responder_{*this};
+  base::Task fail_after_overrun_;
+  Qpn number_;
+  std::unique_ptr<Carrier> carrier_;
+};
+
+}  // namespace urnic::nic

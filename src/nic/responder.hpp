@@ -1,0 +1,76 @@
+// What a QP does with the requests that reach it, on any path: checks them, consumes receives,
+// moves the bytes and completes. A failure changes nothing until the carrier, having sent its NAK,
+// calls fail().
+#pragma once
+
+#include "base/address.hpp"
+#include "base/request.hpp"
+#include "nic/completion_queue.hpp"
+#include "nic/receive_queue.hpp"
+
+namespace urnic::nic {
+
+class QueuePair;
+
+struct Datagram {
+  Request request;
+  Qpn source{};
+  Family family = Family::ipv4;
+  ConstBytes route_header;
+  ConstBytes payload;
+};
+
+class Responder {
+ public:
+  explicit Responder(QueuePair& qp) : qp_(qp) {}
+
+  // A piece of a SEND or a WRITE. The first piece's request has the address, and the last one's the
+  // tag. A carrier that moves the bytes itself calls admit() and then commit().
+  Failure deliver(const Request& request, Position position, ConstBytes payload);
+  Failure admit(const Request& request, Position position, uint32_t size, Segments& target);
+  Failure commit(const Request& request, Position position, uint32_t size);
+  // What it means that the target of the piece just admitted was not mapped.
+  Failure target_gone() const;
+
+  Failure deliver(const Datagram& datagram);
+
+  // Checks a READ, and copies `into.size()` bytes from `offset` in it.
+  Failure read(const Request& request, uint32_t offset, Bytes into);
+  // An atomic, an ATOMIC WRITE or a FLUSH.
+  Failure execute(const Request& request, ConstBytes payload, uint64_t& original);
+
+  bool in_message() const { return in_message_; }
+  // Forgets a message that will not be finished. Its receive serves the next one.
+  void abandon_message() { in_message_ = false; }
+
+  // A reliable QP enters its error state. An unreliable one drops the message where it can.
+  void fail(Failure failure);
+  void flush();
+  void clear();
+
+ private:
+  // The queue, the CQ and the domain that serve a request. With XRC the request chooses them.
+  struct Source {
+    ReceiveQueue* receives = nullptr;
+    CompletionQueue* cq = nullptr;
+    Domain domain{};
+  };
+
+  Failure choose_source(const Request& request, Source& source) const;
+  Failure locate(const Request& request, uint32_t rights, uint32_t offset, uint32_t size,
+                 Segments& out) const;
+  Failure claim_receive(const Source& source);
+  Failure locate_in_receive(uint32_t size, Segments& target);
+  Failure flush_range(const Request& request) const;
+  void complete_receive(ibv_wc& wc, const Request& last);
+  void fail_receive(Failure failure);
+
+  QueuePair& qp_;
+  bool in_message_ = false;
+  bool has_receive_ = false;
+  uint32_t offset_ = 0;
+  Request message_;
+  Receive receive_;
+};
+
+}  // namespace urnic::nic

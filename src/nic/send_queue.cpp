@@ -1,0 +1,183 @@
+#include "nic/send_queue.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "nic/guarded_memory.hpp"
+#include "nic/operations.hpp"
+#include "nic/queue_pair.hpp"
+
+namespace urnic::nic {
+namespace {
+
+ibv_wc_opcode completion_opcode(const SendEntry& entry) {
+  if (std::holds_alternative<Bind>(entry.work)) return IBV_WC_BIND_MW;
+  if (std::holds_alternative<Invalidate>(entry.work)) return IBV_WC_LOCAL_INV;
+  return row_of(entry.request().operation).completion;
+}
+
+void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
+  for (const ibv_sge& piece : pieces) {
+    if (!guarded_copy(into, pointer_at(piece.addr), piece.length)) {
+      base::refuse(EFAULT, "the {} inline bytes at {:#x} are not readable", piece.length,
+                   piece.addr);
+    }
+    into += piece.length;
+  }
+}
+
+}  // namespace
+
+SendQueue::SendQueue(QueuePair& qp, const ibv_qp_cap& capacity)
+    : qp_(qp),
+      capacity_(capacity),
+      // The word of an ATOMIC WRITE is always inline.
+      ring_(capacity.max_send_wr, std::max({capacity.max_send_sge * sizeof(ibv_sge),
+                                            size_t{capacity.max_inline_data}, sizeof(uint64_t)})) {}
+
+SendEntry& SendQueue::stage(uint64_t wr_id) {
+  if (size() + staged_ + unpolled_ >= capacity_.max_send_wr) {
+    base::refuse(ENOMEM,
+                 "the send queue of QP {:#x} is full: of its {} slots, {} hold unfinished requests "
+                 "and {} hold completions that have not been polled",
+                 raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_);
+  }
+  auto* entry = new (&ring_[tail_ + staged_]) SendEntry;
+  entry->wr_id = wr_id;
+  return *entry;
+}
+
+void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool copy_inline) {
+  auto& request = std::get<Request>(entry.work);
+  uint64_t length = 0;
+  for (const ibv_sge& sge : sges) length += sge.length;
+  request.length = static_cast<uint32_t>(std::min<uint64_t>(length, UINT32_MAX));
+
+  if (copy_inline) {
+    const bool is_word = request.operation == Operation::atomic_write && length <= sizeof(uint64_t);
+    if (length > capacity_.max_inline_data && !is_word) {
+      base::refuse(EINVAL, "{} bytes are to go inline, but the QP was created for {}", length,
+                   capacity_.max_inline_data);
+    }
+    entry.inlined = true;
+    copy_inline_data(sges, room_behind<std::byte>(entry));
+    return;
+  }
+  if (sges.size() > capacity_.max_send_sge) {
+    base::refuse(EINVAL, "the request has {} SGEs, but the QP was created for {}", sges.size(),
+                 capacity_.max_send_sge);
+  }
+  for (const ibv_sge& sge : sges) room_behind<ibv_sge>(entry)[entry.sge_count++] = sge;
+}
+
+void SendQueue::commit() {
+  if (staged_ == 0) return;
+  tail_ += std::exchange(staged_, 0);
+  if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
+    flush();
+  } else {
+    qp_.carrier().ring_doorbell();
+  }
+}
+
+SendEntry* SendQueue::start_next() {
+  while (cursor_ != tail_) {
+    SendEntry& entry = ring_[cursor_];
+    if (cursor_ == started_) {
+      if (qp_.state() != IBV_QPS_RTS || (entry.fenced && head_ < fence_)) return nullptr;
+      if (std::holds_alternative<Request>(entry.work) && !failed(check_lengths_and_keys(entry))) {
+        ++started_;
+        if (awaits_response(entry.request().operation)) fence_ = started_;
+        return &entry;
+      }
+    }
+    if (cursor_ != head_) return nullptr;
+    if (!failed(entry.failure)) entry.failure = run_local_work(entry);
+    if (failed(entry.failure)) {
+      fail_oldest(entry.failure);
+      return nullptr;
+    }
+    retire_oldest(Failure::none);
+  }
+  return nullptr;
+}
+
+Failure SendQueue::check_lengths_and_keys(SendEntry& entry) {
+  const Request& request = entry.request();
+  if (request.operation == Operation::flush) return Failure::none;
+  if (row_of(request.operation).is_one_word ? request.length != sizeof(uint64_t)
+                                            : request.length > qp_.max_message_bytes()) {
+    entry.failure = Failure::bad_length;
+  } else if (Segments whole; !entry.inlined) {
+    locate(entry, 0, request.length, whole);
+  }
+  return entry.failure;
+}
+
+Failure SendQueue::run_local_work(const SendEntry& entry) {
+  KeyTable& keys = qp_.nic().keys;
+  if (const auto* bind = std::get_if<Bind>(&entry.work)) return keys.bind(qp_.claimant(), *bind);
+  return keys.invalidate(qp_.domain(), std::get<Invalidate>(entry.work).key)
+             ? Failure::none
+             : Failure::bad_local_invalidate;
+}
+
+bool SendQueue::locate(SendEntry& entry, uint32_t offset, uint32_t size, Segments& out) {
+  if (entry.inlined) {
+    out.add(address_of(room_behind<std::byte>(entry)) + offset, size);
+    return true;
+  }
+  entry.failure = qp_.nic().keys.translate_local(
+      qp_.domain(), row_of(entry.request().operation).local_rights, entry.sges(), offset, size, out);
+  return !failed(entry.failure);
+}
+
+bool SendQueue::fetch(SendEntry& entry, uint32_t offset, Bytes into) {
+  Segments source;
+  if (!locate(entry, offset, static_cast<uint32_t>(into.size()), source)) return false;
+  if (!dma::gather(source, into)) entry.failure = Failure::local_memory_gone;
+  return !failed(entry.failure);
+}
+
+bool SendQueue::store(SendEntry& entry, uint32_t offset, ConstBytes response) {
+  Segments target;
+  if (!locate(entry, offset, static_cast<uint32_t>(response.size()), target)) return false;
+  if (!dma::scatter(response, target)) entry.failure = Failure::local_memory_gone;
+  return !failed(entry.failure);
+}
+
+void SendQueue::retire_oldest(Failure failure) {
+  const SendEntry& entry = ring_[head_++];
+  cursor_ = std::max(cursor_, head_);
+  started_ = std::max(started_, head_);
+  if (!entry.signalled && !failed(failure)) return;
+
+  ibv_wc wc{};
+  wc.wr_id = entry.wr_id;
+  wc.opcode = completion_opcode(entry);
+  if (const auto* request = std::get_if<Request>(&entry.work)) wc.byte_len = request->length;
+  if (failed(failure)) wc.status = row_of(failure).requester_status;
+  wc.vendor_err = raw(failure);
+  qp_.complete(*qp_.send_cq(), wc, false, &unpolled_);
+}
+
+void SendQueue::complete_oldest() {
+  retire_oldest(Failure::none);
+  if (qp_.state() == IBV_QPS_SQD) qp_.check_drained();
+}
+
+void SendQueue::fail_oldest(Failure failure) {
+  retire_oldest(failure);
+  qp_.enter_send_error();
+}
+
+void SendQueue::flush() {
+  while (head_ != tail_) retire_oldest(Failure::flushed);
+}
+
+void SendQueue::clear() {
+  head_ = cursor_ = started_ = tail_;
+  if (std::exchange(unpolled_, 0) != 0) qp_.send_cq()->forget(&unpolled_);
+}
+
+}  // namespace urnic::nic

@@ -1,0 +1,33 @@
+// Records packets as Ethernet frames in a pcap file that several processes append to.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "wire/ip.hpp"
+
+namespace urnic::port {
+
+class Capture {
+ public:
+  explicit Capture(const std::string& path);
+
+  // Empties the file for a new run, unless a running program records to it.
+  static void start_afresh(const std::string& path);
+
+  // Senders record, and say so with a lock on the file. A receiver records only what they do not.
+  void announce_sender(const wire::Flow& flow) const;
+  bool sender_records(const wire::Flow& flow) const;
+
+  void record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet);
+
+ private:
+  std::string path_;
+  base::Descriptor file_;
+  base::Descriptor lock_probe_;  // Our own locks do not show through `file_`.
+  std::vector<std::byte> record_;
+  bool failed_ = false;
+};
+
+}  // namespace urnic::port

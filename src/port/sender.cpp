@@ -1,0 +1,146 @@
+#include "port/sender.hpp"
+
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "base/time.hpp"
+#include "port/envelope.hpp"
+#include "wire/icrc.hpp"
+
+namespace urnic::port {
+namespace {
+
+using observe::Counter;
+
+class ControlMessages {
+ public:
+  template <typename Value>
+  void add(int level, int type, Value value) {
+    const cmsghdr header{CMSG_LEN(sizeof value), level, type};
+    copy_bytes(&bytes_[used_], bytes_of(header));
+    copy_bytes(&bytes_[used_ + CMSG_LEN(0)], bytes_of(value));
+    used_ += CMSG_SPACE(sizeof value);
+  }
+  void* data() { return bytes_.data(); }
+  size_t size() const { return used_; }
+
+ private:
+  alignas(cmsghdr) std::array<std::byte, 3 * CMSG_SPACE(sizeof(int))> bytes_{};
+  size_t used_ = 0;
+};
+
+// A slow link fills the socket's buffer for a moment; a dead one must not hold us up.
+bool await_room(int socket) {
+  pollfd writable{socket, POLLOUT, 0};
+  timespec patience = to_timespec(2ms);
+  return syscall(SYS_ppoll, &writable, 1, &patience, nullptr, 0) > 0;
+}
+
+}  // namespace
+
+Sender::Sender(const Host& host, observe::Counters& counters, Capture* capture)
+    : host_(host), counters_(counters), capture_(capture) {}
+
+Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
+  if (path.reach == Path::Reach::nowhere) return nullptr;
+  const Family family = path.destination.family();
+  const size_t index = path.reach == Path::Reach::this_host ? 0 : raw(slot) % sockets_per_family;
+  Socket& socket = sockets_[family][index];
+  if (socket.descriptor) return &socket;
+  try {
+    socket.descriptor = open_sending_socket(host_, family);
+  } catch (const base::Error&) {
+    // Out of descriptors: another port will do.
+    return sockets_[family][0].descriptor ? sockets_[family].data() : nullptr;
+  }
+  socket.flow = {.source = host_.address(family).value_or(Address{}),
+                 .destination = {},
+                 .source_port = local_port(socket.descriptor),
+                 .destination_port = host_.nominal_port()};
+  if (capture_ != nullptr) capture_->announce_sender(socket.flow);
+  return &socket;
+}
+
+void Sender::send(const roce::Batch& batch) {
+  const size_t count = divide_up(batch.packets.size(), batch.segment_bytes);
+  Socket* socket = socket_for(batch.path, batch.slot);
+  if (socket == nullptr) return counters_.add(Counter::drops_unreachable, count);
+  wire::Flow& flow = socket->flow;
+  flow.destination = batch.path.destination;
+  flow.traffic_class = batch.path.traffic_class;
+  flow.hop_limit = batch.path.hop_limit;
+
+  const auto packet_at = [&](size_t index) {
+    const Bytes rest = batch.packets.subspan(index * batch.segment_bytes);
+    return rest.first(std::min(rest.size(), batch.segment_bytes));
+  };
+  for (size_t index = 0; index < count; ++index) {
+    const auto ip_id = static_cast<uint16_t>(kernel_segments_ ? index : 0);
+    wire::seal(flow, ip_id, packet_at(index));
+    if (capture_ != nullptr) capture_->record(flow, ip_id, packet_at(index));
+  }
+  counters_.add(Counter::wire_packets_sent, count);
+
+  if (kernel_segments_) {
+    if (transmit(*socket, batch.path, batch.packets, batch.segment_bytes)) return;
+    const bool cannot_segment = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
+    if (count == 1 || !cannot_segment) return counters_.add(Counter::drops_unreachable, count);
+    kernel_segments_ = false;
+    for (size_t index = 1; index < count; ++index) wire::seal(flow, 0, packet_at(index));
+  }
+  for (size_t index = 0; index < count; ++index) {
+    if (!transmit(*socket, batch.path, packet_at(index), batch.segment_bytes)) {
+      counters_.add(Counter::drops_unreachable);
+    }
+  }
+}
+
+bool Sender::transmit(const Socket& socket, const Path& path, ConstBytes bytes,
+                      size_t segment_bytes) {
+  const bool is_ipv4 = path.destination.family() == Family::ipv4;
+  const int ip_level = is_ipv4 ? SOL_IP : SOL_IPV6;
+  ControlMessages control;
+  if (bytes.size() > segment_bytes) {
+    control.add(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_bytes));
+  }
+  if (path.traffic_class != 0) {
+    control.add(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
+  }
+  if (path.reach == Path::Reach::network) {
+    control.add(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
+  }
+
+  SocketAddress to = path.destination.with_port(ports_[path.destination.family()]);
+  iovec body{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  const msghdr message{&to, to.size(), &body, 1, control.data(), control.size(), 0};
+  const int descriptor = socket.descriptor.get();
+  const auto try_once = [&] {
+    // sendto copies less into the kernel.
+    return control.size() == 0
+               ? syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(), 0, &to, to.size()) >= 0
+               : syscall(SYS_sendmsg, descriptor, &message, 0) >= 0;
+  };
+  return try_once() || (errno == EAGAIN && await_room(descriptor) && try_once());
+}
+
+void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
+  const Path path{origin.destination, Path::Reach::this_host};
+  const Socket* socket = socket_for(path, slot);
+  const Envelope envelope{.slot = slot, .origin = origin};
+  std::vector<std::byte> letter(sizeof envelope + packet.size());
+  copy_bytes(letter.data(), bytes_of(envelope));
+  copy_bytes(&letter[sizeof envelope], packet);
+  const bool sent = socket != nullptr && transmit(*socket, path, letter, letter.size());
+  counters_.add(sent ? Counter::wire_packets_forwarded : Counter::drops_unreachable);
+}
+
+void Sender::close() {
+  for (auto& family : sockets_) {
+    for (Socket& socket : family) socket.descriptor.close();
+  }
+}
+
+}  // namespace urnic::port

@@ -1,0 +1,48 @@
+// Puts batches on the wire: seals each packet with its ICRC, and sends all in one system call.
+#pragma once
+
+#include <sys/uio.h>
+
+#include "observe/counters.hpp"
+#include "port/capture.hpp"
+#include "port/udp.hpp"
+#include "roce/port.hpp"
+
+namespace urnic::port {
+
+class Sender {
+ public:
+  // `capture` may be null.
+  Sender(const Host& host, observe::Counters& counters, Capture* capture);
+
+  // The real ports on which this fabric listens.
+  void aim_at(const UdpPorts& ports) { ports_ = ports; }
+
+  // Like a network, this may lose packets; it counts them.
+  void send(const roce::Batch& batch);
+  void forward(Slot slot, const Origin& origin, ConstBytes packet);
+
+  void close();
+
+ private:
+  struct Socket {
+    base::Descriptor descriptor;
+    wire::Flow flow;
+  };
+
+  // A receiving adapter builds batches by source port, and a batch is steered as one. So remote
+  // processes are sent to from different ports.
+  static constexpr size_t sockets_per_family = 32;
+
+  Socket* socket_for(const Path& path, Slot slot);
+  bool transmit(const Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
+
+  const Host& host_;
+  observe::Counters& counters_;
+  Capture* capture_;
+  UdpPorts ports_{};
+  PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
+  bool kernel_segments_ = true;
+};
+
+}  // namespace urnic::port

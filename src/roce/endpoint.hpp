@@ -1,0 +1,34 @@
+// One QP's end of RoCE: the engines that its service needs, and the checks in front of them.
+#pragma once
+
+#include "roce/requester.hpp"
+#include "roce/responder.hpp"
+#include "roce/unreliable.hpp"
+
+namespace urnic::roce {
+
+class Endpoint final : public nic::Carrier {
+ public:
+  Endpoint(nic::QueuePair& qp, Transmitter& transmitter, std::function<bool()> peer_is_listening)
+      : qp_(qp), transmitter_(transmitter), peer_is_listening_(std::move(peer_is_listening)) {}
+
+  void start_receiving() override;
+  void start_sending() override;
+  void refresh() override {}
+  void ring_doorbell() override;
+  void stop() override;
+
+  // Counts and drops a packet that is not for this QP as it is now.
+  void receive(const wire::Packet& packet, const Origin& origin);
+
+ private:
+  nic::QueuePair& qp_;
+  Transmitter& transmitter_;
+  std::function<bool()> peer_is_listening_;
+  std::optional<Requester> requester_;
+  std::optional<Responder> responder_;
+  std::optional<UnreliableSender> unreliable_sender_;
+  std::optional<UcReceiver> uc_receiver_;
+};
+
+}  // namespace urnic::roce

@@ -1,0 +1,257 @@
+#include "roce/requester.hpp"
+
+namespace urnic::roce {
+namespace {
+
+using nic::Failure;
+using observe::Counter;
+using wire::Role;
+using wire::Syndrome;
+
+constexpr uint32_t min_window_packets = 4;
+constexpr Duration first_probe_delay = 1ms;
+
+uint32_t packets_fitting(size_t bytes, uint32_t mtu) {
+  return std::max(static_cast<uint32_t>(bytes / (mtu + packet_overhead_bytes)), min_window_packets);
+}
+
+}  // namespace
+
+Requester::Requester(nic::QueuePair& qp, Transmitter& transmitter,
+                     std::function<bool()> peer_is_listening)
+    : qp_(qp),
+      sends_(qp.sends()),
+      transmitter_(transmitter),
+      counters_(qp.nic().counters),
+      peer_is_listening_(std::move(peer_is_listening)),
+      retries_(qp),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      timer_(qp.nic().agenda, [this] { on_timer(); }),
+      unacknowledged_(wire::Psn(qp.attributes().sq_psn).widened()),
+      next_(unacknowledged_),
+      unsent_(unacknowledged_),
+      unassigned_(unacknowledged_),
+      last_ack_request_(unacknowledged_),
+      read_chunk_packets_(packets_fitting(transmitter.port().window_bytes() / 4, qp.mtu())) {}
+
+void Requester::stop() {
+  turn_.cancel();
+  timer_.stop();
+  unacknowledged_ = next_ = unsent_;
+  if (std::exchange(counted_as_sender_, false)) transmitter_.count_sender(-1);
+}
+
+uint32_t Requester::window_packets() const {
+  return std::min(congestion_window_,
+                  packets_fitting(transmitter_.window_share_bytes(), qp_.mtu()));
+}
+
+uint64_t Requester::end_of(const nic::SendEntry& entry) const {
+  const Request& request = entry.request();
+  return entry.ticket +
+         (request.operation == Operation::flush ? 1 : packets_in(request.length, qp_.mtu()));
+}
+
+wire::Packet Requester::next_packet() const {
+  return {.destination = qp_.peer(), .psn = wire::Psn(next_), .ack_requested = true};
+}
+
+void Requester::take_turn() {
+  if (waiting_after_rnr_) return;
+  const uint32_t window = window_packets();
+  const uint64_t turn_end = next_ + turn_bytes / qp_.mtu();
+  while (nic::SendEntry* entry = sends_.next()) {
+    if (entry->ticket == 0) {
+      entry->ticket = unassigned_;
+      unassigned_ = end_of(*entry);
+    }
+    if (next_ >= turn_end) {
+      turn_.schedule();
+      break;
+    }
+    const uint32_t psns = awaits_response(entry->request().operation)
+                              ? ask_for_response(*entry, window)
+                              : send_next_packet(*entry, window);
+    if (psns == 0 && !nic::failed(entry->failure)) break;
+    if (next_ < unsent_) counters_.add(Counter::wire_packets_resent);
+    next_ += psns;
+    unsent_ = std::max(unsent_, next_);
+    if (next_ == end_of(*entry)) sends_.advance();
+  }
+  if (unacknowledged_ == unsent_ || timer_.running()) return;
+  if (!std::exchange(counted_as_sender_, true)) transmitter_.count_sender(1);
+  restart_timer();
+}
+
+// Each of these two returns how many PSNs it used.
+uint32_t Requester::send_next_packet(nic::SendEntry& entry, uint32_t window) {
+  const uint64_t in_flight = next_ - unacknowledged_;
+  if (in_flight >= window) return 0;
+  wire::Packet packet = next_packet();
+  packet.ack_requested = next_ + 1 == end_of(entry) || in_flight + 1 == window ||
+                         next_ >= last_ack_request_ + window / 4;
+  if (packet.ack_requested) last_ack_request_ = next_;
+  const auto index = static_cast<uint32_t>(next_ - entry.ticket);
+  return transmitter_.add_request(qp_, entry, index, qp_.path(), packet) ? 1 : 0;
+}
+
+// A responder sends a whole READ at once, so a long one is asked for in chunks that fit the window.
+// Their bounds are fixed, because a repeated READ must lie within the first one.
+uint32_t Requester::ask_for_response(nic::SendEntry& entry, uint32_t window) {
+  const auto index = static_cast<uint32_t>(next_ - entry.ticket);
+  const auto psns = static_cast<uint32_t>(
+      std::min<uint64_t>(read_chunk_packets_ - index % read_chunk_packets_, end_of(entry) - next_));
+  const uint64_t in_flight = next_ - unacknowledged_;
+  if (awaited_.size() >= qp_.read_depth() || (in_flight != 0 && in_flight + psns > window)) return 0;
+
+  wire::Packet packet = next_packet();
+  if (entry.request().operation == Operation::read) {
+    const uint32_t offset = index * qp_.mtu();
+    packet.request = entry.request();
+    packet.request.address += offset;
+    packet.request.length = std::min(packet.request.length - offset, psns * qp_.mtu());
+    packet.opcode = &wire::request_opcode(qp_.service(), packet.request, Position::only);
+    transmitter_.add(qp_.path(), packet);
+  } else if (!transmitter_.add_request(qp_, entry, 0, qp_.path(), packet)) {
+    return 0;
+  }
+  awaited_.push_back(next_ + psns);
+  return psns;
+}
+
+void Requester::receive(const wire::Packet& packet) {
+  const uint64_t psn = packet.psn.near(unacknowledged_);
+  if (psn < unacknowledged_ || psn >= unsent_) return;
+
+  const bool is_acknowledge = packet.opcode->role == Role::acknowledge;
+  const bool is_ack = is_acknowledge && packet.syndrome.kind() == Syndrome::Kind::ack;
+  if (!acknowledge_before(is_ack ? psn + 1 : psn)) {
+    // The responder is past a request whose response never came.
+    if (!recovering_) recover_from_loss();
+  } else if (!is_acknowledge) {
+    accept_response(psn, packet);
+  } else if (!is_ack) {
+    accept_nak(packet.syndrome);
+  }
+}
+
+// Returns false if it had to stop at a request that only its own response can end.
+bool Requester::acknowledge_before(uint64_t psn) {
+  while (unacknowledged_ < psn) {
+    const nic::SendEntry& entry = *sends_.oldest();
+    if (awaits_response(entry.request().operation)) return false;
+    note_progress(std::min(psn, end_of(entry)));
+  }
+  return true;
+}
+
+// All before `acknowledged`, which lies within the oldest request or at its end, has arrived.
+void Requester::note_progress(uint64_t acknowledged) {
+  acknowledged_in_window_ += static_cast<uint32_t>(acknowledged - unacknowledged_);
+  if (acknowledged_in_window_ >= congestion_window_) {
+    acknowledged_in_window_ = 0;
+    congestion_window_ += congestion_window_ / 16 + 1;
+    if (congestion_window_ > mask_24_bits) congestion_window_ = UINT32_MAX;
+  }
+  unacknowledged_ = acknowledged;
+  next_ = std::max(next_, acknowledged);
+  while (!awaited_.empty() && awaited_.front() <= acknowledged) awaited_.pop_front();
+
+  const nic::SendEntry& entry = *sends_.oldest();
+  if (acknowledged == end_of(entry)) {
+    counters_.add(Counter::wire_requests);
+    if (entry.request().operation != Operation::flush) {
+      counters_.add(Counter::wire_bytes, entry.request().length);
+    }
+    sends_.complete_oldest();
+  }
+  recovering_ = false;
+  waiting_after_rnr_ = false;
+  retries_.refill();
+  probe_delay_ = std::min(probe_delay_, first_probe_delay);
+  // The next turn restarts the timer, once for a whole batch of responses.
+  timer_.stop();
+  if (unacknowledged_ != unsent_ || sends_.has_unsent()) turn_.schedule();
+  if (unacknowledged_ == unsent_ && std::exchange(counted_as_sender_, false)) {
+    transmitter_.count_sender(-1);
+  }
+}
+
+void Requester::accept_response(uint64_t psn, const wire::Packet& packet) {
+  nic::SendEntry& entry = *sends_.oldest();
+  const Request& request = entry.request();
+  const auto offset = static_cast<uint32_t>(psn - entry.ticket) * qp_.mtu();
+  const uint32_t expected_bytes =
+      request.operation == Operation::read ? std::min(request.length - offset, qp_.mtu()) : 0;
+  const Role expected_role =
+      is_atomic(request.operation) ? Role::atomic_acknowledge : Role::read_response;
+  if (!awaits_response(request.operation) || packet.opcode->role != expected_role ||
+      packet.payload.size() != expected_bytes) {
+    return sends_.fail_oldest(Failure::bad_response);
+  }
+  const ConstBytes result =
+      is_atomic(request.operation) ? bytes_of(packet.original) : packet.payload;
+  if (!sends_.store(entry, offset, result)) return sends_.fail_oldest(entry.failure);
+  note_progress(psn + 1);
+}
+
+void Requester::accept_nak(Syndrome syndrome) {
+  if (syndrome.kind() == Syndrome::Kind::rnr_nak) {
+    if (waiting_after_rnr_) return;
+    counters_.add(Counter::wire_rnr_waits);
+    if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
+    go_back();
+    waiting_after_rnr_ = true;
+    timer_.start(nic::rnr_delay(syndrome.detail()));
+  } else if (syndrome.kind() != Syndrome::Kind::nak) {
+    counters_.add(Counter::drops_malformed);
+  } else if (syndrome.detail() == Syndrome::sequence_error) {
+    recover_from_loss();
+  } else {
+    sends_.fail_oldest(nic::failure_of(nic::Nak{syndrome.detail()}));
+  }
+}
+
+void Requester::go_back() {
+  sends_.rewind();
+  next_ = last_ack_request_ = unacknowledged_;
+  awaited_.clear();
+  recovering_ = true;
+  turn_.schedule();
+}
+
+void Requester::recover_from_loss() {
+  if (waiting_after_rnr_) return;
+  congestion_window_ = std::max(window_packets() / 2, min_window_packets);
+  acknowledged_in_window_ = 0;
+  probe_delay_ = std::max(probe_delay_, first_probe_delay);
+  go_back();
+  if (timer_.running()) timer_.start_at(std::min(timeout_at_, qp_.nic().agenda.now() + probe_delay_));
+}
+
+// A lost last packet draws no NAK. Once the path has lost anything, the requester therefore probes
+// long before its timeout, ever more slowly. Probes cost no retries.
+void Requester::restart_timer() {
+  const std::optional<Duration> timeout = retries_.timeout();
+  if (!timeout) return;
+  const Time now = qp_.nic().agenda.now();
+  timeout_at_ = now + *timeout;
+  timer_.start_at(probe_delay_ == 0ns ? timeout_at_ : std::min(timeout_at_, now + probe_delay_));
+}
+
+void Requester::on_timer() {
+  if (std::exchange(waiting_after_rnr_, false)) return turn_.schedule();
+  if (qp_.nic().agenda.now() >= timeout_at_) {
+    counters_.add(Counter::wire_timeouts);
+    if (!peer_is_listening_() && !retries_.spend_on_timeout()) {
+      return sends_.fail_oldest(Failure::retries_exceeded);
+    }
+    restart_timer();
+  } else {
+    timer_.start_at(timeout_at_);
+  }
+  probe_delay_ = std::min<Duration>(2 * probe_delay_, 1h);
+  recover_from_loss();
+}
+
+}  // namespace urnic::roce

@@ -1,0 +1,75 @@
+#include "runtime/adapter.hpp"
+
+#include <sys/prctl.h>
+
+#include <mutex>
+
+#include "nic/guarded_memory.hpp"
+#include "runtime/connection.hpp"
+
+namespace urnic::runtime {
+namespace {
+
+// Never destroyed: the program's threads may use the adapter while it exits.
+std::weak_ptr<Adapter>& current() {
+  static auto* const adapter = new std::weak_ptr<Adapter>;
+  return *adapter;
+}
+
+uint16_t arbitrary_qp_index() {
+  return static_cast<uint16_t>(std::chrono::steady_clock::now().time_since_epoch() / 1us);
+}
+
+}  // namespace
+
+base::Lock adapter_lock;
+
+std::shared_ptr<Adapter> Adapter::acquire() {
+  std::shared_ptr<Adapter> adapter = current().lock();
+  if (adapter) return adapter;
+
+  static std::once_flag once;
+  std::call_once(once, [] {
+    pthread_atfork([] { adapter_lock.lock(); }, [] { adapter_lock.unlock(); }, on_fork_in_child);
+  });
+  nic::guard_against_faults();
+  adapter = std::make_shared<Adapter>();
+  current() = adapter;
+  return adapter;
+}
+
+Adapter::Adapter()
+    : settings_(base::Settings::from_environment()),
+      host_(settings_),
+      agenda_([] { return std::chrono::steady_clock::now(); }),
+      membership_(settings_, agenda_, poller_),
+      keys_(membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); }),
+      nic_(agenda_, membership_.board().counters, keys_, membership_.slot(), arbitrary_qp_index()),
+      wire_(settings_, host_, nic_, poller_, membership_),
+      exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
+                membership_.board_file(), settings_.quiet),
+      progress_(adapter_lock, nic_, poller_, wire_, exchange_, membership_.board()) {
+  // Under Yama only ancestors may attach to our memory, unless we say otherwise.
+  if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+}
+
+void Adapter::connect(nic::QueuePair& qp) {
+  qp.attach(std::make_unique<Connection>(qp, wire_.transmitter(), exchange_, membership_));
+}
+
+// The child has neither the thread nor the shared memory. It lets go of the sockets, by which peers
+// tell that the parent lives, and keeps the rest for ever so that old handles stay harmless.
+void Adapter::on_fork_in_child() {
+  if (std::shared_ptr<Adapter> adapter = std::exchange(current(), {}).lock()) {
+    adapter->inherited_ = true;
+    adapter->poller_.abandon();
+    adapter->wire_.abandon();
+    adapter->membership_.abandon();
+    static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
+    kept->push_back(std::move(adapter));
+  }
+  adapter_lock.forget_waiters();
+  adapter_lock.unlock();
+}
+
+}  // namespace urnic::runtime

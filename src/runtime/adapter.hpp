@@ -1,0 +1,48 @@
+// A process's adapter: joins the tables, the two paths and the thread. There is one at a time, for
+// as long as anything has the device open.
+#pragma once
+
+#include "runtime/progress.hpp"
+
+namespace urnic::runtime {
+
+// Guards the adapter and every object of verbs and the connection manager.
+extern base::Lock adapter_lock;
+
+class Adapter {
+ public:
+  // Needs the lock. The last reference must be dropped without it.
+  static std::shared_ptr<Adapter> acquire();
+
+  Adapter();
+
+  const base::Settings& settings() const { return settings_; }
+  const port::Host& host() const { return host_; }
+  nic::Nic& nic() { return nic_; }
+  WirePath& wire() { return wire_; }
+  Progress& progress() { return progress_; }
+
+  // This process is a forked child, and the adapter is its parent's.
+  bool inherited() const { return inherited_; }
+
+  void connect(nic::QueuePair& qp);
+  // Serves what is on its way to a QP's earlier life, before the QP starts another.
+  void drain_neighbours() { exchange_.drain(); }
+
+ private:
+  static void on_fork_in_child();
+
+  base::Settings settings_;
+  port::Host host_;
+  base::Agenda agenda_;
+  base::Poller poller_;
+  Membership membership_;
+  nic::KeyTable keys_;
+  nic::Nic nic_;
+  WirePath wire_;
+  direct::Exchange exchange_;
+  Progress progress_;
+  bool inherited_ = false;
+};
+
+}  // namespace urnic::runtime

@@ -1,0 +1,48 @@
+// A QP's carrier. It publishes the QP to neighbours, and settles once, before the first request,
+// whether requests take the wire or the direct path.
+#pragma once
+
+#include "direct/exchange.hpp"
+#include "direct/requester.hpp"
+#include "roce/endpoint.hpp"
+#include "runtime/membership.hpp"
+
+namespace urnic::runtime {
+
+class Connection final : public nic::Carrier {
+ public:
+  Connection(nic::QueuePair& qp, roce::Transmitter& transmitter, direct::Exchange& exchange,
+             Membership& membership);
+
+  static Connection& of(nic::QueuePair& qp) { return static_cast<Connection&>(qp.carrier()); }
+
+  void start_receiving() override;
+  void start_sending() override;
+  void refresh() override;
+  void ring_doorbell() override;
+  void stop() override;
+
+  void receive(const wire::Packet& packet, const Origin& origin);
+
+ private:
+  enum class Route : uint8_t { unsettled, wire, direct };
+
+  bool has_local_peer() const;
+  control::QpNotice& own_notice() const;
+  // Null unless the peer is a living neighbour's QP that is connected to this one.
+  const control::QpNotice* peer_notice();
+  bool agrees_with(const control::QpNotice& peer) const;
+  void settle();
+  void wait_for_peer();
+
+  nic::QueuePair& qp_;
+  direct::Exchange& exchange_;
+  Membership& membership_;
+  roce::Endpoint wire_;
+  std::optional<direct::Requester> direct_;
+  Route route_ = Route::unsettled;
+  base::Timer settle_timer_;
+  Time waiting_since_ = never;
+};
+
+}  // namespace urnic::runtime

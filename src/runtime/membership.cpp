@@ -1,0 +1,93 @@
+#include "runtime/membership.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdlib>
+
+#include "base/error.hpp"
+
+namespace urnic::runtime {
+
+std::string daemon_program() {
+  Dl_info library{};
+  std::array<char, PATH_MAX> path{};
+  if (dladdr(reinterpret_cast<const void*>(&daemon_program), &library) == 0 ||
+      realpath(library.dli_fname, path.data()) == nullptr) {
+    base::refuse(ENOENT, "cannot tell where urnic is installed");
+  }
+  const std::string_view file = path.data();
+  return std::string(file.substr(0, file.rfind('/'))) + "/../../bin/urnic";
+}
+
+Membership::Membership(const base::Settings& settings, base::Agenda& agenda, base::Poller& poller)
+    : settings_(settings),
+      poller_(poller),
+      fabric_(settings),
+      board_file_(base::create_shared_memory("urnic-noticeboard", sizeof(control::Noticeboard))),
+      board_(board_file_, sizeof(control::Noticeboard), base::Mapping::Access::read_write),
+      rejoin_timer_(agenda, [this] { rejoin(); }) {
+  board().pid = getpid();
+  board().run = settings.run;
+  board().wire_only = settings.forces_wire();
+  while (!listener_) {
+    if (raw(slot_) == last_slot) {
+      base::refuse(EMFILE, "{} processes already use this fabric, which is the limit", last_slot);
+    }
+    slot_ = Slot{static_cast<uint8_t>(raw(slot_) + 1)};
+    listener_ = base::listen_locally(fabric_.slot_socket(slot_));
+  }
+}
+
+void Membership::join(OnSockets on_sockets) {
+  on_sockets_ = std::move(on_sockets);
+  introduce();
+}
+
+void Membership::introduce() {
+  control::Introduction introduction = control::introduce(
+      settings_, daemon_program(), {control::Verb::join, slot_}, std::array{board_file_.get()});
+  on_sockets_(introduction.answer.reply.ports, std::move(introduction.answer.descriptors));
+  daemon_.emplace(poller_, std::move(introduction.connection), [this] {
+    uint8_t unasked = 0;
+    if (!base::receive_message(daemon_->descriptor(), writable_bytes_of(unasked), base::Wait::no)) {
+      return;
+    }
+    // The next daemon can have the port only once every survivor has let go of it.
+    daemon_->close();
+    on_sockets_({}, {});
+    rejoin_timer_.start(1ms);
+  });
+}
+
+void Membership::rejoin() {
+  try {
+    introduce();
+  } catch (const base::Error&) {
+    rejoin_timer_.start(20ms);
+  }
+}
+
+std::optional<control::Answer> Membership::call(const control::Call& call) const {
+  if (!daemon_ || !daemon_->descriptor()) return std::nullopt;
+  return control::call(daemon_->descriptor(), call);
+}
+
+const direct::SharedBoard& Membership::neighbour(Slot slot) {
+  direct::SharedBoard& known = neighbours_[raw(slot)];
+  if (known && (*known)->owner_lives()) return known;
+  known.reset();
+  try {
+    const auto answer = call({control::Verb::look_up, slot});
+    if (answer && !answer->descriptors.empty()) {
+      known = std::make_shared<const control::NoticeboardView>(answer->descriptors.front());
+      if (!(*known)->owner_lives()) known.reset();
+    }
+  } catch (const base::Error&) {
+    // Without its noticeboard, a neighbour is treated like another host.
+  }
+  return known;
+}
+
+}  // namespace urnic::runtime

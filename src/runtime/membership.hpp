@@ -1,0 +1,59 @@
+// A process's place in its fabric: its slot, its noticeboard, and its line to the daemon.
+#pragma once
+
+#include <functional>
+
+#include "base/agenda.hpp"
+#include "base/poller.hpp"
+#include "control/client.hpp"
+#include "direct/link.hpp"
+
+namespace urnic::runtime {
+
+// The `urnic` program that was installed with this library.
+std::string daemon_program();
+
+class Membership {
+ public:
+  // Gets the fabric's sockets after each join, and none when the daemon has died.
+  using OnSockets = std::function<void(const port::UdpPorts&, std::vector<base::Descriptor>)>;
+
+  // Takes the lowest free slot.
+  Membership(const base::Settings& settings, base::Agenda& agenda, base::Poller& poller);
+
+  // If the daemon dies later, this process joins the next one by itself.
+  void join(OnSockets on_sockets);
+
+  const control::Fabric& fabric() const { return fabric_; }
+  Slot slot() const { return slot_; }
+  base::Descriptor take_listener() { return std::move(listener_); }
+  control::Noticeboard& board() const { return board_.as<control::Noticeboard>(); }
+  const base::Descriptor& board_file() const { return board_file_; }
+
+  // The noticeboard of the living process in `slot`, or null.
+  const direct::SharedBoard& neighbour(Slot slot);
+
+  // Returns nothing while there is no daemon.
+  std::optional<control::Answer> call(const control::Call& call) const;
+
+  // In a forked child.
+  void abandon() { board_file_.close(); }
+
+ private:
+  void introduce();
+  void rejoin();
+
+  const base::Settings& settings_;
+  base::Poller& poller_;
+  control::Fabric fabric_;
+  Slot slot_{};
+  base::Descriptor listener_;
+  base::Descriptor board_file_;
+  base::Mapping board_;
+  OnSockets on_sockets_;
+  std::optional<base::Watch> daemon_;
+  base::Timer rejoin_timer_;
+  std::array<direct::SharedBoard, 256> neighbours_;
+};
+
+}  // namespace urnic::runtime

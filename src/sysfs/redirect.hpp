@@ -1,0 +1,8 @@
+// What the small library that redirects sysfs paths needs from the main one.
+#pragma once
+
+#include <cstddef>
+
+// Writes the directory under which the stand-in files lie.
+extern "C" __attribute__((visibility("default"))) bool urnic_locate_device_files(char* root,
+                                                                                 size_t size) noexcept;

@@ -1,0 +1,89 @@
+#include "verbs/address_handle.hpp"
+
+#include <bit>
+
+#include "wire/ip.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc, const ibv_grh* grh) {
+  require_port(port);
+  if ((wc.wc_flags & IBV_WC_GRH) == 0) base::refuse(EINVAL, "the completion has no IBV_WC_GRH");
+  wire::RouteHeader header;
+  std::memcpy(header.data(), &required(grh, "grh"), header.size());
+  const std::optional<wire::Flow> flow = wire::parse_route_header(header);
+  if (!flow) base::refuse(EINVAL, "grh does not point at the first 40 bytes of a UD receive");
+
+  const std::vector<Address> gids = host.gids();
+  const auto own = std::ranges::find(gids, flow->source.family(), &Address::family);
+  ibv_ah_attr attributes{};
+  attributes.grh = {gid_of(flow->source), 0, static_cast<uint8_t>(own - gids.begin()), UINT8_MAX,
+                    flow->traffic_class};
+  attributes.is_global = 1;
+  attributes.port_num = port;
+  return attributes;
+}
+
+ibv_ah* create(Pd& pd, const ibv_ah_attr& attributes) {
+  require_port(attributes.port_num);
+  return &pd.context().create<Ah>(pd, path_for(pd.adapter().host(), attributes)).abi();
+}
+
+}  // namespace
+
+void require_port(uint32_t port) {
+  if (port != 1) base::refuse(EINVAL, "the port number is {}, but the only port is 1", port);
+}
+
+ibv_mtu mtu_of(const port::Host& host) {
+  return static_cast<ibv_mtu>(std::countr_zero(host.mtu_bytes() / 128));
+}
+
+ibv_gid gid_of(const Address& address) { return std::bit_cast<ibv_gid>(address.gid); }
+
+Path path_for(const port::Host& host, const ibv_ah_attr& attributes) {
+  const std::vector<Address> gids = host.gids();
+  if (attributes.is_global == 0) return {gids.front(), Path::Reach::this_host};
+
+  const ibv_global_route& route = attributes.grh;
+  if (route.sgid_index >= gids.size()) {
+    base::refuse(EINVAL, "sgid_index is {}, but the last GID is {}", route.sgid_index, gids.size() - 1);
+  }
+  const Address& source = gids[route.sgid_index];
+  const Address destination = Address::from_gid(&route.dgid);
+  Path path = host.path_to(destination, source.family());
+  if (path.reach != Path::Reach::nowhere && !destination.is_multicast() &&
+      !destination.is_wildcard() && destination.family() != source.family()) {
+    base::refuse(EINVAL, "GID {} is {}, but the destination, {}, is of the other IP version",
+                 route.sgid_index, source.text(), destination.text());
+  }
+  path.traffic_class = route.traffic_class;
+  if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
+  return path;
+}
+
+}  // namespace urnic::verbs
+
+using namespace urnic::verbs;
+
+URNIC_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
+  return pointer_call(__func__, [&] { return create(object_of<Pd>(pd), required(attributes, "attr")); });
+}
+
+URNIC_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
+                                     ibv_ah_attr* attributes) {
+  return minus_one_call(__func__, [&] {
+    required(attributes, "ah_attr") =
+        reply_address(Context::of(context).adapter().host(), port, required(wc, "wc"), grh);
+  });
+}
+
+URNIC_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* handle, ibv_wc* wc, ibv_grh* grh, uint8_t port) {
+  return pointer_call(__func__, [&] {
+    Pd& pd = object_of<Pd>(handle);
+    return create(pd, reply_address(pd.adapter().host(), port, required(wc, "wc"), grh));
+  });
+}
+
+URNIC_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy_call<Ah>(__func__, ah); }

@@ -1,0 +1,58 @@
+// Events that a program takes from a pollable descriptor.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "base/descriptor.hpp"
+
+namespace urnic::verbs {
+
+enum class Taken : uint8_t { event, nothing, error };
+
+// Blocks on `descriptor`, unless the program has made it non-blocking, and then calls `take` for the
+// event. Returns 0 or -1. Programs cancel threads that wait here, so neither this nor its callers
+// may have anything to unwind.
+int await_event(int descriptor, Taken (*take)(void* queue, void* out), void* queue, void* out);
+
+// Needs the adapter's lock. The descriptor counts the events.
+template <typename Event>
+class EventQueue {
+ public:
+  int descriptor() const { return count_.descriptor(); }
+
+  void push(Event event) {
+    events_.push_back(std::move(event));
+    count_.post();
+  }
+
+  // After the descriptor has been read. The event may have been withdrawn since.
+  std::optional<Event> pop() {
+    if (events_.empty()) return std::nullopt;
+    std::optional<Event> event = std::move(events_.front());
+    events_.pop_front();
+    return event;
+  }
+
+  // Takes back the events that the program has not seen yet.
+  template <typename Predicate>
+  std::deque<Event> withdraw(Predicate matches) {
+    std::deque<Event> withdrawn;
+    for (auto event = events_.begin(); event != events_.end();) {
+      if (!matches(*event)) {
+        ++event;
+        continue;
+      }
+      withdrawn.push_back(std::move(*event));
+      event = events_.erase(event);
+      count_.try_take();
+    }
+    return withdrawn;
+  }
+
+ private:
+  std::deque<Event> events_;
+  base::Semaphore count_{base::Semaphore::Blocking::yes};
+};
+
+}  // namespace urnic::verbs

@@ -1,0 +1,52 @@
+// Memory regions, memory windows and device memory.
+#pragma once
+
+#include "verbs/domains.hpp"
+
+namespace urnic::verbs {
+
+// Newer headers have added to the structure.
+struct DmAbi : ibv_dm {
+  std::array<void*, 4> newer_operations;
+};
+
+struct Dm final : Object, Handle<Dm, DmAbi> {
+  static constexpr std::string_view noun = "device memory";
+
+  Dm(Context& context, size_t length);
+
+  // Refuses a range outside the allocation.
+  Bytes range(uint64_t offset, size_t length) const;
+
+  Allowance allowance;
+  base::Mapping memory;
+};
+
+struct Mr final : Object, Handle<Mr, ibv_mr> {
+  static constexpr std::string_view noun = "memory region";
+
+  Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory);
+  ~Mr() override;
+
+  const nic::KeyEntry& entry() const { return *adapter().nic().keys.find(key); }
+  bool is_free() const override { return entry().bound_windows == 0; }
+  void prepare_to_go() const;
+
+  Allowance allowance;
+  Use<Pd> pd;
+  Use<Dm> device_memory;
+  Key key;
+};
+
+struct Mw final : Object, Handle<Mw, ibv_mw> {
+  static constexpr std::string_view noun = "memory window";
+
+  Mw(Context& context, Pd& pd, ibv_mw_type type);
+  ~Mw() override;
+
+  Allowance allowance;
+  Use<Pd> pd;
+  Key key;
+};
+
+}  // namespace urnic::verbs

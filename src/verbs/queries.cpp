@@ -1,0 +1,219 @@
+// What the device and its port say about themselves.
+#include <unistd.h>
+
+#include "base/product.hpp"
+#include "verbs/address_handle.hpp"
+
+#undef ibv_query_port
+
+namespace urnic::verbs {
+namespace {
+
+namespace limits = nic::limits;
+
+// Locally administered, so no vendor's: clients change their behaviour by vendor.
+constexpr uint32_t vendor_id = 0x027572;
+constexpr uint16_t default_pkey = 0xffff;
+constexpr uint64_t clock_khz = 1'000'000;
+
+// A link's speed means nothing here, but clients weigh devices by it: four lanes of 25 Gbit/s.
+constexpr uint8_t four_lanes = 2;
+constexpr uint8_t edr_speed = 32;
+constexpr uint64_t speed_in_100_mbits = 1000;
+constexpr uint8_t link_up = 5;
+
+ibv_device_attr basic_attributes(const port::Host& host) {
+  ibv_device_attr device{};
+  version.copy(device.fw_ver, sizeof device.fw_ver - 1);
+  device.node_guid = device.sys_image_guid = htobe64(host.guid());
+  device.max_mr_size = limits::region_bytes;
+  device.page_size_cap = ~(base::page_bytes() - 1);
+  device.vendor_id = vendor_id;
+  device.vendor_part_id = 1;
+  device.max_qp = limits::queue_pairs;
+  device.max_qp_wr = device.max_srq_wr = limits::queue_depth;
+  device.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+                            IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_XRC;
+  device.max_sge = device.max_sge_rd = device.max_srq_sge = limits::sges;
+  device.max_cq = limits::completion_queues;
+  device.max_cqe = limits::completions;
+  device.max_mr = limits::regions;
+  device.max_pd = limits::domains;
+  device.max_qp_rd_atom = device.max_qp_init_rd_atom = limits::read_depth;
+  device.max_res_rd_atom = limits::read_depth * limits::queue_pairs;
+  device.atomic_cap = IBV_ATOMIC_HCA;
+  device.max_mw = limits::windows;
+  device.max_mcast_grp = limits::multicast_groups;
+  device.max_mcast_qp_attach = limits::members_per_group;
+  device.max_total_mcast_qp_attach = limits::multicast_groups * limits::members_per_group;
+  device.max_ah = limits::address_handles;
+  device.max_srq = limits::shared_receive_queues;
+  device.max_pkeys = 1;
+  device.local_ca_ack_delay = 15;
+  device.phys_port_cnt = 1;
+  return device;
+}
+
+ibv_device_attr_ex extended_attributes(const port::Host& host) {
+  constexpr uint32_t odp_flush_and_atomic_write = 3U << 6;
+  constexpr uint32_t datagrams = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr uint32_t unreliable = datagrams | IBV_ODP_SUPPORT_WRITE;
+  constexpr uint32_t reliable =
+      unreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | odp_flush_and_atomic_write;
+
+  ibv_device_attr_ex device{};
+  device.orig_attr = basic_attributes(host);
+  device.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {reliable, unreliable, datagrams}};
+  device.xrc_odp_caps = reliable;
+  device.completion_timestamp_mask = UINT64_MAX;
+  device.hca_core_clock = clock_khz;
+  device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
+  device.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
+  device.max_dm_size = limits::device_memory_bytes;
+  device.phys_port_cnt_ex = 1;
+  return device;
+}
+
+const port::Host& host_at(ibv_context* context, uint32_t port) {
+  const port::Host& host = Context::require(context).adapter().host();
+  require_port(port);
+  return host;
+}
+
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
+                    ibv_device_attr_ex* attributes, size_t size) {
+  return status_call("ibv_query_device_ex", [&] {
+    if (input != nullptr) require_known_bits("comp_mask", input->comp_mask, 0);
+    copy_out(extended_attributes(host_at(context, 1)), attributes, size);
+  });
+}
+
+int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, size_t size) {
+  return status_call("ibv_query_port", [&] {
+    ibv_port_attr port{};
+    port.state = IBV_PORT_ACTIVE;
+    port.max_mtu = IBV_MTU_4096;
+    port.active_mtu = mtu_of(host_at(context, number));
+    port.gid_tbl_len = gid_table_length;
+    port.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
+    port.max_msg_sz = limits::message_bytes;
+    port.pkey_tbl_len = 1;
+    port.max_vl_num = 1;
+    port.active_width = four_lanes;
+    port.active_speed = edr_speed;
+    port.phys_state = link_up;
+    port.link_layer = IBV_LINK_LAYER_ETHERNET;
+    port.flags = IBV_QPF_GRH_REQUIRED;
+    copy_out(port, attributes, size);
+  });
+}
+
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  return status_call("ibv_query_rt_values_ex", [&] {
+    ibv_values_ex& wanted = required(values, "values");
+    require_known_bits("comp_mask", wanted.comp_mask, IBV_VALUES_MASK_RAW_CLOCK);
+    // Like hardware, this gives the whole count of cycles in tv_nsec.
+    const Time now = Context::require(context).adapter().nic().agenda.now();
+    wanted.raw_clock = {0, now.time_since_epoch().count()};
+  });
+}
+
+// Nothing for an entry that is not set.
+std::optional<ibv_gid_entry> gid_entry(const port::Host& host, uint32_t index) {
+  base::require_at_most("the GID index", index, gid_table_length - 1);
+  const std::vector<Address> gids = host.gids();
+  if (index >= gids.size()) return std::nullopt;
+  return ibv_gid_entry{gid_of(gids[index]), index, 1, IBV_GID_TYPE_ROCE_V2, host.interface_index()};
+}
+
+}  // namespace
+
+void add_query_operations(verbs_context& operations) {
+  operations.query_device_ex = query_device_ex;
+  operations.query_port = query_port;
+  operations.query_rt_values = query_rt_values;
+  operations.context.ops._compat_query_device = ibv_query_device;
+  operations.context.ops._compat_query_port = ibv_query_port;
+}
+
+}  // namespace urnic::verbs
+
+using namespace urnic;
+using namespace urnic::verbs;
+
+URNIC_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  return status_call(__func__, [&] {
+    required(attributes, "device_attr") = basic_attributes(host_at(context, 1));
+  });
+}
+
+// Programs that call this have the structure as it was before port_cap_flags2.
+URNIC_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attributes) {
+  return query_port(context, port, reinterpret_cast<ibv_port_attr*>(attributes),
+                    offsetof(ibv_port_attr, port_cap_flags2));
+}
+
+URNIC_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
+  return status_call(__func__, [&] {
+    host_at(context, port);
+    required(speed, "port_speed") = speed_in_100_mbits;
+  });
+}
+
+URNIC_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
+  return minus_one_call(__func__, [&] {
+    const auto entry = gid_entry(host_at(context, port), static_cast<uint32_t>(index));
+    required(gid, "gid") = entry.value_or(ibv_gid_entry{}).gid;
+  });
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+URNIC_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index,
+                                   ibv_gid_entry* result, uint32_t flags, size_t size) {
+  return status_call("ibv_query_gid_ex", [&] {
+    require_known_bits("flags", flags, 0);
+    const auto entry = gid_entry(host_at(context, port), index);
+    if (!entry) base::refuse(ENODATA, "GID {} is not set", index);
+    copy_out(*entry, result, size);
+  });
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+URNIC_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room,
+                                          uint32_t flags, size_t size) {
+  uint32_t count = 0;
+  const int status = status_call("ibv_query_gid_table", [&] {
+    require_known_bits("flags", flags, 0);
+    auto* next = reinterpret_cast<std::byte*>(entries);
+    for (; const auto entry = gid_entry(host_at(context, 1), count); ++count, next += size) {
+      if (count == room) base::refuse(EINVAL, "the table has more than max_entries, {}", room);
+      copy_out(*entry, next, size);
+    }
+  });
+  return status != 0 ? -status : ssize_t{count};
+}
+
+// Private to rdma-core, but ibv_devinfo and pyverbs call it.
+URNIC_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned index, int* type) {
+  return minus_one_call(__func__, [&] {
+    constexpr int sysfs_roce_v2 = 1;
+    required(type, "type") = gid_entry(host_at(context, port), index) ? sysfs_roce_v2 : 0;
+  });
+}
+
+URNIC_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
+  return minus_one_call(__func__, [&] {
+    host_at(context, port);
+    base::require_at_most("the P_Key index", static_cast<uint32_t>(index), 0);
+    required(pkey, "pkey") = default_pkey;
+  });
+}
+
+URNIC_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16 pkey) {
+  return minus_one_call(__func__, [&] {
+    host_at(context, port);
+    if (pkey != default_pkey) base::refuse(ENOENT, "the only P_Key is {:#x}", default_pkey);
+  });
+}

@@ -1,0 +1,40 @@
+// CRC-32 as Ethernet and zlib define it, and the arithmetic of its polynomials.
+#pragma once
+
+#include "base/bytes.hpp"
+
+namespace urnic::wire {
+
+// Continues `crc`, which is 0 at the start. Uses the widest carry-less multiply that the CPU has.
+uint32_t crc32(uint32_t crc, ConstBytes bytes);
+
+// A polynomial modulo the CRC's own, in the CRC's bit order: bit 31 is the constant term.
+namespace polynomial {
+
+inline constexpr uint32_t modulus = 0xedb88320;
+inline constexpr uint32_t one = 1U << 31;
+inline constexpr uint32_t x = one >> 1;
+inline constexpr uint32_t inverse_of_x = modulus << 1 | 1;
+
+constexpr uint32_t multiply(uint32_t left, uint32_t right) {
+  uint32_t product = 0;
+  for (; left != 0; left <<= 1) {
+    product ^= right & (0 - (left >> 31));
+    right = right >> 1 ^ (modulus & (0 - (right & 1)));
+  }
+  return product;
+}
+
+constexpr uint32_t power(uint32_t base, uint64_t exponent) {
+  uint32_t result = one;
+  for (; exponent != 0; exponent >>= 1) {
+    if ((exponent & 1) != 0) result = multiply(result, base);
+    base = multiply(base, base);
+  }
+  return result;
+}
+
+static_assert(multiply(x, inverse_of_x) == one);
+
+}  // namespace polynomial
+}  // namespace urnic::wire

@@ -1,0 +1,78 @@
+#include "wire/ip.hpp"
+
+#include "wire/fields.hpp"
+
+namespace urnic::wire {
+namespace {
+
+constexpr uint8_t ipv4_without_options = 0x45;
+constexpr uint16_t do_not_fragment = 0x4000;
+
+uint16_t ipv4_checksum(const std::byte* header) {
+  uint32_t sum = 0;
+  for (size_t at = 0; at < ipv4_header_bytes; at += 2) sum += load_big<2>(header + at);
+  sum = (sum & 0xffff) + (sum >> 16);
+  return static_cast<uint16_t>(~(sum + (sum >> 16)));
+}
+
+}  // namespace
+
+size_t write_ip_header(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out) {
+  FieldWriter fields(out);
+  const size_t udp_bytes = udp_header_bytes + payload_bytes;
+  if (flow.destination.family() == Family::ipv6) {
+    fields.field<4>(6U << 28 | uint32_t{flow.traffic_class} << 20)
+        .field<2>(udp_bytes)
+        .field<1>(IPPROTO_UDP)
+        .field<1>(flow.hop_limit)
+        .bytes(flow.source.gid)
+        .bytes(flow.destination.gid);
+    return ipv6_header_bytes;
+  }
+  fields.field<1>(ipv4_without_options)
+      .field<1>(flow.traffic_class)
+      .field<2>(ipv4_header_bytes + udp_bytes)
+      .field<2>(id)
+      .field<2>(do_not_fragment)
+      .field<1>(flow.hop_limit)
+      .field<1>(IPPROTO_UDP)
+      .skip(2)
+      .bytes(ConstBytes(flow.source.gid).last<4>())
+      .bytes(ConstBytes(flow.destination.gid).last<4>());
+  store_big<2>(out + 10, ipv4_checksum(out));
+  return ipv4_header_bytes;
+}
+
+size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out) {
+  const size_t ip_bytes = write_ip_header(flow, payload_bytes, id, out);
+  FieldWriter(out + ip_bytes)
+      .field<2>(flow.source_port)
+      .field<2>(flow.destination_port)
+      .field<2>(udp_header_bytes + payload_bytes)
+      .skip(2);
+  return ip_bytes + udp_header_bytes;
+}
+
+RouteHeader route_header(const Flow& flow, size_t payload_bytes) {
+  RouteHeader header{};
+  const size_t start = header.size() - ip_header_bytes(flow.destination.family());
+  write_ip_header(flow, payload_bytes, 0, &header[start]);
+  return header;
+}
+
+std::optional<Flow> parse_route_header(const RouteHeader& header) {
+  // Hardware leaves junk in front of an IPv4 header, so its checksum decides first.
+  const std::byte* ipv4 = &header[header.size() - ipv4_header_bytes];
+  if (raw(ipv4[0]) == ipv4_without_options && ipv4_checksum(ipv4) == 0) {
+    return Flow{.source = Address::from_ipv4(ipv4 + 12),
+                .destination = Address::from_ipv4(ipv4 + 16),
+                .traffic_class = raw(ipv4[1])};
+  }
+  const uint32_t first_word = load_big<4>(header.data());
+  if (first_word >> 28 != 6) return std::nullopt;
+  return Flow{.source = Address::from_gid(&header[8]),
+              .destination = Address::from_gid(&header[24]),
+              .traffic_class = static_cast<uint8_t>(first_word >> 20)};
+}
+
+}  // namespace urnic::wire

@@ -1,0 +1,39 @@
+// The IP and UDP headers around a packet. The kernel writes the real ones; we rebuild them for the
+// ICRC, for captures, and for the 40 bytes in front of a datagram.
+#pragma once
+
+#include "base/address.hpp"
+
+namespace urnic::wire {
+
+inline constexpr size_t ipv4_header_bytes = 20;
+inline constexpr size_t ipv6_header_bytes = 40;
+inline constexpr size_t udp_header_bytes = 8;
+
+struct Flow {
+  Address source;
+  Address destination;
+  uint16_t source_port = 0;
+  uint16_t destination_port = 0;
+  uint8_t traffic_class = 0;
+  uint8_t hop_limit = 64;
+};
+
+constexpr size_t ip_header_bytes(Family family) {
+  return family == Family::ipv4 ? ipv4_header_bytes : ipv6_header_bytes;
+}
+
+// Writes the IP header of a UDP datagram with `payload_bytes`, and returns its size.
+size_t write_ip_header(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out);
+
+// Writes the IP and the UDP header, and returns their size.
+size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out);
+
+// What a UD receive gets in front of its payload: an IPv6 header, or 20 zeroes and an IPv4 header.
+using RouteHeader = std::array<std::byte, 40>;
+RouteHeader route_header(const Flow& flow, size_t payload_bytes);
+
+// The addresses and the traffic class in a route header, or nothing if it is neither kind.
+std::optional<Flow> parse_route_header(const RouteHeader& header);
+
+}  // namespace urnic::wire
