@@ -75,7 +75,12 @@ file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
 drop_in(verbs-alias libibverbs.so ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
 target_link_libraries(urnic_verbs-alias PRIVATE -Wl,--no-as-needed urnic_verbs -Wl,--as-needed)
 
-drop_in(rdmacm librdmacm.so.1 ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+sources_in(forwarding_sources librdmacm)
+drop_in(rdmacm librdmacm.so.1 ${forwarding_sources})
+versioned_by(urnic_rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm/exports.map)
+target_include_directories(urnic_rdmacm SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
+target_compile_options(urnic_rdmacm PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_libraries(urnic_rdmacm PRIVATE urnic_verbs)
 
 drop_in(sysfs liburnic-sysfs.so.1 sysfs/redirect.cpp)
 target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)

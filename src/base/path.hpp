@@ -17,11 +17,13 @@ struct Path {
   bool operator==(const Path&) const = default;
 };
 
-// What the IP header of an arriving packet said.
+// What the IP and UDP headers of an arriving packet said.
 struct Origin {
   Address source;
   Address destination;
   uint8_t traffic_class = 0;
+  uint16_t source_port = 0;
+  uint16_t ip_id = 0;
 };
 
 }  // namespace urnic

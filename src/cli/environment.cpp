@@ -30,7 +30,8 @@ void append(std::string& list, std::string_view item) {
 void add_libraries(Variables& variables) {
   const std::string folder = fs::path(own_program()).parent_path().parent_path() / "lib/urnic";
   if (folder.find_first_of(":;$") != std::string::npos) {
-    base::refuse(EINVAL, "the loader cannot use {}, whose path has one of ':;$'; move urnic", folder);
+    base::refuse(EINVAL, "the loader cannot use {}, whose path has one of ':;$'; move urnic",
+                 folder);
   }
   // LD_PRELOAD is split at spaces, but the search path is not.
   const bool by_search = folder.find(' ') != std::string::npos;
@@ -53,6 +54,12 @@ Variables preload_variables() {
   add_libraries(variables);
   // GCC's AddressSanitizer otherwise refuses to start behind any preloaded library.
   append(variables["ASAN_OPTIONS"] = current("ASAN_OPTIONS"), "verify_asan_link_order=0");
+  // Open MPI uses UCX only for adapters that it knows, and Debian's turns UCX and libfabric off.
+  for (const auto& [name, value] : Variables{{"OMPI_MCA_pml_ucx_devices", "any"},
+                                             {"OMPI_MCA_pml", "^monitoring"},
+                                             {"OMPI_MCA_mtl", "^psm,psm2"}}) {
+    if (std::getenv(name.c_str()) == nullptr) variables[name] = value;
+  }
   return variables;
 }
 

@@ -35,7 +35,8 @@ void add_options(CLI::App& command, Variables& chosen, bool only_fabric) {
     const std::string flag = base::format("--{}", option.name);
     const std::string help = base::format("{} [{}]", option.help, option.variable());
     if (option.kind == Option::Kind::flag) {
-      command.add_flag_callback(flag, [&] { choose(option, "1", chosen); }, help);
+      command.add_flag_callback(
+          flag, [&] { choose(option, "1", chosen); }, help);
     } else {
       const auto store = [&](const std::string& value) { choose(option, value, chosen); };
       command.add_option_function<std::string>(flag, store, help)

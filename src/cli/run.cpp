@@ -33,7 +33,8 @@ int become(std::span<char* const> command, const Variables& variables) {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
   execvp(command.front(), command.data());
   const int error = errno;
-  base::say(base::format("cannot run {}: {}", command.front(), std::generic_category().message(error)));
+  base::say(
+      base::format("cannot run {}: {}", command.front(), std::generic_category().message(error)));
   return error == ENOENT ? 127 : 126;
 }
 

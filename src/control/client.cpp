@@ -12,7 +12,8 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors) {
   if (!base::send_message(connection, bytes_of(call), base::Wait::yes, descriptors)) return {};
   Answer answer;
-  auto received = base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
+  auto received =
+      base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
   if (!received || received->size != sizeof answer.reply) return {};
   answer.reply.text.back() = '\0';
   if (answer.reply.error != 0) throw base::Error(answer.reply.error, answer.reply.text.data());
@@ -20,8 +21,8 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
   return answer;
 }
 
-Introduction introduce(const base::Settings& settings, const std::string& program, const Call& first,
-                       std::span<const int> descriptors) {
+Introduction introduce(const base::Settings& settings, const std::string& program,
+                       const Call& first, std::span<const int> descriptors) {
   const Fabric fabric(settings);
   const Time deadline = std::chrono::steady_clock::now() + 10s;
   base::Backoff backoff;

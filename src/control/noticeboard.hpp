@@ -6,6 +6,7 @@
 
 #include "base/mapping.hpp"
 #include "base/path.hpp"
+#include "cm/manager.hpp"
 #include "nic/key_entry.hpp"
 #include "observe/counters.hpp"
 #include "port/host.hpp"
@@ -51,6 +52,10 @@ struct Noticeboard {
 
   alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;
   std::array<nic::KeyEntry, nic::key_rows> keys;
+
+  // The daemon reads these once the owner has gone.
+  uint32_t farewell_count;
+  std::array<cm::Farewell, cm::max_connections> farewells;
 
   // The calling thread stands for the owner until it ends or calls end_life().
   void begin_life();

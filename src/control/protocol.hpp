@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/identifiers.hpp"
+#include "cm/port_table.hpp"
 #include "observe/counters.hpp"
 #include "port/udp.hpp"
 
@@ -20,17 +21,22 @@ enum class Verb : uint8_t {
   locate_files,
   // The reply has the totals of `run`, or with 0 of the whole fabric.
   count,
+  // A port of the connection manager. The reply to `bind` has its number.
+  bind,
+  release,
 };
 
 struct Call {
   Verb verb{};
   Slot slot{};
   uint64_t run = 0;
+  cm::Binding binding{};
 };
 
 struct Reply {
   int32_t error = 0;  // An errno value, whose reason is the text.
   uint32_t processes = 0;
+  uint16_t port = 0;
   port::UdpPorts ports{};
   observe::Totals totals{};
   std::array<char, 512> text{};

@@ -30,7 +30,8 @@ void shed_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 
   const int nothing = open("/dev/null", O_RDWR);
-  for (int standard = 0; standard < control::inherited_listener; ++standard) dup2(nothing, standard);
+  for (int standard = 0; standard < control::inherited_listener; ++standard)
+    dup2(nothing, standard);
   if (nothing > control::inherited_listener) close(nothing);
 }
 

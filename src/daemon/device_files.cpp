@@ -63,7 +63,8 @@ void DeviceFiles::remove_leftovers(const control::Fabric& fabric) {
     const fs::path path = fs::path(parent) / fabric.directory_name();
     struct stat status {};
     std::error_code ignored;
-    if (lstat(path.c_str(), &status) == 0 && status.st_uid == geteuid()) fs::remove_all(path, ignored);
+    if (lstat(path.c_str(), &status) == 0 && status.st_uid == geteuid())
+      fs::remove_all(path, ignored);
   }
 }
 

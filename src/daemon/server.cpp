@@ -84,7 +84,9 @@ std::vector<int> Server::answer(Client& client, const control::Call& call,
                                 std::vector<base::Descriptor> brought, control::Reply& reply) {
   switch (call.verb) {
     case Verb::hold: hold(client); return {};
-    case Verb::join: reply.ports = network().ports(); return join(client, call.slot, std::move(brought));
+    case Verb::join:
+      reply.ports = network().ports();
+      return join(client, call.slot, std::move(brought));
     case Verb::look_up: {
       const Client* found = member_in(call.slot);
       return found != nullptr ? std::vector{found->member->board_file.get()} : std::vector<int>{};
@@ -94,12 +96,15 @@ std::vector<int> Server::answer(Client& client, const control::Call& call,
       set_text(reply, files_->root().native());
       return {};
     case Verb::count: count(call.run, reply); return {};
+    case Verb::bind: reply.port = cm_router_.ports().bind(slot_of(client), call.binding); return {};
+    case Verb::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
   }
   base::refuse(EPROTO, "the daemon does not know call {}", raw(call.verb));
 }
 
 Network& Server::network() {
-  if (!network_) network_.emplace(settings_, poller_, own_counters_, static_cast<PacketSink&>(*this));
+  if (!network_)
+    network_.emplace(settings_, poller_, own_counters_, static_cast<PacketSink&>(*this));
   return *network_;
 }
 
@@ -127,7 +132,13 @@ std::vector<int> Server::join(Client& client, Slot slot, std::vector<base::Descr
   control::NoticeboardView board(brought.front());
   std::vector<int> sockets = network().sockets_for(slot);
   client.member = {slot, std::move(brought.front()), std::move(board)};
+  cm_router_.welcome(slot);
   return sockets;
+}
+
+Slot Server::slot_of(const Client& client) {
+  if (!client.member) base::refuse(EPROTO, "only a process that has joined can have ports");
+  return client.member->slot;
 }
 
 Server::Client* Server::member_in(Slot slot) {
@@ -149,6 +160,7 @@ void Server::see_off(Client& client) {
   if (size >= wire::bth_bytes + wire::icrc_bytes && size <= packet.size()) {
     network().sender().send({will.path, will.slot, size, Bytes(packet).first(size)});
   }
+  cm_router_.see_off(member->slot, member->board, network());
 }
 
 void Server::count(uint64_t run, control::Reply& reply) const {
@@ -164,8 +176,10 @@ void Server::count(uint64_t run, control::Reply& reply) const {
   }
 }
 
-void Server::accept(const wire::Packet& /*packet*/, const Origin& /*origin*/, ConstBytes /*bytes*/) {
-  own_counters_.add(observe::Counter::drops_no_such_qp);
+void Server::accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) {
+  if (!cm_router_.route(packet, origin, bytes, network())) {
+    own_counters_.add(observe::Counter::drops_no_such_qp);
+  }
 }
 
 }  // namespace urnic::daemon

@@ -7,6 +7,7 @@
 #include "base/agenda.hpp"
 #include "control/noticeboard.hpp"
 #include "control/protocol.hpp"
+#include "daemon/cm_router.hpp"
 #include "daemon/device_files.hpp"
 #include "daemon/network.hpp"
 
@@ -41,6 +42,7 @@ class Server final : port::PacketSink {
   std::vector<int> join(Client& client, Slot slot, std::vector<base::Descriptor> brought);
   void count(uint64_t run, control::Reply& reply) const;
   void see_off(Client& client);
+  static Slot slot_of(const Client& client);
   Client* member_in(Slot slot);
   Network& network();
   void tidy();
@@ -57,6 +59,7 @@ class Server final : port::PacketSink {
   std::list<base::Watch> holders_;
   observe::Counters own_counters_;
   std::map<uint64_t, observe::Totals> departed_;  // By run.
+  CmRouter cm_router_;
   std::optional<Network> network_;
   std::optional<DeviceFiles> files_;
   base::Timer linger_;

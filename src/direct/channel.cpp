@@ -6,9 +6,17 @@ RequestHeader header_of(const Request& request) {
   const unsigned flags = (request.solicited ? RequestHeader::solicited : 0U) |
                          (request.flush.whole_region ? RequestHeader::whole_region : 0U) |
                          unsigned{request.flush.placement} << RequestHeader::placement_shift;
-  return {request.address,   request.length,   request.rkey,   request.tag,
-          request.srq_number, 0,                0,              request.operation,
-          request.tag_kind,  Position::only,   static_cast<uint8_t>(flags)};
+  return {request.address,
+          request.length,
+          request.rkey,
+          request.tag,
+          request.srq_number,
+          0,
+          0,
+          request.operation,
+          request.tag_kind,
+          Position::only,
+          static_cast<uint8_t>(flags)};
 }
 
 std::optional<Request> request_in(const RequestHeader& header) {

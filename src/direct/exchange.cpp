@@ -18,7 +18,8 @@ std::shared_ptr<Outbound> Exchange::channel_to(Slot slot, const SharedBoard& boa
     if (&channel->link().board() == board.get() && !channel->link().closed()) return channel;
   }
   try {
-    const base::Descriptor memory = base::create_shared_memory("urnic-channel", sizeof(ChannelMemory));
+    const base::Descriptor memory =
+        base::create_shared_memory("urnic-channel", sizeof(ChannelMemory));
     base::Descriptor socket = base::connect_locally(fabric_.slot_socket(slot));
     // If the board's owner still lives, then it is who we have connected to.
     if (!socket || !(*board)->owner_lives() ||
@@ -71,6 +72,7 @@ bool Exchange::progress() {
 
 void Exchange::drain() {
   for (const auto& channel : inbound_) channel->drain();
+  for (const auto& channel : outbound_) channel->progress();
 }
 
 void Exchange::drop_closed_channels() {

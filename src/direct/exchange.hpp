@@ -20,7 +20,7 @@ class Exchange {
 
   // Returns whether anything happened.
   bool progress();
-  // Serves all that neighbours have sent so far.
+  // Takes in all that neighbours have sent or answered so far.
   void drain();
   // After the poller has run.
   void drop_closed_channels();

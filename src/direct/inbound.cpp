@@ -85,7 +85,8 @@ bool Inbound::serve(const Message& message) {
   return true;
 }
 
-Failure Inbound::answer(nic::QueuePair& qp, Request& request, const Message& message, Bytes result) {
+Failure Inbound::answer(nic::QueuePair& qp, Request& request, const Message& message,
+                        Bytes result) {
   nic::Responder& responder = qp.responder();
   if (!awaits_response(request.operation)) {
     return (message.header.flags & RequestHeader::by_reference) != 0
@@ -140,8 +141,9 @@ Failure Inbound::fetch(nic::QueuePair& qp, const Request& request, const Message
     // A QP that has stopped has given its buffers back to its program.
     const control::QpNotice& sender = link_.board()->qps[message.header.source];
     return sender.is_connected_to(qp.number()) &&
-           !failed(nic::KeyView(link_.board()->keys.data())
-                       .translate_local(sender.domain, 0, sges, extent.offset, extent.size, source));
+           !failed(
+               nic::KeyView(link_.board()->keys.data())
+                   .translate_local(sender.domain, 0, sges, extent.offset, extent.size, source));
   };
   const Link::Outcome outcome = link_.copy(Link::Direction::read, target, locate);
   if (outcome != Link::Outcome::copied) {

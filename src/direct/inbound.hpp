@@ -40,7 +40,7 @@ class Inbound {
   RingReader<RequestHeader> requests_;
   RingWriter<ResponseHeader> responses_;
   std::bitset<qpns_per_slot> skipping_;  // By the requester's QP.
-  size_t moved_bytes_ = 0;     // In this turn.
+  size_t moved_bytes_ = 0;               // In this turn.
 };
 
 }  // namespace urnic::direct

@@ -47,9 +47,9 @@ Link::Outcome Link::move(Direction direction, nic::Segments& local, nic::Segment
   (writes ? remote : local).split_off_tail();
   size_t size = 0;
   for (const iovec& piece : local.pieces()) size += piece.iov_len;
-  const long copied = syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, pid_,
-                              local.pieces().data(), local.pieces().size(), remote.pieces().data(),
-                              remote.pieces().size(), 0);
+  const long copied =
+      syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, pid_, local.pieces().data(),
+              local.pieces().size(), remote.pieces().data(), remote.pieces().size(), 0);
   if (copied == static_cast<long>(size)) return Outcome::copied;
   forbidden_ = copied < 0 && errno != EFAULT && errno != ENOMEM;
   return forbidden_ ? Outcome::forbidden : Outcome::failed;

@@ -65,7 +65,8 @@ void CompletionQueue::resize(uint32_t capacity) {
                  capacity);
   }
   DescriptorRing<Completion> resized(capacity, 0);
-  for (uint64_t position = head_; position != tail_; ++position) resized[position] = ring_[position];
+  for (uint64_t position = head_; position != tail_; ++position)
+    resized[position] = ring_[position];
   ring_ = std::move(resized);
   capacity_ = capacity;
 }

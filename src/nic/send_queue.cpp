@@ -127,8 +127,9 @@ bool SendQueue::locate(SendEntry& entry, uint32_t offset, uint32_t size, Segment
     out.add(address_of(room_behind<std::byte>(entry)) + offset, size);
     return true;
   }
-  entry.failure = qp_.nic().keys.translate_local(
-      qp_.domain(), row_of(entry.request().operation).local_rights, entry.sges(), offset, size, out);
+  entry.failure =
+      qp_.nic().keys.translate_local(qp_.domain(), row_of(entry.request().operation).local_rights,
+                                     entry.sges(), offset, size, out);
   return !failed(entry.failure);
 }
 

@@ -52,7 +52,8 @@ class SendQueue {
   void discard_staged() { staged_ = 0; }
   void commit();
 
-  // Sending. next() is the request to send, or null if none may go now. It stays so until advance().
+  // Sending. next() is the request to send, or null if none may go now. It stays so until
+  // advance().
   SendEntry* next() {
     if (cursor_ == tail_) return nullptr;
     if (cursor_ == started_ || failed(ring_[cursor_].failure)) return start_next();

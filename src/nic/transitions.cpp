@@ -14,10 +14,27 @@ constexpr std::array<std::string_view, 7> state_names{"RESET", "INIT", "RTR", "R
                                                       "SQD",   "SQE",  "ERR"};
 
 // By bit of ibv_qp_attr_mask.
-constexpr std::array<std::string_view, 21> attribute_names{
-    "STATE", "CUR_STATE", "EN_SQD_ASYNC_NOTIFY", "ACCESS_FLAGS", "PKEY_INDEX", "PORT", "QKEY", "AV",
-    "PATH_MTU", "TIMEOUT", "RETRY_CNT", "RNR_RETRY", "RQ_PSN", "MAX_QP_RD_ATOMIC", "ALT_PATH",
-    "MIN_RNR_TIMER", "SQ_PSN", "MAX_DEST_RD_ATOMIC", "PATH_MIG_STATE", "CAP", "DEST_QPN"};
+constexpr std::array<std::string_view, 21> attribute_names{"STATE",
+                                                           "CUR_STATE",
+                                                           "EN_SQD_ASYNC_NOTIFY",
+                                                           "ACCESS_FLAGS",
+                                                           "PKEY_INDEX",
+                                                           "PORT",
+                                                           "QKEY",
+                                                           "AV",
+                                                           "PATH_MTU",
+                                                           "TIMEOUT",
+                                                           "RETRY_CNT",
+                                                           "RNR_RETRY",
+                                                           "RQ_PSN",
+                                                           "MAX_QP_RD_ATOMIC",
+                                                           "ALT_PATH",
+                                                           "MIN_RNR_TIMER",
+                                                           "SQ_PSN",
+                                                           "MAX_DEST_RD_ATOMIC",
+                                                           "PATH_MIG_STATE",
+                                                           "CAP",
+                                                           "DEST_QPN"};
 
 struct Masks {
   int required = 0;

@@ -11,32 +11,32 @@
 namespace urnic::observe {
 
 // X(group, name): `urnic stats --json` shows it as "group": {"name": count}.
-#define URNIC_COUNTERS(X)          \
-  X(direct, requests)              \
-  X(direct, requests_served) \
-  X(direct, bytes)                 \
-  X(direct, single_copy_bytes)     \
-  X(direct, rnr_waits)             \
-  X(wire, requests)                \
-  X(wire, requests_served) \
-  X(wire, bytes)                   \
-  X(wire, packets_sent)            \
-  X(wire, packets_received)        \
-  X(wire, packets_resent)          \
-  X(wire, packets_forwarded)       \
-  X(wire, duplicate_requests)      \
-  X(wire, sequence_naks)           \
-  X(wire, rnr_waits)               \
-  X(wire, timeouts)                \
-  X(drops, malformed)              \
-  X(drops, bad_icrc)               \
-  X(drops, no_such_qp)             \
-  X(drops, wrong_source)           \
-  X(drops, wrong_service)          \
-  X(drops, wrong_qkey)             \
-  X(drops, out_of_sequence)        \
-  X(drops, no_receive)             \
-  X(drops, refused_request)        \
+#define URNIC_COUNTERS(X)      \
+  X(direct, requests)          \
+  X(direct, requests_served)   \
+  X(direct, bytes)             \
+  X(direct, single_copy_bytes) \
+  X(direct, rnr_waits)         \
+  X(wire, requests)            \
+  X(wire, requests_served)     \
+  X(wire, bytes)               \
+  X(wire, packets_sent)        \
+  X(wire, packets_received)    \
+  X(wire, packets_resent)      \
+  X(wire, packets_forwarded)   \
+  X(wire, duplicate_requests)  \
+  X(wire, sequence_naks)       \
+  X(wire, rnr_waits)           \
+  X(wire, timeouts)            \
+  X(drops, malformed)          \
+  X(drops, bad_icrc)           \
+  X(drops, no_such_qp)         \
+  X(drops, wrong_source)       \
+  X(drops, wrong_service)      \
+  X(drops, wrong_qkey)         \
+  X(drops, out_of_sequence)    \
+  X(drops, no_receive)         \
+  X(drops, refused_request)    \
   X(drops, unreachable)
 
 enum class Counter : uint8_t {

@@ -43,10 +43,12 @@ bool can_bind(const Address& address) {
 Host::Host(const base::Settings& settings)
     : private_(settings.interface.empty()),
       interface_(private_ ? "lo" : settings.interface),
-      interface_index_(static_cast<unsigned>(query_interface(interface_, SIOCGIFINDEX).ifr_ifindex)),
+      interface_index_(
+          static_cast<unsigned>(query_interface(interface_, SIOCGIFINDEX).ifr_ifindex)),
       nominal_port_(settings.udp_port) {
   if ((query_interface(interface_, SIOCGIFFLAGS).ifr_flags & IFF_UP) == 0) {
-    base::refuse(ENETDOWN, "the interface {0} is down; `ip link set {0} up` mends that", interface_);
+    base::refuse(ENETDOWN, "the interface {0} is down; `ip link set {0} up` mends that",
+                 interface_);
   }
   const auto link_mtu = static_cast<uint32_t>(query_interface(interface_, SIOCGIFMTU).ifr_mtu);
   while (mtu_bytes_ > 256 && mtu_bytes_ + header_allowance_bytes > link_mtu) mtu_bytes_ /= 2;
@@ -71,7 +73,8 @@ Host::Host(const base::Settings& settings)
     }
   }
   if (gids().empty()) {
-    base::refuse(EADDRNOTAVAIL, "the interface {} has no IPv4 or routable IPv6 address", interface_);
+    base::refuse(EADDRNOTAVAIL, "the interface {} has no IPv4 or routable IPv6 address",
+                 interface_);
   }
 }
 

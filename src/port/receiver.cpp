@@ -61,8 +61,7 @@ bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
 }
 
 void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segment_bytes) {
-  const Origin origin{flow.source, flow.destination, flow.traffic_class};
-  const bool records = capture_ != nullptr && !capture_->sender_records(flow);
+  Origin origin{flow.source, flow.destination, flow.traffic_class, flow.source_port};
   wire::Packet packet;
   for (uint16_t likely_id = 0; !batch.empty(); ++likely_id) {
     const ConstBytes bytes = batch.first(std::min(batch.size(), segment_bytes));
@@ -73,14 +72,15 @@ void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segm
     }
     const bool parsed = wire::parse(bytes, packet) == wire::Flaw::none;
     const auto ip_id = parsed ? wire::check_icrc(flow, likely_id, bytes) : std::nullopt;
-    if (records) capture_->record(flow, ip_id.value_or(likely_id), bytes);
+    origin.ip_id = likely_id = ip_id.value_or(likely_id);
     if (!ip_id) {
+      record(origin, bytes);
       counters_.add(parsed ? Counter::drops_bad_icrc : Counter::drops_malformed);
       continue;
     }
-    likely_id = *ip_id;
     counters_.add(Counter::wire_packets_received);
     if (slot_of(packet.destination) == slot_ || flow.destination.is_multicast()) {
+      record(origin, bytes);
       sink_.accept(packet, origin, bytes);
     } else {
       sender_.forward(slot_of(packet.destination), origin, bytes);
@@ -98,7 +98,15 @@ void Receiver::open_envelope(const wire::Flow& flow, ConstBytes letter) {
   }
   std::memcpy(&envelope, letter.data(), sizeof envelope);
   if (envelope.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
+  record(envelope.origin, letter.subspan(sizeof envelope));
   sink_.accept(packet, envelope.origin, letter.subspan(sizeof envelope));
+}
+
+void Receiver::record(const Origin& origin, ConstBytes packet) {
+  if (capture_ == nullptr) return;
+  const wire::Flow flow{origin.source, origin.destination, origin.source_port, host_.nominal_port(),
+                        origin.traffic_class};
+  if (!capture_->sender_records(flow)) capture_->record(flow, origin.ip_id, packet);
 }
 
 }  // namespace urnic::port

@@ -28,6 +28,7 @@ class Receiver {
  private:
   void check_batch(const wire::Flow& flow, ConstBytes batch, size_t segment_bytes);
   void open_envelope(const wire::Flow& flow, ConstBytes letter);
+  void record(const Origin& origin, ConstBytes packet);
 
   const Host& host_;
   Slot slot_;

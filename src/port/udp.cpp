@@ -42,7 +42,8 @@ base::Descriptor open_sending_socket(const Host& host, Family family) {
   // Nobody reads it.
   set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);
   if (family == Family::ipv4) {
-    // Unconnected and with DF set, the kernel gives a batch the IDs 0, 1, 2..., as the ICRC assumes.
+    // Unconnected and with DF set, the kernel gives a batch the IDs 0, 1, 2..., as the ICRC
+    // assumes.
     set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
     const ip_mreqn through{{}, {}, static_cast<int>(host.interface_index())};
     setsockopt(socket.get(), SOL_IP, IP_MULTICAST_IF, &through, sizeof through);

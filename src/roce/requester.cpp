@@ -102,7 +102,8 @@ uint32_t Requester::ask_for_response(nic::SendEntry& entry, uint32_t window) {
   const auto psns = static_cast<uint32_t>(
       std::min<uint64_t>(read_chunk_packets_ - index % read_chunk_packets_, end_of(entry) - next_));
   const uint64_t in_flight = next_ - unacknowledged_;
-  if (awaited_.size() >= qp_.read_depth() || (in_flight != 0 && in_flight + psns > window)) return 0;
+  if (awaited_.size() >= qp_.read_depth() || (in_flight != 0 && in_flight + psns > window))
+    return 0;
 
   wire::Packet packet = next_packet();
   if (entry.request().operation == Operation::read) {
@@ -226,7 +227,8 @@ void Requester::recover_from_loss() {
   acknowledged_in_window_ = 0;
   probe_delay_ = std::max(probe_delay_, first_probe_delay);
   go_back();
-  if (timer_.running()) timer_.start_at(std::min(timeout_at_, qp_.nic().agenda.now() + probe_delay_));
+  if (timer_.running())
+    timer_.start_at(std::min(timeout_at_, qp_.nic().agenda.now() + probe_delay_));
 }
 
 // A lost last packet draws no NAK. Once the path has lost anything, the requester therefore probes

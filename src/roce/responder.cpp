@@ -66,9 +66,9 @@ Failure Responder::accept_payload(const wire::Packet& packet) {
   if (closes_message(position)) ++messages_;
   if (packet.ack_requested) {
     owe_ack();
-    reply_is_likely_ = ack_requests_ == 1 && position == Position::only &&
-                       (packet.request.operation == Operation::send ||
-                        packet.request.tag_kind == Tag::immediate);
+    reply_is_likely_ =
+        ack_requests_ == 1 && position == Position::only &&
+        (packet.request.operation == Operation::send || packet.request.tag_kind == Tag::immediate);
   }
   return Failure::none;
 }

@@ -55,8 +55,8 @@ bool Transmitter::add_request(nic::QueuePair& qp, nic::SendEntry& entry, uint32_
 }
 
 void Transmitter::send_batch() {
-  const bool ack_rides = held_ && batch_takes(held_->path, slot_of(held_->packet.destination),
-                                              ack_bytes);
+  const bool ack_rides =
+      held_ && batch_takes(held_->path, slot_of(held_->packet.destination), ack_bytes);
   if (ack_rides) {
     wire::write_headers(held_->packet, 0, Bytes(staging_).subspan(used_, ack_bytes));
     used_ += ack_bytes;

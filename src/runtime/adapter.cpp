@@ -48,6 +48,7 @@ Adapter::Adapter()
       wire_(settings_, host_, nic_, poller_, membership_),
       exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
                 membership_.board_file(), settings_.quiet),
+      cm_(host_, nic_, membership_, wire_, exchange_),
       progress_(adapter_lock, nic_, poller_, wire_, exchange_, membership_.board()) {
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);

@@ -2,6 +2,7 @@
 // as long as anything has the device open.
 #pragma once
 
+#include "runtime/cm_path.hpp"
 #include "runtime/progress.hpp"
 
 namespace urnic::runtime {
@@ -20,6 +21,7 @@ class Adapter {
   const port::Host& host() const { return host_; }
   nic::Nic& nic() { return nic_; }
   WirePath& wire() { return wire_; }
+  CmPath& cm() { return cm_; }
   Progress& progress() { return progress_; }
 
   // This process is a forked child, and the adapter is its parent's.
@@ -41,6 +43,7 @@ class Adapter {
   nic::Nic nic_;
   WirePath wire_;
   direct::Exchange exchange_;
+  CmPath cm_;
   Progress progress_;
   bool inherited_ = false;
 };

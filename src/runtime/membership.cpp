@@ -51,14 +51,26 @@ void Membership::introduce() {
   on_sockets_(introduction.answer.reply.ports, std::move(introduction.answer.descriptors));
   daemon_.emplace(poller_, std::move(introduction.connection), [this] {
     uint8_t unasked = 0;
-    if (!base::receive_message(daemon_->descriptor(), writable_bytes_of(unasked), base::Wait::no)) {
-      return;
-    }
-    // The next daemon can have the port only once every survivor has let go of it.
-    daemon_->close();
-    on_sockets_({}, {});
-    rejoin_timer_.start(1ms);
+    if (base::receive_message(daemon_->descriptor(), writable_bytes_of(unasked), base::Wait::no))
+      leave();
   });
+  rejoin_timer_.stop();
+  if (restore_) restore_();
+}
+
+// The next daemon can have the port only once every survivor has let go of it.
+void Membership::leave() {
+  daemon_->close();
+  on_sockets_({}, {});
+  rejoin_timer_.start(1ms);
+}
+
+control::Answer Membership::insist(const control::Call& wanted) {
+  if (auto answer = call(wanted)) return std::move(*answer);
+  leave();
+  introduce();
+  if (auto answer = call(wanted)) return std::move(*answer);
+  base::refuse(EIO, "the daemon keeps dying");
 }
 
 void Membership::rejoin() {

@@ -23,6 +23,7 @@ class Membership {
 
   // If the daemon dies later, this process joins the next one by itself.
   void join(OnSockets on_sockets);
+  void on_rejoin(std::function<void()> restore) { restore_ = std::move(restore); }
 
   const control::Fabric& fabric() const { return fabric_; }
   Slot slot() const { return slot_; }
@@ -35,12 +36,15 @@ class Membership {
 
   // Returns nothing while there is no daemon.
   std::optional<control::Answer> call(const control::Call& call) const;
+  // Starts a daemon if it has to.
+  control::Answer insist(const control::Call& call);
 
   // In a forked child.
   void abandon() { board_file_.close(); }
 
  private:
   void introduce();
+  void leave();
   void rejoin();
 
   const base::Settings& settings_;
@@ -51,6 +55,7 @@ class Membership {
   base::Descriptor board_file_;
   base::Mapping board_;
   OnSockets on_sockets_;
+  std::function<void()> restore_;
   std::optional<base::Watch> daemon_;
   base::Timer rejoin_timer_;
   std::array<direct::SharedBoard, 256> neighbours_;

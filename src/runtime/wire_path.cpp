@@ -59,8 +59,8 @@ void WirePath::use_sockets(const port::UdpPorts& ports, std::vector<base::Descri
 bool WirePath::receive(bool thorough) {
   bool received = false;
   for (Inlet& inlet : inlets_) {
-    const bool is_due = inlet.quiet_polls < polls_until_quiet ||
-                        inlet.quiet_polls % quiet_poll_interval == 0;
+    const bool is_due =
+        inlet.quiet_polls < polls_until_quiet || inlet.quiet_polls % quiet_poll_interval == 0;
     if (inlet.socket && (thorough || is_due) && receive_from(inlet, thorough)) {
       received = true;
     } else if (++inlet.quiet_polls == 0) {
@@ -94,6 +94,8 @@ void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstByt
     }
   } else if (nic::QueuePair* qp = nic_.find(packet.destination)) {
     Connection::of(*qp).receive(packet, origin);
+  } else if (packet.destination == management_qpn) {
+    on_management_packet_(packet, origin);
   } else {
     nic_.counters.add(Counter::drops_no_such_qp);
   }

@@ -16,6 +16,9 @@ class WirePath final : roce::Port, port::PacketSink {
 
   roce::Transmitter& transmitter() { return transmitter_; }
 
+  using OnPacket = std::function<void(const wire::Packet&, const Origin&)>;
+  void on_management_packet(OnPacket handler) { on_management_packet_ = std::move(handler); }
+
   // -1 where there is none.
   int descriptor(Family family) const { return inlets_[family].socket.get(); }
 
@@ -67,6 +70,7 @@ class WirePath final : roce::Port, port::PacketSink {
   port::Sender sender_;
   port::Receiver receiver_;
   roce::Transmitter transmitter_;
+  OnPacket on_management_packet_;
   port::UdpPorts ports_{};
   port::PerFamily<Inlet> inlets_{};
   size_t window_bytes_ = 0;

@@ -31,7 +31,8 @@ template <typename Call>
   char stand_in[PATH_MAX];  // NOLINT(modernize-avoid-c-arrays)
   const size_t length = std::strlen(path);
   const int earlier_errno = errno;
-  const bool found = length < sizeof stand_in && urnic_locate_device_files(stand_in, sizeof stand_in - length);
+  const bool found =
+      length < sizeof stand_in && urnic_locate_device_files(stand_in, sizeof stand_in - length);
   errno = earlier_errno;
   if (!found) return call(path);
   std::memcpy(stand_in + std::strlen(stand_in), path, length + 1);
@@ -57,32 +58,34 @@ bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-reserved-identifier,
+// readability-identifier-naming)
 #define URNIC_VISIBLE extern "C" __attribute__((visibility("default")))
 
 // In `arguments`, `path` is the redirected one.
-#define URNIC_REDIRECT(result, name, parameters, arguments)                  \
-  URNIC_VISIBLE result name parameters {                                     \
-    static void* cache;                                         \
-    auto* next = next_definition<result parameters>(cache, #name);           \
+#define URNIC_REDIRECT(result, name, parameters, arguments)                      \
+  URNIC_VISIBLE result name parameters {                                         \
+    static void* cache;                                                          \
+    auto* next = next_definition<result parameters>(cache, #name);               \
     return redirect(original, [&](const char* path) { return next arguments; }); \
   }
 
-#define URNIC_REDIRECT_OPEN(name, parameters, arguments)                     \
-  URNIC_VISIBLE int name parameters {                                        \
-    va_list rest;                                                            \
-    va_start(rest, flags);                                                   \
-    const unsigned mode = takes_mode(flags) ? va_arg(rest, unsigned) : 0;    \
-    va_end(rest);                                                            \
-    static void* cache;                                         \
-    auto* next = next_definition<int parameters>(cache, #name);              \
+#define URNIC_REDIRECT_OPEN(name, parameters, arguments)                         \
+  URNIC_VISIBLE int name parameters {                                            \
+    va_list rest;                                                                \
+    va_start(rest, flags);                                                       \
+    const unsigned mode = takes_mode(flags) ? va_arg(rest, unsigned) : 0;        \
+    va_end(rest);                                                                \
+    static void* cache;                                                          \
+    auto* next = next_definition<int parameters>(cache, #name);                  \
     return redirect(original, [&](const char* path) { return next arguments; }); \
   }
 
 // The name, and the same with 64 behind it.
 #define URNIC_BOTH(define, name, ...) define(name, __VA_ARGS__) define(name##64, __VA_ARGS__)
 #define URNIC_INT(name, parameters, arguments) URNIC_REDIRECT(int, name, parameters, arguments)
-#define URNIC_POINTER(name, parameters, arguments) URNIC_REDIRECT(void*, name, parameters, arguments)
+#define URNIC_POINTER(name, parameters, arguments) \
+  URNIC_REDIRECT(void*, name, parameters, arguments)
 #define URNIC_SIZE(name, parameters, arguments) URNIC_REDIRECT(long, name, parameters, arguments)
 
 // clang-format off
@@ -114,16 +117,17 @@ URNIC_INT(chdir, (const char* original), (path))
 // clang-format on
 
 // Programs built for glibc before 2.33, as conda's are, call these instead of stat.
-#define URNIC_OLD_STAT(suffix)                                                                \
-  URNIC_VISIBLE int __xstat##suffix(int, const char* path, void* status) {                    \
-    return stat(path, status);                                                                \
-  }                                                                                           \
-  URNIC_VISIBLE int __lxstat##suffix(int, const char* path, void* status) {                   \
-    return lstat(path, status);                                                               \
-  }                                                                                           \
+#define URNIC_OLD_STAT(suffix)                                                                   \
+  URNIC_VISIBLE int __xstat##suffix(int, const char* path, void* status) {                       \
+    return stat(path, status);                                                                   \
+  }                                                                                              \
+  URNIC_VISIBLE int __lxstat##suffix(int, const char* path, void* status) {                      \
+    return lstat(path, status);                                                                  \
+  }                                                                                              \
   URNIC_VISIBLE int __fxstatat##suffix(int, int at, const char* path, void* status, int flags) { \
-    return fstatat(at, path, status, flags);                                                  \
+    return fstatat(at, path, status, flags);                                                     \
   }
 URNIC_OLD_STAT()
 URNIC_OLD_STAT(64)
-// NOLINTEND(bugprone-macro-parentheses, bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(bugprone-macro-parentheses, bugprone-reserved-identifier,
+// readability-identifier-naming)

@@ -4,5 +4,5 @@
 #include <cstddef>
 
 // Writes the directory under which the stand-in files lie.
-extern "C" __attribute__((visibility("default"))) bool urnic_locate_device_files(char* root,
-                                                                                 size_t size) noexcept;
+extern "C" __attribute__((visibility("default"))) bool urnic_locate_device_files(
+    char* root, size_t size) noexcept;

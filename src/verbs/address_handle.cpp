@@ -7,7 +7,8 @@
 namespace urnic::verbs {
 namespace {
 
-ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc, const ibv_grh* grh) {
+ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc,
+                          const ibv_grh* grh) {
   require_port(port);
   if ((wc.wc_flags & IBV_WC_GRH) == 0) base::refuse(EINVAL, "the completion has no IBV_WC_GRH");
   wire::RouteHeader header;
@@ -15,14 +16,7 @@ ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc
   const std::optional<wire::Flow> flow = wire::parse_route_header(header);
   if (!flow) base::refuse(EINVAL, "grh does not point at the first 40 bytes of a UD receive");
 
-  const std::vector<Address> gids = host.gids();
-  const auto own = std::ranges::find(gids, flow->source.family(), &Address::family);
-  ibv_ah_attr attributes{};
-  attributes.grh = {gid_of(flow->source), 0, static_cast<uint8_t>(own - gids.begin()), UINT8_MAX,
-                    flow->traffic_class};
-  attributes.is_global = 1;
-  attributes.port_num = port;
-  return attributes;
+  return address_vector(host, flow->source, UINT8_MAX, flow->traffic_class);
 }
 
 ibv_ah* create(Pd& pd, const ibv_ah_attr& attributes) {
@@ -42,13 +36,25 @@ ibv_mtu mtu_of(const port::Host& host) {
 
 ibv_gid gid_of(const Address& address) { return std::bit_cast<ibv_gid>(address.gid); }
 
+ibv_ah_attr address_vector(const port::Host& host, const Address& destination, uint8_t hop_limit,
+                           uint8_t traffic_class) {
+  const uint8_t gid_index =
+      destination.family() == host.gids().front().family() || host.gids().size() == 1 ? 0 : 1;
+  ibv_ah_attr attributes{};
+  attributes.grh = {gid_of(destination), 0, gid_index, hop_limit, traffic_class};
+  attributes.is_global = 1;
+  attributes.port_num = 1;
+  return attributes;
+}
+
 Path path_for(const port::Host& host, const ibv_ah_attr& attributes) {
   const std::vector<Address> gids = host.gids();
   if (attributes.is_global == 0) return {gids.front(), Path::Reach::this_host};
 
   const ibv_global_route& route = attributes.grh;
   if (route.sgid_index >= gids.size()) {
-    base::refuse(EINVAL, "sgid_index is {}, but the last GID is {}", route.sgid_index, gids.size() - 1);
+    base::refuse(EINVAL, "sgid_index is {}, but the last GID is {}", route.sgid_index,
+                 gids.size() - 1);
   }
   const Address& source = gids[route.sgid_index];
   const Address destination = Address::from_gid(&route.dgid);
@@ -68,7 +74,8 @@ Path path_for(const port::Host& host, const ibv_ah_attr& attributes) {
 using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
-  return pointer_call(__func__, [&] { return create(object_of<Pd>(pd), required(attributes, "attr")); });
+  return pointer_call(__func__,
+                      [&] { return create(object_of<Pd>(pd), required(attributes, "attr")); });
 }
 
 URNIC_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,

@@ -12,6 +12,10 @@ ibv_gid gid_of(const Address& address);
 // Without a GID the destination is this host.
 Path path_for(const port::Host& host, const ibv_ah_attr& attributes);
 
+// The other way round, from the GID of the destination's IP version.
+ibv_ah_attr address_vector(const port::Host& host, const Address& destination, uint8_t hop_limit,
+                           uint8_t traffic_class);
+
 struct Ah final : Object, Handle<Ah, ibv_ah> {
   static constexpr std::string_view noun = "address handle";
 

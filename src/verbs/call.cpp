@@ -20,7 +20,8 @@ void tell_latest_refusal(int status, void* /*unused*/) {
   if (status == 0 || latest_refusal.pid != getpid()) return;
   try {
     if (base::Settings::from_environment().quiet) return;
-    base::say(base::format("the last call that the adapter refused:\n  {}", latest_refusal.text.data()));
+    base::say(
+        base::format("the last call that the adapter refused:\n  {}", latest_refusal.text.data()));
   } catch (const std::exception&) {
     // Bad settings were reported when the device would not open.
   }
@@ -48,6 +49,10 @@ int record_refusal(const char* function) noexcept {
   } catch (const std::exception& error) {
     return remember(function, EIO, error.what());
   }
+}
+
+void record_failure(const char* function, const std::string& reason) noexcept {
+  remember(function, errno, reason.c_str());
 }
 
 int unsupported(const char* function, const char* reason) noexcept {

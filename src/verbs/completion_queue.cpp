@@ -14,8 +14,10 @@ uint32_t checked_size(int64_t entries) {
 }
 
 Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
-  require_known_bits("comp_mask", wanted.comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD);
-  require_known_bits("wc_flags", wanted.wc_flags, uint64_t{IBV_WC_STANDARD_FLAGS} | timestamp_flags, EOPNOTSUPP);
+  require_known_bits("comp_mask", wanted.comp_mask,
+                     IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD);
+  require_known_bits("wc_flags", wanted.wc_flags, uint64_t{IBV_WC_STANDARD_FLAGS} | timestamp_flags,
+                     EOPNOTSUPP);
   if ((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0) {
     require_known_bits("flags", wanted.flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED, EOPNOTSUPP);
   }

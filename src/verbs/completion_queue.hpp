@@ -11,7 +11,9 @@ struct Cq;
 struct Channel final : Object, Handle<Channel, ibv_comp_channel> {
   static constexpr std::string_view noun = "completion channel";
 
-  explicit Channel(Context& context) : Object(context) { abi() = {context.handle(), events.descriptor(), 0}; }
+  explicit Channel(Context& context) : Object(context) {
+    abi() = {context.handle(), events.descriptor(), 0};
+  }
 
   EventQueue<Cq*> events;
 };

@@ -40,7 +40,8 @@ Allowance::Allowance(Context& context, Of what, uint64_t amount)
     : used_(usage(context.adapter(), what)), amount_(amount) {
   const Limit& limit = limits[raw(what)];
   if (amount > limit.most - used_) {
-    base::refuse(ENOMEM, "this process has {} {}, and the limit is {}", used_, limit.of, limit.most);
+    base::refuse(ENOMEM, "this process has {} {}, and the limit is {}", used_, limit.of,
+                 limit.most);
   }
   used_ += amount;
 }
@@ -52,9 +53,9 @@ Context::Context(std::shared_ptr<runtime::Adapter> adapter) : adapter_(std::move
   extended.context.async_fd = events_.descriptor();
   extended.context.num_comp_vectors = static_cast<int>(std::max(sysconf(_SC_NPROCESSORS_CONF), 1L));
   extended.context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
-  for (const auto add : {add_query_operations, add_domain_operations, add_memory_operations,
-                         add_cq_operations, add_srq_operations, add_qp_operations,
-                         add_post_operations}) {
+  for (const auto add :
+       {add_query_operations, add_domain_operations, add_memory_operations, add_cq_operations,
+        add_srq_operations, add_qp_operations, add_post_operations}) {
     add(extended);
   }
 }
@@ -62,7 +63,8 @@ Context::Context(std::shared_ptr<runtime::Adapter> adapter) : adapter_(std::move
 Context::~Context() {
   while (!objects_.empty()) {
     for (auto place = objects_.begin(); place != objects_.end();) {
-      place = (*place)->users == 0 && (*place)->is_free() ? objects_.erase(place) : std::next(place);
+      place =
+          (*place)->users == 0 && (*place)->is_free() ? objects_.erase(place) : std::next(place);
     }
   }
   adapter_->progress().finish_call();

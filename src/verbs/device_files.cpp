@@ -12,10 +12,10 @@ using namespace urnic;
 // The daemon may have changed since the last call, and the program may not have opened the device.
 bool urnic_locate_device_files(char* root, size_t size) noexcept {
   try {
-    const control::Reply reply = control::introduce(base::Settings::from_environment(),
-                                                    runtime::daemon_program(),
-                                                    {control::Verb::locate_files})
-                                     .answer.reply;
+    const control::Reply reply =
+        control::introduce(base::Settings::from_environment(), runtime::daemon_program(),
+                           {control::Verb::locate_files})
+            .answer.reply;
     return static_cast<size_t>(std::snprintf(root, size, "%s", reply.text.data())) < size;
   } catch (const std::exception&) {
     return false;
@@ -25,7 +25,8 @@ bool urnic_locate_device_files(char* root, size_t size) noexcept {
 URNIC_EXPORT const char* ibv_get_sysfs_path() { return "/sys"; }
 
 // Returns the length of the text, without its final newline, or -1.
-URNIC_EXPORT int ibv_read_sysfs_file(const char* folder, const char* name, char* text, size_t size) {
+URNIC_EXPORT int ibv_read_sysfs_file(const char* folder, const char* name, char* text,
+                                     size_t size) {
   std::array<char, PATH_MAX> path{};
   std::snprintf(path.data(), path.size(), "%s/%s", folder, name);
   const base::Descriptor file(open(path.data(), O_RDONLY | O_CLOEXEC));

@@ -15,7 +15,8 @@ uint32_t fresh_number() {
 
 // Each process has its own domain for a file, since a target QP serves only its own process's SRQs.
 std::weak_ptr<XrcMembers>& domain_of_file(int file) {
-  static auto* const domains = new std::map<std::tuple<pid_t, dev_t, ino_t>, std::weak_ptr<XrcMembers>>;
+  static auto* const domains =
+      new std::map<std::tuple<pid_t, dev_t, ino_t>, std::weak_ptr<XrcMembers>>;
   struct stat status {};
   base::checked(fstat(file, &status), "use that descriptor to name an XRC domain");
   std::erase_if(*domains, [](const auto& entry) { return entry.second.expired(); });
@@ -34,9 +35,11 @@ ibv_pd* alloc_parent_domain(ibv_context* handle, ibv_parent_domain_init_attr* at
   return pointer_call("ibv_alloc_parent_domain", [&] {
     Context& context = Context::of(handle);
     const ibv_parent_domain_init_attr& wanted = required(attributes, "attr");
-    require_known_bits("comp_mask", wanted.comp_mask,
-                       IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT);
-    return &context.create<Pd>(&part<Pd>(context, wanted.pd), optional_part<Td>(context, wanted.td)).abi();
+    require_known_bits(
+        "comp_mask", wanted.comp_mask,
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT);
+    return &context.create<Pd>(&part<Pd>(context, wanted.pd), optional_part<Td>(context, wanted.td))
+                .abi();
   });
 }
 
@@ -90,7 +93,8 @@ void add_domain_operations(verbs_context& operations) {
 using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
-  return pointer_call(__func__, [&] { return &Context::of(context).create<Pd>(nullptr, nullptr).abi(); });
+  return pointer_call(__func__,
+                      [&] { return &Context::of(context).create<Pd>(nullptr, nullptr).abi(); });
 }
 
 URNIC_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy_call<Pd>(__func__, pd); }

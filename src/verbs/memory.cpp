@@ -10,9 +10,9 @@ namespace {
 
 constexpr uint32_t remote_changes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr uint32_t known_access = IBV_ACCESS_LOCAL_WRITE | remote_changes | IBV_ACCESS_REMOTE_READ |
-                                  IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
-                                  IBV_ACCESS_HUGETLB | nic::access_flush_global |
-                                  nic::access_flush_persistent;
+                                  IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
+                                  IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
+                                  nic::access_flush_global | nic::access_flush_persistent;
 constexpr uint32_t optional_access = 0x3ff00000;
 
 // The argument of ibv_reg_mr_ex, which is newer than our header.
@@ -27,7 +27,8 @@ struct RegionRequest {
   void* address;
 };
 
-nic::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova, uint32_t access) {
+nic::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova,
+                     uint32_t access) {
   access &= ~optional_access;
   require_known_bits("access", access, known_access);
   if ((access & remote_changes) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
@@ -63,11 +64,13 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
   }
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   if (moves && (address == nullptr || length == 0)) base::refuse(EINVAL, "the new range is empty");
-  Pd& pd = (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? part<Pd>(region.context(), new_pd) : *region.pd.get();
+  Pd& pd =
+      (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? part<Pd>(region.context(), new_pd) : *region.pd.get();
   const uint32_t rights =
       (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<uint32_t>(access) : old.access;
-  const nic::Grant grant = moves ? grant_for(pd, address_of(address), length, address_of(address), rights)
-                                 : grant_for(pd, old.host, old.length, old.start, rights);
+  const nic::Grant grant =
+      moves ? grant_for(pd, address_of(address), length, address_of(address), rights)
+            : grant_for(pd, old.host, old.length, old.start, rights);
 
   region.adapter().nic().keys.change_region(region.key, grant);
   region.pd = Use(&pd);
@@ -88,8 +91,8 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
   const nic::KeyTable& keys = pd.adapter().nic().keys;
   const bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
   nic::Segments range;
-  const nic::Failure failure = keys.translate_local(pd.domain, writable ? IBV_ACCESS_LOCAL_WRITE : 0,
-                                                    {&sge, 1}, 0, sge.length, range);
+  const nic::Failure failure = keys.translate_local(
+      pd.domain, writable ? IBV_ACCESS_LOCAL_WRITE : 0, {&sge, 1}, 0, sge.length, range);
   if (nic::failed(failure)) {
     const bool is_denied =
         failure == nic::Failure::lkey_wrong_domain || failure == nic::Failure::lkey_lacks_right;
@@ -104,7 +107,8 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
   }
 }
 
-int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges, uint32_t count) {
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges,
+              uint32_t count) {
   return status_call("ibv_advise_mr", [&] {
     if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) base::refuse(EOPNOTSUPP, "unknown advice");
     require_known_bits("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
@@ -137,14 +141,16 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   });
 }
 
-ibv_mr* reg_dm_mr(ibv_pd* pd_handle, ibv_dm* dm_handle, uint64_t offset, size_t length, unsigned access) {
+ibv_mr* reg_dm_mr(ibv_pd* pd_handle, ibv_dm* dm_handle, uint64_t offset, size_t length,
+                  unsigned access) {
   return pointer_call("ibv_reg_dm_mr", [&] {
     Pd& pd = object_of<Pd>(pd_handle);
     Dm& dm = part<Dm>(pd.context(), dm_handle);
     if ((access & IBV_ACCESS_ZERO_BASED) == 0) {
       base::refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED");
     }
-    const nic::Grant grant = grant_for(pd, address_of(dm.range(offset, length).data()), length, 0, access);
+    const nic::Grant grant =
+        grant_for(pd, address_of(dm.range(offset, length).data()), length, 0, access);
     return &pd.context().create<Mr>(pd, grant, &dm).abi();
   });
 }
@@ -181,7 +187,8 @@ Mr::Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory)
       pd(&pd),
       device_memory(device_memory),
       key(adapter().nic().keys.add_region(grant)) {
-  abi() = {context.handle(), &pd.abi(), nullptr, grant.length, nic::row_index(key), raw(key), raw(key)};
+  abi() = {context.handle(),    &pd.abi(), nullptr, grant.length,
+           nic::row_index(key), raw(key),  raw(key)};
 }
 
 Mr::~Mr() { adapter().nic().keys.remove(key); }
@@ -207,7 +214,9 @@ void add_memory_operations(verbs_context& operations) {
   operations.free_dm = [](ibv_dm* dm) { return destroy_call<Dm>("ibv_free_dm", dm); };
   operations.reg_dm_mr = reg_dm_mr;
   operations.context.ops.alloc_mw = alloc_mw;
-  operations.context.ops.dealloc_mw = [](ibv_mw* mw) { return destroy_call<Mw>("ibv_dealloc_mw", mw); };
+  operations.context.ops.dealloc_mw = [](ibv_mw* mw) {
+    return destroy_call<Mw>("ibv_dealloc_mw", mw);
+  };
 }
 
 }  // namespace urnic::verbs
@@ -216,10 +225,12 @@ using namespace urnic;
 using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
-  return register_region(__func__, pd, address, length, address_of(address), static_cast<unsigned>(access));
+  return register_region(__func__, pd, address, length, address_of(address),
+                         static_cast<unsigned>(access));
 }
 
-URNIC_EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+URNIC_EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length, uint64_t iova,
+                                     int access) {
   return register_region(__func__, pd, address, length, iova, static_cast<unsigned>(access));
 }
 
@@ -230,7 +241,8 @@ URNIC_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, 
 }
 
 // Declared under its own name, because newer headers declare it with their own structure.
-URNIC_EXPORT ibv_mr* register_extended(ibv_pd* pd, const RegionRequest* wanted) asm("ibv_reg_mr_ex");
+URNIC_EXPORT ibv_mr* register_extended(ibv_pd* pd,
+                                       const RegionRequest* wanted) asm("ibv_reg_mr_ex");
 ibv_mr* register_extended(ibv_pd* pd, const RegionRequest* wanted) {
   constexpr const char* function = "ibv_reg_mr_ex";
   if (wanted == nullptr ||
@@ -245,9 +257,10 @@ ibv_mr* register_extended(ibv_pd* pd, const RegionRequest* wanted) {
 }
 
 // A refused change leaves the region as it was.
-URNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length, int access) {
-  const int status =
-      status_call(__func__, [&] { reregister(object_of<Mr>(mr), flags, pd, address, length, access); });
+URNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length,
+                              int access) {
+  const int status = status_call(
+      __func__, [&] { reregister(object_of<Mr>(mr), flags, pd, address, length, access); });
   return status == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 

@@ -17,10 +17,10 @@ struct Rate {
 };
 
 constexpr std::array<Rate, 23> rates{{
-    {2, 1, 2500},     {3, 4, 10000},    {4, 12, 30000},    {5, 2, 5000},      {6, 8, 20000},
-    {7, 16, 40000},   {8, 24, 60000},   {9, 32, 80000},    {10, 48, 120000},  {11, -1, 14062},
-    {12, -1, 56250},  {13, -1, 112500}, {14, -1, 168750},  {15, -1, 25781},   {16, -1, 103125},
-    {17, -1, 206250}, {18, -1, 309375}, {19, 11, 28125},   {20, 20, 53125},   {21, 160, 425000},
+    {2, 1, 2500},      {3, 4, 10000},     {4, 12, 30000},     {5, 2, 5000},     {6, 8, 20000},
+    {7, 16, 40000},    {8, 24, 60000},    {9, 32, 80000},     {10, 48, 120000}, {11, -1, 14062},
+    {12, -1, 56250},   {13, -1, 112500},  {14, -1, 168750},   {15, -1, 25781},  {16, -1, 103125},
+    {17, -1, 206250},  {18, -1, 309375},  {19, 11, 28125},    {20, 20, 53125},  {21, 160, 425000},
     {22, 240, 637500}, {23, 320, 850000}, {24, 480, 1275000},
 }};
 
@@ -32,43 +32,81 @@ int convert(int value, int Rate::*from, int Rate::*to, int otherwise) {
 }  // namespace
 
 URNIC_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
-  static constexpr std::array names{
-      "success", "local length error", "local QP operation error",
-      "local EE context operation error", "local protection error", "Work Request Flushed Error",
-      "memory management operation error", "bad response error", "local access error",
-      "remote invalid request error", "remote access error", "remote operation error",
-      "transport retry counter exceeded", "RNR retry counter exceeded", "local RDD violation error",
-      "remote invalid RD request", "aborted error", "invalid EE context number",
-      "invalid EE context state", "fatal error", "response timeout error", "general error",
-      "TM error", "TM software rendezvous"};
+  static constexpr std::array names{"success",
+                                    "local length error",
+                                    "local QP operation error",
+                                    "local EE context operation error",
+                                    "local protection error",
+                                    "Work Request Flushed Error",
+                                    "memory management operation error",
+                                    "bad response error",
+                                    "local access error",
+                                    "remote invalid request error",
+                                    "remote access error",
+                                    "remote operation error",
+                                    "transport retry counter exceeded",
+                                    "RNR retry counter exceeded",
+                                    "local RDD violation error",
+                                    "remote invalid RD request",
+                                    "aborted error",
+                                    "invalid EE context number",
+                                    "invalid EE context state",
+                                    "fatal error",
+                                    "response timeout error",
+                                    "general error",
+                                    "TM error",
+                                    "TM software rendezvous"};
   return name_at(names, status);
 }
 
 URNIC_EXPORT const char* ibv_event_type_str(ibv_event_type event) {
-  static constexpr std::array names{
-      "CQ error", "local work queue catastrophic error", "invalid request local work queue error",
-      "local access violation work queue error", "communication established", "send queue drained",
-      "path migrated", "path migration request error", "local catastrophic error", "port active",
-      "port error", "LID change", "P_Key change", "SM change", "SRQ catastrophic error",
-      "SRQ limit reached", "last WQE reached", "client reregistration", "GID table change",
-      "WQ fatal"};
+  static constexpr std::array names{"CQ error",
+                                    "local work queue catastrophic error",
+                                    "invalid request local work queue error",
+                                    "local access violation work queue error",
+                                    "communication established",
+                                    "send queue drained",
+                                    "path migrated",
+                                    "path migration request error",
+                                    "local catastrophic error",
+                                    "port active",
+                                    "port error",
+                                    "LID change",
+                                    "P_Key change",
+                                    "SM change",
+                                    "SRQ catastrophic error",
+                                    "SRQ limit reached",
+                                    "last WQE reached",
+                                    "client reregistration",
+                                    "GID table change",
+                                    "WQ fatal"};
   return name_at(names, event);
 }
 
 URNIC_EXPORT const char* ibv_port_state_str(ibv_port_state state) {
-  static constexpr std::array names{"no state change (NOP)", "down", "init", "armed", "active", "active defer"};
+  static constexpr std::array names{"no state change (NOP)", "down", "init", "armed", "active",
+                                    "active defer"};
   return name_at(names, state);
 }
 
 URNIC_EXPORT const char* ibv_node_type_str(ibv_node_type type) {
-  static constexpr std::array names{"InfiniBand channel adapter", "InfiniBand switch", "InfiniBand router",
-                                    "iWARP NIC", "usNIC", "usNIC UDP", "unspecified"};
+  static constexpr std::array names{"InfiniBand channel adapter",
+                                    "InfiniBand switch",
+                                    "InfiniBand router",
+                                    "iWARP NIC",
+                                    "usNIC",
+                                    "usNIC UDP",
+                                    "unspecified"};
   return name_at(names, type - IBV_NODE_CA);
 }
 
-URNIC_EXPORT int ibv_rate_to_mult(ibv_rate rate) { return convert(rate, &Rate::code, &Rate::multiple, -1); }
+URNIC_EXPORT int ibv_rate_to_mult(ibv_rate rate) {
+  return convert(rate, &Rate::code, &Rate::multiple, -1);
+}
 
-URNIC_EXPORT int ibv_rate_to_mbps(ibv_rate rate) { return convert(rate, &Rate::code, &Rate::mbps, -1); }
+URNIC_EXPORT int ibv_rate_to_mbps(ibv_rate rate) {
+  return convert(rate, &Rate::code, &Rate::mbps, -1);
+}
 
 URNIC_EXPORT ibv_rate mult_to_ibv_rate(int multiple) {
   return static_cast<ibv_rate>(convert(multiple, &Rate::multiple, &Rate::code, IBV_RATE_MAX));

@@ -16,7 +16,8 @@ int take_completions(const char* function, const void* handle, int room, Take ta
     runtime::Progress& progress = cq.adapter().progress();
     if (cq.queue.empty()) progress.poll();
     if (cq.queue.empty() && cq.queue.overrun()) {
-      base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold", cq.abi().cqe);
+      base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold",
+                   cq.abi().cqe);
     }
     for (; count < room && !cq.queue.empty(); ++count) take(count, cq.queue.pop());
     should_yield = progress.note_poll(count != 0);
@@ -57,9 +58,9 @@ uint64_t nanoseconds_in(Duration duration) { return static_cast<uint64_t>(durati
 }  // namespace
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
-  return take_completions("ibv_poll_cq", cq, room, [&](int index, const nic::Completion& completion) {
-    completions[index] = completion.wc;
-  });
+  return take_completions(
+      "ibv_poll_cq", cq, room,
+      [&](int index, const nic::Completion& completion) { completions[index] = completion.wc; });
 }
 
 void add_extended_polling(ibv_cq_ex& cq) {

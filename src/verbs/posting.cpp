@@ -29,7 +29,8 @@ const WorkOpcode& checked_opcode(const nic::QueuePair& qp, const ibv_send_wr& re
     base::refuse(EINVAL, "urnic has no opcode {}", code);
   }
   const WorkOpcode& opcode = work_opcodes[code];
-  if (!opcode.works_on(qp.type())) base::refuse(EINVAL, "this type of QP has no IBV_WR_{}", opcode.name);
+  if (!opcode.works_on(qp.type()))
+    base::refuse(EINVAL, "this type of QP has no IBV_WR_{}", opcode.name);
   return opcode;
 }
 
@@ -38,8 +39,12 @@ nic::Bind bind_of(const Qp& qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind
                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                          IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED);
   const Mr* region = optional_part<Mr>(qp.context(), info.mr);
-  return {part<Mw>(qp.context(), window).key, Key{rkey}, region != nullptr ? region->key : Key{},
-          info.mw_access_flags, info.addr, info.length};
+  return {part<Mw>(qp.context(), window).key,
+          Key{rkey},
+          region != nullptr ? region->key : Key{},
+          info.mw_access_flags,
+          info.addr,
+          info.length};
 }
 
 void describe(const ibv_send_wr& from, const WorkOpcode& opcode, Request& request) {
@@ -65,8 +70,8 @@ void describe(const ibv_send_wr& from, const WorkOpcode& opcode, Request& reques
   }
 }
 
-void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode, const FlushRange* flush,
-                  nic::SendEntry& entry) {
+void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
+                  const FlushRange* flush, nic::SendEntry& entry) {
   auto& request = std::get<Request>(entry.work);
   describe(from, opcode, request);
   if (qp.qp().service() == Service::ud) {
@@ -74,12 +79,14 @@ void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode, con
                        from.wr.ud.remote_qkey};
   }
   if (opcode.operation != Operation::flush) {
-    const bool is_inline = (from.send_flags & IBV_SEND_INLINE) != 0 && carries_payload(opcode.operation);
+    const bool is_inline =
+        (from.send_flags & IBV_SEND_INLINE) != 0 && carries_payload(opcode.operation);
     return qp.qp().sends().attach(entry, sges_of(from), is_inline);
   }
   if (flush == nullptr) base::refuse(EINVAL, "a FLUSH is posted with ibv_wr_flush");
   if (flush->placement == 0) base::refuse(EINVAL, "the FLUSH has no placement type");
-  require_known_bits("the placement type", flush->placement, FlushScope::visibility | FlushScope::persistence);
+  require_known_bits("the placement type", flush->placement,
+                     FlushScope::visibility | FlushScope::persistence);
   base::require_at_most("the selectivity level", flush->selectivity, 1);
   base::require_at_most("the length of a FLUSH", flush->length, UINT32_MAX);
   request.flush = {flush->placement, flush->selectivity != 0};
@@ -121,7 +128,8 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
 int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_srq_recv", first, bad, [handle](ibv_recv_wr*& request) {
     nic::ReceiveQueue& queue = object_of<Srq>(handle).queue;
-    for (; request != nullptr; request = request->next) queue.post(request->wr_id, sges_of(*request));
+    for (; request != nullptr; request = request->next)
+      queue.post(request->wr_id, sges_of(*request));
   });
 }
 

@@ -58,7 +58,8 @@ ibv_device_attr basic_attributes(const port::Host& host) {
 
 ibv_device_attr_ex extended_attributes(const port::Host& host) {
   constexpr uint32_t odp_flush_and_atomic_write = 3U << 6;
-  constexpr uint32_t datagrams = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr uint32_t datagrams =
+      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
   constexpr uint32_t unreliable = datagrams | IBV_ODP_SUPPORT_WRITE;
   constexpr uint32_t reliable =
       unreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | odp_flush_and_atomic_write;
@@ -150,7 +151,8 @@ URNIC_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attribu
 }
 
 // Programs that call this have the structure as it was before port_cap_flags2.
-URNIC_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attributes) {
+URNIC_EXPORT int ibv_query_port(ibv_context* context, uint8_t port,
+                                _compat_ibv_port_attr* attributes) {
   return query_port(context, port, reinterpret_cast<ibv_port_attr*>(attributes),
                     offsetof(ibv_port_attr, port_cap_flags2));
 }

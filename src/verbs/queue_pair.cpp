@@ -12,7 +12,8 @@ void check_kind(const ibv_qp_init_attr_ex& wanted) {
   const ibv_qp_type type = wanted.qp_type;
   if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && !is_xrc(type)) {
     const bool exists = type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER;
-    base::refuse(exists ? EOPNOTSUPP : EINVAL, "qp_type is {}, but urnic has RC, UC, UD and XRC", raw(type));
+    base::refuse(exists ? EOPNOTSUPP : EINVAL, "qp_type is {}, but urnic has RC, UC, UD and XRC",
+                 raw(type));
   }
   require_known_bits("comp_mask", wanted.comp_mask,
                      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
@@ -37,8 +38,9 @@ ibv_qp_cap granted_capacity(const ibv_qp_init_attr_ex& wanted) {
     granted.max_send_wr = grant("max_send_wr", asked.max_send_wr, 0, nic::limits::queue_depth);
     granted.max_send_sge = grant("max_send_sge", asked.max_send_sge, 1, nic::limits::sges);
     // Like hardware, a request can hold inline what its SGEs would have taken.
-    granted.max_inline_data = grant("max_inline_data", asked.max_inline_data,
-                                    granted.max_send_sge * sizeof(ibv_sge), nic::limits::inline_bytes);
+    granted.max_inline_data =
+        grant("max_inline_data", asked.max_inline_data, granted.max_send_sge * sizeof(ibv_sge),
+              nic::limits::inline_bytes);
   }
   if (!is_xrc(wanted.qp_type) && wanted.srq == nullptr) {
     granted.max_recv_wr = grant("max_recv_wr", asked.max_recv_wr, 0, nic::limits::queue_depth);
@@ -64,31 +66,40 @@ ibv_qp* open_qp(ibv_context* handle, ibv_qp_open_attr* attributes) {
   return pointer_call("ibv_open_qp", [&] {
     Context& context = Context::of(handle);
     const ibv_qp_open_attr& wanted = required(attributes, "qp_open_attr");
-    constexpr uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    constexpr uint32_t needed =
+        IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     if ((wanted.comp_mask & needed) != needed || wanted.qp_type != IBV_QPT_XRC_RECV) {
       base::refuse(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
     }
     Xrcd& domain = part<Xrcd>(context, wanted.xrcd);
     const Qpn number{wanted.qp_num};
     if (slot_of(number) != context.adapter().nic().slot()) {
-      base::refuse(EOPNOTSUPP, "QP {:#x} is not this process's; XRC does not span processes", raw(number));
+      base::refuse(EOPNOTSUPP, "QP {:#x} is not this process's; XRC does not span processes",
+                   raw(number));
     }
     const auto target = domain.members->targets.find(number);
     if (target == domain.members->targets.end()) {
       base::refuse(EINVAL, "the XRC domain has no target QP {:#x}", raw(number));
     }
-    void* qp_context = (wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? wanted.qp_context : nullptr;
+    void* qp_context =
+        (wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? wanted.qp_context : nullptr;
     return context.create<Qp>(domain, target->second.lock(), qp_context).handle();
   });
 }
 
 }  // namespace
 
+ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& plain, ibv_pd* pd) {
+  return {plain.qp_context, plain.send_cq,    plain.recv_cq,       plain.srq, plain.cap,
+          plain.qp_type,    plain.sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
+}
+
 void SharedQp::raise(ibv_event_type event) {
   for (Qp* handle : handles) handle->context().raise(*handle, {{.qp = handle->handle()}, event});
 }
 
-Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted) : Object(context), signals_all(wanted.sq_sig_all != 0) {
+Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted)
+    : Object(context), signals_all(wanted.sq_sig_all != 0) {
   nic::QueuePairSetup setup{.type = wanted.qp_type,
                             .capacity = granted_capacity(wanted),
                             .port_mtu = mtu_of(adapter().host())};
@@ -148,7 +159,8 @@ void Qp::prepare_to_go() const {
 void Qp::modify(const ibv_qp_attr& values, int mask) const {
   if ((mask & IBV_QP_RATE_LIMIT) != 0) base::refuse(EOPNOTSUPP, "urnic has no rate limits");
   if (qp().state() == IBV_QPS_INIT) adapter().drain_neighbours();
-  qp().modify(values, mask, (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
+  qp().modify(values, mask,
+              (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
   if ((mask & IBV_QP_STATE) != 0) handle()->state = values.qp_state;
   adapter().progress().finish_call();
 }
@@ -176,11 +188,7 @@ using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
   return pointer_call(__func__, [&] {
-    // The extended structure starts with the plain one.
-    ibv_qp_init_attr_ex wanted{};
-    std::memcpy(&wanted, &required(attributes, "qp_init_attr"), offsetof(ibv_qp_init_attr_ex, comp_mask));
-    wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
-    wanted.pd = pd;
+    ibv_qp_init_attr_ex wanted = extend(required(attributes, "qp_init_attr"), pd);
     ibv_qp* qp = create(object_of<Pd>(pd).context(), wanted);
     attributes->cap = wanted.cap;
     return qp;
@@ -188,18 +196,22 @@ URNIC_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
 }
 
 URNIC_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  return status_call(__func__, [&] { object_of<Qp>(qp).modify(required(attributes, "attr"), mask); });
+  return status_call(__func__,
+                     [&] { object_of<Qp>(qp).modify(required(attributes, "attr"), mask); });
 }
 
-URNIC_EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* initial) {
+URNIC_EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask,
+                              ibv_qp_init_attr* initial) {
   return status_call(__func__, [&] {
     const Qp& qp = object_of<Qp>(handle);
     ibv_qp_attr values = qp.qp().attributes();
     values.cur_qp_state = values.qp_state;
     // Programs from before rate_limit have a shorter structure.
-    copy_out(values, attributes, (mask & IBV_QP_RATE_LIMIT) != 0 ? sizeof values : offsetof(ibv_qp_attr, rate_limit));
-    required(initial, "init_attr") = {handle->qp_context, handle->send_cq, handle->recv_cq, handle->srq,
-                                      values.cap,         handle->qp_type, qp.signals_all ? 1 : 0};
+    copy_out(values, attributes,
+             (mask & IBV_QP_RATE_LIMIT) != 0 ? sizeof values : offsetof(ibv_qp_attr, rate_limit));
+    required(initial, "init_attr") = {handle->qp_context,    handle->send_cq, handle->recv_cq,
+                                      handle->srq,           values.cap,      handle->qp_type,
+                                      qp.signals_all ? 1 : 0};
     if ((mask & IBV_QP_STATE) != 0) handle->state = values.qp_state;
   });
 }
@@ -214,14 +226,19 @@ URNIC_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
 }
 
 // Only the end of a message is sure to land last.
-URNIC_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/, uint32_t /*flags*/) {
+URNIC_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/,
+                                            uint32_t /*flags*/) {
   return 0;
 }
 
 URNIC_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
-  return status_call(__func__, [&] { object_of<Qp>(qp).attach_to_group(Address::from_gid(&required(gid, "gid"))); });
+  return status_call(__func__, [&] {
+    object_of<Qp>(qp).attach_to_group(Address::from_gid(&required(gid, "gid")));
+  });
 }
 
 URNIC_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
-  return status_call(__func__, [&] { object_of<Qp>(qp).detach_from_group(Address::from_gid(&required(gid, "gid"))); });
+  return status_call(__func__, [&] {
+    object_of<Qp>(qp).detach_from_group(Address::from_gid(&required(gid, "gid")));
+  });
 }

@@ -13,7 +13,8 @@ struct Qp;
 
 // The QP itself. An XRC target has as many handles as it has been opened.
 struct SharedQp final : nic::EventSink {
-  SharedQp(runtime::Adapter& adapter, const nic::QueuePairSetup& setup) : qp(adapter.nic(), *this, setup) {
+  SharedQp(runtime::Adapter& adapter, const nic::QueuePairSetup& setup)
+      : qp(adapter.nic(), *this, setup) {
     adapter.connect(qp);
   }
 
@@ -50,6 +51,8 @@ struct Qp final : Object, Handle<Qp, QpAbi> {
  private:
   void publish_handle(void* qp_context);
 };
+
+ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& plain, ibv_pd* pd);
 
 // Checks a request and adds it to the staged ones. A FLUSH's range does not fit in an ibv_send_wr.
 void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush = nullptr);

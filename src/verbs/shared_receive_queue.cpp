@@ -72,11 +72,7 @@ using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
   return pointer_call(__func__, [&] {
-    ibv_srq_init_attr_ex wanted{};
-    wanted.srq_context = required(attributes, "srq_init_attr").srq_context;
-    wanted.attr = attributes->attr;
-    wanted.comp_mask = IBV_SRQ_INIT_ATTR_PD;
-    wanted.pd = pd;
+    ibv_srq_init_attr_ex wanted = extend(required(attributes, "srq_init_attr"), pd);
     ibv_srq* srq = create(object_of<Pd>(pd).context(), wanted);
     attributes->attr = wanted.attr;
     return srq;
@@ -87,8 +83,10 @@ URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask
   return status_call(__func__, [&] {
     nic::ReceiveQueue& queue = object_of<Srq>(srq).queue;
     const ibv_srq_attr& wanted = required(attributes, "srq_attr");
-    require_known_bits("srq_attr_mask", static_cast<unsigned>(mask), IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
-    const uint32_t depth = (mask & IBV_SRQ_MAX_WR) != 0 ? checked_depth(wanted.max_wr) : queue.depth();
+    require_known_bits("srq_attr_mask", static_cast<unsigned>(mask),
+                       IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
+    const uint32_t depth =
+        (mask & IBV_SRQ_MAX_WR) != 0 ? checked_depth(wanted.max_wr) : queue.depth();
     const uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? wanted.srq_limit : queue.limit();
     base::require_at_most("srq_limit", limit, depth);
     if (depth != queue.depth()) queue.resize(depth);

@@ -23,4 +23,8 @@ struct Srq final : Object, Handle<Srq, ibv_srq>, nic::EventSink {
   uint32_t number = 0;
 };
 
+inline ibv_srq_init_attr_ex extend(const ibv_srq_init_attr& plain, ibv_pd* pd) {
+  return {plain.srq_context, plain.attr, IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC, pd};
+}
+
 }  // namespace urnic::verbs

@@ -6,10 +6,10 @@ namespace urnic::verbs {
 int unsupported(const char* function, const char* reason) noexcept;
 }
 
-#define URNIC_REFUSING(type, name, reason, result)               \
-  extern "C" __attribute__((visibility("default"))) type name() { \
+#define URNIC_REFUSING(type, name, reason, result)                              \
+  extern "C" __attribute__((visibility("default"))) type name() {               \
     [[maybe_unused]] const int code = urnic::verbs::unsupported(#name, reason); \
-    return result;                                               \
+    return result;                                                              \
   }
 #define URNIC_GIVES_ERRNO(name, reason) URNIC_REFUSING(int, name, reason, code)
 #define URNIC_GIVES_MINUS_ONE(name, reason) URNIC_REFUSING(int, name, reason, -1)
@@ -57,7 +57,8 @@ URNIC_GIVES_ERRNO(ibv_qp_attach_comp_cntr, no_counters)
 URNIC_GIVES_ERRNO(ibv_query_ece, no_ece)
 URNIC_GIVES_ERRNO(ibv_set_ece, no_ece)
 
-URNIC_GIVES_ERRNO(ibv_resolve_eth_l2_from_gid, "the kernel's IP stack chooses MAC addresses for urnic")
+URNIC_GIVES_ERRNO(ibv_resolve_eth_l2_from_gid,
+                  "the kernel's IP stack chooses MAC addresses for urnic")
 URNIC_GIVES_ERRNO(ibv_copy_ah_attr_from_kern, no_kernel)
 URNIC_GIVES_ERRNO(ibv_copy_qp_attr_from_kern, no_kernel)
 URNIC_GIVES_ERRNO(ibv_copy_path_rec_from_kern, no_kernel)

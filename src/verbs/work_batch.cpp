@@ -34,7 +34,9 @@ void flush(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, size_t length, uint8_
 }
 
 void add_builders(ibv_qp_ex& calls) {
-  calls.wr_send = [](ibv_qp_ex* qp) { build(qp, [](WorkBatch& batch) { batch.add(IBV_WR_SEND); }); };
+  calls.wr_send = [](ibv_qp_ex* qp) {
+    build(qp, [](WorkBatch& batch) { batch.add(IBV_WR_SEND); });
+  };
   calls.wr_send_imm = [](ibv_qp_ex* qp, __be32 data) {
     build(qp, [&](WorkBatch& batch) { batch.add(IBV_WR_SEND_WITH_IMM).imm_data = data; });
   };
@@ -61,7 +63,8 @@ void add_builders(ibv_qp_ex& calls) {
       batch.set_inline(std::array{ibv_data_buf{const_cast<void*>(word), sizeof(uint64_t)}});
     });
   };
-  calls.wr_atomic_cmp_swp = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, uint64_t compare, uint64_t swap) {
+  calls.wr_atomic_cmp_swp = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address, uint64_t compare,
+                               uint64_t swap) {
     build(qp, [&](WorkBatch& batch) {
       batch.add(IBV_WR_ATOMIC_CMP_AND_SWP).wr.atomic = {address, compare, swap, rkey};
     });
@@ -71,7 +74,8 @@ void add_builders(ibv_qp_ex& calls) {
       batch.add(IBV_WR_ATOMIC_FETCH_AND_ADD).wr.atomic = {address, addend, 0, rkey};
     });
   };
-  calls.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind_info* info) {
+  calls.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, uint32_t rkey,
+                        const ibv_mw_bind_info* info) {
     build(qp, [&](WorkBatch& batch) { batch.add(IBV_WR_BIND_MW).bind_mw = {window, rkey, *info}; });
   };
   calls.wr_local_inv = [](ibv_qp_ex* qp, uint32_t rkey) {
@@ -87,13 +91,17 @@ void add_setters(ibv_qp_ex& calls) {
     build(qp, [&](WorkBatch& batch) { batch.latest().qp_type.xrc.remote_srqn = number; });
   };
   calls.wr_set_sge = [](ibv_qp_ex* qp, uint32_t lkey, uint64_t address, uint32_t length) {
-    build(qp, [&](WorkBatch& batch) { batch.set_sges(std::array{ibv_sge{address, length, lkey}}); });
+    build(qp, [&](WorkBatch& batch) {
+      batch.set_sges(std::array{ibv_sge{address, length, lkey}});
+    });
   };
   calls.wr_set_sge_list = [](ibv_qp_ex* qp, size_t count, const ibv_sge* sges) {
     build(qp, [&](WorkBatch& batch) { batch.set_sges({sges, count}); });
   };
   calls.wr_set_inline_data = [](ibv_qp_ex* qp, void* address, size_t length) {
-    build(qp, [&](WorkBatch& batch) { batch.set_inline(std::array{ibv_data_buf{address, length}}); });
+    build(qp, [&](WorkBatch& batch) {
+      batch.set_inline(std::array{ibv_data_buf{address, length}});
+    });
   };
   calls.wr_set_inline_data_list = [](ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
     build(qp, [&](WorkBatch& batch) { batch.set_inline({buffers, count}); });
@@ -117,7 +125,8 @@ WorkBatch::WorkBatch(QpAbi& abi, ibv_qp_type type, uint64_t send_ops_flags) : ab
   add_builders(calls);
   add_setters(calls);
   // wr_flush follows wr_atomic_write, whether or not our header has it.
-  constexpr size_t flush_offset = offsetof(ibv_qp_ex, wr_atomic_write) + sizeof calls.wr_atomic_write;
+  constexpr size_t flush_offset =
+      offsetof(ibv_qp_ex, wr_atomic_write) + sizeof calls.wr_atomic_write;
   copy_bytes(&writable_bytes_of(abi)[flush_offset], bytes_of(&flush));
 }
 
@@ -138,7 +147,8 @@ ibv_send_wr& WorkBatch::add(ibv_wr_opcode opcode) {
 }
 
 void WorkBatch::set_sges(std::span<const ibv_sge> sges) {
-  if (sges.size() > nic::limits::sges) return spoil(EINVAL, "a request has more SGEs than any QP takes");
+  if (sges.size() > nic::limits::sges)
+    return spoil(EINVAL, "a request has more SGEs than any QP takes");
   item().first_sge = sges_.size();
   item().request.num_sge = static_cast<int>(sges.size());
   sges_.insert(sges_.end(), sges.begin(), sges.end());

@@ -35,14 +35,20 @@ inline constexpr auto work_opcodes = [] {
   using enum Operation;
   std::array<WorkOpcode, 16> table{};
   table[IBV_WR_SEND] = {"SEND", datagrams, IBV_QP_EX_WITH_SEND, send};
-  table[IBV_WR_SEND_WITH_IMM] = {"SEND_WITH_IMM", datagrams, IBV_QP_EX_WITH_SEND_WITH_IMM, send, Tag::immediate};
-  table[IBV_WR_SEND_WITH_INV] = {"SEND_WITH_INV", reliability, IBV_QP_EX_WITH_SEND_WITH_INV, send, Tag::invalidate};
+  table[IBV_WR_SEND_WITH_IMM] = {"SEND_WITH_IMM", datagrams, IBV_QP_EX_WITH_SEND_WITH_IMM, send,
+                                 Tag::immediate};
+  table[IBV_WR_SEND_WITH_INV] = {"SEND_WITH_INV", reliability, IBV_QP_EX_WITH_SEND_WITH_INV, send,
+                                 Tag::invalidate};
   table[IBV_WR_RDMA_WRITE] = {"RDMA_WRITE", connection, IBV_QP_EX_WITH_RDMA_WRITE, write};
-  table[IBV_WR_RDMA_WRITE_WITH_IMM] = {"RDMA_WRITE_WITH_IMM", connection, IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, write, Tag::immediate};
+  table[IBV_WR_RDMA_WRITE_WITH_IMM] = {"RDMA_WRITE_WITH_IMM", connection,
+                                       IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, write, Tag::immediate};
   table[IBV_WR_RDMA_READ] = {"RDMA_READ", reliability, IBV_QP_EX_WITH_RDMA_READ, read};
-  table[IBV_WR_ATOMIC_CMP_AND_SWP] = {"ATOMIC_CMP_AND_SWP", reliability, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, compare_swap};
-  table[IBV_WR_ATOMIC_FETCH_AND_ADD] = {"ATOMIC_FETCH_AND_ADD", reliability, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, fetch_add};
-  table[IBV_WR_ATOMIC_WRITE] = {"ATOMIC_WRITE", reliability, IBV_QP_EX_WITH_ATOMIC_WRITE, atomic_write};
+  table[IBV_WR_ATOMIC_CMP_AND_SWP] = {"ATOMIC_CMP_AND_SWP", reliability,
+                                      IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, compare_swap};
+  table[IBV_WR_ATOMIC_FETCH_AND_ADD] = {"ATOMIC_FETCH_AND_ADD", reliability,
+                                        IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD, fetch_add};
+  table[IBV_WR_ATOMIC_WRITE] = {"ATOMIC_WRITE", reliability, IBV_QP_EX_WITH_ATOMIC_WRITE,
+                                atomic_write};
   table[wr_flush] = {"FLUSH", reliability, 1U << 11, flush};
   table[IBV_WR_LOCAL_INV] = {"LOCAL_INV", connection, IBV_QP_EX_WITH_LOCAL_INV};
   table[IBV_WR_BIND_MW] = {"BIND_MW", connection, IBV_QP_EX_WITH_BIND_MW};

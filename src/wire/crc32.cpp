@@ -25,7 +25,8 @@ template <size_t Distance>
 URNIC_WIDE __m512i fold(__m512i earlier, __m512i later) {
   constexpr int64_t for_low_half = polynomial::power(polynomial::x, 8 * Distance + 31);
   constexpr int64_t for_high_half = polynomial::power(polynomial::x, 8 * Distance - 33);
-  const __m512i factors = _mm512_set4_epi64(for_high_half, for_low_half, for_high_half, for_low_half);
+  const __m512i factors =
+      _mm512_set4_epi64(for_high_half, for_low_half, for_high_half, for_low_half);
   constexpr int three_way_xor = 0x96;
   return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(earlier, factors, 0x00),
                                    _mm512_clmulepi64_epi128(earlier, factors, 0x11), later,

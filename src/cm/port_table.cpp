@@ -1,0 +1,83 @@
+#include "cm/port_table.hpp"
+
+#include "base/error.hpp"
+
+namespace urnic::cm {
+namespace {
+
+// Linux's default range.
+constexpr uint16_t first_ephemeral_port = 32768;
+constexpr uint16_t ephemeral_ports = 28232;
+
+bool clash(const Binding& left, const Binding& right) {
+  if (left.shares_port && right.shares_port && !left.listens && !right.listens) return false;
+  return left.covers(right.address) || right.covers(left.address);
+}
+
+}  // namespace
+
+bool Binding::covers(const Address& destination) const {
+  if (!address.is_wildcard()) return address == destination;
+  return address.family() == destination.family() ||
+         (address.family() == Family::ipv6 && !own_family_only);
+}
+
+bool Binding::wants(const wire::CmMessage& request) const {
+  if (!listens || request.service_id != wire::service_id_of(space, port)) return false;
+  const std::optional<wire::IpHeader> header = wire::IpHeader::in(request);
+  return header && covers(header->destination);
+}
+
+uint16_t PortTable::free_port(uint16_t space) {
+  for (unsigned tries = 0; tries < ephemeral_ports; ++tries) {
+    next_port_ = static_cast<uint16_t>((next_port_ + 1) % ephemeral_ports);
+    const auto port = static_cast<uint16_t>(first_ephemeral_port + next_port_);
+    if (!entries_.contains(wire::service_id_of(space, port))) return port;
+  }
+  base::refuse(EADDRNOTAVAIL, "all {} ephemeral ports are taken", ephemeral_ports);
+}
+
+uint16_t PortTable::bind(Slot owner, Binding binding) {
+  if (binding.port == 0) binding.port = free_port(binding.space);
+  const uint64_t service = wire::service_id_of(binding.space, binding.port);
+  for (auto [other, end] = entries_.equal_range(service); other != end; ++other) {
+    const bool is_same =
+        other->second.owner == owner && other->second.binding.token == binding.token;
+    if (!is_same && clash(other->second.binding, binding)) {
+      base::refuse(EADDRINUSE, "port {} is already bound, on {}", binding.port,
+                   other->second.binding.address.text());
+    }
+  }
+  release(owner, binding);
+  entries_.insert({service, {owner, binding}});
+  return binding.port;
+}
+
+void PortTable::release(Slot owner, const Binding& binding) {
+  auto [entry, end] = entries_.equal_range(wire::service_id_of(binding.space, binding.port));
+  while (entry != end &&
+         (entry->second.owner != owner || entry->second.binding.token != binding.token))
+    ++entry;
+  if (entry != end) entries_.erase(entry);
+}
+
+void PortTable::release_all(Slot owner) {
+  std::erase_if(entries_, [owner](const auto& entry) { return entry.second.owner == owner; });
+}
+
+std::set<Slot> PortTable::listening_slots() const {
+  std::set<Slot> slots;
+  for (const auto& [service, entry] : entries_) {
+    if (entry.binding.listens) slots.insert(entry.owner);
+  }
+  return slots;
+}
+
+std::optional<Slot> PortTable::listener_for(const wire::CmMessage& request) const {
+  for (auto [entry, end] = entries_.equal_range(request.service_id); entry != end; ++entry) {
+    if (entry->second.binding.wants(request)) return entry->second.owner;
+  }
+  return std::nullopt;
+}
+
+}  // namespace urnic::cm

@@ -1,0 +1,48 @@
+// Who has which of the connection manager's ports, by Linux's rules.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "wire/cm_message.hpp"
+
+namespace urnic::cm {
+
+struct Binding {
+  uint64_t token = 0;  // Tells one process's bindings apart.
+  uint16_t space = 0;
+  uint16_t port = 0;
+  Address address{};
+  bool shares_port = false;
+  bool own_family_only = false;
+  bool listens = false;
+
+  bool covers(const Address& destination) const;
+  // Whether this is the listener that a REQ or a SIDR REQ asks for.
+  bool wants(const wire::CmMessage& request) const;
+};
+
+class PortTable {
+ public:
+  // Adds a binding, or changes the one with the same token and port. Port 0 takes a free one, which
+  // is returned. Refuses a clash with EADDRINUSE.
+  uint16_t bind(Slot owner, Binding binding);
+  void release(Slot owner, const Binding& binding);
+  void release_all(Slot owner);
+
+  std::optional<Slot> listener_for(const wire::CmMessage& request) const;
+  std::set<Slot> listening_slots() const;
+
+ private:
+  struct Entry {
+    Slot owner;
+    Binding binding;
+  };
+
+  uint16_t free_port(uint16_t space);
+
+  std::multimap<uint64_t, Entry> entries_;  // By service id.
+  uint16_t next_port_ = 0;
+};
+
+}  // namespace urnic::cm

@@ -1,0 +1,29 @@
+// QP1: passes each of the connection manager's messages to the process that it is for, and answers
+// for those that are gone.
+#pragma once
+
+#include <bitset>
+
+#include "cm/port_table.hpp"
+#include "control/noticeboard.hpp"
+#include "daemon/network.hpp"
+
+namespace urnic::daemon {
+
+class CmRouter {
+ public:
+  cm::PortTable& ports() { return ports_; }
+
+  void welcome(Slot slot) { members_.set(raw(slot)); }
+  // Frees the process's ports, and tells its peers.
+  void see_off(Slot slot, const control::NoticeboardView& board, Network& network);
+
+  // Returns false if the packet is no message of the connection manager's.
+  bool route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes, Network& network);
+
+ private:
+  cm::PortTable ports_;
+  std::bitset<256> members_;
+};
+
+}  // namespace urnic::daemon

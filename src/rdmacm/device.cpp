@@ -1,0 +1,60 @@
+#include "rdmacm/device.hpp"
+
+#include "rdmacm/id.hpp"
+#include "verbs/device.hpp"
+#include "verbs/domains.hpp"
+
+namespace urnic::rdmacm {
+
+Device::Device()
+    : context_(verbs::open_device()), adapter_(verbs::Context::of(context_).share_adapter()) {
+  adapter_->cm().manager().listen(*this);
+}
+
+Device& Device::get() {
+  // Never destroyed. An inherited one stays too, for the sake of its ids.
+  static auto* const devices = new std::vector<Device*>;
+  if (devices->empty() || devices->back()->adapter().inherited()) devices->push_back(new Device);
+  return *devices->back();
+}
+
+ibv_pd* Device::default_pd() {
+  if (verbs::Pd::find(default_pd_) == nullptr) {
+    default_pd_ = &verbs::Context::of(context_).create<verbs::Pd>(nullptr, nullptr).abi();
+  }
+  return default_pd_;
+}
+
+Id* Device::listener_for(const cm::Message& request) const {
+  const auto found =
+      std::ranges::find_if(listeners, [&](const Id* id) { return id->wants(request); });
+  return found != listeners.end() ? *found : nullptr;
+}
+
+Device::Verdict Device::consider(const cm::Message& request) {
+  const Id* listener = listener_for(request);
+  if (listener == nullptr) return Verdict::no_listener;
+  return listener->backlog_is_full() ? Verdict::too_busy : Verdict::wanted;
+}
+
+void Device::on_request(cm::Connection& connection, const cm::Message& request) {
+  try {
+    listener_for(request)->on_request(connection, request);
+  } catch (const std::exception& error) {
+    verbs::record_failure("rdma_listen", base::format("a request was rejected: {}", error.what()));
+    connection.release();
+  }
+}
+
+ibv_context** get_devices(int* count) {
+  ibv_context** list = verbs::pointer_call("rdma_get_devices", [] {
+    ibv_context* context = Device::get().context();
+    return new ibv_context* [2] { context, nullptr };
+  });
+  if (count != nullptr) *count = list != nullptr ? 1 : 0;
+  return list;
+}
+
+void free_devices(ibv_context** list) { delete[] list; }
+
+}  // namespace urnic::rdmacm

@@ -1,0 +1,74 @@
+#include "runtime/cm_path.hpp"
+
+#include "base/error.hpp"
+
+namespace urnic::runtime {
+
+CmPath::CmPath(const port::Host& host, nic::Nic& nic, Membership& membership, WirePath& wire,
+               direct::Exchange& exchange)
+    : host_(host),
+      counters_(nic.counters),
+      membership_(membership),
+      transmitter_(wire.transmitter()),
+      exchange_(exchange),
+      manager_(nic.agenda, *this, nic.slot(),
+               static_cast<uint32_t>(nic.agenda.now().time_since_epoch() / 1us)) {
+  wire.on_management_packet(
+      [this](const wire::Packet& packet, const Origin& origin) { receive(packet, origin); });
+  membership.on_rejoin([this] { restore_bindings(); });
+}
+
+void CmPath::bind(cm::Binding& binding) {
+  cm::Binding wanted = binding;
+  if (wanted.token == 0) wanted.token = ++latest_token_;
+  wanted.port = membership_.insist({.verb = control::Verb::bind, .binding = wanted}).reply.port;
+  bindings_[wanted.token] = binding = wanted;
+}
+
+void CmPath::release(const cm::Binding& binding) {
+  if (bindings_.erase(binding.token) != 0) {
+    membership_.call({.verb = control::Verb::release, .binding = binding});
+  }
+}
+
+void CmPath::restore_bindings() {
+  for (const auto& [token, binding] : bindings_) {
+    try {
+      membership_.call({.verb = control::Verb::bind, .binding = binding});
+    } catch (const base::Error& error) {
+      base::say(base::format("lost a port while the daemon was restarted: {}", error.what()));
+    }
+  }
+}
+
+void CmPath::send(const Address& to, const cm::Message& message) {
+  // It must not overtake data.
+  transmitter_.flush();
+  auto packet = wire::cm_packet(message);
+  transmitter_.port().send({host_.path_to(to, to.family()), daemon_slot, packet.size(), packet});
+}
+
+void CmPath::bequeath(uint32_t local_id, const cm::Farewell& farewell) {
+  control::Noticeboard& board = membership_.board();
+  const auto [known, is_new] = place_by_id_.try_emplace(local_id);
+  if (is_new && vacant_places_.empty()) {
+    known->second = board.farewell_count++;
+  } else if (is_new) {
+    known->second = vacant_places_.back();
+    vacant_places_.pop_back();
+  }
+  board.farewells[known->second] = farewell;
+  if (farewell.kind != cm::Message::Kind::none) return;
+  vacant_places_.push_back(known->second);
+  place_by_id_.erase(known);
+}
+
+void CmPath::receive(const wire::Packet& packet, const Origin& origin) {
+  const std::optional<cm::Message> message = wire::parse_cm(packet);
+  if (!message) return counters_.add(observe::Counter::drops_malformed);
+  // What a neighbour sent or acknowledged before this message comes first.
+  exchange_.drain();
+  manager_.receive(origin.source, *message);
+}
+
+}  // namespace urnic::runtime
