@@ -1,0 +1,56 @@
+find_package(GTest REQUIRED)
+find_library(VERBS_LIBRARY ibverbs REQUIRED)
+find_library(RDMACM_LIBRARY rdmacm REQUIRED)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Programs on plain verbs link the system's libraries, like any that users bring.
+add_library(test_support STATIC support/node.cpp support/agent.cpp support/cm.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC ${RDMACM_LIBRARY} ${VERBS_LIBRARY})
+
+function(test_program name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  # Test bodies gain nothing from the optimiser, which takes most of their compile time.
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
+test_program(conformance conformance test_support GTest::gtest)
+
+# What the system tests run.
+function(client name)
+  add_executable(${name} programs/${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+client(exerciser test_support)
+client(handshake test_support)
+if(NOT URNIC_SANITIZERS)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET)
+  find_library(GLOO_LIBRARY gloo)
+  if(MPI_FOUND AND GLOO_LIBRARY)
+    client(collectives MPI::MPI_CXX)
+    client(gloo_sum ${GLOO_LIBRARY} ${VERBS_LIBRARY})
+  endif()
+endif()
+
+if(URNIC_SANITIZERS)
+  set(filter --gtest_filter=-*.HugeMessages*)
+endif()
+
+# Runs `program` under urnic in a fabric of its own.
+function(test_on_path program path peer)
+  add_test(NAME ${program}.${path}
+           COMMAND urnic run --fabric "${PROJECT_BINARY_DIR} ${program} ${path}" ${ARGN} --
+                   $<TARGET_FILE:${program}> --gtest_brief=1 ${filter})
+  set_tests_properties(${program}.${path} PROPERTIES TIMEOUT 900 ENVIRONMENT
+                       "URNIC_TEST_PEER=${peer};TSAN_OPTIONS=die_after_fork=0:halt_on_error=1")
+endfunction()
+
+test_on_path(conformance direct other)
+test_on_path(conformance wire other --wire)
+test_on_path(conformance one_process same)
+test_on_path(conformance no_attach unattachable)

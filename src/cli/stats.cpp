@@ -14,7 +14,7 @@ constexpr int json_version = 1;
 
 void print_json(const base::Settings& settings, const control::Reply& counts) {
   nlohmann::ordered_json stats{
-      {"version", json_version}, {"fabric", settings.fabric}, {"processes", counts.processes}};
+      {"version", json_version}, {"fabric", settings.fabric}, {"processes", counts.processes}, {"listeners", counts.listeners}};
   for (size_t index = 0; index < counts.totals.size(); ++index) {
     const auto [group, name] = observe::counter_names[index];
     stats[std::string(group)][std::string(name)] = counts.totals[index];
@@ -24,6 +24,7 @@ void print_json(const base::Settings& settings, const control::Reply& counts) {
 
 void print_table(const control::Reply& counts) {
   std::cout << base::format("{:<28}{:>16}\n", "processes", counts.processes);
+  std::cout << base::format("{:<28}{:>16}\n", "listeners", counts.listeners);
   for (size_t index = 0; index < counts.totals.size(); ++index) {
     const auto [group, name] = observe::counter_names[index];
     std::cout << base::format("{:<8}{:<20}{:>16}\n", group, name, counts.totals[index]);

@@ -65,8 +65,8 @@ void PortTable::release_all(Slot owner) {
   std::erase_if(entries_, [owner](const auto& entry) { return entry.second.owner == owner; });
 }
 
-std::set<Slot> PortTable::listening_slots() const {
-  std::set<Slot> slots;
+std::multiset<Slot> PortTable::listening_slots() const {
+  std::multiset<Slot> slots;
   for (const auto& [service, entry] : entries_) {
     if (entry.binding.listens) slots.insert(entry.owner);
   }

@@ -31,7 +31,8 @@ class PortTable {
   void release_all(Slot owner);
 
   std::optional<Slot> listener_for(const wire::CmMessage& request) const;
-  std::set<Slot> listening_slots() const;
+  // One entry for each listener.
+  std::multiset<Slot> listening_slots() const;
 
  private:
   struct Entry {

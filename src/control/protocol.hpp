@@ -36,6 +36,7 @@ struct Call {
 struct Reply {
   int32_t error = 0;  // An errno value, whose reason is the text.
   uint32_t processes = 0;
+  uint32_t listeners = 0;
   uint16_t port = 0;
   port::UdpPorts ports{};
   observe::Totals totals{};

@@ -13,6 +13,7 @@ namespace urnic::daemon {
 class CmRouter {
  public:
   cm::PortTable& ports() { return ports_; }
+  size_t listeners() const { return ports_.listening_slots().size(); }
 
   void welcome(Slot slot) { members_.set(raw(slot)); }
   // Frees the process's ports, and tells its peers.

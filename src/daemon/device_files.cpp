@@ -42,7 +42,7 @@ void write_port(const fs::path& port, const port::Host& host) {
   write_file(port / "phys_state", "5: LinkUp");
   write_file(port / "link_layer", "Ethernet");
   write_file(port / "rate", "100 Gb/sec (4X EDR)");
-  write_file(port / "lid", "0x0");
+  write_file(port / "lid", base::format("{:#x}", host.lid()));
   write_file(port / "sm_lid", "0x0");
   write_file(port / "pkeys/0", "0xffff");
   const std::vector<Address> gids = host.gids();

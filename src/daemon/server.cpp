@@ -164,6 +164,7 @@ void Server::see_off(Client& client) {
 }
 
 void Server::count(uint64_t run, control::Reply& reply) const {
+  reply.listeners = static_cast<uint32_t>(cm_router_.listeners());
   if (run == 0) own_counters_.add_to(reply.totals);
   for (const auto& [their_run, totals] : departed_) {
     if (run != 0 && run != their_run) continue;

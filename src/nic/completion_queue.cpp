@@ -71,6 +71,14 @@ void CompletionQueue::resize(uint32_t capacity) {
   capacity_ = capacity;
 }
 
+void CompletionQueue::purge(uint32_t qp_number) {
+  uint64_t kept = head_;
+  for (uint64_t position = head_; position != tail_; ++position) {
+    if (ring_[position].wc.qp_num != qp_number) ring_[kept++] = ring_[position];
+  }
+  tail_ = kept;
+}
+
 void CompletionQueue::forget(const uint32_t* held_slots) {
   for (uint64_t position = head_; position != tail_; ++position) {
     if (ring_[position].held_slots == held_slots) ring_[position].held_slots = nullptr;

@@ -32,6 +32,8 @@ class CompletionQueue {
   void resize(uint32_t capacity);
   // The send queue that counts in `held_slots` is being emptied; its completions stay.
   void forget(const uint32_t* held_slots);
+  // Removes a QP's completions, as hardware does when the QP is reset.
+  void purge(uint32_t qp_number);
 
  private:
   enum class Armed : uint8_t { no, for_solicited, for_any };

@@ -67,6 +67,9 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_ERR) return enter_error();
   if (to == IBV_QPS_RESET) {
     carrier_->stop();
+    for (CompletionQueue* cq : {send_cq(), receive_cq()}) {
+      if (cq != nullptr) cq->purge(raw(number_));
+    }
     return reset();
   }
   attributes_.qp_state = to;

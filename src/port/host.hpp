@@ -28,6 +28,8 @@ class Host {
   // The largest path MTU that fits the interface.
   uint32_t mtu_bytes() const { return mtu_bytes_; }
   uint64_t guid() const;
+  // RoCE has no LIDs. A private fabric has one, for programs that name their peer by nothing else.
+  uint16_t lid() const { return private_ ? 1 : 0; }
 
   const std::optional<Address>& address(Family family) const { return addresses_[family]; }
   // The GID table: IPv4 first.

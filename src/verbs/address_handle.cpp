@@ -21,6 +21,9 @@ ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc
 
 ibv_ah* create(Pd& pd, const ibv_ah_attr& attributes) {
   require_port(attributes.port_num);
+  if (attributes.is_global == 0 && attributes.dlid == 0) {
+    base::refuse(EINVAL, "the address has neither a GID nor a LID; set is_global and grh.dgid");
+  }
   return &pd.context().create<Ah>(pd, path_for(pd.adapter().host(), attributes)).abi();
 }
 

@@ -49,8 +49,9 @@ Allowance::Allowance(Context& context, Of what, uint64_t amount)
 Context::Context(std::shared_ptr<runtime::Adapter> adapter) : adapter_(std::move(adapter)) {
   verbs_context& extended = abi();
   extended.sz = sizeof extended;
-  extended.context.cmd_fd = -1;
   extended.context.async_fd = events_.descriptor();
+  // There is no kernel to command, but programs expect a descriptor that they can duplicate.
+  extended.context.cmd_fd = events_.descriptor();
   extended.context.num_comp_vectors = static_cast<int>(std::max(sysconf(_SC_NPROCESSORS_CONF), 1L));
   extended.context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
   for (const auto add :
@@ -87,7 +88,7 @@ void Context::refuse_inherited() {
 
 void Context::destroy(Object& object) {
   objects_.erase(object.place_);
-  adapter_->progress().finish_call();
+  if (!adapter_->inherited()) adapter_->progress().finish_call();
 }
 
 bool Context::take_event(ibv_async_event& event) {

@@ -15,6 +15,9 @@ class Context;
 
 class Object {
  public:
+  // Whether a forked child can use its copy.
+  static constexpr bool survives_fork = false;
+
   explicit Object(Context& context) : context_(context) {}
   Object(const Object&) = delete;
   virtual ~Object();
@@ -158,7 +161,7 @@ template <typename Doomed>
 int destroy_call(const char* function, const void* handle) noexcept {
   return await_acknowledgements(function, [handle]() -> uint32_t {
     Doomed& object = Doomed::require(handle);
-    if (object.adapter().inherited()) return 0;
+    if (object.adapter().inherited() && !Doomed::survives_fork) return 0;
     if (object.users != 0) {
       base::refuse(EBUSY, "the {} is still in use by {} other objects", Doomed::noun, object.users);
     }

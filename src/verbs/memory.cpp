@@ -137,7 +137,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
     if (wanted.length == 0) base::refuse(EINVAL, "length is 0");
     base::require_at_most("length", wanted.length, nic::limits::device_memory_bytes);
     base::require_at_most("log_align_req", wanted.log_align_req, 12);
-    return &Context::of(context).create<Dm>(wanted.length).abi();
+    return &Context::require(context).create<Dm>(wanted.length).abi();
   });
 }
 
@@ -162,12 +162,12 @@ Dm::Dm(Context& context, size_t length)
   abi().context = context.handle();
   abi().memcpy_to_dm = [](ibv_dm* dm, uint64_t offset, const void* from, size_t size) {
     return status_call("ibv_memcpy_to_dm", [&] {
-      copy_for_program(object_of<Dm>(dm).range(offset, size).data(), from, size);
+      copy_for_program(Dm::require(dm).words(offset, size), from, size);
     });
   };
   abi().memcpy_from_dm = [](void* to, ibv_dm* dm, uint64_t offset, size_t size) {
     return status_call("ibv_memcpy_from_dm", [&] {
-      copy_for_program(to, object_of<Dm>(dm).range(offset, size).data(), size);
+      copy_for_program(to, Dm::require(dm).words(offset, size), size);
     });
   };
 }
@@ -179,6 +179,13 @@ Bytes Dm::range(uint64_t offset, size_t length) const {
                  offset, size);
   }
   return memory.bytes().subspan(offset, length);
+}
+
+std::byte* Dm::words(uint64_t offset, size_t length) const {
+  if ((offset | length) % 4 != 0) {
+    base::refuse(EINVAL, "the offset, {}, and the length, {}, must be multiples of 4", offset, length);
+  }
+  return range(offset, length).data();
 }
 
 Mr::Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory)

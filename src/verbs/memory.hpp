@@ -12,11 +12,14 @@ struct DmAbi : ibv_dm {
 
 struct Dm final : Object, Handle<Dm, DmAbi> {
   static constexpr std::string_view noun = "device memory";
+  static constexpr bool survives_fork = true;
 
   Dm(Context& context, size_t length);
 
   // Refuses a range outside the allocation.
   Bytes range(uint64_t offset, size_t length) const;
+  // Like hardware, also refuses one that is not made of whole 32-bit words.
+  std::byte* words(uint64_t offset, size_t length) const;
 
   Allowance allowance;
   base::Mapping memory;

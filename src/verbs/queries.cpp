@@ -96,7 +96,9 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, 
     ibv_port_attr port{};
     port.state = IBV_PORT_ACTIVE;
     port.max_mtu = IBV_MTU_4096;
-    port.active_mtu = mtu_of(host_at(context, number));
+    const port::Host& host = host_at(context, number);
+    port.active_mtu = mtu_of(host);
+    port.lid = host.lid();
     port.gid_tbl_len = gid_table_length;
     port.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
     port.max_msg_sz = limits::message_bytes;

@@ -1,0 +1,1 @@
+"""Benchmarks, and the helpers that they share with the system tests."""

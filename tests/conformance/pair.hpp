@@ -1,0 +1,76 @@
+// The fixture of the conformance suite: `a` in this process, connected to `b` in an agent.
+//
+// The suite runs once for each path. `urnic run` chooses the wire; URNIC_TEST_PEER is `same` for a
+// peer in this process, or `unattachable` to forbid cross-memory attach.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "support/agent.hpp"
+
+namespace urnic::test {
+
+bool peer_is(std::string_view kind);
+
+inline bool is_zero(std::span<const uint8_t> bytes) {
+  return std::ranges::all_of(bytes, [](uint8_t byte) { return byte == 0; });
+}
+
+inline Node::Edit with_rkey(uint32_t rkey) {
+  return [rkey](ibv_send_wr& request) { request.wr.rdma.rkey = rkey; };
+}
+
+struct Target {
+  uint64_t address;
+  uint32_t rkey;
+};
+
+inline Target target_of(const ibv_mr* region) {
+  return {reinterpret_cast<uintptr_t>(region->addr), region->rkey};
+}
+
+inline Node::Edit aimed_at(Target target) {
+  return [target](ibv_send_wr& request) { request.wr.rdma = {target.address, target.rkey}; };
+}
+
+// The errno with which a creator failed, or 0.
+template <typename Object>
+int error_of(const Object* created) {
+  return created == nullptr ? errno : 0;
+}
+
+class Pair : public testing::Test {
+ protected:
+  explicit Pair(bool needs_own_process = false) : b(needs_own_process || !peer_is("same")) {}
+
+  // Each of these starts afresh.
+  void open(const test::Setup& setup = {});
+  void connect(const test::Setup& setup = {}, const Tuning& tuning = {});
+
+  void b_connects(const Tuning& tuning = {}, ibv_qp_state up_to = IBV_QPS_RTS);
+  Card b_card();
+  void b_receives(uint32_t length, uint64_t offset = 0, uint64_t id = 1);
+  ibv_wc b_polls();
+  bool b_has_no_completion();
+  ibv_qp_state b_state();
+  ibv_event_type b_event();
+  void b_fills(uint64_t offset, size_t length, uint64_t seed);
+  bool b_holds(uint64_t offset, size_t length, uint64_t seed);
+  bool b_is_zero(uint64_t offset, size_t length);
+  uint64_t b_word(uint64_t offset);
+  // Returns once all that `a` has posted so far has been served, and shortcuts are open.
+  void settle();
+
+  Agent b;
+  std::unique_ptr<Node> a;
+};
+
+// For what only happens between two processes.
+class TwoProcesses : public Pair {
+ protected:
+  TwoProcesses() : Pair(true) {}
+};
+
+}  // namespace urnic::test

@@ -1,0 +1,134 @@
+// One end of a test connection, on plain verbs: it runs on any adapter.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace urnic::test {
+
+using namespace std::chrono_literals;
+
+inline constexpr unsigned remote_access =
+    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+inline constexpr unsigned full_access = IBV_ACCESS_LOCAL_WRITE | remote_access;
+inline constexpr uint32_t test_qkey = 0x11111111;
+inline constexpr uint32_t grh_bytes = 40;
+
+// Throws errno, or a status that is not 0, with `what`.
+void check(int status, std::string_view what);
+template <typename Object>
+Object* check(Object* object, std::string_view what) {
+  check(object != nullptr ? 0 : -1, what);
+  return object;
+}
+
+// Bytes that depend on the seed and on their place.
+void fill_pattern(std::span<uint8_t> bytes, uint64_t seed);
+bool has_pattern(std::span<const uint8_t> bytes, uint64_t seed);
+
+// Whether `condition` comes to hold in time.
+bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience = 20s);
+
+struct Setup {
+  ibv_qp_type type = IBV_QPT_RC;
+  size_t buffer_bytes = size_t{1} << 20;
+  ibv_qp_cap capacity{128, 128, 4, 4, 64};
+  int cq_entries = 512;
+  bool shares_receives = false;
+  uint64_t send_ops = 0;
+  unsigned access = full_access | IBV_ACCESS_MW_BIND;
+  int gid_index = 0;
+  uint32_t psn = 0x100;
+};
+
+// What the other end needs to know.
+struct Card {
+  ibv_gid gid;
+  uint64_t address;
+  uint32_t rkey;
+  uint32_t qpn;
+  uint32_t psn;
+  ibv_mtu mtu;
+};
+
+struct Tuning {
+  ibv_mtu mtu = IBV_MTU_4096;
+  uint8_t timeout = 14;
+  uint8_t retries = 7;
+  uint8_t rnr_retries = 7;
+  uint8_t rnr_timer = 1;
+  uint8_t read_depth = 16;
+  unsigned access = remote_access;
+};
+
+// A request with one SGE. Offsets count from the start of each side's buffer.
+struct Work {
+  ibv_wr_opcode opcode = IBV_WR_SEND;
+  uint32_t length = 8;
+  uint64_t offset = 0;
+  uint64_t remote_offset = 0;
+  uint64_t id = 1;
+  unsigned flags = IBV_SEND_SIGNALED;
+  uint32_t tag = 0;  // Immediate data, or the key to invalidate.
+  uint64_t compare_add = 0;
+  uint64_t swap = 0;
+};
+
+class Node {
+ public:
+  explicit Node(const Setup& setup = {});
+  Node(const Node&) = delete;
+  // Closing the device frees all that was created on it.
+  ~Node();
+
+  ibv_qp* create_qp() const;
+  Card card() const;
+  void connect(const Card& other, const Tuning& tuning = {}, ibv_qp_state up_to = IBV_QPS_RTS);
+  int move_to(ibv_qp_state state) const;
+  ibv_qp_state state() const;
+  ibv_ah_attr address_of(const ibv_gid& gid) const;
+
+  std::span<uint8_t> bytes(uint64_t offset, size_t length) const { return {buffer + offset, length}; }
+  uint64_t& word(uint64_t offset) const { return *reinterpret_cast<uint64_t*>(buffer + offset); }
+  ibv_sge sge(uint64_t offset, uint32_t length) const;
+  ibv_mr* register_memory(void* start, size_t length, unsigned access = full_access) const;
+
+  // `edit` may change the request. Returns what ibv_post_send does.
+  using Edit = std::function<void(ibv_send_wr&)>;
+  int try_post(const Work& work, const Edit& edit = {}) const;
+  void post(const Work& work, const Edit& edit = {}) const;
+  // Posts, and returns the status of the next completion.
+  ibv_wc_status run(const Work& work, const Edit& edit = {}) const;
+  int try_receive(std::vector<ibv_sge> sges, uint64_t id = 1) const;
+  void receive(uint32_t length, uint64_t offset = 0, uint64_t id = 1) const;
+
+  std::optional<ibv_wc> try_poll(std::chrono::milliseconds patience = 30ms) const;
+  ibv_wc poll() const;
+  // Already acknowledged.
+  std::optional<ibv_async_event> try_event(std::chrono::milliseconds patience = 30ms) const;
+  ibv_event_type event() const;
+
+  Setup setup;
+  ibv_context* context;
+  ibv_pd* pd;
+  ibv_comp_channel* channel;
+  ibv_cq* cq;
+  ibv_srq* srq = nullptr;
+  ibv_qp* qp = nullptr;
+  uint8_t* buffer;
+  ibv_mr* mr;
+  ibv_ah* ah = nullptr;
+  Card peer{};
+};
+
+ibv_context* open_first_device();
+uint8_t* map_memory(size_t length);
+bool is_readable(int descriptor, std::chrono::milliseconds patience);
+
+}  // namespace urnic::test

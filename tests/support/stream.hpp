@@ -1,0 +1,41 @@
+// Plain values over a connected socket, by which the two ends of a test keep in step.
+#pragma once
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <stdexcept>
+
+namespace urnic::test {
+
+class Stream {
+ public:
+  explicit Stream(int socket) : socket_(socket) {}
+  Stream(const Stream&) = delete;
+  ~Stream() { close(socket_); }
+
+  void put_bytes(const void* bytes, size_t size) const {
+    if (send(socket_, bytes, size, MSG_NOSIGNAL) != static_cast<ssize_t>(size)) throw_gone();
+  }
+  void get_bytes(void* bytes, size_t size) const {
+    if (recv(socket_, bytes, size, MSG_WAITALL) != static_cast<ssize_t>(size)) throw_gone();
+  }
+
+  template <typename Value>
+  void put(const Value& value) const {
+    put_bytes(&value, sizeof value);
+  }
+  template <typename Value>
+  Value get() const {
+    Value value{};
+    get_bytes(&value, sizeof value);
+    return value;
+  }
+
+ private:
+  [[noreturn]] static void throw_gone() { throw std::runtime_error("the other end has gone"); }
+
+  int socket_;
+};
+
+}  // namespace urnic::test
