@@ -44,7 +44,9 @@ void write_to(pid_t pid, void* from, void* to, size_t size) {
 
 double attach_latency_us() {
   auto* mailbox = reinterpret_cast<uint64_t*>(map_memory(4096));
-  const auto tell = [=](pid_t pid, uint64_t round) { write_to(pid, &round, mailbox, sizeof round); };
+  const auto tell = [=](pid_t pid, uint64_t round) {
+    write_to(pid, &round, mailbox, sizeof round);
+  };
   const auto await = [=](uint64_t round) {
     while (std::atomic_ref(*mailbox).load() != round) continue;
   };
@@ -71,7 +73,9 @@ double attach_bandwidth_gbs() {
 double udp_latency_us() {
   std::array<int, 2> sockets{};
   std::array<sockaddr_in, 2> addresses{};
-  const auto address_of = [&](size_t side) { return reinterpret_cast<sockaddr*>(&addresses[side]); };
+  const auto address_of = [&](size_t side) {
+    return reinterpret_cast<sockaddr*>(&addresses[side]);
+  };
   socklen_t size = sizeof(sockaddr_in);
   for (const size_t side : {0, 1}) {
     sockets[side] = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
@@ -79,7 +83,8 @@ double udp_latency_us() {
     check(bind(sockets[side], address_of(side), size), "bind");
     getsockname(sockets[side], address_of(side), &size);
   }
-  for (const size_t side : {0, 1}) check(connect(sockets[side], address_of(1 - side), size), "connect");
+  for (const size_t side : {0, 1})
+    check(connect(sockets[side], address_of(1 - side), size), "connect");
   const auto ping = [&](pid_t, uint64_t round) {
     send(sockets[0], &round, sizeof round, 0);
     while (recv(sockets[0], &round, sizeof round, 0) < 0) continue;

@@ -20,7 +20,8 @@ struct Usage {
 };
 
 Usage own_usage() {
-  return {mallinfo2().uordblks / 1024, std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {})};
+  return {mallinfo2().uordblks / 1024,
+          std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {})};
 }
 
 const CmChannel& channel() {
@@ -74,7 +75,8 @@ int main() {
   const Usage half = run_half(server);
   const Usage end = run_half(server);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  std::cout << R"({"connections": )" << connections << R"(, "per_second": )" << connections / taken.count()
-            << R"(, "heap_kib_half": )" << half.heap_kib << R"(, "heap_kib_end": )" << end.heap_kib
-            << R"(, "descriptors_half": )" << half.descriptors << R"(, "descriptors_end": )" << end.descriptors << "}\n";
+  std::cout << R"({"connections": )" << connections << R"(, "per_second": )"
+            << connections / taken.count() << R"(, "heap_kib_half": )" << half.heap_kib
+            << R"(, "heap_kib_end": )" << end.heap_kib << R"(, "descriptors_half": )"
+            << half.descriptors << R"(, "descriptors_end": )" << end.descriptors << "}\n";
 }

@@ -18,6 +18,11 @@ function(test_program name folder)
 endfunction()
 
 test_program(conformance conformance test_support GTest::gtest)
+test_program(connection_manager rdmacm test_support GTest::gtest_main)
+test_program(unit unit urnic_core GTest::gtest_main pcap z)
+target_include_directories(unit PRIVATE .)
+target_compile_definitions(unit PRIVATE URNIC_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
+add_test(NAME unit COMMAND unit --gtest_brief=1)
 
 # What the system tests run.
 function(client name)
@@ -54,3 +59,5 @@ test_on_path(conformance direct other)
 test_on_path(conformance wire other --wire)
 test_on_path(conformance one_process same)
 test_on_path(conformance no_attach unattachable)
+test_on_path(connection_manager direct same)
+test_on_path(connection_manager wire same --wire)

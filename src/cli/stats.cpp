@@ -13,8 +13,10 @@ namespace {
 constexpr int json_version = 1;
 
 void print_json(const base::Settings& settings, const control::Reply& counts) {
-  nlohmann::ordered_json stats{
-      {"version", json_version}, {"fabric", settings.fabric}, {"processes", counts.processes}, {"listeners", counts.listeners}};
+  nlohmann::ordered_json stats{{"version", json_version},
+                               {"fabric", settings.fabric},
+                               {"processes", counts.processes},
+                               {"listeners", counts.listeners}};
   for (size_t index = 0; index < counts.totals.size(); ++index) {
     const auto [group, name] = observe::counter_names[index];
     stats[std::string(group)][std::string(name)] = counts.totals[index];

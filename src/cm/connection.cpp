@@ -18,6 +18,8 @@ constexpr uint8_t max_retries = 15;
 constexpr uint8_t service_timeout = 24;
 constexpr Duration first_retry_delay = 100ms;
 constexpr Duration time_wait_length = 1s;
+// An answer may be lost, and the request that comes again must not be taken for a new one.
+constexpr Duration memory_of_a_request = 2 * timeout_of_exponent(response_timeout) + 1s;
 
 constexpr std::array<std::string_view, 9> state_names{"waiting for the peer's reply",
                                                       "waiting to be accepted",
@@ -110,7 +112,7 @@ void Connection::enter(State state) {
   state_ = state;
   was_established_ |= state == established || state == dreq_received || state == dreq_sent;
   timer_.stop();
-  if (state == time_wait) timer_.start(time_wait_length);
+  if (state == time_wait) timer_.start(was_established_ ? time_wait_length : memory_of_a_request);
   mailer_.bequeath(local_id_, farewell());
 }
 

@@ -161,14 +161,12 @@ Dm::Dm(Context& context, size_t length)
     : Object(context), allowance(context, Allowance::Of::device_memory, length), memory(length) {
   abi().context = context.handle();
   abi().memcpy_to_dm = [](ibv_dm* dm, uint64_t offset, const void* from, size_t size) {
-    return status_call("ibv_memcpy_to_dm", [&] {
-      copy_for_program(Dm::require(dm).words(offset, size), from, size);
-    });
+    return status_call("ibv_memcpy_to_dm",
+                       [&] { copy_for_program(Dm::require(dm).words(offset, size), from, size); });
   };
   abi().memcpy_from_dm = [](void* to, ibv_dm* dm, uint64_t offset, size_t size) {
-    return status_call("ibv_memcpy_from_dm", [&] {
-      copy_for_program(to, Dm::require(dm).words(offset, size), size);
-    });
+    return status_call("ibv_memcpy_from_dm",
+                       [&] { copy_for_program(to, Dm::require(dm).words(offset, size), size); });
   };
 }
 
@@ -183,7 +181,8 @@ Bytes Dm::range(uint64_t offset, size_t length) const {
 
 std::byte* Dm::words(uint64_t offset, size_t length) const {
   if ((offset | length) % 4 != 0) {
-    base::refuse(EINVAL, "the offset, {}, and the length, {}, must be multiples of 4", offset, length);
+    base::refuse(EINVAL, "the offset, {}, and the length, {}, must be multiples of 4", offset,
+                 length);
   }
   return range(offset, length).data();
 }

@@ -42,7 +42,8 @@ TEST_F(Failure, AStaleRkeyIsAnAccessError) {
 }
 
 TEST_F(Failure, OneBytePastEitherEndIsAnAccessError) {
-  expect_access_error([](Node& node) { return target_of(node.register_memory(node.buffer, 8999)); });
+  expect_access_error(
+      [](Node& node) { return target_of(node.register_memory(node.buffer, 8999)); });
   expect_access_error([](Node& node) {
     return Target{node.card().address, node.register_memory(node.buffer + 1, 20'000)->rkey};
   });
@@ -61,7 +62,8 @@ TEST_F(Failure, AnotherDomainsRkeyIsAnAccessError) {
 
 TEST_F(Failure, ARegionWithoutTheRightIsAnAccessError) {
   expect_access_error([](Node& node) {
-    return target_of(node.register_memory(node.buffer, 9000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC));
+    return target_of(
+        node.register_memory(node.buffer, 9000, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC));
   });
 }
 
@@ -84,7 +86,8 @@ TEST_F(Failure, AQpWithoutTheRightRefusesTheRequest) {
 
 TEST_F(Failure, AMisalignedAtomicIsInvalid) {
   connect();
-  EXPECT_EQ(a->run({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .remote_offset = 4, .compare_add = 1}), IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_EQ(a->run({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .remote_offset = 4, .compare_add = 1}),
+            IBV_WC_REM_INV_REQ_ERR);
   expect_responder_failed(IBV_EVENT_QP_REQ_ERR);
   EXPECT_TRUE(b_is_zero(0, 16));
 }
@@ -111,7 +114,8 @@ TEST_F(Failure, ABadReceiveBufferFailsOnBothSides) {
       connect();
       b([=](Node& node) {
         node.receive(length);
-        check(is_unmapped ? mprotect(node.buffer, 4096, PROT_READ) : ibv_dereg_mr(node.mr), "spoil");
+        check(is_unmapped ? mprotect(node.buffer, 4096, PROT_READ) : ibv_dereg_mr(node.mr),
+              "spoil");
       });
       EXPECT_EQ(a->run({IBV_WR_SEND, length}), IBV_WC_REM_OP_ERR);
       EXPECT_EQ(b_polls().status, IBV_WC_LOC_PROT_ERR);
@@ -123,14 +127,17 @@ TEST_F(Failure, ABadLocalBufferFailsInItsTurn) {
   const std::vector<std::function<void(ibv_sge&)>> mistakes{
       [](ibv_sge& sge) { ++sge.lkey; },
       [](ibv_sge& sge) { --sge.addr; },
-      [&](ibv_sge& sge) { sge.lkey = ibv_reg_mr(ibv_alloc_pd(a->context), a->buffer, 1 << 20, full_access)->lkey; },
+      [&](ibv_sge& sge) {
+        sge.lkey = ibv_reg_mr(ibv_alloc_pd(a->context), a->buffer, 1 << 20, full_access)->lkey;
+      },
       [&](ibv_sge&) { mprotect(a->buffer + 8192, 4096, PROT_NONE); },
   };
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
     for (const auto& mistake : mistakes) {
       connect();
       a->post({.id = 1});
-      a->post({opcode, 100'000, 0, 0, 2, 0}, [&](ibv_send_wr& request) { mistake(*request.sg_list); });
+      a->post({opcode, 100'000, 0, 0, 2, 0},
+              [&](ibv_send_wr& request) { mistake(*request.sg_list); });
       a->post({.id = 3});
       b_receives(8);
       b_receives(100'000);
@@ -144,7 +151,8 @@ TEST_F(Failure, ABadLocalBufferFailsInItsTurn) {
 TEST_F(Failure, AReadNeedsLocalWriteAccess) {
   connect();
   const uint32_t lkey = a->register_memory(a->buffer, 64, 0)->lkey;
-  EXPECT_EQ(a->run({IBV_WR_RDMA_READ}, [&](ibv_send_wr& request) { request.sg_list->lkey = lkey; }), IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(a->run({IBV_WR_RDMA_READ}, [&](ibv_send_wr& request) { request.sg_list->lkey = lkey; }),
+            IBV_WC_LOC_PROT_ERR);
 }
 
 TEST_F(Failure, RnrRetriesRunOut) {
@@ -230,7 +238,12 @@ TEST_F(Failure, AListStopsAtItsBadRequest) {
   connect();
   std::array<ibv_send_wr, 3> list{};
   for (size_t index = 0; index < list.size(); ++index) {
-    list[index] = {index, index < 2 ? &list[index + 1] : nullptr, nullptr, 0, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED};
+    list[index] = {index,
+                   index < 2 ? &list[index + 1] : nullptr,
+                   nullptr,
+                   0,
+                   IBV_WR_RDMA_WRITE,
+                   IBV_SEND_SIGNALED};
   }
   list[1].opcode = IBV_WR_TSO;
   ibv_send_wr* bad = nullptr;

@@ -31,7 +31,8 @@ class Memory : public Pair {
   ibv_wc_status flush(Target target, size_t length, uint8_t placement, uint8_t level = 0) {
     ibv_qp_ex* qp = ibv_qp_to_qp_ex(a->qp);
     void (*wr_flush)(ibv_qp_ex*, uint32_t, uint64_t, size_t, uint8_t, uint8_t) = nullptr;
-    std::memcpy(&wr_flush, reinterpret_cast<char*>(qp) + offsetof(ibv_qp_ex, wr_atomic_write) + 8, 8);
+    std::memcpy(&wr_flush, reinterpret_cast<char*>(qp) + offsetof(ibv_qp_ex, wr_atomic_write) + 8,
+                8);
     ibv_wr_start(qp);
     qp->wr_flags = IBV_SEND_SIGNALED;
     wr_flush(qp, target.rkey, target.address, length, placement, level);
@@ -68,11 +69,13 @@ Target offer_type_2(Node& node) {
 
 TEST_F(Memory, ARegionMayHaveAnyAddress) {
   expect_usable([](Node& node) {
-    return Target{0x7000, ibv_reg_mr_iova(node.pd, node.buffer + 4096, 8192, 0x7000, full_access)->rkey};
+    return Target{0x7000,
+                  ibv_reg_mr_iova(node.pd, node.buffer + 4096, 8192, 0x7000, full_access)->rkey};
   });
   EXPECT_TRUE(b_holds(4096, 6000, 2));
   expect_usable([](Node& node) {
-    return Target{16, node.register_memory(node.buffer + 5, 8192, full_access | IBV_ACCESS_ZERO_BASED)->rkey};
+    return Target{
+        16, node.register_memory(node.buffer + 5, 8192, full_access | IBV_ACCESS_ZERO_BASED)->rkey};
   });
   EXPECT_TRUE(b_holds(21, 6000, 2));
 }
@@ -99,9 +102,11 @@ TEST_F(Memory, FilesAndHugePagesCanBeRegistered) {
 TEST_F(Memory, TheStackCanBeRegistered) {
   connect();
   std::array<uint8_t, 100> local{};
-  const ibv_sge sge{reinterpret_cast<uintptr_t>(local.data()), 100, a->register_memory(local.data(), 100)->lkey};
+  const ibv_sge sge{reinterpret_cast<uintptr_t>(local.data()), 100,
+                    a->register_memory(local.data(), 100)->lkey};
   b_fills(0, 100, 8);
-  EXPECT_EQ(a->run({IBV_WR_RDMA_READ}, [&](ibv_send_wr& request) { *request.sg_list = sge; }), IBV_WC_SUCCESS);
+  EXPECT_EQ(a->run({IBV_WR_RDMA_READ}, [&](ibv_send_wr& request) { *request.sg_list = sge; }),
+            IBV_WC_SUCCESS);
   EXPECT_TRUE(has_pattern(local, 8));
 }
 
@@ -114,26 +119,32 @@ TEST_F(Memory, ATruncatedFileIsAnAccessError) {
     std::fclose(file);
     return target_of(region);
   });
-  const auto atomic = [&](ibv_send_wr& request) { request.wr.atomic = {target.address, 1, 0, target.rkey}; };
+  const auto atomic = [&](ibv_send_wr& request) {
+    request.wr.atomic = {target.address, 1, 0, target.rkey};
+  };
   EXPECT_EQ(a->run({IBV_WR_ATOMIC_FETCH_AND_ADD}, atomic), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(Memory, OnDemandRegionsFollowTheMapping) {
   expect_usable([](Node& node) {
     mprotect(node.buffer, 8192, PROT_NONE);
-    const ibv_mr* region = node.register_memory(node.buffer, 8192, full_access | IBV_ACCESS_ON_DEMAND);
+    const ibv_mr* region =
+        node.register_memory(node.buffer, 8192, full_access | IBV_ACCESS_ON_DEMAND);
     mprotect(node.buffer, 8192, PROT_READ | PROT_WRITE);
     return target_of(region);
   });
   expect_usable([](Node& node) {
-    return Target{node.card().address, node.register_memory(nullptr, SIZE_MAX, full_access | IBV_ACCESS_ON_DEMAND)->rkey};
+    return Target{
+        node.card().address,
+        node.register_memory(nullptr, SIZE_MAX, full_access | IBV_ACCESS_ON_DEMAND)->rkey};
   });
 }
 
 TEST_F(Memory, AdviceFaultsPagesInAndChecksItsRange) {
   const Node node({.access = full_access | IBV_ACCESS_ON_DEMAND});
   const auto advise = [&](ibv_sge sge) {
-    return ibv_advise_mr(node.pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, &sge, 1);
+    return ibv_advise_mr(node.pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
+                         &sge, 1);
   };
   EXPECT_EQ(advise(node.sge(0, 4096)), 0);
   unsigned char resident = 0;
@@ -147,7 +158,8 @@ TEST_F(Memory, DeviceMemoryIsReachedByOffset) {
   expect_usable([](Node& node) {
     ibv_alloc_dm_attr wanted{8192};
     ibv_dm* memory = check(ibv_alloc_dm(node.context, &wanted), "ibv_alloc_dm");
-    return Target{0, ibv_reg_dm_mr(node.pd, memory, 64, 8000, full_access | IBV_ACCESS_ZERO_BASED)->rkey};
+    return Target{
+        0, ibv_reg_dm_mr(node.pd, memory, 64, 8000, full_access | IBV_ACCESS_ZERO_BASED)->rkey};
   });
   ibv_alloc_dm_attr wanted{64};
   ibv_dm* memory = ibv_alloc_dm(a->context, &wanted);
@@ -155,7 +167,11 @@ TEST_F(Memory, DeviceMemoryIsReachedByOffset) {
   ASSERT_EQ(ibv_memcpy_to_dm(memory, 32, a->buffer, 32), 0);
   EXPECT_EQ(ibv_memcpy_to_dm(memory, 36, a->buffer, 32), EFAULT);
   const ibv_mr* region = ibv_reg_dm_mr(a->pd, memory, 32, 32, IBV_ACCESS_ZERO_BASED);
-  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, [&](ibv_send_wr& request) { *request.sg_list = {0, 32, region->lkey}; }), IBV_WC_SUCCESS);
+  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE},
+                   [&](ibv_send_wr& request) {
+                     *request.sg_list = {0, 32, region->lkey};
+                   }),
+            IBV_WC_SUCCESS);
   EXPECT_TRUE(b_holds(0, 32, 5));
   EXPECT_EQ(ibv_free_dm(memory), EBUSY);
 }
@@ -177,8 +193,10 @@ TEST_F(Memory, ReregistrationChangesARegionOrNothing) {
   expect_usable([](Node& node) {
     ibv_mr* region = node.register_memory(node.buffer, 8, 0);
     constexpr int changes = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_ACCESS;
-    check(ibv_rereg_mr(region, changes, nullptr, node.buffer + 64, 6000, full_access), "ibv_rereg_mr");
-    const int refused = ibv_rereg_mr(region, changes, nullptr, node.buffer, 8, IBV_ACCESS_REMOTE_WRITE);
+    check(ibv_rereg_mr(region, changes, nullptr, node.buffer + 64, 6000, full_access),
+          "ibv_rereg_mr");
+    const int refused =
+        ibv_rereg_mr(region, changes, nullptr, node.buffer, 8, IBV_ACCESS_REMOTE_WRITE);
     check(refused == IBV_REREG_MR_ERR_INPUT ? 0 : EPROTO, "a bad ibv_rereg_mr");
     return target_of(region);
   });
@@ -210,7 +228,8 @@ TEST_F(Memory, AfterManyRegistrationsLiveKeysWorkAndStaleOnesDoNot) {
 TEST_F(Memory, AType1WindowGrantsItsRangeUntilItIsRebound) {
   static ibv_mw* window = nullptr;
   static constexpr auto bind = [](Node& node, uint64_t length) {
-    ibv_mw_bind wanted{1, IBV_SEND_SIGNALED, {node.mr, node.card().address + 100, length, remote_access}};
+    ibv_mw_bind wanted{
+        1, IBV_SEND_SIGNALED, {node.mr, node.card().address + 100, length, remote_access}};
     check(ibv_bind_mw(node.qp, window, &wanted), "ibv_bind_mw");
     check(node.poll().opcode == IBV_WC_BIND_MW ? 0 : EPROTO, "the completion");
     return Target{wanted.bind_info.addr, window->rkey};
@@ -241,9 +260,12 @@ TEST_F(Memory, AType2WindowEndsWithALocalOrARemoteInvalidate) {
       b_receives(8);
       ASSERT_EQ(a->run({.opcode = IBV_WR_SEND_WITH_INV, .tag = target.rkey}), IBV_WC_SUCCESS);
       const ibv_wc received = b_polls();
-      EXPECT_EQ(std::tuple(received.wc_flags, received.invalidated_rkey), std::tuple(IBV_WC_WITH_INV, target.rkey));
+      EXPECT_EQ(std::tuple(received.wc_flags, received.invalidated_rkey),
+                std::tuple(IBV_WC_WITH_INV, target.rkey));
     } else {
-      ASSERT_EQ(b([=](Node& node) { return node.run({.opcode = IBV_WR_LOCAL_INV, .tag = target.rkey}); }), IBV_WC_SUCCESS);
+      ASSERT_EQ(
+          b([=](Node& node) { return node.run({.opcode = IBV_WR_LOCAL_INV, .tag = target.rkey}); }),
+          IBV_WC_SUCCESS);
     }
     EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, aimed_at(target)), IBV_WC_REM_ACCESS_ERR);
   }
@@ -275,8 +297,10 @@ TEST_F(Memory, AnAtomicWriteStoresOneAlignedWord) {
 
 TEST_F(Memory, AFlushNeedsTheRightForItsPlacement) {
   connect({.send_ops = with_flush});
-  const Target file = b([](Node& node) { return target_of(register_file(node, full_access | flush_persistent)); });
-  const Target plain = b([](Node& node) { return target_of(node.register_memory(node.buffer, 64, flush_global)); });
+  const Target file =
+      b([](Node& node) { return target_of(register_file(node, full_access | flush_persistent)); });
+  const Target plain =
+      b([](Node& node) { return target_of(node.register_memory(node.buffer, 64, flush_global)); });
   ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 5000}, aimed_at(file)), IBV_WC_SUCCESS);
   EXPECT_EQ(flush(file, 5000, 2), IBV_WC_SUCCESS);
   EXPECT_EQ(flush({0, file.rkey}, 0, 2, 1), IBV_WC_SUCCESS);

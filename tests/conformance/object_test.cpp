@@ -35,7 +35,8 @@ TEST_F(Objects, ExactlyAsManyAsAdvertisedCanBeCreated) {
   expect_limit(limits.max_qp, 1, [&] { return try_qp({1, 1, 1, 1, 0}); });
   expect_limit(limits.max_mr, 1, [&] { return ibv_reg_mr(node.pd, node.buffer, 8, 0); });
   expect_limit(limits.max_mw, 0, [&] { return ibv_alloc_mw(node.pd, IBV_MW_TYPE_1); });
-  expect_limit(limits.max_cq, 1, [&] { return ibv_create_cq(node.context, 1, nullptr, nullptr, 0); });
+  expect_limit(limits.max_cq, 1,
+               [&] { return ibv_create_cq(node.context, 1, nullptr, nullptr, 0); });
   expect_limit(limits.max_pd, 1, [&] { return ibv_alloc_pd(node.context); });
   expect_limit(limits.max_ah, 0, [&] { return ibv_create_ah(node.pd, &address); });
   expect_limit(limits.max_srq, 0, [&] { return ibv_create_srq(node.pd, &shared); });
@@ -45,7 +46,11 @@ TEST_F(Objects, ExactlyAsLargeAsAdvertisedCanBeCreated) {
   const auto depth = static_cast<uint32_t>(limits.max_qp_wr);
   const auto sges = static_cast<uint32_t>(limits.max_sge);
   EXPECT_EQ(std::tuple(depth, sges), std::tuple(32768, 30));
-  for (const ibv_qp_cap too_much : {ibv_qp_cap{depth + 1}, {1, depth + 1}, {1, 1, sges + 1}, {1, 1, 1, sges + 1}, {1, 1, 1, 1, 1025}}) {
+  for (const ibv_qp_cap too_much : {ibv_qp_cap{depth + 1},
+                                    {1, depth + 1},
+                                    {1, 1, sges + 1},
+                                    {1, 1, 1, sges + 1},
+                                    {1, 1, 1, 1, 1025}}) {
     EXPECT_EQ(error_of(try_qp(too_much)), EINVAL);
   }
   node.qp = check(try_qp({depth, depth, sges, sges, 1024}), "the largest QP");
@@ -70,7 +75,9 @@ TEST_F(Objects, ExactlyAsManyMulticastGroupsAndMembersAsAdvertisedWork) {
     return join(member);
   });
   group.raw[15] = 1;
-  expect_limit(limits.max_mcast_qp_attach, 1, [&] { return join(try_qp({1, 1, 1, 1, 0}, IBV_QPT_UD)); });
+  expect_limit(limits.max_mcast_qp_attach, 1, [&] {
+    return join(try_qp({1, 1, 1, 1, 0}, IBV_QPT_UD));
+  });
 }
 
 TEST_F(Objects, AQpNeedsItsCqsAndAKnownType) {
@@ -128,7 +135,8 @@ TEST_F(Objects, TheStateMachineChecksMovesMasksAndValues) {
   node.connect(node.card(), {.timeout = 19, .read_depth = 3});
   ibv_qp_init_attr initial{};
   ASSERT_EQ(ibv_query_qp(node.qp, &values, IBV_QP_STATE, &initial), 0);
-  EXPECT_EQ(std::tuple(values.qp_state, values.timeout, values.max_rd_atomic, values.dest_qp_num, initial.send_cq),
+  EXPECT_EQ(std::tuple(values.qp_state, values.timeout, values.max_rd_atomic, values.dest_qp_num,
+                       initial.send_cq),
             std::tuple(IBV_QPS_RTS, 19, 3, node.qp->qp_num, node.cq));
 }
 
@@ -138,7 +146,9 @@ TEST_F(Objects, RegistrationChecksRightsAndMappings) {
     EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
     mprotect(memory + 4096, 4096, PROT_READ);
     EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
-    EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING)), 0);
+    EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length,
+                                  IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING)),
+              0);
     munmap(memory + 4096, 4096);
     EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, 0)), EFAULT);
     munmap(memory, length);

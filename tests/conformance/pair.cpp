@@ -22,16 +22,26 @@ void Pair::b_connects(const Tuning& tuning, ibv_qp_state up_to) {
   b([=, card = a->card()](Node& node) { node.connect(card, tuning, up_to); });
 }
 
-Card Pair::b_card() { return b([](Node& node) { return node.card(); }); }
+Card Pair::b_card() {
+  return b([](Node& node) { return node.card(); });
+}
 
 void Pair::b_receives(uint32_t length, uint64_t offset, uint64_t id) {
   b([=](Node& node) { node.receive(length, offset, id); });
 }
 
-ibv_wc Pair::b_polls() { return b([](Node& node) { return node.poll(); }); }
-bool Pair::b_has_no_completion() { return b([](Node& node) { return !node.try_poll(); }); }
-ibv_qp_state Pair::b_state() { return b([](Node& node) { return node.state(); }); }
-ibv_event_type Pair::b_event() { return b([](Node& node) { return node.event(); }); }
+ibv_wc Pair::b_polls() {
+  return b([](Node& node) { return node.poll(); });
+}
+bool Pair::b_has_no_completion() {
+  return b([](Node& node) { return !node.try_poll(); });
+}
+ibv_qp_state Pair::b_state() {
+  return b([](Node& node) { return node.state(); });
+}
+ibv_event_type Pair::b_event() {
+  return b([](Node& node) { return node.event(); });
+}
 
 void Pair::b_fills(uint64_t offset, size_t length, uint64_t seed) {
   b([=](Node& node) { fill_pattern(node.bytes(offset, length), seed); });
@@ -45,7 +55,9 @@ bool Pair::b_is_zero(uint64_t offset, size_t length) {
   return b([=](Node& node) { return is_zero(node.bytes(offset, length)); });
 }
 
-uint64_t Pair::b_word(uint64_t offset) { return b([=](Node& node) { return node.word(offset); }); }
+uint64_t Pair::b_word(uint64_t offset) {
+  return b([=](Node& node) { return node.word(offset); });
+}
 
 void Pair::settle() { ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 0}), IBV_WC_SUCCESS); }
 

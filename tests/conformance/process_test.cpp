@@ -33,7 +33,8 @@ TEST_F(Process, AWriteReachesATargetThatSpinsOnItsLastWord) {
   b.start([](Node& node) {
     for (uint64_t round = 1; round <= rounds; ++round) {
       while (std::atomic_ref(node.word(length)).load() != round) continue;
-      check(has_pattern(node.bytes(0, length), round) ? 0 : EPROTO, "the bytes before the last word");
+      check(has_pattern(node.bytes(0, length), round) ? 0 : EPROTO,
+            "the bytes before the last word");
       check(node.run({}), "the answer");
     }
   });
@@ -180,7 +181,9 @@ TEST_F(Process, TheAdapterTakesNoSignalAndLeavesNoChild) {
     std::this_thread::sleep_for(20ms);
     sigpending(&signals);
     const bool childless = waitpid(-1, nullptr, WNOHANG | __WALL) < 0;
-    return childless && sigismember(&signals, SIGUSR1) == 1 && sigismember(&signals, SIGCHLD) == 0 ? 0 : 1;
+    return childless && sigismember(&signals, SIGUSR1) == 1 && sigismember(&signals, SIGCHLD) == 0
+               ? 0
+               : 1;
   };
   EXPECT_EQ(status_of_child(body), 0);
 }

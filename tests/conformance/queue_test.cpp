@@ -11,15 +11,16 @@ namespace {
 class Queues : public Pair {
  protected:
   void b_sends(unsigned flags = 0) {
-    ASSERT_EQ(b([=](Node& node) { return node.run({.flags = IBV_SEND_SIGNALED | flags}); }), IBV_WC_SUCCESS);
+    ASSERT_EQ(b([=](Node& node) { return node.run({.flags = IBV_SEND_SIGNALED | flags}); }),
+              IBV_WC_SUCCESS);
   }
 
   // Takes one without acknowledging it.
   bool has_cq_event(std::chrono::milliseconds patience) {
     ibv_cq* cq = nullptr;
     void* context = nullptr;
-    return is_readable(a->channel->fd, patience) && ibv_get_cq_event(a->channel, &cq, &context) == 0 &&
-           cq == a->cq && context == a.get();
+    return is_readable(a->channel->fd, patience) &&
+           ibv_get_cq_event(a->channel, &cq, &context) == 0 && cq == a->cq && context == a.get();
   }
 };
 
@@ -182,7 +183,8 @@ TEST_F(Queues, ABatchIsPostedWholeOrNotAtAll) {
 
 TEST_F(Queues, ExtendedPollingGivesEachCompletionOnceWithItsTime) {
   open();
-  ibv_cq_init_attr_ex wanted{.cqe = 4, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+  ibv_cq_init_attr_ex wanted{
+      .cqe = 4, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
   ibv_cq_ex* cq = check(ibv_create_cq_ex(a->context, &wanted), "ibv_create_cq_ex");
   a->cq = ibv_cq_ex_to_cq(cq);
   a->qp = a->create_qp();
@@ -197,7 +199,8 @@ TEST_F(Queues, ExtendedPollingGivesEachCompletionOnceWithItsTime) {
   a->post({.opcode = IBV_WR_RDMA_READ, .length = 12, .id = 9});
   ibv_poll_cq_attr none{};
   ASSERT_TRUE(eventually([&] { return ibv_start_poll(cq, &none) == 0; }));
-  EXPECT_EQ(std::tuple(cq->wr_id, ibv_wc_read_opcode(cq), ibv_wc_read_byte_len(cq)), std::tuple(9, IBV_WC_RDMA_READ, 12));
+  EXPECT_EQ(std::tuple(cq->wr_id, ibv_wc_read_opcode(cq), ibv_wc_read_byte_len(cq)),
+            std::tuple(9, IBV_WC_RDMA_READ, 12));
   EXPECT_GT(ibv_wc_read_completion_ts(cq), before);
   EXPECT_LT(ibv_wc_read_completion_ts(cq), clock());
   EXPECT_EQ(ibv_next_poll(cq), ENOENT);

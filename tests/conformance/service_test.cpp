@@ -61,7 +61,9 @@ TEST_F(Ud, ADatagramComesBehindAHeaderThatNamesItsSender) {
     EXPECT_TRUE(b_holds(grh_bytes, 4096, 1));
     b([=](Node& node) {
       ibv_wc copy = received;
-      node.ah = check(ibv_create_ah_from_wc(node.pd, &copy, reinterpret_cast<ibv_grh*>(node.buffer), 1), "the AH");
+      node.ah =
+          check(ibv_create_ah_from_wc(node.pd, &copy, reinterpret_cast<ibv_grh*>(node.buffer), 1),
+                "the AH");
       node.run({});
     });
     EXPECT_EQ(a->poll().opcode, IBV_WC_RECV);
@@ -72,7 +74,9 @@ TEST_F(Ud, ADatagramComesBehindAHeaderThatNamesItsSender) {
 TEST_F(Ud, OnlyTheRightQkeyIsDelivered) {
   connect({.type = IBV_QPT_UD});
   b_receives(100);
-  const auto with_qkey = [](uint32_t qkey) { return [qkey](ibv_send_wr& request) { request.wr.ud.remote_qkey = qkey; }; };
+  const auto with_qkey = [](uint32_t qkey) {
+    return [qkey](ibv_send_wr& request) { request.wr.ud.remote_qkey = qkey; };
+  };
   EXPECT_EQ(a->run({IBV_WR_SEND, 1}, with_qkey(test_qkey + 1)), IBV_WC_SUCCESS);
   // The top bit stands for the sender's own Q_Key.
   EXPECT_EQ(a->run({IBV_WR_SEND, 2}, with_qkey(0x80000000)), IBV_WC_SUCCESS);
@@ -102,14 +106,16 @@ TEST_F(Ud, ABurstBetweenLocalProcessesLosesNothing) {
   });
   for (uint32_t index = 0; index < count; ++index) a->post({IBV_WR_SEND, 4096});
   EXPECT_EQ(b([](Node& node) {
-    uint32_t received = 0;
-    while (received < count && node.try_poll(5s)) ++received;
-    return received;
-  }), count);
+              uint32_t received = 0;
+              while (received < count && node.try_poll(5s)) ++received;
+              return received;
+            }),
+            count);
 }
 
 TEST_F(Ud, MulticastReachesEveryMemberAndNobodyElse) {
-  for (const ibv_gid group : {ibv_gid{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 239, 1, 2, 3}}, ibv_gid{{0xff, 0x0e, 1}}}) {
+  for (const ibv_gid group : {ibv_gid{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 239, 1, 2, 3}},
+                              ibv_gid{{0xff, 0x0e, 1}}}) {
     connect({.type = IBV_QPT_UD});
     ASSERT_EQ(ibv_attach_mcast(a->qp, &group, 0), 0);
     ASSERT_EQ(b([=](Node& node) { return ibv_attach_mcast(node.qp, &group, 0); }), 0);
@@ -133,13 +139,20 @@ ibv_xrcd* open_domain(const Node& node, int file, int flags) {
   return ibv_open_xrcd(node.context, &wanted);
 }
 
-// Replaces the node's QP by a target, and its SRQ by one of the same domain, whose number it returns.
+// Replaces the node's QP by a target, and its SRQ by one of the same domain, whose number it
+// returns.
 uint32_t become_target(Node& node, ibv_xrcd* domain) {
-  ibv_qp_init_attr_ex target{.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
+  ibv_qp_init_attr_ex target{
+      .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
   node.qp = check(ibv_create_qp_ex(node.context, &target), "the target");
-  ibv_srq_init_attr_ex shared{nullptr, {8, 1, 0},
-                              IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                              IBV_SRQT_XRC, node.pd, domain, node.cq};
+  ibv_srq_init_attr_ex shared{
+      nullptr,
+      {8, 1, 0},
+      IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+      IBV_SRQT_XRC,
+      node.pd,
+      domain,
+      node.cq};
   node.srq = check(ibv_create_srq_ex(node.context, &shared), "the SRQ");
   uint32_t number = 0;
   check(ibv_get_srq_num(node.srq, &number), "ibv_get_srq_num");
@@ -150,12 +163,16 @@ using Xrc = Pair;
 
 TEST_F(Xrc, ARequestNamesItsSrqAndWithItItsDomain) {
   open({.type = IBV_QPT_XRC_SEND});
-  const auto become = [](Node& node) { return become_target(node, open_domain(node, -1, O_CREAT)); };
+  const auto become = [](Node& node) {
+    return become_target(node, open_domain(node, -1, O_CREAT));
+  };
   const uint32_t foreign = b(become);
   const uint32_t number = b(become);
   b_connects({}, IBV_QPS_RTR);
   a->connect(b_card());
-  const auto through = [](uint32_t srq) { return [srq](ibv_send_wr& request) { request.qp_type.xrc.remote_srqn = srq; }; };
+  const auto through = [](uint32_t srq) {
+    return [srq](ibv_send_wr& request) { request.qp_type.xrc.remote_srqn = srq; };
+  };
   fill_pattern(a->bytes(0, 50'000), 1);
   b_receives(50'000);
   EXPECT_EQ(a->run({IBV_WR_SEND, 50'000}, through(number)), IBV_WC_SUCCESS);
@@ -172,8 +189,9 @@ TEST_F(Xrc, ADomainAndItsTargetsCanBeOpenedAgainInOneProcessOnly) {
   ibv_xrcd* domain = open_domain(node, fileno(file.get()), O_CREAT);
   EXPECT_EQ(error_of(open_domain(node, fileno(file.get()), O_CREAT | O_EXCL)), EINVAL);
   become_target(node, domain);
-  ibv_qp_open_attr wanted{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE, node.qp->qp_num,
-                          open_domain(node, fileno(file.get()), 0), nullptr, IBV_QPT_XRC_RECV};
+  ibv_qp_open_attr wanted{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+                          node.qp->qp_num, open_domain(node, fileno(file.get()), 0), nullptr,
+                          IBV_QPT_XRC_RECV};
   ibv_qp* again = check(ibv_open_qp(node.context, &wanted), "ibv_open_qp");
   node.connect(node.card(), {}, IBV_QPS_INIT);
   ASSERT_EQ(ibv_destroy_qp(std::exchange(node.qp, again)), 0);

@@ -20,7 +20,8 @@ class Transfer : public Pair {
     EXPECT_EQ(b_polls().byte_len, length);
     ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, length, 1, room + 3}), IBV_WC_SUCCESS);
     for (const uint64_t start : {uint64_t{0}, room}) {
-      EXPECT_TRUE(b_is_zero(start, 3) && b_holds(start + 3, length, length) && b_is_zero(start + 3 + length, 13));
+      EXPECT_TRUE(b_is_zero(start, 3) && b_holds(start + 3, length, length) &&
+                  b_is_zero(start + 3 + length, 13));
     }
     ASSERT_EQ(a->run({IBV_WR_RDMA_READ, length, room + 5, 3}), IBV_WC_SUCCESS);
     EXPECT_TRUE(has_pattern(a->bytes(room + 5, length), length));
@@ -32,7 +33,8 @@ TEST_F(Transfer, EveryLengthAroundEveryMtuArrivesIntact) {
   for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
     connect({}, {.mtu = mtu});
     const uint32_t size = 128U << mtu;
-    for (const uint32_t length : {0U, 1U, 24U, 25U, 33U, size - 1, size, size + 1, 2 * size, 3 * size + 2}) {
+    for (const uint32_t length :
+         {0U, 1U, 24U, 25U, 33U, size - 1, size, size + 1, 2 * size, 3 * size + 2}) {
       expect_intact(length);
     }
   }
@@ -40,7 +42,8 @@ TEST_F(Transfer, EveryLengthAroundEveryMtuArrivesIntact) {
 
 TEST_F(Transfer, LongMessagesArriveIntact) {
   connect({.buffer_bytes = 12 << 20});
-  for (const uint32_t length : {16384U, 16385U, 32767U, 32768U, 300'001U, 2U << 20, (5U << 20) + 7}) {
+  for (const uint32_t length :
+       {16384U, 16385U, 32767U, 32768U, 300'001U, 2U << 20, (5U << 20) + 7}) {
     expect_intact(length);
   }
 }
@@ -62,15 +65,19 @@ TEST_F(Transfer, CompletionsDescribeTheirRequests) {
   a->post({.opcode = IBV_WR_SEND_WITH_IMM, .length = 33, .id = 5, .tag = 0x11223344});
   a->post({.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .length = 9001, .id = 6, .tag = 0x55667788});
   a->post({.opcode = IBV_WR_RDMA_READ, .length = 77, .offset = 20'000, .id = 7});
-  const auto summary = [](const ibv_wc& wc) { return std::tuple(wc.status, wc.wr_id, wc.opcode, wc.byte_len, wc.qp_num); };
+  const auto summary = [](const ibv_wc& wc) {
+    return std::tuple(wc.status, wc.wr_id, wc.opcode, wc.byte_len, wc.qp_num);
+  };
   EXPECT_EQ(summary(a->poll()), std::tuple(IBV_WC_SUCCESS, 5, IBV_WC_SEND, 33, a->qp->qp_num));
-  EXPECT_EQ(summary(a->poll()), std::tuple(IBV_WC_SUCCESS, 6, IBV_WC_RDMA_WRITE, 9001, a->qp->qp_num));
+  EXPECT_EQ(summary(a->poll()),
+            std::tuple(IBV_WC_SUCCESS, 6, IBV_WC_RDMA_WRITE, 9001, a->qp->qp_num));
   EXPECT_EQ(summary(a->poll()), std::tuple(IBV_WC_SUCCESS, 7, IBV_WC_RDMA_READ, 77, a->qp->qp_num));
   const ibv_wc sent = b_polls();
   EXPECT_EQ(summary(sent), std::tuple(IBV_WC_SUCCESS, 71, IBV_WC_RECV, 33, a->peer.qpn));
   EXPECT_EQ(std::tuple(sent.wc_flags, sent.imm_data), std::tuple(IBV_WC_WITH_IMM, 0x11223344));
   const ibv_wc written = b_polls();
-  EXPECT_EQ(summary(written), std::tuple(IBV_WC_SUCCESS, 72, IBV_WC_RECV_RDMA_WITH_IMM, 9001, a->peer.qpn));
+  EXPECT_EQ(summary(written),
+            std::tuple(IBV_WC_SUCCESS, 72, IBV_WC_RECV_RDMA_WITH_IMM, 9001, a->peer.qpn));
   EXPECT_EQ(written.imm_data, 0x55667788);
 }
 
@@ -84,7 +91,9 @@ TEST_F(Transfer, EmptyReadsAndWritesNeedNoKey) {
 TEST_F(Transfer, AtomicsReturnTheOldValue) {
   connect();
   const auto atomic = [&](ibv_wr_opcode opcode, uint64_t compare_add, uint64_t swap) {
-    EXPECT_EQ(a->run({.opcode = opcode, .remote_offset = 64, .compare_add = compare_add, .swap = swap}), IBV_WC_SUCCESS);
+    EXPECT_EQ(
+        a->run({.opcode = opcode, .remote_offset = 64, .compare_add = compare_add, .swap = swap}),
+        IBV_WC_SUCCESS);
     return a->word(0);
   };
   EXPECT_EQ(atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, 0x0102030405060708, 0), 0);
@@ -100,7 +109,8 @@ TEST_F(Transfer, ThirtySgesGatherAndScatter) {
   for (const uint32_t piece : {7U, 3001U}) {
     const auto spread = [piece](const Node& node) {
       std::vector<ibv_sge> sges;
-      for (uint64_t index = 30; index-- > 0;) sges.push_back(node.sge(index * 4096, index == 9 ? 0 : piece));
+      for (uint64_t index = 30; index-- > 0;)
+        sges.push_back(node.sge(index * 4096, index == 9 ? 0 : piece));
       return sges;
     };
     const uint32_t length = 29 * piece;
@@ -110,9 +120,11 @@ TEST_F(Transfer, ThirtySgesGatherAndScatter) {
       request.num_sge = 30;
     };
     b_fills(0x40000, length, piece);
-    ASSERT_EQ(a->run({.opcode = IBV_WR_RDMA_READ, .remote_offset = 0x40000}, from_list), IBV_WC_SUCCESS);
+    ASSERT_EQ(a->run({.opcode = IBV_WR_RDMA_READ, .remote_offset = 0x40000}, from_list),
+              IBV_WC_SUCCESS);
     EXPECT_TRUE(has_pattern(a->bytes(uint64_t{29} * 4096, piece), piece));
-    ASSERT_EQ(a->run({.opcode = IBV_WR_RDMA_WRITE, .remote_offset = 0x80000}, from_list), IBV_WC_SUCCESS);
+    ASSERT_EQ(a->run({.opcode = IBV_WR_RDMA_WRITE, .remote_offset = 0x80000}, from_list),
+              IBV_WC_SUCCESS);
     EXPECT_TRUE(b_holds(0x80000, length, piece));
 
     b([=](Node& node) { check(node.try_receive(spread(node)), "receive"); });
@@ -140,7 +152,8 @@ TEST_F(Transfer, UnsignalledRequestsCompleteSilentlyAndInOrder) {
   connect();
   for (uint64_t index = 0; index < 100; ++index) {
     a->word(index * 8) = index;
-    a->post({IBV_WR_RDMA_WRITE, 8, index * 8, 0, index, index == 99 ? unsigned{IBV_SEND_SIGNALED} : 0U});
+    a->post({IBV_WR_RDMA_WRITE, 8, index * 8, 0, index,
+             index == 99 ? unsigned{IBV_SEND_SIGNALED} : 0U});
   }
   EXPECT_EQ(a->poll().wr_id, 99);
   EXPECT_FALSE(a->try_poll());
@@ -155,7 +168,10 @@ TEST_F(Transfer, AFenceWaitsForAllEarlierReadsAndAtomics) {
   for (uint64_t index = 0; index < 4; ++index) {
     a->post({IBV_WR_RDMA_READ, piece, index * piece, index * piece, index, 0});
   }
-  a->post({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .offset = uint64_t{4} * piece, .remote_offset = 0x80000, .flags = 0});
+  a->post({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+           .offset = uint64_t{4} * piece,
+           .remote_offset = 0x80000,
+           .flags = 0});
   a->post({IBV_WR_RDMA_WRITE, 4 * piece + 8, 0, 0x40000, 9, IBV_SEND_SIGNALED | IBV_SEND_FENCE});
   EXPECT_EQ(a->poll().status, IBV_WC_SUCCESS);
   EXPECT_TRUE(b_holds(0x40000, size_t{4} * piece, 9));
@@ -220,7 +236,9 @@ TEST_F(Transfer, ManyThreadsShareAQpAndItsCq) {
     threads.emplace_back([this, index] {
       for (uint64_t round = 0; round < each; ++round) {
         ibv_mr* region = a->register_memory(a->buffer, 64);
-        EXPECT_EQ(a->run({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .offset = 8 * index, .compare_add = 1}), IBV_WC_SUCCESS);
+        EXPECT_EQ(
+            a->run({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .offset = 8 * index, .compare_add = 1}),
+            IBV_WC_SUCCESS);
         EXPECT_EQ(ibv_dereg_mr(region), 0);
       }
     });

@@ -24,7 +24,8 @@ int main(int count, char** arguments) {
     MPI_Allgather(mine.data(), length, MPI_INT, result.data(), length, MPI_INT, MPI_COMM_WORLD);
     expect(length * ranks, [&](int index) { return index % length * ranks + index / length; });
     MPI_Alltoall(mine.data(), length, MPI_INT, result.data(), length, MPI_INT, MPI_COMM_WORLD);
-    expect(length * ranks, [&](int index) { return (rank * length + index % length) * ranks + index / length; });
+    expect(length * ranks,
+           [&](int index) { return (rank * length + index % length) * ranks + index / length; });
     result = mine;
     MPI_Bcast(result.data(), length, MPI_INT, ranks - 1, MPI_COMM_WORLD);
     expect(length, [&](int index) { return index * ranks + ranks - 1; });

@@ -28,7 +28,9 @@ void require(bool holds, const std::string& what) {
 }
 
 int open_stream(const char* host, const std::string& port) {
-  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_family = host == nullptr ? AF_INET : AF_UNSPEC, .ai_socktype = SOCK_STREAM};
+  const addrinfo hints{.ai_flags = AI_PASSIVE,
+                       .ai_family = host == nullptr ? AF_INET : AF_UNSPEC,
+                       .ai_socktype = SOCK_STREAM};
   addrinfo* address = nullptr;
   require(getaddrinfo(host, port.c_str(), &hints, &address) == 0, "the address");
   int stream = socket(address->ai_family, SOCK_STREAM, 0);
@@ -54,21 +56,27 @@ class Conversation {
       : stream_(socket),
         type_(static_cast<ibv_qp_type>(options.at("type"))),
         slot_bytes_((options.at("bytes") + grh_bytes + 71) / 8 * 8),
-        node_({.type = type_, .buffer_bytes = area(4, 0), .access = full_access,
-               .gid_index = static_cast<int>(options.at("gid")), .psn = 0xfffff0}),
+        node_({.type = type_,
+               .buffer_bytes = area(4, 0),
+               .access = full_access,
+               .gid_index = static_cast<int>(options.at("gid")),
+               .psn = 0xfffff0}),
         own_dice_(options.at("seed") * 2 + (is_client ? 1 : 0)),
         their_dice_(options.at("seed") * 2 + (is_client ? 0 : 1)),
         max_bytes_(options.at("bytes")) {
     opcodes_ = {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM};
-    if (type_ != IBV_QPT_UD) opcodes_.insert(opcodes_.end(), {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM});
+    if (type_ != IBV_QPT_UD)
+      opcodes_.insert(opcodes_.end(), {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM});
     if (type_ == IBV_QPT_RC) {
-      opcodes_.insert(opcodes_.end(), {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP});
+      opcodes_.insert(opcodes_.end(),
+                      {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP});
     }
     if (options.at("atomic-write") != 0) opcodes_.push_back(IBV_WR_ATOMIC_WRITE);
     node_.setup.send_ops = options.at("atomic-write") != 0 ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0;
     if (node_.setup.send_ops != 0) node_.qp = node_.create_qp();
     stream_.put(node_.card());
-    node_.connect(stream_.get<Card>(), {.timeout = static_cast<uint8_t>(options.at("timeout")), .rnr_timer = 12});
+    node_.connect(stream_.get<Card>(),
+                  {.timeout = static_cast<uint8_t>(options.at("timeout")), .rnr_timer = 12});
   }
 
   void prepare() {
@@ -95,7 +103,8 @@ class Conversation {
       ibv_wr_start(qp);
       qp->wr_id = work.id;
       qp->wr_flags = work.flags;
-      ibv_wr_atomic_write(qp, node_.peer.rkey, node_.peer.address + work.remote_offset, &node_.word(work.offset));
+      ibv_wr_atomic_write(qp, node_.peer.rkey, node_.peer.address + work.remote_offset,
+                          &node_.word(work.offset));
       check(ibv_wr_complete(qp), "ibv_wr_complete");
     }
   }
@@ -105,14 +114,16 @@ class Conversation {
     auto next_theirs = std::ranges::find_if(theirs_, is_received);
     while (next_own < own_.size() || next_theirs != theirs_.end()) {
       const ibv_wc wc = node_.poll();
-      require(wc.status == IBV_WC_SUCCESS, std::string("the status, ") + ibv_wc_status_str(wc.status) + ",");
+      require(wc.status == IBV_WC_SUCCESS,
+              std::string("the status, ") + ibv_wc_status_str(wc.status) + ",");
       if ((wc.opcode & IBV_WC_RECV) == 0) {
         require(wc.wr_id == next_own++, "the order of completions");
         continue;
       }
       require(next_theirs != theirs_.end() && wc.wr_id == next_theirs->id, "the order of receives");
       require(wc.byte_len == header_bytes() + next_theirs->length, "a receive's length");
-      require(next_theirs->opcode == IBV_WR_SEND || wc.imm_data == next_theirs->tag, "immediate data");
+      require(next_theirs->opcode == IBV_WR_SEND || wc.imm_data == next_theirs->tag,
+              "immediate data");
       next_theirs = std::find_if(next_theirs + 1, theirs_.end(), is_received);
     }
     stream_.put('.');
@@ -121,14 +132,17 @@ class Conversation {
   void verify() {
     stream_.get<char>();
     for (const Work& work : own_) {
-      require(!fetches(work) || has_pattern(node_.bytes(work.offset, work.length), work.tag), "what was fetched");
+      require(!fetches(work) || has_pattern(node_.bytes(work.offset, work.length), work.tag),
+              "what was fetched");
     }
     for (const Work& work : theirs_) {
       const uint64_t original = first_word(work.tag);
       if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
         require(node_.word(work.remote_offset) == original + work.compare_add, "a sum");
       } else if (work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-        require(node_.word(work.remote_offset) == (work.compare_add == original ? work.swap : original), "a swap");
+        require(
+            node_.word(work.remote_offset) == (work.compare_add == original ? work.swap : original),
+            "a swap");
       } else if (!fetches(work)) {
         const auto landed = node_.bytes(area(1, work.id) + header_bytes(), work.length + 8);
         require(has_pattern(landed.first(work.length), work.tag), "what arrived");
@@ -139,8 +153,12 @@ class Conversation {
 
  private:
   static bool is_word(const Work& work) { return work.opcode > IBV_WR_RDMA_READ; }
-  static bool fetches(const Work& work) { return work.opcode >= IBV_WR_RDMA_READ && work.opcode != IBV_WR_ATOMIC_WRITE; }
-  static bool is_received(const Work& work) { return work.opcode != IBV_WR_RDMA_WRITE && work.opcode < IBV_WR_RDMA_READ; }
+  static bool fetches(const Work& work) {
+    return work.opcode >= IBV_WR_RDMA_READ && work.opcode != IBV_WR_ATOMIC_WRITE;
+  }
+  static bool is_received(const Work& work) {
+    return work.opcode != IBV_WR_RDMA_WRITE && work.opcode < IBV_WR_RDMA_READ;
+  }
   static uint64_t first_word(uint32_t seed) {
     uint64_t word = 0;
     fill_pattern({reinterpret_cast<uint8_t*>(&word), sizeof word}, seed);
@@ -148,12 +166,16 @@ class Conversation {
   }
 
   uint32_t header_bytes() const { return type_ == IBV_QPT_UD ? grh_bytes : 0; }
-  uint64_t area(uint64_t index, uint64_t slot) const { return (index * requests_per_round + slot) * slot_bytes_; }
+  uint64_t area(uint64_t index, uint64_t slot) const {
+    return (index * requests_per_round + slot) * slot_bytes_;
+  }
 
   std::vector<Work> draw(std::mt19937& dice) const {
     std::vector<Work> round;
     for (uint64_t id = 0; id < requests_per_round; ++id) {
-      Work work{.opcode = opcodes_[dice() % opcodes_.size()], .id = id, .tag = static_cast<uint32_t>(dice())};
+      Work work{.opcode = opcodes_[dice() % opcodes_.size()],
+                .id = id,
+                .tag = static_cast<uint32_t>(dice())};
       // Nothing tells when an unreliable WRITE has landed, but for a later receive.
       if (id + 1 == requests_per_round) work.opcode = IBV_WR_SEND;
       const uint32_t longest = max_bytes_ >> (dice() % 3 * 4);
@@ -180,8 +202,8 @@ class Conversation {
 };
 
 void exercise(std::span<char*> arguments) {
-  Options options{{"port", 18600}, {"type", IBV_QPT_RC}, {"gid", 0}, {"seed", 1}, {"rounds", 50},
-                  {"bytes", 100'000}, {"timeout", 14}, {"atomic-write", 0}};
+  Options options{{"port", 18600}, {"type", IBV_QPT_RC}, {"gid", 0},      {"seed", 1},
+                  {"rounds", 50},  {"bytes", 100'000},   {"timeout", 14}, {"atomic-write", 0}};
   std::list<Conversation> conversations;
   for (const std::string argument : arguments) {
     const size_t split = argument.find_last_of("=:");
@@ -189,14 +211,17 @@ void exercise(std::span<char*> arguments) {
     if (argument.at(split) == '=') {
       options.at(name) = static_cast<uint32_t>(std::stoul(argument.substr(split + 1)));
     } else {
-      conversations.emplace_back(options, open_stream(name.c_str(), argument.substr(split + 1)), true);
+      conversations.emplace_back(options, open_stream(name.c_str(), argument.substr(split + 1)),
+                                 true);
     }
   }
   if (conversations.empty()) {
-    conversations.emplace_back(options, open_stream(nullptr, std::to_string(options.at("port"))), false);
+    conversations.emplace_back(options, open_stream(nullptr, std::to_string(options.at("port"))),
+                               false);
   }
   for (uint32_t round = 0; round < options.at("rounds"); ++round) {
-    for (const auto step : {&Conversation::prepare, &Conversation::post, &Conversation::collect, &Conversation::verify}) {
+    for (const auto step : {&Conversation::prepare, &Conversation::post, &Conversation::collect,
+                            &Conversation::verify}) {
       for (Conversation& conversation : conversations) (conversation.*step)();
     }
   }

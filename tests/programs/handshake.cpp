@@ -67,6 +67,7 @@ void call(const char* host, uint16_t port) {
 
 int main(int count, char** arguments) {
   if (count != 4) return 2;
-  const auto role = std::string_view(arguments[1]) == "server" ? urnic::test::serve : urnic::test::call;
+  const auto role =
+      std::string_view(arguments[1]) == "server" ? urnic::test::serve : urnic::test::call;
   role(arguments[2], static_cast<uint16_t>(std::stoi(arguments[3])));
 }

@@ -62,7 +62,8 @@ void Agent::serve() {
         job.invoke(job.step, node_, outcome.result);
       } catch (const std::exception& error) {
         outcome.threw = true;
-        std::snprintf(reinterpret_cast<char*>(outcome.result.data()), outcome.result.size(), "%s", error.what());
+        std::snprintf(reinterpret_cast<char*>(outcome.result.data()), outcome.result.size(), "%s",
+                      error.what());
       }
       stream_->put(outcome);
     }

@@ -75,7 +75,8 @@ class Agent {
     stream_->put(job_for(step));
     const Outcome outcome = await();
     using Result = decltype(step(node_));
-    if constexpr (!std::is_void_v<Result>) return *reinterpret_cast<const Result*>(outcome.result.data());
+    if constexpr (!std::is_void_v<Result>)
+      return *reinterpret_cast<const Result*>(outcome.result.data());
   }
 
   Outcome await();

@@ -18,7 +18,8 @@ sockaddr_storage socket_address(const char* host, uint16_t port) {
 }
 
 CmEvent CmChannel::expect(rdma_cm_event_type type) const {
-  if (!is_readable(channel->fd, 60s)) throw std::runtime_error(std::string("no ") + rdma_event_str(type));
+  if (!is_readable(channel->fd, 60s))
+    throw std::runtime_error(std::string("no ") + rdma_event_str(type));
   rdma_cm_event* event = nullptr;
   check(rdma_get_cm_event(channel, &event), "rdma_get_cm_event");
   CmEvent copy{*event, {}};
@@ -27,7 +28,8 @@ CmEvent CmChannel::expect(rdma_cm_event_type type) const {
     std::memcpy(copy.data.data(), parameters.private_data, parameters.private_data_len);
   }
   rdma_ack_cm_event(event);
-  if (copy.event != type) throw std::runtime_error(std::string("unexpected ") + rdma_event_str(copy.event));
+  if (copy.event != type)
+    throw std::runtime_error(std::string("unexpected ") + rdma_event_str(copy.event));
   return copy;
 }
 

@@ -10,7 +10,9 @@
 namespace urnic::test {
 
 sockaddr_storage socket_address(const char* host, uint16_t port);
-inline sockaddr* generic(sockaddr_storage& address) { return reinterpret_cast<sockaddr*>(&address); }
+inline sockaddr* generic(sockaddr_storage& address) {
+  return reinterpret_cast<sockaddr*>(&address);
+}
 
 // A copy of an event that has been acknowledged.
 struct CmEvent : rdma_cm_event {
@@ -27,7 +29,8 @@ class CmChannel {
   CmEvent expect(rdma_cm_event_type type) const;
   rdma_cm_id* create_id(rdma_port_space space = RDMA_PS_TCP) const;
   // Port 0 takes a free one.
-  rdma_cm_id* listen(const char* host, uint16_t port = 0, rdma_port_space space = RDMA_PS_TCP) const;
+  rdma_cm_id* listen(const char* host, uint16_t port = 0,
+                     rdma_port_space space = RDMA_PS_TCP) const;
   rdma_cm_id* resolve(const char* host, uint16_t port, rdma_port_space space = RDMA_PS_TCP) const;
 
   rdma_event_channel* channel;

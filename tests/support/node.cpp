@@ -23,7 +23,8 @@ bool is_atomic(ibv_wr_opcode opcode) {
 
 void check(int status, std::string_view what) {
   if (status != 0) {
-    throw std::system_error(status > 0 ? status : errno, std::generic_category(), std::string(what));
+    throw std::system_error(status > 0 ? status : errno, std::generic_category(),
+                            std::string(what));
   }
 }
 
@@ -37,7 +38,8 @@ void fill_pattern(std::span<uint8_t> bytes, uint64_t seed) {
 bool has_pattern(std::span<const uint8_t> bytes, uint64_t seed) {
   for (size_t at = 0; at < bytes.size(); at += 8) {
     const uint64_t word = pattern_word(seed, at);
-    if (std::memcmp(bytes.data() + at, &word, std::min<size_t>(8, bytes.size() - at)) != 0) return false;
+    if (std::memcmp(bytes.data() + at, &word, std::min<size_t>(8, bytes.size() - at)) != 0)
+      return false;
   }
   return true;
 }
@@ -59,7 +61,8 @@ ibv_context* open_first_device() {
 }
 
 uint8_t* map_memory(size_t length) {
-  void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   check(start == MAP_FAILED ? -1 : 0, "mmap");  // NOLINT(performance-no-int-to-ptr)
   return static_cast<uint8_t*>(start);
 }
@@ -90,26 +93,30 @@ Node::~Node() {
 }
 
 ibv_qp* Node::create_qp() const {
-  ibv_qp_init_attr_ex wanted{nullptr, cq, cq, srq, setup.capacity, setup.type, 0, IBV_QP_INIT_ATTR_PD, pd};
+  ibv_qp_init_attr_ex wanted{
+      nullptr, cq, cq, srq, setup.capacity, setup.type, 0, IBV_QP_INIT_ATTR_PD, pd};
   if (setup.send_ops != 0) wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   wanted.send_ops_flags = setup.send_ops;
   return check(ibv_create_qp_ex(context, &wanted), "ibv_create_qp");
 }
 
 ibv_mr* Node::register_memory(void* start, size_t length, unsigned access) const {
-  return check(ibv_reg_mr_iova2(pd, start, length, reinterpret_cast<uintptr_t>(start), access), "ibv_reg_mr");
+  return check(ibv_reg_mr_iova2(pd, start, length, reinterpret_cast<uintptr_t>(start), access),
+               "ibv_reg_mr");
 }
 
 Card Node::card() const {
   ibv_port_attr port{};
   check(ibv_query_port(context, 1, &port), "ibv_query_port");
-  Card card{{}, reinterpret_cast<uintptr_t>(buffer), mr->rkey, qp->qp_num, setup.psn, port.active_mtu};
+  Card card{
+      {}, reinterpret_cast<uintptr_t>(buffer), mr->rkey, qp->qp_num, setup.psn, port.active_mtu};
   check(ibv_query_gid(context, 1, setup.gid_index, &card.gid), "ibv_query_gid");
   return card;
 }
 
 ibv_ah_attr Node::address_of(const ibv_gid& gid) const {
-  return {.grh = {gid, 0, static_cast<uint8_t>(setup.gid_index), 64, 0}, .is_global = 1, .port_num = 1};
+  return {
+      .grh = {gid, 0, static_cast<uint8_t>(setup.gid_index), 64, 0}, .is_global = 1, .port_num = 1};
 }
 
 void Node::connect(const Card& other, const Tuning& tuning, ibv_qp_state up_to) {
@@ -130,14 +137,16 @@ void Node::connect(const Card& other, const Tuning& tuning, ibv_qp_state up_to) 
                      .rnr_retry = tuning.rnr_retries};
   const auto step = [&](ibv_qp_state to, int mask) {
     values.qp_state = to;
-    if (state() < to && to <= up_to) check(ibv_modify_qp(qp, &values, IBV_QP_STATE | mask), "ibv_modify_qp");
+    if (state() < to && to <= up_to)
+      check(ibv_modify_qp(qp, &values, IBV_QP_STATE | mask), "ibv_modify_qp");
   };
   const ibv_qp_type type = qp->qp_type;
   const bool is_datagram = type == IBV_QPT_UD;
   const int path = is_datagram ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
   const int serving = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   const int asking = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+  step(IBV_QPS_INIT,
+       IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
   step(IBV_QPS_RTR, path | (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV ? serving : 0));
   step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND ? asking : 0));
   if (is_datagram) ah = check(ibv_create_ah(pd, &values.ah_attr), "ibv_create_ah");
@@ -174,7 +183,9 @@ int Node::try_post(const Work& work, const Edit& edit) const {
   return ibv_post_send(qp, &request, &bad);
 }
 
-void Node::post(const Work& work, const Edit& edit) const { check(try_post(work, edit), "ibv_post_send"); }
+void Node::post(const Work& work, const Edit& edit) const {
+  check(try_post(work, edit), "ibv_post_send");
+}
 
 ibv_wc_status Node::run(const Work& work, const Edit& edit) const {
   post(work, edit);
@@ -184,7 +195,8 @@ ibv_wc_status Node::run(const Work& work, const Edit& edit) const {
 int Node::try_receive(std::vector<ibv_sge> sges, uint64_t id) const {
   ibv_recv_wr request{id, nullptr, sges.data(), static_cast<int>(sges.size())};
   ibv_recv_wr* bad = nullptr;
-  return srq != nullptr ? ibv_post_srq_recv(srq, &request, &bad) : ibv_post_recv(qp, &request, &bad);
+  return srq != nullptr ? ibv_post_srq_recv(srq, &request, &bad)
+                        : ibv_post_recv(qp, &request, &bad);
 }
 
 void Node::receive(uint32_t length, uint64_t offset, uint64_t id) const {
@@ -217,7 +229,8 @@ ibv_event_type Node::event() const {
   const std::optional<ibv_async_event> next = try_event(20s);
   if (!next) throw std::runtime_error("no event came");
   const void* subject = next->element.qp;
-  if (subject != qp && subject != cq && subject != srq) throw std::runtime_error("the event names a stranger");
+  if (subject != qp && subject != cq && subject != srq)
+    throw std::runtime_error("the event names a stranger");
   return next->event_type;
 }
 

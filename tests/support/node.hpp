@@ -94,7 +94,9 @@ class Node {
   ibv_qp_state state() const;
   ibv_ah_attr address_of(const ibv_gid& gid) const;
 
-  std::span<uint8_t> bytes(uint64_t offset, size_t length) const { return {buffer + offset, length}; }
+  std::span<uint8_t> bytes(uint64_t offset, size_t length) const {
+    return {buffer + offset, length};
+  }
   uint64_t& word(uint64_t offset) const { return *reinterpret_cast<uint64_t*>(buffer + offset); }
   ibv_sge sge(uint64_t offset, uint32_t length) const;
   ibv_mr* register_memory(void* start, size_t length, unsigned access = full_access) const;

@@ -1,0 +1,73 @@
+"""A fabric for one test, and what tests need from the machine."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from bench.processes import ROOT, Command, free_port, fresh_fabric, run, run_pair
+
+SHARED = ROOT.parent / "shared"
+CONDA = ROOT / "build/conda"
+AS_NOBODY = ["prlimit", "--memlock=65536", "setpriv", "--reuid=nobody", "--regid=nogroup",
+             "--clear-groups", "env", "HOME=/tmp"]
+
+
+def require(present: bool, what: str) -> None:
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@dataclass
+class Fabric:
+    """`tree` is a copy of the build that any user can read."""
+
+    tree: Path
+    options: list[str]
+    prefix: list[str]
+    name: str = field(default_factory=fresh_fabric)
+
+    def urnic(self, *words: str | Path) -> list[str | Path]:
+        return [*self.prefix, self.tree / "bin/urnic", words[0], "--fabric", self.name, *words[1:]]
+
+    def command(self, line: str | Command, *options: str | Path) -> list[str | Path]:
+        words = shlex.split(line) if isinstance(line, str) else line
+        return self.urnic("run", *self.options, *options, "--", *words)
+
+    def run(self, line: str | Command, *options: str | Path) -> str:
+        return run(self.command(line, *options))
+
+    def program(self, name: str) -> Path:
+        return self.tree / "tests" / name
+
+    def stats(self) -> Any:
+        chosen = [option for option in self.options if option != "--wire"]
+        return json.loads(run(self.urnic("stats", "--json", *chosen)))
+
+    def over_tcp(self, server: str, client: str = "", *options: str | Path) -> str:
+        """Runs two programs that meet on the TCP port `{port}`. The client defaults to the
+        server's command and an address."""
+        port = free_port()
+        lines = [line.format(port=port) for line in (server, client or server + " 127.0.0.1")]
+        return self.healthy(run_pair(self.command(lines[0], *options),
+                                     self.command(lines[1], *options), port))
+
+    def over_cm(self, server: str, client: str) -> str:
+        return self.healthy(run_pair(self.command(server), self.command(client),
+                                     lambda: bool(self.stats()["listeners"])))
+
+    @staticmethod
+    def healthy(output: str) -> str:
+        assert "urnic:" not in output
+        return output
+
+    def assert_carried(self, datagrams: bool = False, at_least: int = 1) -> None:
+        """The adapter moved the bytes, and on the path under test."""
+        stats = self.stats()
+        on_wire = datagrams or "--wire" in self.options or "--interface" in self.options
+        assert stats["wire" if on_wire else "direct"]["bytes"] >= at_least, stats
+        assert "--wire" not in self.options or stats["direct"]["requests"] == 0, stats

@@ -1,0 +1,126 @@
+"""Real RoCEv2: between network namespaces, through tshark, and against the Linux kernel."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from bench.processes import RELEASE, run, run_pair, started
+from tests.system.fabric import SHARED, Fabric, require
+
+KERNEL_PEER = SHARED / "tools/kernel-peer"
+LOSS = ("add table ip loss; add chain ip loss in { type filter hook input priority 0; }; "
+        "add rule ip loss in udp dport 4791 numgen random mod 100 < 2 drop")
+
+
+def as_root_on(host: Fabric, *words: str) -> None:
+    run([*host.prefix[:4], *words])
+
+
+def perftest_between(hosts: list[Fabric], tool: str) -> None:
+    command = f"{tool} -F -n 200 -p 18515"
+    run_pair(hosts[0].command(command), hosts[1].command(f"{command} 10.77.0.1"), 18515)
+
+
+def test_two_percent_of_packets_are_lost(hosts: list[Fabric]) -> None:
+    for host in hosts:
+        as_root_on(host, "nft", LOSS)
+    exerciser = [hosts[0].program("exerciser"), "atomic-write=1"]
+    run_pair(hosts[0].command(exerciser), hosts[1].command([*exerciser, "10.77.0.1:18600"]), 18600)
+    for tool in ("ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw"):
+        perftest_between(hosts, tool)
+    assert hosts[1].stats()["wire"]["packets_resent"] > 100
+
+
+def test_one_process_sends_to_two_behind_gro(hosts: list[Fabric]) -> None:
+    for host in hosts:
+        as_root_on(host, "ethtool", "-K", "eth0", "gro", "on", "tso", "off")
+    exerciser = hosts[0].program("exerciser")
+    with started(hosts[0].command([exerciser, "port=18601"])) as second:
+        second.wait_until(lambda: second.listens_on(18601))
+        run_pair(hosts[0].command([exerciser]),
+                 hosts[1].command([exerciser, "10.77.0.1:18600", "10.77.0.1:18601"]), 18600)
+        second.finish()
+    for tool in ("ib_send_bw", "ib_write_bw", "ib_read_bw"):
+        perftest_between(hosts, tool)
+    assert hosts[0].stats()["drops"]["bad_icrc"] == 0
+
+
+def test_a_port_has_one_owner_and_another_can_be_chosen(hosts: list[Fabric]) -> None:
+    rival = Fabric(hosts[0].tree, hosts[0].options, hosts[0].prefix)
+    with started(hosts[0].command("ibv_asyncwatch")) as holder:
+        holder.wait_until(lambda: hosts[0].stats()["processes"] == 1)
+        with pytest.raises(RuntimeError, match="UDP port 4791 of 10.77.0.1 is held"):
+            rival.run("true")
+        rival.options = hosts[1].options = [*rival.options, "--udp-port", "5000"]
+        perftest_between([rival, hosts[1]], "ib_write_bw")
+
+
+def test_tshark_reads_our_packets(plain: Fabric, scratch: Path) -> None:
+    capture = scratch / "all.pcap"
+    exerciser = f"{plain.program('exerciser')} rounds=10"
+    plain.options = ["--pcap", str(capture)]
+    with started(plain.command("ibv_asyncwatch")) as keeps_capture:
+        keeps_capture.wait_until(lambda: "async event FD" in keeps_capture.output() or bool(
+            Fabric(plain.tree, [], plain.prefix, plain.name).stats()["processes"]))
+        for options in ("bytes=20000", "type=3 gid=1", "type=4 bytes=4096"):
+            plain.over_tcp(f"{exerciser} {options} port={{port}}",
+                           f"{exerciser} {options} 127.0.0.1:{{port}}")
+        with started(plain.command("stdbuf -oL rping -s -d -C 2")) as server:
+            server.wait_until(lambda: "rdma_listen" in server.output())
+            plain.run("rping -c -a 127.0.0.1 -C 2")
+            server.finish()
+    # Random payloads would otherwise be guessed to be other protocols, and broken ones.
+    guesses = ["rpcrdma_infiniband", "smb_direct_infiniband", "eth_over_ib", "mellanox_eoib"]
+    tshark = ["tshark", "-r", capture, "-o", "ip.check_checksum:TRUE",
+              *(word for guess in guesses for word in ("--disable-heuristic", guess))]
+    summary = run(tshark)
+    for words in ("RC Send Middle", "RDMA Write Last", "RDMA Read Response", "CmpSwap", "UC ",
+                  "UD Send", "ConnectRequest", "DisconnectReply"):
+        assert words in summary
+    assert "RRoCE" not in run([*tshark, "-Y", "_ws.malformed || _ws.expert.severity == error"])
+    assert "Malformed" not in summary
+
+
+EXERCISER = f"{RELEASE}/tests/exerciser rounds=4 timeout=20"
+HANDSHAKE = RELEASE / "tests/handshake"
+
+# A server, and its client. {gid} and {gid6} are GID indexes, and {host} is the server's address.
+KERNEL_CASES = [
+    *((f"{EXERCISER} {options}", f"{EXERCISER} {options} {{host}}:18600") for options in (
+        "gid={gid} bytes=30000", "gid={gid} bytes=64 atomic-write=1", "gid={gid6} bytes=9000",
+        "gid={gid} type=3 bytes=3000", "gid={gid} type=4 bytes=1024",
+        "gid={gid6} type=4 bytes=1024")),
+    *((tool, f"{tool} {{host}}") for tool in (
+        "ibv_rc_pingpong -c -n 20 -g {gid}",
+        *(f"ib_{test} -F -n 20 -u 20 -x {{gid}}" for test in (
+            "write_bw -s 8192", "read_bw -s 8192", "atomic_bw", "write_lat", "read_lat",
+            "atomic_lat")))),
+    ("rping -s -V -C 5", "rping -c -a {host} -V -C 5"),
+    (f"{HANDSHAKE} server 0.0.0.0 7000", f"{HANDSHAKE} client {{host}} 7000"),
+]
+
+
+@pytest.mark.parametrize("urnic_serves", [False, True], ids=["client", "server"])
+def test_against_the_kernel(urnic_serves: bool) -> None:
+    require(KERNEL_PEER.exists() and os.geteuid() == 0, "../shared and root")
+    run([KERNEL_PEER, "--prepare"], 1200)
+    urnic = f"{shlex.quote(str(RELEASE))}/bin/urnic"
+    listening = (f"ss -Hltn | grep -q . || {urnic} stats --json --interface br0 | "
+                 "grep -q '\"listeners\": 1'")
+    guest, host = ["set -ex"], ["set -ex", "ethtool -K br0 tx-udp-segmentation off"]
+    for index, (server, client) in enumerate(KERNEL_CASES):
+        ours = f"{urnic} run --interface br0 -- " + (server if urnic_serves else client).format(
+            gid=0, gid6=1, host="10.79.0.2")
+        theirs = (client if urnic_serves else server).format(gid=1, gid6=2, host="10.79.0.1")
+        if urnic_serves:
+            host += [f"{ours} &", f"until {listening}; do sleep 0.05; done", f"kp_post up{index}",
+                     "wait $!", f"kp_wait done{index}"]
+            guest += [f"kp_wait up{index}", theirs, f"kp_post done{index}"]
+        else:
+            guest.append(f"kp_serve up{index} {theirs}")
+            host += [f"kp_wait up{index}", ours]
+    output = run([KERNEL_PEER, "--timeout", "500", "--guest", "\n".join(guest),
+                  "--host", "\n".join(host)], 600)
+    assert output.count("checked 64 requests each way") == 12
