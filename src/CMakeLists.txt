@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 # Static, because what is preloaded must bring no library of its own into a program.
 find_library(DEFLATE_ARCHIVE libdeflate.a REQUIRED)
@@ -22,8 +22,7 @@ endfunction()
 sources_in(core_sources base wire nic roce cm port control direct runtime)
 add_library(urnic_core STATIC ${core_sources})
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR}
-                           $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
 target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${CMAKE_DL_LIBS})
 # Link-time optimisation cannot see symbols that assembly defines.

@@ -1,9 +1,9 @@
-// A first-in, first-out queue of bounded length that never allocates.
+// A first-in, first-out queue of bounded length that allocates once, when it is first used.
 #pragma once
 
-#include <array>
 #include <cassert>
 #include <cstddef>
+#include <vector>
 
 namespace urnic::base {
 
@@ -20,6 +20,7 @@ class FixedQueue {
 
   void push_back(const Item& item) {
     assert(!full());
+    items_.resize(Capacity);
     (*this)[size_++] = item;
   }
   void pop_front() {
@@ -30,7 +31,7 @@ class FixedQueue {
   void clear() { size_ = 0; }
 
  private:
-  std::array<Item, Capacity> items_{};
+  std::vector<Item> items_;
   size_t first_ = 0;
   size_t size_ = 0;
 };

@@ -94,7 +94,10 @@ Masks masks_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
     base::refuse(EINVAL, "a QP cannot go from {} to {}", name_of(from), name_of(to));
   }
   const int lacking = attributes_lacking(type);
-  return {move->masks.required & ~lacking, move->masks.optional & ~lacking};
+  // Linux lets either end of XRC be given the other end's attributes.
+  const bool is_xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+  const int tolerated = is_xrc ? lacking & (of_requesters | of_responders) : 0;
+  return {move->masks.required & ~lacking, (move->masks.optional & ~lacking) | tolerated};
 }
 
 std::string names_in(int mask) {

@@ -19,9 +19,14 @@ int main(int count, char** arguments) {
   constexpr int length = 100'000;
   std::vector<int> values(length);
   for (int index = 0; index < length; ++index) values[index] = index + rank;
-  gloo::AllreduceRing<int>(context, {values.data()}, length).run();
+  gloo::AllreduceRing<int> sum(context, {values.data()}, length);
+  sum.run();
   for (int index = 0; index < length; ++index) {
     if (values[index] != 2 * index + 1) return 1;
   }
-  std::cout << "all right\n";
+  store.set(arguments[1] + std::string(" is done"), {'.'});
+  store.wait({"0 is done", "1 is done"});
+  std::cout << "all right" << std::endl;
+  // Gloo does not wait for its last notification to complete, and then objects in a destructor.
+  std::_Exit(0);
 }

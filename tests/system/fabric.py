@@ -45,7 +45,8 @@ class Fabric:
         return self.tree / "tests" / name
 
     def stats(self) -> Any:
-        chosen = [option for option in self.options if option != "--wire"]
+        chosen = [option for option in self.options
+                  if not option.startswith(("--wire", "--pcap"))]
         return json.loads(run(self.urnic("stats", "--json", *chosen)))
 
     def over_tcp(self, server: str, client: str = "", *options: str | Path) -> str:

@@ -36,8 +36,9 @@ def test_mckey(fabric: Fabric) -> None:
 
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
 def test_fio(fabric: Fabric, verb: str) -> None:
-    common = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=1"
-    fabric.over_cm(f"{common} --rw=read",
+    common = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m"
+    # fio allows no RNR retries, so its server needs a receive for every send.
+    fabric.over_cm(f"{common} --rw=read --iodepth={64 if verb == 'send' else 1}",
                    f"{common} --rw=write --hostname=127.0.0.1 --verb={verb}")
     fabric.assert_carried(at_least=4 << 20)
 
@@ -46,7 +47,9 @@ def test_fio(fabric: Fabric, verb: str) -> None:
 @pytest.mark.parametrize("source", ["debian", "conda"])
 def test_ucx(fabric: Fabric, request: pytest.FixtureRequest, source: str, transport: str) -> None:
     folder = request.getfixturevalue("conda") / "bin" if source == "conda" else "/usr/bin"
-    command = f"env UCX_TLS={transport} {folder}/ucx_perftest -p {{port}}"
+    # See docs/clients.md.
+    fence = "UCX_FENCE_MODE=weak" if source == "conda" else ""
+    command = f"env UCX_TLS={transport} {fence} {folder}/ucx_perftest -p {{port}}"
     for test in ("tag_lat", "tag_bw -s 300000", "ucp_am_bw -s 5000", "ucp_put_bw -s 70000",
                  "ucp_get -s 70000", "ucp_fadd", "ucp_cswap"):
         output = fabric.over_tcp(command, f"{command} 127.0.0.1 -w 10 -n 100 -t {test}")

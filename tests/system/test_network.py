@@ -60,23 +60,19 @@ def test_a_port_has_one_owner_and_another_can_be_chosen(hosts: list[Fabric]) -> 
 def test_tshark_reads_our_packets(plain: Fabric, scratch: Path) -> None:
     capture = scratch / "all.pcap"
     exerciser = f"{plain.program('exerciser')} rounds=10"
-    plain.options = ["--pcap", str(capture)]
+    plain.options = [f"--pcap={capture}"]
     with started(plain.command("ibv_asyncwatch")) as keeps_capture:
-        keeps_capture.wait_until(lambda: "async event FD" in keeps_capture.output() or bool(
-            Fabric(plain.tree, [], plain.prefix, plain.name).stats()["processes"]))
+        keeps_capture.wait_until(lambda: plain.stats()["processes"] == 1)
         for options in ("bytes=20000", "type=3 gid=1", "type=4 bytes=4096"):
             plain.over_tcp(f"{exerciser} {options} port={{port}}",
                            f"{exerciser} {options} 127.0.0.1:{{port}}")
-        with started(plain.command("stdbuf -oL rping -s -d -C 2")) as server:
-            server.wait_until(lambda: "rdma_listen" in server.output())
-            plain.run("rping -c -a 127.0.0.1 -C 2")
-            server.finish()
+        plain.over_cm("rping -s -C 2", "rping -c -a 127.0.0.1 -C 2")
     # Random payloads would otherwise be guessed to be other protocols, and broken ones.
-    guesses = ["rpcrdma_infiniband", "smb_direct_infiniband", "eth_over_ib", "mellanox_eoib"]
+    guesses = ["rpcrdma_infiniband", "eth_over_ib", "mellanox_eoib"]
     tshark = ["tshark", "-r", capture, "-o", "ip.check_checksum:TRUE",
               *(word for guess in guesses for word in ("--disable-heuristic", guess))]
     summary = run(tshark)
-    for words in ("RC Send Middle", "RDMA Write Last", "RDMA Read Response", "CmpSwap", "UC ",
+    for words in ("RC Send Middle", "RDMA Write Last", "RDMA Read Response", "Compare Swap", "UC ",
                   "UD Send", "ConnectRequest", "DisconnectReply"):
         assert words in summary
     assert "RRoCE" not in run([*tshark, "-Y", "_ws.malformed || _ws.expert.severity == error"])
@@ -109,7 +105,7 @@ def test_against_the_kernel(urnic_serves: bool) -> None:
     urnic = f"{shlex.quote(str(RELEASE))}/bin/urnic"
     listening = (f"ss -Hltn | grep -q . || {urnic} stats --json --interface br0 | "
                  "grep -q '\"listeners\": 1'")
-    guest, host = ["set -ex"], ["set -ex", "ethtool -K br0 tx-udp-segmentation off"]
+    guest, host = ["set -e"], ["set -e", "ethtool -K br0 tx-udp-segmentation off"]
     for index, (server, client) in enumerate(KERNEL_CASES):
         ours = f"{urnic} run --interface br0 -- " + (server if urnic_serves else client).format(
             gid=0, gid6=1, host="10.79.0.2")

@@ -17,7 +17,8 @@ DEBIAN = next(Path("/usr/lib").glob("*/libibverbs.so.1")).parent
 # Prints one line for each test, with its full name.
 RUNNER = """
 import sys, unittest
-from tests.args_parser import parser
+sys.path.append(sys.path[0] + "/tests")
+from args_parser import parser
 parser.parse_args()
 def flatten(suite):
     return [t for s in suite for t in (flatten(s) if isinstance(s, unittest.TestSuite) else [s])]

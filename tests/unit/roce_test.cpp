@@ -144,7 +144,7 @@ void run_against_model(unsigned seed) {
   pair.fate = [&dice, loss = dice() % 15](const wire::Packet&) {
     const size_t copies = dice() % 100 < loss ? 0 : 1 + (dice() % 30 == 0 ? 1 : 0);
     std::vector<Duration> delays(copies);
-    for (Duration& delay : delays) delay = dice() % 20 == 0 ? 1us * (dice() % 3000) : 5us;
+    for (Duration& delay : delays) delay = dice() % 20 == 0 ? Duration(dice() % 3'000'000) : 5us;
     return delays;
   };
 
