@@ -51,6 +51,7 @@ void Requester::take_turn() {
       return;
     }
     if (method_ == Method::undecided) method_ = choose_method(*entry);
+    if (method_ == Method::undecided) return;
     if (method_ == Method::alone) {
       copy_alone(*entry);
       if (offset_ != 0) return turn_.schedule();
@@ -64,16 +65,19 @@ void Requester::take_turn() {
 Requester::Method Requester::choose_method(const nic::SendEntry& entry) const {
   const Request& request = entry.request();
   if (entry.ticket == must_go_by_value) return Method::by_value;
+  const bool is_long = request.length >= min_reference_bytes;
   const bool is_one_sided =
       request.operation == Operation::read ||
       (request.operation == Operation::write && request.tag_kind == Tag::none);
   // The first request goes through the ring, so that the responder knows of us before we copy.
-  if (is_one_sided && sends_.in_flight() == 0 && !restarts_ && outbound_->link().may_copy() &&
-      qp_.service() != Service::xrc) {
-    return Method::alone;
+  if (is_one_sided && !restarts_ && outbound_->link().may_copy() && qp_.service() != Service::xrc) {
+    if (sends_.in_flight() == 0) return Method::alone;
+    // Worth waiting for the ring to drain, or a stream would never leave it.
+    if (is_long) return Method::undecided;
   }
-  const bool is_long = carries_payload(request.operation) && request.length >= min_reference_bytes;
-  return is_long && outbound_->responder_fetches() ? Method::by_reference : Method::by_value;
+  const bool is_fetched =
+      is_long && carries_payload(request.operation) && outbound_->responder_fetches();
+  return is_fetched ? Method::by_reference : Method::by_value;
 }
 
 void Requester::copy_alone(nic::SendEntry& entry) {

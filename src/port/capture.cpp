@@ -93,6 +93,7 @@ void Capture::record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet) 
   fields.field<2>(family == Family::ipv4 ? 0x0800 : 0x86dd);
   wire::write_ip_and_udp(flow, packet.size(), ip_id, &record_[sizeof header + ethernet_bytes]);
   copy_bytes(&record_[record_.size() - packet.size()], packet);
+  wire::set_udp_checksum(family, Bytes(record_).subspan(sizeof header + ethernet_bytes));
 
   failed_ = !base::write_all(file_.get(), record_);
   if (failed_) {

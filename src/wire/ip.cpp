@@ -8,14 +8,26 @@ namespace {
 constexpr uint8_t ipv4_without_options = 0x45;
 constexpr uint16_t do_not_fragment = 0x4000;
 
-uint16_t ipv4_checksum(const std::byte* header) {
-  uint32_t sum = 0;
-  for (size_t at = 0; at < ipv4_header_bytes; at += 2) sum += load_big<2>(header + at);
+// The Internet checksum of `bytes`, added to `sum`.
+uint16_t checksum(ConstBytes bytes, uint32_t sum = 0) {
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) sum += load_big<2>(&bytes[at]);
+  if (bytes.size() % 2 != 0) sum += uint32_t{raw(bytes.back())} << 8;
   sum = (sum & 0xffff) + (sum >> 16);
   return static_cast<uint16_t>(~(sum + (sum >> 16)));
 }
 
+uint16_t ipv4_checksum(const std::byte* header) { return checksum({header, ipv4_header_bytes}); }
+
 }  // namespace
+
+void set_udp_checksum(Family family, Bytes ip_packet) {
+  // The two addresses end the IP header.
+  const size_t udp_start = ip_header_bytes(family);
+  const size_t address_bytes = family == Family::ipv4 ? 8 : 32;
+  const uint16_t sum = checksum(ip_packet.subspan(udp_start - address_bytes),
+                                static_cast<uint32_t>(IPPROTO_UDP + ip_packet.size() - udp_start));
+  store_big<2>(&ip_packet[udp_start + 6], sum != 0 ? sum : 0xffff);
+}
 
 size_t write_ip_header(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out) {
   FieldWriter fields(out);

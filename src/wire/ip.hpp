@@ -29,6 +29,9 @@ size_t write_ip_header(const Flow& flow, size_t payload_bytes, uint16_t id, std:
 // Writes the IP and the UDP header, and returns their size.
 size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out);
 
+// Fills in the checksum that write_ip_and_udp() left as zero.
+void set_udp_checksum(Family family, Bytes ip_packet);
+
 // What a UD receive gets in front of its payload: an IPv6 header, or 20 zeroes and an IPv4 header.
 using RouteHeader = std::array<std::byte, 40>;
 RouteHeader route_header(const Flow& flow, size_t payload_bytes);

@@ -70,6 +70,7 @@ def test_tshark_reads_our_packets(plain: Fabric, scratch: Path) -> None:
     # Random payloads would otherwise be guessed to be other protocols, and broken ones.
     guesses = ["rpcrdma_infiniband", "eth_over_ib", "mellanox_eoib"]
     tshark = ["tshark", "-r", capture, "-o", "ip.check_checksum:TRUE",
+              "-o", "udp.check_checksum:TRUE",
               *(word for guess in guesses for word in ("--disable-heuristic", guess))]
     summary = run(tshark)
     for words in ("RC Send Middle", "RDMA Write Last", "RDMA Read Response", "Compare Swap", "UC ",

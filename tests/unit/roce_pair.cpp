@@ -106,8 +106,8 @@ void RocePair::run(Duration limit) {
     b.transmitter.flush();
     const Time next =
         std::min(agenda.next_deadline(), in_flight.empty() ? never : in_flight.begin()->first);
+    now = std::clamp(next, now, end);
     if (next > end) return;
-    now = std::max(now, next);
     for (; !in_flight.empty() && in_flight.begin()->first <= now;
          in_flight.erase(in_flight.begin())) {
       wire::Packet packet;
