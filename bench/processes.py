@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = ROOT / "build/release"
-PATHS = {"direct": [], "wire": ["--wire"]}
+PATHS: dict[str, list[str]] = {"direct": [], "wire": ["--wire"]}
 
 Command = Sequence[str | Path]
 _fabrics = itertools.count()

@@ -4,15 +4,16 @@
 
 namespace urnic::control {
 
-void Noticeboard::begin_life() {
+void Noticeboard::prepare_life() {
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   pthread_mutex_init(&life, &attributes);
   pthread_mutexattr_destroy(&attributes);
-  pthread_mutex_lock(&life);
 }
+
+void Noticeboard::begin_life() { pthread_mutex_lock(&life); }
 
 void Noticeboard::end_life() { pthread_mutex_unlock(&life); }
 

@@ -57,6 +57,7 @@ struct Noticeboard {
   uint32_t farewell_count;
   std::array<cm::Farewell, cm::max_connections> farewells;
 
+  void prepare_life();
   // The calling thread stands for the owner until it ends or calls end_life().
   void begin_life();
   void end_life();

@@ -171,6 +171,8 @@ void Requester::complete_oldest() {
 
 void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
                             const Outbound::Pending& pending) {
+  // An unreliable QP may have given the request up.
+  if (sends_.oldest() == nullptr) return;
   nic::SendEntry& entry = *sends_.oldest();
   switch (response.kind) {
     case Kind::result: {
@@ -199,6 +201,7 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
 
 // Takes as long as a timeout on the wire would, since the peer's QP may yet come back.
 void Requester::on_silence() {
+  if (sends_.oldest() == nullptr) return;
   go_back();
   if (!is_reliable(qp_.service())) return complete_oldest();
   const std::optional<Duration> timeout = retries_.timeout();

@@ -28,6 +28,7 @@ Membership::Membership(const base::Settings& settings, base::Agenda& agenda, bas
       board_file_(base::create_shared_memory("urnic-noticeboard", sizeof(control::Noticeboard))),
       board_(board_file_, sizeof(control::Noticeboard), base::Mapping::Access::read_write),
       rejoin_timer_(agenda, [this] { rejoin(); }) {
+  board().prepare_life();
   board().pid = getpid();
   board().run = settings.run;
   board().wire_only = settings.forces_wire();

@@ -46,7 +46,7 @@ Allowance::Allowance(Context& context, Of what, uint64_t amount)
   used_ += amount;
 }
 
-Context::Context(std::shared_ptr<runtime::Adapter> adapter) : adapter_(std::move(adapter)) {
+Context::Context() : adapter_(runtime::Adapter::acquire()) {
   verbs_context& extended = abi();
   extended.sz = sizeof extended;
   extended.context.async_fd = events_.descriptor();

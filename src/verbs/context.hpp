@@ -83,7 +83,7 @@ class Context : public Handle<Context, verbs_context> {
  public:
   static constexpr std::string_view noun = "device context";
 
-  explicit Context(std::shared_ptr<runtime::Adapter> adapter);
+  Context();
   // Destroys what the program has left, as the kernel does.
   ~Context();
 
@@ -120,8 +120,9 @@ class Context : public Handle<Context, verbs_context> {
 
   [[noreturn]] static void refuse_inherited();
 
-  std::shared_ptr<runtime::Adapter> adapter_;
   EventQueue<Event> events_;
+  // Acquired after all that can fail, because it must not be dropped under the lock.
+  std::shared_ptr<runtime::Adapter> adapter_;
   std::list<std::unique_ptr<Object>> objects_;  // Newest first.
 };
 

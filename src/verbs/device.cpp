@@ -56,7 +56,7 @@ ibv_device* the_device() {
 
 ibv_context* open_device() {
   try {
-    auto* context = new Context(runtime::Adapter::acquire());
+    auto* context = new Context;
     context->handle()->device = the_device();
     return context->handle();
   } catch (const std::exception& error) {

@@ -81,6 +81,23 @@ TEST_F(Process, QpsCostNoDescriptorsAndClosingLeavesNothing) {
   EXPECT_EQ(count_entries("/proc/self/fd"), at_first);
 }
 
+TEST_F(Process, RunningOutOfDescriptorsWhileOpeningIsAnError) {
+  b.open({});
+  const auto body = [] {
+    ibv_device* device = ibv_get_device_list(nullptr)[0];
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    // UBSan needs two to check a type.
+    const auto first = static_cast<rlim_t>(count_entries("/proc/self/fd")) + 2;
+    for (limit.rlim_cur = first; limit.rlim_cur < first + 30; ++limit.rlim_cur) {
+      setrlimit(RLIMIT_NOFILE, &limit);
+      if (ibv_open_device(device) != nullptr) return limit.rlim_cur > first ? 0 : 1;
+    }
+    return 2;
+  };
+  EXPECT_EQ(status_of_child(body), 0);
+}
+
 TEST_F(Process, AKilledPeerEndsInRetriesExceeded) {
   connect({}, {.timeout = 10});
   settle();

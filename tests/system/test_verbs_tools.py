@@ -28,6 +28,12 @@ def test_conda_pingpong(fabric: Fabric, conda: Path) -> None:
     fabric.assert_carried()
 
 
+@pytest.mark.usefixtures("conda")
+def test_flush_and_atomic_write_from_newer_headers(fabric: Fabric) -> None:
+    fabric.run([fabric.program("newer_headers")])
+    fabric.assert_carried()
+
+
 def perftest_cases() -> list[str]:
     cases = []
     for operation in ("send", "write", "read", "atomic"):
