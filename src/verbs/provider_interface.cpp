@@ -8,12 +8,12 @@
   extern "C" __attribute__((visibility("default"), alias(#target))) long name() noexcept;
 
 extern "C" {
-static long refuse_command() noexcept { return errno = EOPNOTSUPP; }
-static long give_nothing() noexcept {
+[[gnu::used]] static long refuse_command() noexcept { return errno = EOPNOTSUPP; }
+[[gnu::used]] static long give_nothing() noexcept {
   errno = EOPNOTSUPP;
   return 0;
 }
-static long do_nothing() noexcept { return 0; }
+[[gnu::used]] static long do_nothing() noexcept { return 0; }
 
 __attribute__((visibility("default"))) bool verbs_allow_disassociate_destroy = false;
 }

@@ -143,9 +143,11 @@ TEST_F(Objects, TheStateMachineChecksMovesMasksAndValues) {
 TEST_F(Objects, RegistrationChecksRightsAndMappings) {
   for (const size_t length : {size_t{8192}, size_t{64} << 20}) {
     uint8_t* memory = map_memory(length);
-    EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
+    EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, unsigned{IBV_ACCESS_REMOTE_WRITE})),
+              EINVAL);
     mprotect(memory + 4096, 4096, PROT_READ);
-    EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+    EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length, unsigned{IBV_ACCESS_LOCAL_WRITE})),
+              EFAULT);
     EXPECT_EQ(error_of(ibv_reg_mr(node.pd, memory, length,
                                   IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING)),
               0);
