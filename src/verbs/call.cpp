@@ -20,8 +20,8 @@ void tell_latest_refusal(int status, void* /*unused*/) {
   if (status == 0 || latest_refusal.pid != getpid()) return;
   try {
     if (base::Settings::from_environment().quiet) return;
-    base::say(
-        base::format("the last call that the adapter refused:\n  {}", latest_refusal.text.data()));
+    base::say(base::format("the last thing that failed on the adapter:\n  {}",
+                           latest_refusal.text.data()));
   } catch (const std::exception&) {
     // Bad settings were reported when the device would not open.
   }

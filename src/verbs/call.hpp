@@ -14,7 +14,7 @@ namespace urnic::verbs {
 // the reason is printed only if the program goes on to exit with an error.
 int record_refusal(const char* function) noexcept;
 
-// The same for a failure that a program learns of from an event. Needs the lock.
+// The same for a failure that a program learns of from an event or a completion. Needs the lock.
 void record_failure(const char* function, const std::string& reason) noexcept;
 
 // For what urnic does not do. Sets errno to EOPNOTSUPP and returns it.

@@ -6,6 +6,18 @@
 namespace urnic::verbs {
 namespace {
 
+// Flushes only follow from the failure that matters.
+const nic::Completion& noting_failure(const char* function, const nic::Completion& completion) {
+  const ibv_wc& wc = completion.wc;
+  if (wc.status != IBV_WC_SUCCESS && wc.status != IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
+    const auto failure = static_cast<nic::Failure>(wc.vendor_err);
+    record_failure(function,
+                   base::format("wr_id {} on QP {:#x} ended with \"{}\": {}", wc.wr_id, wc.qp_num,
+                                ibv_wc_status_str(wc.status), row_of(failure).cause));
+  }
+  return completion;
+}
+
 // Hands up to `room` completions to `take`. Returns their number, or minus an errno value.
 template <typename Take>
 int take_completions(const char* function, const void* handle, int room, Take take) {
@@ -19,7 +31,9 @@ int take_completions(const char* function, const void* handle, int room, Take ta
       base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold",
                    cq.abi().cqe);
     }
-    for (; count < room && !cq.queue.empty(); ++count) take(count, cq.queue.pop());
+    for (; count < room && !cq.queue.empty(); ++count) {
+      take(count, noting_failure(function, cq.queue.pop()));
+    }
     should_yield = progress.note_poll(count != 0);
   });
   // With more busy threads than cores, what we wait for may need this one.

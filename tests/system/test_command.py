@@ -51,6 +51,18 @@ def test_failures_are_named(plain: Fabric, words: str, complaint: str) -> None:
     assert complaint in str(failure.value).split(": ", 1)[1]
 
 
+@pytest.mark.parametrize("options", [[], ["--quiet"]])
+def test_a_failed_completion_gets_its_cause(fabric: Fabric, options: list[str]) -> None:
+    port = free_port()
+    with started(fabric.command(f"ibv_rc_pingpong -p {port} -s 10")) as server:
+        server.wait_until(lambda: server.listens_on(port))
+        with pytest.raises(RuntimeError) as failure:
+            fabric.run(f"ibv_rc_pingpong -p {port} -s 11 127.0.0.1", *options)
+        server.popen.wait(60)
+        assert "longer than the receive buffer" in server.output()
+    assert ("urnic:" in str(failure.value)) == (not options)
+
+
 def test_env_keeps_text_as_text_and_the_users_own_preload(plain: Fabric, scratch: Path) -> None:
     plain.name += " $(false) 'x'"
     plain.tree = scratch / "a folder"
