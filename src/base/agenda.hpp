@@ -57,7 +57,6 @@ class Task {
 
   void schedule();
   void cancel();
-  bool scheduled() const { return scheduled_; }
 
  private:
   friend class Agenda;

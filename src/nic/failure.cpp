@@ -83,8 +83,6 @@ constexpr std::array rows{
                  "the peer refused the rkey, the range or the access"),
     at_requester(F::peer_operation_error, rx_parser, IBV_WC_REM_OP_ERR,
                  "the peer could not carry the request out"),
-    at_requester(F::cq_overrun, completion_queue, IBV_WC_GENERAL_ERR,
-                 "more completions arrived than the CQ holds"),
 };
 
 static_assert([] {
