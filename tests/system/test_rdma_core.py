@@ -42,7 +42,7 @@ def test_python_suite(hosts: list[Fabric], fabric: Fabric, scratch: Path) -> Non
         packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
     (scratch / "runner.py").write_text(RUNNER)
 
-    # The connection manager's tests want an interface with a broadcast address.
+    # In a namespace, so that the connection manager's tests get a real interface's address.
     output = hosts[0].run(["/usr/bin/python3", scratch / "runner.py", "--dev", "urnic0",
                            "--gid", "0"], *fabric.options)
     outcomes = {name: outcome for outcome, name in re.findall(r"OUTCOME (\w+) (\S+)", output)}
