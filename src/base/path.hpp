@@ -5,6 +5,11 @@
 
 namespace urnic {
 
+// The two low bits of a traffic class.
+inline constexpr uint8_t ecn_mask = 3;
+inline constexpr uint8_t ecn_capable = 2;
+inline constexpr uint8_t ecn_marked = 3;
+
 struct Path {
   // How far away the destination is.
   enum class Reach : uint8_t { nowhere, this_host, network };
@@ -24,6 +29,8 @@ struct Origin {
   uint8_t traffic_class = 0;
   uint16_t source_port = 0;
   uint16_t ip_id = 0;
+
+  bool is_marked() const { return (traffic_class & ecn_mask) == ecn_marked; }
 };
 
 }  // namespace urnic

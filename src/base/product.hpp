@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 namespace urnic {
 
 inline constexpr std::string_view version = URNIC_VERSION;
 inline constexpr std::string_view device_name = "urnic0";
+
+// No wire has this speed, but clients weigh devices by it, and rates need a ceiling.
+inline constexpr uint64_t link_bits_per_second = 100'000'000'000;
 
 // At most two entries are set. As on hardware, the rest read as zero.
 inline constexpr size_t gid_table_length = 4;

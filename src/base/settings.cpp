@@ -9,13 +9,13 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/words.hpp"
 
 namespace urnic::base {
 namespace {
 
 bool parse_flag(std::string_view text) {
-  std::string word(text);
-  for (char& letter : word) letter = static_cast<char>(std::tolower(letter));
+  const std::string word = keyword_of(text);
   if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
   if (word == "0" || word == "false" || word == "no" || word == "off") return false;
   refuse(EINVAL, "'{}' is neither 1 nor 0", text);
@@ -57,6 +57,14 @@ constexpr std::array all_options{
            }},
     Option{"pcap", Kind::file, "FILE", false, "Record packets to this file; implies --wire",
            [](Settings& to, std::string_view value) { to.pcap = parse_name(value, PATH_MAX); }},
+    Option{"faults", Kind::text, "PLAN", false,
+           "Inject faults, such as 'loss=1%,delay=2ms' or those in a file; implies --wire",
+           [](Settings& to, std::string_view value) {
+             if (value.empty()) refuse(EINVAL, "the plan is empty");
+             to.faults = value;
+           }},
+    Option{"seed", Kind::text, "N", false, "Repeat the random faults of an earlier run",
+           [](Settings& to, std::string_view value) { to.seed = parse_count(value); }},
     Option{"require-traffic", Kind::flag, "", false,
            "Exit with status 66 if the program succeeds but the adapter carried nothing",
            [](Settings& to, std::string_view value) { to.require_traffic = parse_flag(value); }},

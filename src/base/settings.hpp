@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +18,8 @@ struct Settings {
   uint16_t udp_port = roce_udp_port;
   std::string fabric = "default";
   std::string pcap;
+  std::string faults;  // A plan, or the file that holds one.
+  std::optional<uint64_t> seed;
   bool require_traffic = false;
   bool quiet = false;
   uint64_t run = 0;  // Marks the processes of one `urnic run` that is to be judged.
@@ -24,7 +27,7 @@ struct Settings {
   // Refuses a variable that holds a bad value, by name.
   static Settings from_environment();
 
-  bool forces_wire() const { return wire || !pcap.empty(); }
+  bool forces_wire() const { return wire || !pcap.empty() || !faults.empty(); }
 };
 
 struct Option {

@@ -8,6 +8,7 @@
 #include "cli/run.hpp"
 #include "cli/stats.hpp"
 #include "daemon/detach.hpp"
+#include "faults/plan.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -21,6 +22,8 @@ void choose(const Option& option, std::string value, Variables& chosen) {
   try {
     base::Settings scratch;
     option.store(scratch, value);
+    // Ranks on other hosts get the variable, but may lack the file.
+    if (!scratch.faults.empty()) value = faults::load_plan(value).text;
   } catch (const base::Error& error) {
     throw CLI::ValidationError(base::format("--{}", option.name), error.what());
   }

@@ -11,6 +11,7 @@
 #include "cli/stats.hpp"
 #include "cli/supervise.hpp"
 #include "control/client.hpp"
+#include "faults/plan.hpp"
 #include "port/capture.hpp"
 
 namespace urnic::cli {
@@ -20,9 +21,20 @@ using observe::Counter;
 
 constexpr int status_of_a_finding = 66;
 
+void prepare_faults(const base::Settings& settings, Variables& variables) {
+  const faults::Plan plan = faults::load_plan(settings.faults);
+  const uint64_t seed = settings.seed.value_or(std::random_device()());
+  variables["URNIC_FAULTS"] = plan.text;
+  variables["URNIC_SEED"] = std::to_string(seed);
+  if (plan.is_random() && !settings.quiet) {
+    base::say(base::format("injecting faults; to repeat them, use --seed {}", seed));
+  }
+}
+
 // What is wrong with the set-up is told now, before the program hides it.
-base::Settings prepare() {
+base::Settings prepare(Variables& variables) {
   base::Settings settings = base::Settings::from_environment();
+  if (!settings.faults.empty()) prepare_faults(settings, variables);
   control::introduce(settings, own_program(), {control::Verb::hold});
   if (!settings.pcap.empty()) port::Capture::start_afresh(settings.pcap);
   return settings;
@@ -49,7 +61,7 @@ bool carried_anything(const base::Settings& settings, uint64_t run) {
 
 int run_program(std::span<char* const> command) {
   Variables variables = preload_variables();
-  const base::Settings settings = prepare();
+  const base::Settings settings = prepare(variables);
   if (!settings.require_traffic) return become(command, variables);
 
   std::random_device entropy;
@@ -67,7 +79,7 @@ int run_program(std::span<char* const> command) {
 }
 
 void print_environment(Variables chosen) {
-  if (prepare().require_traffic) {
+  if (prepare(chosen).require_traffic) {
     base::refuse(EINVAL, "--require-traffic needs `urnic run`, which sees the program end");
   }
   chosen.merge(preload_variables());

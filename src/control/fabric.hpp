@@ -9,7 +9,7 @@
 namespace urnic::control {
 
 // Covers the daemon's messages and all shared memory. Builds that differ in it never meet.
-inline constexpr unsigned protocol_version = 1;
+inline constexpr unsigned protocol_version = 2;
 
 // One for each user, network namespace, fabric, interface, port and protocol version.
 class Fabric {

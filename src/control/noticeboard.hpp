@@ -8,7 +8,7 @@
 #include "base/path.hpp"
 #include "cm/manager.hpp"
 #include "nic/key_entry.hpp"
-#include "observe/counters.hpp"
+#include "observe/qp_status.hpp"
 #include "port/host.hpp"
 
 namespace urnic::control {
@@ -17,7 +17,7 @@ namespace urnic::control {
 // takes a right away, it waits out its neighbours' copies.
 struct QpNotice {
   std::atomic<Qpn> peer;
-  std::atomic<bool> sends_directly;
+  std::atomic<bool> sends_packets;
   Service service;
   Family family;
   uint32_t responder_depth;
@@ -44,10 +44,11 @@ struct Noticeboard {
   pid_t pid;
   uint64_t run;
   bool wire_only;
+  bool keeps_time;  // Timeouts count, even while a local peer lives.
 
   // Counts the times that the owner found each socket empty.
   alignas(2 * cache_line_bytes) port::PerFamily<std::atomic<uint32_t>> socket_drains;
-  alignas(2 * cache_line_bytes) observe::Counters counters;
+  alignas(2 * cache_line_bytes) observe::Gauges gauges;
   Will held_ack;
 
   alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;

@@ -152,7 +152,7 @@ void Server::see_off(Client& client) {
   client.connection->close();
   const std::optional<Member> member = std::exchange(client.member, std::nullopt);
   if (!member) return;
-  member->board->counters.add_to(departed_[member->board->run]);
+  member->board->gauges.counters.add_to(departed_[member->board->run]);
 
   const control::Will& will = member->board->held_ack;
   auto packet = will.packet;
@@ -172,7 +172,7 @@ void Server::count(uint64_t run, control::Reply& reply) const {
   }
   for (const Client& client : clients_) {
     if (!client.member || (run != 0 && run != client.member->board->run)) continue;
-    client.member->board->counters.add_to(reply.totals);
+    client.member->board->gauges.counters.add_to(reply.totals);
     ++reply.processes;
   }
 }

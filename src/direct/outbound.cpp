@@ -16,6 +16,7 @@ void Outbound::forget(const Requester& requester) {
     if (pending.requester == &requester) pending.requester = nullptr;
   }
   std::erase(waiting_, &requester);
+  std::erase(waiting_again_, &requester);
 }
 
 bool Outbound::collect() {
@@ -52,8 +53,10 @@ void Outbound::retire_before(uint64_t position) {
 }
 
 void Outbound::wake_waiting() {
-  for (Requester* requester : waiting_) requester->on_room();
-  waiting_.clear();
+  for (auto* line : {&waiting_, &waiting_again_}) {
+    for (Requester* requester : *line) requester->on_room();
+    line->clear();
+  }
 }
 
 void Outbound::abandon() {

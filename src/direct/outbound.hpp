@@ -30,8 +30,11 @@ class Outbound {
     requests_.publish(header, payload_bytes);
     link_.ring();
   }
-  // Rings the requester's doorbell when there may be room again.
-  void await_room(Requester& requester) { waiting_.push_back(&requester); }
+  // Rings the requester's doorbell when there may be room again. One that has just had some goes
+  // behind the others, so that a busy QP cannot keep the ring to itself.
+  void await_room(Requester& requester, bool had_room) {
+    (had_room ? waiting_again_ : waiting_).push_back(&requester);
+  }
   // The requester hears no more of what it has sent.
   void forget(const Requester& requester);
 
@@ -53,6 +56,7 @@ class Outbound {
   uint64_t retired_ = 0;
   std::array<Pending, ring_lines> pending_{};
   std::vector<Requester*> waiting_;
+  std::vector<Requester*> waiting_again_;
   bool responder_fetches_ = true;
 };
 

@@ -24,47 +24,55 @@ constexpr uint64_t must_go_by_value = 1;
 Requester::Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound)
     : qp_(qp),
       sends_(qp.sends()),
-      counters_(qp.nic().counters),
       outbound_(std::move(outbound)),
       retries_(qp),
       turn_(qp.nic().agenda, [this] { take_turn(); }),
-      pause_(qp.nic().agenda, [this] {
-        if (std::exchange(paused_for_silence_, false) && !retries_.spend_on_timeout()) {
-          return sends_.fail_oldest(Failure::retries_exceeded);
-        }
-        turn_.schedule();
-      }) {}
+      pause_(qp.nic().agenda,
+             [this] {
+               if (std::exchange(paused_for_silence_, false) && !retries_.spend_on_timeout()) {
+                 return sends_.fail_oldest(Failure::retries_exceeded);
+               }
+               turn_.schedule();
+             }),
+      pacer_(qp.nic().agenda, turn_) {}
 
 void Requester::stop() {
   outbound_->forget(*this);
   turn_.cancel();
   pause_.stop();
+  pacer_.stop();
   awaits_room_ = false;
 }
 
 void Requester::take_turn() {
   if (pause_.running() || awaits_room_) return;
+  uint64_t copied_bytes = 0;
+  bool had_room = false;
   while (nic::SendEntry* entry = sends_.next()) {
     if (outbound_->link().closed()) {
       // What is in flight is settled first, when the channel is abandoned.
       if (sends_.in_flight() == 0) on_silence();
       return;
     }
+    if (copied_bytes >= max_copy_bytes) return turn_.schedule();
+    if (!pacer_.admits(qp_.rate_limit())) return;
     if (method_ == Method::undecided) method_ = choose_method(*entry);
     if (method_ == Method::undecided) return;
     if (method_ == Method::alone) {
-      copy_alone(*entry);
-      if (offset_ != 0) return turn_.schedule();
-    } else if (!send_piece(*entry)) {
+      copied_bytes += copy_alone(*entry);
+    } else if (send_piece(*entry)) {
+      had_room = true;
+    } else {
       awaits_room_ = true;
-      return outbound_->await_room(*this);
+      return outbound_->await_room(*this, had_room);
     }
   }
 }
 
 Requester::Method Requester::choose_method(const nic::SendEntry& entry) const {
   const Request& request = entry.request();
-  if (entry.ticket == must_go_by_value) return Method::by_value;
+  // Only the ring moves bytes in pieces that are small enough to pace.
+  if (entry.ticket == must_go_by_value || qp_.rate_limit().limits()) return Method::by_value;
   const bool is_long = request.length >= min_reference_bytes;
   const bool is_one_sided =
       request.operation == Operation::read ||
@@ -80,7 +88,7 @@ Requester::Method Requester::choose_method(const nic::SendEntry& entry) const {
   return is_fetched ? Method::by_reference : Method::by_value;
 }
 
-void Requester::copy_alone(nic::SendEntry& entry) {
+uint32_t Requester::copy_alone(nic::SendEntry& entry) {
   const Request& request = entry.request();
   const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
   Link& link = outbound_->link();
@@ -97,9 +105,9 @@ void Requester::copy_alone(nic::SendEntry& entry) {
   nic::Segments local;
   const bool copied = sends_.locate(entry, offset_, size, local) &&
                       link.copy(direction, local, locate) == Link::Outcome::copied;
-  if (copied) counters_.add(Counter::direct_single_copy_bytes, size);
+  if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
   offset_ += size;
-  if (copied && offset_ < request.length) return;
+  if (copied && offset_ < request.length) return size;
 
   offset_ = 0;
   method_ = Method::undecided;
@@ -108,6 +116,7 @@ void Requester::copy_alone(nic::SendEntry& entry) {
   } else {
     entry.ticket = must_go_by_value;
   }
+  return size;
 }
 
 // Returns false if the ring has no room.
@@ -133,6 +142,7 @@ bool Requester::send_piece(nic::SendEntry& entry) {
     if (by_reference) header.flags |= RequestHeader::by_reference;
     if (std::exchange(restarts_, false)) header.flags |= RequestHeader::restarts;
     outbound_->publish(header, payload_bytes, {this, offset_, ends_request});
+    pacer_.spend(qp_.rate_limit(), payload_bytes);
     offset_ += size;
     if (!ends_request) return true;
     sends_.advance();
@@ -162,11 +172,11 @@ bool Requester::fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload
 
 void Requester::complete_oldest() {
   const Request& request = sends_.oldest()->request();
-  counters_.add(Counter::direct_requests);
-  if (request.operation != Operation::flush) counters_.add(Counter::direct_bytes, request.length);
+  qp_.count(Counter::direct_requests);
+  if (request.operation != Operation::flush) qp_.count(Counter::direct_bytes, request.length);
   retries_.refill();
   sends_.complete_oldest();
-  if (sends_.has_unsent()) turn_.schedule();
+  if (sends_.has_unsent() && !awaits_room_) turn_.schedule();
 }
 
 void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
@@ -188,7 +198,7 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
     case Kind::refusal:
       if (!failed(response.failure) || raw(response.failure) >= nic::failure_table().size()) break;
       if (response.failure != Failure::no_receive) return sends_.fail_oldest(response.failure);
-      counters_.add(Counter::direct_rnr_waits);
+      qp_.count(Counter::direct_rnr_waits);
       if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
       go_back();
       return pause_.start(nic::rnr_delay(response.rnr_timer & 0x1f));

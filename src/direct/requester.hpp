@@ -31,18 +31,19 @@ class Requester {
 
   void take_turn();
   Method choose_method(const nic::SendEntry& entry) const;
-  void copy_alone(nic::SendEntry& entry);
+  // Returns how many bytes it tried to move.
+  uint32_t copy_alone(nic::SendEntry& entry);
   bool send_piece(nic::SendEntry& entry);
   bool fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload);
   void go_back();
 
   nic::QueuePair& qp_;
   nic::SendQueue& sends_;
-  observe::Counters& counters_;
   std::shared_ptr<Outbound> outbound_;
   nic::RetryBudget retries_;
   base::Task turn_;
   base::Timer pause_;
+  nic::Pacer pacer_;
 
   // Of the request that is being sent.
   Method method_ = Method::undecided;

@@ -83,6 +83,8 @@ constexpr std::array rows{
                  "the peer refused the rkey, the range or the access"),
     at_requester(F::peer_operation_error, rx_parser, IBV_WC_REM_OP_ERR,
                  "the peer could not carry the request out"),
+    at_requester(F::injected, descriptor_rings, IBV_WC_GENERAL_ERR,
+                 "--faults asked for this request to fail"),
 };
 
 static_assert([] {

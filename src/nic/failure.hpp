@@ -44,6 +44,7 @@ enum class Failure : uint8_t {
   peer_invalid_request,
   peer_access_error,
   peer_operation_error,
+  injected,
 };
 
 // What a responder answers. The fatal ones have their codes on the wire.

@@ -1,7 +1,7 @@
 // What the adapter offers to one process. Exactly this much works, and one more is refused.
 #pragma once
 
-#include <cstdint>
+#include "base/product.hpp"
 
 namespace urnic::nic::limits {
 
@@ -20,6 +20,7 @@ inline constexpr uint32_t read_depth = 128;
 inline constexpr uint32_t message_bytes = 1U << 31;
 inline constexpr uint32_t multicast_groups = 128;
 inline constexpr uint32_t members_per_group = 128;
+inline constexpr uint32_t rate_kbps = link_bits_per_second / 1000;
 inline constexpr uint64_t region_bytes = uint64_t{1} << 47;
 inline constexpr uint64_t device_memory_bytes = 1U << 20;
 

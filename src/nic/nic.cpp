@@ -4,9 +4,9 @@
 
 namespace urnic::nic {
 
-Nic::Nic(base::Agenda& agenda, observe::Counters& counters, KeyTable& keys, Slot slot,
+Nic::Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
          uint16_t first_index)
-    : agenda(agenda), counters(counters), keys(keys), slot_(slot), next_qp_index_(first_index) {}
+    : agenda(agenda), gauges(gauges), keys(keys), slot_(slot), next_qp_index_(first_index) {}
 
 Qpn Nic::add(QueuePair& qp) {
   if (qp_count_ == limits::queue_pairs) {
@@ -14,13 +14,24 @@ Qpn Nic::add(QueuePair& qp) {
   }
   while ((*queue_pairs_)[next_qp_index_] != nullptr) ++next_qp_index_;
   (*queue_pairs_)[next_qp_index_] = &qp;
+  gauges.qps[next_qp_index_] = {};
+  gauges.live_qps.set(next_qp_index_);
   ++qp_count_;
   return qpn_at(slot_, next_qp_index_++);
 }
 
 void Nic::remove(Qpn qpn) {
   (*queue_pairs_)[index_of(qpn)] = nullptr;
+  gauges.live_qps.reset(index_of(qpn));
   --qp_count_;
+}
+
+void Nic::for_each_qp(const std::function<void(QueuePair&)>& visit) const {
+  for (size_t index = 0, left = qp_count_; left != 0; ++index) {
+    if (!gauges.live_qps[index]) continue;
+    visit(*(*queue_pairs_)[index]);
+    --left;
+  }
 }
 
 uint32_t Nic::add_xrc_target(const XrcTarget& target) {

@@ -6,7 +6,7 @@
 #include "base/agenda.hpp"
 #include "base/mapping.hpp"
 #include "nic/key_table.hpp"
-#include "observe/counters.hpp"
+#include "observe/qp_status.hpp"
 
 namespace urnic::nic {
 
@@ -26,11 +26,12 @@ class Nic {
  public:
   // QP numbers start at `first_index`, so that a process does not repeat those of the one that had
   // its slot before.
-  Nic(base::Agenda& agenda, observe::Counters& counters, KeyTable& keys, Slot slot,
+  Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
       uint16_t first_index);
 
   base::Agenda& agenda;
-  observe::Counters& counters;
+  observe::Gauges& gauges;
+  observe::Counters& counters = gauges.counters;
   KeyTable& keys;
   uint64_t completions = 0;  // How many there have been, on all CQs.
 
@@ -41,6 +42,9 @@ class Nic {
   QueuePair* find(Qpn qpn) const {
     return slot_of(qpn) == slot_ ? (*queue_pairs_)[index_of(qpn)] : nullptr;
   }
+
+  // Calls `visit`, which may not add or remove any, with each QP.
+  void for_each_qp(const std::function<void(QueuePair&)>& visit) const;
 
   uint32_t add_xrc_target(const XrcTarget& target);
   void remove_xrc_target(uint32_t srq_number) { xrc_targets_.erase(srq_number); }

@@ -36,6 +36,10 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
                             enter_error();
                           }),
       number_(nic.add(*this)) {
+  status_->service = service_;
+  status_->send_depth = setup.capacity.max_send_wr;
+  status_->receive_depth = setup.capacity.max_recv_wr;
+  if (own_receives_) own_receives_->show_size_in(status_->receives_queued);
   reset();
 }
 
@@ -55,6 +59,7 @@ void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
     path_ = path;
   }
   copy_attributes(values, mask, attributes_);
+  if ((mask & IBV_QP_RATE_LIMIT) != 0) limit_rate(values.rate_limit, 0);
   if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) {
     attributes_.sq_draining = 1;
     attributes_.en_sqd_async_notify =
@@ -72,7 +77,7 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
     }
     return reset();
   }
-  attributes_.qp_state = to;
+  set_state(to);
   if (to == IBV_QPS_INIT) return;
   if (to == IBV_QPS_RTR) return carrier_->start_receiving();
   if (from == IBV_QPS_RTR) carrier_->start_sending();
@@ -84,6 +89,7 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
 
 void QueuePair::reset() {
   sends_.clear();
+  status_->sends_queued = 0;
   responder_.clear();
   if (own_receives_) own_receives_->clear();
   fail_after_overrun_.cancel();
@@ -91,6 +97,28 @@ void QueuePair::reset() {
   attributes_ = {};
   attributes_.cap = setup_.capacity;
   attributes_.path_mtu = setup_.port_mtu;
+  rate_limit_ = {};
+  status_->route = observe::Route::unsettled;
+  set_state(IBV_QPS_RESET);
+}
+
+void QueuePair::set_state(ibv_qp_state state) {
+  attributes_.qp_state = state;
+  status_->state = static_cast<uint8_t>(state);
+  status_->peer = peer();
+  status_->peer_address = path_.destination;
+  status_->mtu = mtu();
+  status_->send_psn = attributes_.sq_psn;
+  status_->receive_psn = attributes_.rq_psn;
+  status_->read_depth = attributes_.max_rd_atomic;
+  status_->responder_depth = attributes_.max_dest_rd_atomic;
+}
+
+void QueuePair::limit_rate(uint32_t kbps, uint32_t burst_bytes) {
+  attributes_.rate_limit = kbps;
+  rate_limit_ = Rate::of(1000.0 * kbps, 1ms);
+  if (burst_bytes != 0) rate_limit_.burst_bytes = burst_bytes;
+  if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
 }
 
 void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges) {
@@ -114,7 +142,8 @@ void QueuePair::check_drained() {
 }
 
 void QueuePair::enter_error() {
-  if (std::exchange(attributes_.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
+  if (state() == IBV_QPS_ERR) return;
+  set_state(IBV_QPS_ERR);
   carrier_->stop();
   sends_.flush();
   responder_.flush();
@@ -123,7 +152,7 @@ void QueuePair::enter_error() {
 
 void QueuePair::enter_send_error() {
   if (is_reliable(service_)) return enter_error();
-  attributes_.qp_state = IBV_QPS_SQE;
+  set_state(IBV_QPS_SQE);
   sends_.flush();
 }
 

@@ -7,6 +7,7 @@
 
 #include "nic/carrier.hpp"
 #include "nic/nic.hpp"
+#include "nic/pacer.hpp"
 #include "nic/responder.hpp"
 #include "nic/send_queue.hpp"
 
@@ -36,6 +37,17 @@ class QueuePair {
   // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
   void modify(const ibv_qp_attr& values, int mask, const Path& path);
   void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges);
+
+  // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
+  void limit_rate(uint32_t kbps, uint32_t burst_bytes);
+  const Rate& rate_limit() const { return rate_limit_; }
+
+  observe::QpStatus& status() const { return *status_; }
+  // Adds to the process's count and to this QP's.
+  void count(observe::Counter counter, uint64_t amount = 1) const {
+    nic_.counters.add(counter, amount);
+    status_->add(counter, amount);
+  }
 
   Nic& nic() const { return nic_; }
   Carrier& carrier() const { return *carrier_; }
@@ -83,6 +95,7 @@ class QueuePair {
  private:
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
+  void set_state(ibv_qp_state state);
 
   Nic& nic_;
   EventSink& owner_;
@@ -90,12 +103,14 @@ class QueuePair {
   Service service_;
   ibv_qp_attr attributes_{};
   Path path_;
+  Rate rate_limit_;
   bool established_ = false;
   std::optional<ReceiveQueue> own_receives_;
   SendQueue sends_;
   Responder responder_{*this};
   base::Task fail_after_overrun_;
   Qpn number_;
+  observe::QpStatus* status_ = &nic_.gauges.qps[index_of(number_)];
   std::unique_ptr<Carrier> carrier_;
 };
 

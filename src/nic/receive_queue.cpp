@@ -21,11 +21,13 @@ void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges) {
   entry = {wr_id, static_cast<uint32_t>(sges.size())};
   auto* stored = room_behind<ibv_sge>(entry);
   for (const ibv_sge& sge : sges) *stored++ = sge;
+  show_size();
 }
 
 bool ReceiveQueue::take(Receive& receive) {
   if (size() == 0) return false;
   Entry& entry = ring_[head_++];
+  show_size();
   receive.wr_id = entry.wr_id;
   receive.sge_count = entry.sge_count;
   receive.capacity = 0;

@@ -29,7 +29,11 @@ class ReceiveQueue {
   void post(uint64_t wr_id, std::span<const ibv_sge> sges);
   // Moves the oldest receive into `receive`. Returns false if there is none.
   bool take(Receive& receive);
-  void clear() { head_ = tail_; }
+  void clear() {
+    head_ = tail_;
+    show_size();
+  }
+  void show_size_in(uint32_t& gauge) { gauge_ = &gauge; }
 
   // Raises IBV_EVENT_SRQ_LIMIT_REACHED once, when fewer than `limit` receives are left.
   void set_limit(uint32_t limit) { limit_ = limit; }
@@ -41,6 +45,10 @@ class ReceiveQueue {
     uint32_t sge_count;
   };
 
+  void show_size() const {
+    if (gauge_ != nullptr) *gauge_ = size();
+  }
+
   Domain domain_;
   EventSink& owner_;
   uint32_t depth_;
@@ -49,6 +57,7 @@ class ReceiveQueue {
   DescriptorRing<Entry> ring_;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
+  uint32_t* gauge_ = nullptr;
 };
 
 }  // namespace urnic::nic

@@ -73,6 +73,7 @@ void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool cop
 void SendQueue::commit() {
   if (staged_ == 0) return;
   tail_ += std::exchange(staged_, 0);
+  qp_.status().sends_queued = size();
   if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
     flush();
   } else {
@@ -104,7 +105,7 @@ SendEntry* SendQueue::start_next() {
 
 Failure SendQueue::check_lengths_and_keys(SendEntry& entry) {
   const Request& request = entry.request();
-  if (request.operation == Operation::flush) return Failure::none;
+  if (failed(entry.failure) || request.operation == Operation::flush) return entry.failure;
   if (row_of(request.operation).is_one_word ? request.length != sizeof(uint64_t)
                                             : request.length > qp_.max_message_bytes()) {
     entry.failure = Failure::bad_length;
@@ -151,6 +152,7 @@ void SendQueue::retire_oldest(Failure failure) {
   const SendEntry& entry = ring_[head_++];
   cursor_ = std::max(cursor_, head_);
   started_ = std::max(started_, head_);
+  qp_.status().sends_queued = size();
   if (!entry.signalled && !failed(failure)) return;
 
   ibv_wc wc{};
@@ -158,6 +160,7 @@ void SendQueue::retire_oldest(Failure failure) {
   wc.opcode = completion_opcode(entry);
   if (const auto* request = std::get_if<Request>(&entry.work)) wc.byte_len = request->length;
   if (failed(failure)) wc.status = row_of(failure).requester_status;
+  if (failure == Failure::injected) wc.status = static_cast<ibv_wc_status>(entry.injected_status);
   wc.vendor_err = raw(failure);
   qp_.complete(*qp_.send_cq(), wc, false, &unpolled_);
 }

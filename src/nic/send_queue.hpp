@@ -31,7 +31,8 @@ struct SendEntry {
   bool inlined = false;
   uint8_t sge_count = 0;
   Failure failure = Failure::none;
-  uint64_t ticket = 0;  // The carrier's own note, 0 until it writes one.
+  uint8_t injected_status = 0;  // With Failure::injected.
+  uint64_t ticket = 0;          // The carrier's own note, 0 until it writes one.
 
   // Every entry that a carrier sees holds a request.
   const Request& request() const { return *std::get_if<Request>(&work); }

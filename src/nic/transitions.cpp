@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 7> state_names{"RESET", "INIT", "RTR", "R
                                                       "SQD",   "SQE",  "ERR"};
 
 // By bit of ibv_qp_attr_mask.
-constexpr std::array<std::string_view, 21> attribute_names{"STATE",
+constexpr std::array<std::string_view, 26> attribute_names{"STATE",
                                                            "CUR_STATE",
                                                            "EN_SQD_ASYNC_NOTIFY",
                                                            "ACCESS_FLAGS",
@@ -34,7 +34,12 @@ constexpr std::array<std::string_view, 21> attribute_names{"STATE",
                                                            "MAX_DEST_RD_ATOMIC",
                                                            "PATH_MIG_STATE",
                                                            "CAP",
-                                                           "DEST_QPN"};
+                                                           "DEST_QPN",
+                                                           "",
+                                                           "",
+                                                           "",
+                                                           "",
+                                                           "RATE_LIMIT"};
 
 struct Masks {
   int required = 0;
@@ -52,7 +57,7 @@ int attributes_lacking(ibv_qp_type type) {
     case IBV_QPT_UD: return of_connections | of_requesters | of_responders | IBV_QP_TIMEOUT;
     case IBV_QPT_UC: return IBV_QP_QKEY | of_requesters | of_responders | IBV_QP_TIMEOUT;
     case IBV_QPT_XRC_SEND: return IBV_QP_QKEY | of_responders;
-    case IBV_QPT_XRC_RECV: return IBV_QP_QKEY | of_requesters;
+    case IBV_QPT_XRC_RECV: return IBV_QP_QKEY | of_requesters | IBV_QP_RATE_LIMIT;
     default: return IBV_QP_QKEY;
   }
 }
@@ -65,8 +70,8 @@ struct Move {
 
 constexpr int rights = IBV_QP_QKEY | IBV_QP_ACCESS_FLAGS;
 constexpr int initial = rights | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-constexpr int running =
-    rights | IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_MIN_RNR_TIMER;
+constexpr int running = rights | IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE |
+                        IBV_QP_MIN_RNR_TIMER | IBV_QP_RATE_LIMIT;
 
 constexpr std::array moves{
     Move{IBV_QPS_RESET, IBV_QPS_INIT, {initial, 0}},
@@ -105,8 +110,9 @@ std::string names_in(int mask) {
   for (size_t bit = 0; bit < 32; ++bit) {
     if ((mask >> bit & 1) == 0) continue;
     if (!names.empty()) names += ", ";
-    names += bit < attribute_names.size() ? base::format("IBV_QP_{}", attribute_names[bit])
-                                          : base::format("bit {}", bit);
+    names += bit < attribute_names.size() && !attribute_names[bit].empty()
+                 ? base::format("IBV_QP_{}", attribute_names[bit])
+                 : base::format("bit {}", bit);
   }
   return names;
 }
@@ -124,6 +130,10 @@ void check_values(const ibv_qp_attr& values, int mask, ibv_mtu port_mtu) {
   at_most(IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", values.max_dest_rd_atomic,
           limits::read_depth);
   at_most(IBV_QP_DEST_QPN, "dest_qp_num", values.dest_qp_num, mask_24_bits);
+  // Programs from before rate_limit have a shorter structure.
+  if ((mask & IBV_QP_RATE_LIMIT) != 0) {
+    base::require_at_most("rate_limit", values.rate_limit, limits::rate_kbps);
+  }
   if ((mask & IBV_QP_PORT) != 0 && values.port_num != 1) {
     base::refuse(EINVAL, "port_num is {}, but the only port is 1", values.port_num);
   }

@@ -24,10 +24,16 @@ namespace urnic::observe {
   X(wire, packets_received)    \
   X(wire, packets_resent)      \
   X(wire, packets_forwarded)   \
+  X(wire, octets_sent)         \
+  X(wire, octets_received)     \
   X(wire, duplicate_requests)  \
   X(wire, sequence_naks)       \
+  X(wire, naks_received)       \
   X(wire, rnr_waits)           \
   X(wire, timeouts)            \
+  X(wire, ecn_marks)           \
+  X(wire, cnps_sent)           \
+  X(wire, cnps_received)       \
   X(drops, malformed)          \
   X(drops, bad_icrc)           \
   X(drops, no_such_qp)         \
@@ -37,7 +43,14 @@ namespace urnic::observe {
   X(drops, out_of_sequence)    \
   X(drops, no_receive)         \
   X(drops, refused_request)    \
-  X(drops, unreachable)
+  X(drops, unreachable)        \
+  X(drops, port_down)          \
+  X(faults, lost)              \
+  X(faults, reordered)         \
+  X(faults, duplicated)        \
+  X(faults, corrupted)         \
+  X(faults, marked)            \
+  X(strict, findings)
 
 enum class Counter : uint8_t {
 #define URNIC_ENUMERATOR(group, name) group##_##name,

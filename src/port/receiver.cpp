@@ -79,6 +79,7 @@ void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segm
       continue;
     }
     counters_.add(Counter::wire_packets_received);
+    counters_.add(Counter::wire_octets_received, bytes.size());
     if (slot_of(packet.destination) == slot_ || flow.destination.is_multicast()) {
       record(origin, bytes);
       sink_.accept(packet, origin, bytes);

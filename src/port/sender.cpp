@@ -65,34 +65,33 @@ Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
 }
 
 void Sender::send(const roce::Batch& batch) {
-  const size_t count = divide_up(batch.packets.size(), batch.segment_bytes);
+  const size_t count = batch.size();
   Socket* socket = socket_for(batch.path, batch.slot);
   if (socket == nullptr) return counters_.add(Counter::drops_unreachable, count);
   wire::Flow& flow = socket->flow;
   flow.destination = batch.path.destination;
-  flow.traffic_class = batch.path.traffic_class;
+  Path path = batch.path;
+  flow.traffic_class = path.traffic_class = batch.traffic_class();
   flow.hop_limit = batch.path.hop_limit;
 
-  const auto packet_at = [&](size_t index) {
-    const Bytes rest = batch.packets.subspan(index * batch.segment_bytes);
-    return rest.first(std::min(rest.size(), batch.segment_bytes));
-  };
   for (size_t index = 0; index < count; ++index) {
     const auto ip_id = static_cast<uint16_t>(kernel_segments_ ? index : 0);
-    wire::seal(flow, ip_id, packet_at(index));
-    if (capture_ != nullptr) capture_->record(flow, ip_id, packet_at(index));
+    wire::seal(flow, ip_id, batch[index]);
+    if (index == 0 && batch.damaged_bit) wire::damage(flow, *batch.damaged_bit, batch[0]);
+    if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
   }
   counters_.add(Counter::wire_packets_sent, count);
+  counters_.add(Counter::wire_octets_sent, batch.packets.size());
 
   if (kernel_segments_) {
-    if (transmit(*socket, batch.path, batch.packets, batch.segment_bytes)) return;
+    if (transmit(*socket, path, batch.packets, batch.segment_bytes)) return;
     const bool cannot_segment = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
     if (count == 1 || !cannot_segment) return counters_.add(Counter::drops_unreachable, count);
     kernel_segments_ = false;
-    for (size_t index = 1; index < count; ++index) wire::seal(flow, 0, packet_at(index));
+    for (size_t index = 1; index < count; ++index) wire::seal(flow, 0, batch[index]);
   }
   for (size_t index = 0; index < count; ++index) {
-    if (!transmit(*socket, batch.path, packet_at(index), batch.segment_bytes)) {
+    if (!transmit(*socket, path, batch[index], batch.segment_bytes)) {
       counters_.add(Counter::drops_unreachable);
     }
   }
@@ -106,7 +105,8 @@ bool Sender::transmit(const Socket& socket, const Path& path, ConstBytes bytes,
   if (bytes.size() > segment_bytes) {
     control.add(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_bytes));
   }
-  if (path.traffic_class != 0) {
+  // The socket's own class is the usual one.
+  if (path.traffic_class != ecn_capable) {
     control.add(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
   }
   if (path.reach == Path::Reach::network) {

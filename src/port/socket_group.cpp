@@ -40,6 +40,7 @@ const base::Descriptor& SocketGroup::fresh_socket(Slot slot) {
     sockets_.push_back(std::move(socket));
   }
   const base::Descriptor& socket = sockets_[raw(slot)];
+  set_receive_buffer(socket, wanted_buffer_bytes);
   // Bounded, in case somebody keeps sending.
   for (int left = 1 << 16; left > 0 && recv(socket.get(), nullptr, 0, 0) >= 0;) --left;
   return socket;

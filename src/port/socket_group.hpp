@@ -14,7 +14,7 @@ class SocketGroup {
   SocketGroup(const Address& address, uint16_t port);
 
   uint16_t port() const { return port_; }
-  // With nothing left in it from the slot's previous owner.
+  // With nothing left of the slot's previous owner: no packet, and no smaller buffer.
   const base::Descriptor& fresh_socket(Slot slot);
 
  private:

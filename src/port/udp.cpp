@@ -7,8 +7,8 @@
 namespace urnic::port {
 namespace {
 
-// The kernel cuts this down to net.core.rmem_max or wmem_max.
-constexpr int wanted_buffer_bytes = 4 << 20;
+// The kernel doubles what it is asked for.
+int halved(size_t bytes) { return static_cast<int>(bytes / 2); }
 
 base::Descriptor open_socket(Family family) {
   return base::Descriptor(
@@ -24,7 +24,7 @@ bool set_option(const base::Descriptor& socket, int level, int name, int value) 
 
 base::Descriptor open_receiving_socket(Family family) {
   base::Descriptor socket = open_socket(family);
-  set_option(socket, SOL_SOCKET, SO_RCVBUF, wanted_buffer_bytes);
+  set_receive_buffer(socket, wanted_buffer_bytes);
   set_option(socket, SOL_UDP, UDP_GRO, 1);
   if (family == Family::ipv4) {
     set_option(socket, SOL_IP, IP_RECVTOS, 1);
@@ -38,17 +38,19 @@ base::Descriptor open_receiving_socket(Family family) {
 
 base::Descriptor open_sending_socket(const Host& host, Family family) {
   base::Descriptor socket = open_socket(family);
-  set_option(socket, SOL_SOCKET, SO_SNDBUF, wanted_buffer_bytes);
+  set_option(socket, SOL_SOCKET, SO_SNDBUF, halved(wanted_buffer_bytes));
   // Nobody reads it.
   set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);
   if (family == Family::ipv4) {
     // Unconnected and with DF set, the kernel gives a batch the IDs 0, 1, 2..., as the ICRC
     // assumes.
     set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+    set_option(socket, SOL_IP, IP_TOS, ecn_capable);
     const ip_mreqn through{{}, {}, static_cast<int>(host.interface_index())};
     setsockopt(socket.get(), SOL_IP, IP_MULTICAST_IF, &through, sizeof through);
   } else {
     set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+    set_option(socket, SOL_IPV6, IPV6_TCLASS, ecn_capable);
     set_option(socket, SOL_IPV6, IPV6_MULTICAST_IF, static_cast<int>(host.interface_index()));
   }
   bind_to(socket, host.address(family).value(), 0);
@@ -92,6 +94,10 @@ uint16_t local_port(const base::Descriptor& socket) {
   socklen_t size = sizeof local;
   base::checked(getsockname(socket.get(), &local.any, &size), "read a socket's address");
   return local.port();
+}
+
+void set_receive_buffer(const base::Descriptor& socket, size_t bytes) {
+  set_option(socket, SOL_SOCKET, SO_RCVBUF, halved(bytes));
 }
 
 size_t receive_buffer_bytes(const base::Descriptor& socket) {

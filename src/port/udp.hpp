@@ -22,6 +22,9 @@ base::Descriptor open_group_socket(const Host& host, const Address& group, uint1
 
 void bind_to(const base::Descriptor& socket, const Address& address, uint16_t port);
 uint16_t local_port(const base::Descriptor& socket);
+// As far as net.core.rmem_max allows.
+inline constexpr size_t wanted_buffer_bytes = 8 << 20;
+void set_receive_buffer(const base::Descriptor& socket, size_t bytes);
 size_t receive_buffer_bytes(const base::Descriptor& socket);
 
 }  // namespace urnic::port

@@ -22,9 +22,14 @@ class Endpoint final : public nic::Carrier {
   void receive(const wire::Packet& packet, const Origin& origin);
 
  private:
+  void on_cnp();
+  void answer_mark(const wire::Packet& packet, const Origin& origin);
+
   nic::QueuePair& qp_;
   Transmitter& transmitter_;
   std::function<bool()> peer_is_listening_;
+  std::optional<Dcqcn> congestion_;
+  Time next_cnp_at_{};
   std::optional<Requester> requester_;
   std::optional<Responder> responder_;
   std::optional<UnreliableSender> unreliable_sender_;

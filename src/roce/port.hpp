@@ -3,6 +3,7 @@
 
 #include "base/identifiers.hpp"
 #include "base/path.hpp"
+#include "base/product.hpp"
 
 namespace urnic::roce {
 
@@ -13,6 +14,20 @@ struct Batch {
   Slot slot{};
   size_t segment_bytes = 0;
   Bytes packets;
+
+  // Injected faults: a mark as a congested switch makes it, and a bit to flip in the first packet
+  // once it has its ICRC.
+  bool marked = false;
+  std::optional<uint32_t> damaged_bit{};
+
+  size_t size() const { return divide_up(packets.size(), segment_bytes); }
+  Bytes operator[](size_t index) const {
+    const Bytes rest = packets.subspan(index * segment_bytes);
+    return rest.first(std::min(rest.size(), segment_bytes));
+  }
+  uint8_t traffic_class() const {
+    return (path.traffic_class & ~ecn_mask) | (marked ? ecn_marked : ecn_capable);
+  }
 };
 
 class Port {
@@ -28,6 +43,9 @@ class Port {
 
   // How many bytes may be on their way before a receiver's socket would overflow.
   virtual size_t window_bytes() const = 0;
+
+  // Where congestion control starts from.
+  virtual double bits_per_second() const { return link_bits_per_second; }
 
  protected:
   ~Port() = default;

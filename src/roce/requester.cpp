@@ -8,42 +8,41 @@ using observe::Counter;
 using wire::Role;
 using wire::Syndrome;
 
-constexpr uint32_t min_window_packets = 4;
-constexpr Duration first_probe_delay = 1ms;
-
 uint32_t packets_fitting(size_t bytes, uint32_t mtu) {
   return std::max(static_cast<uint32_t>(bytes / (mtu + packet_overhead_bytes)), min_window_packets);
 }
 
 }  // namespace
 
-Requester::Requester(nic::QueuePair& qp, Transmitter& transmitter,
+Requester::Requester(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
                      std::function<bool()> peer_is_listening)
     : qp_(qp),
       sends_(qp.sends()),
       transmitter_(transmitter),
-      counters_(qp.nic().counters),
+      congestion_(congestion),
       peer_is_listening_(std::move(peer_is_listening)),
       retries_(qp),
       turn_(qp.nic().agenda, [this] { take_turn(); }),
       timer_(qp.nic().agenda, [this] { on_timer(); }),
+      pacer_(qp.nic().agenda, turn_),
       unacknowledged_(wire::Psn(qp.attributes().sq_psn).widened()),
       next_(unacknowledged_),
       unsent_(unacknowledged_),
       unassigned_(unacknowledged_),
       last_ack_request_(unacknowledged_),
-      read_chunk_packets_(packets_fitting(transmitter.port().window_bytes() / 4, qp.mtu())) {}
+      read_chunk_packets_(packets_fitting(transmitter.port().window_bytes() / 4, qp.mtu())),
+      window_(packets_fitting(transmitter.port().window_bytes(), qp.mtu())) {}
 
 void Requester::stop() {
   turn_.cancel();
   timer_.stop();
+  pacer_.stop();
   unacknowledged_ = next_ = unsent_;
   if (std::exchange(counted_as_sender_, false)) transmitter_.count_sender(-1);
 }
 
 uint32_t Requester::window_packets() const {
-  return std::min(congestion_window_,
-                  packets_fitting(transmitter_.window_share_bytes(), qp_.mtu()));
+  return std::min(window_.packets(), packets_fitting(transmitter_.window_share_bytes(), qp_.mtu()));
 }
 
 uint64_t Requester::end_of(const nic::SendEntry& entry) const {
@@ -60,6 +59,7 @@ void Requester::take_turn() {
   if (waiting_after_rnr_) return;
   const uint32_t window = window_packets();
   const uint64_t turn_end = next_ + turn_bytes / qp_.mtu();
+  const nic::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
   while (nic::SendEntry* entry = sends_.next()) {
     if (entry->ticket == 0) {
       entry->ticket = unassigned_;
@@ -69,11 +69,13 @@ void Requester::take_turn() {
       turn_.schedule();
       break;
     }
+    if (!pacer_.admits(rate)) break;
     const uint32_t psns = awaits_response(entry->request().operation)
                               ? ask_for_response(*entry, window)
-                              : send_next_packet(*entry, window);
+                              : send_next_packet(*entry, window, rate);
     if (psns == 0 && !nic::failed(entry->failure)) break;
-    if (next_ < unsent_) counters_.add(Counter::wire_packets_resent);
+    if (next_ < unsent_) qp_.count(Counter::wire_packets_resent);
+    if (probes_.wants_to_time(next_)) probes_.start_timing(next_, qp_.nic().agenda.now());
     next_ += psns;
     unsent_ = std::max(unsent_, next_);
     if (next_ == end_of(*entry)) sends_.advance();
@@ -84,15 +86,19 @@ void Requester::take_turn() {
 }
 
 // Each of these two returns how many PSNs it used.
-uint32_t Requester::send_next_packet(nic::SendEntry& entry, uint32_t window) {
+uint32_t Requester::send_next_packet(nic::SendEntry& entry, uint32_t window,
+                                     const nic::Rate& rate) {
   const uint64_t in_flight = next_ - unacknowledged_;
   if (in_flight >= window) return 0;
   wire::Packet packet = next_packet();
+  // Under a rate limit, any packet may be the last for longer than the timeout.
   packet.ack_requested = next_ + 1 == end_of(entry) || in_flight + 1 == window ||
-                         next_ >= last_ack_request_ + window / 4;
+                         next_ >= last_ack_request_ + window / 4 || rate.limits();
   if (packet.ack_requested) last_ack_request_ = next_;
   const auto index = static_cast<uint32_t>(next_ - entry.ticket);
-  return transmitter_.add_request(qp_, entry, index, qp_.path(), packet) ? 1 : 0;
+  if (!transmitter_.add_request(qp_, entry, index, qp_.path(), packet)) return 0;
+  pacer_.spend(rate, transmitter_.latest_packet_bytes());
+  return 1;
 }
 
 // A responder sends a whole READ at once, so a long one is asked for in chunks that fit the window.
@@ -148,28 +154,23 @@ bool Requester::acknowledge_before(uint64_t psn) {
 
 // All before `acknowledged`, which lies within the oldest request or at its end, has arrived.
 void Requester::note_progress(uint64_t acknowledged) {
-  acknowledged_in_window_ += static_cast<uint32_t>(acknowledged - unacknowledged_);
-  if (acknowledged_in_window_ >= congestion_window_) {
-    acknowledged_in_window_ = 0;
-    congestion_window_ += congestion_window_ / 16 + 1;
-    if (congestion_window_ > mask_24_bits) congestion_window_ = UINT32_MAX;
-  }
+  window_.on_acknowledged(static_cast<uint32_t>(acknowledged - unacknowledged_));
+  if (probes_.is_timing_before(acknowledged)) probes_.stop_timing(qp_.nic().agenda.now());
   unacknowledged_ = acknowledged;
   next_ = std::max(next_, acknowledged);
   while (!awaited_.empty() && awaited_.front() <= acknowledged) awaited_.pop_front();
 
   const nic::SendEntry& entry = *sends_.oldest();
   if (acknowledged == end_of(entry)) {
-    counters_.add(Counter::wire_requests);
+    qp_.count(Counter::wire_requests);
     if (entry.request().operation != Operation::flush) {
-      counters_.add(Counter::wire_bytes, entry.request().length);
+      qp_.count(Counter::wire_bytes, entry.request().length);
     }
     sends_.complete_oldest();
   }
   recovering_ = false;
   waiting_after_rnr_ = false;
   retries_.refill();
-  probe_delay_ = std::min(probe_delay_, first_probe_delay);
   // The next turn restarts the timer, once for a whole batch of responses.
   timer_.stop();
   if (unacknowledged_ != unsent_ || sends_.has_unsent()) turn_.schedule();
@@ -199,16 +200,20 @@ void Requester::accept_response(uint64_t psn, const wire::Packet& packet) {
 void Requester::accept_nak(Syndrome syndrome) {
   if (syndrome.kind() == Syndrome::Kind::rnr_nak) {
     if (waiting_after_rnr_) return;
-    counters_.add(Counter::wire_rnr_waits);
+    qp_.count(Counter::wire_rnr_waits);
     if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
+    probes_.stop_timing_in_vain();
     go_back();
     waiting_after_rnr_ = true;
     timer_.start(nic::rnr_delay(syndrome.detail()));
   } else if (syndrome.kind() != Syndrome::Kind::nak) {
-    counters_.add(Counter::drops_malformed);
+    qp_.count(Counter::drops_malformed);
   } else if (syndrome.detail() == Syndrome::sequence_error) {
+    qp_.count(Counter::wire_naks_received);
+    probes_.on_nak();
     recover_from_loss();
   } else {
+    qp_.count(Counter::wire_naks_received);
     sends_.fail_oldest(nic::failure_of(nic::Nak{syndrome.detail()}));
   }
 }
@@ -223,28 +228,32 @@ void Requester::go_back() {
 
 void Requester::recover_from_loss() {
   if (waiting_after_rnr_) return;
-  congestion_window_ = std::max(window_packets() / 2, min_window_packets);
-  acknowledged_in_window_ = 0;
-  probe_delay_ = std::max(probe_delay_, first_probe_delay);
+  window_.on_loss(window_packets());
+  probes_.on_loss();
   go_back();
-  if (timer_.running())
-    timer_.start_at(std::min(timeout_at_, qp_.nic().agenda.now() + probe_delay_));
+  if (timer_.running()) arm_timer(qp_.nic().agenda.now());
 }
 
-// A lost last packet draws no NAK. Once the path has lost anything, the requester therefore probes
-// long before its timeout, ever more slowly. Probes cost no retries.
 void Requester::restart_timer() {
   const std::optional<Duration> timeout = retries_.timeout();
   if (!timeout) return;
   const Time now = qp_.nic().agenda.now();
   timeout_at_ = now + *timeout;
-  timer_.start_at(probe_delay_ == 0ns ? timeout_at_ : std::min(timeout_at_, now + probe_delay_));
+  arm_timer(now);
 }
 
+void Requester::arm_timer(Time now) {
+  timer_.start_at(probes_.in_use() ? std::min(timeout_at_, now + probes_.delay()) : timeout_at_);
+}
+
+// Probes cost no retries.
 void Requester::on_timer() {
   if (std::exchange(waiting_after_rnr_, false)) return turn_.schedule();
+  // The last try has not even left.
+  if (next_ == unacknowledged_ && pacer_.holds_back()) return restart_timer();
+
   if (qp_.nic().agenda.now() >= timeout_at_) {
-    counters_.add(Counter::wire_timeouts);
+    qp_.count(Counter::wire_timeouts);
     if (!peer_is_listening_() && !retries_.spend_on_timeout()) {
       return sends_.fail_oldest(Failure::retries_exceeded);
     }
@@ -252,7 +261,7 @@ void Requester::on_timer() {
   } else {
     timer_.start_at(timeout_at_);
   }
-  probe_delay_ = std::min<Duration>(2 * probe_delay_, 1h);
+  probes_.on_probe(unsent_);
   recover_from_loss();
 }
 

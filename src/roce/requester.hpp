@@ -6,6 +6,8 @@
 
 #include "base/fixed_queue.hpp"
 #include "nic/retry_budget.hpp"
+#include "roce/dcqcn.hpp"
+#include "roce/recovery.hpp"
 #include "roce/transmitter.hpp"
 
 namespace urnic::roce {
@@ -13,17 +15,19 @@ namespace urnic::roce {
 class Requester {
  public:
   // While `peer_is_listening` says so, timeouts cost no retries: the peer is only slow or stopped.
-  Requester(nic::QueuePair& qp, Transmitter& transmitter, std::function<bool()> peer_is_listening);
+  Requester(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
+            std::function<bool()> peer_is_listening);
   Requester(const Requester&) = delete;
   ~Requester() { stop(); }
 
   void ring_doorbell() { turn_.schedule(); }
   void receive(const wire::Packet& packet);
+  void on_cnp() { window_.on_cnp(); }
   void stop();
 
  private:
   void take_turn();
-  uint32_t send_next_packet(nic::SendEntry& entry, uint32_t window);
+  uint32_t send_next_packet(nic::SendEntry& entry, uint32_t window, const nic::Rate& rate);
   uint32_t ask_for_response(nic::SendEntry& entry, uint32_t window);
   uint32_t window_packets() const;
   uint64_t end_of(const nic::SendEntry& entry) const;
@@ -37,16 +41,18 @@ class Requester {
   void go_back();
   void recover_from_loss();
   void restart_timer();
+  void arm_timer(Time now);
   void on_timer();
 
   nic::QueuePair& qp_;
   nic::SendQueue& sends_;
   Transmitter& transmitter_;
-  observe::Counters& counters_;
+  Dcqcn& congestion_;
   std::function<bool()> peer_is_listening_;
   nic::RetryBudget retries_;
   base::Task turn_;
   base::Timer timer_;
+  nic::Pacer pacer_;
 
   // unacknowledged <= next <= unsent <= unassigned
   uint64_t unacknowledged_;
@@ -58,13 +64,12 @@ class Requester {
   base::FixedQueue<uint64_t, nic::limits::read_depth> awaited_;
 
   uint32_t read_chunk_packets_;
-  uint32_t congestion_window_ = UINT32_MAX;
-  uint32_t acknowledged_in_window_ = 0;
+  CongestionWindow window_;
+  ProbeClock probes_;
   bool counted_as_sender_ = false;
   bool recovering_ = false;  // Has gone back, and seen no progress since.
   bool waiting_after_rnr_ = false;
   Time timeout_at_ = never;
-  Duration probe_delay_{};  // Zero until the path has lost something.
 };
 
 }  // namespace urnic::roce

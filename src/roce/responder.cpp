@@ -16,15 +16,18 @@ bool has_legal_length(const wire::Packet& packet, uint32_t mtu) {
                                                  : packet.payload.size() == mtu;
 }
 
-Responder::Responder(nic::QueuePair& qp, Transmitter& transmitter)
+Responder::Responder(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
     : qp_(qp),
       transmitter_(transmitter),
       counters_(qp.nic().counters),
+      congestion_(congestion),
       turn_(qp.nic().agenda, [this] { take_turn(); }),
+      pacer_(qp.nic().agenda, turn_),
       expected_(wire::Psn(qp.attributes().rq_psn).widened()) {}
 
 void Responder::stop() {
   turn_.cancel();
+  pacer_.stop();
   if (ack_requests_ != 0 && reads_.empty()) {
     transmitter_.add(qp_.path(), response(Role::acknowledge, expected_ - 1));
   }
@@ -158,8 +161,12 @@ void Responder::owe_ack() {
 }
 
 void Responder::take_turn() {
-  if (!send_read_responses(turn_bytes / qp_.mtu())) return;
-  if (!reads_.empty()) return turn_.schedule();
+  for (size_t budget = turn_bytes / qp_.mtu(); !reads_.empty(); --budget) {
+    if (budget == 0) return turn_.schedule();
+    const nic::Rate rate = congestion_.rate();
+    if (!pacer_.admits(rate) || !send_read_response()) return;
+    pacer_.spend(rate, transmitter_.latest_packet_bytes());
+  }
   if (std::exchange(ack_requests_, 0) == 0) return;
   const wire::Packet ack = response(Role::acknowledge, expected_ - 1);
   if (reply_is_likely_) {
@@ -169,25 +176,29 @@ void Responder::take_turn() {
   }
 }
 
-bool Responder::send_read_responses(size_t max_packets) {
-  for (; !reads_.empty() && max_packets > 0; --max_packets) {
-    Read& read = reads_.front();
-    const uint64_t psn = read.psn + read.packets_sent;
-    const uint32_t offset = read.packets_sent++ * qp_.mtu();
-    const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
-    const bool is_last = offset + size == read.request.length;
-    const wire::Packet packet =
-        response(Role::read_response, psn, position_of(offset == 0, is_last));
-    const Failure failure =
-        qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
-    if (failed(failure)) {
-      reads_.clear();
-      refuse(psn, failure);
-      return false;
-    }
-    transmitter_.commit();
-    if (is_last) reads_.pop_front();
+bool Responder::send_read_responses() {
+  while (!reads_.empty()) {
+    if (!send_read_response()) return false;
   }
+  return true;
+}
+
+bool Responder::send_read_response() {
+  Read& read = reads_.front();
+  const uint64_t psn = read.psn + read.packets_sent;
+  const uint32_t offset = read.packets_sent++ * qp_.mtu();
+  const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
+  const bool is_last = offset + size == read.request.length;
+  const wire::Packet packet = response(Role::read_response, psn, position_of(offset == 0, is_last));
+  const Failure failure =
+      qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
+  if (failed(failure)) {
+    reads_.clear();
+    refuse(psn, failure);
+    return false;
+  }
+  transmitter_.commit();
+  if (is_last) reads_.pop_front();
   if (reads_.empty()) reads_hold_repeats_ = false;
   return true;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/fixed_queue.hpp"
+#include "roce/dcqcn.hpp"
 #include "roce/transmitter.hpp"
 
 namespace urnic::roce {
@@ -12,7 +13,7 @@ bool has_legal_length(const wire::Packet& packet, uint32_t mtu);
 
 class Responder {
  public:
-  Responder(nic::QueuePair& qp, Transmitter& transmitter);
+  Responder(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
 
   void receive(const wire::Packet& packet);
   // Sends the ACK that is still owed, so that a receiver may go as soon as it has its message.
@@ -39,8 +40,10 @@ class Responder {
   void refuse(uint64_t psn, nic::Failure failure);
 
   void take_turn();
-  // Returns false if a READ failed, and with it the QP.
-  bool send_read_responses(size_t max_packets = SIZE_MAX);
+  // These return false if a READ failed, and with it the QP. The first sends all that is owed at
+  // once, for the sake of what must follow it.
+  bool send_read_responses();
+  bool send_read_response();
   void send_word_response(uint64_t psn, Operation operation, uint64_t original);
   void send_nak(uint64_t psn, wire::Syndrome syndrome);
   wire::Packet response(wire::Role role, uint64_t psn, Position position = Position::only) const;
@@ -49,7 +52,9 @@ class Responder {
   nic::QueuePair& qp_;
   Transmitter& transmitter_;
   observe::Counters& counters_;
+  Dcqcn& congestion_;
   base::Task turn_;
+  nic::Pacer pacer_;
 
   uint64_t expected_;
   uint32_t messages_ = 0;

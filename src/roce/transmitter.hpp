@@ -29,6 +29,7 @@ class Transmitter {
   // Starts a packet and returns the place of its payload. It counts once commit() is called.
   Bytes begin(const Path& path, const wire::Packet& packet, size_t payload_bytes);
   void commit();
+  size_t latest_packet_bytes() const { return begun_bytes_; }
   void add(const Path& path, const wire::Packet& packet) {
     begin(path, packet, 0);
     commit();

@@ -17,15 +17,18 @@ constexpr uint32_t use_own_qkey = 1U << 31;
 
 }  // namespace
 
-UnreliableSender::UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter)
+UnreliableSender::UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
     : qp_(qp),
       transmitter_(transmitter),
+      congestion_(congestion),
       turn_(qp.nic().agenda, [this] { take_turn(); }),
+      pacer_(qp.nic().agenda, turn_),
       pause_(qp.nic().agenda, [this] { turn_.schedule(); }),
       next_psn_(qp.attributes().sq_psn) {}
 
 void UnreliableSender::stop() {
   turn_.cancel();
+  pacer_.stop();
   pause_.stop();
 }
 
@@ -33,8 +36,10 @@ void UnreliableSender::stop() {
 void UnreliableSender::take_turn() {
   nic::SendQueue& sends = qp_.sends();
   size_t budget = turn_bytes / qp_.mtu();
+  const nic::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
   while (nic::SendEntry* entry = sends.next()) {
     if (budget-- == 0) return turn_.schedule();
+    if (!pacer_.admits(rate)) return;
     const uint32_t length = entry->request().length;
     const nic::Addressee to =
         qp_.service() == Service::ud ? entry->addressee : nic::Addressee{qp_.path(), qp_.peer()};
@@ -48,10 +53,11 @@ void UnreliableSender::take_turn() {
                         .source = qp_.number()};
     const auto index = static_cast<uint32_t>(entry->ticket);
     if (!transmitter_.add_request(qp_, *entry, index, to.path, packet)) continue;
+    pacer_.spend(rate, transmitter_.latest_packet_bytes());
     ++next_psn_;
     if (++entry->ticket < packets_in(length, qp_.mtu())) continue;
-    qp_.nic().counters.add(Counter::wire_requests);
-    qp_.nic().counters.add(Counter::wire_bytes, length);
+    qp_.count(Counter::wire_requests);
+    qp_.count(Counter::wire_bytes, length);
     sends.complete_oldest();
   }
 }

@@ -1,6 +1,7 @@
 // The services without acknowledgements: UC and UD.
 #pragma once
 
+#include "roce/dcqcn.hpp"
 #include "roce/transmitter.hpp"
 
 namespace urnic::roce {
@@ -8,7 +9,7 @@ namespace urnic::roce {
 // Completes each request as soon as its packets are built.
 class UnreliableSender {
  public:
-  UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter);
+  UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
 
   void ring_doorbell() { turn_.schedule(); }
   void stop();
@@ -18,7 +19,9 @@ class UnreliableSender {
 
   nic::QueuePair& qp_;
   Transmitter& transmitter_;
+  Dcqcn& congestion_;
   base::Task turn_;
+  nic::Pacer pacer_;
   base::Timer pause_;
   uint64_t next_psn_;
 };

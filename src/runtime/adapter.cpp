@@ -40,12 +40,14 @@ std::shared_ptr<Adapter> Adapter::acquire() {
 
 Adapter::Adapter()
     : settings_(base::Settings::from_environment()),
+      plan_(faults::load_plan(settings_.faults)),
       host_(settings_),
       agenda_([] { return std::chrono::steady_clock::now(); }),
       membership_(settings_, agenda_, poller_),
       keys_(membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); }),
-      nic_(agenda_, membership_.board().counters, keys_, membership_.slot(), arbitrary_qp_index()),
-      wire_(settings_, host_, nic_, poller_, membership_),
+      nic_(agenda_, membership_.board().gauges, keys_, membership_.slot(), arbitrary_qp_index()),
+      wire_(settings_, plan_, host_, nic_, poller_, membership_),
+      health_(plan_, nic_, wire_),
       exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
                 membership_.board_file(), settings_.quiet),
       cm_(host_, nic_, membership_, wire_, exchange_),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/cm_path.hpp"
+#include "runtime/health.hpp"
 #include "runtime/progress.hpp"
 
 namespace urnic::runtime {
@@ -21,6 +22,7 @@ class Adapter {
   const port::Host& host() const { return host_; }
   nic::Nic& nic() { return nic_; }
   WirePath& wire() { return wire_; }
+  Health& health() { return health_; }
   CmPath& cm() { return cm_; }
   Progress& progress() { return progress_; }
 
@@ -35,6 +37,7 @@ class Adapter {
   static void on_fork_in_child();
 
   base::Settings settings_;
+  faults::Plan plan_;
   port::Host host_;
   base::Agenda agenda_;
   base::Poller poller_;
@@ -42,6 +45,7 @@ class Adapter {
   nic::KeyTable keys_;
   nic::Nic nic_;
   WirePath wire_;
+  Health health_;
   direct::Exchange exchange_;
   CmPath cm_;
   Progress progress_;

@@ -7,11 +7,7 @@ Connection::Connection(nic::QueuePair& qp, roce::Transmitter& transmitter,
     : qp_(qp),
       exchange_(exchange),
       membership_(membership),
-      wire_(qp, transmitter,
-            [this] {
-              const control::QpNotice* peer = peer_notice();
-              return peer != nullptr && agrees_with(*peer);
-            }),
+      wire_(qp, transmitter, [this] { return peer_is_listening(); }),
       settle_timer_(qp.nic().agenda, [this] { settle(); }) {}
 
 bool Connection::has_local_peer() const {
@@ -36,11 +32,27 @@ bool Connection::agrees_with(const control::QpNotice& peer) const {
          (peer.first_psn == qp_.attributes().sq_psn || !is_reliable(qp_.service()));
 }
 
+// A breakpoint or a busy machine must not end a connection, unless hardware's ways were asked for.
+bool Connection::peer_is_listening() {
+  const control::QpNotice* peer = peer_notice();
+  return peer != nullptr && agrees_with(*peer) && !membership_.board().keeps_time &&
+         !(*membership_.neighbour(slot_of(qp_.peer())))->keeps_time;
+}
+
+// Any user of this host can send packets from its address, but not in the name of a local peer that
+// sends none.
+bool Connection::expects_request_packets() {
+  if (!has_local_peer() || membership_.board().wire_only) return true;
+  if (const control::QpNotice* peer = peer_notice()) return peer->sends_packets;
+  // The last packets of an unreliable peer may outlive it.
+  return route_ != Route::direct || !is_reliable(qp_.service());
+}
+
 void Connection::start_receiving() {
   wire_.start_receiving();
   route_ = Route::unsettled;
   waiting_since_ = never;
-  own_notice().sends_directly = false;
+  own_notice().sends_packets = false;
   refresh();
 }
 
@@ -94,7 +106,8 @@ void Connection::settle() {
   }
   settle_timer_.stop();
   route_ = channel ? Route::direct : Route::wire;
-  own_notice().sends_directly = route_ == Route::direct;
+  qp_.status().route = route_;
+  own_notice().sends_packets = route_ == Route::wire;
   if (channel) direct_.emplace(qp_, std::move(channel));
   ring_doorbell();
 }
@@ -112,12 +125,8 @@ void Connection::wait_for_peer() {
 }
 
 void Connection::receive(const wire::Packet& packet, const Origin& origin) {
-  if (has_local_peer() && !membership_.board().wire_only) {
-    const control::QpNotice* peer = peer_notice();
-    const bool is_request = packet.opcode->role == wire::Role::request;
-    if (is_request && peer != nullptr && peer->sends_directly) {
-      return qp_.nic().counters.add(observe::Counter::drops_wrong_source);
-    }
+  if (packet.opcode->role == wire::Role::request && !expects_request_packets()) {
+    return qp_.count(observe::Counter::drops_wrong_source);
   }
   wire_.receive(packet, origin);
 }

@@ -25,13 +25,15 @@ class Connection final : public nic::Carrier {
   void receive(const wire::Packet& packet, const Origin& origin);
 
  private:
-  enum class Route : uint8_t { unsettled, wire, direct };
+  using Route = observe::Route;
 
   bool has_local_peer() const;
   control::QpNotice& own_notice() const;
   // Null unless the peer is a living neighbour's QP that is connected to this one.
   const control::QpNotice* peer_notice();
   bool agrees_with(const control::QpNotice& peer) const;
+  bool peer_is_listening();
+  bool expects_request_packets();
   void settle();
   void wait_for_peer();
 

@@ -32,6 +32,7 @@ Membership::Membership(const base::Settings& settings, base::Agenda& agenda, bas
   board().pid = getpid();
   board().run = settings.run;
   board().wire_only = settings.forces_wire();
+  board().keeps_time = !settings.faults.empty();
   while (!listener_) {
     if (raw(slot_) == last_slot) {
       base::refuse(EMFILE, "{} processes already use this fabric, which is the limit", last_slot);

@@ -18,6 +18,15 @@ constexpr unsigned max_batches_at_once = 8;
 // A neighbour that takes nothing in for so long is stopped, and must not block traffic to others.
 constexpr Duration max_pause = 1s;
 
+// Each process of a run has dice of its own.
+std::unique_ptr<faults::LossyPort> lossy_port_for(const base::Settings& settings,
+                                                  const faults::Plan& plan, nic::Nic& nic,
+                                                  roce::Port& inner) {
+  if (settings.faults.empty()) return nullptr;
+  const uint64_t seed = settings.seed.value_or(0) ^ uint64_t { raw(nic.slot()) } << 56;
+  return std::make_unique<faults::LossyPort>(plan, seed, inner, nic.agenda, nic.counters);
+}
+
 std::optional<port::Capture> capture_for(const base::Settings& settings) {
   if (settings.pcap.empty()) return std::nullopt;
   return port::Capture(settings.pcap);
@@ -25,8 +34,8 @@ std::optional<port::Capture> capture_for(const base::Settings& settings) {
 
 }  // namespace
 
-WirePath::WirePath(const base::Settings& settings, const port::Host& host, nic::Nic& nic,
-                   base::Poller& poller, Membership& membership)
+WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, const port::Host& host,
+                   nic::Nic& nic, base::Poller& poller, Membership& membership)
     : host_(host),
       nic_(nic),
       poller_(poller),
@@ -34,7 +43,9 @@ WirePath::WirePath(const base::Settings& settings, const port::Host& host, nic::
       capture_(capture_for(settings)),
       sender_(host, nic.counters, capture_ ? &*capture_ : nullptr),
       receiver_(host, nic.slot(), sender_, *this, nic.counters, capture_ ? &*capture_ : nullptr),
-      transmitter_(nic.agenda, *this) {
+      buffer_bytes_(plan.buffer_bytes),
+      lossy_port_(lossy_port_for(settings, plan, nic, *this)),
+      transmitter_(nic.agenda, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
   membership.join([this](const port::UdpPorts& ports, std::vector<base::Descriptor> sockets) {
     use_sockets(ports, std::move(sockets));
   });
@@ -47,6 +58,7 @@ void WirePath::use_sockets(const port::UdpPorts& ports, std::vector<base::Descri
   for (const Family family : families) {
     if (ports[family] == 0) continue;
     if (next == sockets.end()) base::refuse(EMFILE, "no descriptor is left for the UDP port");
+    if (buffer_bytes_ != 0) port::set_receive_buffer(*next, buffer_bytes_);
     // The peer's buffer is taken to be like ours.
     window_bytes_ = std::min(port::receive_buffer_bytes(*next) / 2, max_window_bytes);
     inlets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
@@ -84,6 +96,7 @@ bool WirePath::receive_from(Inlet& inlet, bool thorough) {
 }
 
 void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstBytes /*bytes*/) {
+  if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down);
   if (origin.destination.is_multicast()) {
     const auto group = groups_.find(origin.destination);
     if (group == groups_.end() || packet.destination != multicast_qpn) {
@@ -102,6 +115,7 @@ void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstByt
 }
 
 void WirePath::send(const roce::Batch& batch) {
+  if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down, batch.size());
   // An answer is likely.
   uint32_t& quiet_polls = inlets_[batch.path.destination.family()].quiet_polls;
   quiet_polls = std::min(quiet_polls, 1U);

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "faults/lossy_port.hpp"
 #include "port/receiver.hpp"
 #include "roce/transmitter.hpp"
 #include "runtime/membership.hpp"
@@ -11,13 +12,17 @@ namespace urnic::runtime {
 
 class WirePath final : roce::Port, port::PacketSink {
  public:
-  WirePath(const base::Settings& settings, const port::Host& host, nic::Nic& nic,
-           base::Poller& poller, Membership& membership);
+  WirePath(const base::Settings& settings, const faults::Plan& plan, const port::Host& host,
+           nic::Nic& nic, base::Poller& poller, Membership& membership);
 
   roce::Transmitter& transmitter() { return transmitter_; }
 
   using OnPacket = std::function<void(const wire::Packet&, const Origin&)>;
   void on_management_packet(OnPacket handler) { on_management_packet_ = std::move(handler); }
+
+  // While the link is down, nothing leaves and nothing arrives.
+  bool link_is_up() const { return link_is_up_; }
+  void set_link(bool up) { link_is_up_ = up; }
 
   // -1 where there is none.
   int descriptor(Family family) const { return inlets_[family].socket.get(); }
@@ -69,13 +74,16 @@ class WirePath final : roce::Port, port::PacketSink {
   std::optional<port::Capture> capture_;
   port::Sender sender_;
   port::Receiver receiver_;
-  roce::Transmitter transmitter_;
   OnPacket on_management_packet_;
   port::UdpPorts ports_{};
   port::PerFamily<Inlet> inlets_{};
   size_t window_bytes_ = 0;
   std::map<Address, Group> groups_;
   std::array<Backlog, 256> backlogs_{};
+  size_t buffer_bytes_;
+  bool link_is_up_ = true;
+  std::unique_ptr<faults::LossyPort> lossy_port_;
+  roce::Transmitter transmitter_;
 };
 
 }  // namespace urnic::runtime

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "faults/calls.hpp"
 #include "runtime/adapter.hpp"
 
 #define URNIC_EXPORT extern "C" __attribute__((visibility("default")))
@@ -25,6 +26,8 @@ template <typename Body>
 int status_call(const char* function, Body&& body) noexcept {
   const std::lock_guard guard(runtime::adapter_lock);
   try {
+    if (faults::calls_may_fail) [[unlikely]]
+      faults::fail_call_if_planned(function);
     body();
     return 0;
   } catch (...) {

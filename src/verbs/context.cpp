@@ -59,9 +59,11 @@ Context::Context() : adapter_(runtime::Adapter::acquire()) {
         add_srq_operations, add_qp_operations, add_post_operations}) {
     add(extended);
   }
+  adapter_->health().listeners.insert(this);
 }
 
 Context::~Context() {
+  adapter_->health().listeners.erase(this);
   while (!objects_.empty()) {
     for (auto place = objects_.begin(); place != objects_.end();) {
       place =
@@ -94,7 +96,7 @@ void Context::destroy(Object& object) {
 bool Context::take_event(ibv_async_event& event) {
   const std::optional<Event> next = events_.pop();
   if (!next) return false;
-  ++next->object->unacknowledged;
+  if (next->object != nullptr) ++next->object->unacknowledged;
   event = next->abi;
   return true;
 }

@@ -79,7 +79,7 @@ class Allowance {
   uint64_t amount_;
 };
 
-class Context : public Handle<Context, verbs_context> {
+class Context final : public Handle<Context, verbs_context>, nic::EventSink {
  public:
   static constexpr std::string_view noun = "device context";
 
@@ -100,6 +100,7 @@ class Context : public Handle<Context, verbs_context> {
 
   template <typename Made, typename... Args>
   Made& create(Args&&... arguments) {
+    adapter_->health().require_working();
     auto object = std::make_unique<Made>(*this, std::forward<Args>(arguments)...);
     Made& made = *object;
     made.place_ = objects_.insert(objects_.begin(), std::move(object));
@@ -114,10 +115,11 @@ class Context : public Handle<Context, verbs_context> {
   friend class Object;
 
   struct Event {
-    Object* object;
+    Object* object;  // Null for the port and the device.
     ibv_async_event abi;
   };
 
+  void raise(ibv_event_type event) override { events_.push({nullptr, {{.port_num = 1}, event}}); }
   [[noreturn]] static void refuse_inherited();
 
   EventQueue<Event> events_;

@@ -72,7 +72,8 @@ using namespace urnic;
 using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_device** ibv_get_device_list(int* count) {
-  auto* list = new (std::nothrow) ibv_device* [2] { the_device(), nullptr };
+  ibv_device** list =
+      pointer_call(__func__, [] { return new ibv_device* [2] { the_device(), nullptr }; });
   if (count != nullptr) *count = list != nullptr ? 1 : 0;
   return list;
 }

@@ -149,6 +149,7 @@ void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_
   } else {
     fill_request(qp, request, opcode, flush, entry);
   }
+  qp.adapter().health().inspect(entry);
   qp.qp().sends().keep_staged();
 }
 

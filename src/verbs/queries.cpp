@@ -16,10 +16,11 @@ constexpr uint32_t vendor_id = 0x027572;
 constexpr uint16_t default_pkey = 0xffff;
 constexpr uint64_t clock_khz = 1'000'000;
 
-// A link's speed means nothing here, but clients weigh devices by it: four lanes of 25 Gbit/s.
+// The link's speed, as four lanes of 25 Gbit/s.
 constexpr uint8_t four_lanes = 2;
 constexpr uint8_t edr_speed = 32;
-constexpr uint64_t speed_in_100_mbits = 1000;
+constexpr uint64_t speed_in_100_mbits = link_bits_per_second / 100'000'000;
+constexpr uint8_t link_disabled = 3;
 constexpr uint8_t link_up = 5;
 
 ibv_device_attr basic_attributes(const port::Host& host) {
@@ -72,6 +73,9 @@ ibv_device_attr_ex extended_attributes(const port::Host& host) {
   device.hca_core_clock = clock_khz;
   device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
   device.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
+  device.packet_pacing_caps = {
+      1, limits::rate_kbps,
+      1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND};
   device.max_dm_size = limits::device_memory_bytes;
   device.phys_port_cnt_ex = 1;
   return device;
@@ -94,7 +98,8 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
 int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, size_t size) {
   return status_call("ibv_query_port", [&] {
     ibv_port_attr port{};
-    port.state = IBV_PORT_ACTIVE;
+    const bool is_up = Context::require(context).adapter().health().port_is_up();
+    port.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
     port.max_mtu = IBV_MTU_4096;
     const port::Host& host = host_at(context, number);
     port.active_mtu = mtu_of(host);
@@ -106,7 +111,7 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, 
     port.max_vl_num = 1;
     port.active_width = four_lanes;
     port.active_speed = edr_speed;
-    port.phys_state = link_up;
+    port.phys_state = is_up ? link_up : link_disabled;
     port.link_layer = IBV_LINK_LAYER_ETHERNET;
     port.flags = IBV_QPF_GRH_REQUIRED;
     copy_out(port, attributes, size);

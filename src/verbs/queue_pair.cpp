@@ -2,6 +2,8 @@
 
 #include "verbs/address_handle.hpp"
 
+#include "nic/transitions.hpp"
+
 namespace urnic::verbs {
 namespace {
 
@@ -59,6 +61,21 @@ ibv_qp* create(Context& context, ibv_qp_init_attr_ex& wanted) {
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
   return pointer_call("ibv_create_qp_ex", [&] {
     return create(Context::of(context), required(wanted, "qp_init_attr_ex"));
+  });
+}
+
+int modify_qp_rate_limit(ibv_qp* handle, ibv_qp_rate_limit_attr* attributes) {
+  return status_call("ibv_modify_qp_rate_limit", [&] {
+    const Qp& qp = object_of<Qp>(handle);
+    const ibv_qp_rate_limit_attr& wanted = required(attributes, "attr");
+    require_known_bits("comp_mask", wanted.comp_mask, 0);
+    base::require_at_most("rate_limit", wanted.rate_limit, nic::limits::rate_kbps);
+    if (qp.qp().state() != IBV_QPS_RTS || !sends(qp.qp().type())) {
+      base::refuse(EINVAL, "only a QP that sends, in RTS, takes a rate limit; this one is in {}",
+                   nic::name_of(qp.qp().state()));
+    }
+    qp.qp().limit_rate(wanted.rate_limit, wanted.max_burst_sz);
+    qp.adapter().progress().finish_call();
   });
 }
 
@@ -157,7 +174,9 @@ void Qp::prepare_to_go() const {
 }
 
 void Qp::modify(const ibv_qp_attr& values, int mask) const {
-  if ((mask & IBV_QP_RATE_LIMIT) != 0) base::refuse(EOPNOTSUPP, "urnic has no rate limits");
+  const bool stops = (mask & IBV_QP_STATE) != 0 &&
+                     (values.qp_state == IBV_QPS_ERR || values.qp_state == IBV_QPS_RESET);
+  if (!stops) adapter().health().require_working();
   if (qp().state() == IBV_QPS_INIT) adapter().drain_neighbours();
   qp().modify(values, mask,
               (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
@@ -179,6 +198,7 @@ void Qp::detach_from_group(const Address& mgid) {
 void add_qp_operations(verbs_context& operations) {
   operations.create_qp_ex = create_qp_ex;
   operations.open_qp = open_qp;
+  operations.modify_qp_rate_limit = modify_qp_rate_limit;
 }
 
 }  // namespace urnic::verbs

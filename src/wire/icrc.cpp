@@ -61,6 +61,16 @@ void seal(const Flow& flow, uint16_t ip_id, Bytes packet) {
   copy_bytes(packet.last<icrc_bytes>().data(), bytes_of(compute_icrc(flow, ip_id, packet)));
 }
 
+void damage(const Flow& flow, uint32_t wanted, Bytes packet) {
+  for (size_t bit = wanted;; ++bit) {
+    std::byte& victim = packet[bit / 8 % packet.size()];
+    const auto mask = static_cast<std::byte>(1U << bit % 8);
+    victim ^= mask;
+    if (!check_icrc(flow, 0, packet)) return;
+    victim ^= mask;
+  }
+}
+
 std::optional<uint16_t> check_icrc(const Flow& flow, uint16_t likely_id, ConstBytes packet) {
   uint32_t stored = 0;
   std::memcpy(&stored, packet.last<icrc_bytes>().data(), icrc_bytes);

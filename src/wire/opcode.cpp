@@ -73,6 +73,9 @@ constexpr Opcode opcode_for(Service service, uint8_t low_bits) {
   return opcode;
 }
 
+constexpr uint8_t cnp_code = 0x81;
+constexpr uint8_t cnp_reserved_bytes = 16;
+
 constexpr auto by_code = [] {
   std::array<Opcode, 256> table{};
   for (const Service service : {Service::rc, Service::uc, Service::ud, Service::xrc}) {
@@ -80,6 +83,10 @@ constexpr auto by_code = [] {
       table[service_prefixes[raw(service)] | low_bits] = opcode_for(service, low_bits);
     }
   }
+  table[cnp_code] = {.name = "CNP",
+                     .role = congestion_notice,
+                     .code = cnp_code,
+                     .header_bytes = bth_bytes + cnp_reserved_bytes};
   return table;
 }();
 
@@ -105,6 +112,8 @@ constexpr auto by_meaning = [] {
 }  // namespace
 
 const Opcode& opcode_of(uint8_t code) { return by_code[code]; }
+
+const Opcode& cnp_opcode() { return by_code[cnp_code]; }
 
 const Opcode& request_opcode(Service service, const Request& request, Position position) {
   const Tag tag = closes_message(position) ? request.tag_kind : Tag::none;

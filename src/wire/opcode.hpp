@@ -20,7 +20,14 @@ struct Header {
   static constexpr uint16_t ieth = 1 << 8;
 };
 
-enum class Role : uint8_t { undefined, request, read_response, acknowledge, atomic_acknowledge };
+enum class Role : uint8_t {
+  undefined,
+  request,
+  read_response,
+  acknowledge,
+  atomic_acknowledge,
+  congestion_notice
+};
 
 inline constexpr size_t bth_bytes = 12;
 inline constexpr size_t icrc_bytes = 4;
@@ -47,6 +54,9 @@ struct Opcode {
 
 // A code that means nothing has the role `undefined`.
 const Opcode& opcode_of(uint8_t code);
+
+// The CNP, which serves every service.
+const Opcode& cnp_opcode();
 
 // The opcode of a request's packet. Only the last packet shows the tag.
 const Opcode& request_opcode(Service service, const Request& request, Position position);

@@ -10,6 +10,7 @@ constexpr uint32_t partition_mask = 0x7fff;
 constexpr uint32_t solicited_bit = 0x80;
 constexpr uint32_t migrated_bit = 0x40;
 constexpr uint32_t ack_request_bit = 0x80;
+constexpr uint32_t backward_congestion_bit = 0x40;
 
 // FETH: the selectivity level above the placement type.
 template <typename Fields, typename Scope>
@@ -80,14 +81,16 @@ Bytes write_headers(const Packet& packet, size_t payload_bytes, Bytes out) {
   const bool solicited = packet.request.solicited && closes_message(opcode.position);
   if (padding != 0) store_big<4>(&out[out.size() - icrc_bytes - 4], 0);
 
+  const bool is_cnp = opcode.role == Role::congestion_notice;
   FieldWriter fields(out.data());
   fields.field<1>(opcode.code)
       .field<1>((solicited ? solicited_bit : 0) | migrated_bit | padding << 4)
       .field<2>(default_partition)
-      .skip(1)
+      .field<1>(is_cnp ? backward_congestion_bit : 0)
       .field<3>(packet.destination)
       .field<1>(packet.ack_requested ? ack_request_bit : 0)
       .field<3>(packet.psn.value());
+  if (is_cnp) fields.skip(opcode.header_bytes - bth_bytes);
   visit_extensions(fields, packet);
   return out.subspan(opcode.header_bytes, payload_bytes);
 }

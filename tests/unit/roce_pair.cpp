@@ -13,7 +13,7 @@ constexpr uint32_t all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
 RocePair::Side::Side(RocePair& pair, Slot slot)
     : memory(1 << 19),
       key(keys.add_region({domain, all_rights, 0, memory.size(), address_of(memory.data())})),
-      nic(pair.agenda, counters, keys, slot, 0),
+      nic(pair.agenda, gauges.as<observe::Gauges>(), keys, slot, 0),
       cq(pair.agenda, *this, 512, false),
       transmitter(pair.agenda, *this),
       qp(nic, *this,

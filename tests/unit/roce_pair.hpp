@@ -28,7 +28,7 @@ class RocePair {
     Request request(Operation operation, uint64_t offset, uint32_t length) const;
 
     std::vector<std::byte> memory;
-    observe::Counters counters;
+    base::Mapping gauges{sizeof(observe::Gauges)};
     base::Mapping key_rows{sizeof(nic::KeyEntry) * nic::key_rows};
     nic::KeyTable keys{&key_rows.as<nic::KeyEntry>(), [] {}};
     Key key;

@@ -1,0 +1,26 @@
+// Reading the words and numbers of options, as people type them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace urnic::base {
+
+std::string_view trimmed(std::string_view text);
+
+// Trimmed, in lower case, and with '_' for each space or dash.
+std::string keyword_of(std::string_view text);
+
+// The trimmed pieces between any of `separators`, without the empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+
+// Refuses anything but a whole number from 0 up.
+uint64_t parse_count(std::string_view text);
+
+// Refuses `word`, which is no `kind`, and names the closest of `known`, or else all of them.
+[[noreturn]] void refuse_unknown(std::string_view kind, std::string_view word,
+                                 const std::vector<std::string>& known);
+
+}  // namespace urnic::base

@@ -1,0 +1,46 @@
+#include "faults/calls.hpp"
+
+#include <map>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "faults/plan.hpp"
+
+namespace urnic::faults {
+namespace {
+
+struct Tally {
+  std::vector<CallFailure> planned;
+  std::map<std::string, uint64_t, std::less<>> calls;
+};
+
+Tally* load_tally() {
+  auto* tally = new Tally;
+  try {
+    tally->planned = load_plan(base::Settings::from_environment().faults).calls;
+  } catch (const base::Error&) {
+    // A bad setting is reported when the device will not open.
+  }
+  for (const CallFailure& failure : tally->planned) tally->calls[failure.function] = 0;
+  return tally;
+}
+
+}  // namespace
+
+bool calls_may_fail = true;
+
+void fail_call_if_planned(const char* function) {
+  // Never destroyed: the program's threads may make calls while it exits.
+  static Tally* const tally = load_tally();
+  calls_may_fail = !tally->planned.empty();
+  const auto count = tally->calls.find(function);
+  if (count == tally->calls.end()) return;
+  ++count->second;
+  for (const CallFailure& failure : tally->planned) {
+    if (failure.function == function && failure.nth == count->second) {
+      base::refuse(failure.error, "--faults asked for call {} to fail", failure.nth);
+    }
+  }
+}
+
+}  // namespace urnic::faults

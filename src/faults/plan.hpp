@@ -1,0 +1,68 @@
+// A fault plan: what `--faults` asks for. docs/faults.md gives the format.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <string>
+#include <vector>
+
+#include "base/text.hpp"
+#include "base/time.hpp"
+
+namespace urnic::faults {
+
+inline constexpr unsigned plan_version = 1;
+inline constexpr size_t max_plan_bytes = 64 * 1024;
+
+// Each process counts for itself, from 1.
+struct PacketDrop {
+  uint8_t opcode;
+  uint64_t nth;
+};
+
+struct CallFailure {
+  std::string function;
+  uint64_t nth;
+  int error;
+};
+
+struct RequestFailure {
+  ibv_wc_status status;
+  uint64_t nth;
+};
+
+struct Mishap {
+  enum class Kind : uint8_t { port_down, port_up, fatal };
+
+  Kind kind;
+  Duration after;  // Since the process opened the device.
+};
+
+struct Plan {
+  // The chances of each packet that a process sends.
+  double loss = 0;
+  double reorder = 0;
+  double duplicate = 0;
+  double corrupt = 0;
+  double ecn = 0;
+  Duration delay{};
+  size_t buffer_bytes = 0;  // 0 leaves the socket's receive buffer as it is.
+
+  std::vector<PacketDrop> drops;
+  std::vector<CallFailure> calls;
+  std::vector<RequestFailure> requests;
+  std::vector<Mishap> mishaps;  // Earliest first.
+
+  // Its items on one line, which needs no file and fits any environment.
+  std::string text = base::format("version={}", plan_version);
+
+  bool is_random() const { return loss + reorder + duplicate + corrupt + ecn > 0; }
+
+  // Refuses a mistake with its line and its cause.
+  static Plan parse(std::string_view text);
+};
+
+// The plan that an option's value is, or names as a file. An empty value gives an empty plan.
+Plan load_plan(const std::string& value);
+
+}  // namespace urnic::faults
