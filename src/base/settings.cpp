@@ -30,6 +30,15 @@ uint16_t parse_port(std::string_view text) {
   return port;
 }
 
+uint64_t parse_mebibytes(std::string_view text) {
+  uint16_t count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc() || end != text.end() || count == 0) {
+    refuse(EINVAL, "'{}' is not a number of MiB from 1 to 65535", text);
+  }
+  return uint64_t{count} << 20;
+}
+
 std::string parse_name(std::string_view text, size_t max_bytes) {
   if (text.empty()) refuse(EINVAL, "the name is empty");
   require_at_most("the name's length", text.size(), max_bytes);
@@ -65,6 +74,13 @@ constexpr std::array all_options{
            }},
     Option{"seed", Kind::text, "N", false, "Repeat the random faults of an earlier run",
            [](Settings& to, std::string_view value) { to.seed = parse_count(value); }},
+    Option{"trace", Kind::file, "FILE", false,
+           "Record each request's life to this file, for `urnic view`",
+           [](Settings& to, std::string_view value) { to.trace = parse_name(value, PATH_MAX); }},
+    Option{"trace-limit", Kind::text, "MIB", false, "The trace's largest size (default: 256)",
+           [](Settings& to, std::string_view value) {
+             to.trace_limit_bytes = parse_mebibytes(value);
+           }},
     Option{"require-traffic", Kind::flag, "", false,
            "Exit with status 66 if the program succeeds but the adapter carried nothing",
            [](Settings& to, std::string_view value) { to.require_traffic = parse_flag(value); }},

@@ -20,6 +20,8 @@ struct Settings {
   std::string pcap;
   std::string faults;  // A plan, or the file that holds one.
   std::optional<uint64_t> seed;
+  std::string trace;
+  uint64_t trace_limit_bytes = uint64_t{256} << 20;
   bool require_traffic = false;
   bool quiet = false;
   uint64_t run = 0;  // Marks the processes of one `urnic run` that is to be judged.

@@ -12,6 +12,7 @@
 #include "cli/supervise.hpp"
 #include "control/client.hpp"
 #include "faults/plan.hpp"
+#include "observe/trace.hpp"
 #include "port/capture.hpp"
 
 namespace urnic::cli {
@@ -37,6 +38,9 @@ base::Settings prepare(Variables& variables) {
   if (!settings.faults.empty()) prepare_faults(settings, variables);
   control::introduce(settings, own_program(), {control::Verb::hold});
   if (!settings.pcap.empty()) port::Capture::start_afresh(settings.pcap);
+  if (!settings.trace.empty() && trace::File::prepare(settings.trace) && !settings.quiet) {
+    base::say(base::format("adding to the trace {}; remove it to start afresh", settings.trace));
+  }
   return settings;
 }
 

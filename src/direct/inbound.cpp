@@ -1,5 +1,7 @@
 #include "direct/inbound.hpp"
 
+#include "observe/trace.hpp"
+
 namespace urnic::direct {
 namespace {
 
@@ -71,6 +73,7 @@ bool Inbound::serve(const Message& message) {
     refuse(header, Kind::silence);
     return true;
   }
+  trace::piece_taken(qp->number(), requests_.position());
   qp->note_arrival();
   if (closes_message(header.position)) nic_.counters.add(observe::Counter::direct_requests_served);
   if (restarts) qp->responder().abandon_message();
@@ -80,6 +83,7 @@ bool Inbound::serve(const Message& message) {
   if (!failed(failure)) return true;
 
   const bool reliable = is_reliable(qp->service());
+  if (reliable) trace::refused(qp->number(), raw(failure));
   if (reliable) refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);
   if (!reliable || failure != Failure::no_receive) qp->responder().fail(failure);
   return true;

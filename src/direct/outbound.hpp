@@ -22,6 +22,7 @@ class Outbound {
   Outbound(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
            SharedBoard board, bool is_self);
 
+  uint64_t position() const { return requests_.position(); }
   Link& link() { return link_; }
 
   std::optional<Bytes> reserve(uint32_t payload_bytes) { return requests_.reserve(payload_bytes); }

@@ -1,6 +1,7 @@
 #include "direct/requester.hpp"
 
 #include "nic/operations.hpp"
+#include "observe/trace.hpp"
 
 namespace urnic::direct {
 namespace {
@@ -106,6 +107,7 @@ uint32_t Requester::copy_alone(nic::SendEntry& entry) {
   const bool copied = sends_.locate(entry, offset_, size, local) &&
                       link.copy(direction, local, locate) == Link::Outcome::copied;
   if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
+  if (copied) trace::copied(qp_.number(), sends_.position(), size);
   offset_ += size;
   if (copied && offset_ < request.length) return size;
 
@@ -141,6 +143,7 @@ bool Requester::send_piece(nic::SendEntry& entry) {
     header.position = position_of(offset_ == 0, ends_request);
     if (by_reference) header.flags |= RequestHeader::by_reference;
     if (std::exchange(restarts_, false)) header.flags |= RequestHeader::restarts;
+    trace::piece_sent(qp_.number(), sends_.position(), outbound_->position(), size, by_reference);
     outbound_->publish(header, payload_bytes, {this, offset_, ends_request});
     pacer_.spend(qp_.rate_limit(), payload_bytes);
     offset_ += size;
@@ -191,16 +194,19 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
           payload.size() != std::min(request.length - pending.offset, max_payload_bytes)) {
         break;
       }
+      trace::piece_answered(qp_.number(), 0, payload.size());
       if (!sends_.store(entry, pending.offset, payload)) return sends_.fail_oldest(entry.failure);
       if (pending.ends_request) complete_oldest();
       return;
     }
     case Kind::refusal:
       if (!failed(response.failure) || raw(response.failure) >= nic::failure_table().size()) break;
+      trace::piece_answered(qp_.number(), raw(response.failure), 0);
       if (response.failure != Failure::no_receive) return sends_.fail_oldest(response.failure);
       qp_.count(Counter::direct_rnr_waits);
       if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
       go_back();
+      trace::timer(qp_.number(), trace::Timer::rnr_wait, nic::rnr_delay(response.rnr_timer & 0x1f));
       return pause_.start(nic::rnr_delay(response.rnr_timer & 0x1f));
     case Kind::silence: return on_silence();
     case Kind::fetch_failed:
@@ -217,6 +223,7 @@ void Requester::on_silence() {
   const std::optional<Duration> timeout = retries_.timeout();
   // Even a QP that would wait for ever gives up on a process that is known to be dead.
   paused_for_silence_ = timeout || outbound_->link().closed();
+  trace::timer(qp_.number(), trace::Timer::silence, timeout.value_or(10ms));
   pause_.start(timeout.value_or(10ms));
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "observe/trace.hpp"
+
 namespace urnic::faults {
 namespace {
 
@@ -76,14 +78,16 @@ void LossyPort::send(const roce::Batch& batch) {
 }
 
 void LossyPort::inflict(const Fate& fate, roce::Batch packet) {
-  const auto note = [&](bool happens, Counter kind) {
-    if (happens) counters_.add(kind);
+  const auto note = [&](bool happens, Counter counter, std::string_view kind) {
+    if (!happens) return;
+    counters_.add(counter);
+    trace::fault(kind, packet.path.destination, packet.packets);
   };
-  note(fate.lost, Counter::faults_lost);
-  note(fate.reordered, Counter::faults_reordered);
-  note(fate.duplicated, Counter::faults_duplicated);
-  note(fate.marked, Counter::faults_marked);
-  note(fate.damaged_bit.has_value(), Counter::faults_corrupted);
+  note(fate.lost, Counter::faults_lost, "drop");
+  note(fate.reordered, Counter::faults_reordered, "reorder");
+  note(fate.duplicated, Counter::faults_duplicated, "duplicate");
+  note(fate.marked, Counter::faults_marked, "ecn");
+  note(fate.damaged_bit.has_value(), Counter::faults_corrupted, "corrupt");
   if (fate.lost) return;
 
   const Duration delay = plan_.delay + (fate.reordered ? reorder_delay : 0ns);

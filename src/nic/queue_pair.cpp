@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "nic/transitions.hpp"
+#include "observe/trace.hpp"
 
 namespace urnic::nic {
 namespace {
@@ -45,7 +46,12 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
 
 QueuePair::~QueuePair() {
   if (carrier_) carrier_->stop();
+  trace_state(trace::qp_destroyed);
   nic_.remove(number_);
+}
+
+void QueuePair::trace_state(unsigned state) const {
+  trace::qp_state(number_, state, service_, path_, peer(), mtu());
 }
 
 void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
@@ -104,6 +110,7 @@ void QueuePair::reset() {
 
 void QueuePair::set_state(ibv_qp_state state) {
   attributes_.qp_state = state;
+  trace_state(state);
   status_->state = static_cast<uint8_t>(state);
   status_->peer = peer();
   status_->peer_address = path_.destination;
@@ -125,6 +132,7 @@ void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges) {
   if (!own_receives_) base::refuse(EINVAL, "this QP takes its receives from an SRQ");
   if (state() == IBV_QPS_RESET) base::refuse(EINVAL, "a QP in RESET takes no receives");
   own_receives_->post(wr_id, sges);
+  trace::receive_posted(number_, wr_id);
   if (state() == IBV_QPS_ERR) responder_.flush();
 }
 

@@ -96,6 +96,7 @@ class QueuePair {
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
   void set_state(ibv_qp_state state);
+  void trace_state(unsigned state) const;
 
   Nic& nic_;
   EventSink& owner_;

@@ -2,6 +2,7 @@
 
 #include "nic/operations.hpp"
 #include "nic/queue_pair.hpp"
+#include "observe/trace.hpp"
 
 namespace urnic::nic {
 namespace {
@@ -80,6 +81,7 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
 
 Failure Responder::commit(const Request& request, Position position, uint32_t size) {
   offset_ += size;
+  if (position != Position::middle) trace::accessed(qp_.number(), request.operation, offset_);
   in_message_ = !closes_message(position);
   if (in_message_ || !consumes_receive(request)) return Failure::none;
 
@@ -128,6 +130,7 @@ Failure Responder::deliver(const Datagram& datagram) {
     return target_gone();
   }
 
+  trace::accessed(qp_.number(), Operation::send, payload_size);
   ibv_wc wc{};
   wc.byte_len = header_size + payload_size;
   wc.src_qp = raw(datagram.source);
@@ -149,6 +152,7 @@ void Responder::complete_receive(ibv_wc& wc, const Request& last) {
     wc.wc_flags |= IBV_WC_WITH_INV;
     wc.invalidated_rkey = last.tag;
   }
+  trace::receive_completed(qp_.number(), wc.wr_id, wc.vendor_err);
   // An XRC receive goes with its SRQ.
   Source source;
   if (!failed(choose_source(message_, source))) qp_.complete(*source.cq, wc, last.solicited);
@@ -160,6 +164,7 @@ Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
   const Failure failure =
       locate(request, IBV_ACCESS_REMOTE_READ, offset, static_cast<uint32_t>(into.size()), source);
   if (failed(failure)) return failure;
+  if (offset == 0) trace::accessed(qp_.number(), request.operation, request.length);
   return dma::gather(source, into) ? Failure::none : Failure::remote_memory_gone;
 }
 
@@ -177,6 +182,7 @@ Failure Responder::execute(const Request& request, ConstBytes payload, uint64_t&
   if (failed(failure)) return failure;
   void* word = target.pieces().front().iov_base;
   if (address_of(word) % word_bytes != 0) return Failure::misaligned_atomic;
+  trace::accessed(qp_.number(), request.operation, word_bytes);
 
   if (request.operation == Operation::atomic_write) {
     return dma::scatter(payload, target) ? Failure::none : Failure::remote_memory_gone;
@@ -209,6 +215,7 @@ Failure Responder::flush_range(const Request& request) const {
       qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
                                       range.start, range.length, 0, range.length, target);
   if (failed(failure)) return failure;
+  trace::accessed(qp_.number(), request.operation, request.length);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return !persistent || dma::persist(target) ? Failure::none : Failure::flush_failed;
 }
@@ -221,6 +228,7 @@ void Responder::fail_receive(Failure failure) {
 }
 
 void Responder::fail(Failure failure) {
+  if (!is_reliable(qp_.service())) trace::refused(qp_.number(), raw(failure));
   in_message_ = false;
   const bool is_own_fault = row_of(failure).nak == Nak::remote_operation;
   if (is_reliable(qp_.service()) || is_own_fault) {

@@ -6,6 +6,7 @@
 #include "nic/guarded_memory.hpp"
 #include "nic/operations.hpp"
 #include "nic/queue_pair.hpp"
+#include "observe/trace.hpp"
 
 namespace urnic::nic {
 namespace {
@@ -24,6 +25,23 @@ void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
     }
     into += piece.length;
   }
+}
+
+void trace_post(Qpn qpn, uint64_t position, const SendEntry& entry) {
+  using Body = trace::PostedBody;
+  Body body{.wr_id = entry.wr_id, .position = static_cast<uint32_t>(position)};
+  if (entry.signalled) body.flags |= Body::signalled;
+  if (entry.inlined) body.flags |= Body::inlined;
+  if (entry.fenced) body.flags |= Body::fenced;
+  if (std::holds_alternative<Bind>(entry.work)) return trace::posted(qpn, trace::work_bind, body);
+  const auto* request = std::get_if<Request>(&entry.work);
+  if (request == nullptr) return trace::posted(qpn, trace::work_invalidate, body);
+  if (request->solicited) body.flags |= Body::solicited;
+  body.address = request->address;
+  body.length = request->length;
+  body.rkey = request->rkey;
+  body.tag_kind = request->tag_kind;
+  trace::posted(qpn, raw(request->operation), body);
 }
 
 }  // namespace
@@ -72,6 +90,9 @@ void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool cop
 
 void SendQueue::commit() {
   if (staged_ == 0) return;
+  for (uint64_t position = tail_; trace::on() && position != tail_ + staged_; ++position) {
+    trace_post(qp_.number(), position, ring_[position]);
+  }
   tail_ += std::exchange(staged_, 0);
   qp_.status().sends_queued = size();
   if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
@@ -87,6 +108,7 @@ SendEntry* SendQueue::start_next() {
     if (cursor_ == started_) {
       if (qp_.state() != IBV_QPS_RTS || (entry.fenced && head_ < fence_)) return nullptr;
       if (std::holds_alternative<Request>(entry.work) && !failed(check_lengths_and_keys(entry))) {
+        trace::fetched(qp_.number(), started_);
         ++started_;
         if (awaits_response(entry.request().operation)) fence_ = started_;
         return &entry;
@@ -149,6 +171,7 @@ bool SendQueue::store(SendEntry& entry, uint32_t offset, ConstBytes response) {
 }
 
 void SendQueue::retire_oldest(Failure failure) {
+  trace::completed(qp_.number(), head_, raw(failure));
   const SendEntry& entry = ring_[head_++];
   cursor_ = std::max(cursor_, head_);
   started_ = std::max(started_, head_);

@@ -62,6 +62,8 @@ class SendQueue {
   }
   void advance() { ++cursor_; }
   void rewind() { cursor_ = head_; }
+  // The place of next() among all the requests that the queue has held.
+  uint64_t position() const { return cursor_; }
   bool has_unsent() const { return cursor_ != tail_; }
   // Requests that have been sent whole since the last rewind, and have not completed.
   uint32_t in_flight() const { return static_cast<uint32_t>(cursor_ - head_); }

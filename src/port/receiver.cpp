@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "observe/trace.hpp"
 #include "port/envelope.hpp"
 #include "wire/icrc.hpp"
 
@@ -75,6 +76,8 @@ void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segm
     origin.ip_id = likely_id = ip_id.value_or(likely_id);
     if (!ip_id) {
       record(origin, bytes);
+      trace::packet_received(origin.source, bytes.first(std::min(bytes.size(), wire::bth_bytes)));
+      trace::discarded(trace::Discard::bad_icrc);
       counters_.add(parsed ? Counter::drops_bad_icrc : Counter::drops_malformed);
       continue;
     }

@@ -1,5 +1,7 @@
 #include "roce/endpoint.hpp"
 
+#include "observe/trace.hpp"
+
 namespace urnic::roce {
 
 using observe::Counter;
@@ -59,7 +61,10 @@ void Endpoint::receive(const wire::Packet& packet, const Origin& origin) {
   const bool is_cnp = packet.opcode->role == wire::Role::congestion_notice;
   if (packet.opcode->service != qp_.service() && !is_cnp)
     return counters.add(Counter::drops_wrong_service);
-  if (is_request && !qp_.accepts_requests()) return counters.add(Counter::drops_no_such_qp);
+  if (is_request && !qp_.accepts_requests()) {
+    trace::discarded(trace::Discard::no_qp);
+    return counters.add(Counter::drops_no_such_qp);
+  }
   if (qp_.service() != Service::ud && origin.source != qp_.path().destination) {
     return counters.add(Counter::drops_wrong_source);
   }

@@ -1,5 +1,7 @@
 #include "roce/requester.hpp"
 
+#include "observe/trace.hpp"
+
 namespace urnic::roce {
 namespace {
 
@@ -128,12 +130,13 @@ uint32_t Requester::ask_for_response(nic::SendEntry& entry, uint32_t window) {
 
 void Requester::receive(const wire::Packet& packet) {
   const uint64_t psn = packet.psn.near(unacknowledged_);
-  if (psn < unacknowledged_ || psn >= unsent_) return;
+  if (psn < unacknowledged_ || psn >= unsent_) return trace::discarded(trace::Discard::stale);
 
   const bool is_acknowledge = packet.opcode->role == Role::acknowledge;
   const bool is_ack = is_acknowledge && packet.syndrome.kind() == Syndrome::Kind::ack;
   if (!acknowledge_before(is_ack ? psn + 1 : psn)) {
     // The responder is past a request whose response never came.
+    trace::discarded(trace::Discard::out_of_sequence);
     if (!recovering_) recover_from_loss();
   } else if (!is_acknowledge) {
     accept_response(psn, packet);
@@ -205,6 +208,7 @@ void Requester::accept_nak(Syndrome syndrome) {
     probes_.stop_timing_in_vain();
     go_back();
     waiting_after_rnr_ = true;
+    trace::timer(qp_.number(), trace::Timer::rnr_wait, nic::rnr_delay(syndrome.detail()));
     timer_.start(nic::rnr_delay(syndrome.detail()));
   } else if (syndrome.kind() != Syndrome::Kind::nak) {
     qp_.count(Counter::drops_malformed);
@@ -254,11 +258,13 @@ void Requester::on_timer() {
 
   if (qp_.nic().agenda.now() >= timeout_at_) {
     qp_.count(Counter::wire_timeouts);
+    trace::timer(qp_.number(), trace::Timer::timeout);
     if (!peer_is_listening_() && !retries_.spend_on_timeout()) {
       return sends_.fail_oldest(Failure::retries_exceeded);
     }
     restart_timer();
   } else {
+    trace::timer(qp_.number(), trace::Timer::probe);
     timer_.start_at(timeout_at_);
   }
   probes_.on_probe(unsent_);

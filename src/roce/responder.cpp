@@ -1,5 +1,7 @@
 #include "roce/responder.hpp"
 
+#include "observe/trace.hpp"
+
 namespace urnic::roce {
 namespace {
 
@@ -104,6 +106,7 @@ Failure Responder::accept_word(const wire::Packet& packet) {
 }
 
 void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
+  trace::discarded(trace::Discard::duplicate);
   counters_.add(Counter::wire_duplicate_requests);
   const Request& request = packet.request;
   if (!awaits_response(request.operation)) {
@@ -137,6 +140,7 @@ void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
 
 // One NAK for each gap, and another if the requester went back and lost the same packet again.
 void Responder::answer_gap(uint64_t psn) {
+  trace::discarded(trace::Discard::out_of_sequence);
   counters_.add(Counter::drops_out_of_sequence);
   const bool already_told = dropped_up_to_ != 0 && psn >= dropped_up_to_;
   dropped_up_to_ = psn;
@@ -146,6 +150,7 @@ void Responder::answer_gap(uint64_t psn) {
 }
 
 void Responder::refuse(uint64_t psn, Failure failure) {
+  trace::refused(qp_.number(), raw(failure));
   if (!send_read_responses()) return;
   if (failure == Failure::no_receive) {
     dropped_up_to_ = psn;

@@ -1,5 +1,7 @@
 #include "roce/transmitter.hpp"
 
+#include "observe/trace.hpp"
+
 namespace urnic::roce {
 namespace {
 
@@ -36,6 +38,7 @@ Bytes Transmitter::begin(const Path& path, const wire::Packet& packet, size_t pa
 }
 
 void Transmitter::commit() {
+  trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, begun_bytes_));
   used_ += begun_bytes_;
   ++count_;
 }
@@ -59,6 +62,7 @@ void Transmitter::send_batch() {
       held_ && batch_takes(held_->path, slot_of(held_->packet.destination), ack_bytes);
   if (ack_rides) {
     wire::write_headers(held_->packet, 0, Bytes(staging_).subspan(used_, ack_bytes));
+    trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, ack_bytes));
     used_ += ack_bytes;
   }
   batch_.packets = Bytes(staging_).first(std::exchange(used_, 0));

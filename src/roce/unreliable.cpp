@@ -1,5 +1,6 @@
 #include "roce/unreliable.hpp"
 
+#include "observe/trace.hpp"
 #include "roce/responder.hpp"
 #include "wire/ip.hpp"
 
@@ -68,6 +69,7 @@ void UcReceiver::receive(const wire::Packet& packet) {
   if (packet.psn != expected_ || opens_message(position)) responder.abandon_message();
   expected_ = wire::Psn(packet.psn.value() + 1);
   if (!opens_message(position) && !responder.in_message()) {
+    trace::discarded(trace::Discard::out_of_sequence);
     return qp_.nic().counters.add(Counter::drops_out_of_sequence);
   }
   qp_.note_arrival();

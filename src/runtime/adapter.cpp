@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "nic/guarded_memory.hpp"
+#include "observe/trace.hpp"
 #include "runtime/connection.hpp"
 
 namespace urnic::runtime {
@@ -52,6 +53,8 @@ Adapter::Adapter()
                 membership_.board_file(), settings_.quiet),
       cm_(host_, nic_, membership_, wire_, exchange_),
       progress_(adapter_lock, nic_, poller_, wire_, exchange_, membership_.board()) {
+  trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
+               nic::guarded_copy);
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 }
@@ -71,6 +74,7 @@ void Adapter::on_fork_in_child() {
     static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
     kept->push_back(std::move(adapter));
   }
+  trace::forget();
   adapter_lock.forget_waiters();
   adapter_lock.unlock();
 }

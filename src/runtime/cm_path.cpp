@@ -1,6 +1,7 @@
 #include "runtime/cm_path.hpp"
 
 #include "base/error.hpp"
+#include "observe/trace.hpp"
 
 namespace urnic::runtime {
 
@@ -44,6 +45,7 @@ void CmPath::restore_bindings() {
 void CmPath::send(const Address& to, const cm::Message& message) {
   // It must not overtake data.
   transmitter_.flush();
+  trace::cm_sent(to, message);
   auto packet = wire::cm_packet(message);
   transmitter_.port().send({host_.path_to(to, to.family()), daemon_slot, packet.size(), packet});
 }
@@ -68,6 +70,7 @@ void CmPath::receive(const wire::Packet& packet, const Origin& origin) {
   if (!message) return counters_.add(observe::Counter::drops_malformed);
   // What a neighbour sent or acknowledged before this message comes first.
   exchange_.drain();
+  trace::cm_received(origin.source, *message);
   manager_.receive(origin.source, *message);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/health.hpp"
 
 #include "base/error.hpp"
+#include "observe/trace.hpp"
 
 namespace urnic::runtime {
 
@@ -21,6 +22,7 @@ void Health::await_next_mishap() {
 
 void Health::suffer(Kind kind) {
   constexpr std::array events{IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_DEVICE_FATAL};
+  trace::fault(std::array{"port-down", "port-up", "fatal"}[raw(kind)]);
   wire_.set_link(kind == Kind::port_up);
   for (nic::EventSink* listener : listeners) listener->raise(events[raw(kind)]);
   if (kind != Kind::fatal) return;

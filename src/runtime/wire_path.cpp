@@ -1,6 +1,7 @@
 #include "runtime/wire_path.hpp"
 
 #include "base/error.hpp"
+#include "observe/trace.hpp"
 #include "runtime/connection.hpp"
 
 namespace urnic::runtime {
@@ -95,8 +96,9 @@ bool WirePath::receive_from(Inlet& inlet, bool thorough) {
   return taken != 0;
 }
 
-void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstBytes /*bytes*/) {
+void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) {
   if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down);
+  trace::packet_received(origin.source, bytes);
   if (origin.destination.is_multicast()) {
     const auto group = groups_.find(origin.destination);
     if (group == groups_.end() || packet.destination != multicast_qpn) {
@@ -110,6 +112,7 @@ void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstByt
   } else if (packet.destination == management_qpn) {
     on_management_packet_(packet, origin);
   } else {
+    trace::discarded(trace::Discard::no_qp);
     nic_.counters.add(Counter::drops_no_such_qp);
   }
 }

@@ -1,6 +1,7 @@
 // Taking completions, with ibv_poll_cq and with ibv_start_poll.
 #include <sched.h>
 
+#include "observe/trace.hpp"
 #include "verbs/completion_queue.hpp"
 
 namespace urnic::verbs {
@@ -9,6 +10,7 @@ namespace {
 // Flushes only follow from the failure that matters.
 const nic::Completion& noting_failure(const char* function, const nic::Completion& completion) {
   const ibv_wc& wc = completion.wc;
+  trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
   if (wc.status != IBV_WC_SUCCESS && wc.status != IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
     const auto failure = static_cast<nic::Failure>(wc.vendor_err);
     record_failure(function,
