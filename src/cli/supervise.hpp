@@ -1,4 +1,4 @@
-// Stands between a program and whoever started it, as little as possible.
+// Stands between programs and whoever started them, as little as possible.
 #pragma once
 
 #include <functional>
@@ -8,5 +8,10 @@ namespace urnic::cli {
 // Runs `start` in a child, forwards signals to it, and returns its exit status. If a signal ends
 // the child, the same signal ends this process.
 int supervise(const std::function<int()>& start);
+
+// The same for `count` children, which all run to their ends. The first to fail decides the
+// outcome. `ended` gets each child's index and its status as waitpid gives it.
+int supervise_all(int count, const std::function<int(int index)>& start,
+                  const std::function<void(int index, int status)>& ended);
 
 }  // namespace urnic::cli

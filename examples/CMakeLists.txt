@@ -1,0 +1,8 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+foreach(name hello pingpong stencil broadcast kv)
+  add_executable(example_${name} ${name}.cpp)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(example_${name} PRIVATE urnic::zerocopy)
+endforeach()
+# Fused multiply-adds in one loop and not in another would spoil the comparison of bits.
+target_compile_options(example_stencil PRIVATE -ffp-contract=off)

@@ -1,0 +1,50 @@
+// What a node can be told when it starts, and what it tells about itself.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+
+#include "urnic/zerocopy/result.hpp"
+
+namespace urnic::zerocopy {
+
+struct Options {
+  // The local IP address whose adapter to use. Empty: URNIC_ZEROCOPY_ADDRESS, or the first found.
+  std::string address{};
+  // For every peer. Automatic: URNIC_ZEROCOPY_MODE, or chosen for each.
+  Mode mode = Mode::automatic;
+
+  // Up to this size, data is copied along with its message. At most 65,536.
+  std::size_t eager_bytes = 8192;
+  // A broadcast is passed on in pieces of this size, to this many children on each level.
+  std::size_t chunk_bytes = 512 << 10;
+  int fan_out = 2;
+
+  // What one peer can make this node hold, in unreceived messages and again in unhandled calls.
+  std::size_t window_bytes = 256 << 10;
+  // How many operations may wait for one peer's window.
+  std::size_t queue_limit = 65536;
+  // The memory that this node provides for arriving calls.
+  std::size_t library_bytes = 256 << 20;
+
+  std::size_t pool_bytes = 1 << 20;
+  std::size_t cache_entries = 64;
+  std::size_t cache_bytes = 1 << 30;
+
+  // How long a wait polls before it sleeps, unless the host has more ranks than cores.
+  std::chrono::microseconds spin_time{1000};
+  // After this much silence, another host counts as dead.
+  std::chrono::milliseconds peer_timeout{10'000};
+  std::chrono::milliseconds join_timeout{60'000};
+};
+
+struct Usage {
+  std::size_t registrations = 0;  // Of the program's memory, the cached ones included.
+  std::size_t cached_registrations = 0;
+  std::size_t connections = 0;
+  std::size_t window_bytes = 0;   // Held for all peers together.
+  std::size_t library_bytes = 0;  // Provided for calls and broadcasts that are not yet handled.
+};
+
+}  // namespace urnic::zerocopy

@@ -1,0 +1,58 @@
+// A coroutine type, for programs that have none of their own.
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <memory>
+#include <utility>
+
+namespace urnic::zerocopy {
+
+// Starts at once, and runs to its end even if this handle is dropped. Node::run or another
+// coroutine waits for it, and gets its exception.
+class Task {
+  struct State {
+    bool done = false;
+    std::exception_ptr exception;
+    std::coroutine_handle<> waiter = std::noop_coroutine();
+  };
+
+  struct HandOver : std::suspend_always {
+    template <typename Promise>
+    std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> ended) const noexcept {
+      const std::shared_ptr<State> state = std::move(ended.promise().state);
+      ended.destroy();
+      state->done = true;
+      return state->waiter;
+    }
+  };
+
+ public:
+  struct promise_type {
+    std::shared_ptr<State> state = std::make_shared<State>();
+
+    Task get_return_object() const { return Task(state); }
+    std::suspend_never initial_suspend() const { return {}; }
+    HandOver final_suspend() const noexcept { return {}; }
+    void return_void() const {}
+    void unhandled_exception() const { state->exception = std::current_exception(); }
+  };
+
+  Task(Task&&) = default;
+  Task& operator=(Task&&) = default;
+
+  bool done() const { return state_->done; }
+
+  bool await_ready() const { return done(); }
+  void await_suspend(std::coroutine_handle<> waiter) const { state_->waiter = waiter; }
+  void await_resume() const {
+    if (state_->exception) std::rethrow_exception(state_->exception);
+  }
+
+ private:
+  explicit Task(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace urnic::zerocopy

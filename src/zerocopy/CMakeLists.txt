@@ -1,0 +1,22 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig QUIET)
+find_library(VERBS_LIBRARY ibverbs REQUIRED)
+find_library(RDMACM_LIBRARY rdmacm REQUIRED)
+
+# It links the system's libraries, so that one binary runs on urnic and on any other adapter.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(urnic_zerocopy STATIC ${sources})
+add_library(urnic::zerocopy ALIAS urnic_zerocopy)
+set_target_properties(urnic_zerocopy PROPERTIES OUTPUT_NAME urnic-zerocopy
+                      ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_compile_features(urnic_zerocopy PUBLIC cxx_std_20)
+target_include_directories(urnic_zerocopy PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ..)
+target_link_libraries(urnic_zerocopy PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY} Threads::Threads)
+
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(PMIX QUIET IMPORTED_TARGET pmix)
+endif()
+if(PMIX_FOUND)
+  target_compile_definitions(urnic_zerocopy PRIVATE URNIC_HAS_PMIX)
+  target_link_libraries(urnic_zerocopy PRIVATE PkgConfig::PMIX)
+endif()

@@ -1,0 +1,80 @@
+// What every part of the library uses: bytes, errors and descriptors.
+#pragma once
+
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "urnic/zerocopy/options.hpp"
+#include "urnic/zerocopy/pending.hpp"
+
+namespace urnic::zerocopy::detail {
+
+using Bytes = std::span<std::byte>;
+using ConstBytes = std::span<const std::byte>;
+using Time = Clock::time_point;
+using Done = std::function<void(Status)>;
+
+inline constexpr Time never = Time::max();
+
+enum class Direction : uint8_t { get, put };
+
+template <typename Value>
+ConstBytes raw_bytes(const Value& value) {
+  static_assert(std::has_unique_object_representations_v<Value>, "padding would leak to peers");
+  return std::as_bytes(std::span(&value, 1));
+}
+
+inline void copy_bytes(std::byte* to, ConstBytes from) {
+  if (!from.empty()) std::memcpy(to, from.data(), from.size());
+}
+
+inline void append(std::vector<std::byte>& to, ConstBytes bytes) {
+  to.insert(to.end(), bytes.begin(), bytes.end());
+}
+
+inline bool lies_within(uint64_t offset, uint64_t size, uint64_t whole) {
+  return offset <= whole && size <= whole - offset;
+}
+
+// "cannot ACTION: " and the text of errno.
+std::string cannot(std::string_view action);
+
+uint64_t random_word();
+
+// Never 0, never repeated in this process, and unlikely to equal another process's.
+uint64_t fresh_id();
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+// A descriptor that is readable between raise() and lower().
+class Flag {
+ public:
+  Flag();
+  int number() const { return event_.number(); }
+  void raise() const;
+  void lower() const;
+
+ private:
+  Descriptor event_;
+};
+
+}  // namespace urnic::zerocopy::detail

@@ -1,0 +1,70 @@
+// A node's parts, joined. It outlives the node for as long as a region or an operation names it.
+#pragma once
+
+#include "zerocopy/broadcasts.hpp"
+#include "zerocopy/calls.hpp"
+#include "zerocopy/one_sided.hpp"
+#include "zerocopy/rounds.hpp"
+#include "zerocopy/tagged.hpp"
+
+namespace urnic::zerocopy::detail {
+
+class Engine : public Core, public std::enable_shared_from_this<Engine> {
+ public:
+  // Locks the engine for a call that starts something, which a closed one refuses.
+  class Entry : Driver::Guard {
+   public:
+    explicit Entry(Engine& engine) : Guard(engine.driver) { engine.require_open(); }
+  };
+
+  Engine(Options chosen, std::unique_ptr<Device> opened, Roster met);
+  ~Engine() { driver.stop_helper(); }
+
+  void close();
+  bool is_closed() const { return closed_; }
+  void require_open() const;
+  void require_rank(Rank rank, bool may_be_any = false) const;
+
+  template <typename Outcome>
+  Ptr<Outcome> begin(Rank peer) {
+    auto operation = std::make_shared<OperationOf<Outcome>>();
+    operation->engine = shared_from_this();
+    operation->outcome.peer = peer;
+    return operation;
+  }
+
+  // Between the public values and what they hide.
+  template <typename Byte>
+  Buffer buffer_of(BasicSlice<Byte> slice) const {
+    const Bytes memory(const_cast<std::byte*>(slice.bytes_.data()), slice.size());
+    return registry.buffer(memory, !std::is_const_v<Byte>, slice.region_);
+  }
+  template <typename Byte>
+  std::vector<Buffer> buffers_of(const std::vector<BasicSlice<Byte>>& slices) const {
+    require_buffer_count(slices.size());
+    std::vector<Buffer> buffers;
+    buffers.reserve(slices.size());
+    for (const BasicSlice<Byte>& slice : slices) buffers.push_back(buffer_of(slice));
+    return buffers;
+  }
+  static uint64_t region_of(ConstSlice slice) { return slice.region_; }
+  Target target_of(const RemoteSlice& remote) const;
+  RemoteSlice remote_slice(uint64_t id, size_t size) const;
+
+  Lender lender{*this};
+  OneSided one_sided{*this, lender};
+  Tagged tagged{*this, lender};
+  Inbox inbox{*this, [this](uint64_t id) { return RawOffer(shared_from_this(), id); }};
+  Calls calls{*this, lender, inbox};
+  Broadcasts broadcasts{*this, lender, inbox};
+  Rounds barriers{*this, Type::barrier_up, Type::barrier_down};
+  Rounds waves{*this, Type::wave_up, Type::wave_down, [this] { return is_idle(); }};
+
+ private:
+  bool is_idle();
+  static void require_buffer_count(size_t count);
+
+  bool closed_ = false;
+};
+
+}  // namespace urnic::zerocopy::detail

@@ -1,0 +1,108 @@
+// What the program holds besides a node: pending operations, regions and offers.
+#include "zerocopy/engine.hpp"
+
+namespace urnic::zerocopy {
+namespace detail {
+
+void wait_for(Operation& operation) {
+  Engine& engine = *operation.engine;
+  while (!operation.delivered) engine.driver.deliver_next(engine.is_closed());
+}
+
+void continue_with(const OperationPtr& operation, std::function<void()> next) {
+  if (operation->delivered) {
+    const Engine::Entry entry(*operation->engine);
+    operation->engine->scheduler.tell([operation, next = std::move(next)] { next(); });
+  } else if (operation->continuation) {
+    operation->continuation = [first = std::move(operation->continuation), next = std::move(next)] {
+      first();
+      next();
+    };
+  } else {
+    operation->continuation = std::move(next);
+  }
+}
+
+void cancel(Operation& operation) {
+  const Driver::Guard guard(operation.engine->driver);
+  Scheduler::abort(operation, Status::cancelled);
+}
+
+void set_deadline(Operation& operation, Time deadline) {
+  const Driver::Guard guard(operation.engine->driver);
+  operation.engine->scheduler.set_deadline(operation, deadline);
+}
+
+Time after(Clock::duration time) {
+  const Time now = Clock::now();
+  return time < never - now ? now + time : never;
+}
+
+void throw_failure(const Operation& operation) {
+  const Result& result = *operation.result;
+  std::string text(describe(result.status));
+  if (operation.engine->roster.contains(result.peer)) {
+    const Driver::Guard guard(operation.engine->driver);
+    const std::string cause =
+        result.status == Status::peer_failed ? operation.engine->network.failure(result.peer) : "";
+    text += " (rank " + std::to_string(result.peer) + (cause.empty() ? "" : ": " + cause) + ")";
+  }
+  throw Error(result.status, text);
+}
+
+RawOffer& RawOffer::operator=(RawOffer&& other) noexcept {
+  RawOffer taken(std::move(other));
+  engine_.swap(taken.engine_);
+  std::swap(id_, taken.id_);
+  return *this;
+}
+
+Pending<Result> RawOffer::post(const std::vector<Slice>& buffers) {
+  if (!engine_) throw Error(Status::invalid, "the offer has been answered already");
+  const Ptr<Result> operation = engine_->begin<Result>(any_rank);
+  {
+    const Engine::Entry entry(*engine_);
+    engine_->inbox.post(id_, operation, engine_->buffers_of(buffers));
+  }
+  engine_.reset();
+  return Pending(operation);
+}
+
+void RawOffer::refuse() noexcept {
+  if (const std::shared_ptr<Engine> engine = std::move(engine_)) {
+    const Driver::Guard guard(engine->driver);
+    if (!engine->is_closed()) engine->inbox.refuse(id_);
+  }
+}
+
+}  // namespace detail
+
+using detail::Engine;
+
+template <typename Byte>
+BasicRegion<Byte>::~BasicRegion() {
+  if (!engine_) return;
+  const detail::Driver::Guard guard(engine_->driver);
+  engine_->lender.withdraw_region(Engine::region_of(whole_));
+  engine_->registry.remove(Engine::region_of(whole_));
+}
+
+template <typename Byte>
+bool BasicRegion<Byte>::is_registered() const {
+  if (!engine_) return false;
+  const detail::Driver::Guard guard(engine_->driver);
+  return !engine_->registry.whole(Engine::region_of(whole_)).region->current.expired();
+}
+
+template <typename Byte>
+RemoteSlice BasicRegion<Byte>::remote() const {
+  if (!engine_) throw Error(Status::invalid, "the region is empty, or has been moved from");
+  const Engine::Entry entry(*engine_);
+  engine_->lender.expose_region(Engine::region_of(whole_));
+  return engine_->remote_slice(Engine::region_of(whole_), size());
+}
+
+template class BasicRegion<std::byte>;
+template class BasicRegion<const std::byte>;
+
+}  // namespace urnic::zerocopy
