@@ -24,6 +24,17 @@ target_include_directories(unit PRIVATE .)
 target_compile_definitions(unit PRIVATE URNIC_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
 add_test(NAME unit COMMAND unit --gtest_brief=1)
 
+file(GLOB simulator_sources CONFIGURE_DEPENDS simulator/*.cpp)
+add_executable(simulator ${simulator_sources})
+target_include_directories(simulator PRIVATE .)
+target_link_libraries(simulator PRIVATE urnic_core)
+if(URNIC_SANITIZERS)
+  add_test(NAME simulator.seeds COMMAND simulator seeds 1000000 100)
+else()
+  add_test(NAME simulator.seeds COMMAND simulator seeds 0 20000)
+  add_test(NAME simulator.congestion COMMAND simulator congestion)
+endif()
+
 # What the system tests run.
 function(client name)
   add_executable(${name} programs/${name}.cpp)

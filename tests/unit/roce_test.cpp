@@ -1,5 +1,4 @@
 // Reliable Connection under loss, duplication and reordering.
-#include <random>
 
 #include "unit/roce_pair.hpp"
 
@@ -131,66 +130,6 @@ TEST(Roce, MoreReadsThanTheResponderTakesAreInvalid) {
   for (int count = 0; count < 2; ++count) pair.a.post(pair.b.request(read, 0, 8));
   pair.run();
   EXPECT_EQ(pair.a.take_completions().at(1).status, IBV_WC_REM_INV_REQ_ERR);
-}
-
-// A plain model does each request once and in order. Both memories must end up as its do.
-void run_against_model(unsigned seed) {
-  std::mt19937 dice(seed);
-  ibv_qp_attr values = RocePair::usual_attributes();
-  values.path_mtu = static_cast<ibv_mtu>(1 + dice() % 5);
-  values.rq_psn = values.sq_psn = static_cast<uint32_t>(mask_24_bits - dice() % 200);
-  values.max_rd_atomic = values.max_dest_rd_atomic = static_cast<uint8_t>(1 + dice() % 16);
-  RocePair pair(values);
-  pair.fate = [&dice, loss = dice() % 15](const wire::Packet&) {
-    const size_t copies = dice() % 100 < loss ? 0 : 1 + (dice() % 30 == 0 ? 1 : 0);
-    std::vector<Duration> delays(copies);
-    for (Duration& delay : delays) delay = dice() % 20 == 0 ? Duration(dice() % 3'000'000) : 5us;
-    return delays;
-  };
-
-  constexpr uint64_t count = 16;
-  constexpr uint64_t slot_bytes = 32768;
-  for (auto* memory : {&pair.a.memory, &pair.b.memory}) {
-    for (size_t at = 0; at < memory->size(); at += 128) store_big<4>(&(*memory)[at], dice());
-  }
-  std::vector<std::byte> local = pair.a.memory;
-  std::vector<std::byte> remote = pair.b.memory;
-  std::vector<uint64_t> sends;
-  for (uint64_t id = 0; id < count; ++id) {
-    const Operation operation = std::array{send, write, read, fetch_add}[dice() % 4];
-    const auto length =
-        static_cast<uint32_t>(operation == fetch_add ? 8 : dice() % (slot_bytes >> dice() % 8));
-    const uint64_t at = id * slot_bytes;
-    pair.a.post(pair.b.request(operation, at, length), at, id);
-    if (operation == send) sends.push_back(id);
-    std::copy_n(&(carries_payload(operation) ? local : remote)[at], length,
-                &(carries_payload(operation) ? remote : local)[at]);
-    if (operation == fetch_add) *reinterpret_cast<uint64_t*>(&remote[at]) += 5;
-  }
-  for (const uint64_t id : sends) {
-    pair.run(1us * (dice() % 2000));
-    pair.b.receive(id * slot_bytes, slot_bytes, id);
-  }
-  pair.run();
-
-  const std::vector<ibv_wc> completions = pair.a.take_completions();
-  ASSERT_EQ(completions.size(), count);
-  for (uint64_t id = 0; id < count; ++id) {
-    ASSERT_EQ(std::tuple(completions[id].wr_id, completions[id].status),
-              std::tuple(id, IBV_WC_SUCCESS));
-  }
-  expect_all_succeeded(pair.b, sends.size());
-  EXPECT_EQ(std::memcmp(pair.a.memory.data(), local.data(), local.size()), 0);
-  EXPECT_EQ(std::memcmp(pair.b.memory.data(), remote.data(), remote.size()), 0);
-}
-
-TEST(Roce, SeededTrafficSurvivesABadNetwork) {
-  const char* wanted = std::getenv("URNIC_TEST_SEEDS");
-  const unsigned long seeds = wanted != nullptr ? std::stoul(wanted) : 150;
-  for (unsigned seed = 0; seed < seeds && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    run_against_model(seed);
-  }
 }
 
 }  // namespace

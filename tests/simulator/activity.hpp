@@ -1,0 +1,46 @@
+// Something that two hosts do with each other during a run, with the model that judges it.
+#pragma once
+
+#include "simulator/weather.hpp"
+
+namespace urnic::sim {
+
+class Activity {
+ public:
+  virtual ~Activity() = default;
+
+  // Does one thing that a program might.
+  virtual void act() = 0;
+  // Does one thing that a program might regret.
+  virtual void disturb() {}
+  // Throws a Violation if what has happened is wrong. Returns whether all that was begun has ended.
+  virtual bool observe() = 0;
+
+  // On a calm and empty network: starts work in which nothing may fail, and then checks it.
+  virtual void begin_last_round() = 0;
+  virtual void check_last_round() = 0;
+
+  virtual uint64_t successes() const = 0;
+};
+
+struct Setting {
+  Dice& dice;
+  Weather& weather;
+  Host& first;
+  Host& second;
+};
+
+std::unique_ptr<Activity> reliable_connection(const Setting& setting);
+std::unique_ptr<Activity> unreliable_flow(const Setting& setting, ibv_qp_type type);
+// Only one may listen on a host.
+std::unique_ptr<Activity> handshakes(const Setting& setting);
+
+struct Tally {
+  uint64_t packets = 0;
+  uint64_t successes = 0;
+};
+
+// Runs all that `seed` stands for. Throws a Violation.
+Tally run_seed(uint64_t seed);
+
+}  // namespace urnic::sim

@@ -1,0 +1,84 @@
+// One seed's run: a storm, a calm in which all that was begun must end, and a round without faults.
+#include "simulator/activity.hpp"
+
+namespace urnic::sim {
+namespace {
+
+// Longer than any retry budget, and than the connection manager's memory.
+constexpr Duration patience = 300s;
+
+class Scenario {
+ public:
+  explicit Scenario(uint64_t seed) : dice_(seed), weather_(world_, dice_) {
+    for (uint32_t count = 2 + dice_.below(2); count > 0; --count) {
+      Host& host = world_.add_host(dice_.one_of({20'000U, 104'000U, 1'000'000U}));
+      host.transmitter.expect_quick_replies(dice_.hits(0.5));
+    }
+    for (uint32_t count = 1 + dice_.below(2); count > 0; --count) {
+      activities_.push_back(reliable_connection(draw_setting()));
+    }
+    for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD}) {
+      if (dice_.hits(0.3)) activities_.push_back(unreliable_flow(draw_setting(), type));
+    }
+    if (dice_.hits(0.5)) activities_.push_back(handshakes(draw_setting()));
+  }
+
+  Tally run() {
+    storm();
+    weather_.calm_down();
+    await_the_end("of the storm");
+    for (const auto& activity : activities_) activity->begin_last_round();
+    await_the_end("of the last round");
+
+    Tally tally;
+    for (const auto& activity : activities_) {
+      activity->check_last_round();
+      tally.successes += activity->successes();
+    }
+    tally.packets = world_.frames_delivered();
+    return tally;
+  }
+
+ private:
+  Setting draw_setting() {
+    const size_t count = world_.hosts.size();
+    const size_t first = dice_.below(count);
+    return {dice_, weather_, world_.hosts[first],
+            world_.hosts[(first + 1 + dice_.below(count - 1)) % count]};
+  }
+
+  bool observe() {
+    bool all_ended = true;
+    for (const auto& activity : activities_) all_ended &= activity->observe();
+    return all_ended;
+  }
+
+  void storm() {
+    const double disturbance = dice_.one_of({0.0, 0.0, 0.03, 0.15});
+    const double partitioning = dice_.one_of({0.0, 0.0, 0.05});
+    const Duration longest_pause = dice_.one_of<Duration>({100us, 5ms, 100ms});
+    for (uint32_t steps = 5 + dice_.below(60); steps > 0; --steps) {
+      Activity& activity = *activities_[dice_.below(activities_.size())];
+      activity.act();
+      world_.run(dice_.up_to(longest_pause), [this] { return observe(), false; });
+      if (dice_.hits(disturbance)) activity.disturb();
+      if (dice_.hits(partitioning)) weather_.partition(dice_.up_to(300ms));
+    }
+  }
+
+  void await_the_end(std::string_view which) {
+    expect(world_.run(patience, [this] { return observe() && world_.frames_in_flight() == 0; }),
+           "something {} never ended", which);
+  }
+
+  World world_;
+  Dice dice_;
+  Weather weather_;
+  std::vector<std::unique_ptr<Activity>> activities_;
+};
+
+}  // namespace
+
+Tally run_seed(uint64_t seed) { return Scenario(seed).run(); }
+
+}  // namespace urnic::sim

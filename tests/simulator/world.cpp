@@ -1,0 +1,175 @@
+#include "simulator/world.hpp"
+
+#include "wire/icrc.hpp"
+
+namespace urnic::sim {
+namespace {
+
+constexpr nic::Domain domain{1};
+constexpr uint32_t all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr uint64_t max_steps = 20'000'000;
+
+Address address_of_host(uint8_t number) {
+  const std::array<uint8_t, 4> octets{10, 0, 0, number};
+  return Address::from_ipv4(octets.data());
+}
+
+}  // namespace
+
+std::vector<std::byte> Dice::bytes(size_t size) {
+  std::vector<std::byte> drawn(round_up(size, 8));
+  uint64_t word = engine_();
+  for (size_t at = 0; at < size; at += 8) {
+    word = word * 6364136223846793005 + 1;
+    store_big<8>(&drawn[at], word ^ word >> 32);
+  }
+  drawn.resize(size);
+  return drawn;
+}
+
+Host::Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second)
+    : world(world),
+      address(address_of_host(number)),
+      nic(world.agenda, gauges.as<observe::Gauges>(), keys, Slot{number}, 0),
+      transmitter(world.agenda, *this),
+      manager(world.agenda, *this, Slot{number}, 1),
+      window_bytes_(window_bytes),
+      bits_per_second_(bits_per_second) {}
+
+void Host::send(const roce::Batch& batch) {
+  for (size_t index = 0; index < batch.size(); ++index) {
+    Frame frame{{address, batch.path.destination, 1, 1, batch.traffic_class()},
+                {batch[index].begin(), batch[index].end()}};
+    wire::seal(frame.flow, 0, frame.bytes);
+    world.network(std::move(frame));
+  }
+}
+
+void Host::send(const Address& to, const cm::Message& message) {
+  auto packet = wire::cm_packet(message);
+  send({{to, Path::Reach::network}, daemon_slot, packet.size(), packet});
+}
+
+void Host::receive(const Frame& frame) {
+  wire::Packet packet;
+  if (wire::parse(frame.bytes, packet) != wire::Flaw::none ||
+      !wire::check_icrc(frame.flow, 0, frame.bytes)) {
+    return;
+  }
+  if (packet.destination == management_qpn) {
+    manager.receive(frame.flow.source, wire::parse_cm(packet).value());
+  } else if (nic::QueuePair* qp = nic.find(packet.destination)) {
+    static_cast<roce::Endpoint&>(qp->carrier())
+        .receive(packet, {frame.flow.source, address, frame.flow.traffic_class});
+  }
+}
+
+Host& World::add_host(size_t window_bytes, double bits_per_second) {
+  return hosts.emplace_back(*this, static_cast<uint8_t>(hosts.size() + 1), window_bytes,
+                            bits_per_second);
+}
+
+void World::after(Duration delay, std::function<void()> work) {
+  events_.emplace(now + delay, std::move(work));
+}
+
+void World::deliver_after(Duration delay, Frame frame) {
+  ++frames_carried_;
+  after(delay, [this, frame = std::move(frame)] {
+    ++frames_delivered_;
+    hosts.at(raw(frame.flow.destination.gid.back()) - 1U).receive(frame);
+  });
+}
+
+bool World::run(Duration limit, const std::function<bool()>& observe) {
+  const Time end = now + limit;
+  for (uint64_t steps = 0;; ++steps) {
+    expect(steps < max_steps, "the engines never come to rest");
+    if (agenda.run_tasks()) continue;
+    for (Host& host : hosts) host.transmitter.flush();
+    if (observe()) return true;
+    if (agenda.has_tasks()) continue;
+
+    const Time next =
+        std::min(agenda.next_deadline(), events_.empty() ? never : events_.begin()->first);
+    now = std::clamp(next, now, end);
+    if (next > end) return false;
+    while (!events_.empty() && events_.begin()->first <= now) {
+      events_.extract(events_.begin()).mapped()();
+    }
+    agenda.run_timers();
+  }
+}
+
+Buffer::Buffer(Host& host, std::vector<std::byte> contents)
+    : host(host), bytes(std::move(contents)), key(register_again()) {}
+
+Key Buffer::register_again() {
+  return host.keys.add_region({domain, all_rights, 0, bytes.size(), address_of(bytes.data())});
+}
+
+Station::Station(Host& host, ibv_qp_type type)
+    : host(host),
+      send_cq(host.world.agenda, *this, depth, false),
+      receive_cq(host.world.agenda, *this, depth, false),
+      qp(host.nic, *this,
+         {.type = type,
+          .domain = domain,
+          .send_cq = &send_cq,
+          .receive_cq = &receive_cq,
+          .capacity = {depth, depth, 2, 1, 0}}) {
+  qp.attach(std::make_unique<roce::Endpoint>(qp, host.transmitter, [] { return false; }));
+}
+
+ibv_qp_attr Station::usual_attributes() {
+  return {.path_mtu = IBV_MTU_4096,
+          .qkey = qkey,
+          .qp_access_flags = all_rights,
+          .max_rd_atomic = 16,
+          .max_dest_rd_atomic = 16,
+          .min_rnr_timer = 12,
+          .port_num = 1,
+          .timeout = 14,
+          .retry_cnt = 7,
+          .rnr_retry = 7};
+}
+
+void Station::connect(const Station& peer, ibv_qp_attr values) {
+  peer_ = {{peer.host.address, Path::Reach::network}, peer.qp.number(), qkey};
+  values.dest_qp_num = raw(peer_.qpn);
+  const auto step = [&](ibv_qp_state state, int datagrams, int connections, int reliability) {
+    values.qp_state = state;
+    const int mask = qp.type() == IBV_QPT_UD ? datagrams : connections;
+    qp.modify(values, IBV_QP_STATE | mask | (qp.type() == IBV_QPT_RC ? reliability : 0),
+              peer_.path);
+  };
+  constexpr int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+  step(IBV_QPS_INIT, port | IBV_QP_QKEY, port | IBV_QP_ACCESS_FLAGS, 0);
+  step(IBV_QPS_RTR, 0, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  step(IBV_QPS_RTS, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN,
+       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+void Station::post(uint64_t id, const Request& request, const Buffer& local, const Manner& manner) {
+  nic::SendEntry& entry = qp.sends().stage(id);
+  entry.work = request;
+  entry.addressee = peer_;
+  entry.signalled = manner.signalled;
+  entry.fenced = manner.fenced;
+  const uint32_t cut = manner.first_sge_bytes;
+  qp.sends().attach(entry,
+                    std::array{ibv_sge{0, cut, raw(local.key)},
+                               ibv_sge{cut, request.length - cut, raw(local.key)}},
+                    false);
+  qp.sends().keep_staged();
+  qp.sends().commit();
+}
+
+void Station::post_receive(uint64_t id, const Buffer& buffer) {
+  qp.post_receive(
+      id, std::array{ibv_sge{0, static_cast<uint32_t>(buffer.bytes.size()), raw(buffer.key)}});
+}
+
+}  // namespace urnic::sim

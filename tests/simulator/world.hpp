@@ -1,0 +1,151 @@
+// Hosts that run the shipping engines in virtual time. What the network does is left to the user.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <random>
+
+#include "base/error.hpp"
+#include "cm/manager.hpp"
+#include "roce/endpoint.hpp"
+#include "wire/ip.hpp"
+
+namespace urnic::sim {
+
+// The engines did what the model forbids.
+struct Violation : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <typename... Args>
+void expect(bool holds, fmt::format_string<Args...> complaint, Args&&... arguments) {
+  if (!holds) throw Violation(base::format(complaint, std::forward<Args>(arguments)...));
+}
+
+// Uses none of the standard distributions, whose results differ between libraries.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : engine_(seed) {}
+
+  uint32_t below(uint64_t bound) { return static_cast<uint32_t>(engine_() % bound); }
+  bool hits(double chance) { return static_cast<double>(engine_() >> 11) * 0x1p-53 < chance; }
+  // Small values are as common as large ones.
+  uint32_t spread(uint64_t bound) { return below((bound >> below(10)) + 1); }
+  Duration up_to(Duration longest) { return Duration(spread(longest.count())); }
+  template <typename Value>
+  Value one_of(std::initializer_list<Value> values) {
+    return values.begin()[below(values.size())];
+  }
+  std::vector<std::byte> bytes(size_t size);
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+struct Frame {
+  wire::Flow flow;
+  std::vector<std::byte> bytes;
+
+  Qpn destination_qp() const { return Qpn{load_big<3>(&bytes[wire::destination_offset])}; }
+};
+
+class World;
+
+class Host final : roce::Port, cm::Mailer {
+ public:
+  Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second);
+
+  // Checks the ICRC, parses, and hands the packet to its QP.
+  void receive(const Frame& frame);
+
+  World& world;
+  Address address;
+  base::Mapping gauges{sizeof(observe::Gauges)};
+  base::Mapping key_rows{sizeof(nic::KeyEntry) * nic::key_rows};
+  nic::KeyTable keys{&key_rows.as<nic::KeyEntry>(), [] {}};
+  nic::Nic nic;
+  roce::Transmitter transmitter;
+  cm::Manager manager;
+
+ private:
+  void send(const roce::Batch& batch) override;
+  size_t window_bytes() const override { return window_bytes_; }
+  double bits_per_second() const override { return bits_per_second_; }
+  void send(const Address& to, const cm::Message& message) override;
+  void bequeath(const roce::Batch& /*packet*/) override {}
+  void bequeath(uint32_t /*local_id*/, const cm::Farewell& /*farewell*/) override {}
+
+  size_t window_bytes_;
+  double bits_per_second_;
+};
+
+class World {
+ public:
+  Host& add_host(size_t window_bytes, double bits_per_second = link_bits_per_second);
+
+  void after(Duration delay, std::function<void()> work);
+  void deliver_after(Duration delay, Frame frame);
+  uint64_t frames_in_flight() const { return frames_carried_ - frames_delivered_; }
+  uint64_t frames_delivered() const { return frames_delivered_; }
+
+  // Calls `observe` whenever the engines have come to rest. Stops early once that returns true,
+  // and returns whether it did.
+  bool run(Duration limit, const std::function<bool()>& observe);
+
+  Time now{1s};
+  base::Agenda agenda{[this] { return now; }};
+  std::function<void(Frame)> network = [](const Frame&) {};
+  std::deque<Host> hosts;
+
+ private:
+  std::multimap<Time, std::function<void()>> events_;
+  uint64_t frames_carried_ = 0;
+  uint64_t frames_delivered_ = 0;
+};
+
+// Registered memory, which requests address from 0.
+class Buffer {
+ public:
+  Buffer(Host& host, std::vector<std::byte> contents);
+  Buffer(const Buffer&) = delete;
+
+  Key register_again();
+
+  Host& host;
+  std::vector<std::byte> bytes;
+  Key key;
+};
+
+// A QP with its own CQs.
+class Station final : nic::CompletionSink {
+ public:
+  static constexpr uint32_t depth = 256;
+  static constexpr uint32_t qkey = 0x1234;
+
+  Station(Host& host, ibv_qp_type type);
+
+  static ibv_qp_attr usual_attributes();
+  void connect(const Station& peer, ibv_qp_attr values);
+  void move_to(ibv_qp_state state) { qp.modify({.qp_state = state}, IBV_QP_STATE, {}); }
+
+  struct Manner {
+    bool signalled = true;
+    bool fenced = false;
+    uint32_t first_sge_bytes = 0;
+  };
+  void post(uint64_t id, const Request& request, const Buffer& local, const Manner& manner);
+  void post_receive(uint64_t id, const Buffer& buffer);
+
+  Host& host;
+  nic::CompletionQueue send_cq;
+  nic::CompletionQueue receive_cq;
+  nic::QueuePair qp;
+
+ private:
+  void raise(ibv_event_type /*event*/) override {}
+  void notify() override {}
+
+  nic::Addressee peer_;
+};
+
+}  // namespace urnic::sim
