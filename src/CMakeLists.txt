@@ -28,9 +28,13 @@ target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${CM
 # Link-time optimisation cannot see symbols that assembly defines.
 set_source_files_properties(nic/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 
-sources_in(command_sources cli daemon)
+sources_in(daemon_sources daemon)
+add_library(urnic_daemon STATIC ${daemon_sources})
+target_link_libraries(urnic_daemon PUBLIC urnic_core)
+
+sources_in(command_sources cli)
 add_executable(urnic ${command_sources})
-target_link_libraries(urnic PRIVATE urnic_core CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(urnic PRIVATE urnic_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # A library with the SONAME `soname`. It is preloaded through the link liburnic-<role>.so.
 function(drop_in role soname)

@@ -1,5 +1,7 @@
 #include "base/agenda.hpp"
 
+#include <bit>
+
 namespace urnic::base {
 
 bool Agenda::run_tasks() {
@@ -69,6 +71,12 @@ void Task::cancel() {
   scheduled_ = false;
   (previous_ != nullptr ? previous_->next_ : agenda_.first_task_) = next_;
   (next_ != nullptr ? next_->previous_ : agenda_.last_task_) = previous_;
+}
+
+// Its place in the heap is set aside now, so that starting it cannot fail.
+Timer::Timer(Agenda& agenda, std::function<void()> work) : agenda_(agenda), work_(std::move(work)) {
+  agenda.timers_.reserve(std::bit_ceil(agenda.timer_count_ + 1));
+  ++agenda.timer_count_;
 }
 
 void Timer::start_at(Time deadline) {

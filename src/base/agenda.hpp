@@ -44,6 +44,7 @@ class Agenda {
   Task* first_task_ = nullptr;
   Task* last_task_ = nullptr;
   uint64_t round_ = 0;
+  size_t timer_count_ = 0;
   std::vector<Entry> timers_;  // A binary heap, earliest first.
 };
 
@@ -73,10 +74,13 @@ class Task {
 // The work may destroy its timer, as the last thing that it does.
 class Timer {
  public:
-  Timer(Agenda& agenda, std::function<void()> work) : agenda_(agenda), work_(std::move(work)) {}
+  Timer(Agenda& agenda, std::function<void()> work);
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
-  ~Timer() { agenda_.remove(*this); }
+  ~Timer() {
+    agenda_.remove(*this);
+    --agenda_.timer_count_;
+  }
 
   void start(Duration delay) { start_at(agenda_.now() + delay); }
   void start_at(Time deadline);

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,11 @@ namespace urnic::base {
 // Returns no descriptor if the name is taken.
 Descriptor listen_locally(std::string_view name);
 
-// Returns no descriptor if nobody listens. Refuses a listener of another user.
+// Only a process that is stopped keeps a caller waiting this long.
+inline constexpr std::chrono::seconds patience{10};
+
+// Returns no descriptor if nobody listens. Refuses a listener of another user. No wait on the
+// socket outlasts `patience`.
 Descriptor connect_locally(std::string_view name);
 
 // Returns no descriptor if nobody waits. Turns other users away.
@@ -36,7 +41,7 @@ struct Received {
   std::vector<Descriptor> descriptors;
 };
 
-// Returns nothing if no message is there and `wait` is no.
+// Returns nothing if no message is there, or none came in time.
 std::optional<Received> receive_message(const Descriptor& socket, Bytes into, Wait wait);
 
 }  // namespace urnic::base

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -39,6 +40,11 @@ Mapping::~Mapping() {
 }
 
 Descriptor create_shared_memory(const char* label, size_t size) {
+  // Past this limit, ftruncate would kill the program with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
+    refuse(ENOMEM, "{} bytes of shared memory are needed, but `ulimit -f` allows {}", size,
+           limit.rlim_cur);
+  }
   Descriptor file(
       checked(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
   checked(ftruncate(file.get(), static_cast<off_t>(size)), "size shared memory");

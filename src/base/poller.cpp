@@ -28,9 +28,11 @@ void Poller::abandon() {
   for (const auto& [number, watch] : watches_) watch->descriptor_.close();
 }
 
-Watch::Watch(Poller& poller, Descriptor descriptor, std::function<void()> on_readable)
+Watch::Watch(Poller& poller, Descriptor descriptor, std::function<void()> on_readable,
+             Trigger trigger)
     : poller_(poller), descriptor_(std::move(descriptor)), on_readable_(std::move(on_readable)) {
-  epoll_event event{EPOLLIN, {.fd = descriptor_.get()}};
+  epoll_event event{EPOLLIN | (trigger == Trigger::on_arrival ? EPOLLET : 0U),
+                    {.fd = descriptor_.get()}};
   checked(epoll_ctl(poller_.descriptor(), EPOLL_CTL_ADD, descriptor_.get(), &event),
           "watch a descriptor");
   poller_.watches_[descriptor_.get()] = this;

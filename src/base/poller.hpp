@@ -31,7 +31,10 @@ class Poller {
 // may destroy the watch as the last thing that it does.
 class Watch {
  public:
-  Watch(Poller& poller, Descriptor descriptor, std::function<void()> on_readable);
+  enum class Trigger : bool { while_readable, on_arrival };
+
+  Watch(Poller& poller, Descriptor descriptor, std::function<void()> on_readable,
+        Trigger trigger = Trigger::while_readable);
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   ~Watch() { close(); }

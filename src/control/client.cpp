@@ -8,13 +8,23 @@
 
 namespace urnic::control {
 
+void refuse_for_silence() {
+  base::refuse(ETIMEDOUT,
+               "the process `urnic daemon` has not answered for {} s; if it was stopped, continue "
+               "it or kill it",
+               base::patience.count());
+}
+
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors) {
   if (!base::send_message(connection, bytes_of(call), base::Wait::yes, descriptors)) return {};
   Answer answer;
-  auto received =
-      base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
-  if (!received || received->size != sizeof answer.reply) return {};
+  std::optional<base::Received> received;
+  do {
+    received = base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
+    if (!received) refuse_for_silence();
+    if (received->size != sizeof answer.reply) return {};
+  } while (answer.reply.sequence != call.sequence);
   answer.reply.text.back() = '\0';
   if (answer.reply.error != 0) throw base::Error(answer.reply.error, answer.reply.text.data());
   answer.descriptors = std::move(received->descriptors);

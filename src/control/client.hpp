@@ -14,7 +14,9 @@ struct Answer {
   std::vector<base::Descriptor> descriptors;
 };
 
-// Returns nothing if the daemon is gone, and throws its refusal.
+[[noreturn]] void refuse_for_silence();
+
+// Returns nothing if the daemon is gone. Throws its refusal, or ETIMEDOUT if it does not answer.
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors = {});
 

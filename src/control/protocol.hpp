@@ -31,6 +31,7 @@ struct Call {
   Slot slot{};
   uint64_t run = 0;
   cm::Binding binding{};
+  uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
 };
 
 struct Reply {
@@ -38,7 +39,8 @@ struct Reply {
   uint32_t processes = 0;
   uint32_t listeners = 0;
   uint16_t port = 0;
-  port::UdpPorts ports{};
+  port::Plug plug{};
+  uint32_t sequence = 0;
   observe::Totals totals{};
   std::array<char, 512> text{};
 };

@@ -14,7 +14,7 @@ class Network {
           port::PacketSink& sink);
 
   const port::Host& host() const { return host_; }
-  const port::UdpPorts& ports() const { return ports_; }
+  const port::Plug& plug() const { return sender_.plug(); }
   port::Sender& sender() { return sender_; }
 
   // IPv4 first. They stay ours.
@@ -22,7 +22,6 @@ class Network {
 
  private:
   port::Host host_;
-  port::UdpPorts ports_{};
   port::PerFamily<std::optional<port::SocketGroup>> groups_;
   port::PerFamily<std::optional<base::Watch>> own_sockets_;
   port::Sender sender_;

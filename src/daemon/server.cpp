@@ -25,7 +25,8 @@ Server::Server(base::Settings settings, base::Descriptor listener, base::Descrip
     : settings_(std::move(settings)),
       fabric_(settings_),
       agenda_([] { return std::chrono::steady_clock::now(); }),
-      listener_(poller_, std::move(listener), [this] { accept_clients(); }),
+      listener_(poller_, std::move(listener),
+                [this](base::Descriptor socket) { welcome(std::move(socket)); }),
       signals_(poller_, std::move(signals), [this] { done_ = true; }),
       linger_(agenda_, [this] { done_ = true; }) {
   DeviceFiles::remove_leftovers(fabric_);
@@ -52,11 +53,11 @@ void Server::tidy() {
   if (!linger_.running()) linger_.start(linger_time);
 }
 
-void Server::accept_clients() {
-  while (base::Descriptor socket = base::accept_locally(listener_.descriptor())) {
-    Client& client = clients_.emplace_back();
-    client.connection.emplace(poller_, std::move(socket), [this, &client] { serve(client); });
-  }
+void Server::welcome(base::Descriptor socket) {
+  std::list<Client> newcomer(1);
+  Client& client = newcomer.front();
+  client.connection.emplace(poller_, std::move(socket), [this, &client] { serve(client); });
+  clients_.splice(clients_.end(), newcomer);
 }
 
 void Server::serve(Client& client) {
@@ -66,7 +67,7 @@ void Server::serve(Client& client) {
   if (!received) return;
   if (received->size != sizeof call) return see_off(client);
 
-  control::Reply reply;
+  control::Reply reply{.sequence = call.sequence};
   std::vector<int> descriptors;
   try {
     descriptors = answer(client, call, std::move(received->descriptors), reply);
@@ -85,7 +86,7 @@ std::vector<int> Server::answer(Client& client, const control::Call& call,
   switch (call.verb) {
     case Verb::hold: hold(client); return {};
     case Verb::join:
-      reply.ports = network().ports();
+      reply.plug = network().plug();
       return join(client, call.slot, std::move(brought));
     case Verb::look_up: {
       const Client* found = member_in(call.slot);

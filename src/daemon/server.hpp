@@ -5,6 +5,7 @@
 #include <list>
 
 #include "base/agenda.hpp"
+#include "base/listener.hpp"
 #include "control/noticeboard.hpp"
 #include "control/protocol.hpp"
 #include "daemon/cm_router.hpp"
@@ -33,7 +34,7 @@ class Server final : port::PacketSink {
     std::optional<Member> member;
   };
 
-  void accept_clients();
+  void welcome(base::Descriptor socket);
   void serve(Client& client);
   // Returns the descriptors to send with the reply.
   std::vector<int> answer(Client& client, const control::Call& call,
@@ -53,7 +54,7 @@ class Server final : port::PacketSink {
   control::Fabric fabric_;
   base::Poller poller_;
   base::Agenda agenda_;
-  base::Watch listener_;
+  base::Listener listener_;
   base::Watch signals_;
   std::list<Client> clients_;
   std::list<base::Watch> holders_;

@@ -11,7 +11,8 @@ Exchange::Exchange(nic::Nic& nic, base::Poller& poller, const control::Fabric& f
       fabric_(fabric),
       board_(board),
       quiet_(quiet),
-      listener_(poller, std::move(listener), [this] { accept_callers(); }) {}
+      listener_(poller, std::move(listener),
+                [this](base::Descriptor socket) { welcome(std::move(socket)); }) {}
 
 std::shared_ptr<Outbound> Exchange::channel_to(Slot slot, const SharedBoard& board) {
   for (const auto& channel : outbound_) {
@@ -37,10 +38,11 @@ std::shared_ptr<Outbound> Exchange::channel_to(Slot slot, const SharedBoard& boa
   }
 }
 
-void Exchange::accept_callers() {
-  while (base::Descriptor socket = base::accept_locally(listener_.descriptor())) {
-    callers_.emplace_back(poller_, std::move(socket), [this] { accept_callers(); });
-  }
+void Exchange::welcome(base::Descriptor socket) {
+  greet(callers_.emplace_back(poller_, std::move(socket), [this] { greet_callers(); }));
+}
+
+void Exchange::greet_callers() {
   for (base::Watch& caller : callers_) {
     if (caller.descriptor()) greet(caller);
   }
@@ -52,8 +54,9 @@ void Exchange::greet(base::Watch& caller) {
       base::receive_message(caller.descriptor(), writable_bytes_of(hello), base::Wait::no);
   if (!received) return;
   base::Descriptor socket = caller.release();
-  if (received->size != sizeof hello || received->descriptors.size() != 2) return;
+  if (received->size != sizeof hello) return;
   try {
+    if (received->descriptors.size() != 2) base::refuse(EMFILE, "no descriptor is left for it");
     auto board = std::make_shared<const control::NoticeboardView>(received->descriptors[1]);
     inbound_.push_back(std::make_unique<Inbound>(nic_, poller_, hello.slot, std::move(socket),
                                                  received->descriptors[0], std::move(board)));

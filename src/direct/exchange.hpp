@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "base/listener.hpp"
 #include "control/fabric.hpp"
 #include "direct/inbound.hpp"
 #include "direct/outbound.hpp"
@@ -31,7 +32,8 @@ class Exchange {
   void wait_out_copies();
 
  private:
-  void accept_callers();
+  void welcome(base::Descriptor socket);
+  void greet_callers();
   void greet(base::Watch& caller);
 
   nic::Nic& nic_;
@@ -39,7 +41,7 @@ class Exchange {
   const control::Fabric& fabric_;
   const base::Descriptor& board_;
   bool quiet_;
-  base::Watch listener_;
+  base::Listener listener_;
   std::list<base::Watch> callers_;  // Connected, but yet to say hello.
   std::vector<std::unique_ptr<Inbound>> inbound_;
   std::vector<std::shared_ptr<Outbound>> outbound_;

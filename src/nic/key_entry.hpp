@@ -51,6 +51,7 @@ struct KeyEntry {
   Qpn bound_qp;            // A type 2 window serves only the QP that bound it.
   uint32_t bound_region;   // A window's region, as a row index.
   uint32_t bound_windows;  // A region's windows.
+  uint32_t next_vacant;
 };
 
 // Who asks: a QP's domain and its number.

@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 
+#include <utility>
+
 namespace urnic::nic {
 namespace {
 
@@ -36,9 +38,9 @@ KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies)
 
 KeyEntry& KeyTable::take_row(Kind kind) {
   uint32_t index = next_fresh_row_;
-  if (vacant_rows_.size() > resting_rows) {
-    index = vacant_rows_.front();
-    vacant_rows_.pop_front();
+  if (vacant_rows_ > resting_rows) {
+    index = std::exchange(first_vacant_, rows_[first_vacant_].next_vacant);
+    --vacant_rows_;
     rows_[index].name = successor(rows_[index].name);
   } else {
     if (index == key_rows) base::refuse(ENOMEM, "the key table is full");
@@ -81,7 +83,8 @@ void KeyTable::remove(Key key) {
   KeyEntry& row = rows_[row_index(key)];
   withdraw(row);
   row.kind = Kind::vacant;
-  vacant_rows_.push_back(row_index(key));
+  (vacant_rows_++ == 0 ? first_vacant_ : rows_[last_vacant_].next_vacant) = row_index(key);
+  last_vacant_ = row_index(key);
 }
 
 bool KeyTable::can_bind(const KeyEntry& window, const Bind& bind) const {

@@ -1,7 +1,6 @@
 // The key table: hands out the keys of regions and windows, and takes them back.
 #pragma once
 
-#include <deque>
 #include <functional>
 
 #include "nic/key_entry.hpp"
@@ -48,7 +47,10 @@ class KeyTable : public KeyView {
   KeyEntry* rows_;
   std::function<void()> wait_out_copies_;
   uint32_t next_fresh_row_ = 1;
-  std::deque<uint32_t> vacant_rows_;
+  // Linked through the rows, so that removing a key needs no memory.
+  uint32_t first_vacant_ = 0;
+  uint32_t last_vacant_ = 0;
+  uint32_t vacant_rows_ = 0;
 };
 
 }  // namespace urnic::nic

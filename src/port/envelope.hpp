@@ -8,7 +8,8 @@
 
 namespace urnic::port {
 
-// The packet follows. Only one that comes from the adapter's own address is opened.
+// The packet follows. Only one that comes from the adapter's own address, with its secret, is
+// opened.
 struct Envelope {
   static constexpr uint8_t mark = 0xff;  // No opcode.
 
@@ -16,6 +17,7 @@ struct Envelope {
   std::array<uint8_t, 4> unused{};
   Slot slot{};
   Origin origin;
+  uint64_t secret = 0;
 };
 
 static_assert(offsetof(Envelope, slot) == wire::destination_offset);

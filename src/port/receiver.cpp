@@ -95,12 +95,14 @@ void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segm
 void Receiver::open_envelope(const wire::Flow& flow, ConstBytes letter) {
   Envelope envelope;
   wire::Packet packet;
-  if (flow.source != flow.destination) return counters_.add(Counter::drops_wrong_source);
   if (letter.size() < sizeof envelope ||
       wire::parse(letter.subspan(sizeof envelope), packet) != wire::Flaw::none) {
     return counters_.add(Counter::drops_malformed);
   }
   std::memcpy(&envelope, letter.data(), sizeof envelope);
+  if (flow.source != flow.destination || envelope.secret != sender_.plug().secret) {
+    return counters_.add(Counter::drops_wrong_source);
+  }
   if (envelope.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
   record(envelope.origin, letter.subspan(sizeof envelope));
   sink_.accept(packet, envelope.origin, letter.subspan(sizeof envelope));

@@ -44,24 +44,35 @@ bool await_room(int socket) {
 Sender::Sender(const Host& host, observe::Counters& counters, Capture* capture)
     : host_(host), counters_(counters), capture_(capture) {}
 
-Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
-  if (path.reach == Path::Reach::nowhere) return nullptr;
-  const Family family = path.destination.family();
-  const size_t index = path.reach == Path::Reach::this_host ? 0 : raw(slot) % sockets_per_family;
-  Socket& socket = sockets_[family][index];
-  if (socket.descriptor) return &socket;
-  try {
-    socket.descriptor = open_sending_socket(host_, family);
-  } catch (const base::Error&) {
-    // Out of descriptors: another port will do.
-    return sockets_[family][0].descriptor ? sockets_[family].data() : nullptr;
+void Sender::plug_in(const Plug& plug) {
+  plug_ = plug;
+  for (const Family family : families) {
+    if (plug.ports[family] != 0 && !sockets_[family][0].descriptor)
+      open(sockets_[family][0], family);
   }
+}
+
+void Sender::open(Socket& socket, Family family) {
+  socket.descriptor = open_sending_socket(host_, family);
   socket.flow = {.source = host_.address(family).value_or(Address{}),
                  .destination = {},
                  .source_port = local_port(socket.descriptor),
                  .destination_port = host_.nominal_port()};
   if (capture_ != nullptr) capture_->announce_sender(socket.flow);
-  return &socket;
+}
+
+Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
+  const Family family = path.destination.family();
+  if (path.reach == Path::Reach::nowhere || !sockets_[family][0].descriptor) return nullptr;
+  const size_t index = path.reach == Path::Reach::this_host ? 0 : raw(slot) % sockets_per_family;
+  Socket& socket = sockets_[family][index];
+  try {
+    if (!socket.descriptor) open(socket, family);
+    return &socket;
+  } catch (const base::Error&) {
+    // Out of descriptors: another port will do.
+    return sockets_[family].data();
+  }
 }
 
 void Sender::send(const roce::Batch& batch) {
@@ -113,7 +124,7 @@ bool Sender::transmit(const Socket& socket, const Path& path, ConstBytes bytes,
     control.add(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
   }
 
-  SocketAddress to = path.destination.with_port(ports_[path.destination.family()]);
+  SocketAddress to = path.destination.with_port(plug_.ports[path.destination.family()]);
   iovec body{const_cast<std::byte*>(bytes.data()), bytes.size()};
   const msghdr message{&to, to.size(), &body, 1, control.data(), control.size(), 0};
   const int descriptor = socket.descriptor.get();
@@ -129,7 +140,7 @@ bool Sender::transmit(const Socket& socket, const Path& path, ConstBytes bytes,
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
   const Socket* socket = socket_for(path, slot);
-  const Envelope envelope{.slot = slot, .origin = origin};
+  const Envelope envelope{.slot = slot, .origin = origin, .secret = plug_.secret};
   std::vector<std::byte> letter(sizeof envelope + packet.size());
   copy_bytes(letter.data(), bytes_of(envelope));
   copy_bytes(&letter[sizeof envelope], packet);

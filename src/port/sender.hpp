@@ -15,8 +15,9 @@ class Sender {
   // `capture` may be null.
   Sender(const Host& host, observe::Counters& counters, Capture* capture);
 
-  // The real ports on which this fabric listens.
-  void aim_at(const UdpPorts& ports) { ports_ = ports; }
+  // Opens the sockets for this host now, while a lack of descriptors can still be reported.
+  void plug_in(const Plug& plug);
+  const Plug& plug() const { return plug_; }
 
   // Like a network, this may lose packets; it counts them.
   void send(const roce::Batch& batch);
@@ -34,13 +35,14 @@ class Sender {
   // processes are sent to from different ports.
   static constexpr size_t sockets_per_family = 32;
 
+  void open(Socket& socket, Family family);
   Socket* socket_for(const Path& path, Slot slot);
   bool transmit(const Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
 
   const Host& host_;
   observe::Counters& counters_;
   Capture* capture_;
-  UdpPorts ports_{};
+  Plug plug_;
   PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
   bool kernel_segments_ = true;
 };

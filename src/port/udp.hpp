@@ -6,7 +6,13 @@
 
 namespace urnic::port {
 
-using UdpPorts = PerFamily<uint16_t>;
+// What a process needs to send on its fabric.
+struct Plug {
+  PerFamily<uint16_t> ports{};  // The real ones on which the fabric listens.
+  uint64_t secret = 0;          // Tells the fabric's own envelopes from another user's.
+
+  bool operator==(const Plug&) const = default;
+};
 
 // Returns whether the kernel took it. Options that only add speed may be refused.
 bool set_option(const base::Descriptor& socket, int level, int name, int value);

@@ -28,7 +28,7 @@ void CmPath::bind(cm::Binding& binding) {
 
 void CmPath::release(const cm::Binding& binding) {
   if (bindings_.erase(binding.token) != 0) {
-    membership_.call({.verb = control::Verb::release, .binding = binding});
+    membership_.tell({.verb = control::Verb::release, .binding = binding});
   }
 }
 

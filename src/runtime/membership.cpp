@@ -50,11 +50,14 @@ void Membership::join(OnSockets on_sockets) {
 void Membership::introduce() {
   control::Introduction introduction = control::introduce(
       settings_, daemon_program(), {control::Verb::join, slot_}, std::array{board_file_.get()});
-  on_sockets_(introduction.answer.reply.ports, std::move(introduction.answer.descriptors));
+  on_sockets_(introduction.answer.reply.plug, std::move(introduction.answer.descriptors));
   daemon_.emplace(poller_, std::move(introduction.connection), [this] {
-    uint8_t unasked = 0;
-    if (base::receive_message(daemon_->descriptor(), writable_bytes_of(unasked), base::Wait::no))
-      leave();
+    uint8_t late_reply = 0;
+    const auto received =
+        base::receive_message(daemon_->descriptor(), writable_bytes_of(late_reply), base::Wait::no);
+    if (!received) return;
+    daemon_is_silent_ = false;
+    if (received->size == 0) leave();
   });
   rejoin_timer_.stop();
   if (restore_) restore_();
@@ -78,14 +81,32 @@ control::Answer Membership::insist(const control::Call& wanted) {
 void Membership::rejoin() {
   try {
     introduce();
-  } catch (const base::Error&) {
+  } catch (const std::exception&) {
     rejoin_timer_.start(20ms);
   }
 }
 
-std::optional<control::Answer> Membership::call(const control::Call& call) const {
+std::optional<control::Answer> Membership::call(control::Call call) {
   if (!daemon_ || !daemon_->descriptor()) return std::nullopt;
-  return control::call(daemon_->descriptor(), call);
+  if (daemon_is_silent_) control::refuse_for_silence();
+  call.sequence = ++latest_sequence_;
+  try {
+    return control::call(daemon_->descriptor(), call);
+  } catch (const base::Error& error) {
+    daemon_is_silent_ = error.code() == ETIMEDOUT;
+    throw;
+  }
+}
+
+void Membership::tell(const control::Call& wanted) noexcept {
+  try {
+    if (!daemon_is_silent_)
+      call(wanted);
+    else
+      base::send_message(daemon_->descriptor(), bytes_of(wanted), base::Wait::no);
+  } catch (const std::exception&) {
+    // The daemon will still do it, or will tidy up when this process ends.
+  }
 }
 
 const direct::SharedBoard& Membership::neighbour(Slot slot) {

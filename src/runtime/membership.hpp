@@ -16,7 +16,7 @@ std::string daemon_program();
 class Membership {
  public:
   // Gets the fabric's sockets after each join, and none when the daemon has died.
-  using OnSockets = std::function<void(const port::UdpPorts&, std::vector<base::Descriptor>)>;
+  using OnSockets = std::function<void(const port::Plug&, std::vector<base::Descriptor>)>;
 
   // Takes the lowest free slot.
   Membership(const base::Settings& settings, base::Agenda& agenda, base::Poller& poller);
@@ -35,7 +35,9 @@ class Membership {
   const direct::SharedBoard& neighbour(Slot slot);
 
   // Returns nothing while there is no daemon.
-  std::optional<control::Answer> call(const control::Call& call) const;
+  std::optional<control::Answer> call(control::Call call);
+  // For a call whose outcome does not matter.
+  void tell(const control::Call& call) noexcept;
   // Starts a daemon if it has to.
   control::Answer insist(const control::Call& call);
 
@@ -57,6 +59,8 @@ class Membership {
   OnSockets on_sockets_;
   std::function<void()> restore_;
   std::optional<base::Watch> daemon_;
+  uint32_t latest_sequence_ = 0;
+  bool daemon_is_silent_ = false;  // Until its late reply comes, no call waits for it again.
   base::Timer rejoin_timer_;
   std::array<direct::SharedBoard, 256> neighbours_;
 };

@@ -47,25 +47,24 @@ WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, con
       buffer_bytes_(plan.buffer_bytes),
       lossy_port_(lossy_port_for(settings, plan, nic, *this)),
       transmitter_(nic.agenda, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
-  membership.join([this](const port::UdpPorts& ports, std::vector<base::Descriptor> sockets) {
-    use_sockets(ports, std::move(sockets));
+  membership.join([this](const port::Plug& plug, std::vector<base::Descriptor> sockets) {
+    use_sockets(plug, std::move(sockets));
   });
 }
 
-void WirePath::use_sockets(const port::UdpPorts& ports, std::vector<base::Descriptor> sockets) {
+void WirePath::use_sockets(const port::Plug& plug, std::vector<base::Descriptor> sockets) {
   inlets_ = {};
-  if (ports == port::UdpPorts{}) return;
+  if (plug == port::Plug{}) return;
   auto next = sockets.begin();
   for (const Family family : families) {
-    if (ports[family] == 0) continue;
+    if (plug.ports[family] == 0) continue;
     if (next == sockets.end()) base::refuse(EMFILE, "no descriptor is left for the UDP port");
     if (buffer_bytes_ != 0) port::set_receive_buffer(*next, buffer_bytes_);
     // The peer's buffer is taken to be like ours.
     window_bytes_ = std::min(port::receive_buffer_bytes(*next) / 2, max_window_bytes);
     inlets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
   }
-  ports_ = ports;
-  sender_.aim_at(ports);
+  sender_.plug_in(plug);
   for (auto& [address, group] : groups_) listen_to(address, group);
 }
 
@@ -158,7 +157,8 @@ Address WirePath::group_for(const Address& mgid) const {
 }
 
 void WirePath::listen_to(const Address& address, Group& group) {
-  base::Descriptor socket = port::open_group_socket(host_, address, ports_[address.family()]);
+  base::Descriptor socket =
+      port::open_group_socket(host_, address, sender_.plug().ports[address.family()]);
   group.socket.emplace(poller_, std::move(socket), [this, &group, address] {
     for (unsigned taken = 0; taken < max_batches_at_once; ++taken) {
       if (!receiver_.receive(group.socket->descriptor(), address)) break;

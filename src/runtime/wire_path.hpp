@@ -62,7 +62,7 @@ class WirePath final : roce::Port, port::PacketSink {
   size_t window_bytes() const override { return window_bytes_; }
   void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) override;
 
-  void use_sockets(const port::UdpPorts& ports, std::vector<base::Descriptor> sockets);
+  void use_sockets(const port::Plug& plug, std::vector<base::Descriptor> sockets);
   bool receive_from(Inlet& inlet, bool thorough);
   void listen_to(const Address& address, Group& group);
   Address group_for(const Address& mgid) const;
@@ -75,7 +75,6 @@ class WirePath final : roce::Port, port::PacketSink {
   port::Sender sender_;
   port::Receiver receiver_;
   OnPacket on_management_packet_;
-  port::UdpPorts ports_{};
   port::PerFamily<Inlet> inlets_{};
   size_t window_bytes_ = 0;
   std::map<Address, Group> groups_;

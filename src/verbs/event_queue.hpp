@@ -1,7 +1,7 @@
 // Events that a program takes from a pollable descriptor.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <optional>
 
 #include "base/descriptor.hpp"
@@ -36,22 +36,21 @@ class EventQueue {
 
   // Takes back the events that the program has not seen yet.
   template <typename Predicate>
-  std::deque<Event> withdraw(Predicate matches) {
-    std::deque<Event> withdrawn;
+  std::list<Event> withdraw(Predicate matches) {
+    std::list<Event> withdrawn;
     for (auto event = events_.begin(); event != events_.end();) {
       if (!matches(*event)) {
         ++event;
         continue;
       }
-      withdrawn.push_back(std::move(*event));
-      event = events_.erase(event);
+      withdrawn.splice(withdrawn.end(), events_, event++);
       count_.try_take();
     }
     return withdrawn;
   }
 
  private:
-  std::deque<Event> events_;
+  std::list<Event> events_;
   base::Semaphore count_{base::Semaphore::Blocking::yes};
 };
 

@@ -35,7 +35,9 @@ class Handle {
   Handle() : cell_(take_cell()) { *cell_ = {{}, cell_, this}; }
   ~Handle() {
     cell_->handle = nullptr;
-    pool().resting.push_back(cell_);
+    Pool& all = pool();
+    (all.resting++ == 0 ? all.first_resting : all.last_resting->next_resting) = cell_;
+    all.last_resting = cell_;
   }
 
  private:
@@ -43,11 +45,15 @@ class Handle {
     Abi abi;
     const Cell* self;
     Handle* handle;
+    Cell* next_resting;
   };
 
   struct Pool {
     std::deque<Cell> cells;
-    std::deque<Cell*> resting;
+    // Linked through the cells, so that destroying needs no memory.
+    Cell* first_resting = nullptr;
+    Cell* last_resting = nullptr;
+    size_t resting = 0;
   };
 
   static Pool& pool() {
@@ -57,10 +63,10 @@ class Handle {
 
   static Cell* take_cell() {
     constexpr size_t min_resting = 64;
-    if (pool().resting.size() <= min_resting) return &pool().cells.emplace_back();
-    Cell* cell = pool().resting.front();
-    pool().resting.pop_front();
-    return cell;
+    Pool& all = pool();
+    if (all.resting <= min_resting) return &all.cells.emplace_back();
+    --all.resting;
+    return std::exchange(all.first_resting, all.first_resting->next_resting);
   }
 
   Cell* cell_;

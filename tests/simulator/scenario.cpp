@@ -57,7 +57,7 @@ class Scenario {
     const double disturbance = dice_.one_of({0.0, 0.0, 0.03, 0.15});
     const double partitioning = dice_.one_of({0.0, 0.0, 0.05});
     const Duration longest_pause = dice_.one_of<Duration>({100us, 5ms, 100ms});
-    for (uint32_t steps = 5 + dice_.below(60); steps > 0; --steps) {
+    for (uint32_t steps = 5 + dice_.below(dice_.one_of({30U, 150U, 400U})); steps > 0; --steps) {
       Activity& activity = *activities_[dice_.below(activities_.size())];
       activity.act();
       world_.run(dice_.up_to(longest_pause), [this] { return observe(), false; });

@@ -136,7 +136,7 @@ ibv_qp_attr Station::usual_attributes() {
 }
 
 void Station::connect(const Station& peer, ibv_qp_attr values) {
-  peer_ = {{peer.host.address, Path::Reach::network}, peer.qp.number(), qkey};
+  peer_ = {{peer.host.address, reach}, peer.qp.number(), qkey};
   values.dest_qp_num = raw(peer_.qpn);
   const auto step = [&](ibv_qp_state state, int datagrams, int connections, int reliability) {
     values.qp_state = state;

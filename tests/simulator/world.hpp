@@ -137,6 +137,7 @@ class Station final : nic::CompletionSink {
   void post_receive(uint64_t id, const Buffer& buffer);
 
   Host& host;
+  Path::Reach reach = Path::Reach::network;
   nic::CompletionQueue send_cq;
   nic::CompletionQueue receive_cq;
   nic::QueuePair qp;

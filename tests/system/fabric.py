@@ -1,5 +1,6 @@
 """A fabric for one test, and what tests need from the machine."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -13,6 +14,7 @@ from bench.processes import ROOT, Command, free_port, fresh_fabric, run, run_pai
 
 SHARED = ROOT.parent / "shared"
 CONDA = ROOT / "build/conda"
+FORCE_VERBS = "--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self"
 AS_NOBODY = ["prlimit", "--memlock=65536", "setpriv", "--reuid=nobody", "--regid=nogroup",
              "--clear-groups", "env", "HOME=/tmp"]
 
@@ -44,9 +46,19 @@ class Fabric:
     def program(self, name: str) -> Path:
         return self.tree / "tests" / name
 
+    def daemons(self) -> list[int]:
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if ((process / "cmdline").read_bytes().endswith(b"\0daemon\0") and
+                        f"URNIC_FABRIC={self.name}\0".encode()
+                        in (process / "environ").read_bytes()):
+                    found.append(int(process.name))
+        return found
+
     def stats(self) -> Any:
         chosen = [option for option in self.options
-                  if not option.startswith(("--wire", "--pcap"))]
+                  if not option.startswith("--") or option in ("--interface", "--udp-port")]
         return json.loads(run(self.urnic("stats", "--json", *chosen)))
 
     def over_tcp(self, server: str, client: str = "", *options: str | Path) -> str:
@@ -69,6 +81,7 @@ class Fabric:
     def assert_carried(self, datagrams: bool = False, at_least: int = 1) -> None:
         """The adapter moved the bytes, and on the path under test."""
         stats = self.stats()
-        on_wire = datagrams or "--wire" in self.options or "--interface" in self.options
+        on_wire = datagrams or any(option.startswith(("--wire", "--interface", "--faults"))
+                                   for option in self.options)
         assert stats["wire" if on_wire else "direct"]["bytes"] >= at_least, stats
         assert "--wire" not in self.options or stats["direct"]["requests"] == 0, stats

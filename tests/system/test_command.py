@@ -14,18 +14,6 @@ from bench.processes import free_port, run, run_pair, started
 from tests.system.fabric import Fabric
 
 
-def daemons_of(fabric: Fabric) -> list[int]:
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if (f"URNIC_FABRIC={fabric.name}\0".encode() in (process / "environ").read_bytes()
-                    and (process / "cmdline").read_bytes().endswith(b"\0daemon\0")):
-                found.append(int(process.name))
-        except OSError:
-            continue
-    return found
-
-
 def test_help_and_version(tree: Path) -> None:
     assert re.fullmatch(r"urnic \d+\.\d+\.\d+\n", run([tree / "bin/urnic", "--version"]))
     assert "URNIC_UDP_PORT" in run([tree / "bin/urnic", "run", "--help"])
@@ -38,6 +26,8 @@ def test_help_and_version(tree: Path) -> None:
     ("run --udp-port 5000 -- true", "needs --interface"),
     ("run --interface nowhere0 -- true", "no network interface 'nowhere0'"),
     ("run --pcap /nowhere/x -- true", "capture file /nowhere/x"),
+    ("run --faults los=1% -- true", "did you mean 'loss'"),
+    ("run --faults loss=1% --seed x -- true", "'x' is not a whole number"),
     ("run -- /nowhere", "status 127"),
     ("run -- sh -c 'exit 9'", "status 9"),
     ("run --require-traffic -- sh -c 'exit 9'", "status 9"),
@@ -87,19 +77,19 @@ def test_totals_outlive_programs_and_then_nothing_is_left(plain: Fabric) -> None
     files = Path(plain.run("realpath -L /sys/class/infiniband").strip())
     stats = plain.stats()
     assert (stats["direct"]["requests"], stats["direct"]["bytes"]) == (20, 2000)
-    assert len(daemons_of(plain)) == 1
+    assert len(plain.daemons()) == 1
     deadline = time.monotonic() + 30
-    while daemons_of(plain) and time.monotonic() < deadline:
+    while plain.daemons() and time.monotonic() < deadline:
         time.sleep(0.2)
-    assert not daemons_of(plain) and not files.exists()
+    assert not plain.daemons() and not files.exists()
 
 
 def test_survivors_replace_a_killed_daemon(fabric: Fabric) -> None:
     with started(fabric.command("rping -s -V -C 3")) as server:
         server.wait_until(lambda: fabric.stats()["listeners"] == 1)
-        [first] = daemons_of(fabric)
+        [first] = fabric.daemons()
         os.kill(first, signal.SIGKILL)
-        server.wait_until(lambda: daemons_of(fabric) not in ([], [first]))
+        server.wait_until(lambda: fabric.daemons() not in ([], [first]))
         server.wait_until(lambda: fabric.stats()["listeners"] == 1)
         fabric.run("rping -c -a 127.0.0.1 -V -C 3")
         server.finish()

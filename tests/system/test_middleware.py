@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench.processes import free_port, run, started
-from tests.system.fabric import Fabric
-
-FORCE_VERBS = "--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self"
+from tests.system.fabric import FORCE_VERBS, Fabric
 
 
 @pytest.mark.parametrize("server, client", [

@@ -1,0 +1,40 @@
+#include "base/listener.hpp"
+
+#include <sys/eventfd.h>
+
+#include <cerrno>
+
+#include "base/local_socket.hpp"
+
+namespace urnic::base {
+
+// A caller that cannot even be turned away must not wake us again and again.
+Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller)
+    : on_caller_(std::move(on_caller)),
+      watch_(
+          poller, std::move(socket), [this] { accept_all(); }, Watch::Trigger::on_arrival) {
+  keep_spare();
+}
+
+void Listener::keep_spare() {
+  if (!spare_) spare_ = Descriptor(eventfd(0, EFD_CLOEXEC));
+}
+
+void Listener::accept_all() {
+  for (bool more = true; more; keep_spare()) {
+    if (Descriptor caller = accept_locally(watch_.descriptor())) {
+      try {
+        on_caller_(std::move(caller));
+      } catch (const std::exception&) {
+        // Its socket has closed, which the caller takes as a refusal.
+      }
+    } else if (errno == EMFILE || errno == ENFILE) {
+      spare_.close();
+      more = static_cast<bool>(accept_locally(watch_.descriptor()));
+    } else {
+      more = false;
+    }
+  }
+}
+
+}  // namespace urnic::base

@@ -1,0 +1,62 @@
+// Series of messages to a real daemon, which runs on a thread in a private fabric.
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "base/error.hpp"
+#include "control/client.hpp"
+#include "daemon/server.hpp"
+#include "fuzz/input.hpp"
+
+namespace urnic::fuzz {
+namespace {
+
+class Daemon {
+ public:
+  Daemon()
+      : server_(settings_, base::listen_locally(socket_name()), base::Descriptor(end_)),
+        keeper_(base::connect_locally(socket_name())),
+        thread_([this] { server_.run(); }) {}
+
+  ~Daemon() {
+    eventfd_write(end_, 1);
+    thread_.join();
+  }
+
+  std::string socket_name() const { return control::Fabric(settings_).daemon_socket(); }
+  bool answers() const { return control::call(keeper_, {control::Verb::count}).has_value(); }
+
+ private:
+  base::Settings settings_{.fabric = base::format("fuzz {}", getpid())};
+  int end_ = eventfd(0, 0);
+  daemon::Server server_;
+  base::Descriptor keeper_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+void fuzz(Input input) {
+  static const Daemon daemon;
+  static const base::Descriptor board =
+      base::create_shared_memory("board", sizeof(control::Noticeboard));
+  static const base::Descriptor scrap = base::create_shared_memory("scrap", 1);
+
+  const base::Descriptor socket = base::connect_locally(daemon.socket_name());
+  while (!input.empty()) {
+    const uint8_t choice = input.next();
+    std::vector<std::byte> message(choice < 240 ? sizeof(control::Call) : choice - 239U);
+    input.fill(message);
+    // The fuzzer itself would be held for ever.
+    if (message[0] == std::byte{raw(control::Verb::hold)}) continue;
+    const std::array brought{choice % 8 < 4 ? board.get() : scrap.get(), socket.get()};
+    control::Reply reply;
+    base::send_message(socket, message, base::Wait::yes, std::span(brought).first(choice % 3));
+    const auto received = base::receive_message(socket, writable_bytes_of(reply), base::Wait::yes);
+    require(received.has_value(), "the daemon replies, or hangs up");
+  }
+  require(daemon.answers(), "the daemon goes on serving others");
+}
+
+}  // namespace urnic::fuzz

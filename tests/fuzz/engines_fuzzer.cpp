@@ -1,0 +1,48 @@
+// Series of well-formed but senseless packets, at a QP of each service.
+#include "fuzz/victim.hpp"
+
+namespace urnic::fuzz {
+namespace {
+
+// Mostly near the right values, which chance alone would never hit.
+wire::Packet draw_packet(Input& input, const Victim& victim) {
+  static const std::vector payload(512, std::byte{0xff});
+  wire::Packet packet{.opcode = &wire::opcode_of(input.next()),
+                      .psn = wire::Psn(input.next() - 4U),
+                      .ack_requested = true,
+                      .qkey = sim::Station::qkey,
+                      .syndrome = wire::Syndrome(input.next())};
+  const uint8_t flags = input.next();
+  packet.request = {.operation = packet.opcode->operation,
+                    .tag_kind = packet.opcode->tag_kind(),
+                    .flush = {static_cast<uint8_t>(flags >> 4), (flags & 8) != 0},
+                    .length = (flags & 1) != 0 ? input.next<uint32_t>() : input.next() * 8U,
+                    .rkey = (flags & 2) != 0 ? input.next<Key>() : victim.buffer.key,
+                    .address = (flags & 4) != 0 ? input.next<uint64_t>() : input.next() * 8U,
+                    .operand = 1};
+  if (packet.opcode->has_payload()) packet.payload = ConstBytes(payload).first(input.next() * 2U);
+  return packet;
+}
+
+}  // namespace
+
+void fuzz(Input input) {
+  const uint8_t choice = input.next();
+  Victim victim(choice);
+  victim.start(input);
+  nic::QueuePair& qp = victim.station.qp;
+  const bool is_stranger = choice >= 224 && qp.type() != IBV_QPT_UD;
+  const Origin origin{is_stranger ? Address{} : victim.peer.host.address,
+                      victim.station.host.address, choice};
+  while (!input.empty()) {
+    victim.world.run(1us * input.next(), [] { return false; });
+    const wire::Packet packet = draw_packet(input, victim);
+    if (packet.opcode->role == wire::Role::undefined) continue;
+    static_cast<roce::Endpoint&>(qp.carrier()).receive(packet, origin);
+  }
+  require(!is_stranger || (qp.state() == IBV_QPS_RTS && victim.station.receive_cq.empty() &&
+                           Victim::is_zero(victim.buffer.bytes)),
+          "a packet from the wrong address changes nothing");
+}
+
+}  // namespace urnic::fuzz

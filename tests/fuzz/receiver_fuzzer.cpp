@@ -1,0 +1,50 @@
+// Whole datagrams, envelopes among them, as they come from a socket.
+#include <sys/socket.h>
+
+#include "fuzz/input.hpp"
+#include "port/receiver.hpp"
+
+namespace urnic::fuzz {
+namespace {
+
+struct Rig final : port::PacketSink {
+  Rig() {
+    std::array<int, 2> ends{};
+    require(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0, "there are sockets");
+    near = base::Descriptor(ends[0]);
+    far = base::Descriptor(ends[1]);
+  }
+
+  void accept(const wire::Packet& /*packet*/, const Origin& /*origin*/,
+              ConstBytes /*bytes*/) override {
+    ++accepted;
+  }
+
+  uint64_t outcomes() const {
+    using enum observe::Counter;
+    return accepted + counters[drops_malformed] + counters[drops_bad_icrc] +
+           counters[drops_wrong_source] + counters[drops_no_such_qp] + counters[drops_unreachable];
+  }
+
+  base::Descriptor near;
+  base::Descriptor far;
+  uint64_t accepted = 0;
+  port::Host host{base::Settings{}};
+  observe::Counters counters;
+  // Not plugged in, so it sends nothing.
+  port::Sender sender{host, counters, nullptr};
+  port::Receiver receiver{host, Slot{}, sender, *this, counters, nullptr};
+};
+
+}  // namespace
+
+void fuzz(Input input) {
+  static Rig rig;
+  const uint64_t before = rig.outcomes();
+  const ConstBytes datagram = input.rest();
+  send(rig.far.get(), datagram.data(), datagram.size(), 0);
+  rig.receiver.receive(rig.near, {});
+  require(rig.outcomes() == before + 1, "each datagram is accepted, or counted and dropped");
+}
+
+}  // namespace urnic::fuzz

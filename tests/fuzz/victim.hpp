@@ -1,0 +1,54 @@
+// A connected QP with work outstanding, whose region lies between bytes that nothing may touch. The
+// sanitizers cannot see DMA.
+#pragma once
+
+#include "fuzz/input.hpp"
+#include "simulator/world.hpp"
+
+namespace urnic::fuzz {
+
+class Victim {
+ public:
+  static constexpr uint32_t region_bytes = 2048;
+
+  explicit Victim(uint8_t choice)
+      : station(world.add_host(100'000),
+                std::array{IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}[choice % 4]),
+        peer(world.add_host(100'000), station.qp.type()),
+        buffer(station.host, std::vector<std::byte>(3 * region_bytes)) {
+    nic::Grant middle = station.host.keys.find(buffer.key)->grant;
+    middle.host += middle.length = region_bytes;
+    station.host.keys.change_region(buffer.key, middle);
+  }
+
+  ~Victim() {
+    const ConstBytes bytes = buffer.bytes;
+    require(is_zero(bytes.first(region_bytes)) && is_zero(bytes.last(region_bytes)),
+            "no byte lands outside a region");
+  }
+
+  void start(Input& input) {
+    ibv_qp_attr values = sim::Station::usual_attributes();
+    values.path_mtu = IBV_MTU_256;
+    values.max_dest_rd_atomic = 2;
+    station.connect(peer, values);
+    const bool is_reliable = station.qp.type() == IBV_QPT_RC;
+    for (uint64_t id = 0; id < 4; ++id) {
+      station.post_receive(id, buffer);
+      const auto operation = static_cast<Operation>(is_reliable ? input.next() % 6 : 0);
+      const uint32_t length = operation > Operation::read ? 8 : input.next() * 3U;
+      station.post(id, {.operation = operation, .length = length}, buffer, {});
+    }
+  }
+
+  static bool is_zero(ConstBytes bytes) {
+    return std::ranges::count(bytes, std::byte{}) == std::ssize(bytes);
+  }
+
+  sim::World world;
+  sim::Station station;
+  sim::Station peer;
+  sim::Buffer buffer;
+};
+
+}  // namespace urnic::fuzz

@@ -1,0 +1,69 @@
+// Aims hand-made packets at a QP of its own that is connected to itself: junk, a WRITE from the
+// wrong address, and the same WRITE from the right one. Prints whether that one landed.
+#include <iostream>
+
+#include "base/settings.hpp"
+#include "port/udp.hpp"
+#include "support/node.hpp"
+#include "wire/icrc.hpp"
+#include "wire/packet.hpp"
+
+namespace urnic::test {
+namespace {
+
+// The adapter's socket is the only one here that says what traffic class a packet had.
+uint16_t adapters_port() {
+  for (int number = 0;; ++number) {
+    int wants_class = 0;
+    SocketAddress local{};
+    socklen_t size = sizeof wants_class;
+    if (getsockopt(number, SOL_IP, IP_RECVTOS, &wants_class, &size) != 0 || wants_class == 0)
+      continue;
+    size = sizeof local;
+    getsockname(number, &local.any, &size);
+    return local.port();
+  }
+}
+
+void send_from(const Address& source, std::vector<std::byte> bytes) {
+  const base::Descriptor sender(socket(AF_INET, SOCK_DGRAM, 0));
+  port::bind_to(sender, source, 0);
+  const Address adapter = Address::loopback(Family::ipv4);
+  wire::seal({source, adapter, port::local_port(sender), base::roce_udp_port}, 0, bytes);
+  const SocketAddress to = adapter.with_port(adapters_port());
+  sendto(sender.get(), bytes.data(), bytes.size(), 0, &to.any, to.size());
+}
+
+std::vector<std::byte> forged_write(const Node& node, uint64_t offset) {
+  const Request request{.operation = Operation::write,
+                        .length = 8,
+                        .rkey = Key{node.mr->rkey},
+                        .address = node.card().address + offset};
+  const wire::Opcode& opcode = wire::request_opcode(Service::rc, request, Position::only);
+  std::vector<std::byte> bytes(wire::packet_bytes(opcode, request.length), std::byte{1});
+  wire::write_headers({&opcode, Qpn{node.qp->qp_num}, wire::Psn(node.setup.psn), false, request},
+                      request.length, bytes);
+  return bytes;
+}
+
+}  // namespace
+}  // namespace urnic::test
+
+int main() {
+  using namespace urnic;
+  using namespace urnic::test;
+  Node node;
+  node.connect(node.card());
+  const Address own = Address::loopback(Family::ipv4);
+  Address stranger = own;
+  stranger.gid.back() = std::byte{2};
+
+  std::vector<std::byte> junk = forged_write(node, 0);
+  junk.front() = std::byte{0x15};
+  send_from(own, junk);
+  send_from(stranger, forged_write(node, 0));
+  send_from(own, forged_write(node, 8));
+  node.try_poll(300ms);
+  std::cout << (node.word(8) != 0 ? "landed\n" : "dropped\n");
+  return node.word(0) == 0 && node.state() == IBV_QPS_RTS ? 0 : 1;
+}

@@ -1,0 +1,132 @@
+"""Parties that die or stop at any moment, resources that run out, and other users."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from bench.processes import PATHS, Process, started
+from tests.system.fabric import Fabric, require
+
+KILLS = int(os.environ.get("URNIC_TEST_KILLS", "60"))
+FINISHED, TOLD = 0, 3
+
+
+def eventually(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def status_of(process: Process) -> int:
+    try:
+        return process.popen.wait(30)
+    except subprocess.TimeoutExpired:
+        pytest.fail(f"{process.command} hangs\n{process.output()}")
+
+
+def strike(fabric: Fabric, dice: random.Random, kills: bool) -> str:
+    """Returns the victim, and whether it was hit before, in or after the transfer."""
+    talker = fabric.program("talker")
+    victim = dice.choice(["server", "client", "daemon"])
+    rounds = "100000000" if kills and victim != "daemon" else "30"
+    with started(fabric.command([talker, "server", "7000", rounds])) as server:
+        server.wait_until(lambda: "listening" in server.output())
+        daemons = fabric.daemons()
+        with started(fabric.command([talker, "client", "7000", rounds])) as client:
+            client.wait_until(lambda: "connecting" in client.output())
+            time.sleep(dice.choice([0.001, 0.004, 0.02]) * dice.random())
+            pid = {"server": server.popen.pid, "client": client.popen.pid,
+                   "daemon": daemons[0]}[victim]
+            moment = "transfer" if "connected" in client.output() else "connect"
+            os.kill(pid, signal.SIGKILL if kills else signal.SIGSTOP)
+            if not kills:
+                time.sleep(0.05)
+                os.kill(pid, signal.SIGCONT)
+
+            # A new daemon may refuse a request for a listener that it has not heard of yet.
+            allowed = {TOLD, FINISHED} if victim == "daemon" else {TOLD}
+            if victim != "client" or not kills:
+                assert status_of(client) in (allowed if kills else {FINISHED}), client.output()
+            # A server that was never asked is right to go on waiting.
+            if (victim != "server" or not kills) and "asked" in server.output():
+                assert status_of(server) in (allowed if kills else {FINISHED}), server.output()
+    return f"{victim} in {moment}"
+
+
+def test_random_kills_and_stops(plain: Fabric) -> None:
+    dice = random.Random(1)
+    files = Path(plain.run("realpath -L /sys/class/infiniband").strip()).parents[2]
+    hits = []
+    for trial in range(KILLS * 4 // 3 + 1):
+        plain.options = dice.choice(list(PATHS.values()))
+        hits.append(strike(plain, dice, kills=trial % 4 != 3))
+    print({hit: hits.count(hit) for hit in sorted(set(hits))})
+
+    plain.over_cm("rping -s -V -C 3", "rping -c -a 127.0.0.1 -V -C 3")
+    assert eventually(lambda: not plain.daemons())
+    assert not files.exists()
+    assert files.name.rsplit("-", 1)[0] not in Path("/proc/net/unix").read_text()
+
+
+def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> None:
+    talker = plain.program("talker")
+    with started(plain.command([talker, "server", "7000", "3000"])) as server:
+        server.wait_until(lambda: "listening" in server.output())
+        with started(plain.command([talker, "client", "7000", "3000"])) as client:
+            client.wait_until(lambda: "connected" in client.output())
+            [daemon] = plain.daemons()
+            os.kill(daemon, signal.SIGSTOP)
+            try:
+                with pytest.raises(RuntimeError, match="has not answered for 10 s"):
+                    plain.run("true")
+                assert (status_of(client), status_of(server)) == (FINISHED, FINISHED)
+            finally:
+                os.kill(daemon, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("lack", ["descriptors", "memory", "shared-memory"])
+def test_running_out(fabric: Fabric, lack: str) -> None:
+    assert "cannot open urnic0" in fabric.run([fabric.program("starveling"), lack])
+
+
+INTRUDER = """
+import os, socket, sys
+daemon, member = sys.argv[1:3]
+for name in sys.argv[3:]:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
+        line.connect("\\0" + name)
+        line.settimeout(30)
+        assert line.recv(1) == b"", name
+for pid in (daemon, member):
+    for path in (f"/proc/{pid}/fd/3", f"/proc/{pid}/mem"):
+        assert not os.access(path, os.R_OK), path
+print("kept out")
+"""
+
+
+def test_another_user_is_kept_out(plain: Fabric) -> None:
+    require(os.geteuid() == 0, "root, to be two users")
+    files = Path(plain.run("realpath -L /sys/class/infiniband").strip()).parents[2]
+    name = files.name.rsplit("-", 1)[0]
+    with started(plain.command("ibv_asyncwatch")) as member:
+        member.wait_until(lambda: plain.stats()["processes"] == 1)
+        output = subprocess.check_output(
+            ["/usr/bin/python3", "-c", INTRUDER, str(plain.daemons()[0]), str(member.popen.pid),
+             name, f"{name}/1"], user="daemon", group="daemon", extra_groups=[], cwd="/")
+        assert output == b"kept out\n" and plain.stats()["processes"] == 1
+        assert files.stat().st_mode & 0o077 == 0
+
+
+def test_packets_do_not_reach_a_qp_on_the_direct_path(fabric: Fabric) -> None:
+    """The same forged packet does land on the wire path, which shows that it is a good one."""
+    output = fabric.run([fabric.program("forger")])
+    assert output == ("landed\n" if fabric.options else "dropped\n")
+    assert fabric.stats()["drops"]["wrong_source"] >= 1
+    assert fabric.stats()["drops"]["malformed"] == 1
