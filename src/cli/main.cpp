@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/product.hpp"
 #include "base/settings.hpp"
+#include "cli/ranks.hpp"
 #include "cli/run.hpp"
 #include "cli/stats.hpp"
 #include "daemon/detach.hpp"
@@ -57,6 +58,10 @@ int dispatch(std::span<char*> arguments) {
   CLI::App& run = *app.add_subcommand("run", "Run a program with the adapter urnic0");
   run.prefix_command()->footer("The program follows: urnic run [OPTIONS] -- PROGRAM [ARGS]");
   add_options(run, chosen, false);
+  int ranks = 0;
+  run.add_option("-n", ranks, "Start N ranks of the program on this host")
+      ->type_name("N")
+      ->check(CLI::Range(1, max_local_ranks));
   CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
   add_options(env, chosen, false);
   CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's traffic totals");
@@ -85,7 +90,7 @@ int dispatch(std::span<char*> arguments) {
   }
 
   for (const auto& [name, value] : chosen) setenv(name.c_str(), value.c_str(), 1);
-  if (run.parsed()) return run_program(command);
+  if (run.parsed()) return run_program(command, ranks);
   if (env.parsed()) print_environment(chosen);
   if (stats.parsed()) print_stats(as_json);
   if (daemon.parsed()) daemon::detach_and_serve();

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "cli/ranks.hpp"
 #include "cli/stats.hpp"
 #include "cli/supervise.hpp"
 #include "control/client.hpp"
@@ -63,16 +64,17 @@ bool carried_anything(const base::Settings& settings, uint64_t run) {
 
 }  // namespace
 
-int run_program(std::span<char* const> command) {
+int run_program(std::span<char* const> command, int ranks) {
   Variables variables = preload_variables();
   const base::Settings settings = prepare(variables);
-  if (!settings.require_traffic) return become(command, variables);
+  if (!settings.require_traffic && ranks == 0) return become(command, variables);
 
   std::random_device entropy;
   const uint64_t run = std::uniform_int_distribution<uint64_t>(1)(entropy);
   variables[base::run_variable] = std::to_string(run);
-  const int status = supervise([&] { return become(command, variables); });
-  if (status != 0 || carried_anything(settings, run)) return status;
+  const auto start = [&] { return become(command, variables); };
+  const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings.quiet, start);
+  if (status != 0 || !settings.require_traffic || carried_anything(settings, run)) return status;
   base::say(
       "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
       "  on one host, middleware prefers shared memory; to force verbs:\n"

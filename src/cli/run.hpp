@@ -9,7 +9,7 @@ namespace urnic::cli {
 
 // Becomes the program, so that its status, signals and terminal are its own. Only to judge the run
 // afterwards does it stay as the parent. `command` is followed by a null pointer.
-int run_program(std::span<char* const> command);
+int run_program(std::span<char* const> command, int ranks);
 
 void print_environment(Variables chosen);
 
