@@ -1,0 +1,87 @@
+// Numbers and names as people read them.
+import { data } from "./data.js";
+
+/**
+ * @param {number} value
+ * @param {string[]} units Each is a thousand times the one before.
+ */
+function scaled(value, units) {
+  let unit = 0;
+  for (; Math.abs(value) >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
+  return `${Number(value.toPrecision(3))} ${units[unit]}`;
+}
+
+/** @param {number} nanoseconds */
+export function formatTime(nanoseconds) {
+  return nanoseconds === 0 ? "0" : scaled(nanoseconds, ["ns", "µs", "ms", "s"]);
+}
+
+/** @param {number} bytesPerSecond */
+export function formatRate(bytesPerSecond) {
+  return scaled(bytesPerSecond, ["B/s", "kB/s", "MB/s", "GB/s"]);
+}
+
+/** @param {number} count */
+export function formatCount(count) {
+  return count.toLocaleString("en");
+}
+
+/** @param {number} bytes */
+export function formatBytes(bytes) {
+  if (bytes >= 2 ** 20 && bytes % 2 ** 20 === 0) return `${bytes / 2 ** 20} MiB`;
+  return bytes >= 2 ** 14 && bytes % 1024 === 0 ? `${bytes / 1024} KiB` : `${bytes} B`;
+}
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+export function counted(count, noun) {
+  return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** @param {number | bigint} value */
+export function hex(value) {
+  return `0x${value.toString(16)}`;
+}
+
+/**
+ * @param {number} first
+ * @param {number} count
+ */
+export function formatPsns(first, count) {
+  return count > 1 ? `PSN ${first}–${(first + count - 1) % 2 ** 24}` : `PSN ${first}`;
+}
+
+/** @param {End} end */
+export function partyName(end) {
+  const party = data.parties[end.party];
+  return party.traced && !data.isTour ? `${party.name} [${party.pid}]` : party.name;
+}
+
+/** @param {End} end */
+export function endName(end) {
+  return end.qp === undefined ? partyName(end) : `${partyName(end)} · QP ${hex(end.qp)}`;
+}
+
+/**
+ * @param {string} text
+ * @param {number} width
+ */
+export function shortened(text, width) {
+  return text.length > width ? `${text.slice(0, width - 1)}…` : text;
+}
+
+/**
+ * @param {string} text
+ * @param {number} width In characters.
+ */
+export function wrapped(text, width) {
+  const lines = [""];
+  for (const word of text.split(" ")) {
+    const line = lines[lines.length - 1];
+    if (line !== "" && line.length + word.length >= width) lines.push(word);
+    else lines[lines.length - 1] = line === "" ? word : `${line} ${word}`;
+  }
+  return lines;
+}

@@ -1,0 +1,151 @@
+// The list of operations, with its filters. Only the entries in view exist as elements.
+import { data } from "./data.js";
+import { byId, classes, html } from "./dom.js";
+import { counted, endName, formatBytes, formatCount, formatTime } from "./format.js";
+
+const WITH_FINDINGS = "with findings";
+
+/** @param {End} end */
+function endKey({ party, qp }) {
+  return `${party}/${qp}`;
+}
+
+/** @param {string} id */
+function filterOf(id) {
+  return /** @type {HTMLSelectElement} */ (byId(`filter-${id}`));
+}
+
+/**
+ * @param {string} id
+ * @param {Iterable<[string, string]>} choices Values and their names.
+ */
+function offer(id, choices) {
+  for (const [value, name] of choices) filterOf(id).append(html("option", { value }, name));
+}
+
+/** @param {Op} op */
+function passesFilters(op) {
+  const [qp, kind, status] = ["qp", "kind", "status"].map((id) => filterOf(id).value);
+  return (
+    (qp === "" || qp === endKey(op.requester) || qp === endKey(op.responder)) &&
+    (kind === "" || kind === op.work) &&
+    (status === "" || status === op.status || (status === WITH_FINDINGS && op.findings.length > 0))
+  );
+}
+
+/** @param {Op} op */
+function entryContent(op) {
+  if (op.lesson) return [html("span", { class: "name" }, op.lesson.title)];
+  const size = op.service === "CM" ? "" : `${op.partial ? "≥ " : ""}${formatBytes(op.bytes)}`;
+  const troubles = op.findings.map(({ kind }) => kind).filter((kind) => kind !== "failure");
+  const verdict = [op.status !== "ok" && op.status, ...troubles].filter(Boolean).join(", ");
+  return [
+    html("span", { class: "number" }, String(op.number)),
+    html("span", { class: "name" }, op.name),
+    html("span", { class: "size" }, size),
+    html(
+      "span",
+      { class: classes("verdict", verdict && (op.status === "failed" ? "fail" : "warn")) },
+      verdict || `${op.service} · at ${formatTime(op.start)}`,
+    ),
+    html("span", { class: "size quiet" }, formatTime(op.duration)),
+  ];
+}
+
+export class OpList {
+  constructor() {
+    this.entryHeight = data.isTour ? 30 : 46;
+    /** @type {Op[]} */
+    this.shown = [];
+    /** @type {Op | undefined} */
+    this.chosen = undefined;
+
+    const ends = data.ops
+      .flatMap((op) => [op.requester, op.responder])
+      .filter(({ qp }) => qp !== undefined);
+    offer("qp", new Map(ends.map((end) => [endKey(end), endName(end)])));
+    offer("kind", new Map(data.ops.map(({ work }) => [work, work])));
+    offer(
+      "status",
+      ["ok", "failed", "flushed", "unfinished", WITH_FINDINGS].map((name) => [name, name]),
+    );
+    byId("filters").hidden = data.isTour;
+    byId("filters").addEventListener("change", () => this.filter());
+    byId("show-all").addEventListener("click", () => this.showOnly(""));
+    byId("ops").addEventListener("scroll", () => this.draw());
+    new ResizeObserver(() => this.draw()).observe(byId("ops"));
+    this.filter();
+  }
+
+  /** @param {string} status */
+  showOnly(status) {
+    filterOf("qp").value = filterOf("kind").value = "";
+    filterOf("status").value = status;
+    this.filter();
+  }
+
+  filter() {
+    this.shown = data.ops.filter(passesFilters);
+    const isAll = this.shown.length === data.ops.length;
+    byId("shown").textContent = isAll
+      ? counted(data.ops.length, "operation")
+      : `${formatCount(this.shown.length)} of ${formatCount(data.ops.length)}`;
+    byId("show-all").hidden = isAll;
+    this.scrollToChosen();
+  }
+
+  /** @param {Op} op */
+  choose(op) {
+    this.chosen = op;
+    if (!this.shown.includes(op)) this.showOnly("");
+    this.scrollToChosen();
+  }
+
+  /** @param {number} distance */
+  neighbour(distance) {
+    const index = this.chosen ? this.shown.indexOf(this.chosen) : -1;
+    return index < 0 ? this.shown[0] : this.shown[index + distance];
+  }
+
+  scrollToChosen() {
+    const view = byId("ops");
+    this.draw();
+    if (data.isTour) return;
+    const top = Math.max(this.chosen ? this.shown.indexOf(this.chosen) : 0, 0) * this.entryHeight;
+    view.scrollTop = Math.min(
+      Math.max(view.scrollTop, top + this.entryHeight - view.clientHeight),
+      top,
+    );
+    this.draw();
+  }
+
+  draw() {
+    const view = byId("ops");
+    const first = data.isTour ? 0 : Math.max(Math.floor(view.scrollTop / this.entryHeight) - 4, 0);
+    const ops = data.isTour
+      ? this.shown
+      : this.shown.slice(first, first + view.clientHeight / this.entryHeight + 10);
+    const entries = byId("entries");
+    if (!data.isTour) {
+      entries.style.height = `${this.shown.length * this.entryHeight}px`;
+      entries.style.paddingTop = `${first * this.entryHeight}px`;
+    }
+    entries.replaceChildren(
+      ...ops.flatMap((op, index) => [
+        ...(op.lesson && op.lesson.family !== ops[index - 1]?.lesson?.family
+          ? [html("h3", {}, op.lesson.family)]
+          : []),
+        html(
+          "a",
+          {
+            class: classes("entry", op.lesson && "lesson"),
+            href: `#op=${op.number}`,
+            style: `height: ${this.entryHeight}px`,
+            "aria-current": op === this.chosen,
+          },
+          ...entryContent(op),
+        ),
+      ]),
+    );
+  }
+}

@@ -1,0 +1,171 @@
+// What page_writer.cpp puts into the page. Times are nanoseconds: an operation's and an event's from
+// the start of the recording, and a step's from the start of its operation.
+
+/** 0 is the requester and 1 the responder. */
+type Side = 0 | 1;
+
+interface Party {
+  name: string;
+  host: string;
+  pid: number;
+  traced: boolean;
+}
+
+interface End {
+  party: number;
+  qp?: number;
+}
+
+interface Opcode {
+  name: string;
+  service: string;
+  role: "request" | "response" | "ack" | "atomicAck" | "cnp";
+  work: string;
+  position: "first" | "middle" | "last" | "only";
+  payload: boolean;
+  headers: string[];
+}
+
+interface Failure {
+  cause: string;
+  block: string;
+  status: string;
+  receiverStatus: string;
+}
+
+interface Step {
+  kind:
+    | "packet"
+    | "piece"
+    | "answer"
+    | "copy"
+    | "timer"
+    | "fault"
+    | "receiveCompleted"
+    | "receivePolled"
+    | "state"
+    | "omitted";
+  side: Side;
+  time: number;
+  arrived?: number;
+  bytes?: number;
+  code?: number;
+  psn?: number;
+  /** The PSNs that it stands for, or the steps that were left out. */
+  count?: number;
+  /** In hexadecimal, from the BTH on. */
+  headers?: string;
+  name?: string;
+  nak?: "rnr" | "sequence" | "fatal";
+  wait?: number;
+  wrId?: string;
+  discard?: "duplicate" | "outOfSequence" | "badIcrc" | "noQp" | "stale";
+  /** An index of Data.failures. */
+  failure?: number;
+  lost?: boolean;
+  resent?: boolean;
+  inferred?: boolean;
+  shared?: boolean;
+  checked?: boolean;
+  congested?: boolean;
+  cut?: boolean;
+  byReference?: boolean;
+}
+
+interface Op {
+  number: number;
+  work: string;
+  name: string;
+  service: string;
+  status: "ok" | "failed" | "flushed" | "unfinished";
+  bytes: number;
+  start: number;
+  duration: number;
+  packets: number;
+  requester: End;
+  responder: End;
+  failure?: number;
+  partial?: boolean;
+  signalled?: boolean;
+  inline?: boolean;
+  wrId?: string;
+  address?: string;
+  rkey?: number;
+  fetched?: number;
+  completed?: number;
+  polled?: number;
+  findings: { kind: string; text: string; inferred?: boolean }[];
+  steps: Step[];
+  lesson?: { family: string; title: string; text: string };
+}
+
+interface Happening {
+  time: number;
+  kind: "state" | "explanation" | "fault" | "failure" | "packet";
+  text: string;
+  where: End;
+}
+
+interface Bin {
+  bytes: number;
+  median: number;
+  worst: number;
+  retransmits: number;
+}
+
+interface Data {
+  title: string;
+  version: string;
+  fromCaptures: boolean;
+  isTour: boolean;
+  notes: string[];
+  opcodes: Record<number, Opcode>;
+  failures: Failure[];
+  totals: {
+    all: number;
+    ops: number;
+    failed: number;
+    troubled: number;
+    packets: number;
+    events: number;
+    duration: number;
+  };
+  plots: { start: number; binWidth: number; bins: Bin[] };
+  ops: Op[];
+  events: Happening[];
+  parties: Record<number, Party>;
+}
+
+// What the page makes of an operation. The cursor is on one frame of one row.
+
+type Tone = "plain" | "warn" | "fail";
+
+/** One moment of the block diagram. */
+interface Frame {
+  text: string;
+  /** For each side, the blocks that work, and arrows as "from>to". */
+  work: [string[], string[]];
+  /** What travels between the sides. */
+  link?: { path: "out" | "back" | "ring" | "ringBack"; label: string; lost?: boolean };
+  /** The block that notices a problem. */
+  caught?: { side: Side; block: string };
+  tone?: Tone;
+  inferred?: boolean;
+}
+
+/** One line of the timing diagram. */
+interface Row {
+  shape: "arrow" | "note" | "wait" | "gap";
+  side: Side;
+  time?: number;
+  label: string;
+  detail?: string;
+  /** What the other side does when the arrow arrives. */
+  reaction?: { text: string; tone: Tone; inferred: boolean };
+  tone?: Tone;
+  inferred?: boolean;
+  step?: Step;
+  /** The rows that this one stands for while it is folded. */
+  folded?: Row[];
+  frames: Frame[];
+}

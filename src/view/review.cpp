@@ -1,0 +1,143 @@
+#include "view/review.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "view/inference.hpp"
+
+namespace urnic::view {
+namespace {
+
+using Kind = Step::Kind;
+using Steps = std::span<Step*>;
+
+// What was sent this shortly before a trace filled up may have arrived unrecorded.
+constexpr Instant longest_flight_ns = Duration(100ms).count();
+
+// Sets the arrival aside for removal.
+void fold_arrival(Step& sent, Step& arrival) {
+  sent.arrived = std::max(arrival.time, sent.time);
+  sent.discard = arrival.discard;
+  sent.failure = arrival.failure;
+  sent.flags |= arrival.flags & Step::checked;
+  arrival.time = unknown_time;
+}
+
+// Copies of a packet cannot be told apart. Each arrival, from the last, takes the latest copy that
+// was sent before it; so if two were sent and one came, the first is the lost one.
+void pair_copies(Steps sent, Steps arrivals) {
+  const auto dropped =
+      std::ranges::remove_if(sent, [](Step* step) { return step->has(Step::never_arrives); });
+  size_t copies = sent.size() - dropped.size();
+  // An injected duplicate arrives without having been sent.
+  for (size_t left = std::min(arrivals.size(), copies); left > 0; --left) {
+    Step& arrival = *arrivals[left - 1];
+    while (copies > left && sent[copies - 1]->time > arrival.time) --copies;
+    fold_arrival(*sent[--copies], arrival);
+  }
+}
+
+void pair_arrivals(Op& op) {
+  std::vector<Step*> packets;
+  for (Step& step : op.steps) {
+    if (step.is_on_wire() && !step.has(Step::shared | Step::inferred)) packets.push_back(&step);
+  }
+  const auto identity = [](const Step* step) {
+    return std::tuple(step->is_cnp() ? 0 : step->psn, step->code, step->is_nak());
+  };
+  std::sort(packets.begin(), packets.end(), [&](const Step* left, const Step* right) {
+    return std::tuple(identity(left), left->kind, left) <
+           std::tuple(identity(right), right->kind, right);
+  });
+  for (auto first = packets.begin(); first != packets.end();) {
+    const auto last = std::find_if(
+        first, packets.end(), [&](const Step* step) { return identity(step) != identity(*first); });
+    const auto arrivals =
+        std::find_if(first, last, [](const Step* step) { return step->kind == Kind::arrival; });
+    pair_copies({first, arrivals}, {arrivals, last});
+    first = last;
+  }
+  std::erase_if(op.steps, [](const Step& step) { return step.time == unknown_time; });
+  for (Step& step : op.steps) {
+    if (step.kind != Kind::arrival) continue;
+    step.kind = Kind::packet;
+    step.arrived = step.time;
+  }
+}
+
+bool never_arrived(const Step& packet, const Op& op, const Party& receiver) {
+  if (packet.has(Step::never_arrives)) return true;
+  if (!receiver.traced || packet.arrived != unknown_time) return false;
+  // A CNP may be counted to another operation at each end.
+  if (packet.has(Step::shared | Step::inferred) || packet.is_cnp()) return false;
+  if (receiver.trace_full_at && packet.time > *receiver.trace_full_at - longest_flight_ns)
+    return false;
+  // A program that has all it needs may leave without reading the rest.
+  return op.status == Status::failed || packet.time < receiver.last_arrival;
+}
+
+void mark_resends(Op& op) {
+  uint64_t unrequested = 0;
+  uint64_t unanswered = 0;
+  for (Step& step : op.steps) {
+    if (!step.is_request() && (!step.is_read_response() || step.has(Step::shared))) continue;
+    uint64_t& unsent = step.is_request() ? unrequested : unanswered;
+    if (step.psn < unsent) step.flags |= Step::resent;
+    unsent = std::max(unsent, step.psn + static_cast<uint64_t>(step.value));
+  }
+}
+
+bool is_final_response(const Step& step, const Op& op) {
+  const bool is_result =
+      step.is_read_response() ||
+      (step.is_on_wire() && step.opcode().role == wire::Role::atomic_acknowledge);
+  return is_result && step.psn + 1 == op.end_psn() && closes_message(step.opcode().position) &&
+         step.discard == trace::Discard::none && !step.has(Step::lost);
+}
+
+void judge_from_packets(Op& op) {
+  if (op.work == Work::read) infer_missing_responses(op);
+  if (op.awaits_response() && op.status != Status::failed &&
+      std::ranges::any_of(op.steps,
+                          [&](const Step& step) { return is_final_response(step, op); })) {
+    op.status = Status::ok;
+  }
+  // A traced responder knows more than its NAK told.
+  for (const Step& step : op.steps) {
+    const bool is_fatal = nic::failed(step.failure) && step.failure != nic::Failure::no_receive;
+    if (op.status == Status::failed && step.is_request() && is_fatal) op.failure = step.failure;
+  }
+}
+
+void set_span(Op& op) {
+  op.start = op.posted != unknown_time || op.steps.empty() ? op.posted : op.steps.front().time;
+  op.end = op.completed;
+  if (op.end == unknown_time && !op.steps.empty()) op.end = op.steps.back().time;
+  op.end = std::max(op.start, op.end);
+}
+
+}  // namespace
+
+void review(const Story& story, Op& op) {
+  const auto is_earlier = [](const Step& left, const Step& right) {
+    return left.time < right.time;
+  };
+  if (!story.from_captures) {
+    std::stable_sort(op.steps.begin(), op.steps.end(), is_earlier);
+    pair_arrivals(op);
+  }
+  if (is_request(op.work)) {
+    if (op.posted == unknown_time) judge_from_packets(op);
+    mark_resends(op);
+    for (Step& step : op.steps) {
+      const Side receiver = step.side == Side::requester ? Side::responder : Side::requester;
+      if (step.kind == Kind::packet && never_arrived(step, op, story.party_of(op, receiver))) {
+        step.flags |= Step::lost;
+      }
+    }
+  }
+  set_span(op);
+  op.steps.shrink_to_fit();
+}
+
+}  // namespace urnic::view
