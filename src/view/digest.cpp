@@ -54,9 +54,10 @@ class Chooser {
   std::vector<bool> chosen_;
 };
 
-void spread_bytes(const Op& op, Plots& plots) {
+// Over the time from `start` to its end.
+void spread_bytes(const Op& op, Instant start, Plots& plots) {
   const auto width = static_cast<double>(plots.bin_width);
-  const double from = static_cast<double>(op.start - plots.start) / width;
+  const double from = static_cast<double>(start - plots.start) / width;
   const double to = static_cast<double>(op.end + 1 - plots.start) / width;
   for (auto bin = static_cast<size_t>(from);
        static_cast<double>(bin) < to && bin < plots.bins.size(); ++bin) {
@@ -126,6 +127,7 @@ Plots plot(const Story& story, Range range) {
         std::clamp<Instant>((time - plots.start) / plots.bin_width, 0, std::ssize(plots.bins) - 1));
   };
 
+  std::vector<Instant> latest_ends(story.connections.size());
   std::vector<std::vector<Instant>> latencies(plots.bins.size());
   for (size_t index = range.first - 1; index < last; ++index) {
     const Op& op = story.ops[index];
@@ -134,7 +136,10 @@ Plots plot(const Story& story, Range range) {
         ++plots.bins[bin_at(step.time)].retransmits;
     }
     if (op.status != Status::ok || !is_request(op.work)) continue;
-    if (op.work != Work::flush) spread_bytes(op, plots);
+    // While it queued behind the request before it, its bytes did not move.
+    Instant& previous_end = latest_ends[op.connection];
+    if (op.work != Work::flush) spread_bytes(op, std::clamp(previous_end, op.start, op.end), plots);
+    previous_end = op.end;
     latencies[bin_at(op.end)].push_back(op.end - op.start);
   }
   for (size_t bin = 0; bin < latencies.size(); ++bin) {

@@ -52,10 +52,10 @@ constexpr std::array troubles{
             [](const Step& step) { return step.discard == trace::Discard::bad_icrc; },
             packet_with_psn},
     Trouble{
-        "NAK", "NAK", "from the responder",
+        "NAK", "negative acknowledgement", "from the responder",
         [](const Step& step) { return is_own_packet(step) && step.is_nak() && !step.is_rnr_nak(); },
         packet_with_psn},
-    Trouble{"RNR", "time", "no receive was posted",
+    Trouble{"RNR", "attempt", "found no receive posted",
             [](const Step& step) {
               return (is_own_packet(step) && step.is_rnr_nak()) ||
                      (step.kind == Kind::answer && step.failure == nic::Failure::no_receive);
@@ -69,7 +69,7 @@ constexpr std::array troubles{
             [](const Story& /*story*/, const Step& step) {
               return std::string(row_of(step.failure).cause);
             }},
-    Trouble{"timeout", "time", "no answer came in time",
+    Trouble{"timeout", "wait", "for an answer ran out",
             [](const Step& step) {
               return is_timer(step, Timer::timeout) || is_timer(step, Timer::silence);
             },

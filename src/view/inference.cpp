@@ -117,22 +117,27 @@ class GapFinder {
   bool awaits_receive_ = false;
 };
 
+void blame(Step& request, const Step& nak) {
+  if (request.psn > nak.psn) {
+    request.discard = Discard::out_of_sequence;
+  } else if (nak.is_sequence_nak()) {
+    request.flags |= Step::lost;
+  } else if (nak.is_rnr_nak()) {
+    request.failure = nic::Failure::no_receive;
+  } else if (nak.syndrome.detail() <= raw(nic::Nak::remote_operation)) {
+    request.failure = nic::failure_of(nic::Nak{nak.syndrome.detail()});
+  }
+}
+
 // A NAK says that its PSN did not get through, and that all behind it was dropped.
 void blame_requests_before_naks(Lane& lane) {
   const Step* nak = nullptr;
   for (auto step = lane.steps.rbegin(); step != lane.steps.rend(); ++step) {
     if (step->is_nak() && (nak == nullptr || step->psn <= nak->psn)) nak = &*step;
-    if (nak == nullptr || !step->is_request() || step->psn < nak->psn) continue;
-    if (step->has(Step::inferred) || step->discard != Discard::none) continue;
-    if (step->psn > nak->psn) {
-      step->discard = Discard::out_of_sequence;
-    } else if (nak->is_sequence_nak()) {
-      step->flags |= Step::lost;
-    } else if (nak->is_rnr_nak()) {
-      step->failure = nic::Failure::no_receive;
-    } else if (nak->syndrome.detail() <= raw(nic::Nak::remote_operation)) {
-      step->failure = nic::failure_of(nic::Nak{nak->syndrome.detail()});
-    }
+    if (nak == nullptr || !step->is_request() || end_of(*step) <= nak->psn) continue;
+    if (!step->has(Step::inferred) && step->discard == Discard::none) blame(*step, *nak);
+    // Earlier copies of this packet had fates of their own.
+    if (step->psn <= nak->psn) nak = nullptr;
   }
 }
 
@@ -154,7 +159,10 @@ void infer_verdicts(Lane& lane) {
     if (step.psn < expected) {
       if (got_through) step.discard = Discard::duplicate;
     } else if (is_blocked && step.psn > expected) {
-      if (got_through) step.discard = Discard::out_of_sequence;
+      // It would have been dropped anyway, so no NAK proves that it was lost.
+      if (step.has(Step::inferred) || step.discard != Discard::none) continue;
+      step.flags &= static_cast<uint16_t>(~Step::lost);
+      step.discard = Discard::out_of_sequence;
     } else {
       expected = got_through ? end_of(step) : step.psn;
       is_blocked = !got_through;

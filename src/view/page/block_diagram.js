@@ -5,7 +5,7 @@ import { arrowhead, classes, cross, svg, textLines } from "./dom.js";
 import { partyName, shortened } from "./format.js";
 
 const BLOCKS_WIDTH = 2 * SIDE_WIDTH + SIDE_GAP;
-const BLOCKS_HEIGHT = 556;
+const BLOCKS_HEIGHT = 552;
 
 /** @param {number[]} corners */
 function pointsOf(corners) {
@@ -116,7 +116,7 @@ function drawLink({ link, tone }) {
   if (!link) return undefined;
   const { corners, labelY } = links[link.path];
   const points = pointsOf(corners);
-  const width = 20 + link.label.length * 6.7;
+  const width = 20 + link.label.length * 7.4;
   const middle = BLOCKS_WIDTH / 2;
   const sender = link.path === "out" || link.path === "ring" ? REQUESTER : RESPONDER;
   const lostAt = { x: points[2].x, y: (points[2].y + points[3].y) / 2 + 14 };

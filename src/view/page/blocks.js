@@ -4,6 +4,7 @@
  * @typedef {object} Block
  * @property {[number, number, number, number]} box x, y, width and height within a side.
  * @property {string[]} lines
+ * @property {string} [name] If its lines leave part of it out.
  * @property {string} job
  */
 
@@ -55,14 +56,16 @@ export const blocks = {
   },
   cqe: {
     box: [260, 218, 98, 44],
-    lines: ["CQE generation,", "events"],
+    lines: ["CQE", "generation"],
+    name: "CQE generation and events",
     job:
       "Writes a completion for each receive, each signalled request and each failure. It also " +
       "raises completion events and asynchronous events.",
   },
   limiter: {
     box: [20, 286, 98, 44],
-    lines: ["Rate limiter,", "CNP generation"],
+    lines: ["Rate limiter,", "CNPs"],
+    name: "Rate limiter and CNP generation",
     job:
       "Paces each QP. Under DCQCN a responder answers packets that met congestion with a CNP, " +
       "and the requester cuts its rate for each one.",

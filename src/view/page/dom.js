@@ -62,7 +62,9 @@ export function textLines(lines, x, y, className) {
   return svg(
     "text",
     { class: className },
-    ...lines.map((line, index) => svg("tspan", { x, y: top + index * lineHeight }, `${line} `)),
+    ...lines.map((line, index) =>
+      svg("tspan", { x, y: top + index * lineHeight }, index > 0 ? ` ${line}` : line),
+    ),
   );
 }
 

@@ -93,6 +93,6 @@ export function headersAreShown() {
 
 /** @param {string} name */
 export function explainBlock(name) {
-  const { lines, job } = blocks[name];
-  byId("block-job").replaceChildren(html("b", {}, `${lines.join(" ")}. `), job);
+  const { name: fullName, lines, job } = blocks[name];
+  byId("block-job").replaceChildren(html("b", {}, `${fullName ?? lines.join(" ")}. `), job);
 }

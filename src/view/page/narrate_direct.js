@@ -30,7 +30,7 @@ export function copyRow(op, step) {
     time: step.time,
     label: "direct copy",
     detail: size,
-    reaction: { text: `${size} land in memory`, tone: "plain", inferred: false },
+    reaction: { text: `${size} arrive`, tone: "plain", inferred: false },
     frames: [check, alsoAt(copy, reads ? REQUESTER : RESPONDER, "dma>buffers keyTable>dma")],
   };
 }

@@ -264,19 +264,5 @@ export function handshakeRow(op, step) {
     "rx>qpTable",
   );
   if (tone === "fail") frame.caught = { side: step.side, block: "program" };
-  const reaction = {
-    text: handshakeTexts[label].split(",")[0],
-    tone: /** @type {Tone} */ (tone),
-    inferred: false,
-  };
-  return {
-    shape: "arrow",
-    side: step.side,
-    time: step.time,
-    label,
-    step,
-    tone,
-    reaction: { ...reaction, text: `peer ${reaction.text}` },
-    frames: [frame],
-  };
+  return { shape: "arrow", side: step.side, time: step.time, label, step, tone, frames: [frame] };
 }

@@ -4,11 +4,11 @@ import { arrowhead, classes, cross, svg, textLines } from "./dom.js";
 import { formatBytes, formatTime, hex, partyName, shortened, wrapped } from "./format.js";
 import { headerNames } from "./headers.js";
 
-const TIMING_WIDTH = 590;
-const LIFELINES = [186, 446];
+const TIMING_WIDTH = 600;
+const LIFELINES = [194, 454];
 const TOP = 62;
 const SLOPE_DEGREES = 2.2;
-const NOTE_COLUMNS = [20, 22];
+const NOTE_COLUMNS = [18, 21];
 
 /**
  * Words beside a lifeline, on its outer side.
@@ -197,6 +197,7 @@ export function drawTiming(op, rows) {
         "g",
         { class: className, "data-row": index },
         row.time !== undefined &&
+          !row.inferred &&
           svg("text", { class: "time", x: 8, y: top + height / 2 + 4 }, formatTime(row.time)),
         ...drawContent(row, top, height),
       ),
