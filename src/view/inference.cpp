@@ -37,7 +37,7 @@ class GapFinder {
  public:
   GapFinder(Lane& lane, Service service) : lane_(lane), service_(service) {
     for (const Step& step : lane.steps) {
-      if (step.is_request()) seen_.push_back(step.psn);
+      if (step.is_request()) seen_.emplace_back(step.psn, seen_.size());
       if (is_response(step)) acknowledged_at_last_ = std::max(acknowledged_at_last_, step.psn);
     }
     std::sort(seen_.begin(), seen_.end());
@@ -61,14 +61,18 @@ class GapFinder {
   void look_behind(const Step& request) {
     const bool is_resent = request.psn < unsent_;
     if (is_resent && is_reliable(service_)) add_wait(request);
+    uint64_t first = next_ == unsent_ ? next_ : std::max(next_, acknowledged_);
     // A requester that has resent what it must may skip ahead to where it was.
-    const bool catches_up = request.psn == unsent_;
-    if (next_ != 0 && !catches_up) {
-      const uint64_t first = is_resent ? std::max(next_, acknowledged_) : unsent_;
-      add_missing(request, first);
-    }
+    if (!is_resent && first < unsent_ && !comes_later(first)) first = unsent_;
+    if (next_ != 0) add_missing(request, first);
+    ++requests_;
     next_ = end_of(request);
     unsent_ = std::max(unsent_, next_);
+  }
+
+  bool comes_later(uint64_t psn) const {
+    const auto sighting = std::lower_bound(seen_.begin(), seen_.end(), std::pair(psn, requests_));
+    return sighting != seen_.end() && sighting->first == psn;
   }
 
   void add_wait(const Step& request) {
@@ -99,8 +103,7 @@ class GapFinder {
       // Nothing tells what the packets between two operations were.
       if (!is_inside) step.flags |= Step::cut;
       // If it was acknowledged and never sent again, only the capture missed it.
-      const bool came_again = std::binary_search(seen_.begin(), seen_.end(), first);
-      if (came_again || first >= acknowledged_at_last_) step.flags |= Step::lost;
+      if (comes_later(first) || first >= acknowledged_at_last_) step.flags |= Step::lost;
       lane_.steps.push_back(step);
       first = end;
     }
@@ -108,7 +111,8 @@ class GapFinder {
 
   Lane& lane_;
   Service service_;
-  std::vector<uint64_t> seen_;
+  std::vector<std::pair<uint64_t, size_t>> seen_;  // Each request's PSN, and how many came before.
+  size_t requests_ = 0;
   uint64_t acknowledged_at_last_ = 0;
   uint64_t acknowledged_ = 0;
   uint64_t next_ = 0;
