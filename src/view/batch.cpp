@@ -119,7 +119,10 @@ std::optional<uint16_t> port_in_icrc(Datagram datagram) {
     return std::nullopt;
   for (const uint16_t port : {datagram.flow.destination_port, base::roce_udp_port}) {
     datagram.flow.destination_port = port;
-    if (datagram.is_whole() && is_one_sound_packet(datagram)) return port;
+    Datagram first = datagram;
+    first.size = segment_bytes_of(datagram);
+    first.front = first.front.first(std::min(first.front.size(), first.size));
+    if (first.is_whole() && is_one_sound_packet(first)) return port;
   }
   return std::nullopt;
 }

@@ -168,6 +168,7 @@ void CaptureReader::take_packets(const Datagram& datagram, Instant time) {
         take_management(segment, step, source, destination);
       } else {
         stream = &stream_for(*decoded, source, destination);
+        stream->source_port = datagram.flow.source_port;
         stream->packets.push_back(step);
       }
     } else if (segment.front.size() >= std::min(segment.size, wire::bth_bytes)) {
@@ -205,14 +206,13 @@ void CaptureReader::take_management(const Segment& segment, const Step& step, ui
   }
   const Op& op = handshakes_.add(*message, step, source, destination);
   const Connection& connection = story_.connections[op.connection];
-  const bool names_both =
-      connection.requester.qp.value_or(Qpn{}) != Qpn{} && connection.responder.qp;
+  const bool names_both = connection.requester.qp && connection.responder.qp;
   if (message->kind != wire::CmMessage::Kind::rep || !names_both) return;
 
   const QpAt active{connection.requester.party, *connection.requester.qp};
   const QpAt passive{connection.responder.party, *connection.responder.qp};
-  const bool is_repeat = std::ranges::count(op.steps, raw(message->kind), &Step::value) > 1;
-  if (is_repeat) return;
+  const auto first_reply = std::ranges::find(op.steps, raw(message->kind), &Step::value);
+  if (first_reply->order != step.order) return;
   for (const auto& [from, to] : {std::pair(active, passive), std::pair(passive, active)}) {
     introduced_[to] = from;
     for (const bool requests : {false, true})

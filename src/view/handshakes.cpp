@@ -1,5 +1,7 @@
 #include "view/handshakes.hpp"
 
+#include <algorithm>
+
 namespace urnic::view {
 namespace {
 
@@ -14,6 +16,11 @@ bool begins(Kind kind) { return kind == Kind::req || kind == Kind::dreq || kind 
 
 bool answers(Kind kind) {
   return kind == Kind::rep || kind == Kind::drep || kind == Kind::sidr_rep;
+}
+
+// A snap length may have cut it off.
+std::optional<Qpn> qp_in(const wire::CmMessage& message) {
+  return message.qpn == Qpn{} ? std::nullopt : std::optional(message.qpn);
 }
 
 void settle(Op& op, const wire::CmMessage& message) {
@@ -38,8 +45,8 @@ Op& Handshakes::open(Work work, const wire::CmMessage& message, uint32_t sender,
   const bool from_requester = begins(message.kind) || message.kind == Kind::rtu;
   Connection connection{
       {from_requester ? sender : receiver}, {from_requester ? receiver : sender}, Service::ud};
-  if (message.kind == Kind::req) connection.requester.qp = message.qpn;
-  if (message.kind == Kind::dreq) connection.responder.qp = message.qpn;
+  if (message.kind == Kind::req) connection.requester.qp = qp_in(message);
+  if (message.kind == Kind::dreq) connection.responder.qp = qp_in(message);
   Op& op = story_.ops.emplace_back(Op{.work = work,
                                       .partial = !begins(message.kind),
                                       .connection = story_.add(connection),
@@ -70,12 +77,15 @@ const Op& Handshakes::add(const wire::CmMessage& message, Step step, uint32_t se
   End& to = from_requester ? connection.responder : connection.requester;
   if (story_.parties[sender].traced) from.party = sender;
   if (story_.parties[receiver].traced) to.party = receiver;
-  if (answers(message.kind) && message.qpn != Qpn{}) from.qp = message.qpn;
+  if (answers(message.kind) && qp_in(message)) from.qp = message.qpn;
 
   step.side = from_requester ? Side::requester : Side::responder;
   step.psn = raw(message.kind);
   step.value = raw(message.kind);
-  op->steps.push_back(step);
+  const auto is_seen_elsewhere = [&](const Step& other) {
+    return other.value == step.value && other.vantage != step.vantage;
+  };
+  if (std::ranges::none_of(op->steps, is_seen_elsewhere)) op->steps.push_back(step);
   settle(*op, message);
   return *op;
 }

@@ -21,6 +21,20 @@ struct Candidate {
   Stream* stream;
 };
 
+struct Evidence {
+  size_t votes;
+  bool same_port;
+  bool same_last_psn;
+
+  auto operator<=>(const Evidence&) const = default;
+};
+
+struct Proposal {
+  Evidence evidence;
+  Stream* requests;
+  Stream* responses;
+};
+
 Role answer_to(Operation operation) {
   if (is_atomic(operation)) return Role::atomic_acknowledge;
   return awaits_response(operation) ? Role::read_response : Role::acknowledge;
@@ -72,8 +86,9 @@ class Pairing {
 
   size_t run() {
     for (Stream& stream : streams_) {
-      if (!stream.carries_requests) pair_by_votes(stream);
+      if (!stream.carries_requests) add_proposals(stream);
     }
+    accept_proposals();
     for (Stream& stream : streams_) {
       if (!stream.carries_requests && stream.opposite == nullptr) pair_by_elimination(stream);
     }
@@ -92,14 +107,14 @@ class Pairing {
     }
   }
 
-  void pair_by_votes(Stream& responses) {
+  void add_proposals(Stream& responses) {
     struct Tally {
       size_t votes = 0;
-      uint32_t first_order = UINT32_MAX;
       const Step* latest_voter = nullptr;
     };
     std::unordered_map<Stream*, Tally> tallies;
-    for (const Step* voter : voters_of(responses)) {
+    const std::vector<const Step*> voters = voters_of(responses);
+    for (const Step* voter : voters) {
       const auto& candidates =
           candidates_[key_of(responses.destination.party, responses.source, voter->psn)];
       auto candidate = std::ranges::lower_bound(candidates, voter->order, {}, &Candidate::order);
@@ -109,18 +124,35 @@ class Pairing {
         if (!fits || !may_pair(*candidate->stream, responses)) continue;
         Tally& tally = tallies[candidate->stream];
         if (std::exchange(tally.latest_voter, voter) != voter) ++tally.votes;
-        tally.first_order = std::min(tally.first_order, candidate->order);
       }
     }
-    if (tallies.empty()) return;
-    // Among equals, who asked first is answered first.
-    const auto best = std::ranges::max_element(tallies, {}, [](const auto& entry) {
-      return std::pair(entry.second.votes, ~entry.second.first_order);
-    });
-    const auto equals = std::ranges::count(tallies, best->second.votes,
-                                           [](const auto& entry) { return entry.second.votes; });
-    if (equals > 1) ++guesses_;
-    pair(*best->first, responses);
+    for (const auto& [requests, tally] : tallies) {
+      // Most adapters give both directions one UDP source port.
+      const Evidence evidence{tally.votes, requests->source_port == responses.source_port,
+                              requests->packets.back().psn == voters.back()->psn};
+      proposals_.push_back({evidence, requests, &responses});
+    }
+  }
+
+  // The best evidence goes first. Among equals, who asked first is answered first.
+  void accept_proposals() {
+    const auto turn = [](const Proposal& proposal) {
+      return std::pair(proposal.responses->packets.front().order,
+                       proposal.requests->packets.front().order);
+    };
+    std::sort(proposals_.begin(), proposals_.end(),
+              [&](const Proposal& left, const Proposal& right) {
+                return left.evidence != right.evidence ? left.evidence > right.evidence
+                                                       : turn(left) < turn(right);
+              });
+    for (auto best = proposals_.begin(); best != proposals_.end(); ++best) {
+      if (best->requests->opposite != nullptr || best->responses->opposite != nullptr) continue;
+      const auto rival = best + 1;
+      if (rival != proposals_.end() && rival->responses == best->responses &&
+          rival->evidence == best->evidence)
+        ++guesses_;
+      pair(*best->requests, *best->responses);
+    }
   }
 
   void pair_by_elimination(Stream& responses) {
@@ -153,6 +185,7 @@ class Pairing {
   std::unordered_map<uint64_t, std::vector<Candidate>> candidates_;
   std::map<std::pair<uint32_t, uint32_t>, std::vector<Stream*>> by_hosts_;
   std::map<QpAt, QpAt> peers_;
+  std::vector<Proposal> proposals_;
   size_t guesses_ = 0;
 };
 

@@ -21,6 +21,7 @@ struct Stream {
   QpAt destination;
   bool carries_requests = false;
   Service service = Service::rc;
+  uint16_t source_port = 0;
   std::optional<Qpn> source_qp{};
   std::deque<Step> packets{};  // With their PSNs' 24 bits.
   Stream* opposite = nullptr;

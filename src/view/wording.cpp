@@ -125,6 +125,8 @@ std::string failure_text(nic::Failure failure) {
 }
 
 std::string cause_of(const Op& op) {
+  if (is_handshake(op.work) && op.reason == 0)
+    return "rejected, for a reason that was not captured";
   if (is_handshake(op.work)) return base::format("reason {}: {}", op.reason, rejection_name(op));
   // A NAK tells the requester less than a traced responder knows.
   for (auto step = op.steps.rbegin(); step != op.steps.rend(); ++step) {

@@ -53,6 +53,10 @@ function buildRequest(op, step) {
   const remembers = step.resent ? "retry>tx" : isReliable(op) ? "tx>retry" : "";
   const path = `fetch>limiter limiter>tx ${remembers}`;
   const again = step.resent ? "The requester has gone back. " : "";
+  if (op.work === "READ" && step.count && !step.inferred) {
+    const text = `${again}The ${name} sets ${step.count} PSNs aside, one for each response.`;
+    return frameAt(REQUESTER, path, text);
+  }
   if (!step.bytes || op.inline) {
     return frameAt(REQUESTER, path, `${again}The ${name} packet is built from the WQE alone.`);
   }
@@ -215,7 +219,8 @@ export function markInferred(frames, inferred) {
 export function packetRow(op, step) {
   const receiver = otherSide(step.side);
   const label = packetName(step);
-  const detail = step.psn === undefined ? undefined : formatPsns(step.psn, step.count ?? 1);
+  const count = step.inferred ? (step.count ?? 1) : 1;
+  const detail = step.psn === undefined ? undefined : formatPsns(step.psn, count);
   const built = step.side === REQUESTER ? buildRequest(op, step) : buildResponse(step);
   const served = step.lost ? undefined : receivePacket(op, step);
   const lossIsInferred = Boolean(step.lost) && !isTraced(op, receiver) && !isTraced(op, step.side);
