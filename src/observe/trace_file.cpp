@@ -29,8 +29,15 @@ constexpr int populate_for_writing = 23;
 // Not const, so that it takes no room in the library's file.
 std::array<std::byte, chunk_bytes> zeroes;
 
-uint64_t size_of(const base::Descriptor& file) {
-  return static_cast<uint64_t>(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0));
+struct Status {
+  uint64_t inode;
+  uint64_t size;
+};
+
+Status status_of(const base::Descriptor& file) {
+  struct stat status {};
+  fstat(file.get(), &status);
+  return {status.st_ino, static_cast<uint64_t>(status.st_size)};
 }
 
 // Every writer of the header writes the same bytes, so they need not take turns.
@@ -67,17 +74,18 @@ uint64_t within_resource_limit(uint64_t bytes) {
 
 bool File::prepare(const std::string& path) {
   const base::Descriptor file = open_trace(path);
-  const uint64_t size = size_of(file);
-  if (size <= file_header_bytes || flock(file.get(), LOCK_EX | LOCK_NB) != 0) return false;
-  if ((size - file_header_bytes) % chunk_bytes != 0) {
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) return false;
+  const uint64_t size = status_of(file).size;
+  if (size % chunk_bytes != file_header_bytes) {
     base::refuse(EEXIST, "the trace {} is cut off; remove it, or name another file", path);
   }
-  return true;
+  return size > file_header_bytes;
 }
 
 File::File(const std::string& path, uint64_t limit_bytes, GuardedCopy copy, bool quiet)
     : path_(path),
       descriptor_(open_trace(path)),
+      inode_(status_of(descriptor_).inode),
       limit_bytes_(within_resource_limit(limit_bytes)),
       copy_(copy),
       quiet_(quiet) {
@@ -118,8 +126,11 @@ void File::write(RecordHeader header, ConstBytes body, ConstBytes tail) {
   record[0] = std::byte{raw(Kind::none)};
   const bool copied = copy_(free_.data(), record.data(), header.bytes);
   std::atomic_signal_fence(std::memory_order_release);
-  if (!copied || !copy_(free_.data(), &header.kind, 1)) return give_up("the file was truncated");
-  free_ = free_.subspan(round_up(header.bytes, record_alignment));
+  if (copied && copy_(free_.data(), &header.kind, 1)) {
+    free_ = free_.subspan(round_up(header.bytes, record_alignment));
+  } else {
+    give_up("the file was truncated");
+  }
 }
 
 void File::make_room() {
@@ -142,31 +153,31 @@ void File::make_room() {
 
 // An append is atomic, so it both claims the chunk and makes sure that the disk has room for it.
 bool File::add_chunk(uint64_t limit_bytes) {
-  const uint64_t size = size_of(descriptor_);
-  if (size + chunk_bytes > limit_bytes) return false;
-  if (size % chunk_bytes != file_header_bytes) {
-    give_up("the file was truncated");
-    return false;
-  }
+  const Status status = status_of(descriptor_);
+  // The number may by now be that of one of the program's own files.
+  if (status.inode != inode_) return give_up("the program closed its descriptor");
+  if (status.size < end_) return give_up("the file was truncated");
+  if (status.size + chunk_bytes > limit_bytes) return false;
   const std::array<iovec, 2> parts{
       {{&identity_, sizeof identity_}, {zeroes.data(), chunk_bytes - sizeof identity_}}};
   errno = ENOSPC;
   if (syscall(SYS_writev, descriptor_.get(), parts.data(), parts.size()) != chunk_bytes) {
-    give_up(std::generic_category().message(errno));
-    return false;
+    return give_up(std::generic_category().message(errno));
   }
-  const auto end = static_cast<uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR));
-  if (end > limit_bytes_ || end < chunk_bytes) return false;
-  const Bytes chunk(mapping_ + end - chunk_bytes, chunk_bytes);
+  end_ = static_cast<uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR));
+  if (end_ % chunk_bytes != file_header_bytes) return give_up("an earlier write was cut short");
+  if (end_ > limit_bytes_) return false;
+  const Bytes chunk(mapping_ + end_ - chunk_bytes, chunk_bytes);
   madvise(chunk.data(), chunk.size(), populate_for_writing);
   free_ = chunk.subspan(sizeof identity_);
   return true;
 }
 
-void File::give_up(std::string_view cause) {
+bool File::give_up(std::string_view cause) {
   room_ = Room::none;
   free_ = {};
   base::say(base::format("the trace {} ends here: {}", path_, cause));
+  return false;
 }
 
 }  // namespace urnic::trace

@@ -33,15 +33,18 @@ class File {
   void write(RecordHeader header, ConstBytes body, ConstBytes tail);
   void make_room();
   bool add_chunk(uint64_t limit_bytes);
-  void give_up(std::string_view cause);
+  // Returns false.
+  bool give_up(std::string_view cause);
 
   std::string path_;
   base::Descriptor descriptor_;
+  uint64_t inode_;
   uint64_t limit_bytes_;
   GuardedCopy copy_;
   bool quiet_;
   ChunkHeader identity_;
   std::byte* mapping_ = nullptr;
+  uint64_t end_ = file_header_bytes;  // Of the latest chunk.
   Bytes free_;
   Room room_ = Room::for_all;
 };

@@ -22,9 +22,10 @@ struct Candidate {
 };
 
 struct Evidence {
-  size_t votes;
+  size_t percent_of_votes;
   bool same_port;
   bool same_last_psn;
+  size_t votes;
 
   auto operator<=>(const Evidence&) const = default;
 };
@@ -49,7 +50,9 @@ std::vector<const Step*> voters_of(const Stream& responses) {
   const size_t count = responses.packets.size();
   for (size_t index = 0; index < count; ++index) {
     if (index == voters_per_end) index = std::max(index, count - voters_per_end);
-    if (!responses.packets[index].is_cnp()) voters.push_back(&responses.packets[index]);
+    // A sequence NAK names a request that may not have been seen yet.
+    const Step& response = responses.packets[index];
+    if (!response.is_cnp() && !response.is_sequence_nak()) voters.push_back(&response);
   }
   return voters;
 }
@@ -128,8 +131,9 @@ class Pairing {
     }
     for (const auto& [requests, tally] : tallies) {
       // Most adapters give both directions one UDP source port.
-      const Evidence evidence{tally.votes, requests->source_port == responses.source_port,
-                              requests->packets.back().psn == voters.back()->psn};
+      const Evidence evidence{100 * tally.votes / voters.size(),
+                              requests->source_port == responses.source_port,
+                              requests->packets.back().psn == voters.back()->psn, tally.votes};
       proposals_.push_back({evidence, requests, &responses});
     }
   }
