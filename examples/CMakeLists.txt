@@ -1,3 +1,7 @@
+if(URNIC_SANITIZERS)
+  return()
+endif()
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 foreach(name hello pingpong stencil broadcast kv)
   add_executable(example_${name} ${name}.cpp)

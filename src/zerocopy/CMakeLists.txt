@@ -9,6 +9,11 @@ add_library(urnic_zerocopy STATIC ${sources})
 add_library(urnic::zerocopy ALIAS urnic_zerocopy)
 set_target_properties(urnic_zerocopy PROPERTIES OUTPUT_NAME urnic-zerocopy
                       ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# As one unit it builds in a third of the time. The plain debug build, which the linter reads, is
+# left file by file.
+if(URNIC_SANITIZERS OR NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  set_target_properties(urnic_zerocopy PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 target_compile_features(urnic_zerocopy PUBLIC cxx_std_20)
 target_include_directories(urnic_zerocopy PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ..)
 target_link_libraries(urnic_zerocopy PRIVATE ${RDMACM_LIBRARY} ${VERBS_LIBRARY} Threads::Threads)

@@ -136,7 +136,9 @@ void Broadcasts::join(Rank parent, const BroadcastOffer& offer, Parcel parcel) {
 
   const auto released = [=, this](Status status) {
     const auto handled = [this, key] { relays_.at(key)->mark_handled(); };
-    if (arrival != 0) return inbox_.conclude(arrival, status, handled);
+    if (arrival != 0 && status == Status::ok) return inbox_.conclude(arrival, status, handled);
+    // A failure does not wait for the program to answer its offer.
+    if (arrival != 0) inbox_.conclude(arrival, status, [] {});
     if (share != 0) end_share(share, status);
     handled();
   };

@@ -12,7 +12,7 @@ namespace urnic::zerocopy::detail {
 #ifdef URNIC_HAS_PMIX
 namespace {
 
-void require(pmix_status_t status, const std::string& action) {
+void require_success(pmix_status_t status, const std::string& action) {
   if (status == PMIX_SUCCESS) return;
   throw Error(status == PMIX_ERR_TIMEOUT ? Status::timed_out : Status::unreachable,
               "PMIx cannot " + action + ": " + PMIx_Error_string(status));
@@ -20,7 +20,7 @@ void require(pmix_status_t status, const std::string& action) {
 
 // A launcher takes a process that ends without finalizing for one that failed.
 struct Session {
-  Session() { require(PMIx_Init(&self, nullptr, 0), "reach the launcher"); }
+  Session() { require_success(PMIx_Init(&self, nullptr, 0), "reach the launcher"); }
   Session(const Session&) = delete;
   ~Session() { PMIx_Finalize(nullptr, 0); }
 
@@ -64,14 +64,14 @@ class PmixMeeting : public Meeting {
   void publish(std::vector<Card> own) {
     pmix_value_t value{.type = PMIX_BYTE_OBJECT};
     value.data.bo = {reinterpret_cast<char*>(own.data()), own.size() * sizeof(Card)};
-    require(PMIx_Put(PMIX_GLOBAL, key_.c_str(), &value), "store this process's address");
-    require(PMIx_Commit(), "publish this process's address");
+    require_success(PMIx_Put(PMIX_GLOBAL, key_.c_str(), &value), "store this process's address");
+    require_success(PMIx_Commit(), "publish this process's address");
 
     const bool collects = true;
     std::array<pmix_info_t, 2> wishes{};
     PMIx_Info_load(&wishes[0], PMIX_COLLECT_DATA, &collects, PMIX_BOOL);
     PMIx_Info_load(&wishes[1], PMIX_TIMEOUT, &seconds_, PMIX_INT);
-    require(PMIx_Fence(nullptr, 0, wishes.data(), wishes.size()), "gather the job");
+    require_success(PMIx_Fence(nullptr, 0, wishes.data(), wishes.size()), "gather the job");
   }
 
   std::unique_ptr<pmix_value_t, ValueDeleter> fetch(pmix_rank_t process, const char* key,
@@ -80,9 +80,9 @@ class PmixMeeting : public Meeting {
     owner.rank = process;
     pmix_value_t* found = nullptr;
     const std::string action = std::string("fetch ") + key;
-    require(PMIx_Get(&owner, key, nullptr, 0, &found), action);
+    require_success(PMIx_Get(&owner, key, nullptr, 0, &found), action);
     std::unique_ptr<pmix_value_t, ValueDeleter> value(found);
-    if (value->type != type) require(PMIX_ERR_TYPE_MISMATCH, action);
+    if (value->type != type) require_success(PMIX_ERR_TYPE_MISMATCH, action);
     return value;
   }
 

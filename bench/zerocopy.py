@@ -1,0 +1,35 @@
+"""The zero-copy library, UCX and Open MPI, each made to use the same urnic adapter."""
+
+from bench.measures import MEBIBYTE
+from bench.processes import RELEASE, free_port, run, run_pair, under_urnic
+
+ONLY_VERBS = "UCX_TLS=rc_verbs,ud_verbs,self"
+BROADCAST_RANKS = 8
+
+
+def zerocopy(measure: str, ranks: int = 2) -> float:
+    *urnic, dashes = under_urnic("direct")
+    return float(run(["env", "URNIC_ZEROCOPY_MODE=network", *urnic, "-n", str(ranks), dashes,
+                      RELEASE / "bench/zerocopy", measure]))
+
+
+def _ucx_figures(test: str, size: int, iterations: int, warm_up: int) -> list[str]:
+    port = free_port()
+    command = [*under_urnic("direct"), "env", ONLY_VERBS, "ucx_perftest", "-p", str(port)]
+    client = [*command, "127.0.0.1", "-t", test, "-s", str(size), "-n", str(iterations),
+              "-w", str(warm_up), "-f"]
+    return run_pair(command, client, port).splitlines()[-1].split()
+
+
+def ucx_verbs_latency() -> float:
+    return float(_ucx_figures("tag_lat", 8, 500_000, 10_000)[3])
+
+
+def ucx_verbs_bandwidth() -> float:
+    return float(_ucx_figures("tag_bw", MEBIBYTE, 5000, 500)[5]) * MEBIBYTE / 1e9
+
+
+def mpi_broadcast() -> float:
+    return float(run([*under_urnic("direct"), "mpirun", "--allow-run-as-root", "--oversubscribe",
+                      "-n", str(BROADCAST_RANKS), "--mca", "pml", "ucx", "-x", ONLY_VERBS,
+                      RELEASE / "bench/zerocopy_mpi"]))

@@ -1,0 +1,175 @@
+"""The zero-copy library in real jobs: its launchers, deaths, loss, and other people's adapters."""
+
+import os
+import shlex
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from bench.processes import RELEASE, Command, free_port, run, started
+from tests.system.fabric import SHARED, Fabric, require
+
+SOAK = "URNIC_TEST_SOAK" in os.environ
+EXAMPLES = ["hello", "pingpong 10", "stencil 4", "broadcast", "kv"]
+NETWORK = ["env", "URNIC_ZEROCOPY_MODE=network"]
+ANY_JOB = "-Job*:Huge*:Alone*"
+KERNEL_PEER = SHARED / "tools/kernel-peer"
+TIMEOUT = 3600 if SOAK else 240
+
+
+@pytest.fixture(scope="session")
+def examples(tree: Path) -> list[list[str]]:
+    shutil.copytree(RELEASE / "examples", tree / "examples", dirs_exist_ok=True,
+                    ignore=shutil.ignore_patterns("CMakeFiles"))
+    return [f"{tree}/examples/{example}".split() for example in EXAMPLES]
+
+
+def suite(fabric: Fabric, tests: str) -> Command:
+    return [fabric.program("zerocopy_tests"), "--gtest_brief=1", f"--gtest_filter={tests}"]
+
+
+def passes_in(output: str) -> int:
+    assert "FAILED" not in output and "] 0 tests" not in output, output
+    return output.count("[  PASSED  ]")
+
+
+def run_suite(fabric: Fabric, ranks: int, tests: str, *options: str, prefix: Command = ()) -> None:
+    output = run(fabric.command([*prefix, *suite(fabric, tests)], "-n", str(ranks), *options),
+                 TIMEOUT)
+    assert passes_in(output) == ranks
+    assert all("injecting faults" in line for line in output.splitlines() if "urnic:" in line)
+
+
+def test_ranks_get_their_numbers_and_only_the_first_has_input(plain: Fabric) -> None:
+    command = plain.command(["sh", "-c", 'echo "$URNIC_RANK/$URNIC_SIZE $(cat)"'], "-n", "3")
+    output = run(["sh", "-c", f"echo input | {shlex.join(map(str, command))}"])
+    assert sorted(output.splitlines()) == ["0/3 input", "1/3 ", "2/3 "]
+
+
+def test_a_failed_rank_is_named_and_the_others_finish(plain: Fabric) -> None:
+    script = '[ $URNIC_RANK = 1 ] && exit 7; sleep 0.2; echo "finished $URNIC_RANK"'
+    with pytest.raises(RuntimeError, match=r"status 7\n") as failure:
+        plain.run(["sh", "-c", script], "-n", "3")
+    for words in ("rank 1 exited with status 7", "finished 0", "finished 2"):
+        assert words in str(failure.value)
+    for count in ("0", "255", "two"):
+        with pytest.raises(RuntimeError, match=r"status 2\nurnic: .*-n"):
+            plain.run("true", "-n", count)
+
+
+def test_a_signal_reaches_every_rank(plain: Fabric) -> None:
+    with started(plain.command(["sh", "-c", "echo up; exec sleep 600"], "-n", "3")) as job:
+        job.wait_until(lambda: job.output().count("up") == 3)
+        job.popen.terminate()
+        assert job.popen.wait(60) == -signal.SIGTERM
+        assert job.output().count("was ended by signal 15") == 3
+
+
+def test_examples(fabric: Fabric, examples: list[list[str]]) -> None:
+    for example in examples:
+        for ranks, prefix in ((2, []), (8, NETWORK)):
+            output = fabric.run([*prefix, *example], "-n", str(ranks))
+            assert fabric.healthy(output).count(": ok") == ranks
+    fabric.assert_carried(at_least=50 << 20)
+
+
+def test_start_up_says_what_is_wrong(plain: Fabric, examples: list[list[str]]) -> None:
+    for variables, complaint in (
+            ("URNIC_ZEROCOPY_MODE=fast", "'fast', not automatic, process, host or network"),
+            ("URNIC_MEETING=@x URNIC_SIZE=2 URNIC_RANK=2", "URNIC_RANK is 2, not from 0 to 1"),
+            ("SLURM_STEP_NUM_TASKS=2", "give it --mpi=pmix")):
+        with pytest.raises(RuntimeError, match=complaint):
+            plain.run(["env", *variables.split(), *examples[0]])
+
+
+def test_everything_on_a_wire_that_loses_packets(plain: Fabric) -> None:
+    for seed in range(1, 4 if SOAK else 2):
+        run_suite(plain, 2, f"{ANY_JOB}:Matrix.Host", "--faults", "loss=2%", "--seed", str(seed),
+                  prefix=NETWORK)
+    assert plain.stats()["wire"]["packets_resent"] > 1000
+
+
+@pytest.mark.parametrize("ranks", range(1, 17))
+def test_broadcast_from_every_root(plain: Fabric, ranks: int) -> None:
+    for prefix in ([], NETWORK) if SOAK or ranks == 16 else [NETWORK if ranks % 2 else []]:
+        run_suite(plain, ranks, "JobBroadcast.*", prefix=prefix)
+
+
+def test_quiescence(fabric: Fabric) -> None:
+    run_suite(fabric, 7, "JobQuiescence.*")
+
+
+@pytest.mark.parametrize("prefix", [[], NETWORK], ids=["host", "network"])
+def test_eight_ranks_flood_a_slow_one(plain: Fabric, prefix: list[str]) -> None:
+    run_suite(plain, 9, "JobFlood.*", prefix=prefix)
+
+
+@pytest.mark.parametrize("case", [
+    "OfAnInnerRankBeforeABroadcast", "OfAnInnerRankThatWasOfferedABroadcast",
+    "OfAnInnerRankThatIsRelaying", "OfTheRoot", "FailsWhateverNamesTheRankAndTheRestGoOn"])
+def test_death(fabric: Fabric, case: str) -> None:
+    mode = NETWORK if fabric.options else []
+    for ranks in (5, 9, 16) if SOAK else (9,):
+        with started(fabric.command([*mode, *suite(fabric, f"JobDeath.{case}")],
+                                    "-n", str(ranks))) as job:
+            assert job.popen.wait(120) == -signal.SIGKILL, job.output()
+            assert passes_in(job.output()) == ranks - 1, job.output()
+
+
+def test_a_job_forms_by_address_despite_strangers(plain: Fabric) -> None:
+    port = free_port()
+    tests = suite(plain, "JobByAddress.*")
+    listen, connect = (plain.command(["env", f"URNIC_TEST_{role}=127.0.0.1:{port}", *tests])
+                       for role in ("LISTEN", "CONNECT"))
+    with started(listen) as listener:
+        listener.wait_until(lambda: listener.listens_on(port))
+        with (socket.create_connection(("127.0.0.1", port)),
+              socket.create_connection(("127.0.0.1", port)) as talker, started(connect) as second):
+            talker.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            assert passes_in(plain.healthy(run(connect) + second.finish() + listener.finish())) == 3
+
+
+def test_a_silent_host_fails_in_bounded_time(hosts: list[Fabric]) -> None:
+    first, second = (
+        host.command(["env", "URNIC_MEETING=10.77.0.1:7000", "URNIC_SIZE=2", f"URNIC_RANK={rank}",
+                      *suite(host, "JobSilence.*")]) for rank, host in enumerate(hosts))
+    with started(first) as one, started(second) as other:
+        one.wait_until(lambda: "connected" in one.output() and "connected" in other.output())
+        run([*hosts[0].prefix[:4], "ip", "link", "set", "eth0", "down"])
+        assert passes_in(one.finish() + other.finish()) == 2
+
+
+def test_examples_under_mpirun_across_hosts(hosts: list[Fabric], scratch: Path,
+                                            examples: list[list[str]]) -> None:
+    # Stands in for ssh: enters the other host's namespace, with a host name of its own.
+    agent = scratch / "agent"
+    agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(hosts[1].prefix[:4])} '
+                     'unshare --uts sh -c "hostname second; $*"\n')
+    agent.chmod(0o755)
+    hosts[1].name = hosts[0].name
+    for example in examples:
+        rank = hosts[0].command(example)[len(hosts[0].prefix):]
+        output = run([*hosts[0].prefix[:4], "mpirun", "--allow-run-as-root", "--bind-to", "none",
+                      "--mca", "plm_rsh_agent", agent, "-H", "10.77.0.1:2,10.77.0.2:2", *rank])
+        assert Fabric.healthy(output).count(": ok") == 4
+        assert all(f"rank {number}" in output for number in range(4))
+    for host in hosts:
+        host.prefix = host.prefix[:4]
+        host.assert_carried(at_least=1 << 20)
+
+
+@pytest.mark.parametrize("driver", ["rxe", "siw"] if SOAK else ["rxe"])
+def test_examples_on_the_kernels_adapter_alone(driver: str) -> None:
+    require(KERNEL_PEER.exists() and os.geteuid() == 0, "../shared and root")
+    run([KERNEL_PEER, "--prepare", "--driver", driver], 1200)
+    script = ["set -e", "export URNIC_ZEROCOPY_MODE=network URNIC_SIZE=3 URNIC_MEETING=@job"]
+    for example in EXAMPLES:
+        program = f"{shlex.quote(str(RELEASE))}/examples/{example}"
+        script += [f"URNIC_RANK=1 {program} & one=$!", f"URNIC_RANK=2 {program} & two=$!",
+                   f"URNIC_RANK=0 {program}", "wait $one", "wait $two"]
+    output = run([KERNEL_PEER, "--driver", driver, "--timeout", "500",
+                  "--guest", "\n".join(script)], 600)
+    assert output.count(": ok") == 3 * len(EXAMPLES)
