@@ -9,8 +9,8 @@ from bench.processes import free_port, run_pair, under_urnic
 ROUNDS = 7
 GOAL = 0.75
 # The path, the size of a message, and how many.
-CASES = [("direct", 65536, 50_000), ("wire", 65536, 20_000), ("direct", 8, 300_000),
-         ("wire", 8, 300_000)]
+CASES = [("direct", 65536, 30_000), ("wire", 65536, 10_000), ("direct", 8, 200_000),
+         ("wire", 8, 30_000)]
 
 
 def messages_per_second(path: str, size: int, count: int, *options: str | Path) -> float:

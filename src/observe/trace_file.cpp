@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <random>
 #include <system_error>
 
@@ -22,9 +21,6 @@ namespace {
 
 // This share of the limit is kept for notable records.
 constexpr uint64_t reserve_divisor = 16;
-
-// Linux 5.14's MADV_POPULATE_WRITE: one call instead of a fault for each page.
-constexpr int populate_for_writing = 23;
 
 // Not const, so that it takes no room in the library's file.
 std::array<std::byte, chunk_bytes> zeroes;
@@ -40,6 +36,14 @@ Status status_of(const base::Descriptor& file) {
   return {status.st_ino, static_cast<uint64_t>(status.st_size)};
 }
 
+// In one call, with zeroes behind `start`.
+bool write_chunk(const base::Descriptor& file, ConstBytes start) {
+  const std::array<iovec, 2> parts{{{const_cast<std::byte*>(start.data()), start.size()},
+                                    {zeroes.data(), chunk_bytes - start.size()}}};
+  errno = ENOSPC;
+  return syscall(SYS_writev, file.get(), parts.data(), parts.size()) == chunk_bytes;
+}
+
 // Every writer of the header writes the same bytes, so they need not take turns.
 base::Descriptor open_trace(const std::string& path) {
   base::Descriptor file(base::checked(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600),
@@ -50,9 +54,7 @@ base::Descriptor open_trace(const std::string& path) {
   }
   FileHeader header;
   if (status.st_size == 0) {
-    std::array<std::byte, file_header_bytes> page{};
-    copy_bytes(page.data(), bytes_of(header));
-    if (!base::write_all(file.get(), page)) base::throw_errno("write to the trace " + path);
+    if (!write_chunk(file, bytes_of(header))) base::throw_errno("write to the trace " + path);
   } else if (pread(file.get(), &header, sizeof header, 0) != sizeof header ||
              header.magic != file_magic) {
     base::refuse(EEXIST, "{} exists and is not a trace; remove it, or name another file", path);
@@ -76,7 +78,7 @@ bool File::prepare(const std::string& path) {
   const base::Descriptor file = open_trace(path);
   if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) return false;
   const uint64_t size = status_of(file).size;
-  if (size % chunk_bytes != file_header_bytes) {
+  if (size % chunk_bytes != 0) {
     base::refuse(EEXIST, "the trace {} is cut off; remove it, or name another file", path);
   }
   return size > file_header_bytes;
@@ -118,15 +120,14 @@ void File::write(RecordHeader header, ConstBytes body, ConstBytes tail) {
   clock_gettime(CLOCK_REALTIME, &now);
   header.time_ns = (std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec)).count();
 
-  std::array<std::byte, sizeof header + sizeof(ProcessBody) + max_text_bytes> record;
-  copy_bytes(record.data(), bytes_of(header));
-  copy_bytes(&record[sizeof header], body);
-  copy_bytes(&record[sizeof header + body.size()], tail);
-  // The kind goes last: a record that has one is whole, whenever the process dies.
-  record[0] = std::byte{raw(Kind::none)};
-  const bool copied = copy_(free_.data(), record.data(), header.bytes);
-  std::atomic_signal_fence(std::memory_order_release);
-  if (copied && copy_(free_.data(), &header.kind, 1)) {
+  const auto store = [&](size_t offset, ConstBytes bytes) {
+    return bytes.empty() || copy_(&free_[offset], bytes.data(), bytes.size());
+  };
+  // The kind goes last, in one store: a record that has one is whole, whenever the process dies.
+  constexpr size_t time_offset = offsetof(RecordHeader, time_ns);
+  if (store(sizeof header, body) && store(sizeof header + body.size(), tail) &&
+      store(time_offset, bytes_of(header.time_ns)) &&
+      store(0, bytes_of(header).first(time_offset))) {
     free_ = free_.subspan(round_up(header.bytes, record_alignment));
   } else {
     give_up("the file was truncated");
@@ -158,17 +159,14 @@ bool File::add_chunk(uint64_t limit_bytes) {
   if (status.inode != inode_) return give_up("the program closed its descriptor");
   if (status.size < end_) return give_up("the file was truncated");
   if (status.size + chunk_bytes > limit_bytes) return false;
-  const std::array<iovec, 2> parts{
-      {{&identity_, sizeof identity_}, {zeroes.data(), chunk_bytes - sizeof identity_}}};
-  errno = ENOSPC;
-  if (syscall(SYS_writev, descriptor_.get(), parts.data(), parts.size()) != chunk_bytes) {
+  if (!write_chunk(descriptor_, bytes_of(identity_))) {
     return give_up(std::generic_category().message(errno));
   }
   end_ = static_cast<uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR));
-  if (end_ % chunk_bytes != file_header_bytes) return give_up("an earlier write was cut short");
+  if (end_ % chunk_bytes != 0) return give_up("an earlier write was cut short");
   if (end_ > limit_bytes_) return false;
   const Bytes chunk(mapping_ + end_ - chunk_bytes, chunk_bytes);
-  madvise(chunk.data(), chunk.size(), populate_for_writing);
+
   free_ = chunk.subspan(sizeof identity_);
   return true;
 }

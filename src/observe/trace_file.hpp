@@ -9,7 +9,8 @@
 
 namespace urnic::trace {
 
-// Returns false instead of faulting, as it would if somebody truncated the file.
+// Returns false instead of faulting, as it would if somebody truncated the file. Eight bytes are
+// one store.
 using GuardedCopy = bool (*)(void* to, const void* from, size_t size);
 
 class File {

@@ -12,8 +12,9 @@ namespace urnic::trace {
 
 inline constexpr std::array<char, 8> file_magic{'U', 'R', 'N', 'I', 'C', 'T', 'R', 'C'};
 inline constexpr uint32_t format_version = 1;
-inline constexpr uint32_t file_header_bytes = 4096;
 inline constexpr uint32_t chunk_bytes = 64 * 1024;
+// Chunks are aligned, so that each can be one piece of the page cache.
+inline constexpr uint32_t file_header_bytes = chunk_bytes;
 inline constexpr size_t record_alignment = 8;
 inline constexpr size_t max_text_bytes = 4096;
 

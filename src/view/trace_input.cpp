@@ -71,7 +71,7 @@ void TraceInput::add(Input& input) {
                  header.version, trace::format_version);
   }
   const auto size = static_cast<uint64_t>(base::checked(lseek(file, 0, SEEK_END), "read " + path));
-  if (size % chunk_bytes != trace::file_header_bytes) {
+  if (size % chunk_bytes != 0) {
     notes_.push_back(path + " is cut off; all before that is shown");
   }
 

@@ -13,7 +13,7 @@ from bench.processes import free_port, run, run_pair, started
 from tests.system.fabric import Fabric
 from tests.system.viewing import Op, attempt, ops_in, refusal, view
 
-HEADER, CHUNK = 4096, 65536
+HEADER, CHUNK = 65536, 65536
 PROCESS, POSTED, FETCHED, COMPLETED, POLLED, ACCESSED = 1, 4, 5, 6, 9, 13
 
 
