@@ -73,7 +73,8 @@ void Broadcasts::start(Queued queued, uint64_t oldest) {
   const Key key{core_.roster.rank, next_number_++};
   const size_t bytes = total_bytes(queued.buffers);
   bytes_in_flight_ += bytes;
-  const BroadcastOffer head{key.second, oldest, queued.share, 0, key.first, core_.options.fan_out};
+  const FanOut fan_out{core_.options.fan_out, core_.options.local_fan_out};
+  const BroadcastOffer head{key.second, oldest, queued.share, 0, key.first, fan_out};
   // A share is never copied eagerly, since workers may share into the same memory.
   const size_t eager_bytes = queued.share != 0 ? 0 : core_.options.eager_bytes;
   const auto relay = relays_[key] = std::make_shared<Relay>(
@@ -97,7 +98,7 @@ void Broadcasts::start(Queued queued, uint64_t oldest) {
   relay->start_at_root(std::move(queued.buffers));
 }
 
-std::shared_ptr<const Tree> Broadcasts::tree_for(Rank root, int fan_out) {
+std::shared_ptr<const Tree> Broadcasts::tree_for(Rank root, FanOut fan_out) {
   if (trees_.size() > max_kept_trees) trees_.clear();
   std::shared_ptr<const Tree>& tree = trees_[{root, fan_out}];
   if (!tree) tree = std::make_shared<Tree>(core_.roster.cards, root, fan_out);
@@ -106,7 +107,8 @@ std::shared_ptr<const Tree> Broadcasts::tree_for(Rank root, int fan_out) {
 
 void Broadcasts::on_offer(Message& message) {
   const auto offer = message.read<BroadcastOffer>();
-  if (!core_.roster.contains(offer.root) || offer.root == core_.roster.rank || offer.fan_out < 1 ||
+  if (!core_.roster.contains(offer.root) || offer.root == core_.roster.rank ||
+      offer.fan_out.hosts < 1 || offer.fan_out.processes < 1 ||
       offer.number - offer.oldest >= max_in_flight) {
     throw Malformed{};
   }

@@ -46,7 +46,7 @@ class Broadcasts {
   void enqueue(Queued queued);
   void start_queued();
   void start(Queued queued, uint64_t oldest);
-  std::shared_ptr<const Tree> tree_for(Rank root, int fan_out);
+  std::shared_ptr<const Tree> tree_for(Rank root, FanOut fan_out);
   void join(Rank parent, const BroadcastOffer& offer, Parcel parcel);
   void take_seat(uint64_t ordinal);
   void end_share(uint64_t ordinal, Status status);
@@ -61,7 +61,7 @@ class Broadcasts {
   Inbox& inbox_;
   std::map<Key, std::shared_ptr<Relay>> relays_;
   std::map<Rank, History> histories_;
-  std::map<std::pair<Rank, int>, std::shared_ptr<const Tree>> trees_;
+  std::map<std::pair<Rank, FanOut>, std::shared_ptr<const Tree>> trees_;
 
   std::list<Queued> queued_;
   uint64_t next_number_ = 0;

@@ -153,6 +153,10 @@ size_t Driver::deliver_ready() {
   return due;
 }
 
+void Driver::take_turns() const {
+  if (spin_time_ == 0ns) std::this_thread::yield();
+}
+
 void Driver::serve_event_loop() { patience_ = event_loop_patience; }
 
 // The new thread inherits a mask, so that it takes no signal that is meant for the program.

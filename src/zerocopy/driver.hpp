@@ -35,6 +35,8 @@ class Driver {
 
   // These need a guard.
   void work_until(const std::function<bool()>& condition);
+  // Where ranks share cores, lets the others run.
+  void take_turns() const;
   bool is_in_callback() const { return in_callback_; }
 
   // These take their own. The first blocks until there is something to deliver.

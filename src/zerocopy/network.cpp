@@ -13,7 +13,10 @@ using namespace std::chrono_literals;
 constexpr size_t message_overhead = 256;
 
 // Silence is counted in ticks, so that this process's own pause is not held against a peer.
-constexpr unsigned ticks_per_timeout = 20;
+Clock::duration tick_period(const Options& options) {
+  return std::min(options.peer_timeout / 20, 500ms);
+}
+
 constexpr Clock::duration parting_time = 500ms;
 
 struct WindowUpdate {
@@ -224,8 +227,7 @@ void Network::fail(Rank rank) {
 
 void Network::keep_ticking() {
   if (std::exchange(ticking_, true)) return;
-  const Clock::duration period = Clock::duration(options_.peer_timeout) / ticks_per_timeout;
-  scheduler_.at(Clock::now() + period, [this] { tick(); });
+  scheduler_.at(Clock::now() + tick_period(options_), [this] { tick(); });
 }
 
 // On one host the connection manager reports a death, and a peer in a debugger is not dead.
@@ -238,7 +240,7 @@ void Network::tick() {
     const bool is_remote = !roster_.shares_host(link.peer());
     if (!is_remote && !link.is_closing()) continue;
     goes_on = true;
-    if (link.check_pulse(is_remote) >= ticks_per_timeout) {
+    if (link.check_pulse(is_remote) * tick_period(options_) >= options_.peer_timeout) {
       link.end("it was silent for " + std::to_string(options_.peer_timeout.count()) + " ms");
     }
   }

@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace urnic::zerocopy::detail {
+namespace {
+
+// A shorter copy is not worth a switch of processes.
+constexpr size_t min_turn_bytes = 128 << 10;
+
+}  // namespace
 
 Relay::Relay(Core& core, Lender& lender, std::shared_ptr<const Tree> tree,
              const BroadcastOffer& head, Parcel parcel, Rank parent)
@@ -123,6 +129,8 @@ void Relay::on_chunk(Rank source, size_t size, Status status) {
           rank, Type::broadcast_more,
           BroadcastNews{.number = head_.number, .root = head_.root, .available = have_});
     }
+    // The ranks of this host then copy a chunk while it is still in the cache.
+    if (size >= min_turn_bytes) core_.driver.take_turns();
   } else if (status != Status::peer_failed && status != Status::stale) {
     fail(status);
   } else if (source == parent_) {

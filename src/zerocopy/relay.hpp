@@ -14,9 +14,8 @@ struct BroadcastOffer {
   uint64_t share;      // The ordinal of a `share`, or 0.
   uint64_t available;  // Of the lent parts, laid end to end.
   Rank root;
-  int32_t fan_out;
+  FanOut fan_out;
   StatusField status{};
-  uint32_t unused = 0;
 };
 
 // More is available, a child has fetched, or a child acknowledges for all below it.

@@ -50,6 +50,7 @@ Options settled(Options options) {
   require_within("Options::eager_bytes", options.eager_bytes, 0, detail::max_eager_bytes);
   require_within("Options::chunk_bytes", options.chunk_bytes, 1, gibibyte);
   require_within("Options::fan_out", options.fan_out, 1, detail::max_ranks);
+  require_within("Options::local_fan_out", options.local_fan_out, 1, detail::max_ranks);
   require_within("Options::window_bytes", options.window_bytes, 1, gibibyte);
   require_within("Options::queue_limit", options.queue_limit, 1, SIZE_MAX);
   require_within("Options::pool_bytes", options.pool_bytes, 0, gibibyte << 10);

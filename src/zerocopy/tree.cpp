@@ -5,7 +5,7 @@
 namespace urnic::zerocopy::detail {
 
 // Counting on from the root, the first rank of a host or of a process leads it.
-Tree::Tree(const std::vector<Card>& cards, Rank root, int fan_out)
+Tree::Tree(const std::vector<Card>& cards, Rank root, FanOut fan_out)
     : children_(cards.size()), parents_(cards.size(), any_rank) {
   std::vector<Rank> host_leaders;
   std::unordered_map<uint64_t, std::vector<Rank>> process_leaders;
@@ -17,8 +17,8 @@ Tree::Tree(const std::vector<Card>& cards, Rank root, int fan_out)
     if (!workers.contains(card.process)) process_leaders[card.host].push_back(rank);
     workers[card.process].push_back(rank);
   }
-  join(host_leaders, fan_out);
-  for (const auto& [host, ranks] : process_leaders) join(ranks, fan_out);
+  join(host_leaders, fan_out.hosts);
+  for (const auto& [host, ranks] : process_leaders) join(ranks, fan_out.processes);
   for (const auto& [process, ranks] : workers) join(ranks, ranks.size());
 }
 

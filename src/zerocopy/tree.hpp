@@ -5,9 +5,16 @@
 
 namespace urnic::zerocopy::detail {
 
+struct FanOut {
+  auto operator<=>(const FanOut&) const = default;
+
+  int32_t hosts;
+  int32_t processes;
+};
+
 class Tree {
  public:
-  Tree(const std::vector<Card>& cards, Rank root, int fan_out);
+  Tree(const std::vector<Card>& cards, Rank root, FanOut fan_out);
 
   // Those on other hosts come first, since they have the longest way to go.
   const std::vector<Rank>& children(Rank rank) const { return children_[rank]; }

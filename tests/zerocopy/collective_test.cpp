@@ -11,7 +11,7 @@ namespace urnic::zerocopy::test {
 namespace {
 
 constexpr size_t cast_bytes = 70'000;
-const Options small_chunks{.chunk_bytes = 30'000, .pool_bytes = 0};
+const Options small_chunks{.chunk_bytes = 30'000, .local_fan_out = 2, .pool_bytes = 0};
 constexpr Handler<> into_library{1};
 constexpr Handler<> into_posted{2};
 
@@ -137,7 +137,7 @@ TEST(AloneBroadcast, TheTreeEntersEachHostAndEachProcessOnce) {
       card.host = card.process % 4;
     }
     const auto root = static_cast<Rank>(random() % size);
-    const detail::Tree tree(cards, root, size % 3 + 1);
+    const detail::Tree tree(cards, root, {size % 3 + 1, size % 2 + 1});
     std::multiset<uint64_t> ranks{uint64_t(root)};
     std::multiset<uint64_t> hosts{cards[root].host};
     std::multiset<uint64_t> entered{cards[root].process};

@@ -131,6 +131,7 @@ TEST(Completion, ARankThatComputesStillServesItsPeers) {
 TEST(Leaving, WhatWasSentArrivesAndTheRestFails) {
   on_leaving_ranks(2, {}, [](Node& node) {
     constexpr int messages = 100;
+    node.barrier().value();
     if (node.rank() == 1) {
       for (int number = 0; number < messages; ++number) node.send(0, 0, bytes_of(number)).value();
       return;

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t job_bytes = 4 << 20;
 constexpr Handler<> job_handler{1};
 
-// On one host, with rank 0 as the root, this rank is above ranks 3 and 4.
+// On one host, with rank 0 as the root and a fan-out of 2, this rank is above ranks 3 and 4.
 constexpr Rank inner = 1;
 
 void die() { raise(SIGKILL); }
@@ -33,10 +33,13 @@ void gather_survivors(Node& node, Rank first, Rank dead) {
 enum class Moment { before, offered, relaying };
 
 void broadcast_past_a_death(Moment moment) {
-  on_leaving_ranks(processes(), {.chunk_bytes = 4096}, [&](Node& node) {
+  on_leaving_ranks(processes(), {.chunk_bytes = 4096, .local_fan_out = 2}, [&](Node& node) {
     Data buffer(job_bytes);
     int copies = 0;
+    std::optional<Offer<>> held;
+    bool root_knows = false;
     const auto post = [&](Offer<> offer) {
+      if (node.rank() == 2 && !root_knows) return void(held = std::move(offer));
       if (node.rank() == inner && moment == Moment::offered) die();
       // Its parent is passing chunks on, and cannot be done before this rank has posted.
       if (node.rank() == 3 && moment == Moment::relaying && copies == 0) node.send(inner, 1, {});
@@ -44,15 +47,14 @@ void broadcast_past_a_death(Moment moment) {
     };
     node.handle(job_handler, post,
                 [&](const Call<>& call) { copies += holds_pattern(call.buffers[0], copies); });
-    node.barrier().value();
     if (node.rank() == inner && moment == Moment::before) die();
 
-    // Rank 2 keeps the root from letting go of the source until the death is known.
+    // Rank 2 keeps the root from letting go of the source until the root knows of the death.
+    if (node.rank() == 0) node.probe({inner, 2}).then([&](auto) { node.send(2, 2, {}); });
     if (node.rank() == 2) {
-      while (node.failure(inner).empty()) {
-        node.reach(inner);
-        std::this_thread::sleep_for(5ms);
-      }
+      node.receive({0, 2}, {}).value();
+      root_knows = true;
+      if (held) held->post({buffer});
     }
     if (node.rank() == inner) node.receive({.tag = 1}, {}).then([](auto) { die(); }).wait();
 
@@ -74,7 +76,7 @@ TEST(JobDeath, OfAnInnerRankThatWasOfferedABroadcast) { broadcast_past_a_death(M
 TEST(JobDeath, OfAnInnerRankThatIsRelaying) { broadcast_past_a_death(Moment::relaying); }
 
 TEST(JobDeath, OfTheRoot) {
-  on_leaving_ranks(processes(), {}, [](Node& node) {
+  on_leaving_ranks(processes(), {.local_fan_out = 2}, [](Node& node) {
     std::optional<Offer<>> offered;
     node.handle(
         job_handler, [&](Offer<> offer) { offered = std::move(offer); },

@@ -17,9 +17,11 @@ struct Options {
 
   // Up to this size, data is copied along with its message. At most 65,536.
   std::size_t eager_bytes = 8192;
-  // A broadcast is passed on in pieces of this size, to this many children on each level.
-  std::size_t chunk_bytes = 512 << 10;
+  // A broadcast is passed on in pieces of this size.
+  std::size_t chunk_bytes = 1 << 20;
+  // To how many other hosts a rank passes it, and to how many processes of its own.
   int fan_out = 2;
+  int local_fan_out = 8;
 
   // What one peer can make this node hold, in unreceived messages and again in unhandled calls.
   std::size_t window_bytes = 256 << 10;
