@@ -69,6 +69,9 @@ constexpr std::array troubles{
             [](const Story& /*story*/, const Step& step) {
               return std::string(row_of(step.failure).cause);
             }},
+    Trouble{"no QP", "packet", "dropped, since the QP was not ready or not meant for it",
+            [](const Step& step) { return step.discard == trace::Discard::no_qp; },
+            packet_with_psn},
     Trouble{"timeout", "wait", "for an answer ran out",
             [](const Step& step) {
               return is_timer(step, Timer::timeout) || is_timer(step, Timer::silence);

@@ -136,8 +136,9 @@ void blame(Step& request, const Step& nak) {
 // A NAK says that its PSN did not get through, and that all behind it was dropped.
 void blame_requests_before_naks(Lane& lane) {
   const Step* nak = nullptr;
-  for (auto step = lane.steps.rbegin(); step != lane.steps.rend(); ++step) {
-    if (step->is_nak() && (nak == nullptr || step->psn <= nak->psn)) nak = &*step;
+  for (size_t index = lane.steps.size(); index-- > 0;) {
+    Step* step = &lane.steps[index];
+    if (step->is_nak() && (nak == nullptr || step->psn <= nak->psn)) nak = step;
     if (nak == nullptr || !step->is_request() || end_of(*step) <= nak->psn) continue;
     if (!step->has(Step::inferred) && step->discard == Discard::none) blame(*step, *nak);
     // Earlier copies of this packet had fates of their own.

@@ -34,12 +34,12 @@ constexpr std::array<std::pair<uint16_t, std::string_view>, 9> header_names{
      {H::immdt, "ImmDt"},
      {H::ieth, "IETH"}}};
 
-constexpr std::array<std::pair<uint16_t, std::string_view>, 8> step_flags{
+constexpr std::array<std::pair<uint16_t, std::string_view>, 7> step_flags{
     {{Step::lost, "lost"},
      {Step::resent, "resent"},
      {Step::inferred, "inferred"},
      {Step::shared, "shared"},
-     {Step::checked, "checked"},
+
      {Step::congested, "congested"},
      {Step::cut, "cut"},
      {Step::by_reference, "byReference"}}};
@@ -259,9 +259,9 @@ class DataWriter {
   }
 
   void write_step(const Op& op, const Step& step) {
-    constexpr std::array<std::string_view, 10> kinds{
-        "packet", "packet",           "piece",         "answer", "copy", "timer",
-        "fault",  "receiveCompleted", "receivePolled", "state"};
+    constexpr std::array<std::string_view, 11> kinds{
+        "packet",        "packet",           "piece",         "answer", "copy", "timer", "fault",
+        "receivePosted", "receiveCompleted", "receivePolled", "state"};
     constexpr std::array<std::string_view, 6> discards{"",        "duplicate", "outOfSequence",
                                                        "badIcrc", "noQp",      "stale"};
     constexpr std::array<std::string_view, 4> timers{"rnrWait", "timeout", "probe", "silence"};

@@ -21,14 +21,8 @@ struct Candidate {
   Stream* stream;
 };
 
-struct Evidence {
-  size_t percent_of_votes;
-  bool same_port;
-  bool same_last_psn;
-  size_t votes;
-
-  auto operator<=>(const Evidence&) const = default;
-};
+// By weight: the percentage of the votes, the same UDP port, the same last PSN, and the votes.
+using Evidence = std::tuple<size_t, bool, bool, size_t>;
 
 struct Proposal {
   Evidence evidence;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "view/story.hpp"
 
@@ -12,7 +13,9 @@ struct QpAt {
   uint32_t party = 0;
   Qpn qp{};
 
-  auto operator<=>(const QpAt&) const = default;
+  bool operator<(const QpAt& other) const {
+    return std::tie(party, qp) < std::tie(other.party, other.qp);
+  }
 };
 
 // The requests, or the responses, that one address sends to one QP.

@@ -91,6 +91,7 @@ class PerfettoWriter {
         return step.code == raw(trace::Timer::rnr_wait) ? "RNR wait" : "retry timer";
       case Step::Kind::fault:
         return "injected fault: " + story_.texts[static_cast<size_t>(step.value)];
+      case Step::Kind::receive_posted: return "receive posted";
       case Step::Kind::receive_completed: return "receive completed";
       case Step::Kind::receive_polled: return "receive polled";
       case Step::Kind::state: return base::format("enters {}", state_name(step.code));

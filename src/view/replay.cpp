@@ -53,6 +53,8 @@ void Replay::take(uint32_t party, const Record& record) {
   switch (record.kind) {
     case Kind::posted: return post(*qp, record);
     case Kind::completed: return complete(*qp, record);
+    case Kind::receive_posted:
+      return qp->receives.push_back({record.body<trace::WorkBody>().wr_id, record.time_ns});
     case Kind::receive_completed: return complete_receive(*qp, record);
     case Kind::polled: return poll(*qp, record);
     case Kind::piece_taken: return take_piece(*qp, record);
@@ -135,12 +137,14 @@ void Replay::change_state(uint32_t party, const Record& record) {
   std::string text = base::format("{} to {}", state_name(before), state_name(qp->state));
 
   if (qp->state == IBV_QPS_RTR) {
-    *qp = {qp->end, link, qp->state};
+    *qp = {.end = qp->end, .link = link, .state = qp->state, .receives = std::move(qp->receives)};
     if (link.service != Service::ud) {
       process.by_peer[{link.peer_address, link.peer}] = qp;
       text +=
           base::format(", connected to QP {:#x} at {}", raw(link.peer), link.peer_address.text());
     }
+  } else if (qp->state == IBV_QPS_RESET) {
+    qp->receives.clear();
   } else if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE) {
     const bool as_requester = qp->latest_failure.op != nullptr &&
                               qp->latest_failure.op->status == Status::failed &&
@@ -233,6 +237,12 @@ void Replay::complete_receive(Qp& qp, const Record& record) {
   const uint64_t wr_id = record.body<trace::WorkBody>().wr_id;
   const Failure failure = failure_in(record);
   const Place place = failure == Failure::flushed ? Place{} : processes_[qp.end.party].latest;
+  if (!qp.receives.empty() && qp.receives.front().wr_id == wr_id) {
+    add_step(place, {.time = qp.receives.front().time,
+                     .kind = Step::Kind::receive_posted,
+                     .side = Side::responder});
+    qp.receives.pop_front();
+  }
   add_step(place, {.time = record.time_ns,
                    .value = static_cast<int64_t>(wr_id),
                    .kind = Step::Kind::receive_completed,

@@ -37,6 +37,11 @@ class Replay {
     Place place;
   };
 
+  struct PostedReceive {
+    uint64_t wr_id;
+    Instant time;
+  };
+
   struct Qp {
     End end;
     trace::QpBody link{};
@@ -46,6 +51,7 @@ class Replay {
     uint32_t head = 0;
     std::deque<Op*> unsent{};  // Fetched, but with no packet yet.
     std::deque<Piece> pieces{};
+    std::deque<PostedReceive> receives{};
     std::array<std::deque<Unpolled>, 2> unpolled{};  // Sends, and receives.
     // By the address and the QP at the other end, of which a datagram QP has many.
     std::map<std::pair<Address, Qpn>, Lane*> outgoing{};

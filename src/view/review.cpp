@@ -14,6 +14,8 @@ using Steps = std::span<Step*>;
 // What was sent this shortly before a trace filled up may have arrived unrecorded.
 constexpr Instant longest_flight_ns = Duration(100ms).count();
 
+constexpr Instant longest_unread_ns = Duration(10s).count();
+
 // Sets the arrival aside for removal.
 void fold_arrival(Step& sent, Step& arrival) {
   sent.arrived = std::max(arrival.time, sent.time);
@@ -26,9 +28,9 @@ void fold_arrival(Step& sent, Step& arrival) {
 // Copies of a packet cannot be told apart. Each arrival, from the last, takes the latest copy that
 // was sent before it; so if two were sent and one came, the first is the lost one.
 void pair_copies(Steps sent, Steps arrivals) {
-  const auto dropped =
-      std::ranges::remove_if(sent, [](Step* step) { return step->has(Step::never_arrives); });
-  size_t copies = sent.size() - dropped.size();
+  const auto dropped = std::remove_if(sent.begin(), sent.end(),
+                                      [](Step* step) { return step->has(Step::never_arrives); });
+  auto copies = static_cast<size_t>(dropped - sent.begin());
   // An injected duplicate arrives without having been sent.
   for (size_t left = std::min(arrivals.size(), copies); left > 0; --left) {
     Step& arrival = *arrivals[left - 1];
@@ -65,7 +67,10 @@ void pair_arrivals(Op& op) {
   }
 }
 
-bool never_arrived(const Step& packet, const Op& op, const Party& receiver) {
+// `latest_delivered` is when the last packet left that is known to have gone the same way and
+// arrived.
+bool never_arrived(const Step& packet, const Op& op, const Party& receiver,
+                   Instant latest_delivered) {
   if (packet.has(Step::never_arrives)) return true;
   if (!receiver.traced || packet.arrived != unknown_time) return false;
   // A CNP may be counted to another operation at each end.
@@ -73,7 +78,16 @@ bool never_arrived(const Step& packet, const Op& op, const Party& receiver) {
   if (receiver.trace_full_at && packet.time > *receiver.trace_full_at - longest_flight_ns)
     return false;
   // A program that has all it needs may leave without reading the rest.
-  return op.status == Status::failed || packet.time < receiver.last_arrival;
+  return op.status == Status::failed || packet.time < latest_delivered ||
+         packet.time + longest_unread_ns < receiver.last_arrival;
+}
+
+// A traced responder records its access for the first and the last packet of what it carries out.
+bool was_ignored(const Step& packet, const Party& receiver) {
+  return packet.is_request() && packet.opcode().position != Position::middle &&
+         packet.arrived != unknown_time && !packet.has(Step::checked) &&
+         packet.discard == trace::Discard::none && !nic::failed(packet.failure) &&
+         receiver.traced && !receiver.trace_full_at;
 }
 
 void mark_resends(Op& op) {
@@ -110,34 +124,57 @@ void judge_from_packets(Op& op) {
 }
 
 void set_span(Op& op) {
-  op.start = op.posted != unknown_time || op.steps.empty() ? op.posted : op.steps.front().time;
+  // The receive may have been waiting for ever so long.
+  const auto first = std::ranges::find_if(
+      op.steps, [](const Step& step) { return step.kind != Kind::receive_posted; });
+  op.start = op.posted != unknown_time || first == op.steps.end() ? op.posted : first->time;
+  op.start = std::max<Instant>(op.start, 0);
   op.end = op.completed;
   if (op.end == unknown_time && !op.steps.empty()) op.end = op.steps.back().time;
   op.end = std::max(op.start, op.end);
 }
 
+// For each side of a connection.
+using Deliveries = std::array<Instant, 2>;
+
+void join_both_ends(Op& op, Deliveries& deliveries) {
+  std::stable_sort(op.steps.begin(), op.steps.end(),
+                   [](const Step& left, const Step& right) { return left.time < right.time; });
+  pair_arrivals(op);
+  op.steps.shrink_to_fit();
+  for (const Step& step : op.steps) {
+    if (step.kind != Kind::packet || step.arrived == unknown_time || step.has(Step::shared))
+      continue;
+    Instant& latest = deliveries[raw(step.side)];
+    latest = std::max(latest, step.time);
+  }
+}
+
+void mark_fates(const Story& story, Op& op, const Deliveries& deliveries) {
+  for (Step& step : op.steps) {
+    if (step.kind != Kind::packet) continue;
+    const Party& receiver =
+        story.party_of(op, step.side == Side::requester ? Side::responder : Side::requester);
+    if (never_arrived(step, op, receiver, deliveries[raw(step.side)])) step.flags |= Step::lost;
+    if (was_ignored(step, receiver)) step.discard = trace::Discard::no_qp;
+  }
+}
+
 }  // namespace
 
-void review(const Story& story, Op& op) {
-  const auto is_earlier = [](const Step& left, const Step& right) {
-    return left.time < right.time;
-  };
+void review(Story& story) {
+  std::vector<Deliveries> deliveries(story.connections.size());
   if (!story.from_captures) {
-    std::stable_sort(op.steps.begin(), op.steps.end(), is_earlier);
-    pair_arrivals(op);
+    for (Op& op : story.ops) join_both_ends(op, deliveries[op.connection]);
   }
-  if (is_request(op.work)) {
-    if (op.posted == unknown_time) judge_from_packets(op);
-    mark_resends(op);
-    for (Step& step : op.steps) {
-      const Side receiver = step.side == Side::requester ? Side::responder : Side::requester;
-      if (step.kind == Kind::packet && never_arrived(step, op, story.party_of(op, receiver))) {
-        step.flags |= Step::lost;
-      }
+  for (Op& op : story.ops) {
+    if (is_request(op.work)) {
+      if (op.posted == unknown_time) judge_from_packets(op);
+      mark_resends(op);
+      mark_fates(story, op, deliveries[op.connection]);
     }
+    set_span(op);
   }
-  set_span(op);
-  op.steps.shrink_to_fit();
 }
 
 }  // namespace urnic::view

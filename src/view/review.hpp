@@ -1,11 +1,11 @@
-// The last pass over an operation: pairs what was sent with what arrived, and marks the losses and
-// the resends.
+// The last pass over the operations: pairs what was sent with what arrived, and marks the losses
+// and the resends.
 #pragma once
 
 #include "view/story.hpp"
 
 namespace urnic::view {
 
-void review(const Story& story, Op& op);
+void review(Story& story);
 
 }  // namespace urnic::view

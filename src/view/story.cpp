@@ -49,7 +49,7 @@ const Party& Story::party_of(const Op& op, Side side) const {
 }
 
 void Story::conclude() {
-  for (Op& op : ops) review(*this, op);
+  review(*this);
   const auto starts_earlier = [](const Op& left, const Op& right) {
     return left.start < right.start;
   };

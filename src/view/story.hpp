@@ -57,6 +57,7 @@ struct Step {
     copy,
     timer,
     fault,
+    receive_posted,
     receive_completed,
     receive_polled,
     state,

@@ -70,3 +70,9 @@ class Page:
             moments.append(self.moment())
             self.press(Keys.ARROW_RIGHT)
         return moments
+
+    def draw_every_step(self) -> None:
+        """Much quicker than step_through, for whoever only looks for errors."""
+        self.browser.execute_script("""
+            const steps = Number(document.getElementById("slider").max);
+            for (let step = 0; step < steps; step++) document.getElementById("forward").click();""")

@@ -115,6 +115,7 @@ def test_a_loss_and_a_wait(browser: Chrome, tour: Path) -> None:
     page = lesson(browser, tour, "Receiver not ready")
     assert page.arrows()[:3] == ["> SEND ONLY PSN 100", "< RNR NAK PSN 100", "> SEND ONLY PSN 100"]
     assert "waits 41 ms" in page.text("#timing .wait")
+    assert "posts a receive" in page.text("#timing .note.side-1")
 
 
 def test_middle_packets_fold(browser: Chrome, tour: Path) -> None:
@@ -131,7 +132,8 @@ def test_the_tour_has_every_header_and_every_step_draws(browser: Chrome, tour: P
         requests |= set(page.each("#timing .arrow.side-0 .name"))
         headers |= set(page.each("#timing .header"))
         tabled |= set(page.each("#catalogue td.value"))
-        page.press(Keys.ARROW_RIGHT * 30, Keys.ARROW_DOWN)
+        page.draw_every_step()
+        page.press(Keys.ARROW_DOWN)
     assert {"SEND ONLY", "SEND ONLY with immediate", "SEND ONLY with invalidate", "FLUSH",
             "WRITE LAST with immediate", "FETCH ADD", "COMPARE SWAP", "ATOMIC WRITE"} <= requests
     assert headers == {"BTH", "RETH", "AETH", "ImmDt", "IETH", "AtomicETH", "AtomicAckETH", "FETH"}
@@ -191,7 +193,7 @@ def test_filters_links_keys_and_blocks(browser: Chrome, scratch: Path) -> None:
     page.press("f")
     WebDriverWait(browser, 60).until(lambda _: browser.current_url.endswith("#op=6&step=1"))
     page.press(Keys.SPACE)
-    page.wait_for("#timing .row.current", "fetches")
+    WebDriverWait(browser, 60, 0.1).until(lambda _: not page.text("#position").startswith("1 /"))
     colours = page.each("body", "getComputedStyle(it).backgroundColor")
     page.press("t")
     assert page.each("body", "getComputedStyle(it).backgroundColor") != colours

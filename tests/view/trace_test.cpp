@@ -46,6 +46,10 @@ class Traces : public testing::Test {
   }
   void send(const Sketch& sketch) const { trace::packet_sent(here, packet_of(sketch)); }
   void arrive(const Sketch& sketch) const { trace::packet_received(here, packet_of(sketch)); }
+  void serve(const Sketch& sketch) const {
+    arrive(sketch);
+    trace::accessed(responder, Operation::send, sketch.payload_bytes);
+  }
 
   void acknowledge_and_complete(uint32_t position) const {
     send({acknowledge, position});
@@ -63,24 +67,32 @@ TEST_F(Traces, OfTwoCopiesWithOneArrivalTheFirstWasLost) {
   send({send_only, 0, 8});
   trace::timer(requester, trace::Timer::timeout);
   send({send_only, 0, 8});
-  arrive({send_only, 0, 8});
+  serve({send_only, 0, 8});
   acknowledge_and_complete(0);
   const std::vector<Step> steps = story_of(file).ops.at(0).steps;
   ASSERT_EQ(steps.size(), 4);
   EXPECT_EQ(steps[0].flags, Step::lost);
-  EXPECT_EQ(steps[2].flags, Step::resent);
+  EXPECT_EQ(steps[2].flags, Step::resent | Step::checked);
 }
 
 TEST_F(Traces, ALateCopyIsADuplicateAndNoLoss) {
   post(0);
   for (int copy = 0; copy < 2; ++copy) send({send_only, 0, 8});
-  for (int copy = 0; copy < 2; ++copy) arrive({send_only, 0, 8});
+  serve({send_only, 0, 8});
+  arrive({send_only, 0, 8});
   trace::discarded(trace::Discard::duplicate);
   acknowledge_and_complete(0);
   const std::vector<Step> steps = story_of(file).ops.at(0).steps;
   ASSERT_EQ(steps.size(), 3);
-  EXPECT_EQ(steps[0].flags, 0);
+  EXPECT_EQ(steps[0].flags, Step::checked);
   EXPECT_EQ(steps[1].discard, trace::Discard::duplicate);
+}
+
+TEST_F(Traces, AnArrivalThatLedToNoAccessWasDropped) {
+  post(0);
+  send({send_only, 0, 8});
+  arrive({send_only, 0, 8});
+  EXPECT_EQ(story_of(file).ops.at(0).steps.at(0).discard, trace::Discard::no_qp);
 }
 
 TEST_F(Traces, BeyondTheLimitFailuresAndExplanationsAreStillKept) {
@@ -143,6 +155,7 @@ TEST_F(Traces, SeededDamageIsSurvived) {
     trace::piece_sent(requester, position, position, 8, false);
     trace::piece_taken(responder, position);
     trace::accessed(responder, Operation::send, 8);
+    trace::receive_posted(responder, position);
     trace::receive_completed(responder, position, 0);
     trace::polled(responder, position, true);
     trace::timer(requester, trace::Timer::rnr_wait, 1ms);

@@ -59,13 +59,11 @@ export function classes(...names) {
 export function textLines(lines, x, y, className) {
   const lineHeight = 14;
   const top = y + 4 - ((lines.length - 1) * lineHeight) / 2;
-  return svg(
-    "text",
-    { class: className },
-    ...lines.map((line, index) =>
-      svg("tspan", { x, y: top + index * lineHeight }, index > 0 ? ` ${line}` : line),
-    ),
-  );
+  const texts = lines.flatMap((line, index) => [
+    svg("text", { x, y: top + index * lineHeight }, line),
+    " ",
+  ]);
+  return svg("g", { class: className }, ...texts);
 }
 
 /**

@@ -78,7 +78,8 @@ export function shortened(text, width) {
  */
 export function wrapped(text, width) {
   const lines = [""];
-  for (const word of text.split(" ")) {
+  // A number stays with its unit, and with "PSN".
+  for (const word of text.split(/(?<!PSN) (?!(?:[nµm]?s|[KM]iB|B)\b)/)) {
     const line = lines[lines.length - 1];
     if (line !== "" && line.length + word.length >= width) lines.push(word);
     else lines[lines.length - 1] = line === "" ? word : `${line} ${word}`;

@@ -247,6 +247,14 @@ function eventRow(op, step) {
   switch (step.kind) {
     case "timer":
       return timerRow(step);
+    case "receivePosted":
+      return noteRow(side, time, "posts a receive", [
+        frameAt(
+          side,
+          "program>rings",
+          "The responder's program posts a receive: a WQE that names a buffer.",
+        ),
+      ]);
     case "receiveCompleted":
       return receiveRow(op, time, step);
     case "receivePolled":
@@ -393,7 +401,8 @@ export function narrate(op) {
     return op.steps.map((step) =>
       step.kind === "packet" ? handshakeRow(op, step) : eventRow(op, step),
     );
-  const rows = [...openingRows(op), ...stepRows(op)];
+  const rows = stepRows(op);
+  rows.splice(rows.filter(({ time }) => (time ?? 0) < 0).length, 0, ...openingRows(op));
   // The responder may go on after the requester has finished.
   for (const row of closingRows(op)) {
     let place = rows.length;

@@ -25,8 +25,8 @@ const discards = {
   ],
   badIcrc: ["bad ICRC: drops it", "The ICRC does not match, so the packet is dropped in silence."],
   noQp: [
-    "QP not ready: drops it",
-    "The QP is not ready to receive, so the packet is dropped in " + "silence.",
+    "no QP takes it",
+    "The QP is not ready, or not meant for this packet, which is dropped in silence.",
   ],
   stale: ["already known: ignores it", "It answers something that is settled, and is ignored."],
 };

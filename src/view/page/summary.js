@@ -81,7 +81,7 @@ export function showHeading(op) {
     op.packets > 0 && counted(op.packets, "packet"),
     formatTime(op.duration),
     !op.lesson && op.wrId !== undefined && `wr_id ${op.wrId}`,
-    !op.lesson && hasSize && op.address !== undefined && `to ${op.address}`,
+    !op.lesson && hasSize && op.address !== undefined && `at ${op.address}`,
   ];
   const tone = { ok: "ok", failed: "fail", flushed: "warn", unfinished: "warn" }[op.status];
   byId("heading").replaceChildren(

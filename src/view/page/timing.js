@@ -56,7 +56,7 @@ function packetStrip(step) {
 function drawArrow(row, y) {
   const direction = row.side === REQUESTER ? 1 : -1;
   const half = (LIFELINES[1] - LIFELINES[0]) / 2;
-  const tip = direction * (row.step?.lost ? half - 26 : half - 1);
+  const tip = direction * (row.step?.lost ? half - 13 : half - 1);
   const shaft = (/** @type {number} */ offset) =>
     svg("line", {
       class: "shaft",
@@ -198,7 +198,11 @@ export function drawTiming(op, rows) {
         { class: className, "data-row": index },
         row.time !== undefined &&
           !row.inferred &&
-          svg("text", { class: "time", x: 8, y: top + height / 2 + 4 }, formatTime(row.time)),
+          svg(
+            "text",
+            { class: "time", x: 8, y: top + height / 2 + 4 },
+            row.time < 0 ? "earlier" : formatTime(row.time),
+          ),
         ...drawContent(row, top, height),
       ),
     );

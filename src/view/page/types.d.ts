@@ -41,6 +41,7 @@ interface Step {
     | "copy"
     | "timer"
     | "fault"
+    | "receivePosted"
     | "receiveCompleted"
     | "receivePolled"
     | "state"
@@ -66,7 +67,7 @@ interface Step {
   resent?: boolean;
   inferred?: boolean;
   shared?: boolean;
-  checked?: boolean;
+
   congested?: boolean;
   cut?: boolean;
   byReference?: boolean;
