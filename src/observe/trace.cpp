@@ -59,7 +59,11 @@ void introduce_process(const base::Settings& settings, const std::array<Address,
 void start(const base::Settings& settings, const std::optional<Address>& ipv4,
            const std::optional<Address>& ipv6, GuardedCopy copy) {
   if (settings.trace.empty() || on()) return;
-  detail::file = new File(settings.trace, settings.trace_limit_bytes, copy, settings.quiet);
+  try {
+    detail::file = new File(settings.trace, settings.trace_limit_bytes, copy, settings.quiet);
+  } catch (const std::exception& error) {
+    return base::say(base::format("this process is not traced: {}", error.what()));
+  }
   introduce_process(settings, {ipv4.value_or(Address{}), ipv6.value_or(Address{})});
 }
 

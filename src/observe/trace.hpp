@@ -27,7 +27,8 @@ void record_explanation(std::string_view text, Qpn qp);
 
 inline bool on() { return __builtin_expect(static_cast<long>(detail::file != nullptr), 0) != 0; }
 
-// Does nothing without --trace, or if the process records already.
+// Does nothing without --trace, or if the process records already. A trace that cannot be opened is
+// reported, and the program goes on without it.
 void start(const base::Settings& settings, const std::optional<Address>& ipv4,
            const std::optional<Address>& ipv6, GuardedCopy copy);
 // For a forked child, which must not write into its parent's chunk.

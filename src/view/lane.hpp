@@ -14,6 +14,7 @@ struct Lane {
   std::vector<Op*> ops{};
   uint64_t latest_psn = 0;
   uint64_t latest_request_psn = 0;
+  std::vector<uint64_t> cnps_under_way{};  // The PSNs that they were counted to.
 
   // Widens the packet's PSN.
   Step& add_packet(Step step);

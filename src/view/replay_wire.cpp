@@ -12,6 +12,18 @@ using trace::Kind;
 // A fault hits a packet of the batch that is being sent, or one that was held back a little.
 constexpr ptrdiff_t steps_searched_for_fault = 4096;
 
+// A CNP has no PSN, and must be counted to the same operation at both ends.
+void follow_cnp(Lane& lane, Step& cnp, bool is_sent) {
+  constexpr size_t most_under_way = 64;
+  std::vector<uint64_t>& psns = lane.cnps_under_way;
+  if (is_sent) {
+    if (psns.size() < most_under_way) psns.push_back(cnp.psn);
+  } else if (!psns.empty()) {
+    cnp.psn = psns.front();
+    psns.erase(psns.begin());
+  }
+}
+
 // Of a packet with a bad ICRC, or one that a fault hit, only the BTH is known.
 std::optional<Decoded> decode_record(const Record& record, ConstBytes headers) {
   if (headers.empty()) return std::nullopt;
@@ -114,6 +126,7 @@ void Replay::take_packet(uint32_t party, const Record& record) {
     step.arrived = step.time;
     processes_[party].latest = {.lane = lane, .arrival = &step};
   }
+  if (step.is_cnp()) follow_cnp(*lane, step, is_sent);
   if (step.is_request() && requester != requesters_.end()) number(*requester->second, *lane, step);
 }
 

@@ -73,7 +73,7 @@ bool never_arrived(const Step& packet, const Op& op, const Party& receiver,
                    Instant latest_delivered) {
   if (packet.has(Step::never_arrives)) return true;
   if (!receiver.traced || packet.arrived != unknown_time) return false;
-  // A CNP may be counted to another operation at each end.
+  // CNPs cannot be told apart.
   if (packet.has(Step::shared | Step::inferred) || packet.is_cnp()) return false;
   if (receiver.trace_full_at && packet.time > *receiver.trace_full_at - longest_flight_ns)
     return false;

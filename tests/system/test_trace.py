@@ -158,6 +158,11 @@ def test_a_program_survives_the_truncation_of_its_trace(plain: Fabric, scratch: 
         assert "ends here: the file was truncated" in server.finish()
 
 
+def test_a_process_that_cannot_open_the_trace_goes_on(plain: Fabric) -> None:
+    output = plain.run("env URNIC_TRACE=/absent/trace ibv_devinfo")
+    assert "this process is not traced: cannot open" in output and "urnic0" in output
+
+
 def test_hosts_with_different_clocks_share_a_timeline(hosts: list[Fabric], scratch: Path) -> None:
     traces = [scratch / "one", scratch / "two"]
     line = f"{hosts[0].program('exerciser')} rounds=2 bytes=5000 timeout=20"
