@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from bench.measures import (MEBIBYTE, bare, connection_churn, perftest, tcp_bandwidth,
                             ucx_latency)
+from bench.plots import draw_all
+from bench.robustness import print_scale, print_steadiness
 
 ROUNDS = 7
 
@@ -71,6 +73,12 @@ def main() -> None:
     print_comparisons([row for row in ROWS if word in row.name])
     if word in "connects":
         print_churn()
+    if word in "scale":
+        print_scale()
+    if word in "steady":
+        print_steadiness()
+    if word == "plots":
+        draw_all()
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from bench.processes import RELEASE, free_port, run, run_pair, under_urnic
 MEBIBYTE = 1 << 20
 
 
-def perftest(tool: str, path: str, size: int, iterations: int) -> float:
+def perftest(tool: str, path: str, size: int, iterations: int, *options: str) -> float:
     port = free_port()
-    command = [*under_urnic(path), tool, "-F", "-p", str(port), "-s", str(size),
+    command = [*under_urnic(path, *options), tool, "-F", "-p", str(port), "-s", str(size),
                "-n", str(iterations)]
     lines = run_pair(command, [*command, "127.0.0.1"], port).splitlines()
     figures = [line.split() for line in lines if line.split()[:1] == [str(size)]][-1]

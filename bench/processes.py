@@ -98,6 +98,7 @@ def fresh_fabric() -> str:
     return f"{os.getpid()}-{next(_fabrics)}"
 
 
-def under_urnic(path: str) -> list[str | Path]:
+def under_urnic(path: str, *options: str) -> list[str | Path]:
     """What to put before a command to run it on `path`, in a new fabric."""
-    return [RELEASE / "bin/urnic", "run", "--fabric", fresh_fabric(), *PATHS[path], "--"]
+    return [RELEASE / "bin/urnic", "run", "--fabric", fresh_fabric(), *PATHS[path], *options,
+            "--"]

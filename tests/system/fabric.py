@@ -46,6 +46,10 @@ class Fabric:
     def program(self, name: str) -> Path:
         return self.tree / "tests" / name
 
+    def files(self) -> Path:
+        """The directory that stands in for sysfs."""
+        return Path(self.run("sh -ec 'cd /sys/class/infiniband; /bin/pwd -P'").strip()).parents[2]
+
     def daemons(self) -> list[int]:
         found = []
         for process in Path("/proc").glob("[0-9]*"):

@@ -74,10 +74,10 @@ def test_only_the_devices_files_are_redirected(plain: Fabric) -> None:
 
 def test_totals_outlive_programs_and_then_nothing_is_left(plain: Fabric) -> None:
     plain.over_tcp("ibv_rc_pingpong -n 10 -s 100 -p {port}")
-    files = Path(plain.run("realpath -L /sys/class/infiniband").strip())
+    files = plain.files()
     stats = plain.stats()
     assert (stats["direct"]["requests"], stats["direct"]["bytes"]) == (20, 2000)
-    assert len(plain.daemons()) == 1
+    assert len(plain.daemons()) == 1 and files.is_dir()
     deadline = time.monotonic() + 30
     while plain.daemons() and time.monotonic() < deadline:
         time.sleep(0.2)

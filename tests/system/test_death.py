@@ -62,7 +62,7 @@ def strike(fabric: Fabric, dice: random.Random, kills: bool) -> str:
 
 def test_random_kills_and_stops(plain: Fabric) -> None:
     dice = random.Random(1)
-    files = Path(plain.run("realpath -L /sys/class/infiniband").strip()).parents[2]
+    files = plain.files()
     hits = []
     for trial in range(KILLS * 4 // 3 + 1):
         plain.options = dice.choice(list(PATHS.values()))
@@ -113,7 +113,7 @@ print("kept out")
 
 def test_another_user_is_kept_out(plain: Fabric) -> None:
     require(os.geteuid() == 0, "root, to be two users")
-    files = Path(plain.run("realpath -L /sys/class/infiniband").strip()).parents[2]
+    files = plain.files()
     name = files.name.rsplit("-", 1)[0]
     with started(plain.command("ibv_asyncwatch")) as member:
         member.wait_until(lambda: plain.stats()["processes"] == 1)
