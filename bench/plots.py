@@ -26,8 +26,8 @@ plot $data using 0:1 with lines lw 2
 
 def draw(experiment: str, height: int, script: str) -> str:
     data = run([RELEASE / "tests/simulator", experiment])
-    picture = subprocess.check_output(
-        ["gnuplot"], input=f"{STYLE.format(height=height)}$data << END\n{data}END\n{script}".encode())
+    commands = f"{STYLE.format(height=height)}$data << END\n{data}END\n{script}"
+    picture = subprocess.check_output(["gnuplot"], input=commands.encode())
     (ROOT / f"docs/images/{experiment}.svg").write_bytes(picture)
     return data
 

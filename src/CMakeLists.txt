@@ -5,6 +5,10 @@ find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 # Static, because what is preloaded must bring no library of its own into a program.
 find_library(DEFLATE_ARCHIVE libdeflate.a REQUIRED)
+# libbacktrace comes with GCC, among its own files.
+find_library(BACKTRACE_ARCHIVE libbacktrace.a HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+cmake_path(GET BACKTRACE_ARCHIVE PARENT_PATH backtrace_folder)
+find_path(BACKTRACE_INCLUDE_DIR backtrace.h HINTS ${backtrace_folder}/include REQUIRED)
 
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_link_time_optimization)
@@ -19,12 +23,16 @@ function(sources_in variable)
 endfunction()
 
 # Everything below the C ABIs and the command.
-sources_in(core_sources base wire observe nic roce cm faults port control direct runtime)
+sources_in(core_sources base wire observe nic roce cm faults port control direct explain
+           strict runtime)
 add_library(urnic_core STATIC ${core_sources})
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
 target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
-target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${CMAKE_DL_LIBS})
+target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${BACKTRACE_ARCHIVE}
+                      ${CMAKE_DL_LIBS})
+set_source_files_properties(observe/call_sites.cpp PROPERTIES COMPILE_OPTIONS
+                            -idirafter${BACKTRACE_INCLUDE_DIR})
 # Link-time optimisation cannot see symbols that assembly defines.
 set_source_files_properties(nic/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 

@@ -34,6 +34,14 @@ void Backoff::wait() {
   ++rounds_;
 }
 
+bool Lock::try_lock_for(Duration patience) {
+  const Time end = std::chrono::steady_clock::now() + patience;
+  for (Backoff backoff; !take(); backoff.wait()) {
+    if (std::chrono::steady_clock::now() >= end) return false;
+  }
+  return true;
+}
+
 void Lock::wait_and_take() {
   // Those who already wait go first, or a thread that polls in a loop would starve them.
   for (Backoff courtesy; waiters_.load(std::memory_order_relaxed) != 0 && !courtesy.is_napping();) {

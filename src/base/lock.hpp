@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "base/time.hpp"
+
 // Defined only in a program built with ThreadSanitizer, which cannot see inside our library.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_acquire(void* address);
@@ -28,6 +30,7 @@ class Lock {
     if (waiters_.load(std::memory_order_relaxed) != 0 || !take()) wait_and_take();
   }
 
+  bool try_lock_for(Duration patience);
   void unlock() {
     if (__tsan_release != nullptr) __tsan_release(this);
     held_.store(false, std::memory_order_release);

@@ -81,6 +81,19 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) {
              to.trace_limit_bytes = parse_mebibytes(value);
            }},
+    Option{"strict", Kind::flag, "", false,
+           "Take the harshest legal choices, and exit with status 66 on finding misuse",
+           [](Settings& to, std::string_view value) { to.strict = parse_flag(value); }},
+    Option{"strict-skip", Kind::list, "CHECKS", false, "With --strict: turn these checks off",
+           [](Settings& to, std::string_view value) { to.strict_skip = value; }},
+    Option{"shuffle", Kind::flag, "", false,
+           "Land the bytes of each incoming WRITE out of order; implies --wire",
+           [](Settings& to, std::string_view value) { to.shuffle = parse_flag(value); }},
+    Option{"limit", Kind::list, "LIMITS", false,
+           "Lower the adapter's limits, as in max_sge=2,max_qp=64",
+           [](Settings& to, std::string_view value) { to.limits = value; }},
+    Option{"without", Kind::list, "FEATURES", false, "Remove optional features, as in srq,atomics",
+           [](Settings& to, std::string_view value) { to.without = value; }},
     Option{"require-traffic", Kind::flag, "", false,
            "Exit with status 66 if the program succeeds but the adapter carried nothing",
            [](Settings& to, std::string_view value) { to.require_traffic = parse_flag(value); }},
@@ -98,6 +111,15 @@ std::string Option::variable() const {
     variable += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
   }
   return variable;
+}
+
+bool Settings::is_quiet() noexcept {
+  const char* value = std::getenv("URNIC_QUIET");
+  try {
+    return value != nullptr && *value != '\0' && parse_flag(value);
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 Settings Settings::from_environment() {

@@ -22,18 +22,26 @@ struct Settings {
   std::optional<uint64_t> seed;
   std::string trace;
   uint64_t trace_limit_bytes = uint64_t{256} << 20;
+  bool strict = false;
+  bool shuffle = false;
+  // Lists, which nic::Profile reads.
+  std::string strict_skip;
+  std::string limits;
+  std::string without;
   bool require_traffic = false;
   bool quiet = false;
   uint64_t run = 0;  // Marks the processes of one `urnic run` that is to be judged.
 
   // Refuses a variable that holds a bad value, by name.
   static Settings from_environment();
+  // Holds even if another variable is bad.
+  static bool is_quiet() noexcept;
 
-  bool forces_wire() const { return wire || !pcap.empty() || !faults.empty(); }
+  bool forces_wire() const { return wire || !pcap.empty() || !faults.empty() || shuffle; }
 };
 
 struct Option {
-  enum class Kind : uint8_t { flag, text, file };
+  enum class Kind : uint8_t { flag, text, file, list };
 
   std::string_view name;
   Kind kind;

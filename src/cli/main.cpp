@@ -10,6 +10,7 @@
 #include "cli/stats.hpp"
 #include "daemon/detach.hpp"
 #include "faults/plan.hpp"
+#include "nic/profile.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -23,6 +24,7 @@ void choose(const Option& option, std::string value, Variables& chosen) {
   try {
     base::Settings scratch;
     option.store(scratch, value);
+    const nic::Profile checked(scratch);
     // Ranks on other hosts get the variable, but may lack the file.
     if (!scratch.faults.empty()) value = faults::load_plan(value).text;
   } catch (const base::Error& error) {
@@ -41,11 +43,12 @@ void add_options(CLI::App& command, Variables& chosen, bool only_fabric) {
     if (option.kind == Option::Kind::flag) {
       command.add_flag_callback(
           flag, [&] { choose(option, "1", chosen); }, help);
-    } else {
-      const auto store = [&](const std::string& value) { choose(option, value, chosen); };
-      command.add_option_function<std::string>(flag, store, help)
-          ->type_name(std::string(option.value_name));
+      continue;
     }
+    const auto store = [&](const std::string& value) { choose(option, value, chosen); };
+    CLI::Option* added = command.add_option_function<std::string>(flag, store, help);
+    added->type_name(std::string(option.value_name));
+    if (option.kind == Option::Kind::list) added->join(',');
   }
 }
 

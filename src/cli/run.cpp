@@ -13,6 +13,7 @@
 #include "cli/supervise.hpp"
 #include "control/client.hpp"
 #include "faults/plan.hpp"
+#include "nic/profile.hpp"
 #include "observe/trace.hpp"
 #include "port/capture.hpp"
 
@@ -36,6 +37,7 @@ void prepare_faults(const base::Settings& settings, Variables& variables) {
 // What is wrong with the set-up is told now, before the program hides it.
 base::Settings prepare(Variables& variables) {
   base::Settings settings = base::Settings::from_environment();
+  const nic::Profile checked(settings);
   if (!settings.faults.empty()) prepare_faults(settings, variables);
   control::introduce(settings, own_program(), {control::Verb::hold});
   if (!settings.pcap.empty()) port::Capture::start_afresh(settings.pcap);
@@ -55,8 +57,7 @@ int become(std::span<char* const> command, const Variables& variables) {
   return error == ENOENT ? 127 : 126;
 }
 
-bool carried_anything(const base::Settings& settings, uint64_t run) {
-  const observe::Totals totals = count_traffic(settings, run).totals;
+bool carried_anything(const observe::Totals& totals) {
   return std::ranges::any_of(std::array{Counter::direct_requests, Counter::direct_requests_served,
                                         Counter::wire_requests, Counter::wire_requests_served},
                              [&](Counter counter) { return totals[raw(counter)] != 0; });
@@ -67,14 +68,25 @@ bool carried_anything(const base::Settings& settings, uint64_t run) {
 int run_program(std::span<char* const> command, int ranks) {
   Variables variables = preload_variables();
   const base::Settings settings = prepare(variables);
-  if (!settings.require_traffic && ranks == 0) return become(command, variables);
+  if (!settings.require_traffic && !settings.strict && ranks == 0)
+    return become(command, variables);
 
   std::random_device entropy;
   const uint64_t run = std::uniform_int_distribution<uint64_t>(1)(entropy);
   variables[base::run_variable] = std::to_string(run);
   const auto start = [&] { return become(command, variables); };
   const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings.quiet, start);
-  if (status != 0 || !settings.require_traffic || carried_anything(settings, run)) return status;
+  if (status != 0 || (!settings.require_traffic && !settings.strict)) return status;
+
+  const observe::Totals totals = count_traffic(settings, run).totals;
+  if (const uint64_t findings = totals[raw(Counter::strict_findings)]; findings != 0) {
+    base::say(
+        base::format("the program succeeded, but --strict found misuse {} time{}\n"
+                     "  --strict-skip CHECK turns a check off",
+                     findings, findings == 1 ? "" : "s"));
+    return status_of_a_finding;
+  }
+  if (!settings.require_traffic || carried_anything(totals)) return 0;
   base::say(
       "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
       "  on one host, middleware prefers shared memory; to force verbs:\n"

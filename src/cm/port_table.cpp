@@ -73,6 +73,22 @@ std::multiset<Slot> PortTable::listening_slots() const {
   return slots;
 }
 
+std::string PortTable::describe_listeners() const {
+  constexpr size_t max_listed = 6;
+  constexpr uint16_t datagram_space = 0x111;
+  std::string text;
+  size_t count = 0;
+  for (const auto& [service, entry] : entries_) {
+    const Binding& binding = entry.binding;
+    if (!binding.listens || ++count > max_listed) continue;
+    text += base::format("{}{}port {} of {}", count == 1 ? "" : ", ",
+                         binding.space == datagram_space ? "datagram " : "", binding.port,
+                         binding.address.text());
+  }
+  if (count == 0) return "it has no listener at all";
+  return base::format("it has listeners on {}{}", text, count > max_listed ? " and more" : "");
+}
+
 std::optional<Slot> PortTable::listener_for(const wire::CmMessage& request) const {
   for (auto [entry, end] = entries_.equal_range(request.service_id); entry != end; ++entry) {
     if (entry->second.binding.wants(request)) return entry->second.owner;

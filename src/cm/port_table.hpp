@@ -33,6 +33,7 @@ class PortTable {
   std::optional<Slot> listener_for(const wire::CmMessage& request) const;
   // One entry for each listener.
   std::multiset<Slot> listening_slots() const;
+  std::string describe_listeners() const;
 
  private:
   struct Entry {

@@ -7,6 +7,7 @@
 #include "base/mapping.hpp"
 #include "base/path.hpp"
 #include "cm/manager.hpp"
+#include "nic/evidence.hpp"
 #include "nic/key_entry.hpp"
 #include "observe/qp_status.hpp"
 #include "port/host.hpp"
@@ -42,6 +43,7 @@ struct Noticeboard {
   // alone could come to mean another program.
   pthread_mutex_t life;
   pid_t pid;
+  std::array<char, 16> name;
   uint64_t run;
   bool wire_only;
   bool keeps_time;  // Timeouts count, even while a local peer lives.
@@ -52,6 +54,7 @@ struct Noticeboard {
   Will held_ack;
 
   alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;
+  std::array<nic::Testimony, qpns_per_slot> testimonies;
   std::array<nic::KeyEntry, nic::key_rows> keys;
 
   // The daemon reads these once the owner has gone.

@@ -24,6 +24,8 @@ enum class Verb : uint8_t {
   // A port of the connection manager. The reply to `bind` has its number.
   bind,
   release,
+  // The reply's text says who listens where.
+  list_listeners,
 };
 
 struct Call {

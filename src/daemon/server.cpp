@@ -98,6 +98,7 @@ std::vector<int> Server::answer(Client& client, const control::Call& call,
       return {};
     case Verb::count: count(call.run, reply); return {};
     case Verb::bind: reply.port = cm_router_.ports().bind(slot_of(client), call.binding); return {};
+    case Verb::list_listeners: set_text(reply, cm_router_.ports().describe_listeners()); return {};
     case Verb::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
   }
   base::refuse(EPROTO, "the daemon does not know call {}", raw(call.verb));

@@ -82,6 +82,8 @@ bool Inbound::serve(const Message& message) {
       request ? answer(*qp, *request, message, *result) : Failure::malformed_request;
   if (!failed(failure)) return true;
 
+  qp->responder().report(failure, request.value_or(Request{}), header.position,
+                         message.payload.size());
   const bool reliable = is_reliable(qp->service());
   if (reliable) trace::refused(qp->number(), raw(failure));
   if (reliable) refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);

@@ -200,7 +200,7 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
       return;
     }
     case Kind::refusal:
-      if (!failed(response.failure) || raw(response.failure) >= nic::failure_table().size()) break;
+      if (!nic::is_a_refusal(response.failure)) break;
       trace::piece_answered(qp_.number(), raw(response.failure), 0);
       if (response.failure != Failure::no_receive) return sends_.fail_oldest(response.failure);
       qp_.count(Counter::direct_rnr_waits);
@@ -219,8 +219,11 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
 void Requester::on_silence() {
   if (sends_.oldest() == nullptr) return;
   go_back();
-  if (!is_reliable(qp_.service())) return complete_oldest();
-  const std::optional<Duration> timeout = retries_.timeout();
+  if (!is_reliable(qp_.service())) {
+    qp_.nic().witness->on_stray(qp_.peer(), qp_.path());
+    return complete_oldest();
+  }
+  const std::optional<Duration> timeout = nic::timeout_of(qp_);
   // Even a QP that would wait for ever gives up on a process that is known to be dead.
   paused_for_silence_ = timeout || outbound_->link().closed();
   trace::timer(qp_.number(), trace::Timer::silence, timeout.value_or(10ms));

@@ -43,8 +43,6 @@ LossyPort::LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::A
       counters_(counters),
       timer_(agenda, [this] { release_until(agenda_.now()); }) {}
 
-LossyPort::~LossyPort() { release_until(never); }
-
 LossyPort::Fate LossyPort::draw_fate(ConstBytes packet) {
   const uint8_t opcode = raw(packet.front());
   const uint64_t nth = ++sent_by_opcode_[opcode];

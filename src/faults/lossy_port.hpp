@@ -18,12 +18,14 @@ class LossyPort final : public roce::Port {
   LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::Agenda& agenda,
             observe::Counters& counters);
   LossyPort(const LossyPort&) = delete;
-  // What is on its way still arrives, so that a program may end as soon as it has its message.
-  ~LossyPort();
+  ~LossyPort() { hurry(); }
+
+  // Sends what is delayed, so that a program may end as soon as it has its message.
+  void hurry() { release_until(never); }
 
   void send(const roce::Batch& batch) override;
-  bool reserve(const Path& path, Slot slot, size_t bytes) override {
-    return inner_.reserve(path, slot, bytes);
+  bool reserve(const Path& path, Qpn qp, size_t bytes) override {
+    return inner_.reserve(path, qp, bytes);
   }
   void bequeath(const roce::Batch& packet) override { inner_.bequeath(packet); }
   size_t window_bytes() const override { return inner_.window_bytes(); }

@@ -1,17 +1,29 @@
 // CQ storage: holds completions until they are polled, and decides when to notify.
 #pragma once
 
+#include <map>
+
 #include "base/agenda.hpp"
 #include "nic/descriptor_ring.hpp"
 #include "nic/events.hpp"
+#include "nic/late_bytes.hpp"
 
 namespace urnic::nic {
 
 struct Completion {
   ibv_wc wc;
   Time time;
-  // A signalled request keeps its slot in the send queue, counted here, until it is polled.
   uint32_t* held_slots;
+  uint32_t slots;
+  uint32_t late_bytes;  // Their number in the CQ, or 0.
+};
+
+// What is settled only when a completion is polled.
+struct Attachments {
+  // A request keeps its slot in the send queue, counted here, until then.
+  uint32_t* held_slots = nullptr;
+  uint32_t slots = 0;
+  LateBytes* late_bytes = nullptr;  // They are moved from.
 };
 
 class CompletionQueue {
@@ -19,12 +31,13 @@ class CompletionQueue {
   CompletionQueue(base::Agenda& agenda, CompletionSink& owner, uint32_t capacity, bool timestamps);
 
   bool empty() const { return head_ == tail_; }
+  uint32_t capacity() const { return capacity_; }
   bool overrun() const { return overrun_; }
 
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
-  bool push(const ibv_wc& wc, bool solicited, uint32_t* held_slots = nullptr);
+  bool push(const ibv_wc& wc, bool solicited, const Attachments& attachments);
   // The result lasts until the next push.
-  const Completion& pop();
+  Completion& pop();
 
   void arm(bool solicited_only);
   // Holds a notification back until `count` completions have come, or `period` has passed.
@@ -39,6 +52,8 @@ class CompletionQueue {
   enum class Armed : uint8_t { no, for_solicited, for_any };
 
   void notify();
+  uint32_t keep(LateBytes& late_bytes);
+  void land_late_bytes(Completion& completion);
 
   base::Agenda& agenda_;
   CompletionSink& owner_;
@@ -53,6 +68,8 @@ class CompletionQueue {
   Duration moderation_period_{};
   uint32_t unannounced_ = 0;
   base::Timer moderation_timer_;
+  std::map<uint32_t, LateBytes> late_bytes_;
+  uint32_t latest_late_bytes_ = 0;
 };
 
 }  // namespace urnic::nic

@@ -12,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/mapping.hpp"
+#include "base/time.hpp"
 #include "nic/guarded_memory.hpp"
 
 namespace urnic::nic {
@@ -105,6 +106,19 @@ bool scatter(ConstBytes from, const Segments& to) {
   for (const iovec& piece : to.pieces()) {
     if (!is_null(piece) && !store_in_order(start_of(piece), next, piece.iov_len)) return false;
     next += piece.iov_len;
+  }
+  return true;
+}
+
+bool scatter_shuffled(ConstBytes from, const iovec& to) {
+  const size_t piece_bytes = divide_up(from.size(), 16);
+  for (size_t end = from.size(); end != 0 && !is_null(to);) {
+    const size_t start = end - std::min(end, piece_bytes);
+    if (!guarded_copy(start_of(to) + start, &from[start], end - start)) return false;
+    // Time for a program that polls on the end to see it, even on this core.
+    const timespec pause = to_timespec(100us);
+    if (end == from.size() && start != 0) syscall(SYS_nanosleep, &pause, nullptr);
+    end = start;
   }
   return true;
 }

@@ -39,6 +39,8 @@ namespace dma {
 // These return false, or nothing, if the memory is gone. Both sides have the same length.
 bool gather(const Segments& from, Bytes to);
 bool scatter(ConstBytes from, const Segments& to);
+// Lands the end first, and the rest a moment later and backwards.
+bool scatter_shuffled(ConstBytes from, const iovec& to);
 bool copy(const Segments& from, const Segments& to);
 std::optional<uint64_t> compare_swap(void* word, uint64_t compare, uint64_t swap);
 std::optional<uint64_t> fetch_add(void* word, uint64_t addend);

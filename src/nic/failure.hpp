@@ -1,4 +1,4 @@
-// The one table of what can go wrong with a request, on any path.
+// The one table of what can go wrong with a request or a connection, on any path.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -45,6 +45,17 @@ enum class Failure : uint8_t {
   peer_access_error,
   peer_operation_error,
   injected,
+  feature_missing,
+  wrong_qkey,
+  no_such_qp,
+  cq_overrun,
+  no_route,
+  no_listener,
+  connection_rejected,
+  connection_mtu,
+  connection_abandoned,
+  connection_refused,
+  connection_unanswered,
 };
 
 // What a responder answers. The fatal ones have their codes on the wire.
@@ -61,6 +72,9 @@ enum class Block : uint8_t {
   rx_parser,
 };
 
+// What a failure ends, on a reliable connection.
+enum class Scope : uint8_t { nothing, message, requester, both_qps, completion_queue, connecting };
+
 struct FailureRow {
   Failure failure;
   Block block;
@@ -68,6 +82,9 @@ struct FailureRow {
   Nak nak;
   ibv_wc_status receiver_status;  // Of the receive that the request had taken, if any.
   std::string_view cause;
+  Scope scope;
+  std::string_view fix{};
+  std::string_view event{};  // What the program sees, if that is no completion.
 };
 
 std::span<const FailureRow> failure_table();
@@ -75,6 +92,11 @@ std::span<const FailureRow> failure_table();
 inline const FailureRow& row_of(Failure failure) { return failure_table()[raw(failure)]; }
 
 constexpr bool failed(Failure failure) { return failure != Failure::none; }
+
+// Whether a responder can have found it. The number may be any that a peer has written.
+inline bool is_a_refusal(Failure failure) {
+  return raw(failure) < failure_table().size() && row_of(failure).nak != Nak::none;
+}
 
 // All that a NAK from another host tells.
 Failure failure_of(Nak nak);

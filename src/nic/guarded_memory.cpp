@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/bytes.hpp"
+#include "observe/voice.hpp"
 
 // Both routines are leaves that leave the stack alone, so the handler can resume either at
 // urnic_guarded_fault, which ends the guarded code and returns false.
@@ -127,6 +128,7 @@ void pass_on(int signal, siginfo_t* info, void* context) {
   const bool sent = info->si_code <= 0;
   if (action.sa_handler == SIG_IGN && sent) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+    observe::last_words();
     // A real fault repeats on return, and then meets the default action.
     sigaction(signal, &action, nullptr);
     if (sent) raise(signal);

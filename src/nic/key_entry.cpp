@@ -29,8 +29,8 @@ Failure KeyView::translate_local(Domain domain, uint32_t rights, std::span<const
       offset -= sge.length;
       continue;
     }
-    const KeyEntry* row = find(Key{sge.lkey});
-    if (row == nullptr || row->kind != KeyEntry::Kind::region) return Failure::lkey_unknown;
+    const KeyEntry* row = find_local(Key{sge.lkey});
+    if (row == nullptr) return Failure::lkey_unknown;
     const Grant& grant = row->grant;
     if (grant.domain != domain) return Failure::lkey_wrong_domain;
     if ((grant.access & rights) != rights) return Failure::lkey_lacks_right;

@@ -9,6 +9,7 @@
 #include <atomic>
 
 #include "base/identifiers.hpp"
+#include "base/request.hpp"
 #include "nic/dma.hpp"
 #include "nic/failure.hpp"
 
@@ -20,6 +21,11 @@ enum class Domain : uint32_t {};
 // Rights that are newer than Debian 12's header.
 inline constexpr uint32_t access_flush_global = 1U << 8;
 inline constexpr uint32_t access_flush_persistent = 1U << 9;
+
+constexpr uint32_t rights_to_flush(FlushScope scope) {
+  return ((scope.placement & FlushScope::persistence) != 0 ? access_flush_persistent : 0) |
+         ((scope.placement & FlushScope::visibility) != 0 ? access_flush_global : 0);
+}
 
 // A key is 5 bits of generation, 19 of index, and the 8 that a window's owner may choose.
 inline constexpr uint32_t key_rows = 1U << 19;
@@ -52,6 +58,9 @@ struct KeyEntry {
   uint32_t bound_region;   // A window's region, as a row index.
   uint32_t bound_windows;  // A region's windows.
   uint32_t next_vacant;
+  uint32_t lkey_twist;  // The bits in which the lkey differs from the rkey.
+
+  Key lkey() const { return Key{raw(name) ^ lkey_twist}; }
 };
 
 // Who asks: a QP's domain and its number.
@@ -68,6 +77,22 @@ class KeyView {
   const KeyEntry* find(Key key) const {
     const KeyEntry& row = rows_[row_index(key)];
     return key != Key{} && row.live.load(std::memory_order_acquire) == key ? &row : nullptr;
+  }
+
+  // Only a region has an lkey.
+  const KeyEntry* find_local(Key lkey) const {
+    const KeyEntry* found = find(Key{raw(lkey) ^ row(row_index(lkey)).lkey_twist});
+    return found != nullptr && found->kind == KeyEntry::Kind::region ? found : nullptr;
+  }
+
+  const KeyEntry& row(uint32_t index) const { return rows_[index]; }
+
+  // Rows are first used in order, so this touches no more of them than their owner has.
+  template <typename Visit>
+  void for_each_region(Visit visit) const {
+    for (uint32_t index = 1; index < key_rows && rows_[index].name != Key{}; ++index) {
+      if (rows_[index].kind == KeyEntry::Kind::region) visit(rows_[index]);
+    }
   }
 
   // Checks a whole remote range, and translates `size` bytes from `offset` in it. An empty range

@@ -52,8 +52,9 @@ KeyEntry& KeyTable::take_row(Kind kind) {
   return rows_[index];
 }
 
-Key KeyTable::add_region(const Grant& grant) {
+Key KeyTable::add_region(const Grant& grant, bool keys_differ) {
   KeyEntry& row = take_row(Kind::region);
+  row.lkey_twist = keys_differ ? 0x5a : 0;
   row.grant = grant;
   row.live.store(row.name, std::memory_order_release);
   return row.name;
@@ -97,8 +98,7 @@ bool KeyTable::can_bind(const KeyEntry& window, const Bind& bind) const {
 
   const KeyEntry* region = find(bind.region);
   if (region == nullptr || region->kind != Kind::region) return false;
-  const bool writes = (bind.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
-  const uint32_t needed = IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
+  const uint32_t needed = rights_to_bind(bind);
   return region->grant.domain == window.grant.domain && (region->grant.access & needed) == needed &&
          region->grant.covers(bind.address, bind.length);
 }

@@ -16,6 +16,12 @@ struct Bind {
   uint64_t length = 0;
 };
 
+// What the region must grant.
+constexpr uint32_t rights_to_bind(const Bind& bind) {
+  const bool writes = (bind.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
+  return IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
+}
+
 struct Invalidate {
   Key key{};
 };
@@ -29,7 +35,8 @@ class KeyTable : public KeyView {
   // using a key that was withdrawn before the call.
   KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies);
 
-  Key add_region(const Grant& grant);
+  // Returns the rkey, which is also the lkey unless `keys_differ`.
+  Key add_region(const Grant& grant, bool keys_differ = false);
   Key add_window(Domain domain, KeyEntry::Kind kind);
   // Neither takes a region that has windows bound to it.
   void change_region(Key key, const Grant& grant);

@@ -18,6 +18,7 @@ inline constexpr uint32_t shared_receive_queues = 32768;
 inline constexpr uint32_t address_handles = 65536;
 inline constexpr uint32_t read_depth = 128;
 inline constexpr uint32_t message_bytes = 1U << 31;
+inline constexpr uint32_t mtu_bytes = 4096;
 inline constexpr uint32_t multicast_groups = 128;
 inline constexpr uint32_t members_per_group = 128;
 inline constexpr uint32_t rate_kbps = link_bits_per_second / 1000;

@@ -5,12 +5,23 @@
 namespace urnic::nic {
 
 Nic::Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
-         uint16_t first_index)
-    : agenda(agenda), gauges(gauges), keys(keys), slot_(slot), next_qp_index_(first_index) {}
+         uint16_t first_index, const Profile& profile)
+    : agenda(agenda),
+      gauges(gauges),
+      keys(keys),
+      profile(profile),
+      slot_(slot),
+      next_qp_index_(first_index) {}
+
+// Never destroyed: the program's threads may use the adapter while it exits.
+Witness& Nic::no_witness() {
+  static auto* const nobody = new Witness;
+  return *nobody;
+}
 
 Qpn Nic::add(QueuePair& qp) {
-  if (qp_count_ == limits::queue_pairs) {
-    base::refuse(ENOMEM, "this process has {} QPs, which is the limit", qp_count_);
+  if (qp_count_ == profile.max_qp) {
+    base::refuse(ENOMEM, "this process has {} QPs, which is the limit (max_qp)", qp_count_);
   }
   while ((*queue_pairs_)[next_qp_index_] != nullptr) ++next_qp_index_;
   (*queue_pairs_)[next_qp_index_] = &qp;

@@ -6,13 +6,13 @@
 #include "base/agenda.hpp"
 #include "base/mapping.hpp"
 #include "nic/key_table.hpp"
+#include "nic/profile.hpp"
+#include "nic/witness.hpp"
 #include "observe/qp_status.hpp"
 
 namespace urnic::nic {
 
 class CompletionQueue;
-class QueuePair;
-class ReceiveQueue;
 
 enum class XrcDomain : uint32_t {};
 
@@ -27,13 +27,19 @@ class Nic {
   // QP numbers start at `first_index`, so that a process does not repeat those of the one that had
   // its slot before.
   Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
-      uint16_t first_index);
+      uint16_t first_index, const Profile& profile = {});
 
   base::Agenda& agenda;
   observe::Gauges& gauges;
   observe::Counters& counters = gauges.counters;
   KeyTable& keys;
+  const Profile profile;
+  Witness* witness = &no_witness();
+  Inspector* inspector = nullptr;
   uint64_t completions = 0;  // How many there have been, on all CQs.
+  uint64_t receives = 0;     // How many of them were of a receive that succeeded.
+
+  static Witness& no_witness();
 
   Slot slot() const { return slot_; }
 

@@ -57,7 +57,7 @@ void QueuePair::trace_state(unsigned state) const {
 void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
   const ibv_qp_state from = state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? values.qp_state : from;
-  check_transition(type(), from, to, values, mask, setup_.port_mtu);
+  check_transition(type(), from, to, values, mask, setup_.port_mtu, nic_.profile);
   if ((mask & IBV_QP_AV) != 0) {
     if (from == IBV_QPS_SQD && path.destination != path_.destination) {
       base::refuse(EOPNOTSUPP, "a connected QP cannot move to another address without a RESET");
@@ -75,6 +75,7 @@ void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
 }
 
 void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
+  if (from != IBV_QPS_ERR || to != from) stopped_by_program_ = to == IBV_QPS_ERR;
   if (to == IBV_QPS_ERR) return enter_error();
   if (to == IBV_QPS_RESET) {
     carrier_->stop();
@@ -128,19 +129,25 @@ void QueuePair::limit_rate(uint32_t kbps, uint32_t burst_bytes) {
   if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
 }
 
-void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges) {
+void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges,
+                             observe::CallSite site) {
   if (!own_receives_) base::refuse(EINVAL, "this QP takes its receives from an SRQ");
-  if (state() == IBV_QPS_RESET) base::refuse(EINVAL, "a QP in RESET takes no receives");
-  own_receives_->post(wr_id, sges);
+  if (state() == IBV_QPS_RESET)
+    base::refuse(EINVAL, "QP {:#x} is in RESET, and takes receives only from INIT on",
+                 raw(number_));
+  own_receives_->post(wr_id, sges, site);
   trace::receive_posted(number_, wr_id);
   if (state() == IBV_QPS_ERR) responder_.flush();
 }
 
-void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, uint32_t* held_slots) {
+void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
+                         const Attachments& attachments) {
   wc.qp_num = raw(number_);
   ++nic_.completions;
+  if (cq.push(wc, solicited, attachments)) return;
+  nic_.witness->on_overrun(*this, cq.capacity());
   // The caller is in the middle of a request, so the QP fails a moment later.
-  if (!cq.push(wc, solicited, held_slots)) fail_after_overrun_.schedule();
+  fail_after_overrun_.schedule();
 }
 
 void QueuePair::check_drained() {

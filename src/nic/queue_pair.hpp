@@ -14,6 +14,19 @@
 namespace urnic::nic {
 
 constexpr uint32_t bytes_in(ibv_mtu mtu) { return 128U << mtu; }
+constexpr ibv_mtu mtu_holding(uint32_t bytes) {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
+
+// Like hardware, a queue has room for one SGE, and a request can hold inline what its SGEs would
+// take.
+constexpr ibv_qp_cap rounded_up(ibv_qp_cap asked) {
+  asked.max_send_sge = std::max(asked.max_send_sge, 1U);
+  asked.max_recv_sge = std::max(asked.max_recv_sge, 1U);
+  asked.max_inline_data =
+      std::max<uint32_t>(asked.max_inline_data, asked.max_send_sge * sizeof(ibv_sge));
+  return asked;
+}
 
 struct QueuePairSetup {
   ibv_qp_type type = IBV_QPT_RC;
@@ -36,7 +49,7 @@ class QueuePair {
   void attach(std::unique_ptr<Carrier> carrier) { carrier_ = std::move(carrier); }
   // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
   void modify(const ibv_qp_attr& values, int mask, const Path& path);
-  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges);
+  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
 
   // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
   void limit_rate(uint32_t kbps, uint32_t burst_bytes);
@@ -70,7 +83,7 @@ class QueuePair {
   Qpn peer() const { return Qpn{attributes_.dest_qp_num}; }
   uint32_t mtu() const { return bytes_in(attributes_.path_mtu); }
   uint32_t max_message_bytes() const {
-    return service_ == Service::ud ? mtu() : limits::message_bytes;
+    return service_ == Service::ud ? mtu() : static_cast<uint32_t>(nic_.profile.max_msg_sz);
   }
   // Hardware keeps these depths as powers of two, so there 0 means 1.
   uint32_t read_depth() const { return std::max<uint32_t>(attributes_.max_rd_atomic, 1); }
@@ -84,9 +97,13 @@ class QueuePair {
     if (state() == IBV_QPS_RTR && !std::exchange(established_, true)) raise(IBV_EVENT_COMM_EST);
   }
 
+  // True once, after the program itself has moved a working QP to its error state.
+  bool take_stopped_by_program() { return std::exchange(stopped_by_program_, false); }
+
   // For the queues.
   void raise(ibv_event_type event) { owner_.raise(event); }
-  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, uint32_t* held_slots = nullptr);
+  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
+                const Attachments& attachments = {});
   void check_drained();
   void enter_error();
   // An unreliable QP goes on receiving.
@@ -106,6 +123,7 @@ class QueuePair {
   Path path_;
   Rate rate_limit_;
   bool established_ = false;
+  bool stopped_by_program_ = false;
   std::optional<ReceiveQueue> own_receives_;
   SendQueue sends_;
   Responder responder_{*this};

@@ -11,14 +11,17 @@ ReceiveQueue::ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint
       max_sges_(max_sges),
       ring_(depth, max_sges * sizeof(ibv_sge)) {}
 
-void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges) {
+void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site) {
   if (sges.size() > max_sges_) {
     base::refuse(EINVAL, "the receive has {} SGEs, but its queue was created for {}", sges.size(),
                  max_sges_);
   }
-  if (size() == depth_) base::refuse(ENOMEM, "the receive queue is full: it holds {}", depth_);
+  if (size() == depth_)
+    base::refuse(ENOMEM,
+                 "the receive queue is full: it was created for {}, and none of them has been used",
+                 depth_);
   Entry& entry = ring_[tail_++];
-  entry = {wr_id, static_cast<uint32_t>(sges.size())};
+  entry = {wr_id, static_cast<uint32_t>(sges.size()), site};
   auto* stored = room_behind<ibv_sge>(entry);
   for (const ibv_sge& sge : sges) *stored++ = sge;
   show_size();
@@ -30,6 +33,7 @@ bool ReceiveQueue::take(Receive& receive) {
   show_size();
   receive.wr_id = entry.wr_id;
   receive.sge_count = entry.sge_count;
+  receive.site = entry.site;
   receive.capacity = 0;
   for (uint32_t index = 0; index < entry.sge_count; ++index) {
     receive.sge_storage[index] = room_behind<ibv_sge>(entry)[index];

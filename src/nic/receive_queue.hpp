@@ -4,6 +4,7 @@
 #include "nic/descriptor_ring.hpp"
 #include "nic/events.hpp"
 #include "nic/key_entry.hpp"
+#include "observe/call_sites.hpp"
 
 namespace urnic::nic {
 
@@ -11,6 +12,7 @@ struct Receive {
   uint64_t wr_id = 0;
   uint64_t capacity = 0;
   uint32_t sge_count = 0;
+  observe::CallSite site{};
   std::array<ibv_sge, limits::sges> sge_storage;
 
   std::span<const ibv_sge> sges() const { return {sge_storage.data(), sge_count}; }
@@ -26,12 +28,19 @@ class ReceiveQueue {
   uint32_t limit() const { return limit_; }
   uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
 
-  void post(uint64_t wr_id, std::span<const ibv_sge> sges);
+  void post(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
   // Moves the oldest receive into `receive`. Returns false if there is none.
   bool take(Receive& receive);
   void clear() {
     head_ = tail_;
     show_size();
+  }
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (uint64_t position = head_; position != tail_; ++position) {
+      const Entry& entry = ring_[position];
+      visit(entry.wr_id, std::span(room_behind<const ibv_sge>(entry), entry.sge_count), entry.site);
+    }
   }
   void show_size_in(uint32_t& gauge) { gauge_ = &gauge; }
 
@@ -43,6 +52,7 @@ class ReceiveQueue {
   struct Entry {
     uint64_t wr_id;
     uint32_t sge_count;
+    observe::CallSite site;
   };
 
   void show_size() const {

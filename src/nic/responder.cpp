@@ -55,7 +55,23 @@ Failure Responder::locate_in_receive(uint32_t size, Segments& target) {
   if (end > receive_.capacity || end > limits::message_bytes) return Failure::receive_too_small;
   const Failure failure = qp_.nic().keys.translate_local(
       source.receives->domain(), IBV_ACCESS_LOCAL_WRITE, receive_.sges(), offset_, size, target);
-  return failed(failure) ? Failure::receive_key_refused : Failure::none;
+  if (failed(failure)) return Failure::receive_key_refused;
+  if (qp_.nic().profile.checks(Check::receive_buffers)) divert(size, target);
+  return Failure::none;
+}
+
+void Responder::divert(uint32_t size, Segments& target) {
+  diverted_.resize(std::max(diverted_.size(), size_t{offset_} + size));
+  target = {};
+  target.add(address_of(diverted_.data()) + offset_, size);
+}
+
+Failure Responder::land_shuffled() {
+  Segments target;
+  const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, 0, message_.length, target);
+  if (failed(failure) || message_.length == 0) return failure;
+  const ConstBytes message = ConstBytes(diverted_).first(message_.length);
+  return dma::scatter_shuffled(message, target.pieces().front()) ? Failure::none : target_gone();
 }
 
 Failure Responder::admit(const Request& request, Position position, uint32_t size,
@@ -66,6 +82,7 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
     offset_ = 0;
   }
   if (request.operation != message_.operation) return Failure::malformed_request;
+  if (qp_.nic().profile.lacks(request)) return Failure::feature_missing;
   if (request.operation == Operation::send) return locate_in_receive(size, target);
 
   const uint32_t remaining = message_.length - offset_;
@@ -73,6 +90,7 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
     return Failure::malformed_request;
   }
   const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, offset_, size, target);
+  if (!failed(failure) && qp_.nic().profile.shuffles()) divert(size, target);
   if (failed(failure) || !closes_message(position) || !consumes_receive(request)) return failure;
   Source source;
   choose_source(message_, source);
@@ -83,7 +101,11 @@ Failure Responder::commit(const Request& request, Position position, uint32_t si
   offset_ += size;
   if (position != Position::middle) trace::accessed(qp_.number(), request.operation, offset_);
   in_message_ = !closes_message(position);
-  if (in_message_ || !consumes_receive(request)) return Failure::none;
+  if (in_message_) return Failure::none;
+  if (qp_.nic().profile.shuffles() && request.operation == Operation::write) {
+    if (const Failure failure = land_shuffled(); failed(failure)) return failure;
+  }
+  if (!consumes_receive(request)) return Failure::none;
 
   if (request.tag_kind == Tag::invalidate) {
     Source source;
@@ -117,6 +139,7 @@ Failure Responder::deliver(const Request& request, Position position, ConstBytes
 
 Failure Responder::deliver(const Datagram& datagram) {
   message_ = datagram.request;
+  if (qp_.nic().profile.lacks(message_)) return Failure::feature_missing;
   const auto header_size = static_cast<uint32_t>(datagram.route_header.size());
   const auto payload_size = static_cast<uint32_t>(datagram.payload.size());
   Segments header;
@@ -155,7 +178,18 @@ void Responder::complete_receive(ibv_wc& wc, const Request& last) {
   trace::receive_completed(qp_.number(), wc.wr_id, wc.vendor_err);
   // An XRC receive goes with its SRQ.
   Source source;
-  if (!failed(choose_source(message_, source))) qp_.complete(*source.cq, wc, last.solicited);
+  if (failed(choose_source(message_, source))) return;
+  if (wc.status == IBV_WC_SUCCESS) ++qp_.nic().receives;
+  if (diverted_.empty() || wc.status != IBV_WC_SUCCESS || wc.opcode != IBV_WC_RECV ||
+      !qp_.nic().profile.checks(Check::receive_buffers)) {
+    return qp_.complete(*source.cq, wc, last.solicited);
+  }
+  diverted_.resize(wc.byte_len);
+  LateBytes late{&qp_.nic().keys,
+                 source.receives->domain(),
+                 {receive_.sges().begin(), receive_.sges().end()},
+                 std::exchange(diverted_, {})};
+  qp_.complete(*source.cq, wc, last.solicited, {.late_bytes = &late});
 }
 
 Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
@@ -169,6 +203,7 @@ Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
 }
 
 Failure Responder::execute(const Request& request, ConstBytes payload, uint64_t& original) {
+  if (qp_.nic().profile.lacks(request)) return Failure::feature_missing;
   if (request.operation == Operation::flush) return flush_range(request);
   constexpr uint32_t word_bytes = sizeof original;
   if (request.length != word_bytes ||
@@ -208,8 +243,7 @@ Failure Responder::flush_range(const Request& request) const {
     if (region == nullptr) return Failure::rkey_unknown;
     range = region->grant;
   }
-  const uint32_t rights =
-      (persistent ? access_flush_persistent : 0) | (visible ? access_flush_global : 0);
+  const uint32_t rights = rights_to_flush(request.flush);
   Segments target;
   const Failure failure =
       qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
@@ -225,6 +259,24 @@ void Responder::fail_receive(Failure failure) {
   wc.status = row_of(failure).receiver_status;
   wc.vendor_err = raw(failure);
   complete_receive(wc, {});
+}
+
+void Responder::report(Failure failure, const Request& request, Position position,
+                       size_t size) const {
+  if (failure == Failure::no_receive && is_reliable(qp_.service())) return;
+  const bool continues = !opens_message(position) && request.operation == message_.operation;
+  Refusal refusal{failure, request, true, has_receive_ ? &receive_ : nullptr, qp_.domain()};
+  if (request.operation == Operation::send && request.length == 0) {
+    refusal.request.length = static_cast<uint32_t>((continues ? offset_ : 0) + size);
+    refusal.length_is_final = closes_message(position);
+  } else if (request.operation == Operation::write && continues) {
+    refusal.request = message_;
+  }
+  if (Source source; !failed(choose_source(refusal.request, source))) {
+    refusal.domain =
+        request.operation == Operation::send ? source.receives->domain() : source.domain;
+  }
+  qp_.nic().witness->on_refusal(qp_, refusal);
 }
 
 void Responder::fail(Failure failure) {

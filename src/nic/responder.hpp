@@ -1,7 +1,9 @@
 // What a QP does with the requests that reach it, on any path: checks them, consumes receives,
-// moves the bytes and completes. A failure changes nothing until the carrier, having sent its NAK,
-// calls fail().
+// moves the bytes and completes. A failure changes nothing until the carrier, having called
+// report() and sent its NAK, calls fail().
 #pragma once
+
+#include <vector>
 
 #include "base/address.hpp"
 #include "base/request.hpp"
@@ -43,6 +45,8 @@ class Responder {
   // Forgets a message that will not be finished. Its receive serves the next one.
   void abandon_message() { in_message_ = false; }
 
+  // Shows the witness why this piece of a request, of `size` bytes, has failed.
+  void report(Failure failure, const Request& request, Position position, size_t size) const;
   // A reliable QP enters its error state. An unreliable one drops the message where it can.
   void fail(Failure failure);
   void flush();
@@ -61,6 +65,8 @@ class Responder {
                  Segments& out) const;
   Failure claim_receive(const Source& source);
   Failure locate_in_receive(uint32_t size, Segments& target);
+  void divert(uint32_t size, Segments& target);
+  Failure land_shuffled();
   Failure flush_range(const Request& request) const;
   void complete_receive(ibv_wc& wc, const Request& last);
   void fail_receive(Failure failure);
@@ -71,6 +77,7 @@ class Responder {
   uint32_t offset_ = 0;
   Request message_;
   Receive receive_;
+  std::vector<std::byte> diverted_;  // The message so far, where it must not land as it comes.
 };
 
 }  // namespace urnic::nic

@@ -13,32 +13,36 @@ constexpr Duration rnr_delay(uint8_t code) {
   return (step % 2 == 0 ? 20us : 30us) * (1 << step / 2);
 }
 
+// Nothing if the QP waits for ever. Like hardware, urnic has a shortest timeout.
+inline std::optional<Duration> timeout_of(const QueuePair& qp) {
+  constexpr uint8_t shortest_exponent = 10;
+  if (qp.attributes().timeout == 0) return std::nullopt;
+  return timeout_of_exponent(std::max(qp.attributes().timeout, shortest_exponent));
+}
+
 class RetryBudget {
  public:
-  explicit RetryBudget(const QueuePair& qp) : attributes_(qp.attributes()) {}
-
-  // Nothing if the QP waits for ever. Like hardware, urnic has a shortest timeout.
-  std::optional<Duration> timeout() const {
-    constexpr uint8_t shortest_exponent = 10;
-    if (attributes_.timeout == 0) return std::nullopt;
-    return timeout_of_exponent(std::max(attributes_.timeout, shortest_exponent));
-  }
+  explicit RetryBudget(QueuePair& qp) : qp_(qp) {}
 
   // Each returns whether another try is allowed.
-  bool spend_on_timeout() { return timeouts_++ < attributes_.retry_cnt; }
+  bool spend_on_timeout() { return timeouts_++ < qp_.attributes().retry_cnt; }
   bool spend_on_rnr() {
     constexpr uint8_t for_ever = 7;
+    const Time now = qp_.nic().agenda.now();
+    if (rnr_naks_ == 0) first_rnr_at_ = now;
+    qp_.nic().witness->on_rnr(qp_, now - first_rnr_at_);
     timeouts_ = 0;
-    return attributes_.rnr_retry == for_ever || rnr_naks_++ < attributes_.rnr_retry;
+    return rnr_naks_++ < qp_.attributes().rnr_retry || qp_.attributes().rnr_retry == for_ever;
   }
 
   // Progress starts both counts afresh.
-  void refill() { timeouts_ = rnr_naks_ = 0; }
+  void refill() { rnr_naks_ = timeouts_ = 0; }
 
  private:
-  const ibv_qp_attr& attributes_;
+  QueuePair& qp_;
   uint8_t timeouts_ = 0;
-  uint8_t rnr_naks_ = 0;
+  uint64_t rnr_naks_ = 0;
+  Time first_rnr_at_{};
 };
 
 }  // namespace urnic::nic

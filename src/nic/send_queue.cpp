@@ -53,13 +53,30 @@ SendQueue::SendQueue(QueuePair& qp, const ibv_qp_cap& capacity)
       ring_(capacity.max_send_wr, std::max({capacity.max_send_sge * sizeof(ibv_sge),
                                             size_t{capacity.max_inline_data}, sizeof(uint64_t)})) {}
 
-SendEntry& SendQueue::stage(uint64_t wr_id) {
-  if (size() + staged_ + unpolled_ >= capacity_.max_send_wr) {
-    base::refuse(ENOMEM,
-                 "the send queue of QP {:#x} is full: of its {} slots, {} hold unfinished requests "
-                 "and {} hold completions that have not been polled",
-                 raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_);
+uint32_t SendQueue::count_unsignalled() const {
+  uint32_t count = unreported_;
+  for (uint64_t position = head_; position != tail_ + staged_; ++position) {
+    if (!ring_[position].signalled) ++count;
   }
+  return count;
+}
+
+bool SendQueue::is_full_for_ever() const {
+  return capacity_.max_send_wr != 0 && count_unsignalled() == capacity_.max_send_wr;
+}
+
+void SendQueue::refuse_for_fullness() const {
+  base::refuse(ENOMEM,
+               "the send queue of QP {:#x} is full (max_send_wr {})\n"
+               "  {} requests are unfinished, {} are finished but not polled, and {} of all these "
+               "are unsignalled\n"
+               "  fix: signal some requests, and poll the send CQ before posting more",
+               raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_,
+               count_unsignalled());
+}
+
+SendEntry& SendQueue::stage(uint64_t wr_id) {
+  if (is_full()) refuse_for_fullness();
   auto* entry = new (&ring_[tail_ + staged_]) SendEntry;
   entry->wr_id = wr_id;
   return *entry;
@@ -74,7 +91,7 @@ void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool cop
   if (copy_inline) {
     const bool is_word = request.operation == Operation::atomic_write && length <= sizeof(uint64_t);
     if (length > capacity_.max_inline_data && !is_word) {
-      base::refuse(EINVAL, "{} bytes are to go inline, but the QP was created for {}", length,
+      base::refuse(EINVAL, "{} bytes are to go inline, but the QP's max_inline_data is {}", length,
                    capacity_.max_inline_data);
     }
     entry.inlined = true;
@@ -82,13 +99,16 @@ void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool cop
     return;
   }
   if (sges.size() > capacity_.max_send_sge) {
-    base::refuse(EINVAL, "the request has {} SGEs, but the QP was created for {}", sges.size(),
+    base::refuse(EINVAL, "the request has {} SGEs, but the QP's max_send_sge is {}", sges.size(),
                  capacity_.max_send_sge);
+  }
+  if (request.operation == Operation::read) {
+    base::require_at_most("the number of a READ's SGEs", sges.size(), qp_.nic().profile.max_sge_rd);
   }
   for (const ibv_sge& sge : sges) room_behind<ibv_sge>(entry)[entry.sge_count++] = sge;
 }
 
-void SendQueue::commit() {
+void SendQueue::commit(Doorbell doorbell) {
   if (staged_ == 0) return;
   for (uint64_t position = tail_; trace::on() && position != tail_ + staged_; ++position) {
     trace_post(qp_.number(), position, ring_[position]);
@@ -97,7 +117,7 @@ void SendQueue::commit() {
   qp_.status().sends_queued = size();
   if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
     flush();
-  } else {
+  } else if (doorbell == Doorbell::now) {
     qp_.carrier().ring_doorbell();
   }
 }
@@ -176,16 +196,23 @@ void SendQueue::retire_oldest(Failure failure) {
   cursor_ = std::max(cursor_, head_);
   started_ = std::max(started_, head_);
   qp_.status().sends_queued = size();
+  if (Inspector* inspector = qp_.nic().inspector; inspector != nullptr && !failed(failure)) {
+    inspector->on_success(qp_, entry);
+    if (!entry.signalled && qp_.nic().profile.checks(Check::send_slots)) {
+      ++unreported_;
+      ++unpolled_;
+    }
+  }
   if (!entry.signalled && !failed(failure)) return;
 
   ibv_wc wc{};
   wc.wr_id = entry.wr_id;
   wc.opcode = completion_opcode(entry);
   if (const auto* request = std::get_if<Request>(&entry.work)) wc.byte_len = request->length;
-  if (failed(failure)) wc.status = row_of(failure).requester_status;
-  if (failure == Failure::injected) wc.status = static_cast<ibv_wc_status>(entry.injected_status);
+  if (failed(failure)) wc.status = entry.status_for(failure);
   wc.vendor_err = raw(failure);
-  qp_.complete(*qp_.send_cq(), wc, false, &unpolled_);
+  ++unpolled_;
+  qp_.complete(*qp_.send_cq(), wc, false, {&unpolled_, 1 + std::exchange(unreported_, 0)});
 }
 
 void SendQueue::complete_oldest() {
@@ -194,7 +221,7 @@ void SendQueue::complete_oldest() {
 }
 
 void SendQueue::fail_oldest(Failure failure) {
-  retire_oldest(failure);
+  retire_oldest(qp_.nic().witness->on_failure(qp_, ring_[head_], failure));
   qp_.enter_send_error();
 }
 
@@ -204,6 +231,7 @@ void SendQueue::flush() {
 
 void SendQueue::clear() {
   head_ = cursor_ = started_ = tail_;
+  unreported_ = 0;
   if (std::exchange(unpolled_, 0) != 0) qp_.send_cq()->forget(&unpolled_);
 }
 

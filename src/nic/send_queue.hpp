@@ -11,6 +11,7 @@
 #include "base/request.hpp"
 #include "nic/descriptor_ring.hpp"
 #include "nic/key_table.hpp"
+#include "observe/call_sites.hpp"
 
 namespace urnic::nic {
 
@@ -34,6 +35,14 @@ struct SendEntry {
   uint8_t injected_status = 0;  // With Failure::injected.
   uint64_t ticket = 0;          // The carrier's own note, 0 until it writes one.
 
+  // Under --strict.
+  observe::CallSite site{};
+  uint32_t checksum = 0;
+
+  ibv_wc_status status_for(Failure cause) const {
+    return cause == Failure::injected ? static_cast<ibv_wc_status>(injected_status)
+                                      : row_of(cause).requester_status;
+  }
   // Every entry that a carrier sees holds a request.
   const Request& request() const { return *std::get_if<Request>(&work); }
   std::span<const ibv_sge> sges() const { return {room_behind<const ibv_sge>(*this), sge_count}; }
@@ -51,7 +60,16 @@ class SendQueue {
   void attach(SendEntry& entry, std::span<const ibv_sge> sges, bool copy_inline);
   void keep_staged() { ++staged_; }
   void discard_staged() { staged_ = 0; }
-  void commit();
+  // With `later`, the caller rings the carrier's doorbell itself.
+  enum class Doorbell : bool { now, later };
+  void commit(Doorbell doorbell = Doorbell::now);
+  // No completion is coming that would free a slot.
+  bool is_full_for_ever() const;
+
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (uint64_t position = head_; position != tail_; ++position) visit(ring_[position]);
+  }
 
   // Sending. next() is the request to send, or null if none may go now. It stays so until
   // advance().
@@ -85,6 +103,9 @@ class SendQueue {
   void clear();
 
  private:
+  bool is_full() const { return size() + staged_ + unpolled_ >= capacity_.max_send_wr; }
+  uint32_t count_unsignalled() const;
+  [[noreturn]] void refuse_for_fullness() const;
   SendEntry* start_next();
   Failure check_lengths_and_keys(SendEntry& entry);
   Failure run_local_work(const SendEntry& entry);
@@ -100,7 +121,8 @@ class SendQueue {
   uint64_t tail_ = 0;
   uint32_t staged_ = 0;
   uint32_t unpolled_ = 0;
-  uint64_t fence_ = 0;  // The position after the latest request that a fence waits for.
+  uint32_t unreported_ = 0;  // Those of the unpolled that wait for a later completion.
+  uint64_t fence_ = 0;       // The position after the latest request that a fence waits for.
 };
 
 }  // namespace urnic::nic

@@ -96,7 +96,8 @@ Masks masks_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   const auto* move = std::ranges::find_if(
       moves, [&](const Move& row) { return row.from == from && row.to == to; });
   if (move == moves.end()) {
-    base::refuse(EINVAL, "a QP cannot go from {} to {}", name_of(from), name_of(to));
+    base::refuse(EINVAL, "a QP cannot go from {} to {}; it goes from RESET to INIT to RTR to RTS",
+                 name_of(from), name_of(to));
   }
   const int lacking = attributes_lacking(type);
   // Linux lets either end of XRC be given the other end's attributes.
@@ -117,7 +118,7 @@ std::string names_in(int mask) {
   return names;
 }
 
-void check_values(const ibv_qp_attr& values, int mask, ibv_mtu port_mtu) {
+void check_values(const ibv_qp_attr& values, int mask, ibv_mtu port_mtu, const Profile& profile) {
   const auto at_most = [mask](int bit, std::string_view field, uint64_t value, uint64_t limit) {
     if ((mask & bit) != 0) base::require_at_most(field, value, limit);
   };
@@ -126,12 +127,14 @@ void check_values(const ibv_qp_attr& values, int mask, ibv_mtu port_mtu) {
   at_most(IBV_QP_RETRY_CNT, "retry_cnt", values.retry_cnt, 7);
   at_most(IBV_QP_RNR_RETRY, "rnr_retry", values.rnr_retry, 7);
   at_most(IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", values.min_rnr_timer, 31);
-  at_most(IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", values.max_rd_atomic, limits::read_depth);
+  at_most(IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", values.max_rd_atomic,
+          profile.max_qp_init_rd_atom);
   at_most(IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", values.max_dest_rd_atomic,
-          limits::read_depth);
+          profile.max_qp_rd_atom);
   at_most(IBV_QP_DEST_QPN, "dest_qp_num", values.dest_qp_num, mask_24_bits);
   // Programs from before rate_limit have a shorter structure.
   if ((mask & IBV_QP_RATE_LIMIT) != 0) {
+    profile.require(Feature::rate_limit);
     base::require_at_most("rate_limit", values.rate_limit, limits::rate_kbps);
   }
   if ((mask & IBV_QP_PORT) != 0 && values.port_num != 1) {
@@ -155,7 +158,8 @@ std::string_view name_of(ibv_qp_state state) {
 }
 
 void check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to,
-                      const ibv_qp_attr& values, int mask, ibv_mtu port_mtu) {
+                      const ibv_qp_attr& values, int mask, ibv_mtu port_mtu,
+                      const Profile& profile) {
   if ((mask & IBV_QP_CUR_STATE) != 0 && values.cur_qp_state != from) {
     base::refuse(EINVAL, "cur_qp_state is {}, but the QP is in {}", name_of(values.cur_qp_state),
                  name_of(from));
@@ -169,7 +173,12 @@ void check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to,
     base::refuse(EINVAL, "the move from {} to {} does not take {} on this kind of QP",
                  name_of(from), name_of(to), names_in(surplus));
   }
-  check_values(values, mask, port_mtu);
+  try {
+    check_values(values, mask, port_mtu, profile);
+  } catch (const base::Error& error) {
+    base::refuse(error.code(), "in the move from {} to {}, {}", name_of(from), name_of(to),
+                 error.what());
+  }
 }
 
 void copy_attributes(const ibv_qp_attr& from, int mask, ibv_qp_attr& to) {

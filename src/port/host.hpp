@@ -27,6 +27,7 @@ class Host {
   uint16_t nominal_port() const { return nominal_port_; }
   // The largest path MTU that fits the interface.
   uint32_t mtu_bytes() const { return mtu_bytes_; }
+  void limit_mtu(uint32_t bytes) { mtu_bytes_ = std::min(mtu_bytes_, bytes); }
   uint64_t guid() const;
   // RoCE has no LIDs. A private fabric has one, for programs that name their peer by nothing else.
   uint16_t lid() const { return private_ ? 1 : 0; }

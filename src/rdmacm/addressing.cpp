@@ -28,15 +28,6 @@ void store(const Address& address, uint16_t port, sockaddr_storage& into) {
   std::memcpy(&into, &socket, socket.size());
 }
 
-std::string why_unreachable(const port::Host& host, const Address& address) {
-  return host.is_private()
-             ? base::format(
-                   "{} is not on this host; give `urnic run` an --interface that reaches it",
-                   address.text())
-             : base::format("the interface {} has no address that reaches {}", host.interface(),
-                            address.text());
-}
-
 }  // namespace
 
 void Id::set_source(const Address& address, uint16_t port) {
@@ -87,8 +78,10 @@ void Id::bind(const sockaddr& socket) {
   wanted.address = address_in(socket);
   wanted.port = port_in(socket);
   if (!host().means_this_adapter(wanted.address)) {
-    base::refuse(host().is_private() ? EADDRNOTAVAIL : ENODEV, "{} is not an address of {}",
-                 wanted.address.text(), host().is_private() ? "this host" : host().interface());
+    base::refuse(host().is_private() ? EADDRNOTAVAIL : ENODEV,
+                 "{} is not an address of {}, so no device has it; bind to {} or to the wildcard",
+                 wanted.address.text(), host().is_private() ? "this host" : host().interface(),
+                 host().gids().front().text());
   }
   if (wanted.port != 0 && wanted.port < first_unprivileged_port && geteuid() != 0) {
     base::refuse(EACCES, "port {} is for root only", wanted.port);
@@ -115,7 +108,9 @@ void Id::resolve_address(const sockaddr* source, const sockaddr& socket) {
 
   const Path path = host().path_to(destination, family);
   if (path.reach == Path::Reach::nowhere) {
-    verbs::record_failure("rdma_resolve_addr", why_unreachable(host(), destination));
+    destination_ = destination;
+    destination_port_ = port_in(socket);
+    explain(nic::Failure::no_route, "RDMA_CM_EVENT_ADDR_ERROR, status -19");
     return post(std::make_unique<Event>(*this, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV));
   }
   if (binding_.address.is_wildcard()) {

@@ -1,5 +1,6 @@
 // Listening, connecting and disconnecting: from librdmacm's calls to messages, and from news to
 // events.
+#include "explain/silence.hpp"
 #include "rdmacm/id.hpp"
 #include "verbs/address_handle.hpp"
 
@@ -8,26 +9,31 @@ namespace {
 
 using cm::Message;
 using cm::News;
+using nic::Failure;
 using Kind = Message::Kind;
 
 constexpr int max_backlog = 1024;
 constexpr uint8_t max_retry_count = 7;
 constexpr uint8_t unreliable_transport = 1;
 
+uint8_t at_most(uint8_t depth, uint64_t limit) {
+  return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
+}
+
 // A program may leave the choice to us.
-uint8_t chosen_depth(std::string_view field, uint8_t asked, uint8_t otherwise) {
-  if (asked == RDMA_MAX_RESP_RES) return std::min<uint8_t>(otherwise, nic::limits::read_depth);
-  base::require_at_most(field, asked, nic::limits::read_depth);
+uint8_t chosen_depth(std::string_view field, uint8_t asked, uint8_t otherwise, uint64_t limit) {
+  if (asked == RDMA_MAX_RESP_RES) return at_most(otherwise, limit);
+  base::require_at_most(field, asked, limit);
   return asked;
 }
 
-std::string explain_rejection(uint16_t reason) {
+Failure failure_behind(uint16_t reason) {
   switch (reason) {
-    case Message::no_listener: return "nobody listens there, on this fabric";
-    case Message::rejected_by_program: return "the peer's program rejected it, or ended";
-    case Message::bad_mtu: return "the peer's interface has a smaller MTU";
-    case Message::timed_out: return "the peer gave up waiting, or ended";
-    default: return base::format("the peer gave reason {}", reason);
+    case Message::no_listener: return Failure::no_listener;
+    case Message::rejected_by_program: return Failure::connection_rejected;
+    case Message::bad_mtu: return Failure::connection_mtu;
+    case Message::timed_out: return Failure::connection_abandoned;
+    default: return Failure::connection_refused;
   }
 }
 
@@ -105,8 +111,9 @@ void Id::adopt_terms(const Message& message, Event& event) {
   terms_.remote_qpn = message.qpn;
   terms_.send_psn = message.starting_psn;
   terms_.rnr_retry_count = message.rnr_retry_count;
-  terms_.responder_resources = std::min<uint8_t>(message.initiator_depth, nic::limits::read_depth);
-  terms_.initiator_depth = std::min<uint8_t>(message.responder_resources, nic::limits::read_depth);
+  terms_.responder_resources = at_most(message.initiator_depth, adapter().profile().max_qp_rd_atom);
+  terms_.initiator_depth =
+      at_most(message.responder_resources, adapter().profile().max_qp_init_rd_atom);
   event.abi().param.conn = {nullptr,
                             0,
                             message.initiator_depth,
@@ -138,9 +145,11 @@ Message Id::opening_message(Kind kind, const rdma_conn_param* parameters, size_t
 
   message.uses_srq = qp() != nullptr ? abi().qp->srq != nullptr : given.srq != 0;
   message.responder_resources = chosen_depth("responder_resources", given.responder_resources,
-                                             is_reply ? terms_.responder_resources : most);
+                                             is_reply ? terms_.responder_resources : most,
+                                             adapter().profile().max_qp_rd_atom);
   message.initiator_depth = chosen_depth("initiator_depth", given.initiator_depth,
-                                         is_reply ? terms_.initiator_depth : most);
+                                         is_reply ? terms_.initiator_depth : most,
+                                         adapter().profile().max_qp_init_rd_atom);
   message.flow_control = given.flow_control != 0;
   message.retry_count = std::min(given.retry_count, max_retry_count);
   message.rnr_retry_count = std::min(given.rnr_retry_count, max_retry_count);
@@ -188,6 +197,7 @@ void Id::disconnect() {
 
 std::unique_ptr<Event> Id::on_reply(const Message& reply) {
   auto event = std::make_unique<Event>(*this, RDMA_CM_EVENT_CONNECT_RESPONSE);
+  if (!is_datagram() || reply.reason == 0) adapter().explainer().clear_suspicions();
   if (!is_datagram()) {
     adopt_terms(reply, *event);
   } else if (reply.reason == 0) {
@@ -196,31 +206,50 @@ std::unique_ptr<Event> Id::on_reply(const Message& reply) {
   } else {
     event->abi().event = RDMA_CM_EVENT_UNREACHABLE;
     event->abi().status = reply.reason;
+    explain(reply.reason == Message::sidr_rejected ? Failure::connection_rejected
+                                                   : Failure::no_listener,
+            base::format("RDMA_CM_EVENT_UNREACHABLE, status {}", reply.reason));
   }
   event->set_private_data(reply.private_data());
   return event;
+}
+
+// Programs try again until a listener is there, and some protocols reject on purpose.
+void Id::explain(Failure failure, std::string_view event) const {
+  explain::Story story(base::format("no connection with port {} of {} ({})", destination_port_,
+                                    destination_.text(), event));
+  story.narrow_cause("connection");
+  story.narrow_cause(failure);
+  story.add("{}", row_of(failure).cause);
+  if (failure == Failure::no_listener && host().means_this_adapter(destination_)) {
+    story.add("the fabric is '{}'; {}", adapter().settings().fabric,
+              adapter().cm().describe_listeners());
+  }
+  if (failure == Failure::no_route) story.add("{}", explain::why_unreachable(host(), destination_));
+  if (!row_of(failure).fix.empty()) story.add("fix: {}", row_of(failure).fix);
+  adapter().explainer().suspect(story, explain::Explainer::Weight::heavy);
 }
 
 void Id::on_news(News news, const Message& message) {
   const auto event = [this](rdma_cm_event_type type, int status = 0) {
     return std::make_unique<Event>(*this, type, status);
   };
-  const auto explain = [this](std::string_view why) {
-    verbs::record_failure("rdma_connect",
-                          base::format("no connection to port {} of {}: {}", destination_port_,
-                                       destination_.text(), why));
-  };
   switch (news) {
     case News::replied: return post(on_reply(message));
-    case News::established: return post(event(RDMA_CM_EVENT_ESTABLISHED));
+    case News::established:
+      adapter().explainer().clear_suspicions();
+      return post(event(RDMA_CM_EVENT_ESTABLISHED));
     case News::disconnected: return post(event(RDMA_CM_EVENT_DISCONNECTED));
-    case News::disconnect_timed_out: return post(event(RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT));
+    case News::disconnect_timed_out:
+      explain(Failure::connection_unanswered, "RDMA_CM_EVENT_DISCONNECTED, status -110");
+      return post(event(RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT));
     case News::time_wait_over: return post(event(RDMA_CM_EVENT_TIMEWAIT_EXIT));
     case News::unreachable:
-      explain("nothing answered on its RoCE port");
+      explain(Failure::connection_unanswered, "RDMA_CM_EVENT_UNREACHABLE, status -110");
       return post(event(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT));
     case News::rejected: {
-      explain(explain_rejection(message.reason));
+      explain(failure_behind(message.reason),
+              base::format("RDMA_CM_EVENT_REJECTED, status {}", message.reason));
       auto rejected = event(RDMA_CM_EVENT_REJECTED, message.reason);
       rejected->set_private_data(message.private_data());
       return post(std::move(rejected));

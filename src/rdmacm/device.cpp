@@ -1,5 +1,6 @@
 #include "rdmacm/device.hpp"
 
+#include "observe/voice.hpp"
 #include "rdmacm/id.hpp"
 #include "verbs/device.hpp"
 #include "verbs/domains.hpp"
@@ -41,7 +42,8 @@ void Device::on_request(cm::Connection& connection, const cm::Message& request) 
   try {
     listener_for(request)->on_request(connection, request);
   } catch (const std::exception& error) {
-    verbs::record_failure("rdma_listen", base::format("a request was rejected: {}", error.what()));
+    observe::tell("request",
+                  base::format("a connection request had to be rejected: {}", error.what()));
     connection.release();
   }
 }

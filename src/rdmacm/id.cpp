@@ -100,27 +100,29 @@ int create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, rdma_
 }
 
 int destroy_id(rdma_cm_id* handle) {
-  const int status = verbs::await_acknowledgements("rdma_destroy_id", [handle]() -> uint32_t {
-    Id& id = Id::require(handle);
-    if (id.adapter().inherited()) return 0;
-    id.acknowledge_kept_event();
-    if (id.unacknowledged != 0) return id.unacknowledged;
-    delete &id;
-    return 0;
-  });
+  const int status =
+      verbs::await_acknowledgements("rdma_destroy_id", Id::noun, handle, [handle]() -> uint32_t {
+        Id& id = Id::require(handle);
+        if (id.adapter().inherited()) return 0;
+        id.acknowledge_kept_event();
+        if (id.unacknowledged != 0) return id.unacknowledged;
+        delete &id;
+        return 0;
+      });
   return status == 0 ? 0 : -1;
 }
 
 int migrate_id(rdma_cm_id* handle, rdma_event_channel* channel) {
-  const int status = verbs::await_acknowledgements("rdma_migrate_id", [&]() -> uint32_t {
-    Id& id = Id::of(handle);
-    if (id.is_synchronous() && channel == nullptr)
-      base::refuse(EINVAL, "the id is synchronous already");
-    Channel* wanted = channel != nullptr ? &Channel::require(channel) : nullptr;
-    id.acknowledge_kept_event();
-    if (id.unacknowledged == 0) id.use_channel(wanted);
-    return id.unacknowledged;
-  });
+  const int status =
+      verbs::await_acknowledgements("rdma_migrate_id", Id::noun, handle, [&]() -> uint32_t {
+        Id& id = Id::of(handle);
+        if (id.is_synchronous() && channel == nullptr)
+          base::refuse(EINVAL, "the id is synchronous already");
+        Channel* wanted = channel != nullptr ? &Channel::require(channel) : nullptr;
+        id.acknowledge_kept_event();
+        if (id.unacknowledged == 0) id.use_channel(wanted);
+        return id.unacknowledged;
+      });
   return status == 0 ? 0 : -1;
 }
 

@@ -93,6 +93,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Observer {
   uint32_t arbitrary_psn() const;
   cm::Message opening_message(cm::Message::Kind kind, const rdma_conn_param* parameters,
                               size_t skipped);
+  void explain(nic::Failure failure, std::string_view event) const;
   void on_news(cm::News news, const cm::Message& message) override;
   std::unique_ptr<Event> on_reply(const cm::Message& reply);
   void adopt_terms(const cm::Message& message, Event& event);

@@ -63,6 +63,8 @@ void Endpoint::receive(const wire::Packet& packet, const Origin& origin) {
     return counters.add(Counter::drops_wrong_service);
   if (is_request && !qp_.accepts_requests()) {
     trace::discarded(trace::Discard::no_qp);
+    if (!is_reliable(qp_.service()))
+      qp_.nic().witness->on_stray(qp_.number(), {origin.destination, Path::Reach::this_host});
     return counters.add(Counter::drops_no_such_qp);
   }
   if (qp_.service() != Service::ud && origin.source != qp_.path().destination) {

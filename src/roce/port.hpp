@@ -36,7 +36,7 @@ class Port {
 
   // Whether the destination can take `bytes` more now, which then count as sent. Unreliable
   // services ask first; it stands in for the pause frames of a lossless network.
-  virtual bool reserve(const Path& /*path*/, Slot /*slot*/, size_t /*bytes*/) { return true; }
+  virtual bool reserve(const Path& /*path*/, Qpn /*qp*/, size_t /*bytes*/) { return true; }
 
   // A packet to send if this process dies, in place of the previous one. It may be empty.
   virtual void bequeath(const Batch& /*packet*/) {}

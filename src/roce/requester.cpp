@@ -239,7 +239,7 @@ void Requester::recover_from_loss() {
 }
 
 void Requester::restart_timer() {
-  const std::optional<Duration> timeout = retries_.timeout();
+  const std::optional<Duration> timeout = nic::timeout_of(qp_);
   if (!timeout) return;
   const Time now = qp_.nic().agenda.now();
   timeout_at_ = now + *timeout;

@@ -47,7 +47,9 @@ void Responder::receive(const wire::Packet& packet) {
   qp_.note_arrival();
   // Earlier READs must not see what this request writes.
   if (packet.request.operation != Operation::read && !send_read_responses()) return;
-  if (const Failure failure = accept(packet); failed(failure)) refuse(psn, failure);
+  if (const Failure failure = accept(packet); failed(failure)) {
+    refuse(psn, failure, packet.request, packet.opcode->position, packet.payload.size());
+  }
 }
 
 Failure Responder::accept(const wire::Packet& packet) {
@@ -149,13 +151,15 @@ void Responder::answer_gap(uint64_t psn) {
   send_nak(expected_, {Syndrome::Kind::nak, Syndrome::sequence_error});
 }
 
-void Responder::refuse(uint64_t psn, Failure failure) {
+void Responder::refuse(uint64_t psn, Failure failure, const Request& request, Position position,
+                       size_t size) {
   trace::refused(qp_.number(), raw(failure));
   if (!send_read_responses()) return;
   if (failure == Failure::no_receive) {
     dropped_up_to_ = psn;
     return send_nak(psn, {Syndrome::Kind::rnr_nak, qp_.attributes().min_rnr_timer});
   }
+  qp_.responder().report(failure, request, position, size);
   send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
   qp_.responder().fail(failure);
 }
@@ -198,8 +202,9 @@ bool Responder::send_read_response() {
   const Failure failure =
       qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
   if (failed(failure)) {
+    const Request request = read.request;
     reads_.clear();
-    refuse(psn, failure);
+    refuse(psn, failure, request);
     return false;
   }
   transmitter_.commit();

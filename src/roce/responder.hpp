@@ -37,7 +37,8 @@ class Responder {
   nic::Failure accept_word(const wire::Packet& packet);
   void answer_duplicate(uint64_t psn, const wire::Packet& packet);
   void answer_gap(uint64_t psn);
-  void refuse(uint64_t psn, nic::Failure failure);
+  void refuse(uint64_t psn, nic::Failure failure, const Request& request,
+              Position position = Position::only, size_t size = 0);
 
   void take_turn();
   // These return false if a READ failed, and with it the QP. The first sends all that is owed at

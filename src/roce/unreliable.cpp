@@ -16,6 +16,11 @@ constexpr Duration pause_time = 20us;
 // A request's Q_Key with this bit stands for the QP's own.
 constexpr uint32_t use_own_qkey = 1U << 31;
 
+void refuse(nic::QueuePair& qp, Failure failure, const wire::Packet& packet) {
+  qp.responder().report(failure, packet.request, packet.opcode->position, packet.payload.size());
+  qp.responder().fail(failure);
+}
+
 }  // namespace
 
 UnreliableSender::UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
@@ -44,7 +49,7 @@ void UnreliableSender::take_turn() {
     const uint32_t length = entry->request().length;
     const nic::Addressee to =
         qp_.service() == Service::ud ? entry->addressee : nic::Addressee{qp_.path(), qp_.peer()};
-    if (!transmitter_.port().reserve(to.path, slot_of(to.qpn),
+    if (!transmitter_.port().reserve(to.path, to.qpn,
                                      std::min(length, qp_.mtu()) + packet_overhead_bytes)) {
       return pause_.start(pause_time);
     }
@@ -76,11 +81,14 @@ void UcReceiver::receive(const wire::Packet& packet) {
   const Failure failure = has_legal_length(packet, qp_.mtu())
                               ? responder.deliver(packet.request, position, packet.payload)
                               : Failure::malformed_request;
-  if (failed(failure)) responder.fail(failure);
+  if (failed(failure)) refuse(qp_, failure, packet);
 }
 
 void receive_datagram(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin) {
-  if (packet.qkey != qp.attributes().qkey) return qp.nic().counters.add(Counter::drops_wrong_qkey);
+  if (packet.qkey != qp.attributes().qkey) {
+    qp.nic().witness->on_wrong_qkey(qp, packet.source, packet.qkey);
+    return qp.count(Counter::drops_wrong_qkey);
+  }
   const wire::RouteHeader header =
       wire::route_header({.source = origin.source,
                           .destination = origin.destination,
@@ -88,7 +96,7 @@ void receive_datagram(nic::QueuePair& qp, const wire::Packet& packet, const Orig
                          wire::packet_bytes(*packet.opcode, packet.payload.size()));
   const Failure failure = qp.responder().deliver(
       {packet.request, packet.source, origin.source.family(), header, packet.payload});
-  if (failed(failure)) qp.responder().fail(failure);
+  if (failed(failure)) refuse(qp, failure, packet);
 }
 
 }  // namespace urnic::roce

@@ -6,6 +6,7 @@
 
 #include "nic/guarded_memory.hpp"
 #include "observe/trace.hpp"
+#include "observe/voice.hpp"
 #include "runtime/connection.hpp"
 
 namespace urnic::runtime {
@@ -32,6 +33,7 @@ std::shared_ptr<Adapter> Adapter::acquire() {
   static std::once_flag once;
   std::call_once(once, [] {
     pthread_atfork([] { adapter_lock.lock(); }, [] { adapter_lock.unlock(); }, on_fork_in_child);
+    on_exit(on_process_exit, nullptr);
   });
   nic::guard_against_faults();
   adapter = std::make_shared<Adapter>();
@@ -46,13 +48,17 @@ Adapter::Adapter()
       agenda_([] { return std::chrono::steady_clock::now(); }),
       membership_(settings_, agenda_, poller_),
       keys_(membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); }),
-      nic_(agenda_, membership_.board().gauges, keys_, membership_.slot(), arbitrary_qp_index()),
+      nic_(agenda_, membership_.board().gauges, keys_, membership_.slot(), arbitrary_qp_index(),
+           nic::Profile(settings_)),
+      explainer_(nic_, host_, membership_.board(), membership_),
+      auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_) : nullptr),
       wire_(settings_, plan_, host_, nic_, poller_, membership_),
       health_(plan_, nic_, wire_),
       exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
                 membership_.board_file(), settings_.quiet),
       cm_(host_, nic_, membership_, wire_, exchange_),
       progress_(adapter_lock, nic_, poller_, wire_, exchange_, membership_.board()) {
+  host_.limit_mtu(static_cast<uint32_t>(profile().max_mtu));
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
                nic::guarded_copy);
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
@@ -61,6 +67,16 @@ Adapter::Adapter()
 
 void Adapter::connect(nic::QueuePair& qp) {
   qp.attach(std::make_unique<Connection>(qp, wire_.transmitter(), exchange_, membership_));
+}
+
+void Adapter::on_process_exit(int status, void* /*unused*/) {
+  // The exiting thread may be in a signal handler, and hold the lock itself.
+  if (!adapter_lock.try_lock_for(100ms)) return;
+  const std::shared_ptr<Adapter> adapter = current().lock();
+  if (adapter) adapter->wire_.hurry();
+  // Otherwise the last words have said it.
+  if (adapter && status == 0) adapter->explainer_.conclude();
+  adapter_lock.unlock();
 }
 
 // The child has neither the thread nor the shared memory. It lets go of the sockets, by which peers
@@ -75,6 +91,7 @@ void Adapter::on_fork_in_child() {
     kept->push_back(std::move(adapter));
   }
   trace::forget();
+  observe::forget_what_was_said();
   adapter_lock.forget_waiters();
   adapter_lock.unlock();
 }

@@ -2,9 +2,11 @@
 // as long as anything has the device open.
 #pragma once
 
+#include "explain/explainer.hpp"
 #include "runtime/cm_path.hpp"
 #include "runtime/health.hpp"
 #include "runtime/progress.hpp"
+#include "strict/auditor.hpp"
 
 namespace urnic::runtime {
 
@@ -22,6 +24,10 @@ class Adapter {
   const port::Host& host() const { return host_; }
   nic::Nic& nic() { return nic_; }
   WirePath& wire() { return wire_; }
+  const nic::Profile& profile() const { return nic_.profile; }
+  explain::Explainer& explainer() { return explainer_; }
+  // Null without --strict.
+  strict::Auditor* auditor() { return auditor_.get(); }
   Health& health() { return health_; }
   CmPath& cm() { return cm_; }
   Progress& progress() { return progress_; }
@@ -35,6 +41,7 @@ class Adapter {
 
  private:
   static void on_fork_in_child();
+  static void on_process_exit(int status, void* unused);
 
   base::Settings settings_;
   faults::Plan plan_;
@@ -44,6 +51,8 @@ class Adapter {
   Membership membership_;
   nic::KeyTable keys_;
   nic::Nic nic_;
+  explain::Explainer explainer_;
+  std::unique_ptr<strict::Auditor> auditor_;
   WirePath wire_;
   Health health_;
   direct::Exchange exchange_;

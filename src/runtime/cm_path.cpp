@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "observe/trace.hpp"
+#include "observe/voice.hpp"
 
 namespace urnic::runtime {
 
@@ -32,12 +33,23 @@ void CmPath::release(const cm::Binding& binding) {
   }
 }
 
+std::string CmPath::describe_listeners() {
+  try {
+    if (const auto answer = membership_.call({control::Verb::list_listeners}))
+      return answer->reply.text.data();
+  } catch (const base::Error&) {
+    // The explanation can do without.
+  }
+  return "its listeners are not known";
+}
+
 void CmPath::restore_bindings() {
   for (const auto& [token, binding] : bindings_) {
     try {
       membership_.call({.verb = control::Verb::bind, .binding = binding});
     } catch (const base::Error& error) {
-      base::say(base::format("lost a port while the daemon was restarted: {}", error.what()));
+      observe::tell("lost port",
+                    base::format("lost a port while the daemon was restarted: {}", error.what()));
     }
   }
 }

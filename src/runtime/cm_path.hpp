@@ -17,6 +17,8 @@ class CmPath final : cm::Mailer {
   // Takes or changes a binding, and fills in its token and its port.
   void bind(cm::Binding& binding);
   void release(const cm::Binding& binding);
+  // Who listens on this host, in words.
+  std::string describe_listeners();
 
  private:
   void send(const Address& to, const cm::Message& message) override;

@@ -53,6 +53,11 @@ void Connection::start_receiving() {
   route_ = Route::unsettled;
   waiting_since_ = never;
   own_notice().sends_packets = false;
+  if (has_local_peer()) {
+    membership_.board().testimonies[index_of(qp_.number())].requester = {};
+    // Should the peer fail and exit, its noticeboard will still tell why.
+    membership_.neighbour(slot_of(qp_.peer()));
+  }
   refresh();
 }
 
@@ -117,7 +122,7 @@ void Connection::wait_for_peer() {
   const Time now = qp_.nic().agenda.now();
   waiting_since_ = std::min(waiting_since_, now);
   const Duration waited = now - waiting_since_;
-  const std::optional<Duration> timeout = nic::RetryBudget(qp_).timeout();
+  const std::optional<Duration> timeout = nic::timeout_of(qp_);
   if (timeout && waited >= *timeout * (qp_.attributes().retry_cnt + 1)) {
     return qp_.sends().fail_oldest(nic::Failure::retries_exceeded);
   }

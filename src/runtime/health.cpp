@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "observe/trace.hpp"
+#include "observe/voice.hpp"
 
 namespace urnic::runtime {
 
@@ -25,7 +26,13 @@ void Health::suffer(Kind kind) {
   trace::fault(std::array{"port-down", "port-up", "fatal"}[raw(kind)]);
   wire_.set_link(kind == Kind::port_up);
   for (nic::EventSink* listener : listeners) listener->raise(events[raw(kind)]);
+  if (kind == Kind::port_down) {
+    observe::tell("port down", "the port has gone down (IBV_EVENT_PORT_ERR), as --faults asked");
+  }
   if (kind != Kind::fatal) return;
+  observe::tell("fatal",
+                "the device has failed (IBV_EVENT_DEVICE_FATAL), as --faults asked\n"
+                "  every QP is now in the error state, and its requests were flushed");
   is_dead_ = true;
   nic_.for_each_qp([](nic::QueuePair& qp) {
     if (qp.state() != IBV_QPS_RESET) qp.enter_error();

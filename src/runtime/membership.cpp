@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "nic/profile.hpp"
 
 namespace urnic::runtime {
 
@@ -32,7 +33,10 @@ Membership::Membership(const base::Settings& settings, base::Agenda& agenda, bas
   board().pid = getpid();
   board().run = settings.run;
   board().wire_only = settings.forces_wire();
-  board().keeps_time = !settings.faults.empty();
+  board().keeps_time =
+      !settings.faults.empty() || nic::Profile(settings).checks(nic::Check::timeouts);
+  std::string_view(program_invocation_short_name)
+      .copy(board().name.data(), board().name.size() - 1);
   while (!listener_) {
     if (raw(slot_) == last_slot) {
       base::refuse(EMFILE, "{} processes already use this fabric, which is the limit", last_slot);
@@ -112,7 +116,7 @@ void Membership::tell(const control::Call& wanted) noexcept {
 const direct::SharedBoard& Membership::neighbour(Slot slot) {
   direct::SharedBoard& known = neighbours_[raw(slot)];
   if (known && (*known)->owner_lives()) return known;
-  known.reset();
+  if (known) departed_[raw(slot)] = std::exchange(known, nullptr);
   try {
     const auto answer = call({control::Verb::look_up, slot});
     if (answer && !answer->descriptors.empty()) {
@@ -123,6 +127,12 @@ const direct::SharedBoard& Membership::neighbour(Slot slot) {
     // Without its noticeboard, a neighbour is treated like another host.
   }
   return known;
+}
+
+const control::Noticeboard* Membership::latest_board(Slot slot) {
+  const direct::SharedBoard& living = neighbour(slot);
+  const direct::SharedBoard& latest = living ? living : departed_[raw(slot)];
+  return latest ? latest->operator->() : nullptr;
 }
 
 }  // namespace urnic::runtime

@@ -7,13 +7,14 @@
 #include "base/poller.hpp"
 #include "control/client.hpp"
 #include "direct/link.hpp"
+#include "explain/neighbours.hpp"
 
 namespace urnic::runtime {
 
 // The `urnic` program that was installed with this library.
 std::string daemon_program();
 
-class Membership {
+class Membership final : public explain::Neighbours {
  public:
   // Gets the fabric's sockets after each join, and none when the daemon has died.
   using OnSockets = std::function<void(const port::Plug&, std::vector<base::Descriptor>)>;
@@ -33,6 +34,7 @@ class Membership {
 
   // The noticeboard of the living process in `slot`, or null.
   const direct::SharedBoard& neighbour(Slot slot);
+  const control::Noticeboard* latest_board(Slot slot) override;
 
   // Returns nothing while there is no daemon.
   std::optional<control::Answer> call(control::Call call);
@@ -63,6 +65,7 @@ class Membership {
   bool daemon_is_silent_ = false;  // Until its late reply comes, no call waits for it again.
   base::Timer rejoin_timer_;
   std::array<direct::SharedBoard, 256> neighbours_;
+  std::array<direct::SharedBoard, 256> departed_;
 };
 
 }  // namespace urnic::runtime

@@ -112,6 +112,9 @@ void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstByt
     on_management_packet_(packet, origin);
   } else {
     trace::discarded(trace::Discard::no_qp);
+    if (packet.opcode->service == Service::ud || packet.opcode->service == Service::uc) {
+      nic_.witness->on_stray(packet.destination, {origin.destination, Path::Reach::this_host});
+    }
     nic_.counters.add(Counter::drops_no_such_qp);
   }
 }
@@ -124,11 +127,15 @@ void WirePath::send(const roce::Batch& batch) {
   sender_.send(batch);
 }
 
-bool WirePath::reserve(const Path& path, Slot slot, size_t bytes) {
+bool WirePath::reserve(const Path& path, Qpn qp, size_t bytes) {
+  if (path.reach == Path::Reach::nowhere) nic_.witness->on_stray(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
-  const direct::SharedBoard& board = membership_.neighbour(slot);
-  if (!board) return true;
-  Backlog& backlog = backlogs_[raw(slot)];
+  const direct::SharedBoard& board = membership_.neighbour(slot_of(qp));
+  if (!board) {
+    nic_.witness->on_stray(qp, path);
+    return true;
+  }
+  Backlog& backlog = backlogs_[raw(slot_of(qp))];
   const uint32_t drains =
       (*board)->socket_drains[path.destination.family()].load(std::memory_order_relaxed);
   if (drains != backlog.drains_seen) backlog = {drains};
@@ -169,7 +176,7 @@ void WirePath::listen_to(const Address& address, Group& group) {
 void WirePath::attach_to_group(nic::QueuePair& qp, const Address& mgid) {
   const Address address = group_for(mgid);
   if (!groups_.contains(address)) {
-    if (groups_.size() == nic::limits::multicast_groups) {
+    if (groups_.size() == nic_.profile.max_mcast_grp) {
       base::refuse(ENOMEM, "this process is in {} groups, which is the limit", groups_.size());
     }
     try {
@@ -181,7 +188,7 @@ void WirePath::attach_to_group(nic::QueuePair& qp, const Address& mgid) {
   }
   std::vector<nic::QueuePair*>& members = groups_[address].members;
   if (std::ranges::find(members, &qp) != members.end()) return;
-  if (members.size() == nic::limits::members_per_group) {
+  if (members.size() == nic_.profile.max_mcast_qp_attach) {
     base::refuse(ENOMEM, "the group has {} QPs, which is the limit", members.size());
   }
   members.push_back(&qp);

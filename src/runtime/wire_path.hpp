@@ -34,6 +34,10 @@ class WirePath final : roce::Port, port::PacketSink {
   void attach_to_group(nic::QueuePair& qp, const Address& mgid);
   void detach_from_group(nic::QueuePair& qp, const Address& mgid);
 
+  // The process is exiting.
+  void hurry() {
+    if (lossy_port_) lossy_port_->hurry();
+  }
   // In a forked child.
   void abandon();
 
@@ -57,7 +61,7 @@ class WirePath final : roce::Port, port::PacketSink {
   };
 
   void send(const roce::Batch& batch) override;
-  bool reserve(const Path& path, Slot slot, size_t bytes) override;
+  bool reserve(const Path& path, Qpn qp, size_t bytes) override;
   void bequeath(const roce::Batch& packet) override;
   size_t window_bytes() const override { return window_bytes_; }
   void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) override;

@@ -33,9 +33,7 @@ void require_port(uint32_t port) {
   if (port != 1) base::refuse(EINVAL, "the port number is {}, but the only port is 1", port);
 }
 
-ibv_mtu mtu_of(const port::Host& host) {
-  return static_cast<ibv_mtu>(std::countr_zero(host.mtu_bytes() / 128));
-}
+ibv_mtu mtu_of(const port::Host& host) { return nic::mtu_holding(host.mtu_bytes()); }
 
 ibv_gid gid_of(const Address& address) { return std::bit_cast<ibv_gid>(address.gid); }
 

@@ -6,31 +6,18 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "observe/voice.hpp"
+
 namespace urnic::verbs {
 namespace {
 
-// Guarded by the adapter's lock. Plain data, because it is read while the process exits.
-struct {
-  pid_t pid;
-  std::array<char, 640> text;
-} latest_refusal;
-
-void tell_latest_refusal(int status, void* /*unused*/) {
-  // The lock is not taken: the exiting thread may be in a signal handler, and hold it.
-  if (status == 0 || latest_refusal.pid != getpid()) return;
-  try {
-    if (base::Settings::from_environment().quiet) return;
-    base::say(base::format("the last thing that failed on the adapter:\n  {}",
-                           latest_refusal.text.data()));
-  } catch (const std::exception&) {
-    // Bad settings were reported when the device would not open.
-  }
-}
-
 int remember(const char* function, int code, const char* reason) {
-  if (latest_refusal.pid == 0) on_exit(tell_latest_refusal, nullptr);
-  latest_refusal.pid = getpid();
-  std::snprintf(latest_refusal.text.data(), latest_refusal.text.size(), "%s: %s", function, reason);
+  // On the stack, since the lack of memory may be the reason.
+  std::array<char, 720> text{};
+  const char* name = strerrorname_np(code);
+  std::snprintf(text.data(), text.size(), "%s failed with %s: %s", function,
+                name != nullptr ? name : "an error", reason);
+  observe::keep_for_the_end(function, text.data());
   errno = code;
   return code;
 }
@@ -49,10 +36,6 @@ int record_refusal(const char* function) noexcept {
   } catch (const std::exception& error) {
     return remember(function, EIO, error.what());
   }
-}
-
-void record_failure(const char* function, const std::string& reason) noexcept {
-  remember(function, errno, reason.c_str());
 }
 
 int unsupported(const char* function, const char* reason) noexcept {

@@ -12,11 +12,8 @@
 namespace urnic::verbs {
 
 // Inside a catch block: sets errno and returns it. Libraries probe limits by failing on purpose, so
-// the reason is printed only if the program goes on to exit with an error.
+// the reason is printed only if the program goes on to fail.
 int record_refusal(const char* function) noexcept;
-
-// The same for a failure that a program learns of from an event or a completion. Needs the lock.
-void record_failure(const char* function, const std::string& reason) noexcept;
 
 // For what urnic does not do. Sets errno to EOPNOTSUPP and returns it.
 int unsupported(const char* function, const char* reason) noexcept;

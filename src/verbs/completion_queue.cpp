@@ -1,14 +1,16 @@
 #include "verbs/completion_queue.hpp"
 
+#include "observe/voice.hpp"
+
 namespace urnic::verbs {
 namespace {
 
 constexpr uint64_t timestamp_flags =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
-uint32_t checked_size(int64_t entries) {
-  if (entries < 1 || entries > nic::limits::completions) {
-    base::refuse(EINVAL, "cqe is {}, but a CQ holds 1 to {}", entries, nic::limits::completions);
+uint32_t checked_size(const nic::Profile& profile, int64_t entries) {
+  if (entries < 1 || static_cast<uint64_t>(entries) > profile.max_cqe) {
+    base::refuse(EINVAL, "cqe is {}, but a CQ holds 1 to {}", entries, profile.max_cqe);
   }
   return static_cast<uint32_t>(entries);
 }
@@ -21,6 +23,7 @@ Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
   if ((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0) {
     require_known_bits("flags", wanted.flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED, EOPNOTSUPP);
   }
+  if ((wanted.wc_flags & timestamp_flags) != 0) context.profile().require(nic::Feature::timestamps);
   base::require_at_most("comp_vector", wanted.comp_vector,
                         static_cast<uint32_t>(context.handle()->num_comp_vectors - 1));
   return context.create<Cq>(wanted);
@@ -28,6 +31,7 @@ Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   return pointer_call("ibv_create_cq_ex", [&]() -> ibv_cq_ex* {
+    Context::of(context).profile().require(nic::Feature::extended_api);
     return &create(Context::of(context), required(wanted, "cq_attr")).abi();
   });
 }
@@ -37,6 +41,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
     const ibv_modify_cq_attr& wanted = required(attributes, "attr");
     require_known_bits("attr_mask", wanted.attr_mask, IBV_CQ_ATTR_MODERATE);
     if (wanted.attr_mask == 0) return;
+    object_of<Cq>(cq).context().profile().require(nic::Feature::moderation);
     object_of<Cq>(cq).queue.moderate(wanted.moderate.cq_count, 1us * wanted.moderate.cq_period);
   });
 }
@@ -45,6 +50,13 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
   return status_call("ibv_req_notify_cq", [&] {
     Cq& cq = object_of<Cq>(handle);
     cq.queue.arm(solicited_only != 0);
+    if (strict::Auditor* auditor = cq.adapter().auditor()) {
+      if (!cq.queue.empty() && cq.context().profile().checks(nic::Check::wake_ups))
+        cq.old_entries_timer.start(2s);
+      if (cq.channel && cq.queue.empty() && auditor->wakes_for_nothing()) cq.notify();
+      auditor->on_poll();
+      cq.adapter().progress().finish_call();
+    }
     cq.adapter().progress().note_arming();
   });
 }
@@ -79,8 +91,17 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
       parent_domain((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0
                         ? &part<Pd>(context, wanted.parent_domain)
                         : nullptr),
-      queue(adapter().nic().agenda, *this, checked_size(static_cast<int32_t>(wanted.cqe)),
-            (wanted.wc_flags & timestamp_flags) != 0) {
+      queue(adapter().nic().agenda, *this,
+            checked_size(context.profile(), static_cast<int32_t>(wanted.cqe)),
+            (wanted.wc_flags & timestamp_flags) != 0),
+      old_entries_timer(adapter().nic().agenda, [this] {
+        observe::tell("old entries",
+                      base::format("strict (wake-ups): CQ {} was armed with completions in it, and "
+                                   "has not been polled since\n"
+                                   "  only a new completion gives an event\n  fix: poll once more "
+                                   "after ibv_req_notify_cq",
+                                   static_cast<void*>(handle())));
+      }) {
   abi().context = context.handle();
   abi().channel = wanted.channel;
   abi().cq_context = wanted.cq_context;
@@ -96,6 +117,7 @@ Cq::~Cq() {
 }
 
 void Cq::notify() {
+  old_entries_timer.stop();
   if (channel) channel->events.push(this);
 }
 
@@ -132,7 +154,9 @@ URNIC_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* cq_c
 
 URNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int entries) {
   return status_call(__func__, [&] {
-    object_of<Cq>(cq).queue.resize(checked_size(entries));
+    Cq& resized = object_of<Cq>(cq);
+    resized.context().profile().require(nic::Feature::resize);
+    resized.queue.resize(checked_size(resized.context().profile(), entries));
     cq->cqe = entries;
   });
 }

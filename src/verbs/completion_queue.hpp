@@ -38,6 +38,7 @@ struct Cq final : Object, Handle<Cq, CqAbi>, nic::CompletionSink {
   Use<Channel> channel;
   Use<Pd> parent_domain;
   nic::CompletionQueue queue;
+  base::Timer old_entries_timer;  // Under --strict: armed with entries in it, and not polled since.
 };
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions);

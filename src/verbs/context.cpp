@@ -3,23 +3,25 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "observe/voice.hpp"
+
 namespace urnic::verbs {
 namespace {
 
 struct Limit {
   std::string_view of;
-  uint64_t most;
+  uint64_t nic::Profile::*most;
 };
 
 // By Allowance::Of.
 constexpr std::array<Limit, 7> limits{{
-    {"protection domains", nic::limits::domains},
-    {"memory regions", nic::limits::regions},
-    {"memory windows", nic::limits::windows},
-    {"CQs", nic::limits::completion_queues},
-    {"SRQs", nic::limits::shared_receive_queues},
-    {"address handles", nic::limits::address_handles},
-    {"bytes of device memory", nic::limits::device_memory_bytes},
+    {"protection domains (max_pd)", &nic::Profile::max_pd},
+    {"memory regions (max_mr)", &nic::Profile::max_mr},
+    {"memory windows (max_mw)", &nic::Profile::max_mw},
+    {"CQs (max_cq)", &nic::Profile::max_cq},
+    {"SRQs (max_srq)", &nic::Profile::max_srq},
+    {"address handles (max_ah)", &nic::Profile::max_ah},
+    {"bytes of device memory (max_dm_size)", &nic::Profile::max_dm_size},
 }};
 
 // The limits hold for the whole process. A forked child starts afresh.
@@ -39,9 +41,9 @@ Object::~Object() {
 Allowance::Allowance(Context& context, Of what, uint64_t amount)
     : used_(usage(context.adapter(), what)), amount_(amount) {
   const Limit& limit = limits[raw(what)];
-  if (amount > limit.most - used_) {
-    base::refuse(ENOMEM, "this process has {} {}, and the limit is {}", used_, limit.of,
-                 limit.most);
+  const uint64_t most = context.profile().*limit.most;
+  if (amount > most - used_) {
+    base::refuse(ENOMEM, "this process has {} {}, and the limit is {}", used_, limit.of, most);
   }
   used_ += amount;
 }
@@ -64,6 +66,7 @@ Context::Context() : adapter_(runtime::Adapter::acquire()) {
 
 Context::~Context() {
   adapter_->health().listeners.erase(this);
+  if (adapter_->health().listeners.empty()) adapter_->explainer().conclude();
   while (!objects_.empty()) {
     for (auto place = objects_.begin(); place != objects_.end();) {
       place =
@@ -101,18 +104,23 @@ bool Context::take_event(ibv_async_event& event) {
   return true;
 }
 
-int await_acknowledgements(const char* function, const std::function<uint32_t()>& attempt) {
+int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
+                           const std::function<uint32_t()>& attempt) {
   constexpr Duration nap = 500us;
   constexpr int naps_before_telling = 2s / nap;
   for (int naps = 0;; naps = std::min(naps, naps_before_telling) + 1) {
     uint32_t owed = 0;
     const int status = status_call(function, [&] {
       owed = attempt();
-      if (owed != 0 && naps == naps_before_telling && !base::Settings::from_environment().quiet) {
-        base::say(base::format(
-            "{} is waiting until the program acknowledges {} events that it took from this object",
-            function, owed));
-      }
+      if (owed == 0 || naps != naps_before_telling) return;
+      explain::Story story(base::format("{} has waited 2 s, and will go on waiting", function));
+      story.add("the program took {} from the {} at {}, and has not acknowledged {}",
+                explain::counted(owed, "event"), noun, handle, owed == 1 ? "it" : "them");
+      story.add("fix: call {} for each",
+                noun == "rdma_cm_id" ? "rdma_ack_cm_event"
+                                     : (noun == "CQ" ? "ibv_ack_cq_events or ibv_ack_async_event"
+                                                     : "ibv_ack_async_event"));
+      observe::tell(function, story.text());
     });
     if (status != 0 || owed == 0) return status;
     const timespec length = to_timespec(nap);

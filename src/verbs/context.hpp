@@ -93,6 +93,7 @@ class Context final : public Handle<Context, verbs_context>, nic::EventSink {
 
   ibv_context* handle() const { return &abi().context; }
   runtime::Adapter& adapter() const { return *adapter_; }
+  const nic::Profile& profile() const { return adapter_->profile(); }
   std::shared_ptr<runtime::Adapter> share_adapter() const { return adapter_; }
   void require_own() const {
     if (adapter_->inherited()) refuse_inherited();
@@ -156,13 +157,14 @@ Wanted& part(const Context& context, const void* handle) {
 
 // Calls `attempt` under the lock until it returns 0. Any other number is of events that the program
 // has yet to acknowledge. Returns 0 or an errno value.
-int await_acknowledgements(const char* function, const std::function<uint32_t()>& attempt);
+int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
+                           const std::function<uint32_t()>& attempt);
 
 // Refuses an object in use, and waits until its events have been acknowledged. In a forked child it
 // does nothing, and succeeds.
 template <typename Doomed>
 int destroy_call(const char* function, const void* handle) noexcept {
-  return await_acknowledgements(function, [handle]() -> uint32_t {
+  return await_acknowledgements(function, Doomed::noun, handle, [handle]() -> uint32_t {
     Doomed& object = Doomed::require(handle);
     if (object.adapter().inherited() && !Doomed::survives_fork) return 0;
     if (object.users != 0) {

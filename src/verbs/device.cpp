@@ -61,7 +61,8 @@ ibv_context* open_device() {
     return context->handle();
   } catch (const std::exception& error) {
     // Nobody opens a device just to see it fail.
-    base::say(base::format("cannot open {}: {}", device_name, error.what()));
+    if (!base::Settings::is_quiet())
+      base::say(base::format("cannot open {}: {}", device_name, error.what()));
     throw;
   }
 }

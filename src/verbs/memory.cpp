@@ -35,8 +35,10 @@ nic::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t i
     base::refuse(EINVAL, "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
   }
   const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  if (on_demand) pd.context().profile().require(nic::Feature::odp);
   const bool is_whole_address_space = on_demand && address == 0 && length == SIZE_MAX;
-  if (!is_whole_address_space) base::require_at_most("length", length, nic::limits::region_bytes);
+  if (!is_whole_address_space)
+    base::require_at_most("length", length, pd.context().profile().max_mr_size);
   if ((access & IBV_ACCESS_ZERO_BASED) != 0) iova = 0;
   if (address + length < address || iova + length < iova) {
     base::refuse(EINVAL, "{} bytes from {:#x} wrap around", length, std::max(address, iova));
@@ -58,6 +60,7 @@ ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, siz
 
 void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t length, int access) {
   require_known_bits("flags", static_cast<unsigned>(flags), IBV_REREG_MR_FLAGS_SUPPORTED);
+  region.context().profile().require(nic::Feature::rereg);
   const nic::Grant old = region.entry().grant;
   if (flags == 0 || region.device_memory || old.host == nic::Segments::nowhere) {
     base::refuse(EINVAL, "flags must name a change, and the region must be of host memory");
@@ -72,6 +75,8 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
       moves ? grant_for(pd, address_of(address), length, address_of(address), rights)
             : grant_for(pd, old.host, old.length, old.start, rights);
 
+  nic::require_no_windows(region.entry());
+  region.pin.move_to(grant);
   region.adapter().nic().keys.change_region(region.key, grant);
   region.pd = Use(&pd);
   region.abi().pd = &pd.abi();
@@ -82,6 +87,7 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
 ibv_mr* alloc_null_mr(ibv_pd* handle) {
   return pointer_call("ibv_alloc_null_mr", [&] {
     Pd& pd = object_of<Pd>(handle);
+    pd.context().profile().require(nic::Feature::null_region);
     const nic::Grant grant{pd.domain, IBV_ACCESS_LOCAL_WRITE, 0, SIZE_MAX, nic::Segments::nowhere};
     return &pd.context().create<Mr>(pd, grant, nullptr).abi();
   });
@@ -99,7 +105,8 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
     const int code = failure == nic::Failure::lkey_unknown ? ENOENT : EFAULT;
     base::refuse(is_denied ? EPERM : code, "{}", row_of(failure).cause);
   }
-  if (sge.length != 0 && (keys.find(Key{sge.lkey})->grant.access & IBV_ACCESS_ON_DEMAND) == 0) {
+  if (sge.length != 0 &&
+      (keys.find_local(Key{sge.lkey})->grant.access & IBV_ACCESS_ON_DEMAND) == 0) {
     base::refuse(EINVAL, "lkey {:#x} was not registered with IBV_ACCESS_ON_DEMAND", sge.lkey);
   }
   if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && !nic::dma::prefetch(range, writable)) {
@@ -110,6 +117,7 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges,
               uint32_t count) {
   return status_call("ibv_advise_mr", [&] {
+    object_of<Pd>(pd).context().profile().require(nic::Feature::odp);
     if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) base::refuse(EOPNOTSUPP, "unknown advice");
     require_known_bits("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
     for (const ibv_sge& sge : std::span(&required(sges, "sg_list"), count)) {
@@ -121,6 +129,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
 ibv_mw* alloc_mw(ibv_pd* handle, ibv_mw_type type) {
   return pointer_call("ibv_alloc_mw", [&] {
     Pd& pd = object_of<Pd>(handle);
+    pd.context().profile().require(nic::Feature::windows);
     if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) base::refuse(EINVAL, "type must be 1 or 2");
     return &pd.context().create<Mw>(pd, type).abi();
   });
@@ -134,8 +143,10 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   return pointer_call("ibv_alloc_dm", [&]() -> ibv_dm* {
     const ibv_alloc_dm_attr& wanted = required(attributes, "attr");
     require_known_bits("comp_mask", wanted.comp_mask, 0);
+    const nic::Profile& profile = Context::require(context).profile();
+    profile.require(nic::Feature::device_memory);
     if (wanted.length == 0) base::refuse(EINVAL, "length is 0");
-    base::require_at_most("length", wanted.length, nic::limits::device_memory_bytes);
+    base::require_at_most("length", wanted.length, profile.max_dm_size);
     base::require_at_most("log_align_req", wanted.log_align_req, 12);
     return &Context::require(context).create<Dm>(wanted.length).abi();
   });
@@ -192,14 +203,18 @@ Mr::Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory)
       allowance(context, Allowance::Of::regions),
       pd(&pd),
       device_memory(device_memory),
-      key(adapter().nic().keys.add_region(grant)) {
-  abi() = {context.handle(),    &pd.abi(), nullptr, grant.length,
-           nic::row_index(key), raw(key),  raw(key)};
+      pin(device_memory == nullptr ? adapter().auditor() : nullptr, grant),
+      key(adapter().nic().keys.add_region(grant, context.profile().checks(nic::Check::keys))) {
+  abi() = {context.handle(),    &pd.abi(),           nullptr, grant.length,
+           nic::row_index(key), raw(entry().lkey()), raw(key)};
 }
 
 Mr::~Mr() { adapter().nic().keys.remove(key); }
 
-void Mr::prepare_to_go() const { nic::require_no_windows(entry()); }
+void Mr::prepare_to_go() const {
+  nic::require_no_windows(entry());
+  if (strict::Auditor* auditor = adapter().auditor()) auditor->on_deregistration(entry());
+}
 
 Mw::Mw(Context& context, Pd& pd, ibv_mw_type type)
     : Object(context),

@@ -25,6 +25,23 @@ struct Dm final : Object, Handle<Dm, DmAbi> {
   base::Mapping memory;
 };
 
+// Under --strict, a region's share of RLIMIT_MEMLOCK.
+class Pin {
+ public:
+  // Device memory has no `auditor`.
+  Pin(strict::Auditor* auditor, const nic::Grant& grant) : auditor_(auditor) { move_to(grant); }
+  Pin(const Pin&) = delete;
+  ~Pin() { move_to({}); }
+
+  void move_to(const nic::Grant& grant) {
+    if (auditor_ != nullptr) bytes_ = auditor_->pin(grant, bytes_);
+  }
+
+ private:
+  strict::Auditor* auditor_;
+  uint64_t bytes_ = 0;
+};
+
 struct Mr final : Object, Handle<Mr, ibv_mr> {
   static constexpr std::string_view noun = "memory region";
 
@@ -38,6 +55,7 @@ struct Mr final : Object, Handle<Mr, ibv_mr> {
   Allowance allowance;
   Use<Pd> pd;
   Use<Dm> device_memory;
+  Pin pin;
   Key key;
 };
 

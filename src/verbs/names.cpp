@@ -1,6 +1,7 @@
 // Verbs' names for its own constants. Programs and their tests compare these texts.
 #include <infiniband/verbs.h>
 
+#include "nic/names.hpp"
 #include "verbs/call.hpp"
 
 namespace {
@@ -32,31 +33,7 @@ int convert(int value, int Rate::*from, int Rate::*to, int otherwise) {
 }  // namespace
 
 URNIC_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
-  static constexpr std::array names{"success",
-                                    "local length error",
-                                    "local QP operation error",
-                                    "local EE context operation error",
-                                    "local protection error",
-                                    "Work Request Flushed Error",
-                                    "memory management operation error",
-                                    "bad response error",
-                                    "local access error",
-                                    "remote invalid request error",
-                                    "remote access error",
-                                    "remote operation error",
-                                    "transport retry counter exceeded",
-                                    "RNR retry counter exceeded",
-                                    "local RDD violation error",
-                                    "remote invalid RD request",
-                                    "aborted error",
-                                    "invalid EE context number",
-                                    "invalid EE context state",
-                                    "fatal error",
-                                    "response timeout error",
-                                    "general error",
-                                    "TM error",
-                                    "TM software rendezvous"};
-  return name_at(names, status);
+  return name_at(nic::status_words, status);
 }
 
 URNIC_EXPORT const char* ibv_event_type_str(ibv_event_type event) {

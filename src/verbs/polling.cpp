@@ -2,21 +2,31 @@
 #include <sched.h>
 
 #include "observe/trace.hpp"
+#include "observe/voice.hpp"
 #include "verbs/completion_queue.hpp"
 
 namespace urnic::verbs {
 namespace {
 
-// Flushes only follow from the failure that matters.
-const nic::Completion& noting_failure(const char* function, const nic::Completion& completion) {
-  const ibv_wc& wc = completion.wc;
+// A failure was explained when it happened, but a program's own flush was not.
+void note_flush(nic::Nic& nic, const ibv_wc& wc) {
+  nic::QueuePair* qp = nic.find(Qpn{wc.qp_num});
+  if (qp == nullptr || !qp->take_stopped_by_program()) return;
+  observe::keep_for_the_end(
+      "flush",
+      base::format(
+          "wr_id {} on QP {:#x} was flushed, and nothing had failed\n"
+          "  the program had moved the QP to the error state, by ibv_modify_qp or rdma_disconnect",
+          wc.wr_id, wc.qp_num));
+}
+
+const nic::Completion& take_one(Cq& cq) {
+  nic::Completion& completion = cq.queue.pop();
+  ibv_wc& wc = completion.wc;
   trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
-  if (wc.status != IBV_WC_SUCCESS && wc.status != IBV_WC_WR_FLUSH_ERR) [[unlikely]] {
-    const auto failure = static_cast<nic::Failure>(wc.vendor_err);
-    record_failure(function,
-                   base::format("wr_id {} on QP {:#x} ended with \"{}\": {}", wc.wr_id, wc.qp_num,
-                                ibv_wc_status_str(wc.status), row_of(failure).cause));
-  }
+  if (wc.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]]
+    note_flush(cq.adapter().nic(), wc);
+  if (const strict::Auditor* auditor = cq.adapter().auditor()) auditor->poison(wc);
   return completion;
 }
 
@@ -28,13 +38,18 @@ int take_completions(const char* function, const void* handle, int room, Take ta
   const int status = status_call(function, [&] {
     Cq& cq = object_of<Cq>(handle);
     runtime::Progress& progress = cq.adapter().progress();
+    if (strict::Auditor* auditor = cq.adapter().auditor()) {
+      auditor->on_poll();
+      cq.old_entries_timer.stop();
+      progress.finish_call();
+    }
     if (cq.queue.empty()) progress.poll();
     if (cq.queue.empty() && cq.queue.overrun()) {
       base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold",
                    cq.abi().cqe);
     }
     for (; count < room && !cq.queue.empty(); ++count) {
-      take(count, noting_failure(function, cq.queue.pop()));
+      take(count, take_one(cq));
     }
     should_yield = progress.note_poll(count != 0);
   });

@@ -74,6 +74,8 @@ void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
                   const FlushRange* flush, nic::SendEntry& entry) {
   auto& request = std::get<Request>(entry.work);
   describe(from, opcode, request);
+  if (const auto lack = qp.context().profile().lacks(request))
+    qp.context().profile().require(*lack);
   if (qp.qp().service() == Service::ud) {
     entry.addressee = {Ah::require(from.wr.ud.ah).path, Qpn{from.wr.ud.remote_qpn & mask_24_bits},
                        from.wr.ud.remote_qkey};
@@ -115,11 +117,19 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
   });
 }
 
+observe::CallSite audit(const Object& owner, const nic::ReceiveQueue* queue,
+                        const ibv_recv_wr& request) {
+  strict::Auditor* auditor = owner.adapter().auditor();
+  return auditor != nullptr && queue != nullptr ? auditor->on_receive(*queue, request)
+                                                : observe::CallSite{};
+}
+
 int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_recv", first, bad, [handle](ibv_recv_wr*& request) {
     const Qp& qp = object_of<Qp>(handle);
     for (; request != nullptr; request = request->next) {
-      qp.qp().post_receive(request->wr_id, sges_of(*request));
+      qp.qp().post_receive(request->wr_id, sges_of(*request),
+                           audit(qp, qp.qp().receives(), *request));
     }
     if (qp.qp().state() == IBV_QPS_ERR) qp.adapter().progress().finish_call();
   });
@@ -127,9 +137,10 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
 
 int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_srq_recv", first, bad, [handle](ibv_recv_wr*& request) {
-    nic::ReceiveQueue& queue = object_of<Srq>(handle).queue;
-    for (; request != nullptr; request = request->next)
-      queue.post(request->wr_id, sges_of(*request));
+    Srq& srq = object_of<Srq>(handle);
+    for (; request != nullptr; request = request->next) {
+      srq.queue.post(request->wr_id, sges_of(*request), audit(srq, &srq.queue, *request));
+    }
   });
 }
 
@@ -145,11 +156,13 @@ void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_
     }
     entry.work = bind_of(qp, request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
   } else if (request.opcode == IBV_WR_LOCAL_INV) {
+    qp.context().profile().require(nic::Feature::invalidate);
     entry.work = nic::Invalidate{Key{request.invalidate_rkey}};
   } else {
     fill_request(qp, request, opcode, flush, entry);
   }
   qp.adapter().health().inspect(entry);
+  if (strict::Auditor* auditor = qp.adapter().auditor()) auditor->on_staged(qp.qp(), entry);
   qp.qp().sends().keep_staged();
 }
 
@@ -170,11 +183,21 @@ int bind_mw(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* bind) {
 }  // namespace
 
 void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush) {
-  stage_any(qp, request, flush, IBV_MW_TYPE_2);
+  try {
+    stage_any(qp, request, flush, IBV_MW_TYPE_2);
+  } catch (const base::Error&) {
+    if (strict::Auditor* auditor = qp.adapter().auditor())
+      auditor->on_refused_send(qp.qp(), request);
+    throw;
+  }
 }
 
 void commit_requests(Qp& qp) {
-  qp.qp().sends().commit();
+  if (strict::Auditor* auditor = qp.adapter().auditor()) {
+    auditor->commit(qp.qp());
+  } else {
+    qp.qp().sends().commit();
+  }
   qp.adapter().progress().finish_call();
 }
 

@@ -9,7 +9,7 @@
 namespace urnic::verbs {
 namespace {
 
-namespace limits = nic::limits;
+using nic::Feature;
 
 // Locally administered, so no vendor's: clients change their behaviour by vendor.
 constexpr uint32_t vendor_id = 0x027572;
@@ -23,60 +23,77 @@ constexpr uint64_t speed_in_100_mbits = link_bits_per_second / 100'000'000;
 constexpr uint8_t link_disabled = 3;
 constexpr uint8_t link_up = 5;
 
-ibv_device_attr basic_attributes(const port::Host& host) {
+ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
+  const nic::Profile& profile = adapter.profile();
+  const auto if_it_has = [&](Feature feature, unsigned flags) {
+    return profile.has(feature) ? flags : 0;
+  };
   ibv_device_attr device{};
   version.copy(device.fw_ver, sizeof device.fw_ver - 1);
-  device.node_guid = device.sys_image_guid = htobe64(host.guid());
-  device.max_mr_size = limits::region_bytes;
+  device.node_guid = device.sys_image_guid = htobe64(adapter.host().guid());
+  device.max_mr_size = profile.max_mr_size;
   device.page_size_cap = ~(base::page_bytes() - 1);
   device.vendor_id = vendor_id;
   device.vendor_part_id = 1;
-  device.max_qp = limits::queue_pairs;
-  device.max_qp_wr = device.max_srq_wr = limits::queue_depth;
-  device.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-                            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
-                            IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
-                            IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_XRC;
-  device.max_sge = device.max_sge_rd = device.max_srq_sge = limits::sges;
-  device.max_cq = limits::completion_queues;
-  device.max_cqe = limits::completions;
-  device.max_mr = limits::regions;
-  device.max_pd = limits::domains;
-  device.max_qp_rd_atom = device.max_qp_init_rd_atom = limits::read_depth;
-  device.max_res_rd_atom = limits::read_depth * limits::queue_pairs;
-  device.atomic_cap = IBV_ATOMIC_HCA;
-  device.max_mw = limits::windows;
-  device.max_mcast_grp = limits::multicast_groups;
-  device.max_mcast_qp_attach = limits::members_per_group;
-  device.max_total_mcast_qp_attach = limits::multicast_groups * limits::members_per_group;
-  device.max_ah = limits::address_handles;
-  device.max_srq = limits::shared_receive_queues;
+  device.device_cap_flags =
+      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+      if_it_has(Feature::resize, if_it_has(Feature::srq, IBV_DEVICE_SRQ_RESIZE)) |
+      if_it_has(Feature::windows, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B) |
+      if_it_has(Feature::invalidate, IBV_DEVICE_MEM_MGT_EXTENSIONS) |
+      if_it_has(Feature::xrc, IBV_DEVICE_XRC);
+#define URNIC_COPY(name) device.name = static_cast<int>(profile.name);
+  // clang-format off
+  URNIC_COPY(max_qp) URNIC_COPY(max_qp_wr) URNIC_COPY(max_sge) URNIC_COPY(max_sge_rd)
+  URNIC_COPY(max_qp_rd_atom) URNIC_COPY(max_qp_init_rd_atom) URNIC_COPY(max_cq) URNIC_COPY(max_cqe)
+  URNIC_COPY(max_mr) URNIC_COPY(max_mw) URNIC_COPY(max_pd) URNIC_COPY(max_ah)
+  URNIC_COPY(max_srq) URNIC_COPY(max_srq_wr) URNIC_COPY(max_srq_sge)
+  URNIC_COPY(max_mcast_grp) URNIC_COPY(max_mcast_qp_attach)
+  // clang-format on
+#undef URNIC_COPY
+                      device.max_res_rd_atom = device.max_qp_rd_atom * device.max_qp;
+  device.max_total_mcast_qp_attach = device.max_mcast_grp * device.max_mcast_qp_attach;
+  device.atomic_cap = profile.has(Feature::atomics) ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
   device.max_pkeys = 1;
   device.local_ca_ack_delay = 15;
   device.phys_port_cnt = 1;
   return device;
 }
 
-ibv_device_attr_ex extended_attributes(const port::Host& host) {
-  constexpr uint32_t odp_flush_and_atomic_write = 3U << 6;
-  constexpr uint32_t datagrams =
-      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
-  constexpr uint32_t unreliable = datagrams | IBV_ODP_SUPPORT_WRITE;
-  constexpr uint32_t reliable =
-      unreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | odp_flush_and_atomic_write;
+void add_odp_capabilities(const nic::Profile& profile, ibv_device_attr_ex& device) {
+  constexpr uint32_t odp_flush = 1U << 6;
+  constexpr uint32_t odp_atomic_write = 1U << 7;
+  const auto if_it_has = [&](Feature feature, uint32_t flags) {
+    return profile.has(feature) ? flags : 0;
+  };
+  const uint32_t datagrams = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
+                             if_it_has(Feature::srq, IBV_ODP_SUPPORT_SRQ_RECV);
+  const uint32_t unreliable = datagrams | IBV_ODP_SUPPORT_WRITE;
+  const uint32_t reliable =
+      unreliable | IBV_ODP_SUPPORT_READ | if_it_has(Feature::atomics, IBV_ODP_SUPPORT_ATOMIC) |
+      if_it_has(Feature::flush, odp_flush) | if_it_has(Feature::atomic_write, odp_atomic_write);
+  device.odp_caps = {
+      IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+      {reliable, if_it_has(Feature::uc, unreliable), if_it_has(Feature::ud, datagrams)}};
+  device.xrc_odp_caps = if_it_has(Feature::xrc, reliable);
+}
 
+ibv_device_attr_ex extended_attributes(const runtime::Adapter& adapter) {
+  const nic::Profile& profile = adapter.profile();
   ibv_device_attr_ex device{};
-  device.orig_attr = basic_attributes(host);
-  device.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {reliable, unreliable, datagrams}};
-  device.xrc_odp_caps = reliable;
-  device.completion_timestamp_mask = UINT64_MAX;
-  device.hca_core_clock = clock_khz;
+  device.orig_attr = basic_attributes(adapter);
   device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
-  device.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
-  device.packet_pacing_caps = {
-      1, limits::rate_kbps,
-      1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND};
-  device.max_dm_size = limits::device_memory_bytes;
+  if (profile.has(Feature::odp)) add_odp_capabilities(profile, device);
+  if (profile.has(Feature::timestamps)) {
+    device.completion_timestamp_mask = UINT64_MAX;
+    device.hca_core_clock = clock_khz;
+  }
+  if (profile.has(Feature::moderation)) device.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
+  if (profile.has(Feature::rate_limit)) {
+    device.packet_pacing_caps = {
+        1, nic::limits::rate_kbps,
+        1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND};
+  }
+  device.max_dm_size = profile.max_dm_size;
   device.phys_port_cnt_ex = 1;
   return device;
 }
@@ -91,7 +108,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
                     ibv_device_attr_ex* attributes, size_t size) {
   return status_call("ibv_query_device_ex", [&] {
     if (input != nullptr) require_known_bits("comp_mask", input->comp_mask, 0);
-    copy_out(extended_attributes(host_at(context, 1)), attributes, size);
+    copy_out(extended_attributes(Context::require(context).adapter()), attributes, size);
   });
 }
 
@@ -100,13 +117,14 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, 
     ibv_port_attr port{};
     const bool is_up = Context::require(context).adapter().health().port_is_up();
     port.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
-    port.max_mtu = IBV_MTU_4096;
+    const nic::Profile& profile = Context::require(context).profile();
+    port.max_mtu = nic::mtu_holding(static_cast<uint32_t>(profile.max_mtu));
     const port::Host& host = host_at(context, number);
     port.active_mtu = mtu_of(host);
     port.lid = host.lid();
     port.gid_tbl_len = gid_table_length;
     port.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
-    port.max_msg_sz = limits::message_bytes;
+    port.max_msg_sz = static_cast<uint32_t>(profile.max_msg_sz);
     port.pkey_tbl_len = 1;
     port.max_vl_num = 1;
     port.active_width = four_lanes;
@@ -122,6 +140,7 @@ int query_rt_values(ibv_context* context, ibv_values_ex* values) {
   return status_call("ibv_query_rt_values_ex", [&] {
     ibv_values_ex& wanted = required(values, "values");
     require_known_bits("comp_mask", wanted.comp_mask, IBV_VALUES_MASK_RAW_CLOCK);
+    Context::require(context).profile().require(Feature::timestamps);
     // Like hardware, this gives the whole count of cycles in tv_nsec.
     const Time now = Context::require(context).adapter().nic().agenda.now();
     wanted.raw_clock = {0, now.time_since_epoch().count()};
@@ -153,7 +172,7 @@ using namespace urnic::verbs;
 
 URNIC_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   return status_call(__func__, [&] {
-    required(attributes, "device_attr") = basic_attributes(host_at(context, 1));
+    required(attributes, "device_attr") = basic_attributes(Context::require(context).adapter());
   });
 }
 

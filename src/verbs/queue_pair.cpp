@@ -3,6 +3,7 @@
 #include "verbs/address_handle.hpp"
 
 #include "nic/transitions.hpp"
+#include "verbs/work_opcodes.hpp"
 
 namespace urnic::verbs {
 namespace {
@@ -10,13 +11,28 @@ namespace {
 bool sends(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV; }
 bool is_xrc(ibv_qp_type type) { return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV; }
 
-void check_kind(const ibv_qp_init_attr_ex& wanted) {
+void check_operations(const nic::Profile& profile, uint64_t send_ops_flags) {
+  profile.require(nic::Feature::extended_api);
+  if ((send_ops_flags & IBV_QP_EX_WITH_LOCAL_INV) != 0) profile.require(nic::Feature::invalidate);
+  if ((send_ops_flags & IBV_QP_EX_WITH_BIND_MW) != 0) profile.require(nic::Feature::windows);
+  for (const WorkOpcode& opcode : work_opcodes) {
+    const auto lack = profile.lacks({opcode.operation, opcode.tag});
+    if (lack && (send_ops_flags & opcode.send_ops_flag) != 0) profile.require(*lack);
+  }
+}
+
+void check_kind(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
   const ibv_qp_type type = wanted.qp_type;
   if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && !is_xrc(type)) {
     const bool exists = type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER;
     base::refuse(exists ? EOPNOTSUPP : EINVAL, "qp_type is {}, but urnic has RC, UC, UD and XRC",
                  raw(type));
   }
+  if (type == IBV_QPT_UC) profile.require(nic::Feature::uc);
+  if (type == IBV_QPT_UD) profile.require(nic::Feature::ud);
+  if (is_xrc(type)) profile.require(nic::Feature::xrc);
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
+    check_operations(profile, wanted.send_ops_flags);
   require_known_bits("comp_mask", wanted.comp_mask,
                      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
                          IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
@@ -29,30 +45,28 @@ void check_kind(const ibv_qp_init_attr_ex& wanted) {
   }
 }
 
-ibv_qp_cap granted_capacity(const ibv_qp_init_attr_ex& wanted) {
+ibv_qp_cap granted_capacity(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
+  const ibv_qp_cap offered =
+      profile.checks(nic::Check::sizes) ? wanted.cap : nic::rounded_up(wanted.cap);
   ibv_qp_cap granted{};
-  const ibv_qp_cap& asked = wanted.cap;
-  const auto grant = [](std::string_view field, uint32_t value, uint32_t least, uint32_t limit) {
-    base::require_at_most(field, value, limit);
-    return std::max(value, least);
+  const auto grant = [&](std::string_view name, uint32_t ibv_qp_cap::*field, uint64_t limit) {
+    base::require_at_most(name, wanted.cap.*field, limit);
+    granted.*field = std::min(offered.*field, static_cast<uint32_t>(limit));
   };
   if (sends(wanted.qp_type)) {
-    granted.max_send_wr = grant("max_send_wr", asked.max_send_wr, 0, nic::limits::queue_depth);
-    granted.max_send_sge = grant("max_send_sge", asked.max_send_sge, 1, nic::limits::sges);
-    // Like hardware, a request can hold inline what its SGEs would have taken.
-    granted.max_inline_data =
-        grant("max_inline_data", asked.max_inline_data, granted.max_send_sge * sizeof(ibv_sge),
-              nic::limits::inline_bytes);
+    grant("max_send_wr", &ibv_qp_cap::max_send_wr, profile.max_qp_wr);
+    grant("max_send_sge", &ibv_qp_cap::max_send_sge, profile.max_sge);
+    grant("max_inline_data", &ibv_qp_cap::max_inline_data, profile.max_inline_data);
   }
   if (!is_xrc(wanted.qp_type) && wanted.srq == nullptr) {
-    granted.max_recv_wr = grant("max_recv_wr", asked.max_recv_wr, 0, nic::limits::queue_depth);
-    granted.max_recv_sge = grant("max_recv_sge", asked.max_recv_sge, 1, nic::limits::sges);
+    grant("max_recv_wr", &ibv_qp_cap::max_recv_wr, profile.max_qp_wr);
+    grant("max_recv_sge", &ibv_qp_cap::max_recv_sge, profile.max_sge);
   }
   return granted;
 }
 
 ibv_qp* create(Context& context, ibv_qp_init_attr_ex& wanted) {
-  check_kind(wanted);
+  check_kind(context.profile(), wanted);
   const Qp& qp = context.create<Qp>(wanted);
   wanted.cap = qp.qp().attributes().cap;
   return qp.handle();
@@ -69,6 +83,7 @@ int modify_qp_rate_limit(ibv_qp* handle, ibv_qp_rate_limit_attr* attributes) {
     const Qp& qp = object_of<Qp>(handle);
     const ibv_qp_rate_limit_attr& wanted = required(attributes, "attr");
     require_known_bits("comp_mask", wanted.comp_mask, 0);
+    qp.context().profile().require(nic::Feature::rate_limit);
     base::require_at_most("rate_limit", wanted.rate_limit, nic::limits::rate_kbps);
     if (qp.qp().state() != IBV_QPS_RTS || !sends(qp.qp().type())) {
       base::refuse(EINVAL, "only a QP that sends, in RTS, takes a rate limit; this one is in {}",
@@ -118,7 +133,7 @@ void SharedQp::raise(ibv_event_type event) {
 Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted)
     : Object(context), signals_all(wanted.sq_sig_all != 0) {
   nic::QueuePairSetup setup{.type = wanted.qp_type,
-                            .capacity = granted_capacity(wanted),
+                            .capacity = granted_capacity(context.profile(), wanted),
                             .port_mtu = mtu_of(adapter().host())};
   if (sends(wanted.qp_type)) {
     pd = Use(&part<Pd>(context, wanted.pd));
@@ -180,11 +195,13 @@ void Qp::modify(const ibv_qp_attr& values, int mask) const {
   if (qp().state() == IBV_QPS_INIT) adapter().drain_neighbours();
   qp().modify(values, mask,
               (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
+  if (stops && shared->auditor != nullptr) shared->auditor->forget(qp());
   if ((mask & IBV_QP_STATE) != 0) handle()->state = values.qp_state;
   adapter().progress().finish_call();
 }
 
 void Qp::attach_to_group(const Address& mgid) {
+  context().profile().require(nic::Feature::multicast);
   if (qp().type() != IBV_QPT_UD) base::refuse(EINVAL, "only a UD QP can join a multicast group");
   adapter().wire().attach_to_group(qp(), mgid);
   groups.insert(mgid);

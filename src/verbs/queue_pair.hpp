@@ -14,13 +14,18 @@ struct Qp;
 // The QP itself. An XRC target has as many handles as it has been opened.
 struct SharedQp final : nic::EventSink {
   SharedQp(runtime::Adapter& adapter, const nic::QueuePairSetup& setup)
-      : qp(adapter.nic(), *this, setup) {
+      : auditor(adapter.auditor()), qp(adapter.nic(), *this, setup) {
     adapter.connect(qp);
   }
 
+  SharedQp(const SharedQp&) = delete;
+  ~SharedQp() {
+    if (auditor != nullptr) auditor->forget(qp);
+  }
   void raise(ibv_event_type event) override;
 
   std::vector<Qp*> handles;
+  strict::Auditor* auditor;
   nic::QueuePair qp;
 };
 

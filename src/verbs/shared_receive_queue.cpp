@@ -3,13 +3,14 @@
 namespace urnic::verbs {
 namespace {
 
-uint32_t checked_depth(uint32_t depth) {
+uint32_t checked_depth(const Context& context, uint32_t depth) {
   if (depth == 0) base::refuse(EINVAL, "max_wr is 0");
-  base::require_at_most("max_wr", depth, nic::limits::queue_depth);
+  base::require_at_most("max_wr", depth, context.profile().max_srq_wr);
   return depth;
 }
 
 ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
+  context.profile().require(nic::Feature::srq);
   const bool has_type = (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
   const bool is_xrc = has_type && wanted.srq_type == IBV_SRQT_XRC;
   if (has_type && !is_xrc && wanted.srq_type != IBV_SRQT_BASIC) {
@@ -21,8 +22,9 @@ ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
   if ((wanted.comp_mask & needed) != needed) {
     base::refuse(EINVAL, "comp_mask must give the PD, and for XRC also the XRC domain and the CQ");
   }
-  base::require_at_most("max_sge", wanted.attr.max_sge, nic::limits::sges);
-  wanted.attr.max_sge = std::max(wanted.attr.max_sge, 1U);
+  base::require_at_most("max_sge", wanted.attr.max_sge, context.profile().max_srq_sge);
+  if (!context.profile().checks(nic::Check::sizes))
+    wanted.attr.max_sge = std::max(wanted.attr.max_sge, 1U);
   return &context.create<Srq>(wanted, is_xrc).abi();
 }
 
@@ -46,7 +48,7 @@ Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
     : Object(context),
       allowance(context, Allowance::Of::srqs),
       pd(&part<Pd>(context, wanted.pd)),
-      queue(pd->domain, *this, checked_depth(wanted.attr.max_wr), wanted.attr.max_sge) {
+      queue(pd->domain, *this, checked_depth(context, wanted.attr.max_wr), wanted.attr.max_sge) {
   abi().context = context.handle();
   abi().srq_context = wanted.srq_context;
   abi().pd = wanted.pd;
@@ -82,11 +84,13 @@ URNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) 
 URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
   return status_call(__func__, [&] {
     nic::ReceiveQueue& queue = object_of<Srq>(srq).queue;
+    const Context& context = object_of<Srq>(srq).context();
     const ibv_srq_attr& wanted = required(attributes, "srq_attr");
+    if ((mask & IBV_SRQ_MAX_WR) != 0) context.profile().require(nic::Feature::resize);
     require_known_bits("srq_attr_mask", static_cast<unsigned>(mask),
                        IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
     const uint32_t depth =
-        (mask & IBV_SRQ_MAX_WR) != 0 ? checked_depth(wanted.max_wr) : queue.depth();
+        (mask & IBV_SRQ_MAX_WR) != 0 ? checked_depth(context, wanted.max_wr) : queue.depth();
     const uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? wanted.srq_limit : queue.limit();
     base::require_at_most("srq_limit", limit, depth);
     if (depth != queue.depth()) queue.resize(depth);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/local_socket.hpp"
 #include "control/client.hpp"
 #include "daemon/server.hpp"
 #include "fuzz/input.hpp"

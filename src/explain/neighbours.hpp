@@ -1,0 +1,27 @@
+// What an explanation may learn of the other processes of this host.
+#pragma once
+
+#include "control/noticeboard.hpp"
+
+namespace urnic::explain {
+
+class Neighbours {
+ public:
+  // Of the process that has `slot`, or else of one that had it and was known to us; or null.
+  virtual const control::Noticeboard* latest_board(Slot slot) = 0;
+
+ protected:
+  ~Neighbours() = default;
+};
+
+// The QP at the other end of a connection, as far as it can be seen from here.
+struct Peer {
+  Qpn number{};
+  const control::Noticeboard* board = nullptr;
+
+  bool exists() const { return board != nullptr && board->gauges.live_qps[index_of(number)]; }
+  const observe::QpStatus& status() const { return board->gauges.qps[index_of(number)]; }
+  const nic::Testimony& testimony() const { return board->testimonies[index_of(number)]; }
+};
+
+}  // namespace urnic::explain

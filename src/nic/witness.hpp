@@ -1,0 +1,45 @@
+// Who is shown each failure while the evidence is still there. This base class looks away.
+#pragma once
+
+#include "base/time.hpp"
+#include "nic/failure.hpp"
+#include "nic/receive_queue.hpp"
+#include "nic/send_queue.hpp"
+
+namespace urnic::nic {
+
+// A request that a responder will not carry out.
+struct Refusal {
+  Failure failure;
+  Request request;  // Its length is as much as has been seen of it.
+  bool length_is_final;
+  const Receive* receive;  // The one that it had taken, or null.
+  Domain domain;           // Of that receive, or else of the QP.
+};
+
+class Witness {
+ public:
+  virtual ~Witness() = default;
+
+  // The oldest request is about to complete in error. Returns the failure, or a more exact one.
+  virtual Failure on_failure(QueuePair&, const SendEntry&, Failure failure) { return failure; }
+  // Comes before the requester can hear of it.
+  virtual void on_refusal(QueuePair&, const Refusal&) {}
+  // The oldest request has found no receive, again and again for this long.
+  virtual void on_rnr(QueuePair&, Duration) {}
+  virtual void on_wrong_qkey(QueuePair&, Qpn /*source*/, uint32_t /*qkey*/) {}
+  virtual void on_overrun(QueuePair&, uint32_t /*capacity*/) {}
+  // An unreliable message for `destination` had no QP to go to.
+  virtual void on_stray(Qpn /*destination*/, const Path&) {}
+};
+
+// Who sees each request end, under --strict.
+class Inspector {
+ public:
+  virtual void on_success(QueuePair& qp, const SendEntry& entry) = 0;
+
+ protected:
+  ~Inspector() = default;
+};
+
+}  // namespace urnic::nic
