@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bench import trace, view
 from bench.measures import (MEBIBYTE, bare, connection_churn, perftest, tcp_bandwidth,
                             ucx_latency)
 from bench.plots import draw_all
@@ -79,6 +80,10 @@ def main() -> None:
         print_steadiness()
     if word == "plots":
         draw_all()
+    if word in "trace":
+        trace.main()
+    if word in "view":
+        view.main()
 
 
 if __name__ == "__main__":

@@ -40,9 +40,11 @@ sources_in(daemon_sources daemon)
 add_library(urnic_daemon STATIC ${daemon_sources})
 target_link_libraries(urnic_daemon PUBLIC urnic_core)
 
+add_subdirectory(view)
+
 sources_in(command_sources cli)
 add_executable(urnic ${command_sources})
-target_link_libraries(urnic PRIVATE urnic_daemon CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(urnic PRIVATE urnic_daemon urnic_view CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # A library with the SONAME `soname`. It is preloaded through the link liburnic-<role>.so.
 function(drop_in role soname)
@@ -96,3 +98,12 @@ target_link_libraries(urnic_rdmacm PRIVATE urnic_verbs)
 drop_in(sysfs liburnic-sysfs.so.1 sysfs/redirect.cpp)
 target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)
 target_link_libraries(urnic_sysfs PRIVATE urnic_verbs ${CMAKE_DL_LIBS})
+
+# What `urnic tour` traces.
+sources_in(tour_sources tour)
+add_executable(tour ${tour_sources})
+set_target_properties(tour PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+target_include_directories(tour PRIVATE .)
+target_include_directories(tour SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
+target_link_libraries(tour PRIVATE urnic_verbs)
+add_dependencies(urnic tour)

@@ -8,6 +8,8 @@
 #include "cli/ranks.hpp"
 #include "cli/run.hpp"
 #include "cli/stats.hpp"
+#include "cli/tour.hpp"
+#include "cli/view.hpp"
 #include "daemon/detach.hpp"
 #include "faults/plan.hpp"
 #include "nic/profile.hpp"
@@ -52,6 +54,20 @@ void add_options(CLI::App& command, Variables& chosen, bool only_fabric) {
   }
 }
 
+CLI::App& add_view(CLI::App& app, ViewOptions& options) {
+  CLI::App& view = *app.add_subcommand("view", "Draw traces or captures as one HTML page");
+  view.add_option("FILE", options.files, "Traces, or pcap or pcapng captures; - is stdin")
+      ->required();
+  view.add_option("-o,--output", options.output, "Where to write; - is stdout")->type_name("FILE");
+  CLI::Option* text =
+      view.add_flag("--text", options.text, "Print operations and findings, a line each");
+  view.add_flag("--perfetto", options.perfetto, "Write a trace for Perfetto")->excludes(text);
+  view.add_option("--ops", options.ops, "Only these operations: 7, 100-200 or 100-")
+      ->type_name("RANGE")
+      ->check(check_op_range);
+  return view;
+}
+
 int dispatch(std::span<char*> arguments) {
   CLI::App app("An RDMA adapter in user space, for unmodified verbs programs.", "urnic");
   app.set_version_flag("--version", base::format("urnic {}", version));
@@ -71,6 +87,12 @@ int dispatch(std::span<char*> arguments) {
   add_options(stats, chosen, true);
   bool as_json = false;
   stats.add_flag("--json", as_json, "Print JSON instead of a table");
+  ViewOptions view_options;
+  const CLI::App& view = add_view(app, view_options);
+  CLI::App& tour = *app.add_subcommand("tour", "Run one of each RC operation, and draw them all");
+  std::string tour_page = "tour.html";
+  tour.add_option("-o,--output", tour_page, "Where to write (default: tour.html)")
+      ->type_name("FILE");
   const CLI::App& daemon = *app.add_subcommand("daemon")->group("");
 
   const auto dashes = std::ranges::find(arguments, std::string_view("--"));
@@ -96,6 +118,8 @@ int dispatch(std::span<char*> arguments) {
   if (run.parsed()) return run_program(command, ranks);
   if (env.parsed()) print_environment(chosen);
   if (stats.parsed()) print_stats(as_json);
+  if (view.parsed()) view_files(view_options);
+  if (tour.parsed()) give_tour(tour_page);
   if (daemon.parsed()) daemon::detach_and_serve();
   return 0;
 }
