@@ -42,7 +42,7 @@ target_link_libraries(urnic_daemon PUBLIC urnic_core)
 
 add_subdirectory(view)
 
-sources_in(command_sources cli)
+sources_in(command_sources cli doctor)
 add_executable(urnic ${command_sources})
 target_link_libraries(urnic PRIVATE urnic_daemon urnic_view CLI11::CLI11 nlohmann_json::nlohmann_json)
 

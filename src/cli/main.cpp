@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/product.hpp"
 #include "base/settings.hpp"
+#include "cli/doctor.hpp"
 #include "cli/ranks.hpp"
 #include "cli/run.hpp"
 #include "cli/stats.hpp"
@@ -83,10 +84,15 @@ int dispatch(std::span<char*> arguments) {
       ->check(CLI::Range(1, max_local_ranks));
   CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
   add_options(env, chosen, false);
-  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's traffic totals");
+  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's totals, QPs and regions");
   add_options(stats, chosen, true);
-  bool as_json = false;
-  stats.add_flag("--json", as_json, "Print JSON instead of a table");
+  StatsOptions stats_options;
+  stats.add_flag("--json", stats_options.as_json, "Print JSON instead of a table");
+  stats.add_flag("--watch", stats_options.watches, "Print again each second");
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and a program");
+  add_options(doctor, chosen, true);
+  std::string patient;
+  doctor.add_option("PROGRAM", patient, "A program to examine; it is not run");
   ViewOptions view_options;
   const CLI::App& view = add_view(app, view_options);
   CLI::App& tour = *app.add_subcommand("tour", "Run one of each RC operation, and draw them all");
@@ -104,6 +110,8 @@ int dispatch(std::span<char*> arguments) {
       throw CLI::ParseError("unknown option " + rest.front(), status_of_bad_usage);
     }
     if (!rest.empty()) command = {dashes - std::ssize(rest), arguments.end()};
+    if (doctor.parsed() && patient.empty() && !command.empty())
+      patient = std::exchange(command, {}).front();
     if (run.parsed() == command.empty()) {
       throw CLI::ParseError("only `urnic run` takes a program, and it needs one after --",
                             status_of_bad_usage);
@@ -117,7 +125,8 @@ int dispatch(std::span<char*> arguments) {
   for (const auto& [name, value] : chosen) setenv(name.c_str(), value.c_str(), 1);
   if (run.parsed()) return run_program(command, ranks);
   if (env.parsed()) print_environment(chosen);
-  if (stats.parsed()) print_stats(as_json);
+  if (stats.parsed()) print_stats(stats_options);
+  if (doctor.parsed()) return see_doctor(patient);
   if (view.parsed()) view_files(view_options);
   if (tour.parsed()) give_tour(tour_page);
   if (daemon.parsed()) daemon::detach_and_serve();

@@ -9,6 +9,11 @@ namespace urnic::cli {
 // The totals of one run, or with 0 of the whole fabric. They are zero if no daemon runs.
 control::Reply count_traffic(const base::Settings& settings, uint64_t run);
 
-void print_stats(bool as_json);
+struct StatsOptions {
+  bool as_json = false;
+  bool watches = false;
+};
+
+void print_stats(const StatsOptions& options);
 
 }  // namespace urnic::cli

@@ -19,6 +19,8 @@ enum class Verb : uint8_t {
   look_up,
   // The reply's text is the directory that stands in for sysfs.
   locate_files,
+  // The same, after bringing its counters up to date.
+  locate_counters,
   // The reply has the totals of `run`, or with 0 of the whole fabric.
   count,
   // A port of the connection manager. The reply to `bind` has its number.
@@ -35,6 +37,14 @@ struct Call {
   cm::Binding binding{};
   uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
 };
+
+// Any other byte than 0 or 1 in a bool is undefined behaviour to read.
+inline bool is_well_formed(const Call& call) {
+  const auto is_bool = [](const bool& flag) { return raw(bytes_of(flag).front()) <= 1; };
+  const cm::Binding& binding = call.binding;
+  return is_bool(binding.shares_port) && is_bool(binding.own_family_only) &&
+         is_bool(binding.listens);
+}
 
 struct Reply {
   int32_t error = 0;  // An errno value, whose reason is the text.

@@ -86,6 +86,39 @@ DeviceFiles::DeviceFiles(const control::Fabric& fabric, const port::Host& host)
   write_file(device / "device/numa_node", "-1");
   write_file(device / "device/net" / host.interface() / "dev_port", "0");
   write_port(device / "ports/1", host);
+  show({});
+}
+
+// The names are those of Linux and its mlx5 driver.
+void DeviceFiles::show(const observe::Totals& totals) const {
+  using enum observe::Counter;
+  const fs::path port = root_ / "sys/class/infiniband" / device_name / "ports/1";
+  const auto of = [&](observe::Counter counter) { return totals[raw(counter)]; };
+  const std::initializer_list<std::pair<const char*, uint64_t>> files{
+      // These two count in units of 4 bytes.
+      {"counters/port_xmit_data", (of(wire_octets_sent) + of(direct_bytes)) / 4},
+      {"counters/port_rcv_data", (of(wire_octets_received) + of(direct_bytes)) / 4},
+      {"counters/port_xmit_packets", of(wire_packets_sent) + of(direct_requests)},
+      {"counters/port_rcv_packets", of(wire_packets_received) + of(direct_requests)},
+      {"counters/port_rcv_errors", of(drops_malformed) + of(drops_bad_icrc)},
+      {"counters/port_xmit_discards", of(drops_unreachable) + of(drops_port_down)},
+      {"hw_counters/duplicate_request", of(wire_duplicate_requests)},
+      {"hw_counters/out_of_sequence", of(drops_out_of_sequence)},
+      {"hw_counters/packet_seq_err", of(wire_naks_received)},
+      {"hw_counters/local_ack_timeout_err", of(wire_timeouts)},
+      {"hw_counters/rnr_nak_retry_err", of(wire_rnr_waits) + of(direct_rnr_waits)},
+      {"hw_counters/out_of_buffer", of(drops_no_receive)},
+      {"hw_counters/np_ecn_marked_roce_packets", of(wire_ecn_marks)},
+      {"hw_counters/np_cnp_sent", of(wire_cnps_sent)},
+      {"hw_counters/rp_cnp_handled", of(wire_cnps_received)},
+  };
+  // A reader must never find a file half written.
+  const fs::path draft = root_ / "draft";
+  for (const auto& [name, value] : files) {
+    write_file(draft, std::to_string(value));
+    fs::create_directories((port / name).parent_path());
+    fs::rename(draft, port / name);
+  }
 }
 
 DeviceFiles::~DeviceFiles() {

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "control/fabric.hpp"
+#include "observe/counters.hpp"
 #include "port/host.hpp"
 
 namespace urnic::daemon {
@@ -15,6 +16,9 @@ class DeviceFiles {
   ~DeviceFiles();
 
   const std::filesystem::path& root() const { return root_; }
+
+  // Writes the counter files.
+  void show(const observe::Totals& totals) const;
 
   // Removes what a killed daemon of the same fabric left behind.
   static void remove_leftovers(const control::Fabric& fabric);

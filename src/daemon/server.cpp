@@ -65,7 +65,7 @@ void Server::serve(Client& client) {
   const base::Descriptor& socket = client.connection->descriptor();
   auto received = base::receive_message(socket, writable_bytes_of(call), base::Wait::no);
   if (!received) return;
-  if (received->size != sizeof call) return see_off(client);
+  if (received->size != sizeof call || !control::is_well_formed(call)) return see_off(client);
 
   control::Reply reply{.sequence = call.sequence};
   std::vector<int> descriptors;
@@ -93,7 +93,12 @@ std::vector<int> Server::answer(Client& client, const control::Call& call,
       return found != nullptr ? std::vector{found->member->board_file.get()} : std::vector<int>{};
     }
     case Verb::locate_files:
+    case Verb::locate_counters:
       if (!files_) files_.emplace(fabric_, port::Host(settings_));
+      if (call.verb == Verb::locate_counters) {
+        count(0, reply);
+        files_->show(reply.totals);
+      }
       set_text(reply, files_->root().native());
       return {};
     case Verb::count: count(call.run, reply); return {};

@@ -31,7 +31,7 @@ Requester::Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound)
       pause_(qp.nic().agenda,
              [this] {
                if (std::exchange(paused_for_silence_, false) && !retries_.spend_on_timeout()) {
-                 return sends_.fail_oldest(Failure::retries_exceeded);
+                 return fail(Failure::retries_exceeded);
                }
                turn_.schedule();
              }),
@@ -195,16 +195,16 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
         break;
       }
       trace::piece_answered(qp_.number(), 0, payload.size());
-      if (!sends_.store(entry, pending.offset, payload)) return sends_.fail_oldest(entry.failure);
+      if (!sends_.store(entry, pending.offset, payload)) return fail(entry.failure);
       if (pending.ends_request) complete_oldest();
       return;
     }
     case Kind::refusal:
       if (!nic::is_a_refusal(response.failure)) break;
       trace::piece_answered(qp_.number(), raw(response.failure), 0);
-      if (response.failure != Failure::no_receive) return sends_.fail_oldest(response.failure);
+      if (response.failure != Failure::no_receive) return fail(response.failure);
       qp_.count(Counter::direct_rnr_waits);
-      if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
+      if (!retries_.spend_on_rnr()) return fail(Failure::rnr_retries_exceeded);
       go_back();
       trace::timer(qp_.number(), trace::Timer::rnr_wait, nic::rnr_delay(response.rnr_timer & 0x1f));
       return pause_.start(nic::rnr_delay(response.rnr_timer & 0x1f));
@@ -212,7 +212,7 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
     case Kind::fetch_failed:
     case Kind::fetch_forbidden: entry.ticket = must_go_by_value; return go_back();
   }
-  sends_.fail_oldest(Failure::bad_response);
+  fail(Failure::bad_response);
 }
 
 // Takes as long as a timeout on the wire would, since the peer's QP may yet come back.
@@ -228,6 +228,13 @@ void Requester::on_silence() {
   paused_for_silence_ = timeout || outbound_->link().closed();
   trace::timer(qp_.number(), trace::Timer::silence, timeout.value_or(10ms));
   pause_.start(timeout.value_or(10ms));
+}
+
+// An unreliable QP's carrier is not stopped for it, and must not hear of its flushed requests.
+void Requester::fail(Failure failure) {
+  go_back();
+  turn_.cancel();
+  sends_.fail_oldest(failure);
 }
 
 void Requester::on_room() {

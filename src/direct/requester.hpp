@@ -36,6 +36,7 @@ class Requester {
   bool send_piece(nic::SendEntry& entry);
   bool fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload);
   void go_back();
+  void fail(nic::Failure failure);
 
   nic::QueuePair& qp_;
   nic::SendQueue& sends_;

@@ -100,6 +100,11 @@ Failure Explainer::explain(nic::QueuePair& qp, const nic::SendEntry& entry, Fail
              testimony.requester == qp.number() && nic::is_a_refusal(testimony.failure) &&
              row_of(testimony.failure).requester_status == row_of(failure).requester_status) {
     explain_refusal(testimony, entry.request(), true, ends, story);
+    if (testimony.failure == Failure::rkey_unknown &&
+        nic_.keys.find(entry.request().rkey) != nullptr) {
+      story.add("{:#x} is this process's own rkey; a request needs the peer's",
+                raw(entry.request().rkey));
+    }
     return testimony.failure;
   } else {
     const Request& request = entry.request();

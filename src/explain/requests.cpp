@@ -62,7 +62,7 @@ void explain_bind(const nic::QueuePair& qp, const nic::Bind& bind, Story& story)
 void explain_short_receive(const nic::Testimony& testimony, const Request& request,
                            bool length_is_final, const Ends& ends, Story& story) {
   const std::string receive =
-      base::format("the receive (wr_id {}){} holds {}", testimony.receive_id, ends.owner,
+      base::format("the receive with wr_id {}{} holds {}", testimony.receive_id, ends.owner,
                    counted(testimony.receive_capacity, "byte"));
   if (ends.responder->service != Service::ud) {
     return story.add("the message has {}{} bytes, but {}", length_is_final ? "" : "at least ",

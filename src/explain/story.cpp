@@ -24,7 +24,7 @@ std::string in_words(Duration duration) {
   return base::format("{:.1f} s", std::chrono::duration<double>(duration).count());
 }
 
-std::string names_of_rights(uint32_t rights) {
+std::string names_of_rights(uint32_t rights, std::string_view prefix) {
   constexpr std::array<std::pair<uint32_t, std::string_view>, 7> all{{
       {IBV_ACCESS_LOCAL_WRITE, "LOCAL_WRITE"},
       {IBV_ACCESS_REMOTE_WRITE, "REMOTE_WRITE"},
@@ -37,7 +37,7 @@ std::string names_of_rights(uint32_t rights) {
   std::string names;
   for (const auto& [bit, name] : all) {
     if ((rights & bit) != 0)
-      names += base::format("{}IBV_ACCESS_{}", names.empty() ? "" : " | ", name);
+      names += base::format("{}{}{}", names.empty() ? "" : " | ", prefix, name);
   }
   return names.empty() ? "no rights" : names;
 }

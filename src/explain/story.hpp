@@ -48,7 +48,7 @@ class Story {
 // "1 byte", "2 bytes".
 std::string counted(uint64_t count, std::string_view noun);
 std::string in_words(Duration duration);
-std::string names_of_rights(uint32_t rights);
+std::string names_of_rights(uint32_t rights, std::string_view prefix = "IBV_ACCESS_");
 std::string_view name_of(Service service);
 
 // "RDMA WRITE (wr_id 42) on QP 0x1a0003".

@@ -33,8 +33,8 @@ void require_no_windows(const KeyEntry& region) {
   }
 }
 
-KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies)
-    : KeyView(rows), rows_(rows), wait_out_copies_(std::move(wait_out_copies)) {}
+KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies, Slot slot)
+    : KeyView(rows), rows_(rows), wait_out_copies_(std::move(wait_out_copies)), salt_(raw(slot)) {}
 
 KeyEntry& KeyTable::take_row(Kind kind) {
   uint32_t index = next_fresh_row_;
@@ -46,7 +46,8 @@ KeyEntry& KeyTable::take_row(Kind kind) {
     if (index == key_rows) base::refuse(ENOMEM, "the key table is full");
     ++next_fresh_row_;
     // Never zero, and no neighbour of another key: an off-by-one rkey must not work.
-    rows_[index].name = Key{index << 8 | (index * 37 & tag_mask) | 1};
+    rows_[index].name =
+        Key{salt_ * generation_step | index << 8 | ((index * 37 + salt_ / 32 * 2) & tag_mask) | 1};
   }
   rows_[index].kind = kind;
   return rows_[index];

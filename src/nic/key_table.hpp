@@ -32,8 +32,9 @@ void require_no_windows(const KeyEntry& region);
 class KeyTable : public KeyView {
  public:
   // `rows` are key_rows zeroed entries. `wait_out_copies` returns once no neighbour can still be
-  // using a key that was withdrawn before the call.
-  KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies);
+  // using a key that was withdrawn before the call. Each `slot` has other keys, or a program could
+  // use its own in place of its peer's and never notice.
+  KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies, Slot slot = {});
 
   // Returns the rkey, which is also the lkey unless `keys_differ`.
   Key add_region(const Grant& grant, bool keys_differ = false);
@@ -53,6 +54,7 @@ class KeyTable : public KeyView {
 
   KeyEntry* rows_;
   std::function<void()> wait_out_copies_;
+  uint32_t salt_;
   uint32_t next_fresh_row_ = 1;
   // Linked through the rows, so that removing a key needs no memory.
   uint32_t first_vacant_ = 0;

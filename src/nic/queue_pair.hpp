@@ -65,6 +65,7 @@ class QueuePair {
   Nic& nic() const { return nic_; }
   Carrier& carrier() const { return *carrier_; }
   SendQueue& sends() { return sends_; }
+  const SendQueue& sends() const { return sends_; }
   Responder& responder() { return responder_; }
   ReceiveQueue* receives() { return own_receives_ ? &*own_receives_ : setup_.shared_receives; }
   bool shares_receives() const { return !own_receives_; }

@@ -13,11 +13,6 @@ bool consumes_receive(const Request& request) {
   return request.operation == Operation::send || request.tag_kind == Tag::immediate;
 }
 
-ibv_event_type event_for(Nak nak) {
-  if (nak == Nak::remote_access) return IBV_EVENT_QP_ACCESS_ERR;
-  return nak == Nak::invalid_request ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
-}
-
 }  // namespace
 
 Failure Responder::choose_source(const Request& request, Source& source) const {

@@ -14,6 +14,12 @@ namespace urnic::nic {
 
 class QueuePair;
 
+// What a responder raises if it fails a request that has taken no receive.
+constexpr ibv_event_type event_for(Nak nak) {
+  if (nak == Nak::remote_access) return IBV_EVENT_QP_ACCESS_ERR;
+  return nak == Nak::invalid_request ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
+}
+
 struct Datagram {
   Request request;
   Qpn source{};

@@ -47,7 +47,9 @@ Adapter::Adapter()
       host_(settings_),
       agenda_([] { return std::chrono::steady_clock::now(); }),
       membership_(settings_, agenda_, poller_),
-      keys_(membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); }),
+      keys_(
+          membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); },
+          membership_.slot()),
       nic_(agenda_, membership_.board().gauges, keys_, membership_.slot(), arbitrary_qp_index(),
            nic::Profile(settings_)),
       explainer_(nic_, host_, membership_.board(), membership_),

@@ -13,6 +13,7 @@ namespace urnic::strict {
 namespace {
 
 using explain::counted;
+using explain::name_of;
 using explain::Story;
 using nic::Check;
 

@@ -31,8 +31,8 @@ template <typename Call>
   char stand_in[PATH_MAX];  // NOLINT(modernize-avoid-c-arrays)
   const size_t length = std::strlen(path);
   const int earlier_errno = errno;
-  const bool found =
-      length < sizeof stand_in && urnic_locate_device_files(stand_in, sizeof stand_in - length);
+  const bool found = length < sizeof stand_in &&
+                     urnic_locate_device_files(path, stand_in, sizeof stand_in - length);
   errno = earlier_errno;
   if (!found) return call(path);
   std::memcpy(stand_in + std::strlen(stand_in), path, length + 1);

@@ -3,6 +3,6 @@
 
 #include <cstddef>
 
-// Writes the directory under which the stand-in files lie.
+// Writes the directory under which the stand-in files lie, `wanted` among them.
 extern "C" __attribute__((visibility("default"))) bool urnic_locate_device_files(
-    char* root, size_t size) noexcept;
+    const char* wanted, char* root, size_t size) noexcept;

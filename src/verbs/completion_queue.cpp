@@ -130,6 +130,7 @@ void add_cq_operations(verbs_context& operations) {
 
 }  // namespace urnic::verbs
 
+using namespace urnic;
 using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {

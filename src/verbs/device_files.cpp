@@ -10,11 +10,12 @@
 using namespace urnic;
 
 // The daemon may have changed since the last call, and the program may not have opened the device.
-bool urnic_locate_device_files(char* root, size_t size) noexcept {
+bool urnic_locate_device_files(const char* wanted, char* root, size_t size) noexcept {
+  const bool counts = std::strstr(wanted, "counters") != nullptr;
   try {
     const control::Reply reply =
         control::introduce(base::Settings::from_environment(), runtime::daemon_program(),
-                           {control::Verb::locate_files})
+                           {counts ? control::Verb::locate_counters : control::Verb::locate_files})
             .answer.reply;
     return static_cast<size_t>(std::snprintf(root, size, "%s", reply.text.data())) < size;
   } catch (const std::exception&) {

@@ -3,24 +3,22 @@
 #include "base/settings.hpp"
 #include "faults/plan.hpp"
 #include "fuzz/input.hpp"
+#include "nic/profile.hpp"
 
 namespace urnic::fuzz {
 
 void fuzz(Input input) {
+  const base::Option& option = base::options()[input.next() % base::options().size()];
   const ConstBytes bytes = input.rest();
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  for (const base::Option& option : base::options()) {
-    try {
-      base::Settings settings;
-      option.store(settings, text);
-    } catch (const base::Error&) {
-      // Any other exception is a finding.
-    }
-  }
   std::string restated;
   try {
-    restated = faults::Plan::parse(text).text;
+    base::Settings settings;
+    option.store(settings, text);
+    const nic::Profile profile(settings);
+    restated = faults::Plan::parse(settings.faults).text;
   } catch (const base::Error&) {
+    // Any other exception is a finding.
     return;
   }
   require(faults::Plan::parse(restated).text == restated, "a plan's one line says the same");

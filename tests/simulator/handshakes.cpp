@@ -63,11 +63,11 @@ class Party final : public cm::Observer {
           if (connection_->state() != State::rep_received) return;
           has_agreed_ = true;
           connection_->establish();
-          soon([this] { hang_up(); });
+          if (!waits_for_peer_) soon([this] { hang_up(); });
         });
       case News::established:
         expect(peer->has_agreed_, "a connection is up that its requester never confirmed");
-        if (dice_.hits(0.5)) soon([this] { hang_up(); });
+        if (peer->waits_for_peer_ || dice_.hits(0.5)) soon([this] { hang_up(); });
         return;
       case News::rejected:
         expect(peer->has_ended_it_, "a rejection came that no program gave");
@@ -86,6 +86,7 @@ class Party final : public cm::Observer {
   World& world_;
   Dice& dice_;
   bool is_reliable_;
+  bool waits_for_peer_ = dice_.hits(0.5);  // To hang up first.
   cm::Connection* connection_ = nullptr;
   std::set<News> heard_;
   bool was_involved_ = false;

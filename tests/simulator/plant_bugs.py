@@ -75,7 +75,7 @@ def compile_with(bug: Bug, folder: Path) -> Path:
 
 def link_with(planted: Path) -> Path:
     """The planted object comes first, so the linker never takes the right one from the archive."""
-    steps = subprocess.check_output(["ninja", "-C", BUILD, "-t", "commands", "-s", "simulator"])
+    steps = subprocess.check_output(["ninja", "-t", "commands", "-s", "tests/simulator"], cwd=BUILD)
     words = [word for word in shlex.split(steps.decode()) if word not in (":", "&&")]
     program = planted.with_name("simulator")
     words[words.index("-o") + 1] = str(program)

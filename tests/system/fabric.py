@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from bench.processes import ROOT, Command, free_port, fresh_fabric, run, run_pair
+from bench.processes import ROOT, Command, free_port, fresh_fabric, run, run_pair, started
 
 SHARED = ROOT.parent / "shared"
 CONDA = ROOT / "build/conda"
@@ -22,6 +22,11 @@ AS_NOBODY = ["prlimit", "--memlock=65536", "setpriv", "--reuid=nobody", "--regid
 def require(present: bool, what: str) -> None:
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def attempt(command: Command) -> tuple[int, str]:
+    with started(command) as process:
+        return process.popen.wait(120), process.output()
 
 
 @dataclass
@@ -42,6 +47,10 @@ class Fabric:
 
     def run(self, line: str | Command, *options: str | Path) -> str:
         return run(self.command(line, *options))
+
+    def attempt(self, line: str | Command, *options: str | Path) -> tuple[int, str]:
+        """The status and the output of a program that may fail."""
+        return attempt(self.command(line, *options))
 
     def program(self, name: str) -> Path:
         return self.tree / "tests" / name

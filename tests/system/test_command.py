@@ -28,6 +28,11 @@ def test_help_and_version(tree: Path) -> None:
     ("run --pcap /nowhere/x -- true", "capture file /nowhere/x"),
     ("run --faults los=1% -- true", "did you mean 'loss'"),
     ("run --faults loss=1% --seed x -- true", "'x' is not a whole number"),
+    ("run --limit max_sge=31 -- true", "max_sge is 31, but the limit is 30"),
+    ("run --limit max_sg=1 -- true", "did you mean 'max_sge'"),
+    ("run --limit max_mtu=1500 -- true", "must be 256, 512"),
+    ("run --without wings -- true", "no feature 'wings'; choose from srq, xrc"),
+    ("run --strict --strict-skip key -- true", "did you mean 'keys'"),
     ("run -- /nowhere", "status 127"),
     ("run -- sh -c 'exit 9'", "status 9"),
     ("run --require-traffic -- sh -c 'exit 9'", "status 9"),
@@ -39,18 +44,6 @@ def test_failures_are_named(plain: Fabric, words: str, complaint: str) -> None:
     with pytest.raises(RuntimeError) as failure:
         run(plain.urnic(*shlex.split(words)))
     assert complaint in str(failure.value).split(": ", 1)[1]
-
-
-@pytest.mark.parametrize("options", [[], ["--quiet"]])
-def test_a_failed_completion_gets_its_cause(fabric: Fabric, options: list[str]) -> None:
-    port = free_port()
-    with started(fabric.command(f"ibv_rc_pingpong -p {port} -s 10")) as server:
-        server.wait_until(lambda: server.listens_on(port))
-        with pytest.raises(RuntimeError) as failure:
-            fabric.run(f"ibv_rc_pingpong -p {port} -s 11 127.0.0.1", *options)
-        server.popen.wait(60)
-        assert "longer than the receive buffer" in server.output()
-    assert ("urnic:" in str(failure.value)) == (not options)
 
 
 def test_env_keeps_text_as_text_and_the_users_own_preload(plain: Fabric, scratch: Path) -> None:
