@@ -66,13 +66,12 @@ bool SendQueue::is_full_for_ever() const {
 }
 
 void SendQueue::refuse_for_fullness() const {
-  base::refuse(ENOMEM,
-               "the send queue of QP {:#x} is full (max_send_wr {})\n"
-               "  {} requests are unfinished, {} are finished but not polled, and {} of all these "
-               "are unsignalled\n"
-               "  fix: signal some requests, and poll the send CQ before posting more",
-               raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_,
-               count_unsignalled());
+  base::refuse(
+      ENOMEM,
+      "the send queue of QP {:#x} is full (max_send_wr {})\n"
+      "  unfinished requests: {}; finished but not polled: {}; unsignalled among them: {}\n"
+      "  fix: signal some requests, and poll the send CQ before posting more",
+      raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_, count_unsignalled());
 }
 
 SendEntry& SendQueue::stage(uint64_t wr_id) {

@@ -10,8 +10,8 @@ namespace urnic::test {
 
 struct Scene {
   void open(const Setup& setup = {}) {
-    b.open(setup);
     a = std::make_unique<Node>(setup);
+    b.open(setup);
   }
 
   // Tests compare these numbers with what urnic says.
