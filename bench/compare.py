@@ -10,6 +10,8 @@ from bench.measures import (MEBIBYTE, bare, connection_churn, perftest, tcp_band
                             ucx_latency)
 from bench.plots import draw_all
 from bench.robustness import print_scale, print_steadiness
+from bench.zerocopy import (BROADCAST_RANKS, mpi_broadcast, ucx_verbs_bandwidth, ucx_verbs_latency,
+                            zerocopy)
 
 ROUNDS = 7
 
@@ -26,7 +28,7 @@ class Row:
     def verdict(self, ratio: float) -> str:
         if self.goal is None:
             return ""
-        is_latency = self.unit == "us"
+        is_latency = self.unit in ("us", "ms")
         met = ratio <= self.goal if is_latency else ratio >= self.goal
         return f"{'at most' if is_latency else 'at least'} {self.goal}: " + (
             "met" if met else "missed")
@@ -49,6 +51,14 @@ ROWS = [
         "bare busy-polled UDP ping-pong", lambda: bare("udp-latency"), "us", None),
     Row("ib_write_bw 1 MiB, wire", lambda: perftest("ib_write_bw", "wire", MEBIBYTE, 5000),
         "iperf3, one TCP stream", tcp_bandwidth, "GB/s", 0.7),
+    Row("zerocopy ping-pong 8 B", lambda: zerocopy("latency"),
+        "UCX tag_lat on urnic", ucx_verbs_latency, "us", 1.0),
+    Row("zerocopy ping-pong 8 B", lambda: zerocopy("latency"),
+        "ib_send_lat", lambda: perftest("ib_send_lat", "direct", 8, 500_000), "us", 1.3),
+    Row("zerocopy stream 1 MiB", lambda: zerocopy("bandwidth"),
+        "UCX tag_bw on urnic", ucx_verbs_bandwidth, "GB/s", 1.0),
+    Row("zerocopy broadcast 64 MiB, 8 ranks", lambda: zerocopy("broadcast", BROADCAST_RANKS),
+        "Open MPI's MPI_Bcast on urnic", mpi_broadcast, "ms", 1.0),
 ]
 
 
