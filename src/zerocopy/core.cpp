@@ -34,6 +34,8 @@ Core::Core(Options chosen, std::unique_ptr<Device> opened, Roster met)
 
 Status Core::prepare(Buffer& buffer, Rank peer, Mode mode) {
   if (!network.reaches(peer, mode)) return Status::unreachable;
+  // A registration that is to last for one transfer ends with it, whether it was needed or not.
+  Registry::pin_if_registered(buffer);
   return mode == Mode::network ? registry.pin(buffer) : Status::ok;
 }
 

@@ -85,10 +85,10 @@ def test_start_up_says_what_is_wrong(plain: Fabric, examples: list[list[str]]) -
             plain.run(["env", *variables.split(), *examples[0]])
 
 
-def test_everything_on_a_wire_that_loses_packets(plain: Fabric) -> None:
+def test_the_matrix_on_a_wire_that_loses_packets(plain: Fabric) -> None:
+    tests = f"{ANY_JOB}:Matrix.Host" if SOAK else "Matrix.Network"
     for seed in range(1, 4 if SOAK else 2):
-        run_suite(plain, 2, f"{ANY_JOB}:Matrix.Host", "--faults", "loss=2%", "--seed", str(seed),
-                  prefix=NETWORK)
+        run_suite(plain, 2, tests, "--faults", "loss=2%", "--seed", str(seed), prefix=NETWORK)
     assert plain.stats()["wire"]["packets_resent"] > 1000
 
 

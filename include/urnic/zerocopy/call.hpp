@@ -43,7 +43,7 @@ using RawCall = Call<std::vector<std::byte>>;
 template <typename Arguments>
 Arguments decode(std::span<const std::byte> bytes) {
   std::array<std::byte, sizeof(Arguments)> copy{};
-  std::memcpy(copy.data(), bytes.data(), bytes.size());
+  if (!bytes.empty()) std::memcpy(copy.data(), bytes.data(), bytes.size());
   return std::bit_cast<Arguments>(copy);
 }
 
