@@ -17,7 +17,7 @@ plot $data using 1:2 with linespoints lw 2 pt 7 title "WRITE", \\
 """
 
 INCAST = """
-set multiplot layout 2,1; set lmargin 9; unset key; set ylabel "Each sender (Gbit/s)"
+set multiplot layout 2,1; set lmargin 12; unset key; set ylabel "Each sender (Gbit/s)"
 plot for [sender=2:9] $data using 0:sender with lines
 set xlabel "Time (ms)"; set ylabel "Longest queue (KiB)"
 plot $data using 0:1 with lines lw 2

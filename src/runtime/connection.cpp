@@ -35,8 +35,8 @@ bool Connection::agrees_with(const control::QpNotice& peer) const {
 // A breakpoint or a busy machine must not end a connection, unless hardware's ways were asked for.
 bool Connection::peer_is_listening() {
   const control::QpNotice* peer = peer_notice();
-  return peer != nullptr && agrees_with(*peer) && !membership_.board().keeps_time &&
-         !(*membership_.neighbour(slot_of(qp_.peer())))->keeps_time;
+  if (peer == nullptr || !agrees_with(*peer) || membership_.board().keeps_time) return false;
+  return !membership_.latest_board(slot_of(qp_.peer()))->keeps_time;
 }
 
 // Any user of this host can send packets from its address, but not in the name of a local peer that

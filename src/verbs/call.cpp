@@ -17,7 +17,8 @@ int remember(const char* function, int code, const char* reason) {
   const char* name = strerrorname_np(code);
   std::snprintf(text.data(), text.size(), "%s failed with %s: %s", function,
                 name != nullptr ? name : "an error", reason);
-  observe::keep_for_the_end(function, text.data());
+  // That a GID is not set is an answer, not a refusal.
+  if (code != ENODATA) observe::keep_for_the_end(function, text.data());
   errno = code;
   return code;
 }

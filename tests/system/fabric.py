@@ -46,7 +46,7 @@ class Fabric:
         return self.urnic("run", *self.options, *options, "--", *words)
 
     def run(self, line: str | Command, *options: str | Path) -> str:
-        return run(self.command(line, *options))
+        return self.healthy(run(self.command(line, *options)))
 
     def attempt(self, line: str | Command, *options: str | Path) -> tuple[int, str]:
         """The status and the output of a program that may fail."""
@@ -88,7 +88,7 @@ class Fabric:
 
     @staticmethod
     def healthy(output: str) -> str:
-        assert "urnic:" not in output
+        assert "urnic:" not in output, output
         return output
 
     def assert_carried(self, datagrams: bool = False, at_least: int = 1) -> None:

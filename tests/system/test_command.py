@@ -104,5 +104,5 @@ def test_programs_under_tools(fabric: Fabric, launcher: str) -> None:
     command = launcher.format(program=fabric.program("exerciser")) + " rounds=5"
     output = run_pair(fabric.command(f"{command} port={port}"),
                       fabric.command(f"{command} 127.0.0.1:{port}"), port)
-    assert output.count("checked 80 requests") == 2
+    assert fabric.healthy(output).count("checked 80 requests") == 2
     fabric.assert_carried()

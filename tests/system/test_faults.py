@@ -61,7 +61,7 @@ def test_sixteen_senders_and_linuxs_default_buffers(plain: Fabric) -> None:
 
 
 def test_tshark_reads_marks_and_cnps(plain: Fabric, scratch: Path) -> None:
-    plain.run([plain.program("faulted"), "requests"], "--faults=ecn=100%",
+    plain.run([plain.program("faulted"), "requests"], "--faults=ecn=100%", "--quiet",
               f"--pcap={scratch}/marked.pcap")
     plain.run([plain.program("faulted"), "requests"], f"--pcap={scratch}/clean.pcap")
 
@@ -77,7 +77,7 @@ def test_tshark_reads_marks_and_cnps(plain: Fabric, scratch: Path) -> None:
 def test_the_printed_seed_repeats_a_run(plain: Fabric) -> None:
     def lost_with(*options: str) -> tuple[str, int]:
         fabric = Fabric(plain.tree, ["--faults=loss=30%", *options], plain.prefix)
-        output = fabric.run([fabric.program("faulted"), "datagrams"])
+        output = run(fabric.command([fabric.program("faulted"), "datagrams"]))
         return output, fabric.stats()["faults"]["lost"]
 
     first = lost_with()

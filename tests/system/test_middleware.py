@@ -28,7 +28,7 @@ def test_mckey(fabric: Fabric) -> None:
     with started(fabric.command(command)) as receiver:
         receiver.wait_until(lambda: "joined" in receiver.output())
         fabric.run(command + " -s")
-        receiver.finish()
+        fabric.healthy(receiver.finish())
     fabric.assert_carried(datagrams=True)
 
 
@@ -95,7 +95,7 @@ def test_mpi_collectives_across_hosts(hosts: list[Fabric], scratch: Path, path: 
     output = run([*hosts[0].prefix[:4], "mpirun", "--allow-run-as-root", "--bind-to", "none",
                   "--mca", "plm_rsh_agent", agent, "--mca", "mpi_yield_when_idle", "1",
                   "-H", "10.77.0.1:2,10.77.0.2:2", *FORCE_VERBS.split(), *rank])
-    assert output.count("all right") == 4
+    assert Fabric.healthy(output).count("all right") == 4
     for host in hosts:
         host.prefix = host.prefix[:4]
         host.assert_carried(at_least=1 << 20)
@@ -105,7 +105,7 @@ def test_gloo_all_reduce(fabric: Fabric, scratch: Path) -> None:
     program = fabric.program("gloo_sum")
     with started(fabric.command([program, "0", scratch])) as first:
         assert "all right" in fabric.run([program, "1", scratch])
-        assert "all right" in first.finish()
+        assert "all right" in fabric.healthy(first.finish())
     fabric.assert_carried(at_least=400_000)
 
 

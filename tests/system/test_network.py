@@ -20,7 +20,8 @@ def as_root_on(host: Fabric, *words: str) -> None:
 
 def perftest_between(hosts: list[Fabric], tool: str) -> None:
     command = f"{tool} -F -n 200 -p 18515"
-    run_pair(hosts[0].command(command), hosts[1].command(f"{command} 10.77.0.1"), 18515)
+    Fabric.healthy(
+        run_pair(hosts[0].command(command), hosts[1].command(f"{command} 10.77.0.1"), 18515))
 
 
 def test_two_percent_of_packets_are_lost(hosts: list[Fabric]) -> None:
@@ -120,4 +121,4 @@ def test_against_the_kernel(urnic_serves: bool) -> None:
             host += [f"kp_wait up{index}", ours]
     output = run([KERNEL_PEER, "--timeout", "500", "--guest", "\n".join(guest),
                   "--host", "\n".join(host)], 600)
-    assert output.count("checked 64 requests each way") == 12
+    assert Fabric.healthy(output).count("checked 64 requests each way") == 12
