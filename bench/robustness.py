@@ -51,7 +51,8 @@ def print_scale() -> None:
 
 def print_steadiness() -> None:
     with ThreadPoolExecutor() as pool:
-        results = pool.map(lambda path: scale(path, "steady", str(STEADY_SECONDS)), PATHS)
-    for path, result in zip(PATHS, results):
+        runs = {path: pool.submit(scale, path, "steady", str(STEADY_SECONDS)) for path in PATHS}
+    for path, finished in runs.items():
+        result = finished.result()
         print(f"\nResident KiB of both processes each minute, {path}, over "
               f"{result['requests']:,} requests: {result['kib']}")

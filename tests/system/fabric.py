@@ -46,7 +46,10 @@ class Fabric:
         return self.urnic("run", *self.options, *options, "--", *words)
 
     def run(self, line: str | Command, *options: str | Path) -> str:
-        return self.healthy(run(self.command(line, *options)))
+        return run(self.command(line, *options))
+
+    def run_healthy(self, line: str | Command, *options: str | Path) -> str:
+        return self.healthy(self.run(line, *options))
 
     def attempt(self, line: str | Command, *options: str | Path) -> tuple[int, str]:
         """The status and the output of a program that may fail."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.processes import PATHS, Process, run, started
+from bench.processes import PATHS, Process, started
 from tests.system.fabric import Fabric, require
 
 KILLS = int(os.environ.get("URNIC_TEST_KILLS", "60"))
@@ -93,7 +93,7 @@ def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> 
 
 @pytest.mark.parametrize("lack", ["descriptors", "memory", "shared-memory"])
 def test_running_out(fabric: Fabric, lack: str) -> None:
-    assert "cannot open urnic0" in run(fabric.command([fabric.program("starveling"), lack]))
+    assert "cannot open urnic0" in fabric.run([fabric.program("starveling"), lack])
 
 
 INTRUDER = """

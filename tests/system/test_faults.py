@@ -77,7 +77,7 @@ def test_tshark_reads_marks_and_cnps(plain: Fabric, scratch: Path) -> None:
 def test_the_printed_seed_repeats_a_run(plain: Fabric) -> None:
     def lost_with(*options: str) -> tuple[str, int]:
         fabric = Fabric(plain.tree, ["--faults=loss=30%", *options], plain.prefix)
-        output = run(fabric.command([fabric.program("faulted"), "datagrams"]))
+        output = fabric.run([fabric.program("faulted"), "datagrams"])
         return output, fabric.stats()["faults"]["lost"]
 
     first = lost_with()

@@ -27,7 +27,7 @@ def test_mckey(fabric: Fabric) -> None:
     command = "stdbuf -oL mckey -m 239.7.7.7 -b 127.0.0.1"
     with started(fabric.command(command)) as receiver:
         receiver.wait_until(lambda: "joined" in receiver.output())
-        fabric.run(command + " -s")
+        fabric.run_healthy(command + " -s")
         fabric.healthy(receiver.finish())
     fabric.assert_carried(datagrams=True)
 
@@ -64,16 +64,16 @@ def test_libfabric(fabric: Fabric, provider: str) -> None:
 
 
 def test_netpipe_integrity(fabric: Fabric, scratch: Path) -> None:
-    output = fabric.run(f"mpirun --oversubscribe -n 2 {FORCE_VERBS} "
-                        f"NPopenmpi -i -n 5 -u 1048576 -o {scratch}/out", "--require-traffic")
+    output = fabric.run_healthy(f"mpirun --oversubscribe -n 2 {FORCE_VERBS} "
+                                f"NPopenmpi -i -n 5 -u 1048576 -o {scratch}/out", "--require-traffic")
     assert "Integrity check passed" in output and "failed" not in output
     fabric.assert_carried(at_least=1 << 20)
 
 
 def test_mpi_collectives_on_one_host(fabric: Fabric) -> None:
-    output = fabric.run(f"mpirun --oversubscribe -n 4 {FORCE_VERBS} "
-                        f"{fabric.program('collectives')}")
-    assert fabric.healthy(output).count("all right") == 4
+    output = fabric.run_healthy(f"mpirun --oversubscribe -n 4 {FORCE_VERBS} "
+                                f"{fabric.program('collectives')}")
+    assert output.count("all right") == 4
     fabric.assert_carried(at_least=1 << 20)
 
 
@@ -104,7 +104,7 @@ def test_mpi_collectives_across_hosts(hosts: list[Fabric], scratch: Path, path: 
 def test_gloo_all_reduce(fabric: Fabric, scratch: Path) -> None:
     program = fabric.program("gloo_sum")
     with started(fabric.command([program, "0", scratch])) as first:
-        assert "all right" in fabric.run([program, "1", scratch])
+        assert "all right" in fabric.run_healthy([program, "1", scratch])
         assert "all right" in fabric.healthy(first.finish())
     fabric.assert_carried(at_least=400_000)
 

@@ -74,7 +74,8 @@ def test_shuffle(fabric: Fabric) -> None:
     assert_passes(fabric, "shuffle")
     assert_passes(fabric, "shuffle", *STRICT)
     assert_passes(fabric, "shuffle corrected", "--shuffle")
-    assert "the end of a message came before its start" in outcome(fabric, "shuffle", "--shuffle")[1]
+    _, output = outcome(fabric, "shuffle", "--shuffle")
+    assert "the end of a message came before its start" in output
 
 
 @pytest.mark.parametrize("option, reason", [

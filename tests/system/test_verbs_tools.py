@@ -9,8 +9,8 @@ from tests.system.fabric import Fabric
 
 
 def test_the_device_is_listed(fabric: Fabric) -> None:
-    assert "urnic0" in fabric.run("ibv_devices")
-    description = " ".join(fabric.run("ibv_devinfo -v").split())
+    assert "urnic0" in fabric.run_healthy("ibv_devices")
+    description = " ".join(fabric.run_healthy("ibv_devinfo -v").split())
     for fact in ("PORT_ACTIVE", "active_mtu: 4096", "Ethernet", "::ffff:127.0.0.1, RoCE v2"):
         assert fact in description
 
@@ -30,7 +30,7 @@ def test_conda_pingpong(fabric: Fabric, conda: Path) -> None:
 
 @pytest.mark.usefixtures("conda")
 def test_flush_and_atomic_write_from_newer_headers(fabric: Fabric) -> None:
-    fabric.run([fabric.program("newer_headers")])
+    fabric.run_healthy([fabric.program("newer_headers")])
     fabric.assert_carried()
 
 
@@ -68,7 +68,7 @@ def test_qperf(fabric: Fabric, tests: str) -> None:
     port = free_port()
     with started(fabric.command(f"qperf -lp {port}")) as server:
         server.wait_until(lambda: server.listens_on(port))
-        output = fabric.run(f"qperf 127.0.0.1 -lp {port} -t 1 {tests}")
+        output = fabric.run_healthy(f"qperf 127.0.0.1 -lp {port} -t 1 {tests}")
     assert output.count("=") >= len(tests.replace("-cm1", "").split())
     fabric.assert_carried(datagrams=tests.startswith("ud"))
 
