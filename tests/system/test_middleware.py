@@ -65,7 +65,8 @@ def test_libfabric(fabric: Fabric, provider: str) -> None:
 
 def test_netpipe_integrity(fabric: Fabric, scratch: Path) -> None:
     output = fabric.run_healthy(f"mpirun --oversubscribe -n 2 {FORCE_VERBS} "
-                                f"NPopenmpi -i -n 5 -u 1048576 -o {scratch}/out", "--require-traffic")
+                                f"NPopenmpi -i -n 5 -u 1048576 -o {scratch}/out",
+                                "--require-traffic")
     assert "Integrity check passed" in output and "failed" not in output
     fabric.assert_carried(at_least=1 << 20)
 
