@@ -111,7 +111,7 @@ def test_one_side_is_enough(plain: Fabric, scratch: Path, traced_side: int) -> N
 def test_a_later_run_is_added_and_other_files_are_left_alone(plain: Fabric, scratch: Path) -> None:
     trace = scratch / "trace"
     exercise(plain, "rounds=1", "--trace", trace)
-    assert "adding to the trace" in plain.run("true", "--trace", trace)
+    assert "adding to the trace" in run(plain.command("true", "--trace", trace))
     exercise(plain, "rounds=2", "--trace", trace, "--quiet")
     assert sorted(map(len, by_requester(ops_in(trace)))) == [16, 16, 32, 32]
     assert ops_in(trace, trace) == ops_in(trace)
@@ -159,7 +159,7 @@ def test_a_program_survives_the_truncation_of_its_trace(plain: Fabric, scratch: 
 
 
 def test_a_process_that_cannot_open_the_trace_goes_on(plain: Fabric) -> None:
-    output = plain.run("env URNIC_TRACE=/absent/trace ibv_devinfo")
+    output = run(plain.command("env URNIC_TRACE=/absent/trace ibv_devinfo"))
     assert "this process is not traced: cannot open" in output and "urnic0" in output
 
 
