@@ -90,9 +90,10 @@ ibv_sge Device::beacon_sink() const {
 
 Slot* Device::take_slot() {
   if (free_slots_.empty()) {
+    const unsigned rights = IBV_ACCESS_LOCAL_WRITE;
     auto slab = std::make_unique<Slab>();
     slab->registration.reset(
-        made(ibv_reg_mr(domain(), slab->slots.data(), sizeof slab->slots, IBV_ACCESS_LOCAL_WRITE),
+        made(ibv_reg_mr(domain(), slab->slots.data(), sizeof slab->slots, rights),
              "register message buffers (see ulimit -l)"));
     for (Slot& slot : slab->slots) {
       slot.key = slab->registration->lkey;

@@ -167,9 +167,9 @@ Link* Switchboard::find(uint32_t qp_number) {
 
 void Switchboard::on_completion(const ibv_wc& completion) {
   Link* link = find(completion.qp_num);
+  Slot* slot = nullptr;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it is our own pointer, back from the adapter.
-  auto* slot =
-      Link::is_of_send_queue(completion) ? nullptr : reinterpret_cast<Slot*>(completion.wr_id);
+  if (!Link::is_of_send_queue(completion)) slot = reinterpret_cast<Slot*>(completion.wr_id);
   if (slot != nullptr) used_.push_back({slot, link});
   if (link == nullptr) return;
   if (completion.status != IBV_WC_SUCCESS) {

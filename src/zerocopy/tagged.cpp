@@ -29,7 +29,7 @@ bool Tagged::try_send(Rank to, Tag tag, ConstBytes source) {
   return true;
 }
 
-void Tagged::send(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source) {
+void Tagged::send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& source) {
   const OperationPtr waiter = operation;
   core_.network.admit(to, Lane::tagged, {&waiter, 1}, [=, this](Status status) {
     if (status == Status::ok) {

@@ -12,7 +12,7 @@ class Tagged {
 
   // Sends eagerly if nothing stands in the way. The operation can be made afterwards.
   bool try_send(Rank to, Tag tag, ConstBytes source);
-  void send(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source);
+  void send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& source);
   void receive(Ptr<Received> operation, Match match, Buffer destination);
   void probe(Ptr<Received> operation, Match match);
 
