@@ -11,7 +11,7 @@ Nic::Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slo
       keys(keys),
       profile(profile),
       slot_(slot),
-      next_qp_index_(first_index) {}
+      first_qp_index_(first_index) {}
 
 // Never destroyed: the program's threads may use the adapter while it exits.
 Witness& Nic::no_witness() {
@@ -23,12 +23,16 @@ Qpn Nic::add(QueuePair& qp) {
   if (qp_count_ == profile.max_qp) {
     base::refuse(ENOMEM, "this process has {} QPs, which is the limit (max_qp)", qp_count_);
   }
-  while ((*queue_pairs_)[next_qp_index_] != nullptr) ++next_qp_index_;
-  (*queue_pairs_)[next_qp_index_] = &qp;
-  gauges.qps[next_qp_index_] = {};
-  gauges.live_qps.set(next_qp_index_);
+  if (2 * qp_count_ >= qp_range_) qp_range_ *= 2;
+  uint16_t index = 0;
+  do {
+    index = static_cast<uint16_t>(first_qp_index_ + qps_made_++ % qp_range_);
+  } while ((*queue_pairs_)[index] != nullptr);
+  (*queue_pairs_)[index] = &qp;
+  gauges.qps[index] = {};
+  gauges.live_qps.set(index);
   ++qp_count_;
-  return qpn_at(slot_, next_qp_index_++);
+  return qpn_at(slot_, index);
 }
 
 void Nic::remove(Qpn qpn) {

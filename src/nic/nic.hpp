@@ -63,7 +63,10 @@ class Nic {
   base::Mapping qp_memory_{sizeof(QpTable)};
   QpTable* queue_pairs_ = &qp_memory_.as<QpTable>();
   uint32_t qp_count_ = 0;
-  uint16_t next_qp_index_;
+  uint16_t first_qp_index_;
+  // Numbers go round in a range that grows with the QPs, since each one used keeps some memory.
+  uint32_t qp_range_ = 4096;
+  uint32_t qps_made_ = 0;
   std::map<uint32_t, XrcTarget> xrc_targets_;
   uint16_t next_srq_index_ = 0;
 };

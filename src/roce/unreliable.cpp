@@ -96,7 +96,12 @@ void receive_datagram(nic::QueuePair& qp, const wire::Packet& packet, const Orig
                          wire::packet_bytes(*packet.opcode, packet.payload.size()));
   const Failure failure = qp.responder().deliver(
       {packet.request, packet.source, origin.source.family(), header, packet.payload});
-  if (failed(failure)) refuse(qp, failure, packet);
+  if (!failed(failure)) return;
+  // A member that only sends to its group gets its own datagrams too.
+  const bool is_unwanted = failure == Failure::no_receive && origin.destination.is_multicast() &&
+                           qp.status().requests != 0;
+  if (is_unwanted) return qp.responder().fail(failure);
+  refuse(qp, failure, packet);
 }
 
 }  // namespace urnic::roce

@@ -53,7 +53,9 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
     if (strict::Auditor* auditor = cq.adapter().auditor()) {
       if (!cq.queue.empty() && cq.context().profile().checks(nic::Check::wake_ups))
         cq.old_entries_timer.start(2s);
-      if (cq.channel && cq.queue.empty() && auditor->wakes_for_nothing()) cq.notify();
+      // UCX arms for solicited completions where it knows that none can ever come.
+      const bool could_race = cq.channel && solicited_only == 0 && cq.queue.empty();
+      if (could_race && auditor->wakes_for_nothing()) cq.notify();
       auditor->on_poll();
       cq.adapter().progress().finish_call();
     }
