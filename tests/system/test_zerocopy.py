@@ -16,6 +16,7 @@ SOAK = "URNIC_TEST_SOAK" in os.environ
 EXAMPLES = ["hello", "pingpong 10", "stencil 4", "broadcast", "kv"]
 NETWORK = ["env", "URNIC_ZEROCOPY_MODE=network"]
 ANY_JOB = "-Job*:Huge*:Alone*"
+SMALL_ADAPTER = ["--without", "srq,atomics,immediate", "--limit", "max_sge=1,max_inline_data=0"]
 KERNEL_PEER = SHARED / "tools/kernel-peer"
 TIMEOUT = 3600 if SOAK else 240
 
@@ -90,6 +91,19 @@ def test_the_matrix_on_a_wire_that_loses_packets(plain: Fabric) -> None:
     for seed in range(1, 4 if SOAK else 2):
         run_suite(plain, 2, tests, "--faults", "loss=2%", "--seed", str(seed), prefix=NETWORK)
     assert plain.stats()["wire"]["packets_resent"] > 1000
+
+
+@pytest.mark.parametrize("adapter", [[], SMALL_ADAPTER], ids=["full", "small"])
+def test_everything_is_clean_under_strict(fabric: Fabric, examples: list[list[str]],
+                                          adapter: list[str]) -> None:
+    # Linux's default limit, which thousands of buffers, or many ranks in one process, would exceed.
+    fabric.prefix = [word.replace("memlock=65536", f"memlock={8 << 20}") for word in fabric.prefix]
+    too_large = "Calls.AnyNumber*:*AmongThreads:Barrier.*:Quiescence.*"
+    for ranks, tests in ((2, f"{ANY_JOB}:Matrix.Host:{too_large}"),
+                         (5, "JobBroadcast.*:JobQuiescence.*")):
+        run_suite(fabric, ranks, tests, "--strict", *adapter, prefix=NETWORK)
+    for example in examples:
+        fabric.healthy(fabric.run([*NETWORK, *example], "-n", "4", "--strict", *adapter))
 
 
 @pytest.mark.parametrize("ranks", range(1, 17))
