@@ -21,6 +21,16 @@ void CmRouter::see_off(Slot slot, const control::NoticeboardView& board, Network
   }
 }
 
+// On hardware a connection takes milliseconds, and programs such as perftest count on that time to
+// start listening. So a local request is rejected only when it is repeated.
+bool CmRouter::deserves_grace(const cm::Message& message, const Origin& origin) {
+  if (!message.opens_connection() || origin.source != origin.destination) return false;
+  if (graced_.size() > cm::max_connections) graced_.clear();
+  if (graced_.erase(message.local_id) != 0) return false;
+  graced_.insert(message.local_id);
+  return true;
+}
+
 bool CmRouter::route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes,
                      Network& network) {
   const std::optional<cm::Message> message = wire::parse_cm(packet);
@@ -35,7 +45,8 @@ bool CmRouter::route(const wire::Packet& packet, const Origin& origin, ConstByte
                                                                : cm::slot_of_id(message->remote_id);
   if (slot && members_.test(raw(*slot))) {
     network.sender().forward(*slot, origin, bytes);
-  } else if (const auto answer = cm::answer_to_stray(*message)) {
+  } else if (const auto answer = cm::answer_to_stray(*message);
+             answer && !deserves_grace(*message, origin)) {
     send(network, origin.source, *answer);
   }
   return true;

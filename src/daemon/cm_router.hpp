@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bitset>
+#include <set>
 
 #include "cm/port_table.hpp"
 #include "control/noticeboard.hpp"
@@ -23,7 +24,10 @@ class CmRouter {
   bool route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes, Network& network);
 
  private:
+  bool deserves_grace(const cm::Message& message, const Origin& origin);
+
   cm::PortTable ports_;
+  std::set<uint32_t> graced_;  // Requests, by their ids.
   std::bitset<256> members_;
 };
 

@@ -97,10 +97,13 @@ void Auditor::release_held() {
 void Auditor::on_poll() {
   for (const Fresh& each : std::exchange(fresh_, {}))
     verify_unchanged(*each.qp, each.entry, each.sges);
+  release_held();
+}
+
+void Auditor::on_completions_taken() {
   std::erase_if(reads_, [](const Read& read) {
     return read.slot == nullptr || read.qp->sends().size() == 0;
   });
-  release_held();
 }
 
 void Auditor::on_success(nic::QueuePair& qp, const nic::SendEntry& entry) {

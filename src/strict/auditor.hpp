@@ -27,6 +27,7 @@ class Auditor final : nic::Inspector {
 
   // The program looks for completions, or is about to sleep for them.
   void on_poll();
+  void on_completions_taken();
   void poison(ibv_wc& wc) const;
   // Whether this arming of a CQ is to bring an event at once, with nothing behind it.
   bool wakes_for_nothing();

@@ -26,7 +26,10 @@ const nic::Completion& take_one(Cq& cq) {
   trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
   if (wc.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]]
     note_flush(cq.adapter().nic(), wc);
-  if (const strict::Auditor* auditor = cq.adapter().auditor()) auditor->poison(wc);
+  if (strict::Auditor* auditor = cq.adapter().auditor()) {
+    auditor->poison(wc);
+    auditor->on_completions_taken();
+  }
   return completion;
 }
 

@@ -102,6 +102,9 @@ void reads_before_polling(Scene& scene) {
 
 void writes_after_an_unfenced_read(Scene& scene) {
   scene.connect();
+  // A READ whose completion has been seen needs no fence after it.
+  for (const auto opcode : {IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE})
+    check(scene.a->run({opcode}), "a request");
   scene.a->word(64) = 7;
   scene.a->post({.opcode = IBV_WR_RDMA_READ, .length = 16, .id = 41});
   scene.a->post({IBV_WR_RDMA_WRITE, 8, 64, 8, 42,
