@@ -6,6 +6,7 @@
 namespace urnic::zerocopy::detail {
 
 struct FanOut {
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with 0 that this implies.
   auto operator<=>(const FanOut&) const = default;
 
   int32_t hosts;
