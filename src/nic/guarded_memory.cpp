@@ -10,6 +10,8 @@
 
 // Both routines are leaves that leave the stack alone, so the handler can resume either at
 // urnic_guarded_fault, which ends the guarded code and returns false.
+// AMD's `rep movsb` is 15 times slower if the target's place in its page is 1 to 31 bytes past the
+// source's, so such copies take the loop.
 asm(R"(
   .pushsection .text
   .p2align 5
@@ -46,7 +48,11 @@ urnic_guarded_copy:
   inc %rdi
   dec %rdx
   jmp 3b
-5:mov %rdx, %rcx
+5:lea -1(%rdi), %eax
+  sub %esi, %eax
+  test $4064, %eax
+  jz 1b
+  mov %rdx, %rcx
   rep movsb
 4:mov $1, %eax
   ret
