@@ -10,8 +10,10 @@ class Listener {
   // `socket` comes from listen_locally().
   Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller);
 
- private:
+  // Takes those who wait, without waiting for the poller to notice them.
   void accept_all();
+
+ private:
   void keep_spare();
 
   std::function<void(Descriptor)> on_caller_;

@@ -74,6 +74,9 @@ bool Exchange::progress() {
 }
 
 void Exchange::drain() {
+  // A neighbour's first request may be in a channel that we have not taken up yet.
+  listener_.accept_all();
+  greet_callers();
   for (const auto& channel : inbound_) channel->drain();
   for (const auto& channel : outbound_) channel->progress();
 }

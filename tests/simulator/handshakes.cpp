@@ -19,7 +19,8 @@ class Party final : public cm::Observer {
     was_involved_ = true;
     connection_ = &connection;
     connection.observe(*this);
-    if (!is_reliable_ && dice_.hits(0.15)) soon([this] { leave(); });
+    walks_away_ = !is_reliable_ && dice_.hits(0.15);
+    if (walks_away_) soon([this] { leave(); });
   }
 
   void answer() {
@@ -63,7 +64,8 @@ class Party final : public cm::Observer {
           if (connection_->state() != State::rep_received) return;
           has_agreed_ = true;
           connection_->establish();
-          if (!waits_for_peer_) soon([this] { hang_up(); });
+          // The rejection of a peer that walks away is sent once, and may be lost.
+          if (!waits_for_peer_ || peer->walks_away_) soon([this] { hang_up(); });
         });
       case News::established:
         expect(peer->has_agreed_, "a connection is up that its requester never confirmed");
@@ -90,6 +92,7 @@ class Party final : public cm::Observer {
   cm::Connection* connection_ = nullptr;
   std::set<News> heard_;
   bool was_involved_ = false;
+  bool walks_away_ = false;
   bool has_agreed_ = false;
   bool has_ended_it_ = false;
 };
