@@ -179,7 +179,7 @@ const std::vector<Feature> features{
     {"flush", nullptr, TRY(return t.make_extended_qp(1U << 11))},
     {"windows", FLAG(MEM_WINDOW), TRY(return error_of(ibv_alloc_mw(t.pd, IBV_MW_TYPE_2)))},
     {"odp", SAYS(d.odp_caps.general_caps),
-     TRY(return error_of(ibv_reg_mr(t.pd, t.buffer, 1, IBV_ACCESS_ON_DEMAND)))},
+     TRY(return error_of(ibv_reg_mr(t.pd, t.buffer, 1, unsigned{IBV_ACCESS_ON_DEMAND})))},
     {"device-memory", SAYS(d.max_dm_size),
      TRY(ibv_alloc_dm_attr wanted{8}; return error_of(ibv_alloc_dm(t.context, &wanted)))},
     {"null-region", nullptr, TRY(return error_of(ibv_alloc_null_mr(t.pd)))},
