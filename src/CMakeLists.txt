@@ -23,8 +23,8 @@ function(sources_in variable)
 endfunction()
 
 # Everything below the C ABIs and the command.
-sources_in(core_sources base wire observe nic roce cm faults port control direct explain
-           strict runtime)
+sources_in(core_sources base wire observe nic roce iwarp cm faults port stream control direct
+           explain strict runtime)
 add_library(urnic_core STATIC ${core_sources})
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
