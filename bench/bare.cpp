@@ -58,7 +58,7 @@ double attach_latency_us() {
     await(round);
     tell(pid, round);
   };
-  return seconds_per_step(200'000, ping, pong) / 2 * 1e6;
+  return seconds_per_step(100'000, ping, pong) / 2 * 1e6;
 }
 
 double attach_bandwidth_gbs() {
@@ -67,7 +67,7 @@ double attach_bandwidth_gbs() {
   uint8_t* target = map_memory(size);
   fill_pattern({source, size}, 1);
   const auto write = [=](pid_t pid, uint64_t) { write_to(pid, source, target, size); };
-  return size / seconds_per_step(5000, write, [](pid_t, uint64_t) { pause(); }) / 1e9;
+  return size / seconds_per_step(4000, write, [](pid_t, uint64_t) { pause(); }) / 1e9;
 }
 
 double udp_latency_us() {
@@ -93,7 +93,7 @@ double udp_latency_us() {
     while (recv(sockets[1], &round, sizeof round, 0) < 0) continue;
     send(sockets[1], &round, sizeof round, 0);
   };
-  return seconds_per_step(50'000, ping, pong) / 2 * 1e6;
+  return seconds_per_step(30'000, ping, pong) / 2 * 1e6;
 }
 
 }  // namespace

@@ -1,36 +1,54 @@
-"""One measurement each: latencies in microseconds, one way; bandwidths in GB/s."""
+"""One measurement each: latencies in microseconds, one way; bandwidths in GB/s; rates in millions
+of messages a second."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 
-from bench.processes import RELEASE, free_port, run, run_pair, under_urnic
+from bench.processes import RELEASE, ROOT, free_port, run, run_pair, under_urnic
 
 MEBIBYTE = 1 << 20
+CONDA_UCX = ROOT / "build/conda/bin/ucx_perftest"
+UCX_BUILDS = {"Debian": Path("ucx_perftest")} | (
+    {"conda-forge": CONDA_UCX} if CONDA_UCX.exists() else {})
+SHARED_MEMORY = "sm,self"
+
+
+def gigabytes_of(million_messages: float, size: int) -> float:
+    return million_messages * size / 1000
+
+
+def perftest_figure(tool: str, size: int, output: str) -> float:
+    """The mean latency or the mean bandwidth."""
+    figures = [line.split() for line in output.splitlines() if line.split()[:1] == [str(size)]][-1]
+    return float(figures[5]) if "_lat" in tool else gigabytes_of(float(figures[4]), size)
 
 
 def perftest(tool: str, path: str, size: int, iterations: int, *options: str) -> float:
+    """`tool` may have flags of its own, and `options` are urnic's."""
     port = free_port()
-    command = [*under_urnic(path, *options), tool, "-F", "-p", str(port), "-s", str(size),
+    command = [*under_urnic(path, *options), *tool.split(), "-F", "-p", str(port), "-s", str(size),
                "-n", str(iterations)]
-    lines = run_pair(command, [*command, "127.0.0.1"], port).splitlines()
-    figures = [line.split() for line in lines if line.split()[:1] == [str(size)]][-1]
-    # The mean latency, or the mean bandwidth in MiB/s.
-    return float(figures[5]) if tool.endswith("_lat") else float(figures[3]) * MEBIBYTE / 1e9
+    return perftest_figure(tool, size, run_pair(command, [*command, "127.0.0.1"], port))
 
 
-def ucx_latency(transports: str, iterations: int) -> float:
+def ucx(program: Path, test: str, transports: str, size: int, iterations: int) -> float:
     port = free_port()
-    command = ["env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", "ucx_perftest",
-               "-p", str(port)]
-    client = [*command, "127.0.0.1", "-t", "tag_lat", "-s", "8", "-n", str(iterations), "-f"]
-    # The mean over the whole run.
-    return float(run_pair(command, client, port).splitlines()[-1].split()[3])
+    command: Sequence[str | Path] = [
+        "env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", program, "-p", str(port)]
+    client = [*command, "127.0.0.1", "-t", test, "-s", str(size), "-n", str(iterations),
+              "-w", str(iterations // 10), "-f"]
+    figures = [line.split() for line in run_pair(command, client, port).splitlines()
+               if line.split()[:1] == [str(iterations)]][-1]
+    # The means over the whole run.
+    return float(figures[3]) if "_lat" in test else gigabytes_of(float(figures[7]) / 1e6, size)
 
 
 def tcp_bandwidth() -> float:
     port = free_port()
     server = ["iperf3", "-s", "-1", "-B", "127.0.0.1", "-p", str(port), "--logfile", "/dev/null"]
     report = json.loads(
-        run_pair(server, ["iperf3", "-c", "127.0.0.1", "-p", str(port), "-t", "2", "-J"], port))
+        run_pair(server, ["iperf3", "-c", "127.0.0.1", "-p", str(port), "-t", "1", "-J"], port))
     return float(report["end"]["sum_received"]["bits_per_second"]) / 8e9
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = ROOT / "build/release"
 PATHS: dict[str, list[str]] = {"direct": [], "wire": ["--wire"]}
+SETUPS = PATHS | {"map-memory": ["--map-memory"], "iwarp": ["--transport", "iwarp", "--wire"]}
 
 Command = Sequence[str | Path]
 _fabrics = itertools.count()
@@ -100,5 +101,5 @@ def fresh_fabric() -> str:
 
 def under_urnic(path: str, *options: str) -> list[str | Path]:
     """What to put before a command to run it on `path`, in a new fabric."""
-    return [RELEASE / "bin/urnic", "run", "--fabric", fresh_fabric(), *PATHS[path], *options,
+    return [RELEASE / "bin/urnic", "run", "--fabric", fresh_fabric(), *SETUPS[path], *options,
             "--"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from bench.measures import MEBIBYTE, perftest
+from bench.measures import MEBIBYTE, connection_churn, perftest
 from bench.processes import PATHS, RELEASE, run, under_urnic
 
 ROUNDS = 5
@@ -56,3 +56,11 @@ def print_steadiness() -> None:
         result = finished.result()
         print(f"\nResident KiB of both processes each minute, {path}, over "
               f"{result['requests']:,} requests: {result['kib']}")
+
+
+def print_churn() -> None:
+    churn = connection_churn("direct")
+    print(f"\n{churn['connections']} connects and disconnects: {churn['per_second']:.0f} a second "
+          f"(goal: 2000). From half-way to the end, the heap went from {churn['heap_kib_half']} to "
+          f"{churn['heap_kib_end']} KiB, and descriptors from {churn['descriptors_half']} to "
+          f"{churn['descriptors_end']}.")

@@ -22,11 +22,11 @@ def _ucx_figures(test: str, size: int, iterations: int, warm_up: int) -> list[st
 
 
 def ucx_verbs_latency() -> float:
-    return float(_ucx_figures("tag_lat", 8, 500_000, 10_000)[3])
+    return float(_ucx_figures("tag_lat", 8, 300_000, 10_000)[3])
 
 
 def ucx_verbs_bandwidth() -> float:
-    return float(_ucx_figures("tag_bw", MEBIBYTE, 5000, 500)[5]) * MEBIBYTE / 1e9
+    return float(_ucx_figures("tag_bw", MEBIBYTE, 3000, 300)[5]) * MEBIBYTE / 1e9
 
 
 def mpi_broadcast() -> float:

@@ -1,0 +1,128 @@
+"""The table of ratios: urnic and a peer in turn, and the medians of each."""
+
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from bench.measures import MEBIBYTE, SHARED_MEMORY, UCX_BUILDS, bare, perftest, tcp_bandwidth, ucx
+from bench.zerocopy import (BROADCAST_RANKS, mpi_broadcast, ucx_verbs_bandwidth, ucx_verbs_latency,
+                            zerocopy)
+
+Measure = Callable[[], float]
+# By name. Where a peer has several builds, the fastest counts.
+Peers = dict[str, Measure]
+
+RATE = "M/s"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    ours: Measure
+    peers: Peers
+    unit: str
+    goal: float
+
+    def less_is_better(self) -> bool:
+        return self.unit in ("us", "ms")
+
+    def verdict(self, ratio: float) -> str:
+        met = ratio <= self.goal if self.less_is_better() else ratio >= self.goal
+        return (f"{'at most' if self.less_is_better() else 'at least'} {self.goal}: "
+                f"{'met' if met else 'missed'}")
+
+
+def medians_in_turn(measures: Sequence[Measure], rounds: int) -> list[float]:
+    turns = [[measure() for measure in measures] for _ in range(rounds)]
+    return [statistics.median(figures) for figures in zip(*turns)]
+
+
+def ucx_builds(test: str, transports: str, size: int, iterations: int) -> Peers:
+    medium = "shared memory" if transports == SHARED_MEMORY else "TCP"
+    return {f"UCX {test}, {medium} ({build})":
+            partial(ucx, program, test, transports, size, iterations)
+            for build, program in UCX_BUILDS.items()}
+
+
+def as_rate(bandwidth: Measure, size: int) -> Measure:
+    return lambda: bandwidth() * 1000 / size
+
+
+def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
+                 goal: float) -> Row:
+    """Short messages are counted, and long ones weighed."""
+    name = f"{tool} {'1 MiB' if size == MEBIBYTE else f'{size} B'}, {path}"
+    ours = partial(perftest, tool, path, size, iterations)
+    if "_lat" in tool or size == MEBIBYTE:
+        return Row(name, ours, peers, "us" if "_lat" in tool else "GB/s", goal)
+    rates = {peer: as_rate(measure, size) for peer, measure in peers.items()}
+    return Row(name, as_rate(ours, size), rates, RATE, goal)
+
+
+ATTACH_LATENCY: Peers = {"bare process_vm_writev ping-pong": partial(bare, "attach-latency")}
+ATTACH_STREAM: Peers = {"bare process_vm_writev": partial(bare, "attach-bandwidth")}
+UDP_LATENCY: Peers = {"bare busy-polled UDP ping-pong": partial(bare, "udp-latency")}
+TCP_STREAM: Peers = {"iperf3, one TCP stream": tcp_bandwidth}
+TCP_TAG_LATENCY = ucx_builds("tag_lat", "tcp", 8, 20_000)
+
+ROWS = [
+    perftest_row("direct", "ib_send_lat", 8, 300_000,
+                 ucx_builds("tag_lat", SHARED_MEMORY, 8, 300_000), 1.25),
+    perftest_row("direct", "ib_send_bw", 8, 2_000_000,
+                 ucx_builds("tag_bw", SHARED_MEMORY, 8, 2_000_000), 0.8),
+    perftest_row("direct", "ib_send_bw", MEBIBYTE, 4000,
+                 ucx_builds("tag_bw", SHARED_MEMORY, MEBIBYTE, 4000), 1.4),
+    perftest_row("direct", "ib_write_lat", 8, 100_000, ATTACH_LATENCY, 1.1),
+    perftest_row("direct", "ib_write_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.2),
+    perftest_row("direct", "ib_read_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.2),
+    perftest_row("map-memory", "ib_write_lat", 8, 500_000,
+                 ucx_builds("ucp_put_lat", SHARED_MEMORY, 8, 500_000), 1.25),
+    perftest_row("map-memory", "ib_write_bw", MEBIBYTE, 8000,
+                 ucx_builds("ucp_put_bw", SHARED_MEMORY, MEBIBYTE, 8000), 0.95),
+    perftest_row("wire", "ib_send_lat", 8, 30_000, UDP_LATENCY, 1.4),
+    perftest_row("wire", "ib_send_lat", 8, 20_000, TCP_TAG_LATENCY, 0.9),
+    perftest_row("wire", "ib_write_lat", 8, 20_000,
+                 ucx_builds("ucp_put_lat", "tcp", 8, 20_000), 1.0),
+    perftest_row("wire", "ib_send_bw", 8, 500_000, ucx_builds("tag_bw", "tcp", 8, 80_000), 4),
+    perftest_row("wire", "ib_write_bw", MEBIBYTE, 3000, TCP_STREAM, 1.0),
+    perftest_row("wire", "ib_read_bw", MEBIBYTE, 3000, TCP_STREAM, 1.0),
+    perftest_row("iwarp", "ib_send_lat -R", 8, 20_000, TCP_TAG_LATENCY, 1.1),
+    perftest_row("iwarp", "ib_write_bw -R", MEBIBYTE, 3000, TCP_STREAM, 0.8),
+    Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),
+        {"UCX tag_lat on urnic": ucx_verbs_latency}, "us", 1.0),
+    Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),
+        {"ib_send_lat": partial(perftest, "ib_send_lat", "direct", 8, 300_000)}, "us", 1.3),
+    Row("zerocopy stream 1 MiB", partial(zerocopy, "bandwidth"),
+        {"UCX tag_bw on urnic": ucx_verbs_bandwidth}, "GB/s", 1.0),
+    Row("zerocopy broadcast 64 MiB, 8 ranks", partial(zerocopy, "broadcast", BROADCAST_RANKS),
+        {"Open MPI's MPI_Bcast on urnic": mpi_broadcast}, "ms", 1.0),
+]
+
+
+def rows_with(words: Sequence[str]) -> list[Row]:
+    return [row for row in ROWS if all(word in row.name for word in words)]
+
+
+def print_row(row: Row, rounds: int) -> None:
+    ours, *theirs = medians_in_turn([row.ours, *row.peers.values()], rounds)
+    peer, peer_name = (min if row.less_is_better() else max)(zip(theirs, row.peers))
+    print(f"| {row.name} | {ours:.3g} {row.unit} | {peer_name} | {peer:.3g} {row.unit} "
+          f"| {ours / peer:.2f} | {row.verdict(ours / peer)} |", flush=True)
+
+
+def print_table(rows: Sequence[Row], rounds: int) -> bool:
+    """Returns whether every row could be measured."""
+    if len(UCX_BUILDS) == 1:
+        print("bench: build/conda has no UCX, so only Debian's is measured", file=sys.stderr)
+    print("| Benchmark | urnic | Beside | Peer | Ratio | Goal |\n|---|---|---|---|---|---|")
+    complete = True
+    for row in rows:
+        try:
+            print_row(row, rounds)
+        except RuntimeError as error:
+            print(f"| {row.name} | failed | | | | |", flush=True)
+            print(error, file=sys.stderr)
+            complete = False
+    return complete
