@@ -45,6 +45,12 @@ std::string parse_name(std::string_view text, size_t max_bytes) {
   return std::string(text);
 }
 
+Transport parse_transport(std::string_view text) {
+  if (keyword_of(text) == "roce") return Transport::roce;
+  if (keyword_of(text) == "iwarp") return Transport::iwarp;
+  refuse(EINVAL, "'{}' is neither roce nor iwarp", text);
+}
+
 constexpr size_t max_fabric_name_bytes = 255;
 using Kind = Option::Kind;
 
@@ -64,6 +70,11 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) {
              to.fabric = parse_name(value, max_fabric_name_bytes);
            }},
+    Option{"transport", Kind::text, "NAME", false, "What urnic0 is: roce (default) or iwarp",
+           [](Settings& to, std::string_view value) { to.transport = parse_transport(value); }},
+    Option{"map-memory", Kind::flag, "", false,
+           "Share registered pages between local processes: fastest, with caveats",
+           [](Settings& to, std::string_view value) { to.map_memory = parse_flag(value); }},
     Option{"pcap", Kind::file, "FILE", false, "Record packets to this file; implies --wire",
            [](Settings& to, std::string_view value) { to.pcap = parse_name(value, PATH_MAX); }},
     Option{"faults", Kind::text, "PLAN", false,
@@ -136,6 +147,9 @@ Settings Settings::from_environment() {
   if (const char* run = std::getenv(run_variable)) settings.run = std::strtoull(run, nullptr, 10);
   if (settings.interface.empty() && settings.udp_port != roce_udp_port) {
     refuse(EINVAL, "--udp-port needs --interface; on one host, --fabric keeps jobs apart");
+  }
+  if (settings.transport == Transport::iwarp && settings.udp_port != roce_udp_port) {
+    refuse(EINVAL, "--udp-port is for RoCE; iWARP uses the TCP port that the program asks for");
   }
   return settings;
 }

@@ -7,13 +7,17 @@
 #include <string>
 #include <string_view>
 
+#include "base/identifiers.hpp"
+
 namespace urnic::base {
 
 inline constexpr uint16_t roce_udp_port = 4791;
 inline constexpr const char* run_variable = "URNIC_RUN";
 
 struct Settings {
+  Transport transport = Transport::roce;
   bool wire = false;
+  bool map_memory = false;
   std::string interface;
   uint16_t udp_port = roce_udp_port;
   std::string fabric = "default";

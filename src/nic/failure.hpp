@@ -56,6 +56,16 @@ enum class Failure : uint8_t {
   connection_abandoned,
   connection_refused,
   connection_unanswered,
+  unexpected_send,
+  read_target_lacks_right,
+  stream_damaged,
+  stream_ended,
+  spoke_first,
+  needs_cm,
+  port_closed,
+  stream_rejected,
+  handshake_unanswered,
+  handshake_failed,
 };
 
 // What a responder answers. The fatal ones have their codes on the wire.

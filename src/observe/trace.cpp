@@ -50,7 +50,7 @@ void introduce_process(const base::Settings& settings, const std::array<Address,
   if (name.starts_with('/') || name.starts_with('.')) name = program_invocation_short_name;
   std::string names(name.substr(0, max_name_bytes));
   names.append(1, '\0').append(&system.nodename[0]).append(1, '\0');
-  detail::file->append({.kind = Kind::process, .detail = raw(Transport::roce)}, bytes_of(body),
+  detail::file->append({.kind = Kind::process, .detail = raw(settings.transport)}, bytes_of(body),
                        text_bytes(names), Worth::notable);
 }
 
@@ -82,6 +82,11 @@ void record_packet(Kind kind, const Address& peer, ConstBytes packet) {
                                                  wire::bth_bytes, packet.size());
   const PacketBody body{peer, static_cast<uint32_t>(packet.size())};
   file->append({.kind = kind}, bytes_of(body), packet.first(header_bytes), Worth::routine);
+}
+
+void record_fpdu(Kind kind, Qpn qp, const Address& peer, ConstBytes whole, size_t kept) {
+  const PacketBody body{peer, static_cast<uint32_t>(whole.size())};
+  file->append({.kind = kind, .qp = qp}, bytes_of(body), whole.first(kept), Worth::routine);
 }
 
 void record_cm(Kind kind, const Address& peer, const wire::CmMessage& message) {

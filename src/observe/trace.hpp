@@ -19,6 +19,7 @@ inline File* file = nullptr;
 
 void record(Kind kind, uint8_t detail, Qpn qp, ConstBytes body);
 void record_packet(Kind kind, const Address& peer, ConstBytes packet);
+void record_fpdu(Kind kind, Qpn qp, const Address& peer, ConstBytes whole, size_t kept);
 void record_cm(Kind kind, const Address& peer, const wire::CmMessage& message);
 void record_fault(std::string_view kind, Qpn qp, const Address& peer, ConstBytes packet);
 void record_explanation(std::string_view text, Qpn qp);
@@ -108,6 +109,16 @@ inline void cm_sent(const Address& to, const wire::CmMessage& message) {
 
 inline void cm_received(const Address& from, const wire::CmMessage& message) {
   if (on()) detail::record_cm(Kind::cm_received, from, message);
+}
+
+// An iWARP stream. `kept` is how much of an FPDU is headers.
+
+inline void fpdu(Kind kind, Qpn qp, const Address& peer, ConstBytes whole, size_t kept) {
+  if (on()) detail::record_fpdu(kind, qp, peer, whole, kept);
+}
+
+inline void stream(Kind kind, StreamStep step, Qpn qp, const StreamBody& body) {
+  note(kind, step, qp, body);
 }
 
 // The direct path.

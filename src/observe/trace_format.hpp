@@ -54,6 +54,10 @@ enum class Kind : uint8_t {
   cm_received,
   fault,
   explanation,
+  fpdu_sent,
+  fpdu_received,
+  stream_sent,
+  stream_received,
 };
 
 struct RecordHeader {
@@ -64,8 +68,8 @@ struct RecordHeader {
   int64_t time_ns = 0;  // Since the Unix epoch.
 };
 
-// The detail of `process`.
-enum class Transport : uint8_t { roce };
+// The detail of `process` is a Transport.
+using urnic::Transport;
 
 // Followed by the process's name and the host's, with a zero byte after each.
 struct ProcessBody {
@@ -121,7 +125,7 @@ struct WorkBody {
 // Followed by the packet's transport headers. `fault` has a BTH there, and then its kind as text.
 struct PacketBody {
   Address peer{};
-  uint32_t bytes = 0;  // From the BTH to the ICRC.
+  uint32_t bytes = 0;  // From the BTH to the ICRC, or of a whole FPDU.
 };
 
 // The detail of `discarded`: why the packet that came last was not carried out.
@@ -150,6 +154,21 @@ struct CmBody {
   uint32_t reason = 0;
 };
 
+// The detail of `stream_sent` and `stream_received`: a step in an iWARP connection's life.
+enum class StreamStep : uint8_t { request, reply, rejection, close, reset };
+
+struct StreamBody {
+  Address peer{};
+  uint16_t own_port = 0;
+  uint16_t peer_port = 0;
+  uint16_t inbound_reads = 0;
+  uint16_t outbound_reads = 0;
+  uint8_t revision = 0;
+  uint8_t peer_to_peer = 0;
+  uint16_t private_bytes = 0;
+};
+
+static_assert(sizeof(StreamBody) == 28);
 static_assert(sizeof(RecordHeader) == 16 && sizeof(ProcessBody) == 56 && sizeof(QpBody) == 24 &&
               sizeof(PostedBody) == 32 && sizeof(PacketBody) == 20 && sizeof(CmBody) == 40);
 

@@ -1,0 +1,45 @@
+// The request and the reply that open an iWARP stream: RFC 5044, and revision 2 from RFC 6581.
+#pragma once
+
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace urnic::wire {
+
+inline constexpr size_t mpa_header_bytes = 20;
+inline constexpr size_t max_mpa_private_bytes = 512;
+
+struct MpaFrame {
+  enum class Kind : bool { request, reply };
+
+  // The empty messages that can say "ready to receive".
+  static constexpr uint8_t by_send = 1;
+  static constexpr uint8_t by_write = 2;
+  static constexpr uint8_t by_read = 4;
+
+  Kind kind = Kind::request;
+  uint8_t revision = 2;
+  bool wants_markers = false;
+  bool wants_crcs = true;
+  bool rejects = false;
+  // Whether it has the next four fields.
+  bool is_enhanced = true;
+  uint16_t inbound_reads = 0;   // IRD
+  uint16_t outbound_reads = 0;  // ORD
+  bool peer_to_peer = false;
+  uint8_t ready_messages = 0;
+  ConstBytes private_data{};
+
+  size_t size() const { return mpa_header_bytes + (is_enhanced ? 4 : 0) + private_data.size(); }
+};
+
+enum class MpaParse : uint8_t { whole, partial, junk };
+
+// Reads the frame at the start of a stream. Junk is known by its first wrong byte.
+MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame);
+
+// `out` has the frame's size.
+void write_mpa(const MpaFrame& frame, Bytes out);
+
+}  // namespace urnic::wire
