@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <filesystem>
 #include <iostream>
 #include <utility>
 
@@ -21,17 +20,11 @@ namespace {
 using doctor::Grade;
 using doctor::Verdict;
 
-// The tour's two processes, in a private fabric, whatever the user's variables say.
 Verdict try_transfer(bool on_the_wire) {
   const doctor::Outcome outcome = doctor::in_a_child([&] {
-    for (const base::Option& option : base::options()) unsetenv(option.variable().c_str());
-    setenv("URNIC_FABRIC", base::format("doctor-{}", getppid()).c_str(), 1);
-    setenv("URNIC_WIRE", on_the_wire ? "1" : "0", 1);
-    setenv("URNIC_REQUIRE_TRAFFIC", "1", 1);
-    std::string program =
-        std::filesystem::path(own_program()).parent_path().parent_path() / "lib/urnic/tour";
-    const std::array<char*, 2> command{program.data(), nullptr};
-    return run_program(std::span(command).first(1), 0);
+    return run_tour_program({{"URNIC_FABRIC", base::format("doctor-{}", getppid())},
+                             {"URNIC_WIRE", on_the_wire ? "1" : "0"},
+                             {"URNIC_REQUIRE_TRAFFIC", "1"}});
   });
   if (outcome.succeeded) return {Grade::ok, "two processes did each RC operation"};
   return {Grade::problem, outcome.output, "mend what this says, and the problems above it"};

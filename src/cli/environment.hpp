@@ -8,7 +8,11 @@ namespace urnic::cli {
 
 using Variables = std::map<std::string, std::string>;
 
+void export_all(const Variables& variables);
+
 std::string own_program();
+// Holds the drop-in libraries and the tour's program.
+std::string private_folder();
 
 // What must be added to the present environment, whose own settings are kept.
 Variables preload_variables();

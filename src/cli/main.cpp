@@ -5,10 +5,15 @@
 #include "base/error.hpp"
 #include "base/product.hpp"
 #include "base/settings.hpp"
+#include "base/words.hpp"
+#include "cli/advice.hpp"
+#include "cli/completion.hpp"
 #include "cli/doctor.hpp"
+#include "cli/manual.hpp"
 #include "cli/ranks.hpp"
 #include "cli/run.hpp"
 #include "cli/stats.hpp"
+#include "cli/statuses.hpp"
 #include "cli/tour.hpp"
 #include "cli/view.hpp"
 #include "daemon/detach.hpp"
@@ -19,9 +24,6 @@ namespace urnic::cli {
 namespace {
 
 using base::Option;
-
-constexpr int status_of_bad_usage = 2;
-constexpr int status_of_own_failure = 125;
 
 void choose(const Option& option, std::string value, Variables& chosen) {
   try {
@@ -55,8 +57,7 @@ void add_options(CLI::App& command, Variables& chosen, bool only_fabric) {
   }
 }
 
-CLI::App& add_view(CLI::App& app, ViewOptions& options) {
-  CLI::App& view = *app.add_subcommand("view", "Draw traces or captures as one HTML page");
+void add_view_options(CLI::App& view, ViewOptions& options) {
   view.add_option("FILE", options.files, "Traces, or pcap or pcapng captures; - is stdin")
       ->required();
   view.add_option("-o,--output", options.output, "Where to write; - is stdout")->type_name("FILE");
@@ -66,71 +67,163 @@ CLI::App& add_view(CLI::App& app, ViewOptions& options) {
   view.add_option("--ops", options.ops, "Only these operations: 7, 100-200 or 100-")
       ->type_name("RANGE")
       ->check(check_op_range);
-  return view;
+}
+
+// What the command line asks for.
+struct Request {
+  std::string command;
+  Variables chosen;
+  std::span<char*> program;
+  int ranks = 0;
+  StatsOptions stats;
+  std::string patient;
+  ViewOptions view;
+  std::string tour_page = "tour.html";
+};
+
+void declare_commands(CLI::App& app, Request& request) {
+  app.set_version_flag("--version", base::format("urnic {}", version));
+  app.require_subcommand(0, 1)->allow_extras();
+
+  CLI::App& run = *app.add_subcommand("run", "Run a program with the adapter urnic0");
+  run.prefix_command()->footer("The program follows: urnic run [OPTIONS] -- PROGRAM [ARGS]");
+  add_options(run, request.chosen, false);
+  run.add_option("-n", request.ranks, "Start N ranks of the program on this host")
+      ->type_name("N")
+      ->check(CLI::Range(1, max_local_ranks).description(""));
+
+  CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
+  add_options(env, request.chosen, false);
+
+  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's totals, QPs and regions");
+  add_options(stats, request.chosen, true);
+  stats.add_flag("--json", request.stats.as_json, "Print JSON instead of a table");
+  stats.add_flag("--watch", request.stats.watches, "Print again each second");
+
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and a program");
+  add_options(doctor, request.chosen, true);
+  doctor.add_option("PROGRAM", request.patient, "A program to examine; it is not run");
+
+  add_view_options(*app.add_subcommand("view", "Draw traces or captures as one HTML page"),
+                   request.view);
+
+  CLI::App& tour = *app.add_subcommand("tour", "Run one of each RC operation, and draw them all");
+  tour.add_option("-o,--output", request.tour_page, "Where to write (default: tour.html)")
+      ->type_name("FILE");
+
+  // For programs, the build and the shells, not for people.
+  for (const char* name : {"daemon", "manual", "complete"}) app.add_subcommand(name)->group("");
+}
+
+Subcommand describe(const CLI::App& command) {
+  Subcommand described{command.get_name(), command.get_description()};
+  if (command.get_prefix_command()) described.operands = "-- PROGRAM [ARGS]";
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_positional()) {
+      described.operands =
+          base::format("{}{}", option->get_name(), option->get_expected_max() > 1 ? "..." : "");
+      if (!option->get_required()) described.operands = '[' + described.operands + ']';
+    } else if (option != command.get_help_ptr()) {
+      Switch& added = described.switches.emplace_back();
+      for (const std::string& name : option->get_snames()) added.names.push_back("-" + name);
+      for (const std::string& name : option->get_lnames()) added.names.push_back("--" + name);
+      if (option->get_expected_min() > 0) added.value = option->get_type_name();
+      added.help = option->get_description();
+    }
+  }
+  return described;
+}
+
+Grammar grammar_of(const CLI::App& app) {
+  Grammar grammar;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) grammar.push_back(describe(*command));
+  }
+  return grammar;
+}
+
+[[noreturn]] void refuse_option(const CLI::App& command, const std::string& word) {
+  std::vector<std::string> known{"--help"};
+  for (const Switch& option : describe(command).switches) known.push_back(option.names.back());
+  base::refuse_unknown("option", word.substr(0, word.find('=')), known);
+}
+
+// Returns the command that was named, if every word before it is known.
+const CLI::App& named_command(const CLI::App& app) {
+  const std::vector<std::string> strays = app.remaining();
+  const std::vector<CLI::App*> named = app.get_subcommands();
+  if (strays.empty() && named.empty()) base::refuse(EINVAL, "name a command, such as `urnic run`");
+  if (strays.empty()) return *named.front();
+  if (strays.front().starts_with('-')) {
+    if (named.empty()) refuse_option(app, strays.front());
+    base::refuse(EINVAL, "{} must come after `{}`", strays.front(), named.front()->get_name());
+  }
+  std::vector<std::string> known;
+  for (const Subcommand& command : grammar_of(app)) known.push_back(command.name);
+  base::refuse_unknown("command", strays.front(), known);
+}
+
+void parse(CLI::App& app, std::span<char*> arguments, Request& request) {
+  const auto dashes = std::ranges::find(arguments, std::string_view("--"));
+  request.program = {dashes == arguments.end() ? dashes : dashes + 1, arguments.end()};
+  app.parse(static_cast<int>(dashes - arguments.begin()), arguments.data());
+  const CLI::App& command = named_command(app);
+  request.command = command.get_name();
+
+  const std::vector<std::string> rest = command.remaining();
+  if (!rest.empty()) {
+    if (rest.front().starts_with('-')) refuse_option(command, rest.front());
+    if (request.command != "run") {
+      base::refuse(EINVAL, "'{}' is one word too many for `urnic {}`", rest.front(),
+                   request.command);
+    }
+    request.program = {dashes - std::ssize(rest), arguments.end()};
+  }
+  if (request.command == "doctor" && request.patient.empty() && !request.program.empty()) {
+    request.patient = std::exchange(request.program, {}).front();
+  }
+  if (request.command != "complete" && (request.command == "run") == request.program.empty()) {
+    base::refuse(EINVAL, "only `urnic run` takes a program, and it needs one after --");
+  }
+}
+
+int carry_out(const Request& request, const CLI::App& app) {
+  export_all(request.chosen);
+  const std::string& command = request.command;
+  if (command == "run") return run_program(request.program, request.ranks);
+  if (command == "doctor") return see_doctor(request.patient);
+  if (command == "env") print_environment(request.chosen);
+  if (command == "stats") print_stats(request.stats);
+  if (command == "view") {
+    if (!request.view.output.empty()) require_writable(request.view.output);
+    view_files(request.view);
+  }
+  if (command == "tour") give_tour(request.tour_page);
+  if (command == "daemon") daemon::detach_and_serve();
+  if (command == "manual") print_manual(grammar_of(app));
+  if (command == "complete") print_completions(grammar_of(app), request.program);
+  return 0;
+}
+
+int complain_of_usage(const CLI::App& app, std::string_view mistake) {
+  const std::vector<CLI::App*> named = app.get_subcommands();
+  base::say(base::format("{}\nsee `urnic {}--help`", mistake,
+                         named.empty() ? "" : named.front()->get_name() + ' '));
+  return status_of_bad_usage;
 }
 
 int dispatch(std::span<char*> arguments) {
   CLI::App app("An RDMA adapter in user space, for unmodified verbs programs.", "urnic");
-  app.set_version_flag("--version", base::format("urnic {}", version));
-  app.require_subcommand(1);
-  Variables chosen;
-
-  CLI::App& run = *app.add_subcommand("run", "Run a program with the adapter urnic0");
-  run.prefix_command()->footer("The program follows: urnic run [OPTIONS] -- PROGRAM [ARGS]");
-  add_options(run, chosen, false);
-  int ranks = 0;
-  run.add_option("-n", ranks, "Start N ranks of the program on this host")
-      ->type_name("N")
-      ->check(CLI::Range(1, max_local_ranks));
-  CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
-  add_options(env, chosen, false);
-  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's totals, QPs and regions");
-  add_options(stats, chosen, true);
-  StatsOptions stats_options;
-  stats.add_flag("--json", stats_options.as_json, "Print JSON instead of a table");
-  stats.add_flag("--watch", stats_options.watches, "Print again each second");
-  CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and a program");
-  add_options(doctor, chosen, true);
-  std::string patient;
-  doctor.add_option("PROGRAM", patient, "A program to examine; it is not run");
-  ViewOptions view_options;
-  const CLI::App& view = add_view(app, view_options);
-  CLI::App& tour = *app.add_subcommand("tour", "Run one of each RC operation, and draw them all");
-  std::string tour_page = "tour.html";
-  tour.add_option("-o,--output", tour_page, "Where to write (default: tour.html)")
-      ->type_name("FILE");
-  const CLI::App& daemon = *app.add_subcommand("daemon")->group("");
-
-  const auto dashes = std::ranges::find(arguments, std::string_view("--"));
-  std::span<char*> command(dashes == arguments.end() ? dashes : dashes + 1, arguments.end());
+  Request request;
+  declare_commands(app, request);
   try {
-    app.parse(static_cast<int>(dashes - arguments.begin()), arguments.data());
-    const std::vector<std::string> rest = run.remaining();
-    if (!rest.empty() && rest.front().starts_with('-')) {
-      throw CLI::ParseError("unknown option " + rest.front(), status_of_bad_usage);
-    }
-    if (!rest.empty()) command = {dashes - std::ssize(rest), arguments.end()};
-    if (doctor.parsed() && patient.empty() && !command.empty())
-      patient = std::exchange(command, {}).front();
-    if (run.parsed() == command.empty()) {
-      throw CLI::ParseError("only `urnic run` takes a program, and it needs one after --",
-                            status_of_bad_usage);
-    }
+    parse(app, arguments, request);
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
-    base::say(base::format("{}\nsee `urnic --help` and `urnic run --help`", error.what()));
-    return status_of_bad_usage;
+    return error.get_exit_code() == 0 ? app.exit(error) : complain_of_usage(app, error.what());
+  } catch (const base::Error& error) {
+    return complain_of_usage(app, error.what());
   }
-
-  for (const auto& [name, value] : chosen) setenv(name.c_str(), value.c_str(), 1);
-  if (run.parsed()) return run_program(command, ranks);
-  if (env.parsed()) print_environment(chosen);
-  if (stats.parsed()) print_stats(stats_options);
-  if (doctor.parsed()) return see_doctor(patient);
-  if (view.parsed()) view_files(view_options);
-  if (tour.parsed()) give_tour(tour_page);
-  if (daemon.parsed()) daemon::detach_and_serve();
-  return 0;
+  return carry_out(request, app);
 }
 
 }  // namespace

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <iostream>
 #include <random>
-#include <system_error>
 
 #include "base/error.hpp"
+#include "cli/advice.hpp"
 #include "cli/ranks.hpp"
 #include "cli/stats.hpp"
+#include "cli/statuses.hpp"
 #include "cli/supervise.hpp"
 #include "control/client.hpp"
 #include "faults/plan.hpp"
@@ -21,8 +22,6 @@ namespace urnic::cli {
 namespace {
 
 using observe::Counter;
-
-constexpr int status_of_a_finding = 66;
 
 void prepare_faults(const base::Settings& settings, Variables& variables) {
   const faults::Plan plan = faults::load_plan(settings.faults);
@@ -39,6 +38,10 @@ base::Settings prepare(Variables& variables) {
   base::Settings settings = base::Settings::from_environment();
   const nic::Profile checked(settings);
   if (!settings.faults.empty()) prepare_faults(settings, variables);
+  for (const std::string& file : {settings.pcap, settings.trace}) {
+    if (!file.empty()) require_writable(file);
+  }
+  mention_other_releases(settings);
   control::introduce(settings, own_program(), {control::Verb::hold});
   if (!settings.pcap.empty()) port::Capture::start_afresh(settings.pcap);
   if (!settings.trace.empty() && trace::File::prepare(settings.trace) && !settings.quiet) {
@@ -49,12 +52,11 @@ base::Settings prepare(Variables& variables) {
 
 // Returns only on failure, with the status that a shell would give.
 int become(std::span<char* const> command, const Variables& variables) {
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  export_all(variables);
   execvp(command.front(), command.data());
   const int error = errno;
-  base::say(
-      base::format("cannot run {}: {}", command.front(), std::generic_category().message(error)));
-  return error == ENOENT ? 127 : 126;
+  base::say(why_not_run(command.front(), error));
+  return error == ENOENT ? status_of_missing_program : status_of_unrunnable_program;
 }
 
 bool carried_anything(const observe::Totals& totals) {
@@ -94,6 +96,14 @@ int run_program(std::span<char* const> command, int ranks) {
       "  Open MPI:  mpirun --mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self\n"
       "  libfabric: FI_PROVIDER='verbs;ofi_rxm'");
   return status_of_a_finding;
+}
+
+int run_tour_program(const Variables& options) {
+  for (const base::Option& option : base::options()) unsetenv(option.variable().c_str());
+  export_all(options);
+  std::string program = private_folder() + "/tour";
+  const std::array<char*, 2> command{program.data(), nullptr};
+  return run_program(std::span(command).first(1), 0);
 }
 
 void print_environment(Variables chosen) {

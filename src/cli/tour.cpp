@@ -6,8 +6,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "base/settings.hpp"
-#include "cli/environment.hpp"
+#include "cli/advice.hpp"
 #include "cli/run.hpp"
 #include "cli/supervise.hpp"
 #include "cli/view.hpp"
@@ -37,19 +36,12 @@ class TemporaryFolder {
   std::string path_;
 };
 
-// In a fabric of its own, whatever the user's variables say.
 int become_workload(const std::string& trace) try {
-  for (const base::Option& option : base::options()) unsetenv(option.variable().c_str());
-  for (const auto& [name, value] : Variables{{"URNIC_WIRE", "1"},
-                                             {"URNIC_QUIET", "1"},
-                                             {"URNIC_FABRIC", base::format("tour-{}", getpid())},
-                                             {"URNIC_FAULTS", std::string(tour::fault_plan)},
-                                             {"URNIC_TRACE", trace}}) {
-    setenv(name.c_str(), value.c_str(), 1);
-  }
-  std::string program = fs::path(own_program()).parent_path().parent_path() / "lib/urnic/tour";
-  const std::array<char*, 2> command{program.data(), nullptr};
-  return run_program(std::span(command).first(1), 0);
+  return run_tour_program({{"URNIC_WIRE", "1"},
+                           {"URNIC_QUIET", "1"},
+                           {"URNIC_FABRIC", base::format("tour-{}", getpid())},
+                           {"URNIC_FAULTS", std::string(tour::fault_plan)},
+                           {"URNIC_TRACE", trace}});
 } catch (const std::exception& error) {
   base::say(error.what());
   return 1;
@@ -71,6 +63,7 @@ std::vector<view::Caption> captions_for(const view::Story& story) {
 }  // namespace
 
 void give_tour(const std::string& output) {
+  require_writable(output);
   protect_recording(output);
   const TemporaryFolder folder;
   const std::array traces{folder.path() + "/tour.trace"};

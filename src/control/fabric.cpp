@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "base/text.hpp"
 
 namespace urnic::control {
@@ -18,9 +20,10 @@ uint64_t digest(std::string_view text) {
 }  // namespace
 
 Fabric::Fabric(const base::Settings& settings)
-    : name_(base::format("urnic-{}-{}-{:016x}", protocol_version, geteuid(),
-                         digest(base::format("{}/{}/{}", settings.interface, settings.udp_port,
-                                             settings.fabric)))) {}
+    : identity_(base::format("-{}-{:016x}", geteuid(),
+                             digest(base::format("{}/{}/{}", settings.interface, settings.udp_port,
+                                                 settings.fabric)))),
+      name_(base::format("urnic-{}{}", protocol_version, identity_)) {}
 
 std::string Fabric::slot_socket(Slot slot) const { return base::format("{}/{}", name_, raw(slot)); }
 
@@ -29,6 +32,16 @@ std::string Fabric::directory_name() const {
   struct stat network {};
   stat("/proc/self/ns/net", &network);
   return base::format("{}-{:x}", name_, network.st_ino);
+}
+
+bool Fabric::is_used_by_another_protocol() const {
+  const std::string any_slot = identity_ + '/';
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string row; std::getline(sockets, row);) {
+    if (row.find(any_slot) != std::string::npos && row.find(name_) == std::string::npos)
+      return true;
+  }
+  return false;
 }
 
 }  // namespace urnic::control

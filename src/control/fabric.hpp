@@ -9,7 +9,7 @@
 namespace urnic::control {
 
 // Covers the daemon's messages and all shared memory. Builds that differ in it never meet.
-inline constexpr unsigned protocol_version = 2;
+inline constexpr unsigned protocol_version = 3;
 
 // One for each user, network namespace, fabric, interface, port and protocol version.
 class Fabric {
@@ -22,7 +22,11 @@ class Fabric {
   // The name of the directory that stands in for sysfs.
   std::string directory_name() const;
 
+  // Whether a process holds a slot under the same names, but with another protocol version.
+  bool is_used_by_another_protocol() const;
+
  private:
+  std::string identity_;  // What follows the version in each name. No release may change its form.
   std::string name_;
 };
 

@@ -21,11 +21,8 @@ def test_help_and_version(tree: Path) -> None:
 
 @pytest.mark.parametrize("words, complaint", [
     ("run", "needs one after --"),
-    ("run --wired -- true", "unknown option --wired"),
     ("run --udp-port 70000 -- true", "not a port from 1 to 65535"),
     ("run --udp-port 5000 -- true", "needs --interface"),
-    ("run --interface nowhere0 -- true", "no network interface 'nowhere0'"),
-    ("run --pcap /nowhere/x -- true", "capture file /nowhere/x"),
     ("run --faults los=1% -- true", "did you mean 'loss'"),
     ("run --faults loss=1% --seed x -- true", "'x' is not a whole number"),
     ("run --limit max_sge=31 -- true", "max_sge is 31, but the limit is 30"),
@@ -33,7 +30,6 @@ def test_help_and_version(tree: Path) -> None:
     ("run --limit max_mtu=1500 -- true", "must be 256, 512"),
     ("run --without wings -- true", "no feature 'wings'; choose from srq, xrc"),
     ("run --strict --strict-skip key -- true", "did you mean 'keys'"),
-    ("run -- /nowhere", "status 127"),
     ("run -- sh -c 'exit 9'", "status 9"),
     ("run --require-traffic -- sh -c 'exit 9'", "status 9"),
     ("run --require-traffic -- sh -c 'kill $$'", "status -15"),

@@ -1,0 +1,19 @@
+// A new user's mishaps, each told with what to do about it.
+#pragma once
+
+#include <string>
+
+#include "base/settings.hpp"
+
+namespace urnic::cli {
+
+// Refuses a file that could not be written, before any work is done for it. "-" is stdout.
+void require_writable(const std::string& path);
+
+// Why `execvp` failed on `program` with `error`.
+std::string why_not_run(const std::string& program, int error);
+
+// Speaks if programs of another release are in the fabric, since ours cannot reach them.
+void mention_other_releases(const base::Settings& settings);
+
+}  // namespace urnic::cli
