@@ -44,7 +44,15 @@ add_subdirectory(view)
 
 sources_in(command_sources cli doctor)
 add_executable(urnic ${command_sources})
+add_executable(urnic::urnic ALIAS urnic)
 target_link_libraries(urnic PRIVATE urnic_daemon urnic_view CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# For what lives in lib/urnic: it needs our libibverbs, which lies beside it wherever the tree goes.
+function(in_private_folder target)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+  add_dependencies(urnic ${target})
+  set_property(TARGET urnic APPEND PROPERTY URNIC_PRIVATE_TARGETS ${target})
+endfunction()
 
 # A library with the SONAME `soname`. It is preloaded through the link liburnic-<role>.so.
 function(drop_in role soname)
@@ -54,7 +62,9 @@ function(drop_in role soname)
   target_link_options(urnic_${role} PRIVATE LINKER:-Bsymbolic-functions,-z,nodelete,--as-needed)
   add_custom_command(TARGET urnic_${role} POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
                      ${soname} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/liburnic-${role}.so)
-  add_dependencies(urnic urnic_${role})
+  set_property(TARGET urnic APPEND PROPERTY URNIC_PRIVATE_LINKS
+               ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/liburnic-${role}.so)
+  in_private_folder(urnic_${role})
 endfunction()
 
 function(versioned_by target script)
@@ -106,4 +116,4 @@ set_target_properties(tour PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_O
 target_include_directories(tour PRIVATE .)
 target_include_directories(tour SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
 target_link_libraries(tour PRIVATE urnic_verbs)
-add_dependencies(urnic tour)
+in_private_folder(tour)
