@@ -19,10 +19,10 @@ constexpr std::array<std::string_view, skipped_kinds> skipped_names{
     "of a link type that urnic cannot read",
     "of native InfiniBand or ERF, which urnic cannot read",
     "of RoCEv1, which urnic cannot read",
-    "that open an iWARP connection, which urnic cannot draw",
     "in a tunnel (GRE, ERSPAN, VXLAN or Geneve), which urnic does not open",
     "of fragmented UDP, which RoCE never is",
     "cut off before the end of the BTH; capture with a snap length of 128 or more",
+    "of TCP, cut too short to tell whether it is iWARP; capture with a snap length of 160 or more",
     "to RoCE's port that are no valid RC, UC, UD, XRC or congestion packets"};
 
 bool starts_anew(const Stream& stream, const Step& packet) {
@@ -70,7 +70,7 @@ Step hidden_successor(const Step& before, size_t size) {
 }  // namespace
 
 CaptureReader::CaptureReader(Story& story, Progress& progress)
-    : story_(story), progress_(progress), handshakes_(story) {
+    : story_(story), progress_(progress), handshakes_(story), tcp_(story) {
   story.from_captures = true;
 }
 
@@ -84,11 +84,15 @@ void CaptureReader::read(Input& input) {
       progress_.show("reading " + input.path(), input.file_bytes_read(), input.file_bytes());
   });
 
+  const StreamFinder::Tally tcp = tcp_.end_file();
+  tally_.skipped[raw(Skipped::other_traffic)] += tcp.other;
+  tally_.skipped[raw(Skipped::snapped_tcp)] += tcp.too_short;
+
   std::vector<std::string> remarks = what_was_skipped();
   if (problem) remarks.push_back(*problem);
-  if (packets_ == packets_before) {
-    std::string message =
-        input.path() + (tally_.frames == 0 ? " holds no packets" : " holds no RoCEv2 packets");
+  if (packets_ == packets_before && tcp.iwarp == 0) {
+    std::string message = input.path() + (tally_.frames == 0 ? " holds no packets"
+                                                             : " holds no RoCEv2 or iWARP packets");
     for (const std::string& remark : remarks) message += "\n  it " + remark;
     throw base::Error(ENODATA, message);
   }
@@ -119,10 +123,12 @@ std::vector<std::string> CaptureReader::what_was_skipped() const {
 
 void CaptureReader::take(const Frame& frame) {
   ++tally_.frames;
-  std::variant<Datagram, Skipped> opened = open_frame(frame);
+  Opened opened = open_frame(frame);
   if (const auto* why = std::get_if<Skipped>(&opened)) {
     ++tally_.skipped[raw(*why)];
     if (*why == Skipped::link_type) tally_.unknown_link_type = frame.link_type;
+  } else if (const auto* segment = std::get_if<TcpSegment>(&opened)) {
+    tcp_.take(*segment, plausible_time(frame.time), vantage_of(segment->interface));
   } else if (auto& datagram = std::get<Datagram>(opened); is_roce(datagram)) {
     take_packets(datagram, plausible_time(frame.time));
   } else {
@@ -263,6 +269,7 @@ void CaptureReader::rebuild(Stream& stream) {
 
 void CaptureReader::finish() {
   progress_.show("rebuilding operations");
+  tcp_.finish();
   for (Stream& stream : streams_) repeats_ += drop_repeated_sightings(stream.packets);
   if (repeats_ != 0) {
     story_.notes.push_back(

@@ -5,6 +5,7 @@
 #include "view/decode.hpp"
 #include "view/handshakes.hpp"
 #include "view/pairing.hpp"
+#include "view/stream_finder.hpp"
 
 namespace urnic::view {
 
@@ -12,7 +13,7 @@ class CaptureReader {
  public:
   CaptureReader(Story& story, Progress& progress);
 
-  // Refuses a file that holds no RoCEv2, and says what it holds instead.
+  // Refuses a file that holds neither RoCEv2 nor iWARP, and says what it holds instead.
   void read(Input& input);
   void finish();
 
@@ -33,6 +34,7 @@ class CaptureReader {
   Story& story_;
   Progress& progress_;
   Handshakes handshakes_;
+  StreamFinder tcp_;
   std::deque<Stream> streams_;
   std::map<StreamKey, Stream*> current_streams_;
   std::map<QpAt, QpAt> introduced_;  // The pairs that the connection manager has named.

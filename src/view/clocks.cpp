@@ -10,6 +10,7 @@
 namespace urnic::view {
 namespace {
 
+using trace::Kind;
 using Clock = uint64_t;
 // By the sender's clock and the receiver's: the least time that a packet seemed to take.
 using Delays = std::map<std::pair<Clock, Clock>, Instant>;
@@ -21,7 +22,7 @@ struct Sighting {
   Instant time;
 };
 
-// Source, destination and BTH.
+// Source, destination, and the BTH or the like of an FPDU.
 using PacketId = std::tuple<Address, Address, uint64_t, uint32_t>;
 using Sightings = std::map<PacketId, Sighting>;
 
@@ -29,14 +30,19 @@ void sample(const Writer& writer, Sightings& sent, Sightings& received) {
   RecordCursor cursor(writer);
   for (size_t count = 0; count < packets_sampled && cursor.advance();) {
     const Record& record = cursor.record();
-    const bool is_sent = record.kind == trace::Kind::packet_sent;
-    const ConstBytes bth = record.behind(sizeof(trace::PacketBody));
-    if ((!is_sent && record.kind != trace::Kind::packet_received) || bth.size() < wire::bth_bytes)
+    const bool is_fpdu = record.kind == Kind::fpdu_sent || record.kind == Kind::fpdu_received;
+    const bool is_sent = record.kind == Kind::packet_sent || record.kind == Kind::fpdu_sent;
+    // They end with a PSN, an MSN or an address.
+    const size_t telling_bytes = is_fpdu ? 16 : wire::bth_bytes;
+    const ConstBytes headers = record.behind(sizeof(trace::PacketBody));
+    if ((!is_sent && !is_fpdu && record.kind != Kind::packet_received) ||
+        headers.size() < telling_bytes) {
       continue;
+    }
     const Address peer = record.body<trace::PacketBody>().peer;
     const Address own = writer.process.addresses[raw(peer.family())];
-    const PacketId id{is_sent ? own : peer, is_sent ? peer : own, load_big<8>(bth.data()),
-                      load_big<3>(&bth[9])};
+    const PacketId id{is_sent ? own : peer, is_sent ? peer : own, load_big<8>(headers.data()),
+                      load_big<3>(&headers[telling_bytes - 3])};
     (is_sent ? sent : received).try_emplace(id, Sighting{writer.process.clock, record.time_ns});
     ++count;
   }

@@ -7,8 +7,6 @@
 namespace urnic::view {
 namespace {
 
-using Opened = std::variant<Datagram, Skipped>;
-
 enum class LinkType : uint32_t {
   null = 0,
   ethernet = 1,
@@ -31,21 +29,39 @@ constexpr uint16_t geneve_port = 6081;
 
 bool is_vlan_tag(uint32_t type) { return type == 0x8100 || type == 0x88a8 || type == 0x9100; }
 
-// The first bytes of an iWARP connection, in either direction.
-bool opens_mpa(ConstBytes tcp) {
-  constexpr std::string_view greeting = "MPA ID Re";
-  constexpr size_t offset_byte = 12;
-  if (tcp.size() <= offset_byte) return false;
-  const size_t start = size_t{4} * (raw(tcp[offset_byte]) >> 4U);
-  return tcp.size() >= start + greeting.size() &&
-         std::memcmp(&tcp[start], greeting.data(), greeting.size()) == 0;
+// `tcp` is what was captured of a segment of `size` bytes.
+Opened open_tcp(const Datagram& outer, ConstBytes tcp, size_t size) {
+  constexpr size_t least_header_bytes = 20;
+  if (size < least_header_bytes) return Skipped::other_traffic;
+  if (tcp.size() < least_header_bytes) return Skipped::snapped_tcp;
+  const size_t header_bytes = size_t{4} * (raw(tcp[12]) >> 4U);
+  if (header_bytes < least_header_bytes || header_bytes > size) return Skipped::other_traffic;
+  tcp = tcp.first(std::min(tcp.size(), size));
+  return TcpSegment{.source = outer.flow.source,
+                    .destination = outer.flow.destination,
+                    .source_port = static_cast<uint16_t>(load_big<2>(tcp.data())),
+                    .destination_port = static_cast<uint16_t>(load_big<2>(&tcp[2])),
+                    .sequence = load_big<4>(&tcp[4]),
+                    .flags = raw(tcp[13]),
+                    .front = tcp.subspan(std::min(tcp.size(), header_bytes)),
+                    .size = size - header_bytes,
+                    .interface = outer.interface};
+}
+
+// The link may have padded the packet. Its length is 0 if offload has made it too long to state.
+size_t stated_size(ConstBytes ip, size_t size) {
+  const bool is_ipv4 = raw(ip[0]) >> 4U == 4;
+  const size_t stated = load_big<2>(&ip[is_ipv4 ? 2 : 4]);
+  return stated == 0 ? size : std::min(size, stated + (is_ipv4 ? 0 : wire::ipv6_header_bytes));
 }
 
 // `ip` is what was captured of an IP packet that is at most `size` bytes long.
 Opened open_transport(Datagram& datagram, unsigned protocol, ConstBytes ip, size_t header_bytes,
                       size_t size) {
   const ConstBytes rest = ip.subspan(std::min(header_bytes, ip.size()));
-  if (protocol == IPPROTO_TCP && opens_mpa(rest)) return Skipped::iwarp;
+  if (protocol == IPPROTO_TCP) {
+    return open_tcp(datagram, rest, std::max(stated_size(ip, size), header_bytes) - header_bytes);
+  }
   if (protocol == IPPROTO_GRE) return Skipped::tunnel;
   if (protocol != IPPROTO_UDP) return Skipped::other_traffic;
   if (rest.size() < wire::udp_header_bytes) return Skipped::snapped;

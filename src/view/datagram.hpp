@@ -1,4 +1,4 @@
-// Opens a captured frame down to its UDP payload, or says why it holds no RoCEv2.
+// Opens a captured frame down to its UDP or TCP payload, or says why it has none.
 #pragma once
 
 #include <variant>
@@ -20,19 +20,39 @@ struct Datagram {
   bool met_congestion() const { return (flow.traffic_class & 3) == 3; }
 };
 
+struct TcpSegment {
+  static constexpr uint8_t fin = 0x01;
+  static constexpr uint8_t syn = 0x02;
+  static constexpr uint8_t reset = 0x04;
+
+  Address source;
+  Address destination;
+  uint16_t source_port = 0;
+  uint16_t destination_port = 0;
+  uint32_t sequence = 0;
+  uint8_t flags = 0;
+  ConstBytes front;  // What was captured of the payload.
+  size_t size = 0;
+  uint32_t interface = 0;
+
+  bool has(uint8_t flag) const { return (flags & flag) != 0; }
+};
+
 enum class Skipped : uint8_t {
   other_traffic,
   link_type,
   infiniband,
   roce_v1,
-  iwarp,
   tunnel,
   fragment,
   snapped,
+  snapped_tcp,
   malformed,
 };
 inline constexpr size_t skipped_kinds = raw(Skipped::malformed) + 1;
 
-std::variant<Datagram, Skipped> open_frame(const Frame& frame);
+using Opened = std::variant<Datagram, TcpSegment, Skipped>;
+
+Opened open_frame(const Frame& frame);
 
 }  // namespace urnic::view

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t max_packet_bytes = 65536;
 constexpr size_t partition_offset = 2;
+constexpr size_t longest_quote_bytes = wire::row_of(wire::Rdmap::atomic_request).header_bytes();
 
 }  // namespace
 
@@ -39,6 +40,35 @@ Request request_of(const Story& story, const Step& step) {
   const std::optional<Decoded> decoded =
       decode(story.headers_of(step), wire::packet_bytes(step.opcode(), step.bytes));
   return decoded ? decoded->packet.request : Request{.operation = step.opcode().operation};
+}
+
+std::optional<wire::Fpdu> parse_front(ConstBytes front) {
+  wire::Fpdu fpdu;
+  wire::TerminateCause flaw{};
+  return wire::parse_fpdu(front, fpdu, flaw) ? std::optional(fpdu) : std::nullopt;
+}
+
+std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
+  using wire::Rdmap;
+  const std::optional<wire::Fpdu> fpdu = parse_front(front);
+  if (!fpdu) return std::nullopt;
+  const size_t header_bytes = fpdu->row().header_bytes();
+  const size_t end = wire::fpdu_length_bytes + wire::segment_bytes_at(front.data());
+  const bool is_response =
+      fpdu->opcode == Rdmap::read_response || fpdu->opcode == Rdmap::atomic_response;
+  Step step{.value = 0,
+            .bytes = static_cast<uint32_t>(end - header_bytes),
+            .kind = Step::Kind::fpdu,
+            .side = is_response ? Side::responder : Side::requester,
+            .code = raw(fpdu->opcode)};
+  const size_t quote_bytes =
+      step.is_terminate() ? std::min(fpdu->payload.size(), longest_quote_bytes) : 0;
+  story.keep_headers(step, front.first(header_bytes + quote_bytes));
+  return step;
+}
+
+wire::Fpdu fpdu_of(const Story& story, const Step& step) {
+  return parse_front(story.headers_of(step)).value_or(wire::Fpdu{});
 }
 
 }  // namespace urnic::view

@@ -1,4 +1,4 @@
-// Parses packets of which only the front was kept, with the adapter's own parser.
+// Parses packets and FPDUs of which only the front was kept, with the adapter's own parsers.
 #pragma once
 
 #include "view/story.hpp"
@@ -16,5 +16,13 @@ std::optional<Decoded> decode(ConstBytes front, size_t size);
 
 // The request in the headers of a packet's step.
 Request request_of(const Story& story, const Step& step);
+
+// `front` starts at an FPDU's length. These give nothing unless its headers are whole and sound.
+std::optional<wire::Fpdu> parse_front(ConstBytes front);
+// The step has no time yet. Its headers go into the story, with all that a Terminate quotes.
+std::optional<Step> decode_fpdu(Story& story, ConstBytes front);
+
+// The payload is empty, but for a Terminate's, which lasts until the story keeps more headers.
+wire::Fpdu fpdu_of(const Story& story, const Step& step);
 
 }  // namespace urnic::view

@@ -21,6 +21,8 @@ bool is_timer(const Step& step, Timer timer) {
   return step.kind == Kind::timer && step.code == raw(timer);
 }
 
+bool is_fpdu(const Step& step) { return step.kind == Kind::fpdu; }
+
 std::string packet_with_psn(const Story& /*story*/, const Step& step) {
   return base::format(
       "{} {}", packet_name(step),
@@ -49,7 +51,9 @@ constexpr std::array troubles{
             },
             packet_with_psn},
     Trouble{"bad ICRC", "packet", "with a wrong ICRC",
-            [](const Step& step) { return step.discard == trace::Discard::bad_icrc; },
+            [](const Step& step) {
+              return step.is_on_wire() && step.discard == trace::Discard::bad_icrc;
+            },
             packet_with_psn},
     Trouble{
         "NAK", "negative acknowledgement", "from the responder",
@@ -69,21 +73,35 @@ constexpr std::array troubles{
             [](const Story& /*story*/, const Step& step) {
               return std::string(row_of(step.failure).cause);
             }},
-    Trouble{"no QP", "packet", "dropped, since the QP was not ready or not meant for it",
-            [](const Step& step) { return step.discard == trace::Discard::no_qp; },
-            packet_with_psn},
+    Trouble{
+        "no QP", "packet", "dropped, since the QP was not ready or not meant for it",
+        [](const Step& step) { return step.is_on_wire() && step.discard == trace::Discard::no_qp; },
+        packet_with_psn},
     Trouble{"timeout", "wait", "for an answer ran out",
             [](const Step& step) {
               return is_timer(step, Timer::timeout) || is_timer(step, Timer::silence);
             },
             nullptr},
     Trouble{"retransmission", "packet", "sent again",
-            [](const Step& step) { return step.has(Step::resent) && !step.has(Step::inferred); },
+            [](const Step& step) {
+              return step.is_on_wire() && step.has(Step::resent) && !step.has(Step::inferred);
+            },
             packet_with_psn},
     Trouble{"ECN", "packet", "marked as having met congestion",
             [](const Step& step) { return step.has(Step::congested); }, nullptr},
     Trouble{"CNP", "congestion notification", "from the responder",
             [](const Step& step) { return step.is_cnp(); }, nullptr},
+    Trouble{"gap", "FPDU", "behind bytes that could not be read",
+            [](const Step& step) { return is_fpdu(step) && step.value != 0; }, fpdu_name},
+    Trouble{
+        "bad CRC", "FPDU", "with a wrong CRC",
+        [](const Step& step) { return is_fpdu(step) && step.discard == trace::Discard::bad_icrc; },
+        fpdu_name},
+    Trouble{"unread", "FPDU", "not carried out, since the connection had ended",
+            [](const Step& step) { return is_fpdu(step) && step.discard == trace::Discard::no_qp; },
+            fpdu_name},
+    Trouble{"retransmission", "FPDU", "sent again by TCP, whole or in part",
+            [](const Step& step) { return is_fpdu(step) && step.has(Step::resent); }, fpdu_name},
 };
 
 std::optional<Finding> look_for(const Trouble& trouble, const Story& story, const Op& op) {
@@ -120,7 +138,10 @@ bool is_trouble(const Step& step) {
 
 std::vector<Finding> findings_of(const Story& story, const Op& op) {
   std::vector<Finding> findings;
-  if (op.status == Status::failed) findings.push_back({"failure", cause_of(op)});
+  if (op.status == Status::failed) {
+    const auto is_guessed = [](const Step& step) { return step.has(Step::guessed); };
+    findings.push_back({"failure", cause_of(story, op), std::ranges::any_of(op.steps, is_guessed)});
+  }
   if (std::ranges::none_of(op.steps, is_trouble)) return findings;
   for (const Trouble& trouble : troubles) {
     if (std::optional<Finding> finding = look_for(trouble, story, op))
@@ -130,8 +151,9 @@ std::vector<Finding> findings_of(const Story& story, const Op& op) {
 }
 
 size_t packets_seen(const Op& op) {
-  return static_cast<size_t>(std::ranges::count_if(
-      op.steps, [](const Step& step) { return is_own_packet(step) && !step.has(Step::inferred); }));
+  return static_cast<size_t>(std::ranges::count_if(op.steps, [](const Step& step) {
+    return is_fpdu(step) || (is_own_packet(step) && !step.has(Step::inferred));
+  }));
 }
 
 }  // namespace urnic::view

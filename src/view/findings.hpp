@@ -16,7 +16,7 @@ bool is_trouble(const Step& step);
 
 std::vector<Finding> findings_of(const Story& story, const Op& op);
 
-// How many packets of its own were really seen.
+// How many packets or FPDUs of its own were really seen.
 size_t packets_seen(const Op& op);
 
 }  // namespace urnic::view

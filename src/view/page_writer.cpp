@@ -6,6 +6,7 @@
 #include "base/product.hpp"
 #include "base/text.hpp"
 #include "nic/retry_budget.hpp"
+#include "view/decode.hpp"
 #include "view/digest.hpp"
 #include "view/findings.hpp"
 #include "view/json.hpp"
@@ -34,15 +35,17 @@ constexpr std::array<std::pair<uint16_t, std::string_view>, 9> header_names{
      {H::immdt, "ImmDt"},
      {H::ieth, "IETH"}}};
 
-constexpr std::array<std::pair<uint16_t, std::string_view>, 7> step_flags{
+constexpr std::array<std::pair<uint16_t, std::string_view>, 8> step_flags{
     {{Step::lost, "lost"},
      {Step::resent, "resent"},
      {Step::inferred, "inferred"},
      {Step::shared, "shared"},
-
      {Step::congested, "congested"},
      {Step::cut, "cut"},
-     {Step::by_reference, "byReference"}}};
+     {Step::by_reference, "byReference"},
+     {Step::terminated, "terminated"}}};
+
+constexpr std::array<std::string_view, 4> positions{"middle", "first", "last", "only"};
 
 std::string_view block_name(nic::Block block) {
   switch (block) {
@@ -165,11 +168,9 @@ class DataWriter {
 
  private:
   void write_opcodes() {
-    constexpr std::array<std::string_view, 4> positions{"middle", "first", "last", "only"};
     const Json::Scope opcodes = json_.object("opcodes");
     for (unsigned code = 0; code <= UINT8_MAX; ++code) {
       const wire::Opcode& opcode = wire::opcode_of(static_cast<uint8_t>(code));
-
       if (opcode.role == wire::Role::undefined) continue;
       const Json::Scope object = json_.object(std::to_string(code));
       json_.add("name", opcode.name)
@@ -197,6 +198,7 @@ class DataWriter {
     const Json::Scope object = json_.object(key);
     json_.add("party", end.party);
     if (end.qp) json_.add("qp", raw(*end.qp));
+    json_.add_if_set("port", end.port);
   }
 
   void write_time(std::string_view key, Instant time, const Op& op) {
@@ -208,7 +210,8 @@ class DataWriter {
     const Connection& connection = story_.connections[op.connection];
     json_.add("work", work_name(op.work))
         .add("name", op_name(op))
-        .add("service", is_handshake(op.work) ? "CM" : service_name(connection.service))
+        .add("service", service_name(story_, op))
+        .add_if_set("iwarp", story_.is_iwarp(op))
         .add("status", status_name(op.status))
         .add("bytes", op.length)
         .add("start", op.start - story_.origin)
@@ -259,9 +262,9 @@ class DataWriter {
   }
 
   void write_step(const Op& op, const Step& step) {
-    constexpr std::array<std::string_view, 11> kinds{
+    constexpr std::array<std::string_view, 13> kinds{
         "packet",        "packet",           "piece",         "answer", "copy", "timer", "fault",
-        "receivePosted", "receiveCompleted", "receivePolled", "state"};
+        "receivePosted", "receiveCompleted", "receivePolled", "state",  "fpdu", "stream"};
     constexpr std::array<std::string_view, 6> discards{"",        "duplicate", "outOfSequence",
                                                        "badIcrc", "noQp",      "stale"};
     constexpr std::array<std::string_view, 4> timers{"rnrWait", "timeout", "probe", "silence"};
@@ -276,6 +279,8 @@ class DataWriter {
     for (const auto& [flag, name] : step_flags) json_.add_if_set(name, step.has(flag));
     switch (step.kind) {
       case Kind::packet: return write_packet(op, step);
+      case Kind::fpdu: return write_fpdu(op, step);
+      case Kind::stream: return write_stream_step(step);
       case Kind::timer:
         json_.add("name", timers[std::min<size_t>(step.code, timers.size() - 1)])
             .add("wait", step.value);
@@ -290,10 +295,30 @@ class DataWriter {
     }
   }
 
+  void write_fpdu(const Op& op, const Step& step) {
+    const wire::Fpdu fpdu = fpdu_of(story_, step);
+    json_.add("code", step.code)
+        .add("headers", hex_of(story_.headers_of(step)))
+        .add("name", is_handshake(op.work) ? handshake_message_name(step) : fpdu.row().name)
+        .add("position", positions[raw(position_of(step.has(Step::opens), fpdu.is_last))])
+        .add_if_set("unread", step.value);
+    if (step.is_terminate()) {
+      json_.add("text", wire::words_for(fpdu.cause)).add("cause", raw(fpdu.cause));
+    } else if (!fpdu.row().is_tagged()) {
+      json_.add("msn", fpdu.msn);
+    }
+  }
+
+  void write_stream_step(const Step& step) {
+    json_.add("name", handshake_message_name(step))
+        .add_if_set("headers", hex_of(story_.headers_of(step)));
+    if (step.is_mpa_frame()) json_.add("text", story_.texts[static_cast<size_t>(step.value)]);
+  }
+
   void write_packet(const Op& op, const Step& step) {
     json_.add("code", step.code).add_if_set("headers", hex_of(story_.headers_of(step)));
     if (is_handshake(op.work)) {
-      json_.add("name", handshake_message_name(step.value));
+      json_.add("name", handshake_message_name(step));
       return;
     }
     if (!step.is_cnp()) json_.add("psn", wire::Psn(step.psn).value());

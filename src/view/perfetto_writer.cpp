@@ -10,8 +10,8 @@
 namespace urnic::view {
 namespace {
 
-// Each party is a process and each QP a thread, on which packets and events are instants.
-// Operations overlap, so they are asynchronous slices.
+// Each party is a process and each QP or TCP port a thread, on which packets and events are
+// instants. Operations overlap, so they are asynchronous slices.
 class PerfettoWriter {
  public:
   PerfettoWriter(const Story& story, Json& json) : story_(story), json_(json) {}
@@ -46,17 +46,19 @@ class PerfettoWriter {
       name_track("process_name", party, 0, party_name(story_.parties[party]));
     }
     for (const auto& [end, thread] : threads_) {
-      name_track("thread_name", end.first, thread,
-                 end.second ? base::format("QP {:#x}", raw(*end.second)) : "adapter");
+      const auto& [party, qp, port] = end;
+      const std::string otherwise = port != 0 ? base::format("port {}", port) : "adapter";
+      name_track("thread_name", party, thread, qp ? base::format("QP {:#x}", raw(*qp)) : otherwise);
     }
   }
 
  private:
   Json& place(std::string_view phase, const End& where, Instant time) {
     // Threads are numbered after the processes, since Perfetto takes both to be of one system.
-    const size_t thread =
-        threads_.try_emplace({where.party, where.qp}, story_.parties.size() + 1 + threads_.size())
-            .first->second;
+    const size_t thread = threads_
+                              .try_emplace({where.party, where.qp, where.port},
+                                           story_.parties.size() + 1 + threads_.size())
+                              .first->second;
     const Instant elapsed = std::max<Instant>(time - story_.origin, 0);
     return json_.add("ph", phase)
         .add("pid", where.party + 1)
@@ -82,7 +84,7 @@ class PerfettoWriter {
   }
 
   std::string name_of(const Op& op, const Step& step) const {
-    if (is_handshake(op.work)) return std::string(handshake_message_name(step.value));
+    if (is_handshake(op.work)) return handshake_message_name(step);
     switch (step.kind) {
       case Step::Kind::piece: return "request in the ring";
       case Step::Kind::answer: return "answer in the ring";
@@ -95,6 +97,8 @@ class PerfettoWriter {
       case Step::Kind::receive_completed: return "receive completed";
       case Step::Kind::receive_polled: return "receive polled";
       case Step::Kind::state: return base::format("enters {}", state_name(step.code));
+      case Step::Kind::fpdu:
+        return fpdu_name(story_, step) + (step.has(Step::resent) ? ", resent by TCP" : "");
       default:
         return base::format("{} {}{}{}{}", packet_name(step), psn_range(step.psn, 1),
                             step.has(Step::resent) ? ", resent" : "",
@@ -112,7 +116,7 @@ class PerfettoWriter {
 
   const Story& story_;
   Json& json_;
-  std::map<std::pair<uint32_t, std::optional<Qpn>>, size_t> threads_;
+  std::map<std::tuple<uint32_t, std::optional<Qpn>, uint16_t>, size_t> threads_;
 };
 
 }  // namespace

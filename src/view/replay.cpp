@@ -26,10 +26,10 @@ std::optional<Work> work_in(const Record& record) {
 }  // namespace
 
 Replay::Replay(Story& story, const std::vector<Writer>& writers)
-    : story_(story), handshakes_(story) {
+    : story_(story), handshakes_(story), streams_(story) {
   for (const Writer& writer : writers) {
     story.parties.push_back({writer.name, writer.host, writer.process.pid, true});
-    processes_.push_back({writer.process});
+    processes_.push_back({writer.process, writer.transport});
   }
 }
 
@@ -41,6 +41,11 @@ void Replay::take(uint32_t party, const Record& record) {
     case Kind::packet_received: return take_packet(party, record);
     case Kind::cm_sent:
     case Kind::cm_received: return take_handshake(party, record);
+    case Kind::fpdu_sent:
+    case Kind::fpdu_received: return take_fpdu(party, record);
+    case Kind::stream_sent:
+    case Kind::stream_received:
+      return streams_.take_life(party, processes_[party].identity.fabric, record);
     case Kind::discarded:
     case Kind::accessed:
     case Kind::refused: return judge(party, record);
@@ -64,6 +69,7 @@ void Replay::take(uint32_t party, const Record& record) {
 
 void Replay::finish() {
   for (Lane& lane : lanes_) sort_into_operations(story_, lane);
+  streams_.finish();
   for (const Party& party : story_.parties) {
     if (!party.trace_full_at) continue;
     story_.notes.push_back(base::format(
@@ -103,7 +109,7 @@ uint32_t Replay::connection_of(Qp& qp) {
     const End peer = qp.link.service == Service::ud
                          ? End{qp.end.party}
                          : end_at(qp.end.party, qp.link.peer_address, qp.link.peer);
-    qp.connection = story_.add({qp.end, peer, qp.link.service});
+    qp.connection = story_.add({qp.end, peer, qp.link.service, processes_[qp.end.party].transport});
   }
   return *qp.connection;
 }
@@ -140,8 +146,9 @@ void Replay::change_state(uint32_t party, const Record& record) {
     *qp = {.end = qp->end, .link = link, .state = qp->state, .receives = std::move(qp->receives)};
     if (link.service != Service::ud) {
       process.by_peer[{link.peer_address, link.peer}] = qp;
-      text +=
-          base::format(", connected to QP {:#x} at {}", raw(link.peer), link.peer_address.text());
+      text += link.peer == Qpn{} ? ", connected to "
+                                 : base::format(", connected to QP {:#x} at ", raw(link.peer));
+      text += link.peer_address.text();
     }
   } else if (qp->state == IBV_QPS_RESET) {
     qp->receives.clear();
@@ -187,7 +194,10 @@ void Replay::advance(Qp& qp, const Record& record) {
   if (op == nullptr) return;
   Step step{.time = record.time_ns, .bytes = body.bytes};
   switch (record.kind) {
-    case Kind::fetched: op->fetched = record.time_ns; return qp.unsent.push_back(op);
+    case Kind::fetched:
+      op->fetched = record.time_ns;
+      if (StreamLog* log = streams_.log_of(qp.end.party, record.qp)) log->fetched.push_back(op);
+      return qp.unsent.push_back(op);
     case Kind::piece_sent:
       step.kind = Step::Kind::piece;
       if (record.detail != 0) step.flags |= Step::by_reference;

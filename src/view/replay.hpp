@@ -1,11 +1,12 @@
 // Follows a trace's records as the adapters made them, and gives each to the operation it is about.
-// replay.cpp has the queues and the direct path, and replay_wire.cpp the packets.
+// replay.cpp has the queues and the direct path, and replay_wire.cpp packets and FPDUs.
 #pragma once
 
 #include <map>
 
 #include "view/handshakes.hpp"
 #include "view/lane.hpp"
+#include "view/stream_logs.hpp"
 #include "view/trace_input.hpp"
 
 namespace urnic::view {
@@ -62,6 +63,7 @@ class Replay {
 
   struct Process {
     trace::ProcessBody identity;
+    Transport transport;
     std::map<Qpn, Qp*> qps{};
     std::map<std::pair<Address, Qpn>, Qp*> by_peer{};
     Place latest{};  // Of the packet or the piece that came last.
@@ -78,6 +80,7 @@ class Replay {
   void explain(uint32_t party, const Record& record);
 
   void take_packet(uint32_t party, const Record& record);
+  void take_fpdu(uint32_t party, const Record& record);
   void take_handshake(uint32_t party, const Record& record);
   void take_fault(uint32_t party, const Record& record);
   Lane* lane_of(uint32_t party, const Address& peer, const wire::Packet& packet, bool is_sent);
@@ -95,6 +98,7 @@ class Replay {
 
   Story& story_;
   Handshakes handshakes_;
+  StreamLogs streams_;
   std::vector<Process> processes_;
   std::deque<Qp> qps_;
   std::deque<Lane> lanes_;

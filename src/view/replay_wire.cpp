@@ -130,6 +130,14 @@ void Replay::take_packet(uint32_t party, const Record& record) {
   if (step.is_request() && requester != requesters_.end()) number(*requester->second, *lane, step);
 }
 
+void Replay::take_fpdu(uint32_t party, const Record& record) {
+  StreamLog* log = streams_.log_of(party, record.qp);
+  Step* step = log != nullptr ? streams_.take_fpdu(*log, record) : nullptr;
+  if (record.kind == Kind::fpdu_sent) return;
+  processes_[party].latest =
+      step != nullptr ? Place{.lane = &log->received, .arrival = step} : Place{};
+}
+
 void Replay::take_handshake(uint32_t party, const Record& record) {
   const auto body = record.body<trace::CmBody>();
   const wire::CmMessage message{.kind = wire::CmMessage::Kind{record.detail},
@@ -164,7 +172,7 @@ void Replay::take_fault(uint32_t party, const Record& record) {
     return qp->pending.front()->steps.push_back(fault);
   }
   std::optional<Decoded> hit;
-  if (body.bytes != 0)
+  if (body.bytes != 0 && processes_[party].transport == Transport::roce)
     hit = decode_record(record, rest.first(std::min(rest.size(), wire::bth_bytes)));
   for (const bool is_sent : {true, false}) {
     Lane* lane = hit ? lane_of(party, body.peer, hit->packet, is_sent) : nullptr;

@@ -10,6 +10,7 @@
 #include "base/time.hpp"
 #include "nic/failure.hpp"
 #include "observe/trace_format.hpp"
+#include "wire/fpdu.hpp"
 #include "wire/packet.hpp"
 
 namespace urnic::view {
@@ -39,6 +40,7 @@ struct Party {
 struct End {
   uint32_t party = 0;
   std::optional<Qpn> qp{};
+  uint16_t port = 0;  // TCP's. It names an iWARP end whose QP is unknown.
 };
 
 // One direction of requests.
@@ -46,11 +48,12 @@ struct Connection {
   End requester;
   End responder;
   Service service = Service::rc;
+  Transport transport = Transport::roce;
 };
 
 struct Step {
   enum class Kind : uint8_t {
-    packet,
+    packet,   // Of RoCE.
     arrival,  // Of a packet. The review folds it into that packet's step.
     piece,    // A request, or part of one, in the direct path's ring.
     answer,   // To a piece.
@@ -61,23 +64,32 @@ struct Step {
     receive_completed,
     receive_polled,
     state,
+    fpdu,
+    stream,  // An MPA frame, or the end of a TCP connection.
   };
 
   static constexpr uint16_t lost = 1 << 0;
   static constexpr uint16_t resent = 1 << 1;
   static constexpr uint16_t inferred = 1 << 2;
-  static constexpr uint16_t shared = 1
-                                     << 3;  // A later operation's response, which covers this too.
+  // A later operation's response, which covers this too.
+  static constexpr uint16_t shared = 1 << 3;
   static constexpr uint16_t checked = 1 << 4;  // The trace shows the key check and the DMA.
   static constexpr uint16_t congested = 1 << 5;
   static constexpr uint16_t cut = 1 << 6;  // Its headers were not all captured.
   static constexpr uint16_t by_reference = 1 << 7;
   static constexpr uint16_t never_arrives = 1 << 8;  // An injected fault dropped it.
+  // The rest are iWARP's.
+  static constexpr uint16_t opens = 1 << 9;        // Its message.
+  static constexpr uint16_t after_gap = 1 << 10;   // What came before it is unknown.
+  static constexpr uint16_t terminated = 1 << 11;  // A Terminate is about it.
+  static constexpr uint16_t guessed = 1 << 12;     // A Terminate whose quote fits several FPDUs.
+  static constexpr uint16_t peer_to_peer = 1 << 13;
 
   Instant time = 0;
   Instant arrived = unknown_time;
-  uint64_t psn = 0;  // Widened within its lane.
-  // The PSNs that a packet stands for, a timer's wait, a receive's wr_id, or an index of texts.
+  uint64_t psn = 0;  // Widened within its lane. Of an FPDU, its place in the stream.
+  // The PSNs that a packet stands for, the unread bytes before an FPDU, a timer's wait, a receive's
+  // wr_id, or an index of texts.
   int64_t value = 1;
   uint32_t bytes = 0;
   uint32_t headers = 0;  // Where Story::headers holds them, in words.
@@ -86,7 +98,7 @@ struct Step {
   uint8_t header_bytes = 0;
   Kind kind = Kind::packet;
   Side side = Side::requester;  // Which acts, or sends.
-  uint8_t code = 0;             // An opcode, a trace::Timer or a QP's state.
+  uint8_t code = 0;             // An opcode, a trace::Timer, a trace::StreamStep or a QP's state.
   wire::Syndrome syndrome{};
   trace::Discard discard = trace::Discard::none;
   nic::Failure failure = nic::Failure::none;
@@ -108,6 +120,11 @@ struct Step {
   bool is_sequence_nak() const {
     return is_nak() && !is_rnr_nak() && syndrome.detail() == wire::Syndrome::sequence_error;
   }
+
+  const wire::RdmapRow& rdmap() const { return wire::row_of(wire::Rdmap{code}); }
+  bool is_terminate() const { return kind == Kind::fpdu && code == raw(wire::Rdmap::terminate); }
+  bool is(trace::StreamStep step) const { return kind == Kind::stream && code == raw(step); }
+  bool is_mpa_frame() const { return kind == Kind::stream && code < raw(trace::StreamStep::close); }
 };
 
 // The first seven are those of urnic::Operation.
@@ -143,7 +160,7 @@ struct Op {
   uint32_t connection = 0;
   uint32_t length = 0;
   Key rkey{};
-  uint32_t psns = 0;
+  uint32_t psns = 0;  // On iWARP these two hold its MSN, if it has one.
   uint64_t first_psn = 0;
   uint64_t address = 0;
   uint64_t wr_id = 0;
@@ -191,6 +208,9 @@ struct Story {
   void keep_headers(Step& step, ConstBytes bytes);
   ConstBytes headers_of(const Step& step) const;
   const Party& party_of(const Op& op, Side side) const;
+  bool is_iwarp(const Op& op) const {
+    return connections[op.connection].transport == Transport::iwarp;
+  }
 
   // Reviews each operation, and puts all in order.
   void conclude();

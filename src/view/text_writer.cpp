@@ -42,12 +42,10 @@ class TextWriter {
 
   void write(size_t number, const Op& op) {
     const Connection& connection = story_.connections[op.connection];
-    const std::string_view service =
-        is_handshake(op.work) ? "CM" : service_name(connection.service);
     output_ << base::format("op {}  {}  {} > {}  {} {}  {}  {}  {}\n", number, seconds(op.start),
-                            name_of(connection.requester), name_of(connection.responder), service,
-                            op_name(op), details_of(op), duration_text(op.end - op.start),
-                            status_name(op.status));
+                            name_of(connection.requester), name_of(connection.responder),
+                            service_name(story_, op), op_name(op), details_of(op),
+                            duration_text(op.end - op.start), status_name(op.status));
     for (const Finding& finding : findings_of(story_, op)) {
       output_ << base::format("finding op {}  {}  {}{}\n", number, finding.kind,
                               on_one_line(finding.text), finding.inferred ? " (inferred)" : "");
@@ -60,22 +58,34 @@ class TextWriter {
   }
 
   std::string name_of(const End& end) const {
-    return end.qp ? base::format("{}/{:#x}", names_[end.party], raw(*end.qp)) : names_[end.party];
+    const std::string& name = names_[end.party];
+    if (end.qp) return base::format("{}/{:#x}", name, raw(*end.qp));
+    if (end.port == 0) return name;
+    const bool is_ipv6 = name.find(':') != std::string::npos;
+    return base::format("{}:{}", is_ipv6 ? "[" + name + "]" : name, end.port);
   }
 
-  static std::string details_of(const Op& op) {
+  std::string numbers_of(const Op& op) const {
+    if (op.psns == 0) return "";
+    return story_.is_iwarp(op) ? base::format("MSN {}, ", op.first_psn)
+                               : psn_range(op.first_psn, op.psns) + ", ";
+  }
+
+  std::string details_of(const Op& op) const {
     std::string text;
     if (is_handshake(op.work)) {
       for (const Step& step : op.steps)
-        text.append(text.empty() ? "" : ", ").append(handshake_message_name(step.value));
+        text.append(text.empty() ? "" : ", ").append(handshake_message_name(step));
       return text;
     }
     if (!is_request(op.work)) return "local";
     text = base::format("{}{} B", op.partial ? "at least " : "", op.length);
     if ((op.flags & trace::PostedBody::solicited) != 0) text += ", solicited";
-    if (op.psns != 0)
-      return base::format("{}  {}, {}", text, psn_range(op.first_psn, op.psns),
-                          counted(packets_seen(op), "packet"));
+    const size_t packets = packets_seen(op);
+    if (op.psns != 0 || packets != 0) {
+      return base::format("{}  {}{}", text, numbers_of(op),
+                          counted(packets, packet_noun(story_, op)));
+    }
     const bool went = std::ranges::any_of(op.steps, [](const Step& step) {
       return step.kind == Step::Kind::piece || step.kind == Step::Kind::copy;
     });

@@ -106,10 +106,10 @@ bool TraceInput::introduce(Writer& writer, const std::string& path) {
     }
     if (!cursor.advance()) return false;
   }
-  if (first.detail != raw(trace::Transport::roce)) {
-    base::refuse(EINVAL, "{} is of another transport than RoCE, which this urnic cannot draw",
-                 path);
+  if (first.detail > raw(Transport::iwarp)) {
+    base::refuse(EINVAL, "{} is of a transport that this urnic does not know", path);
   }
+  writer.transport = Transport{first.detail};
   writer.process = first.body<trace::ProcessBody>();
   std::string_view names = first.text_behind(sizeof writer.process);
   writer.name = take_name(names);

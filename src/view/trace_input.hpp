@@ -30,6 +30,7 @@ struct Writer {
   int descriptor = -1;
   std::vector<uint64_t> chunk_offsets{};
   trace::ProcessBody process{};
+  Transport transport = Transport::roce;
   std::string name{};
   std::string host{};
   Instant clock_correction = 0;

@@ -1,7 +1,10 @@
 #include "view/wording.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "nic/transitions.hpp"
+#include "view/decode.hpp"
 #include "wire/cm_message.hpp"
 
 namespace urnic::view {
@@ -28,6 +31,26 @@ std::string_view rejection_name(const Op& op) {
     case Message::rejected_by_program: return "the program rejected it";
     default: return "the peer rejected it";
   }
+}
+
+std::string cause_of_terminate(const Story& story, const Op& op, const Step& terminate) {
+  const wire::TerminateCause cause = fpdu_of(story, terminate).cause;
+  const auto refused =
+      std::ranges::find_if(op.steps, [](const Step& step) { return step.has(Step::terminated); });
+  // A traced responder knows more than its Terminate told.
+  const bool is_known = refused != op.steps.end() && nic::failed(refused->failure);
+  const bool had_completed = op.completed != unknown_time && !nic::failed(op.failure);
+  return base::format("Terminate {:#06x}: {}{}", raw(cause),
+                      is_known ? row_of(refused->failure).cause : wire::words_for(cause),
+                      had_completed ? "; the request had already completed without an error" : "");
+}
+
+std::string_view cause_of_ending(const Op& op) {
+  if (op.work == Work::disconnect) return "the TCP connection was reset";
+  const bool was_rejected = std::ranges::any_of(
+      op.steps, [](const Step& step) { return step.is(trace::StreamStep::rejection); });
+  return was_rejected ? "the MPA reply rejects the connection"
+                      : "the TCP connection ended before an MPA reply came";
 }
 
 }  // namespace
@@ -84,10 +107,33 @@ std::string_view completion_status_name(ibv_wc_status status) {
   }
 }
 
-std::string_view handshake_message_name(int64_t kind) {
+std::string_view service_name(const Story& story, const Op& op) {
+  if (is_handshake(op.work)) return "CM";
+  return story.is_iwarp(op) ? "iWARP" : service_name(story.connections[op.connection].service);
+}
+
+std::string_view packet_noun(const Story& story, const Op& op) {
+  return story.is_iwarp(op) ? "FPDU" : "packet";
+}
+
+std::string mpa_terms(const wire::MpaFrame& frame) {
+  std::string text = base::format("revision {}", frame.revision);
+  if (frame.wants_crcs) text += ", CRCs";
+  if (frame.wants_markers) text += ", markers";
+  if (frame.is_enhanced)
+    text += base::format(", IRD {}, ORD {}", frame.inbound_reads, frame.outbound_reads);
+  return frame.peer_to_peer ? text + ", peer-to-peer" : text;
+}
+
+std::string handshake_message_name(const Step& step) {
+  constexpr std::array<std::string_view, 5> stream_names{"MPA request", "MPA reply",
+                                                         "MPA rejection", "FIN", "RST"};
+  if (step.kind == Step::Kind::stream) return std::string(stream_names.at(step.code));
+  if (step.kind == Step::Kind::fpdu)
+    return base::format("{}{}", step.is_terminate() ? "" : "empty ", step.rdmap().name);
   constexpr std::array<std::string_view, 9> names{"REQ",  "MRA",  "REJ",      "REP",     "RTU",
                                                   "DREQ", "DREP", "SIDR REQ", "SIDR REP"};
-  return names.at(static_cast<size_t>(kind - raw(wire::CmMessage::Kind::req)));
+  return std::string(names.at(static_cast<size_t>(step.value - raw(wire::CmMessage::Kind::req))));
 }
 
 std::string_view work_name(Work work) {
@@ -114,6 +160,13 @@ std::string packet_name(const Step& packet) {
   return std::string(packet.opcode().name);
 }
 
+std::string fpdu_name(const Story& story, const Step& step) {
+  const wire::RdmapRow& row = step.rdmap();
+  return row.is_tagged() || step.is_terminate()
+             ? std::string(row.name)
+             : base::format("{} MSN {}", row.name, fpdu_of(story, step).msn);
+}
+
 std::string psn_range(uint64_t first, uint64_t count) {
   if (count <= 1) return base::format("PSN {}", wire::Psn(first).value());
   return base::format("PSN {}-{}", wire::Psn(first).value(), wire::Psn(first + count - 1).value());
@@ -124,7 +177,10 @@ std::string failure_text(nic::Failure failure) {
   return base::format("{}: {}", completion_status_name(row.requester_status), row.cause);
 }
 
-std::string cause_of(const Op& op) {
+std::string cause_of(const Story& story, const Op& op) {
+  const auto terminate = std::ranges::find_if(op.steps, &Step::is_terminate);
+  if (terminate != op.steps.end()) return cause_of_terminate(story, op, *terminate);
+  if (is_handshake(op.work) && story.is_iwarp(op)) return std::string(cause_of_ending(op));
   if (is_handshake(op.work) && op.reason == 0)
     return "rejected, for a reason that was not captured";
   if (is_handshake(op.work)) return base::format("reason {}: {}", op.reason, rejection_name(op));

@@ -108,7 +108,8 @@ def test_all_captures_at_the_same_time_are_kept_apart(scratch: Path) -> None:
         start = frames[0][0] - 3000 * index
         file.write_bytes(pcap([(time - start, frame) for time, frame in frames]))
     run(["mergecap", "-w", scratch / "all", *files, capture("iwarp-rping")])
-    apart = sorted(map(repr, (op for file in files for op in ops_in(file))))
+    apart = sorted(map(repr, (op for file in [*files, capture("iwarp-rping")]
+                              for op in ops_in(file))))
     assert sorted(map(repr, ops_in(scratch / "all"))) == apart
 
 
@@ -145,7 +146,6 @@ def test_what_cannot_be_read_is_named(scratch: Path) -> None:
         (pcap([])[:10], "cut off in its header"), (pcap(frames, 147), "(number 147)"),
         (pcap(frames, 247), "native InfiniBand"),
         (pcap([(at, frame[:12] + b"\x89\x15" + frame[14:]) for at, frame in frames]), "RoCEv1"),
-        (capture("iwarp-rping").read_bytes(), "iWARP"),
         (b"URNICTRC\x63" + bytes(5000), "version 99"),
     ]:
         file.write_bytes(content)
