@@ -4,13 +4,13 @@
 
 #include <cerrno>
 
-#include "base/local_socket.hpp"
-
 namespace urnic::base {
 
 // A caller that cannot even be turned away must not wake us again and again.
-Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller)
+Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller,
+                   Accept accept)
     : on_caller_(std::move(on_caller)),
+      accept_(accept),
       watch_(
           poller, std::move(socket), [this] { accept_all(); }, Watch::Trigger::on_arrival) {
   keep_spare();
@@ -22,7 +22,7 @@ void Listener::keep_spare() {
 
 void Listener::accept_all() {
   for (bool more = true; more; keep_spare()) {
-    if (Descriptor caller = accept_locally(watch_.descriptor())) {
+    if (Descriptor caller = accept_(watch_.descriptor())) {
       try {
         on_caller_(std::move(caller));
       } catch (const std::exception&) {
@@ -30,7 +30,7 @@ void Listener::accept_all() {
       }
     } else if (errno == EMFILE || errno == ENFILE) {
       spare_.close();
-      more = static_cast<bool>(accept_locally(watch_.descriptor()));
+      more = static_cast<bool>(accept_(watch_.descriptor()));
     } else {
       more = false;
     }

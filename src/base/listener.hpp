@@ -1,14 +1,18 @@
-// Accepts local callers of this user, and turns away those for whom no descriptor is left.
+// Accepts callers, and turns away those for whom no descriptor is left.
 #pragma once
 
+#include "base/local_socket.hpp"
 #include "base/poller.hpp"
 
 namespace urnic::base {
 
 class Listener {
  public:
-  // `socket` comes from listen_locally().
-  Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller);
+  // Returns no descriptor, with errno set, if it has none to give.
+  using Accept = Descriptor (*)(const Descriptor& listener);
+
+  Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller,
+           Accept accept = accept_locally);
 
   // Takes those who wait, without waiting for the poller to notice them.
   void accept_all();
@@ -17,6 +21,7 @@ class Listener {
   void keep_spare();
 
   std::function<void(Descriptor)> on_caller_;
+  Accept accept_;
   Watch watch_;
   Descriptor spare_;  // Given up for a moment, to hang up on a caller.
 };

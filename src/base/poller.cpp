@@ -12,8 +12,8 @@ namespace urnic::base {
 
 Poller::Poller() : epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")) {}
 
-void Poller::dispatch() {
-  std::array<epoll_event, 64> events{};
+bool Poller::dispatch() {
+  std::array<epoll_event, 64> events;
   const long count =
       syscall(SYS_epoll_pwait, epoll_.get(), events.data(), events.size(), 0, nullptr, 0);
   for (long index = 0; index < count; ++index) {
@@ -21,6 +21,7 @@ void Poller::dispatch() {
     const auto found = watches_.find(events[static_cast<size_t>(index)].data.fd);
     if (found != watches_.end()) found->second->on_readable_();
   }
+  return count > 0;
 }
 
 void Poller::abandon() {
@@ -36,6 +37,12 @@ Watch::Watch(Poller& poller, Descriptor descriptor, std::function<void()> on_rea
   checked(epoll_ctl(poller_.descriptor(), EPOLL_CTL_ADD, descriptor_.get(), &event),
           "watch a descriptor");
   poller_.watches_[descriptor_.get()] = this;
+}
+
+void Watch::want_output(bool wanted) {
+  if (std::exchange(wants_output_, wanted) == wanted) return;
+  epoll_event event{EPOLLIN | (wanted ? EPOLLOUT : 0U), {.fd = descriptor_.get()}};
+  epoll_ctl(poller_.descriptor(), EPOLL_CTL_MOD, descriptor_.get(), &event);
 }
 
 Descriptor Watch::release() {

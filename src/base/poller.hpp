@@ -15,8 +15,8 @@ class Poller {
   Poller();
 
   int descriptor() const { return epoll_.get(); }
-  // Runs the callbacks of what is readable now.
-  void dispatch();
+  // Runs the callbacks of what is readable now, and returns whether there was any.
+  bool dispatch();
   // In a forked child: closes every descriptor without disturbing the parent's set.
   void abandon();
 
@@ -40,6 +40,8 @@ class Watch {
   ~Watch() { close(); }
 
   const Descriptor& descriptor() const { return descriptor_; }
+  // Whether the callback also comes while the descriptor is writable. For `while_readable` only.
+  void want_output(bool wanted);
   Descriptor release();
   void close() { release(); }
 
@@ -49,6 +51,7 @@ class Watch {
   Poller& poller_;
   Descriptor descriptor_;
   std::function<void()> on_readable_;
+  bool wants_output_ = false;
 };
 
 }  // namespace urnic::base

@@ -46,7 +46,7 @@ Connection* Manager::find(const Address& from, const Message& message) const {
 void Manager::receive(const Address& from, const Message& message) {
   if (Connection* connection = find(from, message)) return connection->receive(message);
 
-  using enum Listener::Verdict;
+  using enum Verdict;
   const auto verdict = message.opens_connection() && listener_ != nullptr
                            ? listener_->consider(message)
                            : no_listener;

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cm/connection.hpp"
+#include "cm/dialogue.hpp"
 
 namespace urnic::cm {
 
@@ -15,7 +16,7 @@ constexpr Slot slot_of_id(uint32_t id) { return Slot{static_cast<uint8_t>(id >> 
 
 class Listener {
  public:
-  enum class Verdict : uint8_t { no_listener, too_busy, wanted };
+  using Verdict = cm::Verdict;
 
   virtual Verdict consider(const Message& request) = 0;
   // Must call observe() on the connection, or release().

@@ -22,10 +22,17 @@ bool Binding::covers(const Address& destination) const {
          (address.family() == Family::ipv6 && !own_family_only);
 }
 
-bool Binding::wants(const wire::CmMessage& request) const {
-  if (!listens || request.service_id != wire::service_id_of(space, port)) return false;
+bool Binding::wants(const Route& route) const {
+  return listens && route.space == space && route.destination_port == port &&
+         covers(route.destination);
+}
+
+std::optional<Route> route_in(const wire::CmMessage& request) {
   const std::optional<wire::IpHeader> header = wire::IpHeader::in(request);
-  return header && covers(header->destination);
+  const uint64_t space = request.service_id >> 16;
+  if (!header || space > UINT16_MAX || space == iwarp_space) return std::nullopt;
+  return Route{static_cast<uint16_t>(space), header->source_port,
+               static_cast<uint16_t>(request.service_id), header->source, header->destination};
 }
 
 uint16_t PortTable::free_port(uint16_t space) {
@@ -81,19 +88,27 @@ std::string PortTable::describe_listeners() const {
   for (const auto& [service, entry] : entries_) {
     const Binding& binding = entry.binding;
     if (!binding.listens || ++count > max_listed) continue;
+    const char* kind = binding.space == iwarp_space ? "iWARP " : "";
     text += base::format("{}{}port {} of {}", count == 1 ? "" : ", ",
-                         binding.space == datagram_space ? "datagram " : "", binding.port,
+                         binding.space == datagram_space ? "datagram " : kind, binding.port,
                          binding.address.text());
   }
   if (count == 0) return "it has no listener at all";
   return base::format("it has listeners on {}{}", text, count > max_listed ? " and more" : "");
 }
 
-std::optional<Slot> PortTable::listener_for(const wire::CmMessage& request) const {
-  for (auto [entry, end] = entries_.equal_range(request.service_id); entry != end; ++entry) {
-    if (entry->second.binding.wants(request)) return entry->second.owner;
+const PortTable::Entry* PortTable::listener_for(const Route& route) const {
+  const uint64_t service = wire::service_id_of(route.space, route.destination_port);
+  for (auto [entry, end] = entries_.equal_range(service); entry != end; ++entry) {
+    if (entry->second.binding.wants(route)) return &entry->second;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+std::optional<Slot> PortTable::listener_for(const wire::CmMessage& request) const {
+  const std::optional<Route> route = route_in(request);
+  const Entry* entry = route ? listener_for(*route) : nullptr;
+  return entry != nullptr ? std::optional(entry->owner) : std::nullopt;
 }
 
 }  // namespace urnic::cm

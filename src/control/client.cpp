@@ -31,8 +31,9 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
   return answer;
 }
 
-Introduction introduce(const base::Settings& settings, const std::string& program,
-                       const Call& first, std::span<const int> descriptors) {
+Introduction introduce(const base::Settings& settings, const std::string& program, Call first,
+                       std::span<const int> descriptors) {
+  first.transport = settings.transport;
   const Fabric fabric(settings);
   const Time deadline = std::chrono::steady_clock::now() + 10s;
   base::Backoff backoff;

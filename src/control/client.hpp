@@ -26,7 +26,7 @@ struct Introduction {
 };
 
 // Makes a connection's first call. Starts the daemon, as `program`, if none answers.
-Introduction introduce(const base::Settings& settings, const std::string& program,
-                       const Call& first, std::span<const int> descriptors = {});
+Introduction introduce(const base::Settings& settings, const std::string& program, Call first,
+                       std::span<const int> descriptors = {});
 
 }  // namespace urnic::control

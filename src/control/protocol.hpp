@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/identifiers.hpp"
+#include "cm/introductions.hpp"
 #include "cm/port_table.hpp"
 #include "observe/counters.hpp"
 #include "port/udp.hpp"
@@ -28,13 +29,19 @@ enum class Verb : uint8_t {
   release,
   // The reply's text says who listens where.
   list_listeners,
+  // The steps of cm::Introductions. The reply to `announce_call` has the listener's TCP port, or 0.
+  announce_call,
+  answer_call,
+  conclude_call,
 };
 
 struct Call {
   Verb verb{};
   Slot slot{};
+  Transport transport{};  // Of the caller, in its first call.
   uint64_t run = 0;
   cm::Binding binding{};
+  cm::Introduction introduction{};
   uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
 };
 
@@ -43,7 +50,7 @@ inline bool is_well_formed(const Call& call) {
   const auto is_bool = [](const bool& flag) { return raw(bytes_of(flag).front()) <= 1; };
   const cm::Binding& binding = call.binding;
   return is_bool(binding.shares_port) && is_bool(binding.own_family_only) &&
-         is_bool(binding.listens);
+         is_bool(binding.listens) && call.transport <= Transport::iwarp;
 }
 
 struct Reply {
@@ -52,6 +59,7 @@ struct Reply {
   uint32_t listeners = 0;
   uint16_t port = 0;
   port::Plug plug{};
+  cm::Introduction introduction{};
   uint32_t sequence = 0;
   observe::Totals totals{};
   std::array<char, 512> text{};

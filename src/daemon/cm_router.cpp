@@ -11,9 +11,12 @@ void send(Network& network, const Address& to, const cm::Message& message) {
 
 }  // namespace
 
-void CmRouter::see_off(Slot slot, const control::NoticeboardView& board, Network& network) {
+void CmRouter::see_off(Slot slot) {
   members_.reset(raw(slot));
   ports_.release_all(slot);
+}
+
+void CmRouter::say_farewells(const control::NoticeboardView& board, Network& network) {
   const size_t count = std::min<size_t>(board->farewell_count, board->farewells.size());
   for (const cm::Farewell& farewell : std::span(board->farewells).first(count)) {
     const cm::Message message = farewell.message();

@@ -17,8 +17,10 @@ class CmRouter {
   size_t listeners() const { return ports_.listening_slots().size(); }
 
   void welcome(Slot slot) { members_.set(raw(slot)); }
-  // Frees the process's ports, and tells its peers.
-  void see_off(Slot slot, const control::NoticeboardView& board, Network& network);
+  // Frees the process's ports.
+  void see_off(Slot slot);
+  // Tells a dead process's peers.
+  static void say_farewells(const control::NoticeboardView& board, Network& network);
 
   // Returns false if the packet is no message of the connection manager's.
   bool route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes, Network& network);

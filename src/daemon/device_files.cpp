@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/product.hpp"
+#include "nic/transport_rules.hpp"
 
 namespace urnic::daemon {
 namespace {
@@ -14,6 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::array<const char*, 2> parents{"/tmp", "/dev/shm"};
+
+std::string directory_name(const control::Fabric& fabric, const nic::TransportRules& rules) {
+  return base::format("{}-{}", fabric.directory_name(), rules.name);
+}
 
 fs::path make_private_directory(const std::string& name) {
   for (const char* parent : parents) {
@@ -37,7 +42,7 @@ std::string in_groups_of_four(ConstBytes bytes) {
   return text;
 }
 
-void write_port(const fs::path& port, const port::Host& host) {
+void write_port(const fs::path& port, const port::Host& host, const nic::TransportRules& rules) {
   write_file(port / "state", "4: ACTIVE");
   write_file(port / "phys_state", "5: LinkUp");
   write_file(port / "link_layer", "Ethernet");
@@ -51,7 +56,8 @@ void write_port(const fs::path& port, const port::Host& host) {
     const bool is_set = index < gids.size();
     write_file(port / "gids" / name, in_groups_of_four((is_set ? gids[index] : Address{}).gid));
     if (!is_set) continue;
-    write_file(port / "gid_attrs/types" / name, "RoCE v2");
+    write_file(port / "gid_attrs/types" / name,
+               rules.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
     write_file(port / "gid_attrs/ndevs" / name, host.interface());
   }
 }
@@ -60,16 +66,19 @@ void write_port(const fs::path& port, const port::Host& host) {
 
 void DeviceFiles::remove_leftovers(const control::Fabric& fabric) {
   for (const char* parent : parents) {
-    const fs::path path = fs::path(parent) / fabric.directory_name();
-    struct stat status {};
-    std::error_code ignored;
-    if (lstat(path.c_str(), &status) == 0 && status.st_uid == geteuid())
-      fs::remove_all(path, ignored);
+    for (const nic::TransportRules& rules : nic::transport_rules) {
+      const fs::path path = fs::path(parent) / directory_name(fabric, rules);
+      struct stat status {};
+      std::error_code ignored;
+      if (lstat(path.c_str(), &status) == 0 && status.st_uid == geteuid())
+        fs::remove_all(path, ignored);
+    }
   }
 }
 
-DeviceFiles::DeviceFiles(const control::Fabric& fabric, const port::Host& host)
-    : root_(make_private_directory(fabric.directory_name())) {
+DeviceFiles::DeviceFiles(const control::Fabric& fabric, const port::Host& host, Transport transport)
+    : root_(make_private_directory(directory_name(fabric, nic::rules_of(transport)))) {
+  const nic::TransportRules& rules = nic::rules_of(transport);
   fs::create_directories(root_ / "dev/infiniband");
   // Clients want character devices here, and never use them.
   fs::create_symlink("/dev/null", root_ / "dev/infiniband/uverbs0");
@@ -80,12 +89,12 @@ DeviceFiles::DeviceFiles(const control::Fabric& fabric, const port::Host& host)
   store_big<8>(guid.data(), host.guid());
   write_file(device / "node_guid", in_groups_of_four(guid));
   write_file(device / "sys_image_guid", in_groups_of_four(guid));
-  write_file(device / "node_type", "1: CA");
+  write_file(device / "node_type", rules.node_type == IBV_NODE_CA ? "1: CA" : "4: RNIC");
   write_file(device / "node_desc", "urnic");
   write_file(device / "fw_ver", version);
   write_file(device / "device/numa_node", "-1");
   write_file(device / "device/net" / host.interface() / "dev_port", "0");
-  write_port(device / "ports/1", host);
+  write_port(device / "ports/1", host, rules);
   show({});
 }
 

@@ -11,7 +11,7 @@ namespace urnic::daemon {
 
 class DeviceFiles {
  public:
-  DeviceFiles(const control::Fabric& fabric, const port::Host& host);
+  DeviceFiles(const control::Fabric& fabric, const port::Host& host, Transport transport);
   DeviceFiles(const DeviceFiles&) = delete;
   ~DeviceFiles();
 

@@ -84,29 +84,52 @@ void Server::serve(Client& client) {
 std::vector<int> Server::answer(Client& client, const control::Call& call,
                                 std::vector<base::Descriptor> brought, control::Reply& reply) {
   switch (call.verb) {
-    case Verb::hold: hold(client); return {};
-    case Verb::join:
-      reply.plug = network().plug();
-      return join(client, call.slot, std::move(brought));
+    case Verb::hold:
+      if (call.transport == Transport::roce) network();
+      hold(client);
+      return {};
+    case Verb::join: return join(client, call, std::move(brought), reply);
     case Verb::look_up: {
       const Client* found = member_in(call.slot);
       return found != nullptr ? std::vector{found->member->board_file.get()} : std::vector<int>{};
     }
     case Verb::locate_files:
-    case Verb::locate_counters:
-      if (!files_) files_.emplace(fabric_, port::Host(settings_));
-      if (call.verb == Verb::locate_counters) {
-        count(0, reply);
-        files_->show(reply.totals);
-      }
-      set_text(reply, files_->root().native());
-      return {};
+    case Verb::locate_counters: locate_files(call, reply); return {};
     case Verb::count: count(call.run, reply); return {};
     case Verb::bind: reply.port = cm_router_.ports().bind(slot_of(client), call.binding); return {};
     case Verb::list_listeners: set_text(reply, cm_router_.ports().describe_listeners()); return {};
     case Verb::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
+    case Verb::announce_call:
+      reply.port = announce_call(slot_of(client), call.introduction);
+      return {};
+    case Verb::answer_call:
+      reply.introduction = introductions_.answer(call.introduction);
+      return {};
+    case Verb::conclude_call:
+      reply.introduction = introductions_.conclude(call.introduction);
+      return {};
   }
   base::refuse(EPROTO, "the daemon does not know call {}", raw(call.verb));
+}
+
+void Server::locate_files(const control::Call& call, control::Reply& reply) {
+  auto files = files_.find(call.transport);
+  if (files == files_.end()) {
+    files =
+        files_.try_emplace(call.transport, fabric_, port::Host(settings_), call.transport).first;
+  }
+  if (call.verb == Verb::locate_counters) {
+    count(0, reply);
+    files->second.show(reply.totals);
+  }
+  set_text(reply, files->second.root().native());
+}
+
+uint16_t Server::announce_call(Slot caller, const cm::Introduction& introduction) {
+  const cm::PortTable::Entry* listener = cm_router_.ports().listener_for(introduction.route);
+  if (listener == nullptr) return 0;
+  introductions_.announce(caller, introduction);
+  return listener->binding.tcp_port;
 }
 
 Network& Server::network() {
@@ -116,7 +139,6 @@ Network& Server::network() {
 }
 
 void Server::hold(const Client& client) {
-  network();
   const pid_t pid = base::peer_pid(client.connection->descriptor());
   base::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
   // Without pidfds the program starts another daemon, should this one be gone when it is needed.
@@ -130,16 +152,23 @@ void Server::hold(const Client& client) {
   });
 }
 
-std::vector<int> Server::join(Client& client, Slot slot, std::vector<base::Descriptor> brought) {
+std::vector<int> Server::join(Client& client, const control::Call& call,
+                              std::vector<base::Descriptor> brought, control::Reply& reply) {
+  const Slot slot = call.slot;
   if (client.member || slot == daemon_slot || raw(slot) > last_slot || brought.size() != 1) {
     base::refuse(EPROTO, "the daemon got a malformed request to join");
   }
   // The caller holds the slot's name, so the previous owner has gone, whether we know it or not.
   if (Client* previous = member_in(slot)) see_off(*previous);
   control::NoticeboardView board(brought.front());
-  std::vector<int> sockets = network().sockets_for(slot);
-  client.member = {slot, std::move(brought.front()), std::move(board)};
-  cm_router_.welcome(slot);
+  std::vector<int> sockets;
+  // iWARP needs no UDP port.
+  if (call.transport == Transport::roce) {
+    reply.plug = network().plug();
+    sockets = network().sockets_for(slot);
+    cm_router_.welcome(slot);
+  }
+  client.member = {slot, call.transport, std::move(brought.front()), std::move(board)};
   return sockets;
 }
 
@@ -160,6 +189,9 @@ void Server::see_off(Client& client) {
   const std::optional<Member> member = std::exchange(client.member, std::nullopt);
   if (!member) return;
   member->board->gauges.counters.add_to(departed_[member->board->run]);
+  cm_router_.see_off(member->slot);
+  introductions_.forget_all(member->slot);
+  if (member->transport != Transport::roce) return;
 
   const control::Will& will = member->board->held_ack;
   auto packet = will.packet;
@@ -167,7 +199,7 @@ void Server::see_off(Client& client) {
   if (size >= wire::bth_bytes + wire::icrc_bytes && size <= packet.size()) {
     network().sender().send({will.path, will.slot, size, Bytes(packet).first(size)});
   }
-  cm_router_.see_off(member->slot, member->board, network());
+  CmRouter::say_farewells(member->board, network());
 }
 
 void Server::count(uint64_t run, control::Reply& reply) const {

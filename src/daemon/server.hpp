@@ -25,6 +25,7 @@ class Server final : port::PacketSink {
   // A connection that has joined.
   struct Member {
     Slot slot;
+    Transport transport;
     base::Descriptor board_file;
     control::NoticeboardView board;
   };
@@ -40,7 +41,10 @@ class Server final : port::PacketSink {
   std::vector<int> answer(Client& client, const control::Call& call,
                           std::vector<base::Descriptor> brought, control::Reply& reply);
   void hold(const Client& client);
-  std::vector<int> join(Client& client, Slot slot, std::vector<base::Descriptor> brought);
+  std::vector<int> join(Client& client, const control::Call& call,
+                        std::vector<base::Descriptor> brought, control::Reply& reply);
+  void locate_files(const control::Call& call, control::Reply& reply);
+  uint16_t announce_call(Slot caller, const cm::Introduction& introduction);
   void count(uint64_t run, control::Reply& reply) const;
   void see_off(Client& client);
   static Slot slot_of(const Client& client);
@@ -61,8 +65,9 @@ class Server final : port::PacketSink {
   observe::Counters own_counters_;
   std::map<uint64_t, observe::Totals> departed_;  // By run.
   CmRouter cm_router_;
+  cm::Introductions introductions_;
   std::optional<Network> network_;
-  std::optional<DeviceFiles> files_;
+  std::map<Transport, DeviceFiles> files_;
   base::Timer linger_;
   bool done_ = false;
 };

@@ -29,6 +29,23 @@ bool is_from_a_nak(Failure failure) {
          failure == Failure::peer_access_error || failure == Failure::peer_operation_error;
 }
 
+Ends ends_of(const nic::QueuePair& requester, const Peer& peer) {
+  if (peer.board == nullptr) return {&requester.status(), nullptr, ""};
+  return {&requester.status(), &peer.status(), base::format(" (pid {})", peer.board->pid)};
+}
+
+// iWARP does not tell a QP's number to its peer.
+std::string name_of_peer(const nic::QueuePair& qp) {
+  if (qp.peer() == Qpn{}) return qp.path().destination.text();
+  return base::format("QP {:#x}", raw(qp.peer()));
+}
+
+std::string extent_of(const Request& request) {
+  if (request.operation == Operation::send) return counted(request.length, "byte");
+  return base::format("{} at {:#x} with rkey {:#x}", counted(request.length, "byte"),
+                      request.address, raw(request.rkey));
+}
+
 void add_fix(Failure failure, Story& story) {
   if (const std::string_view fix = row_of(failure).fix; !fix.empty()) story.add("fix: {}", fix);
 }
@@ -45,9 +62,12 @@ void add_aftermath(nic::QueuePair& qp, bool fails_sends_only, uint32_t flushed, 
 
 Explainer::Explainer(nic::Nic& nic, const port::Host& host, control::Noticeboard& board,
                      Neighbours& neighbours)
-    : nic_(nic), host_(host), board_(board), neighbours_(neighbours), patience_(nic.agenda, [this] {
-        voice_suspicions(Weight::light);
-      }) {
+    : nic_(nic),
+      host_(host),
+      board_(board),
+      neighbours_(neighbours),
+      patience_(nic.agenda, [this] { voice_suspicions(Weight::light); }),
+      patience_for_held_qp_(nic.agenda, [this] { tell_of_held_request(); }) {
   nic.witness = this;
 }
 
@@ -58,11 +78,13 @@ Peer Explainer::peer_of(const nic::QueuePair& qp) {
   return {qp.peer(), neighbours_.latest_board(slot_of(qp.peer()))};
 }
 
-Failure Explainer::on_failure(nic::QueuePair& qp, const nic::SendEntry& entry, Failure failure) {
+Failure Explainer::on_failure(nic::QueuePair& qp, const nic::SendEntry& entry, Failure failure,
+                              std::string_view detail) {
   if_memory_allows([&] {
     Story story(base::format("{} failed: {}", name_of(qp, entry),
                              nic::words_for(entry.status_for(failure))));
     failure = explain(qp, entry, failure, story);
+    if (!detail.empty()) story.add("{}", detail);
     story.narrow_cause(failure);
     if (failure == Failure::retries_exceeded && !story.was_told()) {
       name_suitor(qp, neighbours_, story);
@@ -81,8 +103,6 @@ Failure Explainer::on_failure(nic::QueuePair& qp, const nic::SendEntry& entry, F
 Failure Explainer::explain(nic::QueuePair& qp, const nic::SendEntry& entry, Failure failure,
                            Story& story) {
   const Peer peer = peer_of(qp);
-  const Ends ends{&qp.status(), peer.board != nullptr ? &peer.status() : nullptr,
-                  peer.board != nullptr ? base::format(" (pid {})", peer.board->pid) : ""};
   if (failure == Failure::retries_exceeded) {
     explain_silence(qp, peer, host_, story);
   } else if (failure == Failure::rnr_retries_exceeded) {
@@ -92,31 +112,80 @@ Failure Explainer::explain(nic::QueuePair& qp, const nic::SendEntry& entry, Fail
               qp.attributes().rnr_retry);
   } else if (failure == Failure::bad_response || failure == Failure::injected) {
     story.add("{}", row_of(failure).cause);
-    if (failure == Failure::bad_response) compare_mtus(ends, story);
+    if (failure == Failure::bad_response) compare_mtus(ends_of(qp, peer), story);
   } else if (!is_from_a_nak(failure)) {
     explain_own_fault(qp, entry, failure, story);
-  } else if (const nic::Testimony testimony =
-                 peer.board != nullptr ? peer.testimony() : nic::Testimony{};
-             testimony.requester == qp.number() && nic::is_a_refusal(testimony.failure) &&
-             row_of(testimony.failure).requester_status == row_of(failure).requester_status) {
-    explain_refusal(testimony, entry.request(), true, ends, story);
-    if (testimony.failure == Failure::rkey_unknown &&
-        nic_.keys.find(entry.request().rkey) != nullptr) {
-      story.add("{:#x} is this process's own rkey; a request needs the peer's",
-                raw(entry.request().rkey));
-    }
-    return testimony.failure;
+  } else if (const auto exact = quote_testimony(qp, entry.request(), failure, story)) {
+    return *exact;
+  } else if (qp.peer() == Qpn{}) {
+    story.add("{}; the request had {}", row_of(failure).cause, extent_of(entry.request()));
   } else {
-    const Request& request = entry.request();
     story.add("{}: QP {:#x} at {}, which may say why", row_of(failure).cause, raw(qp.peer()),
               qp.path().destination.text());
-    story.add("it had {}{}; path_mtu is {}, and max_rd_atomic {}", counted(request.length, "byte"),
-              request.operation == Operation::send
-                  ? ""
-                  : base::format(" at {:#x} with rkey {:#x}", request.address, raw(request.rkey)),
+    story.add("it had {}; path_mtu is {}, and max_rd_atomic {}", extent_of(entry.request()),
               qp.mtu(), qp.attributes().max_rd_atomic);
   }
   return failure;
+}
+
+// Returns the failure that a local responder found, if it has left word of this one.
+std::optional<Failure> Explainer::quote_testimony(nic::QueuePair& qp, const Request& request,
+                                                  Failure failure, Story& story) {
+  const Peer peer = peer_of(qp);
+  const nic::Testimony testimony = peer.board != nullptr ? peer.testimony() : nic::Testimony{};
+  if (testimony.requester != qp.number() || !nic::is_a_refusal(testimony.failure) ||
+      row_of(testimony.failure).requester_status != row_of(failure).requester_status) {
+    return std::nullopt;
+  }
+  explain_refusal(testimony, request, true, ends_of(qp, peer), story);
+  if (testimony.failure == Failure::rkey_unknown && nic_.keys.find(request.rkey) != nullptr) {
+    story.add("{:#x} is this process's own rkey; a request needs the peer's", raw(request.rkey));
+  }
+  return testimony.failure;
+}
+
+void Explainer::on_breakdown(nic::QueuePair& qp, const nic::Breakdown& breakdown) {
+  if_memory_allows([&] {
+    Failure failure = breakdown.failure;
+    Story story(base::format("QP {:#x} has lost its connection with {}", raw(qp.number()),
+                             name_of_peer(qp)));
+    story.narrow_cause("breakdown");
+    if (const std::optional<Request>& culprit = breakdown.culprit) {
+      story.add("the peer refused a part of an earlier {}: {}",
+                nic::row_of(culprit->operation).name, extent_of(*culprit));
+      if (!awaits_response(culprit->operation)) {
+        story.add("on iWARP such a request succeeds once TCP has it, before the peer checks it");
+      }
+      failure = quote_testimony(qp, *culprit, failure, story).value_or(failure);
+    } else {
+      story.add("{}", row_of(failure).cause);
+    }
+    story.add("{}", breakdown.detail);
+    story.narrow_cause(failure);
+    add_fix(failure, story);
+    add_aftermath(qp, false, qp.sends().size(), story);
+    if (failure != Failure::stream_ended) return story.tell(nic_, qp.number());
+    // This is also how every healthy connection ends.
+    if (qp.sends().size() != 0) return suspect(story, Weight::light);
+    observe::keep_for_the_end(story.cause(), story.text());
+  });
+}
+
+void Explainer::on_held_back(nic::QueuePair& qp) {
+  held_qp_ = qp.number();
+  if (!patience_for_held_qp_.running()) patience_for_held_qp_.start(patience);
+}
+
+void Explainer::tell_of_held_request() {
+  const nic::QueuePair* qp = nic_.find(held_qp_);
+  if (qp == nullptr || !qp->listens_first() || !qp->sends().has_unsent()) return;
+  if_memory_allows([&] {
+    Story story(base::format("QP {:#x} cannot send yet: nothing has come from {}",
+                             raw(qp->number()), name_of_peer(*qp)));
+    story.add("{}", row_of(Failure::spoke_first).cause);
+    add_fix(Failure::spoke_first, story);
+    observe::tell("spoke first", story.text(), qp->number());
+  });
 }
 
 void Explainer::explain_empty_queue(const nic::QueuePair& qp, Story& story) {
@@ -153,7 +222,7 @@ void Explainer::on_refusal(nic::QueuePair& qp, const nic::Refusal& refusal) {
     Story story(base::format(
         "QP {:#x} {} an incoming {}{}", raw(qp.number()), is_dropped ? "dropped" : "refused",
         qp.service() == Service::ud ? "datagram" : nic::row_of(refusal.request.operation).name,
-        qp.service() == Service::ud ? "" : base::format(" from QP {:#x}", raw(qp.peer()))));
+        qp.service() == Service::ud ? "" : " from " + name_of_peer(qp)));
     story.narrow_cause(is_fatal ? "refused" : "dropped");
     story.narrow_cause(failure);
     // An unreliable QP lives to refuse the next message too.

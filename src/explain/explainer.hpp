@@ -17,8 +17,10 @@ class Explainer final : public nic::Witness {
   Explainer(const Explainer&) = delete;
   ~Explainer() override;
 
-  nic::Failure on_failure(nic::QueuePair& qp, const nic::SendEntry& entry,
-                          nic::Failure failure) override;
+  nic::Failure on_failure(nic::QueuePair& qp, const nic::SendEntry& entry, nic::Failure failure,
+                          std::string_view detail) override;
+  void on_breakdown(nic::QueuePair& qp, const nic::Breakdown& breakdown) override;
+  void on_held_back(nic::QueuePair& qp) override;
   void on_refusal(nic::QueuePair& qp, const nic::Refusal& refusal) override;
   void on_rnr(nic::QueuePair& qp, Duration waited) override;
   void on_wrong_qkey(nic::QueuePair& qp, Qpn source, uint32_t qkey) override;
@@ -45,6 +47,9 @@ class Explainer final : public nic::Witness {
   Peer peer_of(const nic::QueuePair& qp);
   nic::Failure explain(nic::QueuePair& qp, const nic::SendEntry& entry, nic::Failure failure,
                        Story& story);
+  std::optional<nic::Failure> quote_testimony(nic::QueuePair& qp, const Request& request,
+                                              nic::Failure failure, Story& story);
+  void tell_of_held_request();
   void explain_empty_queue(const nic::QueuePair& qp, Story& story);
   bool is_known(std::string_view cause) const;
   void voice_suspicions(Weight least);
@@ -56,6 +61,8 @@ class Explainer final : public nic::Witness {
   Duration latest_rnr_wait_{};
   std::map<std::string, Suspicion, std::less<>> suspicions_;  // By cause.
   base::Timer patience_;
+  Qpn held_qp_{};
+  base::Timer patience_for_held_qp_;
 };
 
 }  // namespace urnic::explain

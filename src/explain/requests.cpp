@@ -85,7 +85,11 @@ void explain_own_fault(const nic::QueuePair& qp, const nic::SendEntry& entry, Fa
   if (failure == Failure::bad_length) return explain_length(qp, entry.request(), story);
 
   const nic::KeyTable& keys = qp.nic().keys;
-  const uint32_t rights = nic::row_of(entry.request().operation).local_rights;
+  const bool is_by_transports_rule = failure == Failure::read_target_lacks_right;
+  if (is_by_transports_rule) story.add("{}", row_of(failure).cause);
+  const uint32_t rights = is_by_transports_rule
+                              ? qp.nic().profile.rules().read_target_rights
+                              : nic::row_of(entry.request().operation).local_rights;
   if (const auto bad =
           find_bad_sge(keys, qp.domain(), rights, entry.sges(), entry.request().length)) {
     return explain_sge(*bad, {.rights = rights, .domain = qp.domain()}, facts_about(keys, bad->sge),
@@ -165,6 +169,7 @@ void explain_refusal(const nic::Testimony& testimony, const Request& request, bo
     case Failure::no_such_srq:
       return story.add("{}: {:#x}{}", cause, request.srq_number, ends.owner);
     case Failure::no_receive:
+    case Failure::unexpected_send:
     case Failure::feature_missing: return story.add("{}{}", cause, ends.owner);
     default:
       story.add("{}: {} at {:#x}{}", cause, counted(request.length, "byte"), request.address,

@@ -17,7 +17,8 @@ struct Tally {
 Tally* load_tally() {
   auto* tally = new Tally;
   try {
-    tally->planned = load_plan(base::Settings::from_environment().faults).calls;
+    const auto settings = base::Settings::from_environment();
+    tally->planned = load_plan(settings.faults, settings.transport).calls;
   } catch (const base::Error&) {
     // A bad setting is reported when the device will not open.
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "faults/dice.hpp"
 #include "observe/trace.hpp"
 
 namespace urnic::faults {
@@ -13,24 +14,6 @@ using observe::Counter;
 constexpr Duration reorder_delay = 100us;
 // Like a real link, a delayed one loses what it has no room for.
 constexpr size_t max_held_bytes = 64 << 20;
-
-// SplitMix64.
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : state_(seed) {}
-
-  uint64_t roll() {
-    uint64_t value = state_ += 0x9e3779b97f4a7c15;
-    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
-    value = (value ^ value >> 27) * 0x94d049bb133111eb;
-    return value ^ value >> 31;
-  }
-
-  bool hits(double chance) { return static_cast<double>(roll() >> 11) * 0x1p-53 < chance; }
-
- private:
-  uint64_t state_;
-};
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <optional>
 #include <set>
 
 #include "base/descriptor.hpp"
@@ -111,24 +112,35 @@ void add_request(Plan& plan, std::string_view text) {
   plan.requests.push_back({status_named(aim.target), aim.nth});
 }
 
+void set_reset(Plan& plan, std::string_view text) {
+  if (text.starts_with('@')) {
+    plan.reset_at = parse_aim(text, "@100").nth;
+  } else {
+    plan.reset = parse_chance(text);
+  }
+}
+
 struct Item {
   std::string_view name;
   bool repeats;
   void (*store)(Plan& plan, std::string_view value);
+  std::optional<Transport> only_on{};
 };
 
 constexpr std::array items{
     Item{"version", false, check_version},
-    Item{"loss", false, set_chance<&Plan::loss>},
-    Item{"reorder", false, set_chance<&Plan::reorder>},
-    Item{"duplicate", false, set_chance<&Plan::duplicate>},
+    Item{"loss", false, set_chance<&Plan::loss>, Transport::roce},
+    Item{"reorder", false, set_chance<&Plan::reorder>, Transport::roce},
+    Item{"duplicate", false, set_chance<&Plan::duplicate>, Transport::roce},
     Item{"corrupt", false, set_chance<&Plan::corrupt>},
-    Item{"ecn", false, set_chance<&Plan::ecn>},
+    Item{"ecn", false, set_chance<&Plan::ecn>, Transport::roce},
+    Item{"reset", false, set_reset, Transport::iwarp},
     Item{"delay", false,
          [](Plan& plan, std::string_view text) { plan.delay = parse_duration(text, 10s); }},
     Item{"buffer", false,
-         [](Plan& plan, std::string_view text) { plan.buffer_bytes = parse_buffer(text); }},
-    Item{"drop", true, add_drop},
+         [](Plan& plan, std::string_view text) { plan.buffer_bytes = parse_buffer(text); },
+         Transport::roce},
+    Item{"drop", true, add_drop, Transport::roce},
     Item{"fail-call", true, add_call},
     Item{"fail-request", true, add_request},
     Item{"port-down", true, add_mishap<Mishap::Kind::port_down>},
@@ -145,7 +157,8 @@ const Item& item_named(std::string_view name) {
   base::refuse_unknown("fault", name, known);
 }
 
-void parse_item(std::string_view text, std::set<const Item*>& seen, Plan& plan) {
+void parse_item(std::string_view text, Transport transport, std::set<const Item*>& seen,
+                Plan& plan) {
   const size_t equals = text.find('=');
   if (equals == std::string_view::npos) {
     const bool follows_comma = !seen.empty() && text.front() >= '0' && text.front() <= '9';
@@ -153,6 +166,12 @@ void parse_item(std::string_view text, std::set<const Item*>& seen, Plan& plan) 
            follows_comma ? "; write decimals with a point" : "");
   }
   const Item& item = item_named(base::trimmed(text.substr(0, equals)));
+  if (item.only_on.value_or(transport) != transport) {
+    refuse(EINVAL, "{} {}", item.name,
+           transport == Transport::iwarp
+               ? "is for RoCE's packets; an iWARP stream takes delay, corrupt and reset"
+               : "is for the streams of --transport iwarp");
+  }
   if (!seen.insert(&item).second && !item.repeats) refuse(EINVAL, "{} is given twice", item.name);
   try {
     item.store(plan, base::trimmed(text.substr(equals + 1)));
@@ -213,7 +232,7 @@ std::string read_plan(const std::string& value) {
 
 }  // namespace
 
-Plan Plan::parse(std::string_view text) {
+Plan Plan::parse(std::string_view text, Transport transport) {
   base::require_at_most("the plan's length", text.size(), max_plan_bytes);
   const bool has_lines = text.find_first_of("\r\n") != std::string_view::npos;
   Plan plan;
@@ -224,7 +243,7 @@ Plan Plan::parse(std::string_view text) {
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
     try {
       for (const std::string_view item : base::split(line.substr(0, line.find('#')), ",;")) {
-        parse_item(item, seen, plan);
+        parse_item(item, transport, seen, plan);
       }
     } catch (const base::Error& error) {
       if (!has_lines) throw;
@@ -235,11 +254,11 @@ Plan Plan::parse(std::string_view text) {
   return plan;
 }
 
-Plan load_plan(const std::string& value) {
+Plan load_plan(const std::string& value, Transport transport) {
   if (value.empty()) return {};
   const std::string text = read_plan(value);
   try {
-    return Plan::parse(text);
+    return Plan::parse(text, transport);
   } catch (const base::Error& error) {
     refuse(EINVAL, "{}: {}", text == value ? "the fault plan" : value, error.what());
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/settings.hpp"
 #include "base/text.hpp"
 #include "base/time.hpp"
 
@@ -45,6 +46,8 @@ struct Plan {
   double duplicate = 0;
   double corrupt = 0;
   double ecn = 0;
+  double reset = 0;
+  uint64_t reset_at = 0;  // The FPDU that resets its connection, or 0.
   Duration delay{};
   size_t buffer_bytes = 0;  // 0 leaves the socket's receive buffer as it is.
 
@@ -56,13 +59,18 @@ struct Plan {
   // Its items on one line, which needs no file and fits any environment.
   std::string text = base::format("version={}", plan_version);
 
-  bool is_random() const { return loss + reorder + duplicate + corrupt + ecn > 0; }
+  bool is_random() const { return loss + reorder + duplicate + corrupt + ecn + reset > 0; }
 
   // Refuses a mistake with its line and its cause.
-  static Plan parse(std::string_view text);
+  static Plan parse(std::string_view text, Transport transport = Transport::roce);
 };
 
 // The plan that an option's value is, or names as a file. An empty value gives an empty plan.
-Plan load_plan(const std::string& value);
+Plan load_plan(const std::string& value, Transport transport = Transport::roce);
+
+// Each process of a run has dice of its own.
+inline uint64_t seed_for(const base::Settings& settings, Slot slot) {
+  return settings.seed.value_or(0) ^ uint64_t { raw(slot) } << 56;
+}
 
 }  // namespace urnic::faults

@@ -1,5 +1,6 @@
 #include "nic/profile.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/error.hpp"
@@ -18,7 +19,9 @@ size_t index_of(std::string_view kind, std::string_view word,
 
 }  // namespace
 
-Profile::Profile(const base::Settings& settings) : shuffles_(settings.shuffle) {
+Profile::Profile(const base::Settings& settings)
+    : rules_(&rules_of(settings.transport)), shuffles_(settings.shuffle) {
+  for (const Feature feature : rules_->missing_features) missing_.set(raw(feature));
   for (const std::string_view item : base::split(settings.limits, ",")) lower(item);
   for (const std::string_view name : base::split(settings.without, ",")) {
     missing_.set(index_of("feature", name, feature_names));
@@ -59,6 +62,7 @@ void Profile::remove_dependants() {
     if (limit == 0) missing_.set(raw(feature));
     if (!has(feature)) limit = 0;
   };
+  follow(Feature::send_immediate, Feature::immediate);
   follow(Feature::multicast, Feature::ud);
   tie(Feature::multicast, max_mcast_grp);
   tie(Feature::srq, max_srq);
@@ -72,6 +76,10 @@ void Profile::remove_dependants() {
 
 void Profile::require(Feature feature) const {
   if (has(feature)) return;
+  if (std::ranges::count(rules_->missing_features, feature) != 0) {
+    base::refuse(EOPNOTSUPP, "{} has no '{}'; use --transport roce for that", rules_->name,
+                 feature_names[raw(feature)]);
+  }
   base::refuse(EOPNOTSUPP, "--without or --limit has taken '{}' from this adapter",
                feature_names[raw(feature)]);
 }
@@ -81,7 +89,10 @@ std::optional<Feature> Profile::find_lack(const Request& request) const {
   if (is_atomic(request.operation)) needed = Feature::atomics;
   if (request.operation == Operation::atomic_write) needed = Feature::atomic_write;
   if (request.operation == Operation::flush) needed = Feature::flush;
-  if (request.tag_kind == Tag::immediate) needed = Feature::immediate;
+  if (request.tag_kind == Tag::immediate) {
+    const bool rides_on_send = request.operation == Operation::send && has(Feature::immediate);
+    needed = rides_on_send ? Feature::send_immediate : Feature::immediate;
+  }
   if (request.tag_kind == Tag::invalidate) needed = Feature::invalidate;
   return needed && !has(*needed) ? needed : std::nullopt;
 }

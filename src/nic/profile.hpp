@@ -7,6 +7,7 @@
 #include "base/request.hpp"
 #include "base/settings.hpp"
 #include "nic/limits.hpp"
+#include "nic/transport_rules.hpp"
 
 namespace urnic::nic {
 
@@ -35,37 +36,6 @@ namespace urnic::nic {
   X(max_msg_sz, limits::message_bytes)              \
   X(max_mtu, limits::mtu_bytes)
 
-enum class Feature : uint8_t {
-  srq,
-  xrc,
-  uc,
-  ud,
-  multicast,
-  atomics,
-  immediate,
-  invalidate,
-  atomic_write,
-  flush,
-  windows,
-  odp,
-  device_memory,
-  null_region,
-  rereg,
-  parent_domains,
-  resize,
-  moderation,
-  timestamps,
-  rate_limit,
-  extended_api,
-};
-inline constexpr std::array<std::string_view, 21> feature_names{
-    "srq",           "xrc",         "uc",         "ud",
-    "multicast",     "atomics",     "immediate",  "invalidate",
-    "atomic-write",  "flush",       "windows",    "odp",
-    "device-memory", "null-region", "rereg",      "parent-domains",
-    "resize",        "moderation",  "timestamps", "rate-limit",
-    "extended-api"};
-
 // What --strict does. docs/strict.md describes each.
 enum class Check : uint8_t {
   keys,
@@ -79,11 +49,12 @@ enum class Check : uint8_t {
   lifetimes,
   memlock,
   timeouts,
+  first_send,
 };
-inline constexpr std::array<std::string_view, 11> check_names{
+inline constexpr std::array<std::string_view, 12> check_names{
     "keys",      "send-buffers", "send-slots",      "completion-fields",
     "sizes",     "wake-ups",     "receive-buffers", "read-order",
-    "lifetimes", "memlock",      "timeouts"};
+    "lifetimes", "memlock",      "timeouts",        "first-send"};
 
 class Profile {
  public:
@@ -94,6 +65,8 @@ class Profile {
 #define URNIC_MEMBER(name, most) uint64_t name = most;
   URNIC_LIMITS(URNIC_MEMBER)
 #undef URNIC_MEMBER
+
+  const TransportRules& rules() const { return *rules_; }
 
   bool has(Feature feature) const { return !missing_[raw(feature)]; }
   // Refuses with EOPNOTSUPP.
@@ -112,6 +85,7 @@ class Profile {
   void remove_dependants();
   std::optional<Feature> find_lack(const Request& request) const;
 
+  const TransportRules* rules_ = &rules_of(Transport::roce);
   std::bitset<feature_names.size()> missing_;
   std::bitset<check_names.size()> checks_;
   bool shuffles_ = false;

@@ -36,6 +36,10 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
                             raise(IBV_EVENT_QP_FATAL);
                             enter_error();
                           }),
+      resume_(nic.agenda,
+              [this] {
+                if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
+              }),
       number_(nic.add(*this)) {
   status_->service = service_;
   status_->send_depth = setup.capacity.max_send_wr;
@@ -57,6 +61,11 @@ void QueuePair::trace_state(unsigned state) const {
 void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
   const ibv_qp_state from = state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? values.qp_state : from;
+  if (nic_.profile.rules().cm_moves_qps && from <= IBV_QPS_INIT &&
+      (to == IBV_QPS_RTR || to == IBV_QPS_RTS)) {
+    base::refuse(EINVAL, "the program cannot move QP {:#x} to {}: {}\n  fix: {}", raw(number_),
+                 name_of(to), row_of(Failure::needs_cm).cause, row_of(Failure::needs_cm).fix);
+  }
   check_transition(type(), from, to, values, mask, setup_.port_mtu, nic_.profile);
   if ((mask & IBV_QP_AV) != 0) {
     if (from == IBV_QPS_SQD && path.destination != path_.destination) {
@@ -72,6 +81,31 @@ void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
         (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? values.en_sqd_async_notify : 0;
   }
   enter(from, to);
+}
+
+void QueuePair::connect_stream(const Addressee& peer, uint8_t read_depth, uint8_t responder_depth) {
+  path_ = peer.path;
+  attributes_.port_num = 1;
+  attributes_.dest_qp_num = raw(peer.qpn);
+  attributes_.qp_access_flags =
+      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  attributes_.max_rd_atomic = read_depth;
+  attributes_.max_dest_rd_atomic = responder_depth;
+  enter(IBV_QPS_INIT, IBV_QPS_RTR);
+  enter(IBV_QPS_RTR, IBV_QPS_RTS);
+}
+
+// The caller is in the middle of the peer's request, so this QP's own go a moment later.
+void QueuePair::hear_peer() {
+  has_heard_peer_ = true;
+  if (state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
+  if (std::exchange(listens_first_, false)) resume_.schedule();
+}
+
+void QueuePair::break_down(const Breakdown& breakdown) {
+  nic_.witness->on_breakdown(*this, breakdown);
+  if (breakdown.failure != Failure::stream_ended) raise(event_for(breakdown.failure));
+  enter_error();
 }
 
 void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
@@ -100,7 +134,8 @@ void QueuePair::reset() {
   responder_.clear();
   if (own_receives_) own_receives_->clear();
   fail_after_overrun_.cancel();
-  established_ = service_ == Service::ud;
+  has_heard_peer_ = service_ == Service::ud;
+  listens_first_ = false;
   attributes_ = {};
   attributes_.cap = setup_.capacity;
   attributes_.path_mtu = setup_.port_mtu;

@@ -49,6 +49,9 @@ class QueuePair {
   void attach(std::unique_ptr<Carrier> carrier) { carrier_ = std::move(carrier); }
   // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
   void modify(const ibv_qp_attr& values, int mask, const Path& path);
+  // What the connection manager does instead, where it moves QPs: from RESET or INIT to RTS. The
+  // peer's QP number is 0 unless it is a neighbour's.
+  void connect_stream(const Addressee& peer, uint8_t read_depth, uint8_t responder_depth);
   void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
 
   // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
@@ -95,8 +98,14 @@ class QueuePair {
 
   // A carrier calls this for each request that reaches the QP.
   void note_arrival() {
-    if (state() == IBV_QPS_RTR && !std::exchange(established_, true)) raise(IBV_EVENT_COMM_EST);
+    if (!has_heard_peer_) [[unlikely]]
+      hear_peer();
   }
+  // Holds requests back until the first arrival.
+  void listen_first() { listens_first_ = true; }
+  bool listens_first() const { return listens_first_; }
+  // A carrier calls this when its connection has ended.
+  void break_down(const Breakdown& breakdown);
 
   // True once, after the program itself has moved a working QP to its error state.
   bool take_stopped_by_program() { return std::exchange(stopped_by_program_, false); }
@@ -113,6 +122,7 @@ class QueuePair {
  private:
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
+  void hear_peer();
   void set_state(ibv_qp_state state);
   void trace_state(unsigned state) const;
 
@@ -123,12 +133,14 @@ class QueuePair {
   ibv_qp_attr attributes_{};
   Path path_;
   Rate rate_limit_;
-  bool established_ = false;
+  bool has_heard_peer_ = false;
+  bool listens_first_ = false;
   bool stopped_by_program_ = false;
   std::optional<ReceiveQueue> own_receives_;
   SendQueue sends_;
   Responder responder_{*this};
   base::Task fail_after_overrun_;
+  base::Task resume_;
   Qpn number_;
   observe::QpStatus* status_ = &nic_.gauges.qps[index_of(number_)];
   std::unique_ptr<Carrier> carrier_;

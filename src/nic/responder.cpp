@@ -39,7 +39,7 @@ Failure Responder::locate(const Request& request, uint32_t rights, uint32_t offs
 
 Failure Responder::claim_receive(const Source& source) {
   has_receive_ = has_receive_ || source.receives->take(receive_);
-  return has_receive_ ? Failure::none : Failure::no_receive;
+  return has_receive_ ? Failure::none : qp_.nic().profile.rules().empty_receive_queue;
 }
 
 Failure Responder::locate_in_receive(uint32_t size, Segments& target) {
@@ -282,7 +282,7 @@ void Responder::fail(Failure failure) {
     if (has_receive_) {
       fail_receive(failure);
     } else {
-      qp_.raise(event_for(row_of(failure).nak));
+      qp_.raise(event_for(failure));
     }
     qp_.enter_error();
   } else if (failure == Failure::receive_too_small) {

@@ -14,10 +14,11 @@ namespace urnic::nic {
 
 class QueuePair;
 
-// What a responder raises if it fails a request that has taken no receive.
-constexpr ibv_event_type event_for(Nak nak) {
-  if (nak == Nak::remote_access) return IBV_EVENT_QP_ACCESS_ERR;
-  return nak == Nak::invalid_request ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
+// What a QP raises for a failure that no completion of its own can tell.
+inline ibv_event_type event_for(Failure failure) {
+  const ibv_wc_status status = row_of(failure).requester_status;
+  if (status == IBV_WC_REM_ACCESS_ERR) return IBV_EVENT_QP_ACCESS_ERR;
+  return status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
 }
 
 struct Datagram {

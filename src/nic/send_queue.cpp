@@ -126,6 +126,10 @@ SendEntry* SendQueue::start_next() {
     SendEntry& entry = ring_[cursor_];
     if (cursor_ == started_) {
       if (qp_.state() != IBV_QPS_RTS || (entry.fenced && head_ < fence_)) return nullptr;
+      if (qp_.listens_first()) [[unlikely]] {
+        qp_.nic().witness->on_held_back(qp_);
+        return nullptr;
+      }
       if (std::holds_alternative<Request>(entry.work) && !failed(check_lengths_and_keys(entry))) {
         trace::fetched(qp_.number(), started_);
         ++started_;
@@ -151,9 +155,19 @@ Failure SendQueue::check_lengths_and_keys(SendEntry& entry) {
                                             : request.length > qp_.max_message_bytes()) {
     entry.failure = Failure::bad_length;
   } else if (Segments whole; !entry.inlined) {
-    locate(entry, 0, request.length, whole);
+    if (locate(entry, 0, request.length, whole)) check_read_target(entry);
   }
   return entry.failure;
+}
+
+void SendQueue::check_read_target(SendEntry& entry) const {
+  if (entry.request().operation != Operation::read) return;
+  const uint32_t rights = qp_.nic().profile.rules().read_target_rights;
+  Segments whole;
+  if (rights != 0 && failed(qp_.nic().keys.translate_local(qp_.domain(), rights, entry.sges(), 0,
+                                                           entry.request().length, whole))) {
+    entry.failure = Failure::read_target_lacks_right;
+  }
 }
 
 Failure SendQueue::run_local_work(const SendEntry& entry) {
@@ -219,8 +233,8 @@ void SendQueue::complete_oldest() {
   if (qp_.state() == IBV_QPS_SQD) qp_.check_drained();
 }
 
-void SendQueue::fail_oldest(Failure failure) {
-  retire_oldest(qp_.nic().witness->on_failure(qp_, ring_[head_], failure));
+void SendQueue::fail_oldest(Failure failure, std::string_view detail) {
+  retire_oldest(qp_.nic().witness->on_failure(qp_, ring_[head_], failure, detail));
   qp_.enter_send_error();
 }
 

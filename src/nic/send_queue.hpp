@@ -96,7 +96,7 @@ class SendQueue {
   SendEntry* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
   void complete_oldest();
   // Takes the QP into its error state.
-  void fail_oldest(Failure failure);
+  void fail_oldest(Failure failure, std::string_view detail = {});
 
   bool drained() const { return head_ == started_; }
   void flush();
@@ -108,6 +108,7 @@ class SendQueue {
   [[noreturn]] void refuse_for_fullness() const;
   SendEntry* start_next();
   Failure check_lengths_and_keys(SendEntry& entry);
+  void check_read_target(SendEntry& entry) const;
   Failure run_local_work(const SendEntry& entry);
   void retire_oldest(Failure failure);
 

@@ -1,6 +1,9 @@
 // Who is shown each failure while the evidence is still there. This base class looks away.
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "base/time.hpp"
 #include "nic/failure.hpp"
 #include "nic/receive_queue.hpp"
@@ -17,12 +20,26 @@ struct Refusal {
   Domain domain;           // Of that receive, or else of the QP.
 };
 
+// The end of a connection, which is no fault of a request that is still outstanding.
+struct Breakdown {
+  Failure failure;
+  std::string detail;
+  std::optional<Request> culprit{};  // One that the peer has refused, as far as the peer tells.
+};
+
 class Witness {
  public:
   virtual ~Witness() = default;
 
   // The oldest request is about to complete in error. Returns the failure, or a more exact one.
-  virtual Failure on_failure(QueuePair&, const SendEntry&, Failure failure) { return failure; }
+  // `detail` is what the carrier knows besides, if anything.
+  virtual Failure on_failure(QueuePair&, const SendEntry&, Failure failure,
+                             std::string_view /*detail*/) {
+    return failure;
+  }
+  virtual void on_breakdown(QueuePair&, const Breakdown&) {}
+  // A request may not go, because the peer has yet to speak.
+  virtual void on_held_back(QueuePair&) {}
   // Comes before the requester can hear of it.
   virtual void on_refusal(QueuePair&, const Refusal&) {}
   // The oldest request has found no receive, again and again for this long.

@@ -77,9 +77,24 @@ bool Capture::sender_records(const wire::Flow& flow) const {
 
 void Capture::record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet) {
   if (failed_) return;
+  const Bytes ip_packet = begin_record(flow, wire::udp_header_bytes + packet.size());
+  copy_bytes(&ip_packet[wire::write_ip_and_udp(flow, packet.size(), ip_id, ip_packet.data())],
+             packet);
+  wire::set_udp_checksum(flow.destination.family(), ip_packet);
+  finish_record();
+}
+
+void Capture::record_tcp(const wire::Flow& flow, const wire::TcpHeader& header,
+                         ConstBytes payload) {
+  if (failed_) return;
+  wire::write_tcp_packet(flow, header, payload, begin_record(flow, header.size() + payload.size()));
+  finish_record();
+}
+
+Bytes Capture::begin_record(const wire::Flow& flow, size_t carried_bytes) {
   const Family family = flow.destination.family();
-  const auto frame_bytes = static_cast<uint32_t>(ethernet_bytes + wire::ip_header_bytes(family) +
-                                                 wire::udp_header_bytes + packet.size());
+  const auto frame_bytes =
+      static_cast<uint32_t>(ethernet_bytes + wire::ip_header_bytes(family) + carried_bytes);
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   const std::array header{static_cast<uint32_t>(now.tv_sec), static_cast<uint32_t>(now.tv_nsec),
@@ -91,10 +106,10 @@ void Capture::record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet) 
   write_mac(fields, flow.destination);
   write_mac(fields, flow.source);
   fields.field<2>(family == Family::ipv4 ? 0x0800 : 0x86dd);
-  wire::write_ip_and_udp(flow, packet.size(), ip_id, &record_[sizeof header + ethernet_bytes]);
-  copy_bytes(&record_[record_.size() - packet.size()], packet);
-  wire::set_udp_checksum(family, Bytes(record_).subspan(sizeof header + ethernet_bytes));
+  return Bytes(record_).subspan(sizeof header + ethernet_bytes);
+}
 
+void Capture::finish_record() {
   failed_ = !base::write_all(file_.get(), record_);
   if (failed_) {
     base::say(base::format("the capture {} ends here: {}", path_,

@@ -21,8 +21,13 @@ class Capture {
   bool sender_records(const wire::Flow& flow) const;
 
   void record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet);
+  void record_tcp(const wire::Flow& flow, const wire::TcpHeader& header, ConstBytes payload);
 
  private:
+  // Returns the place of the IP packet, which carries `carried_bytes`.
+  Bytes begin_record(const wire::Flow& flow, size_t carried_bytes);
+  void finish_record();
+
   std::string path_;
   base::Descriptor file_;
   base::Descriptor lock_probe_;  // Our own locks do not show through `file_`.

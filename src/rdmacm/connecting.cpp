@@ -1,4 +1,4 @@
-// Listening, connecting and disconnecting: from librdmacm's calls to messages, and from news to
+// Listening, connecting and disconnecting: from librdmacm's calls to offers, and from reports to
 // events.
 #include "explain/silence.hpp"
 #include "rdmacm/id.hpp"
@@ -7,14 +7,11 @@
 namespace urnic::rdmacm {
 namespace {
 
-using cm::Message;
-using cm::News;
 using nic::Failure;
-using Kind = Message::Kind;
+using Refusal = cm::Dialogue::Refusal;
 
 constexpr int max_backlog = 1024;
 constexpr uint8_t max_retry_count = 7;
-constexpr uint8_t unreliable_transport = 1;
 
 uint8_t at_most(uint8_t depth, uint64_t limit) {
   return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
@@ -27,21 +24,15 @@ uint8_t chosen_depth(std::string_view field, uint8_t asked, uint8_t otherwise, u
   return asked;
 }
 
-Failure failure_behind(uint16_t reason) {
-  switch (reason) {
-    case Message::no_listener: return Failure::no_listener;
-    case Message::rejected_by_program: return Failure::connection_rejected;
-    case Message::bad_mtu: return Failure::connection_mtu;
-    case Message::timed_out: return Failure::connection_abandoned;
-    default: return Failure::connection_refused;
-  }
+ConstBytes private_data_in(const void* data, uint8_t size) {
+  return {static_cast<const std::byte*>(data), data != nullptr ? size : 0U};
 }
 
 }  // namespace
 
-cm::Connection& Id::connection() const {
-  if (connection_ == nullptr) base::refuse(EINVAL, "the id has no connection");
-  return *connection_;
+cm::Dialogue& Id::dialogue() const {
+  if (dialogue_ == nullptr) base::refuse(EINVAL, "the id has no connection");
+  return *dialogue_;
 }
 
 void Id::listen(int backlog) {
@@ -52,41 +43,34 @@ void Id::listen(int backlog) {
   if (stage_ != Stage::listening) require_stage(Stage::bound, "rdma_bind_addr");
   cm::Binding listening = binding_;
   listening.listens = true;
-  adapter().cm().bind(listening);
+  adapter().transport().bind(listening);
   binding_ = listening;
   backlog_ = static_cast<uint32_t>(backlog > 0 && backlog < max_backlog ? backlog : max_backlog);
   stage_ = Stage::listening;
   device_.listeners.insert(this);
 }
 
-bool Id::wants(const Message& request) const {
-  return binding_.wants(request) && is_datagram() == (request.kind == Kind::sidr_req);
+bool Id::wants(const cm::Route& route, ibv_qp_type type) const {
+  return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD);
 }
 
-void Id::on_request(cm::Connection& connection, const Message& request) {
-  if (!is_datagram()) {
-    const bool bad_mtu = request.mtu < IBV_MTU_256 || request.mtu > verbs::mtu_of(host());
-    if (bad_mtu || request.transport > unreliable_transport || request.extended_transport != 0) {
-      connection.reject(bad_mtu ? Message::bad_mtu : Message::bad_transport, {});
-      return connection.release();
-    }
-  }
+void Id::on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
+                    const cm::Offer& request) {
   auto child =
       std::make_unique<Id>(device_, is_synchronous() ? nullptr : &Channel::require(abi().channel),
                            abi().context, abi().ps);
-  const wire::IpHeader addresses = wire::IpHeader::in(request).value();
-  child->abi().qp_type = request.transport == unreliable_transport ? IBV_QPT_UC : abi().qp_type;
+  child->abi().qp_type = request.type == IBV_QPT_UC ? IBV_QPT_UC : abi().qp_type;
   child->terms_ = terms_;
-  child->set_source(addresses.destination, binding_.port);
-  child->set_destination(addresses.source, addresses.source_port);
-  child->peer_gid_ = connection.peer();
+  child->set_source(route.destination, binding_.port);
+  child->set_destination(route.source, route.source_port);
+  child->peer_gid_ = route.source_gid;
   child->stage_ = Stage::connecting;
 
   auto event = std::make_unique<Event>(*child, RDMA_CM_EVENT_CONNECT_REQUEST);
   event->debtor = this;
   event->abi().listen_id = &abi();
   if (!is_datagram()) {
-    child->terms_.mtu = static_cast<ibv_mtu>(request.mtu);
+    child->terms_.mtu = request.mtu;
     child->terms_.retry_count = request.retry_count;
     child->terms_.ack_timeout = request.ack_timeout;
     child->terms_.traffic_class = request.traffic_class;
@@ -94,11 +78,12 @@ void Id::on_request(cm::Connection& connection, const Message& request) {
     child->adopt_terms(request, *event);
   }
   child->set_route();
-  event->set_private_data(request.private_data().subspan(wire::IpHeader::bytes));
+  event->set_private_data(request.private_data);
   post(std::move(event));
   ++waiting_requests_;
-  child->connection_ = &connection;
-  connection.observe(*child.release());
+  Id& adopted = *child.release();
+  adopted.dialogue_ = std::move(dialogue);
+  adopted.dialogue_->serve(adopted);
 }
 
 uint32_t Id::arbitrary_psn() const {
@@ -107,26 +92,26 @@ uint32_t Id::arbitrary_psn() const {
 }
 
 // What the peer can serve is what this side may ask for, and the other way round.
-void Id::adopt_terms(const Message& message, Event& event) {
-  terms_.remote_qpn = message.qpn;
-  terms_.send_psn = message.starting_psn;
-  terms_.rnr_retry_count = message.rnr_retry_count;
-  terms_.responder_resources = at_most(message.initiator_depth, adapter().profile().max_qp_rd_atom);
+void Id::adopt_terms(const cm::Offer& offer, Event& event) {
+  terms_.remote_qpn = offer.qpn;
+  terms_.send_psn = offer.starting_psn;
+  terms_.rnr_retry_count = offer.rnr_retry_count;
+  terms_.responder_resources = at_most(offer.initiator_depth, adapter().profile().max_qp_rd_atom);
   terms_.initiator_depth =
-      at_most(message.responder_resources, adapter().profile().max_qp_init_rd_atom);
+      at_most(offer.responder_resources, adapter().profile().max_qp_init_rd_atom);
   event.abi().param.conn = {nullptr,
                             0,
-                            message.initiator_depth,
-                            message.responder_resources,
-                            message.flow_control,
-                            message.retry_count,
-                            message.rnr_retry_count,
-                            message.uses_srq,
-                            raw(message.qpn)};
+                            offer.initiator_depth,
+                            offer.responder_resources,
+                            offer.flow_control,
+                            offer.retry_count,
+                            offer.rnr_retry_count,
+                            offer.uses_srq,
+                            raw(offer.qpn)};
 }
 
-// What a request and its reply have in common. The program's private data follows `skipped` bytes.
-Message Id::opening_message(Kind kind, const rdma_conn_param* parameters, size_t skipped) {
+// What a request and its reply have in common.
+cm::Offer Id::make_offer(const rdma_conn_param* parameters) {
   const rdma_conn_param defaults{
       nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, max_retry_count, max_retry_count,
       0,       0};
@@ -134,127 +119,97 @@ Message Id::opening_message(Kind kind, const rdma_conn_param* parameters, size_t
   const bool is_reply = stage_ == Stage::connecting;
   constexpr uint8_t most = nic::limits::read_depth;
 
-  Message message{.kind = kind, .guid = host().guid(), .qkey = RDMA_UDP_QKEY};
-  if (given.private_data != nullptr) {
-    const Bytes room = message.private_data().subspan(skipped);
-    base::require_at_most("private_data_len", given.private_data_len, room.size());
-    std::memcpy(room.data(), given.private_data, given.private_data_len);
-  }
-  message.qpn = Qpn{qp() != nullptr ? abi().qp->qp_num : given.qp_num & mask_24_bits};
-  if (is_datagram()) return message;
+  cm::Offer offer{.type = abi().qp_type,
+                  .qpn = Qpn{qp() != nullptr ? abi().qp->qp_num : given.qp_num & mask_24_bits},
+                  .qkey = RDMA_UDP_QKEY,
+                  .private_data = private_data_in(given.private_data, given.private_data_len)};
+  if (is_reply) dialogue().require_acceptable(offer.private_data.size());
+  if (is_datagram()) return offer;
 
-  message.uses_srq = qp() != nullptr ? abi().qp->srq != nullptr : given.srq != 0;
-  message.responder_resources = chosen_depth("responder_resources", given.responder_resources,
-                                             is_reply ? terms_.responder_resources : most,
-                                             adapter().profile().max_qp_rd_atom);
-  message.initiator_depth = chosen_depth("initiator_depth", given.initiator_depth,
-                                         is_reply ? terms_.initiator_depth : most,
-                                         adapter().profile().max_qp_init_rd_atom);
-  message.flow_control = given.flow_control != 0;
-  message.retry_count = std::min(given.retry_count, max_retry_count);
-  message.rnr_retry_count = std::min(given.rnr_retry_count, max_retry_count);
+  offer.uses_srq = qp() != nullptr ? abi().qp->srq != nullptr : given.srq != 0;
+  offer.responder_resources = chosen_depth("responder_resources", given.responder_resources,
+                                           is_reply ? terms_.responder_resources : most,
+                                           adapter().profile().max_qp_rd_atom);
+  offer.initiator_depth = chosen_depth("initiator_depth", given.initiator_depth,
+                                       is_reply ? terms_.initiator_depth : most,
+                                       adapter().profile().max_qp_init_rd_atom);
+  offer.flow_control = given.flow_control != 0;
+  offer.retry_count = std::min(given.retry_count, max_retry_count);
+  offer.rnr_retry_count = std::min(given.rnr_retry_count, max_retry_count);
   if (!is_reply) {
-    terms_.retry_count = message.retry_count;
+    terms_.retry_count = offer.retry_count;
     terms_.receive_psn = arbitrary_psn();
   }
-  message.starting_psn = terms_.receive_psn;
-  terms_.responder_resources = message.responder_resources;
-  terms_.initiator_depth = message.initiator_depth;
-  return message;
+  offer.starting_psn = terms_.receive_psn;
+  terms_.responder_resources = offer.responder_resources;
+  terms_.initiator_depth = offer.initiator_depth;
+  return offer;
 }
 
 void Id::connect(const rdma_conn_param* parameters) {
   // A datagram service is found by its address alone.
   if (!is_datagram() || stage_ != Stage::address_resolved)
     require_stage(Stage::route_resolved, "rdma_resolve_route");
-  Message request = opening_message(is_datagram() ? Kind::sidr_req : Kind::req, parameters,
-                                    wire::IpHeader::bytes);
-  wire::IpHeader{binding_.address, destination_, binding_.port}.write_to(request);
-  request.service_id = wire::service_id_of(binding_.space, destination_port_);
-  request.transport = abi().qp_type == IBV_QPT_UC ? unreliable_transport : 0;
-  request.mtu = static_cast<uint8_t>(terms_.mtu);
+  cm::Offer request = make_offer(parameters);
+  request.mtu = terms_.mtu;
   request.ack_timeout = terms_.ack_timeout;
-  request.local_gid = Address::from_gid(&abi().route.addr.addr.ibaddr.sgid);
-  request.remote_gid = peer_gid_;
   request.traffic_class = terms_.traffic_class;
   request.hop_limit = path_.hop_limit;
-  connection_ = &adapter().cm().manager().connect(peer_gid_, request, *this);
+  const cm::Route route{.space = binding_.space,
+                        .source_port = binding_.port,
+                        .destination_port = destination_port_,
+                        .source = binding_.address,
+                        .destination = destination_,
+                        .source_gid = Address::from_gid(&abi().route.addr.addr.ibaddr.sgid),
+                        .destination_gid = peer_gid_};
+  dialogue_ = adapter().transport().connect(binding_, route, request, *this);
   stage_ = Stage::connecting;
 }
 
 void Id::accept(const rdma_conn_param* parameters) {
-  connection().require_acceptable();
-  const Message reply = opening_message(is_datagram() ? Kind::sidr_rep : Kind::rep, parameters, 0);
+  cm::Dialogue& asking = dialogue();
+  const cm::Offer reply = make_offer(parameters);
   if (!is_datagram()) connect_qp();
-  connection().accept(reply);
+  asking.accept(reply);
 }
 
 void Id::disconnect() {
-  cm::Connection& ending = connection();
+  cm::Dialogue& ending = dialogue();
   move_qp(IBV_QPS_ERR);
   ending.disconnect();
 }
 
-std::unique_ptr<Event> Id::on_reply(const Message& reply) {
-  auto event = std::make_unique<Event>(*this, RDMA_CM_EVENT_CONNECT_RESPONSE);
-  if (!is_datagram() || reply.reason == 0) adapter().explainer().clear_suspicions();
-  if (!is_datagram()) {
-    adopt_terms(reply, *event);
-  } else if (reply.reason == 0) {
-    event->abi().event = RDMA_CM_EVENT_ESTABLISHED;
-    event->abi().param.ud = {nullptr, 0, address_vector(peer_gid_), raw(reply.qpn), reply.qkey};
-  } else {
-    event->abi().event = RDMA_CM_EVENT_UNREACHABLE;
-    event->abi().status = reply.reason;
-    explain(reply.reason == Message::sidr_rejected ? Failure::connection_rejected
-                                                   : Failure::no_listener,
-            base::format("RDMA_CM_EVENT_UNREACHABLE, status {}", reply.reason));
-  }
-  event->set_private_data(reply.private_data());
-  return event;
-}
-
 // Programs try again until a listener is there, and some protocols reject on purpose.
-void Id::explain(Failure failure, std::string_view event) const {
-  explain::Story story(base::format("no connection with port {} of {} ({})", destination_port_,
-                                    destination_.text(), event));
+void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
+  explain::Story story(base::format("no connection with port {} of {} ({}, status {})",
+                                    destination_port_, destination_.text(), event_str(event),
+                                    status));
   story.narrow_cause("connection");
   story.narrow_cause(failure);
   story.add("{}", row_of(failure).cause);
-  if (failure == Failure::no_listener && host().means_this_adapter(destination_)) {
+  const bool found_nobody = failure == Failure::no_listener || failure == Failure::port_closed;
+  if (found_nobody && host().means_this_adapter(destination_)) {
     story.add("the fabric is '{}'; {}", adapter().settings().fabric,
-              adapter().cm().describe_listeners());
+              adapter().ports().describe_listeners());
   }
   if (failure == Failure::no_route) story.add("{}", explain::why_unreachable(host(), destination_));
   if (!row_of(failure).fix.empty()) story.add("fix: {}", row_of(failure).fix);
   adapter().explainer().suspect(story, explain::Explainer::Weight::heavy);
 }
 
-void Id::on_news(News news, const Message& message) {
-  const auto event = [this](rdma_cm_event_type type, int status = 0) {
-    return std::make_unique<Event>(*this, type, status);
-  };
-  switch (news) {
-    case News::replied: return post(on_reply(message));
-    case News::established:
-      adapter().explainer().clear_suspicions();
-      return post(event(RDMA_CM_EVENT_ESTABLISHED));
-    case News::disconnected: return post(event(RDMA_CM_EVENT_DISCONNECTED));
-    case News::disconnect_timed_out:
-      explain(Failure::connection_unanswered, "RDMA_CM_EVENT_DISCONNECTED, status -110");
-      return post(event(RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT));
-    case News::time_wait_over: return post(event(RDMA_CM_EVENT_TIMEWAIT_EXIT));
-    case News::unreachable:
-      explain(Failure::connection_unanswered, "RDMA_CM_EVENT_UNREACHABLE, status -110");
-      return post(event(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT));
-    case News::rejected: {
-      explain(failure_behind(message.reason),
-              base::format("RDMA_CM_EVENT_REJECTED, status {}", message.reason));
-      auto rejected = event(RDMA_CM_EVENT_REJECTED, message.reason);
-      rejected->set_private_data(message.private_data());
-      return post(std::move(rejected));
-    }
+void Id::on_report(const cm::Report& report) {
+  auto event = std::make_unique<Event>(*this, report.event, report.status);
+  if (failed(report.failure)) explain(report.failure, report.event, report.status);
+  if (report.offer || report.event == RDMA_CM_EVENT_ESTABLISHED) {
+    adapter().explainer().clear_suspicions();
   }
+  if (const std::optional<cm::Offer>& reply = report.offer; reply && is_datagram()) {
+    event->abi().param.ud = {nullptr, 0, address_vector(peer_gid_), raw(reply->qpn), reply->qkey};
+  } else if (reply) {
+    adopt_terms(*reply, *event);
+  }
+  event->set_private_data(report.offer ? report.offer->private_data : report.rejection_data);
+  post(std::move(event));
 }
 
 void Id::finish_connecting(Event& event) const {
@@ -263,7 +218,7 @@ void Id::finish_connecting(Event& event) const {
   event.abi().event = RDMA_CM_EVENT_ESTABLISHED;
   connect_qp();
   // Otherwise the peer has gone already, and the next event says so.
-  if (connection().state() == cm::Connection::State::rep_received) connection().establish();
+  if (dialogue().awaits_establish()) dialogue().establish();
 }
 
 void Id::on_taken(Event& event) noexcept {
@@ -299,34 +254,32 @@ int accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
 
 namespace {
 
-int reject_for(uint16_t reason, rdma_cm_id* handle, const void* data, uint8_t size) {
-  return id_call("rdma_reject", handle, [&](Id& id) {
-    id.connection().reject(reason,
-                           {static_cast<const std::byte*>(data), data != nullptr ? size : 0U});
-  });
+int reject_for(Refusal refusal, rdma_cm_id* handle, const void* data, uint8_t size) {
+  return id_call("rdma_reject", handle,
+                 [&](Id& id) { id.dialogue().reject(refusal, private_data_in(data, size)); });
 }
 
 }  // namespace
 
 int reject(rdma_cm_id* handle, const void* data, uint8_t size) {
-  return reject_for(Message::rejected_by_program, handle, data, size);
+  return reject_for(Refusal::by_program, handle, data, size);
 }
 
 int reject_ece(rdma_cm_id* handle, const void* data, uint8_t size) {
-  return reject_for(Message::option_unsupported, handle, data, size);
+  return reject_for(Refusal::option_unsupported, handle, data, size);
 }
 
 int establish(rdma_cm_id* handle) {
   return id_call("rdma_establish", handle, [](Id& id) {
     if (id.abi().qp != nullptr) base::refuse(EINVAL, "an id with a QP is established by itself");
-    id.connection().establish();
+    id.dialogue().establish();
   });
 }
 
 int notify(rdma_cm_id* handle, ibv_event_type event) {
   return id_call("rdma_notify", handle, [&](Id& id) {
     if (event != IBV_EVENT_COMM_EST) base::refuse(EINVAL, "the event must be IBV_EVENT_COMM_EST");
-    id.connection().establish();
+    id.dialogue().establish();
   });
 }
 

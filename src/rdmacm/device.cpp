@@ -9,7 +9,7 @@ namespace urnic::rdmacm {
 
 Device::Device()
     : context_(verbs::open_device()), adapter_(verbs::Context::of(context_).share_adapter()) {
-  adapter_->cm().manager().listen(*this);
+  adapter_->transport().listen(*this);
 }
 
 Device& Device::get() {
@@ -26,25 +26,26 @@ ibv_pd* Device::default_pd() {
   return default_pd_;
 }
 
-Id* Device::listener_for(const cm::Message& request) const {
+Id* Device::listener_for(const cm::Route& route, ibv_qp_type type) const {
   const auto found =
-      std::ranges::find_if(listeners, [&](const Id* id) { return id->wants(request); });
+      std::ranges::find_if(listeners, [&](const Id* id) { return id->wants(route, type); });
   return found != listeners.end() ? *found : nullptr;
 }
 
-Device::Verdict Device::consider(const cm::Message& request) {
-  const Id* listener = listener_for(request);
+cm::Verdict Device::consider(const cm::Route& route, ibv_qp_type type) {
+  using cm::Verdict;
+  const Id* listener = listener_for(route, type);
   if (listener == nullptr) return Verdict::no_listener;
   return listener->backlog_is_full() ? Verdict::too_busy : Verdict::wanted;
 }
 
-void Device::on_request(cm::Connection& connection, const cm::Message& request) {
+void Device::on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
+                        const cm::Offer& request) {
   try {
-    listener_for(request)->on_request(connection, request);
+    listener_for(route, request.type)->on_request(std::move(dialogue), route, request);
   } catch (const std::exception& error) {
     observe::tell("request",
                   base::format("a connection request had to be rejected: {}", error.what()));
-    connection.release();
   }
 }
 

@@ -9,7 +9,7 @@ namespace urnic::rdmacm {
 
 class Id;
 
-class Device final : cm::Listener {
+class Device final : cm::Reception {
  public:
   // Needs the lock. A forked child gets a new one.
   static Device& get();
@@ -24,9 +24,10 @@ class Device final : cm::Listener {
  private:
   Device();
 
-  Id* listener_for(const cm::Message& request) const;
-  Verdict consider(const cm::Message& request) override;
-  void on_request(cm::Connection& connection, const cm::Message& request) override;
+  Id* listener_for(const cm::Route& route, ibv_qp_type type) const;
+  cm::Verdict consider(const cm::Route& route, ibv_qp_type type) override;
+  void on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
+                  const cm::Offer& request) override;
 
   ibv_context* context_;
   std::shared_ptr<runtime::Adapter> adapter_;

@@ -45,6 +45,7 @@ Event::Event(Id& subject, rdma_cm_event_type type, int status)
 
 // Both kinds of parameters start with the private data.
 void Event::set_private_data(ConstBytes data) {
+  if (data.empty()) return;
   copy_bytes(private_data.data(), data);
   abi().param.conn.private_data = private_data.data();
   abi().param.conn.private_data_len = static_cast<uint8_t>(data.size());

@@ -38,8 +38,8 @@ Id::~Id() {
     if (event->subject != this) delete event->subject;
   }
   detach_from_groups();
-  if (connection_ != nullptr) connection_->release();
-  adapter().cm().release(binding_);
+  dialogue_.reset();
+  adapter().transport().release(binding_);
   adapter().progress().finish_call();
 }
 
@@ -74,7 +74,7 @@ void Id::require_stage(Stage stage, std::string_view needed_call) const {
 }
 
 void Id::set_option(int level, int name, ConstBytes value) {
-  if (level == RDMA_OPTION_IB) base::refuse(EOPNOTSUPP, "RoCE has no InfiniBand paths");
+  if (level == RDMA_OPTION_IB) base::refuse(EOPNOTSUPP, "urnic has no InfiniBand paths");
   switch (level == RDMA_OPTION_ID ? name : -1) {
     case RDMA_OPTION_ID_TOS: terms_.traffic_class = option_value<uint8_t>(value); return;
     case RDMA_OPTION_ID_REUSEADDR: binding_.shares_port = option_value<int>(value) != 0; return;

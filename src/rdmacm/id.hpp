@@ -23,7 +23,7 @@ struct Terms {
 };
 
 // Needs the adapter's lock.
-class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Observer {
+class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
  public:
   static constexpr std::string_view noun = "rdma_cm_id";
 
@@ -49,14 +49,15 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Observer {
   void detach_from_groups() const;
 
   void listen(int backlog);
-  bool wants(const cm::Message& request) const;
+  bool wants(const cm::Route& route, ibv_qp_type type) const;
   bool backlog_is_full() const { return waiting_requests_ >= backlog_; }
-  void on_request(cm::Connection& connection, const cm::Message& request);
+  void on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
+                  const cm::Offer& request);
   void connect(const rdma_conn_param* parameters);
   void accept(const rdma_conn_param* parameters);
   void disconnect();
   // Refuses an id that has none.
-  cm::Connection& connection() const;
+  cm::Dialogue& dialogue() const;
   // As in librdmacm, a QP follows its connection only when the program takes the event.
   void on_taken(Event& event) noexcept;
 
@@ -91,12 +92,10 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Observer {
   void attach_to_group(Event& event) const;
 
   uint32_t arbitrary_psn() const;
-  cm::Message opening_message(cm::Message::Kind kind, const rdma_conn_param* parameters,
-                              size_t skipped);
-  void explain(nic::Failure failure, std::string_view event) const;
-  void on_news(cm::News news, const cm::Message& message) override;
-  std::unique_ptr<Event> on_reply(const cm::Message& reply);
-  void adopt_terms(const cm::Message& message, Event& event);
+  cm::Offer make_offer(const rdma_conn_param* parameters);
+  void explain(nic::Failure failure, rdma_cm_event_type event, int status) const;
+  void on_report(const cm::Report& report) override;
+  void adopt_terms(const cm::Offer& offer, Event& event);
   void finish_connecting(Event& event) const;
 
   Device& device_;
@@ -111,7 +110,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Observer {
   std::map<Address, bool> groups_;  // Whether the QP is to receive from each.
   uint32_t backlog_ = 0;
   uint32_t waiting_requests_ = 0;
-  cm::Connection* connection_ = nullptr;
+  std::unique_ptr<cm::Dialogue> dialogue_;
   Terms terms_;
 };
 

@@ -14,7 +14,7 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
     // Rights come with the connection.
     constexpr unsigned served = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     attributes.qp_access_flags =
-        connection_ == nullptr
+        dialogue_ == nullptr
             ? 0
             : IBV_ACCESS_REMOTE_WRITE | (terms_.responder_resources != 0 ? served : 0);
     return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
@@ -23,7 +23,8 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
   if (state != IBV_QPS_RTR && state != IBV_QPS_RTS)
     base::refuse(EINVAL, "qp_state must be INIT, RTR or RTS");
   if (is_datagram()) return IBV_QP_STATE | (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0);
-  if (connection_ == nullptr || connection_->remote_id() == 0) {
+  if (adapter().profile().rules().cm_moves_qps) return 0;
+  if (dialogue_ == nullptr || !dialogue_->knows_peer()) {
     base::refuse(EINVAL, "the peer's QP is not known before its request or its reply");
   }
 

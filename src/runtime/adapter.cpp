@@ -8,6 +8,8 @@
 #include "observe/trace.hpp"
 #include "observe/voice.hpp"
 #include "runtime/connection.hpp"
+#include "runtime/iwarp_transport.hpp"
+#include "runtime/roce_transport.hpp"
 
 namespace urnic::runtime {
 namespace {
@@ -20,6 +22,17 @@ std::weak_ptr<Adapter>& current() {
 
 uint16_t arbitrary_qp_index() {
   return static_cast<uint16_t>(std::chrono::steady_clock::now().time_since_epoch() / 1us);
+}
+
+std::unique_ptr<WireTransport> transport_on(const Parts& parts) {
+  if (parts.settings.transport == Transport::iwarp) return std::make_unique<IwarpTransport>(parts);
+  return std::make_unique<RoceTransport>(parts);
+}
+
+port::Host host_for(const base::Settings& settings) {
+  port::Host host(settings);
+  host.limit_mtu(static_cast<uint32_t>(nic::Profile(settings).max_mtu));
+  return host;
 }
 
 }  // namespace
@@ -43,8 +56,8 @@ std::shared_ptr<Adapter> Adapter::acquire() {
 
 Adapter::Adapter()
     : settings_(base::Settings::from_environment()),
-      plan_(faults::load_plan(settings_.faults)),
-      host_(settings_),
+      plan_(faults::load_plan(settings_.faults, settings_.transport)),
+      host_(host_for(settings_)),
       agenda_([] { return std::chrono::steady_clock::now(); }),
       membership_(settings_, agenda_, poller_),
       keys_(
@@ -54,13 +67,13 @@ Adapter::Adapter()
            nic::Profile(settings_)),
       explainer_(nic_, host_, membership_.board(), membership_),
       auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_) : nullptr),
-      wire_(settings_, plan_, host_, nic_, poller_, membership_),
-      health_(plan_, nic_, wire_),
       exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
                 membership_.board_file(), settings_.quiet),
-      cm_(host_, nic_, membership_, wire_, exchange_),
-      progress_(adapter_lock, nic_, poller_, wire_, exchange_, membership_.board()) {
-  host_.limit_mtu(static_cast<uint32_t>(profile().max_mtu));
+      ports_(membership_),
+      transport_(
+          transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, exchange_})),
+      health_(plan_, nic_, *transport_),
+      progress_(adapter_lock, nic_, poller_, *transport_, exchange_, membership_.board()) {
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
                nic::guarded_copy);
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
@@ -68,14 +81,14 @@ Adapter::Adapter()
 }
 
 void Adapter::connect(nic::QueuePair& qp) {
-  qp.attach(std::make_unique<Connection>(qp, wire_.transmitter(), exchange_, membership_));
+  qp.attach(std::make_unique<Connection>(qp, *transport_, exchange_, membership_));
 }
 
 void Adapter::on_process_exit(int status, void* /*unused*/) {
   // The exiting thread may be in a signal handler, and hold the lock itself.
   if (!adapter_lock.try_lock_for(100ms)) return;
   const std::shared_ptr<Adapter> adapter = current().lock();
-  if (adapter) adapter->wire_.hurry();
+  if (adapter) adapter->transport_->hurry();
   // Otherwise the last words have said it.
   if (adapter && status == 0) adapter->explainer_.conclude();
   adapter_lock.unlock();
@@ -87,7 +100,7 @@ void Adapter::on_fork_in_child() {
   if (std::shared_ptr<Adapter> adapter = std::exchange(current(), {}).lock()) {
     adapter->inherited_ = true;
     adapter->poller_.abandon();
-    adapter->wire_.abandon();
+    adapter->transport_->abandon();
     adapter->membership_.abandon();
     static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
     kept->push_back(std::move(adapter));

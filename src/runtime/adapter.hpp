@@ -3,8 +3,8 @@
 #pragma once
 
 #include "explain/explainer.hpp"
-#include "runtime/cm_path.hpp"
 #include "runtime/health.hpp"
+#include "runtime/ports.hpp"
 #include "runtime/progress.hpp"
 #include "strict/auditor.hpp"
 
@@ -23,13 +23,13 @@ class Adapter {
   const base::Settings& settings() const { return settings_; }
   const port::Host& host() const { return host_; }
   nic::Nic& nic() { return nic_; }
-  WirePath& wire() { return wire_; }
+  WireTransport& transport() { return *transport_; }
   const nic::Profile& profile() const { return nic_.profile; }
   explain::Explainer& explainer() { return explainer_; }
   // Null without --strict.
   strict::Auditor* auditor() { return auditor_.get(); }
   Health& health() { return health_; }
-  CmPath& cm() { return cm_; }
+  Ports& ports() { return ports_; }
   Progress& progress() { return progress_; }
 
   // This process is a forked child, and the adapter is its parent's.
@@ -53,10 +53,10 @@ class Adapter {
   nic::Nic nic_;
   explain::Explainer explainer_;
   std::unique_ptr<strict::Auditor> auditor_;
-  WirePath wire_;
-  Health health_;
   direct::Exchange exchange_;
-  CmPath cm_;
+  Ports ports_;
+  std::unique_ptr<WireTransport> transport_;
+  Health health_;
   Progress progress_;
   bool inherited_ = false;
 };

@@ -1,8 +1,6 @@
 #include "runtime/cm_path.hpp"
 
-#include "base/error.hpp"
 #include "observe/trace.hpp"
-#include "observe/voice.hpp"
 
 namespace urnic::runtime {
 
@@ -17,41 +15,6 @@ CmPath::CmPath(const port::Host& host, nic::Nic& nic, Membership& membership, Wi
                static_cast<uint32_t>(nic.agenda.now().time_since_epoch() / 1us)) {
   wire.on_management_packet(
       [this](const wire::Packet& packet, const Origin& origin) { receive(packet, origin); });
-  membership.on_rejoin([this] { restore_bindings(); });
-}
-
-void CmPath::bind(cm::Binding& binding) {
-  cm::Binding wanted = binding;
-  if (wanted.token == 0) wanted.token = ++latest_token_;
-  wanted.port = membership_.insist({.verb = control::Verb::bind, .binding = wanted}).reply.port;
-  bindings_[wanted.token] = binding = wanted;
-}
-
-void CmPath::release(const cm::Binding& binding) {
-  if (bindings_.erase(binding.token) != 0) {
-    membership_.tell({.verb = control::Verb::release, .binding = binding});
-  }
-}
-
-std::string CmPath::describe_listeners() {
-  try {
-    if (const auto answer = membership_.call({control::Verb::list_listeners}))
-      return answer->reply.text.data();
-  } catch (const base::Error&) {
-    // The explanation can do without.
-  }
-  return "its listeners are not known";
-}
-
-void CmPath::restore_bindings() {
-  for (const auto& [token, binding] : bindings_) {
-    try {
-      membership_.call({.verb = control::Verb::bind, .binding = binding});
-    } catch (const base::Error& error) {
-      observe::tell("lost port",
-                    base::format("lost a port while the daemon was restarted: {}", error.what()));
-    }
-  }
 }
 
 void CmPath::send(const Address& to, const cm::Message& message) {

@@ -2,12 +2,12 @@
 
 namespace urnic::runtime {
 
-Connection::Connection(nic::QueuePair& qp, roce::Transmitter& transmitter,
-                       direct::Exchange& exchange, Membership& membership)
+Connection::Connection(nic::QueuePair& qp, WireTransport& transport, direct::Exchange& exchange,
+                       Membership& membership)
     : qp_(qp),
       exchange_(exchange),
       membership_(membership),
-      wire_(qp, transmitter, [this] { return peer_is_listening(); }),
+      wire_(transport.carrier_for(qp, [this] { return peer_is_listening(); })),
       settle_timer_(qp.nic().agenda, [this] { settle(); }) {}
 
 bool Connection::has_local_peer() const {
@@ -49,7 +49,7 @@ bool Connection::expects_request_packets() {
 }
 
 void Connection::start_receiving() {
-  wire_.start_receiving();
+  wire_->start_receiving();
   route_ = Route::unsettled;
   waiting_since_ = never;
   own_notice().sends_packets = false;
@@ -61,7 +61,7 @@ void Connection::start_receiving() {
   refresh();
 }
 
-void Connection::start_sending() { wire_.start_sending(); }
+void Connection::start_sending() { wire_->start_sending(); }
 
 void Connection::refresh() {
   if (!has_local_peer()) return;
@@ -79,7 +79,7 @@ void Connection::refresh() {
 }
 
 void Connection::stop() {
-  wire_.stop();
+  wire_->stop();
   if (direct_) direct_->stop();
   settle_timer_.stop();
   if (own_notice().peer.exchange(Qpn{}) != Qpn{}) exchange_.wait_out_copies();
@@ -88,7 +88,7 @@ void Connection::stop() {
 void Connection::ring_doorbell() {
   switch (route_) {
     case Route::direct: return direct_->ring_doorbell();
-    case Route::wire: return wire_.ring_doorbell();
+    case Route::wire: return wire_->ring_doorbell();
     case Route::unsettled: return settle();
   }
 }
@@ -103,7 +103,8 @@ void Connection::settle() {
   std::shared_ptr<direct::Outbound> channel;
   if (board && !(*board)->wire_only) {
     const control::QpNotice* peer = peer_notice();
-    if (peer == nullptr && is_reliable(qp_.service())) return wait_for_peer();
+    const bool may_be_late = is_reliable(qp_.service()) && !qp_.nic().profile.rules().cm_moves_qps;
+    if (peer == nullptr && may_be_late) return wait_for_peer();
     if (peer != nullptr && agrees_with(*peer) && peer->mtu == qp_.mtu() &&
         peer->responder_depth >= qp_.read_depth()) {
       channel = exchange_.channel_to(slot_of(qp_.peer()), board);
@@ -127,13 +128,6 @@ void Connection::wait_for_peer() {
     return qp_.sends().fail_oldest(nic::Failure::retries_exceeded);
   }
   settle_timer_.start(std::clamp<Duration>(waited / 4, 50us, 10ms));
-}
-
-void Connection::receive(const wire::Packet& packet, const Origin& origin) {
-  if (packet.opcode->role == wire::Role::request && !expects_request_packets()) {
-    return qp_.count(observe::Counter::drops_wrong_source);
-  }
-  wire_.receive(packet, origin);
 }
 
 }  // namespace urnic::runtime

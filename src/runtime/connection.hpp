@@ -4,14 +4,14 @@
 
 #include "direct/exchange.hpp"
 #include "direct/requester.hpp"
-#include "roce/endpoint.hpp"
 #include "runtime/membership.hpp"
+#include "runtime/transport.hpp"
 
 namespace urnic::runtime {
 
 class Connection final : public nic::Carrier {
  public:
-  Connection(nic::QueuePair& qp, roce::Transmitter& transmitter, direct::Exchange& exchange,
+  Connection(nic::QueuePair& qp, WireTransport& transport, direct::Exchange& exchange,
              Membership& membership);
 
   static Connection& of(nic::QueuePair& qp) { return static_cast<Connection&>(qp.carrier()); }
@@ -22,7 +22,9 @@ class Connection final : public nic::Carrier {
   void ring_doorbell() override;
   void stop() override;
 
-  void receive(const wire::Packet& packet, const Origin& origin);
+  // What the transport made for this QP.
+  nic::Carrier& wire() const { return *wire_; }
+  bool expects_request_packets();
 
  private:
   using Route = observe::Route;
@@ -33,14 +35,13 @@ class Connection final : public nic::Carrier {
   const control::QpNotice* peer_notice();
   bool agrees_with(const control::QpNotice& peer) const;
   bool peer_is_listening();
-  bool expects_request_packets();
   void settle();
   void wait_for_peer();
 
   nic::QueuePair& qp_;
   direct::Exchange& exchange_;
   Membership& membership_;
-  roce::Endpoint wire_;
+  std::unique_ptr<nic::Carrier> wire_;
   std::optional<direct::Requester> direct_;
   Route route_ = Route::unsettled;
   base::Timer settle_timer_;

@@ -8,7 +8,7 @@ namespace urnic::runtime {
 
 using Kind = faults::Mishap::Kind;
 
-Health::Health(const faults::Plan& plan, nic::Nic& nic, WirePath& wire)
+Health::Health(const faults::Plan& plan, nic::Nic& nic, WireTransport& wire)
     : plan_(plan), nic_(nic), wire_(wire), opened_at_(nic.agenda.now()), timer_(nic.agenda, [this] {
         suffer(plan_.mishaps[next_mishap_++].kind);
         await_next_mishap();

@@ -5,13 +5,13 @@
 
 #include "faults/plan.hpp"
 #include "nic/events.hpp"
-#include "runtime/wire_path.hpp"
+#include "runtime/transport.hpp"
 
 namespace urnic::runtime {
 
 class Health {
  public:
-  Health(const faults::Plan& plan, nic::Nic& nic, WirePath& wire);
+  Health(const faults::Plan& plan, nic::Nic& nic, WireTransport& wire);
 
   // The open device contexts, which hear of each change.
   std::set<nic::EventSink*> listeners;
@@ -33,7 +33,7 @@ class Health {
 
   const faults::Plan& plan_;
   nic::Nic& nic_;
-  WirePath& wire_;
+  WireTransport& wire_;
   Time opened_at_;
   size_t next_mishap_ = 0;
   uint64_t requests_ = 0;

@@ -45,7 +45,7 @@ class SignalsBlocked {
 
 }  // namespace
 
-Progress::Progress(base::Lock& lock, nic::Nic& nic, base::Poller& poller, WirePath& wire,
+Progress::Progress(base::Lock& lock, nic::Nic& nic, base::Poller& poller, WireTransport& wire,
                    direct::Exchange& exchange, control::Noticeboard& board)
     : lock_(lock), nic_(nic), poller_(poller), wire_(wire), exchange_(exchange), board_(board) {
   {
@@ -73,9 +73,9 @@ bool Progress::work(bool thorough) {
 }
 
 void Progress::poll() {
-  wire_.transmitter().expect_quick_replies(true);
+  wire_.expect_quick_replies(true);
   if (work(false)) empty_polls_ = 0;
-  wire_.transmitter().expect_quick_replies(false);
+  wire_.expect_quick_replies(false);
   hand_over();
 }
 
@@ -92,7 +92,7 @@ void Progress::note_arming() {
 
 // The caller may never come back, so the thread must wake in time for whatever is left.
 void Progress::hand_over() {
-  wire_.transmitter().flush();
+  wire_.flush();
   if (!sleep_.watches_sockets) return;
   if (nic_.agenda.has_tasks() || nic_.agenda.next_deadline() < sleep_.until) wake_thread();
 }
@@ -110,7 +110,7 @@ void Progress::run_thread() {
     if (stopping_) break;
     sleep_ = take_step(poller_is_ready);
     const Sleep plan = sleep_;
-    const std::array sockets{wire_.descriptor(Family::ipv4), wire_.descriptor(Family::ipv6)};
+    const std::array sockets = wire_.descriptors();
     guard.unlock();
     poller_is_ready = sleep(plan, sockets);
   }
@@ -125,7 +125,7 @@ Progress::Sleep Progress::take_step(bool poller_is_ready) {
       exchange_.drop_closed_channels();
     }
     const bool worked = work(true);
-    wire_.transmitter().flush();
+    wire_.flush();
     return plan_sleep(worked, nic_.completions != completions);
   } catch (const std::exception& error) {
     base::say(base::format("the adapter's thread carries on after an error: {}", error.what()));

@@ -11,13 +11,13 @@
 
 #include "base/lock.hpp"
 #include "direct/exchange.hpp"
-#include "runtime/wire_path.hpp"
+#include "runtime/transport.hpp"
 
 namespace urnic::runtime {
 
 class Progress {
  public:
-  Progress(base::Lock& lock, nic::Nic& nic, base::Poller& poller, WirePath& wire,
+  Progress(base::Lock& lock, nic::Nic& nic, base::Poller& poller, WireTransport& wire,
            direct::Exchange& exchange, control::Noticeboard& board);
   // Must be called without the lock.
   ~Progress();
@@ -52,7 +52,7 @@ class Progress {
   base::Lock& lock_;
   nic::Nic& nic_;
   base::Poller& poller_;
-  WirePath& wire_;
+  WireTransport& wire_;
   direct::Exchange& exchange_;
   control::Noticeboard& board_;
 

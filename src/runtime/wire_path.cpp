@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "observe/trace.hpp"
+#include "roce/endpoint.hpp"
 #include "runtime/connection.hpp"
 
 namespace urnic::runtime {
@@ -19,18 +20,25 @@ constexpr unsigned max_batches_at_once = 8;
 // A neighbour that takes nothing in for so long is stopped, and must not block traffic to others.
 constexpr Duration max_pause = 1s;
 
-// Each process of a run has dice of its own.
 std::unique_ptr<faults::LossyPort> lossy_port_for(const base::Settings& settings,
                                                   const faults::Plan& plan, nic::Nic& nic,
                                                   roce::Port& inner) {
   if (settings.faults.empty()) return nullptr;
-  const uint64_t seed = settings.seed.value_or(0) ^ uint64_t { raw(nic.slot()) } << 56;
+  const uint64_t seed = faults::seed_for(settings, nic.slot());
   return std::make_unique<faults::LossyPort>(plan, seed, inner, nic.agenda, nic.counters);
 }
 
 std::optional<port::Capture> capture_for(const base::Settings& settings) {
   if (settings.pcap.empty()) return std::nullopt;
   return port::Capture(settings.pcap);
+}
+
+void hand_to(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin) {
+  Connection& connection = Connection::of(qp);
+  if (packet.opcode->role == wire::Role::request && !connection.expects_request_packets()) {
+    return qp.count(Counter::drops_wrong_source);
+  }
+  static_cast<roce::Endpoint&>(connection.wire()).receive(packet, origin);
 }
 
 }  // namespace
@@ -104,10 +112,10 @@ void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstByt
       return nic_.counters.add(Counter::drops_no_such_qp);
     }
     for (nic::QueuePair* member : group->second.members) {
-      Connection::of(*member).receive(packet, origin);
+      hand_to(*member, packet, origin);
     }
   } else if (nic::QueuePair* qp = nic_.find(packet.destination)) {
-    Connection::of(*qp).receive(packet, origin);
+    hand_to(*qp, packet, origin);
   } else if (packet.destination == management_qpn) {
     on_management_packet_(packet, origin);
   } else {

@@ -11,6 +11,15 @@ void require_device(const ibv_device* device) {
   if (device != the_device()) base::refuse(ENODEV, "that is not a device from ibv_get_device_list");
 }
 
+// A bad setting is refused when the device is opened.
+const nic::TransportRules& chosen_rules() noexcept {
+  try {
+    return nic::rules_of(base::Settings::from_environment().transport);
+  } catch (const std::exception&) {
+    return nic::rules_of(Transport::roce);
+  }
+}
+
 Object* subject_of(const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_CQ_ERR: return Cq::find(event.element.cq);
@@ -44,8 +53,8 @@ ibv_device* the_device() {
     ibv_device device;
     std::array<void*, 16> zeroes;
   } padded = {{{},
-               IBV_NODE_CA,
-               IBV_TRANSPORT_IB,
+               chosen_rules().node_type,
+               chosen_rules().transport_type,
                "urnic0",
                "uverbs0",
                "/sys/class/infiniband_verbs/uverbs0",

@@ -28,6 +28,7 @@ ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
   const auto if_it_has = [&](Feature feature, unsigned flags) {
     return profile.has(feature) ? flags : 0;
   };
+  const bool waits_for_receives = profile.rules().empty_receive_queue == nic::Failure::no_receive;
   ibv_device_attr device{};
   version.copy(device.fw_ver, sizeof device.fw_ver - 1);
   device.node_guid = device.sys_image_guid = htobe64(adapter.host().guid());
@@ -36,7 +37,8 @@ ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
   device.vendor_id = vendor_id;
   device.vendor_part_id = 1;
   device.device_cap_flags =
-      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+      (waits_for_receives ? IBV_DEVICE_RC_RNR_NAK_GEN : 0) |
       if_it_has(Feature::resize, if_it_has(Feature::srq, IBV_DEVICE_SRQ_RESIZE)) |
       if_it_has(Feature::windows, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B) |
       if_it_has(Feature::invalidate, IBV_DEVICE_MEM_MGT_EXTENSIONS) |
@@ -148,11 +150,14 @@ int query_rt_values(ibv_context* context, ibv_values_ex* values) {
 }
 
 // Nothing for an entry that is not set.
-std::optional<ibv_gid_entry> gid_entry(const port::Host& host, uint32_t index) {
+std::optional<ibv_gid_entry> gid_entry(ibv_context* context, uint32_t port, uint32_t index) {
+  const port::Host& host = host_at(context, port);
   base::require_at_most("the GID index", index, gid_table_length - 1);
   const std::vector<Address> gids = host.gids();
   if (index >= gids.size()) return std::nullopt;
-  return ibv_gid_entry{gid_of(gids[index]), index, 1, IBV_GID_TYPE_ROCE_V2, host.interface_index()};
+  return ibv_gid_entry{gid_of(gids[index]), index, 1,
+                       Context::require(context).profile().rules().gid_type,
+                       host.interface_index()};
 }
 
 }  // namespace
@@ -192,7 +197,7 @@ URNIC_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port, uint6
 
 URNIC_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
   return minus_one_call(__func__, [&] {
-    const auto entry = gid_entry(host_at(context, port), static_cast<uint32_t>(index));
+    const auto entry = gid_entry(context, port, static_cast<uint32_t>(index));
     required(gid, "gid") = entry.value_or(ibv_gid_entry{}).gid;
   });
 }
@@ -202,7 +207,7 @@ URNIC_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t
                                    ibv_gid_entry* result, uint32_t flags, size_t size) {
   return status_call("ibv_query_gid_ex", [&] {
     require_known_bits("flags", flags, 0);
-    const auto entry = gid_entry(host_at(context, port), index);
+    const auto entry = gid_entry(context, port, index);
     if (!entry) base::refuse(ENODATA, "GID {} is not set", index);
     copy_out(*entry, result, size);
   });
@@ -215,7 +220,7 @@ URNIC_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
   const int status = status_call("ibv_query_gid_table", [&] {
     require_known_bits("flags", flags, 0);
     auto* next = reinterpret_cast<std::byte*>(entries);
-    for (; const auto entry = gid_entry(host_at(context, 1), count); ++count, next += size) {
+    for (; const auto entry = gid_entry(context, 1, count); ++count, next += size) {
       if (count == room) base::refuse(EINVAL, "the table has more than max_entries, {}", room);
       copy_out(*entry, next, size);
     }
@@ -227,7 +232,8 @@ URNIC_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
 URNIC_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned index, int* type) {
   return minus_one_call(__func__, [&] {
     constexpr int sysfs_roce_v2 = 1;
-    required(type, "type") = gid_entry(host_at(context, port), index) ? sysfs_roce_v2 : 0;
+    const auto entry = gid_entry(context, port, index);
+    required(type, "type") = entry && entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? sysfs_roce_v2 : 0;
   });
 }
 

@@ -179,7 +179,7 @@ void Qp::publish_handle(void* qp_context) {
 }
 
 Qp::~Qp() {
-  for (const Address& group : groups) adapter().wire().detach_from_group(qp(), group);
+  for (const Address& group : groups) adapter().transport().detach_from_group(qp(), group);
   std::erase(shared->handles, this);
   if (xrcd && shared->handles.empty()) xrcd->members->targets.erase(qp().number());
 }
@@ -203,13 +203,13 @@ void Qp::modify(const ibv_qp_attr& values, int mask) const {
 void Qp::attach_to_group(const Address& mgid) {
   context().profile().require(nic::Feature::multicast);
   if (qp().type() != IBV_QPT_UD) base::refuse(EINVAL, "only a UD QP can join a multicast group");
-  adapter().wire().attach_to_group(qp(), mgid);
+  adapter().transport().attach_to_group(qp(), mgid);
   groups.insert(mgid);
 }
 
 void Qp::detach_from_group(const Address& mgid) {
   if (groups.erase(mgid) == 0) base::refuse(EINVAL, "the QP is not in the group {}", mgid.text());
-  adapter().wire().detach_from_group(qp(), mgid);
+  adapter().transport().detach_from_group(qp(), mgid);
 }
 
 void add_qp_operations(verbs_context& operations) {

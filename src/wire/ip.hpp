@@ -1,5 +1,5 @@
-// The IP and UDP headers around a packet. The kernel writes the real ones; we rebuild them for the
-// ICRC, for captures, and for the 40 bytes in front of a datagram.
+// The IP, UDP and TCP headers around a packet. The kernel writes the real ones; we rebuild them for
+// the ICRC, for captures, and for the 40 bytes in front of a datagram.
 #pragma once
 
 #include "base/address.hpp"
@@ -31,6 +31,24 @@ size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std
 
 // Fills in the checksum that write_ip_and_udp() left as zero.
 void set_udp_checksum(Family family, Bytes ip_packet);
+
+inline constexpr uint8_t tcp_fin = 0x01;
+inline constexpr uint8_t tcp_syn = 0x02;
+inline constexpr uint8_t tcp_reset = 0x04;
+inline constexpr uint8_t tcp_push = 0x08;
+inline constexpr uint8_t tcp_ack = 0x10;
+
+struct TcpHeader {
+  uint32_t sequence;
+  uint32_t acknowledged;
+  uint8_t flags;
+
+  // A SYN has an option that scales the window.
+  size_t size() const { return (flags & tcp_syn) != 0 ? 24 : 20; }
+};
+
+// Writes a whole IP packet with a TCP segment. `out` has its size.
+void write_tcp_packet(const Flow& flow, const TcpHeader& header, ConstBytes payload, Bytes out);
 
 // What a UD receive gets in front of its payload: an IPv6 header, or 20 zeroes and an IPv4 header.
 using RouteHeader = std::array<std::byte, 40>;

@@ -41,7 +41,7 @@ std::string_view outcome_of(const FailureRow& row) {
 
 std::string what_responder_sees(const FailureRow& row) {
   if (row.nak == Nak::none || row.nak == Nak::not_ready) return "nothing";
-  const ibv_event_type event = event_for(row.nak);
+  const ibv_event_type event = event_for(row.failure);
   const std::string_view name = event == IBV_EVENT_QP_ACCESS_ERR ? "QP_ACCESS_ERR"
                                 : event == IBV_EVENT_QP_REQ_ERR  ? "QP_REQ_ERR"
                                                                  : "QP_FATAL";

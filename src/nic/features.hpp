@@ -1,0 +1,59 @@
+// The optional parts of an adapter, by the names that --without takes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace urnic::nic {
+
+enum class Feature : uint8_t {
+  srq,
+  xrc,
+  uc,
+  ud,
+  multicast,
+  atomics,
+  immediate,
+  invalidate,
+  atomic_write,
+  flush,
+  windows,
+  odp,
+  device_memory,
+  null_region,
+  rereg,
+  parent_domains,
+  resize,
+  moderation,
+  timestamps,
+  rate_limit,
+  extended_api,
+  send_immediate,
+  peer_to_peer,
+};
+inline constexpr std::array<std::string_view, 23> feature_names{"srq",
+                                                                "xrc",
+                                                                "uc",
+                                                                "ud",
+                                                                "multicast",
+                                                                "atomics",
+                                                                "immediate",
+                                                                "invalidate",
+                                                                "atomic-write",
+                                                                "flush",
+                                                                "windows",
+                                                                "odp",
+                                                                "device-memory",
+                                                                "null-region",
+                                                                "rereg",
+                                                                "parent-domains",
+                                                                "resize",
+                                                                "moderation",
+                                                                "timestamps",
+                                                                "rate-limit",
+                                                                "extended-api",
+                                                                "send-immediate",
+                                                                "peer-to-peer"};
+
+}  // namespace urnic::nic

@@ -1,0 +1,50 @@
+// Bytes on their way into or out of a socket. The memory is borrowed only while there are some, so
+// an idle connection has none and a busy process keeps using the same, which is in the cache.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace urnic::stream {
+
+inline constexpr size_t spool_bytes = 264 * 1024;
+
+class Spool {
+ public:
+  using Memory = std::array<std::byte, spool_bytes>;
+  using Spare = std::unique_ptr<Memory>;
+
+  explicit Spool(Spare& spare) : spare_(spare) {}
+
+  size_t size() const { return end_ - begin_; }
+  Bytes held() const { return memory_ ? Bytes(*memory_).subspan(begin_, size()) : Bytes(); }
+
+  Bytes room() {
+    if (!memory_) memory_ = spare_ ? std::move(spare_) : std::make_unique_for_overwrite<Memory>();
+    return Bytes(*memory_).subspan(end_);
+  }
+  void add(size_t bytes) { end_ += bytes; }
+  void drop(size_t bytes) { begin_ += bytes; }
+
+  // Moves what is held to the front.
+  void compact() {
+    std::memmove(memory_->data(), held().data(), size());
+    end_ -= std::exchange(begin_, 0);
+  }
+  // Forgets what is held, and gives the memory back.
+  void clear() {
+    begin_ = end_ = 0;
+    if (memory_) spare_ = std::move(memory_);
+  }
+
+ private:
+  Spare& spare_;
+  std::unique_ptr<Memory> memory_;
+  size_t begin_ = 0;
+  size_t end_ = 0;
+};
+
+}  // namespace urnic::stream
