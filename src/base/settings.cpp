@@ -70,7 +70,7 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) {
              to.fabric = parse_name(value, max_fabric_name_bytes);
            }},
-    Option{"transport", Kind::text, "NAME", false, "What urnic0 is: roce (default) or iwarp",
+    Option{"transport", Kind::text, "roce|iwarp", false, "What urnic0 is (default: roce)",
            [](Settings& to, std::string_view value) { to.transport = parse_transport(value); }},
     Option{"map-memory", Kind::flag, "", false,
            "Share registered pages between local processes: fastest, with caveats",
