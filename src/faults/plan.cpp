@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <optional>
 #include <set>
 
 #include "base/descriptor.hpp"
@@ -157,8 +156,8 @@ const Item& item_named(std::string_view name) {
   base::refuse_unknown("fault", name, known);
 }
 
-void parse_item(std::string_view text, Transport transport, std::set<const Item*>& seen,
-                Plan& plan) {
+void parse_item(std::string_view text, std::optional<Transport> transport,
+                std::set<const Item*>& seen, Plan& plan) {
   const size_t equals = text.find('=');
   if (equals == std::string_view::npos) {
     const bool follows_comma = !seen.empty() && text.front() >= '0' && text.front() <= '9';
@@ -166,7 +165,7 @@ void parse_item(std::string_view text, Transport transport, std::set<const Item*
            follows_comma ? "; write decimals with a point" : "");
   }
   const Item& item = item_named(base::trimmed(text.substr(0, equals)));
-  if (item.only_on.value_or(transport) != transport) {
+  if (item.only_on && transport && item.only_on != transport) {
     refuse(EINVAL, "{} {}", item.name,
            transport == Transport::iwarp
                ? "is for RoCE's packets; an iWARP stream takes delay, corrupt and reset"
@@ -232,7 +231,7 @@ std::string read_plan(const std::string& value) {
 
 }  // namespace
 
-Plan Plan::parse(std::string_view text, Transport transport) {
+Plan Plan::parse(std::string_view text, std::optional<Transport> transport) {
   base::require_at_most("the plan's length", text.size(), max_plan_bytes);
   const bool has_lines = text.find_first_of("\r\n") != std::string_view::npos;
   Plan plan;
@@ -254,7 +253,7 @@ Plan Plan::parse(std::string_view text, Transport transport) {
   return plan;
 }
 
-Plan load_plan(const std::string& value, Transport transport) {
+Plan load_plan(const std::string& value, std::optional<Transport> transport) {
   if (value.empty()) return {};
   const std::string text = read_plan(value);
   try {

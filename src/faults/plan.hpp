@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,12 +62,12 @@ struct Plan {
 
   bool is_random() const { return loss + reorder + duplicate + corrupt + ecn + reset > 0; }
 
-  // Refuses a mistake with its line and its cause.
-  static Plan parse(std::string_view text, Transport transport = Transport::roce);
+  // Refuses a mistake with its line and its cause, and a fault that `transport` cannot have.
+  static Plan parse(std::string_view text, std::optional<Transport> transport = {});
 };
 
 // The plan that an option's value is, or names as a file. An empty value gives an empty plan.
-Plan load_plan(const std::string& value, Transport transport = Transport::roce);
+Plan load_plan(const std::string& value, std::optional<Transport> transport = {});
 
 // Each process of a run has dice of its own.
 inline uint64_t seed_for(const base::Settings& settings, Slot slot) {
