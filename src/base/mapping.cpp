@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
@@ -47,11 +48,21 @@ Descriptor create_shared_memory(const char* label, size_t size) {
   }
   Descriptor file(
       checked(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
+  checked(fchmod(file.get(), S_IRUSR | S_IWUSR), "protect shared memory");
   checked(ftruncate(file.get(), static_cast<off_t>(size)), "size shared memory");
   checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW), "seal shared memory");
   return file;
 }
 
 size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
+
+std::byte* map_unseen(void* place, size_t size, int protection, int flags, int file,
+                      uint64_t offset) {
+  const long start = syscall(SYS_mmap, place, size, long{protection}, long{flags | MAP_NORESERVE},
+                             long{file}, offset);
+  return start == -1 ? nullptr : pointer_at(static_cast<uint64_t>(start));
+}
+
+void unmap_unseen(void* start, size_t size) { syscall(SYS_munmap, start, size); }
 
 }  // namespace urnic::base

@@ -36,9 +36,15 @@ class Mapping {
   Bytes bytes_;
 };
 
-// A nameless file of zeroes, sealed at its size. It goes when its last user does.
+// A nameless file of zeroes, sealed at its size. It is this user's alone, and goes when its last
+// holder does.
 Descriptor create_shared_memory(const char* label, size_t size);
 
 size_t page_bytes();
+
+// mmap and munmap as raw system calls, which a program's hooks do not see. A failure gives null.
+std::byte* map_unseen(void* place, size_t size, int protection, int flags, int file,
+                      uint64_t offset);
+void unmap_unseen(void* start, size_t size);
 
 }  // namespace urnic::base

@@ -1,7 +1,5 @@
 #include "control/noticeboard.hpp"
 
-#include <linux/futex.h>
-
 namespace urnic::control {
 
 void Noticeboard::prepare_life() {
@@ -16,10 +14,5 @@ void Noticeboard::prepare_life() {
 void Noticeboard::begin_life() { pthread_mutex_lock(&life); }
 
 void Noticeboard::end_life() { pthread_mutex_unlock(&life); }
-
-bool Noticeboard::owner_lives() const {
-  // The futex word holds the owning thread's id, which the kernel clears.
-  return (__atomic_load_n(&life.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
-}
 
 }  // namespace urnic::control

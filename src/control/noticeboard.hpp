@@ -2,9 +2,11 @@
 // read-only. It starts as all zeroes, and most of it is never touched.
 #pragma once
 
+#include <linux/futex.h>
 #include <pthread.h>
 
 #include "base/mapping.hpp"
+#include "base/memory_map.hpp"
 #include "base/path.hpp"
 #include "cm/manager.hpp"
 #include "nic/evidence.hpp"
@@ -30,6 +32,32 @@ struct QpNotice {
   bool is_connected_to(Qpn other) const { return peer.load(std::memory_order_acquire) == other; }
 };
 
+// The part of a region that lies in a file which neighbours can map.
+struct Backing {
+  base::Range bytes;  // At the owner's addresses.
+  uint64_t offset;    // Of the first of them.
+  base::FileId file;
+  int descriptor;  // The owner's.
+  bool writable;
+};
+
+// After the owner withdraws it, it waits out its neighbours' copies.
+class BackingNotice {
+ public:
+  void publish(const Backing& backing) {
+    backing_ = backing;
+    is_valid_.store(true, std::memory_order_release);
+  }
+  void withdraw() { is_valid_ = false; }
+  const Backing* get() const {
+    return is_valid_.load(std::memory_order_acquire) ? &backing_ : nullptr;
+  }
+
+ private:
+  std::atomic<bool> is_valid_;
+  Backing backing_;
+};
+
 // A packet that the daemon sends if the owner dies first.
 struct Will {
   std::atomic<uint32_t> size;
@@ -46,7 +74,11 @@ struct Noticeboard {
   std::array<char, 16> name;
   uint64_t run;
   bool wire_only;
-  bool keeps_time;  // Timeouts count, even while a local peer lives.
+  bool keeps_time;      // Timeouts count, even while a local peer lives.
+  bool checks_atomics;  // It may lack some, so none is to be done behind its back.
+  // Pages are being swapped. The owner sets it, and then waits out its neighbours' copies.
+  std::atomic<bool> is_swapping;
+  std::atomic<uint32_t> files_closed;  // Of those that backings have named.
 
   // Counts the times that the owner found each socket empty.
   alignas(2 * cache_line_bytes) port::PerFamily<std::atomic<uint32_t>> socket_drains;
@@ -56,6 +88,7 @@ struct Noticeboard {
   alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;
   std::array<nic::Testimony, qpns_per_slot> testimonies;
   std::array<nic::KeyEntry, nic::key_rows> keys;
+  std::array<BackingNotice, nic::key_rows> backings;  // By the row of the region.
 
   // The daemon reads these once the owner has gone.
   uint32_t farewell_count;
@@ -65,7 +98,18 @@ struct Noticeboard {
   // The calling thread stands for the owner until it ends or calls end_life().
   void begin_life();
   void end_life();
-  bool owner_lives() const;
+  bool owner_lives() const {
+    // The futex word holds the owning thread's id, which the kernel clears.
+    return (__atomic_load_n(&life.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
+  }
+
+  // That of the region which a live key names, or to which its window is bound.
+  const Backing* backing_of(Key key) const {
+    const nic::KeyEntry* row = nic::KeyView(keys.data()).find(key);
+    if (row == nullptr) return nullptr;
+    const bool is_region = row->kind == nic::KeyEntry::Kind::region;
+    return backings[is_region ? nic::row_index(key) : row->bound_region % nic::key_rows].get();
+  }
 };
 
 // Somebody else's noticeboard.

@@ -4,6 +4,8 @@
 // After a refusal the responder skips that QP's requests until one says that it restarts.
 #pragma once
 
+#include <sys/uio.h>
+
 #include "base/local_socket.hpp"
 #include "base/request.hpp"
 #include "direct/ring.hpp"
@@ -61,12 +63,24 @@ struct ResponseHeader {
   uint8_t rnr_timer;
 };
 
+// A part of a long copy, which its owner leaves to the other side in case that has a core free.
+// The owner writes the fields and opens it. Then whoever changes the state first does the copy.
+struct Offer {
+  enum class State : uint32_t { none, open, taken, done };
+
+  std::atomic<State> state;
+  uint32_t helper_writes;
+  iovec helpers_part;
+  void* owners_address;
+};
+
 // What one side of a channel tells the other outside the rings.
 struct Signals {
   // Odd while this side copies to or from the other's memory.
   alignas(apart) std::atomic<uint32_t> copies;
   // This side's thread sleeps. The other side clears it, and sends a byte on the socket.
   alignas(apart) std::atomic<bool> wants_doorbell;
+  alignas(apart) Offer offer;
 };
 
 struct ChannelMemory {

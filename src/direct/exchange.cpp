@@ -68,8 +68,15 @@ void Exchange::greet(base::Watch& caller) {
 
 bool Exchange::progress() {
   bool worked = false;
-  for (const auto& channel : inbound_) worked |= channel->progress();
-  for (const auto& channel : outbound_) worked |= channel->progress();
+  const auto run = [&](auto& channel) {
+    if (channel.link().help()) {
+      nic_.counters.add(observe::Counter::direct_shared_copies);
+      worked = true;
+    }
+    worked |= channel.progress();
+  };
+  for (const auto& channel : inbound_) run(*channel);
+  for (const auto& channel : outbound_) run(*channel);
   return worked;
 }
 
@@ -102,8 +109,13 @@ bool Exchange::ask_for_doorbells() {
 
 // A neighbour copies alone only after its first request has been served, so its channel is known.
 void Exchange::wait_out_copies() {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
   for (const auto& channel : inbound_) channel->link().wait_out_copy(quiet_);
   for (const auto& channel : outbound_) channel->link().wait_out_copy(quiet_);
+}
+
+void Exchange::wake_requesters() {
+  for (const auto& channel : inbound_) channel->link().send_doorbell();
 }
 
 }  // namespace urnic::direct

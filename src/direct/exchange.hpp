@@ -30,6 +30,8 @@ class Exchange {
 
   // Returns once no neighbour is in a copy that it began before the call.
   void wait_out_copies();
+  // Has each neighbour that sends to us look at our noticeboard again.
+  void wake_requesters();
 
  private:
   void welcome(base::Descriptor socket);

@@ -143,15 +143,17 @@ Failure Inbound::fetch(nic::QueuePair& qp, const Request& request, const Message
   const Failure failure = qp.responder().admit(request, position, extent.size, target);
   if (failed(failure)) return failure;
 
-  const auto locate = [&](nic::Segments& source) {
+  const Link::Outcome outcome = [&] {
+    const Link::Visit visit(link_);
     // A QP that has stopped has given its buffers back to its program.
     const control::QpNotice& sender = link_.board()->qps[message.header.source];
-    return sender.is_connected_to(qp.number()) &&
-           !failed(
-               nic::KeyView(link_.board()->keys.data())
-                   .translate_local(sender.domain, 0, sges, extent.offset, extent.size, source));
-  };
-  const Link::Outcome outcome = link_.copy(Link::Direction::read, target, locate);
+    Remote source;
+    const bool is_there = sender.is_connected_to(qp.number()) &&
+                          !failed(nic::KeyView(link_.board()->keys.data())
+                                      .translate_local(sender.domain, 0, sges, extent.offset,
+                                                       extent.size, source.segments));
+    return is_there ? link_.copy(Link::Direction::read, target, source) : Link::Outcome::failed;
+  }();
   if (outcome != Link::Outcome::copied) {
     refuse(message.header,
            outcome == Link::Outcome::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);

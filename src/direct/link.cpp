@@ -19,12 +19,15 @@ Link::Link(base::Poller& poller, Side side, base::Descriptor socket,
       pid_(base::peer_pid(socket)),
       is_self_(is_self),
       forbidden_(pid_ == 0),
-      watch_(poller, std::move(socket), [this] { drain_socket(); }) {}
+      watch_(poller, std::move(socket), [this] { drain_socket(); }),
+      views_(pid_) {}
 
 void Link::send_doorbell() const {
-  if (theirs_.wants_doorbell.exchange(false)) {
-    base::send_message(watch_.descriptor(), bytes_of(uint8_t{0}), base::Wait::no);
-  }
+  base::send_message(watch_.descriptor(), bytes_of(uint8_t{0}), base::Wait::no);
+}
+
+void Link::ring_once() const {
+  if (theirs_.wants_doorbell.exchange(false)) send_doorbell();
 }
 
 void Link::drain_socket() {
@@ -32,27 +35,8 @@ void Link::drain_socket() {
   const auto received =
       base::receive_message(watch_.descriptor(), writable_bytes_of(doorbell), base::Wait::no);
   if (received && received->size == 0) watch_.close();
-}
-
-Link::Outcome Link::move(Direction direction, nic::Segments& local, nic::Segments& remote) {
-  const bool writes = direction == Direction::write;
-  if (is_self_) {
-    const bool copied = writes ? nic::dma::copy(local, remote) : nic::dma::copy(remote, local);
-    return copied ? Outcome::copied : Outcome::failed;
-  }
-  if (forbidden_) return Outcome::forbidden;
-  if (local.touches_null_region() || remote.touches_null_region() || !board()->owner_lives()) {
-    return Outcome::failed;
-  }
-  (writes ? remote : local).split_off_tail();
-  size_t size = 0;
-  for (const iovec& piece : local.pieces()) size += piece.iov_len;
-  const long copied =
-      syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, pid_, local.pieces().data(),
-              local.pieces().size(), remote.pieces().data(), remote.pieces().size(), 0);
-  if (copied == static_cast<long>(size)) return Outcome::copied;
-  forbidden_ = copied < 0 && errno != EFAULT && errno != ENOMEM;
-  return forbidden_ ? Outcome::forbidden : Outcome::failed;
+  const uint32_t files_closed = board()->files_closed.load(std::memory_order_acquire);
+  if (std::exchange(files_closed_, files_closed) != files_closed) views_.clear();
 }
 
 bool Link::hung_up() const {

@@ -1,22 +1,44 @@
 // One end of a channel: its memory, the socket that rings the doorbell and reports death, and the
-// way into the other process's memory.
+// ways into the other process's memory.
 #pragma once
 
 #include <memory>
 
 #include "base/poller.hpp"
-#include "control/noticeboard.hpp"
 #include "direct/channel.hpp"
+#include "direct/views.hpp"
 
 namespace urnic::direct {
 
 using SharedBoard = std::shared_ptr<const control::NoticeboardView>;
 
+// Memory of the other process.
+struct Remote {
+  nic::Segments segments;
+  const control::Backing* backing = nullptr;  // Only with one segment.
+};
+
 class Link {
  public:
   enum class Side : bool { requester, responder };
   enum class Direction : bool { read, write };
-  enum class Outcome : uint8_t { copied, failed, forbidden };
+  // `mapped` is a copy by loads and stores.
+  enum class Outcome : uint8_t { copied, mapped, failed, forbidden };
+
+  // While one exists, the other process lets go of no key or QP, and swaps no pages.
+  class Visit {
+   public:
+    explicit Visit(Link& link) : link_(link) {
+      link_.ours_.copies.store(++link_.copies_, std::memory_order_relaxed);
+      // Either the owner sees this count, or we see what it has withdrawn.
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+    }
+    Visit(const Visit&) = delete;
+    ~Visit() { link_.ours_.copies.store(++link_.copies_, std::memory_order_release); }
+
+   private:
+    Link& link_;
+  };
 
   Link(base::Poller& poller, Side side, base::Descriptor socket, const base::Descriptor& channel,
        SharedBoard board, bool is_self);
@@ -29,30 +51,41 @@ class Link {
   // Wakes the other side if it sleeps. There is no fence before the check, which would cost every
   // message; instead a sleeper looks once more shortly after it lay down.
   void ring() const {
-    if (theirs_.wants_doorbell.load(std::memory_order_relaxed)) send_doorbell();
+    if (theirs_.wants_doorbell.load(std::memory_order_relaxed)) ring_once();
   }
+  void send_doorbell() const;
   // Returns whether that is news to the other side.
   bool ask_for_doorbell() const { return !ours_.wants_doorbell.exchange(true); }
 
   bool may_copy() const { return !forbidden_; }
 
-  // Copies between `local` and the other process's memory, which `locate` checks and names. The
-  // owner waits out both steps before it lets go of a key or a QP.
-  template <typename Locate>
-  Outcome copy(Direction direction, nic::Segments& local, Locate locate) {
-    const uint32_t before = ours_.copies.fetch_add(1);
-    nic::Segments remote;
-    const Outcome outcome = locate(remote) ? move(direction, local, remote) : Outcome::failed;
-    ours_.copies.store(before + 2, std::memory_order_release);
-    return outcome;
+  // These need a visit that began before `remote` was checked. After a failure, some of the bytes
+  // may still be landing, but only until the other side next looks at the rings.
+  Outcome copy(Direction direction, const nic::Segments& local, const Remote& remote);
+  // Where we see all of `remote`, or null.
+  std::byte* view_of(const Remote& remote);
+
+  // Does our part of the other side's long copy, if it has offered one.
+  bool help() {
+    return theirs_.offer.state.load(std::memory_order_relaxed) == Offer::State::open &&
+           take_offer();
   }
 
-  // Returns once the copy that the other side is in, if any, is over.
+  // Returns once the visit that the other side is paying, if any, is over.
   void wait_out_copy(bool quietly) const;
 
  private:
-  Outcome move(Direction direction, nic::Segments& local, nic::Segments& remote);
-  void send_doorbell() const;
+  std::optional<Outcome> copy_mostly_mapped(Direction direction, const nic::Segments& local,
+                                            const Remote& remote);
+  Outcome attach(Direction direction, const nic::Segments& local, const nic::Segments& remote);
+  Outcome attach_with_help(Direction direction, const iovec& local, const iovec& remote);
+  Outcome attach_in_order(Direction direction, const nic::Segments& local,
+                          const nic::Segments& remote);
+  Outcome call_kernel(Direction direction, std::span<const iovec> local,
+                      std::span<const iovec> remote);
+  bool take_offer();
+  Offer::State await_helper() const;
+  void ring_once() const;
   void drain_socket();
   bool hung_up() const;
 
@@ -63,7 +96,10 @@ class Link {
   pid_t pid_;
   bool is_self_;
   bool forbidden_;
+  uint32_t copies_ = 0;
+  uint32_t files_closed_ = 0;  // As last seen on the noticeboard.
   base::Watch watch_;
+  Views views_;
 };
 
 }  // namespace urnic::direct

@@ -14,8 +14,8 @@ using Kind = ResponseHeader::Kind;
 // Below this, two copies through the ring beat one system call.
 constexpr uint32_t min_reference_bytes = 32 * 1024;
 
-// One copy holds the adapter's lock, so it is kept to a fraction of a millisecond.
-constexpr uint32_t max_copy_bytes = 2 * 1024 * 1024;
+// So many requests to mapped memory are a stream, which is worth waiting for the ring to drain.
+constexpr uint32_t stream_requests = 16;
 
 // The ticket of an entry that a shortcut has failed on.
 constexpr uint64_t must_go_by_value = 1;
@@ -59,7 +59,9 @@ void Requester::take_turn() {
     if (!pacer_.admits(qp_.rate_limit())) return;
     if (method_ == Method::undecided) method_ = choose_method(*entry);
     if (method_ == Method::undecided) return;
-    if (method_ == Method::alone) {
+    if (method_ == Method::alone && nic::row_of(entry->request().operation).is_one_word) {
+      run_atomic_alone(*entry);
+    } else if (method_ == Method::alone) {
       copied_bytes += copy_alone(*entry);
     } else if (send_piece(*entry)) {
       had_room = true;
@@ -70,42 +72,66 @@ void Requester::take_turn() {
   }
 }
 
-Requester::Method Requester::choose_method(const nic::SendEntry& entry) const {
+bool Requester::is_mapped(const Request& request) const {
+  return outbound_->link().board()->backing_of(request.rkey) != nullptr;
+}
+
+bool Requester::can_go_alone(const Request& request) const {
+  // The first request goes through the ring, so that the responder knows of us before we copy.
+  if (restarts_ || request.tag_kind != Tag::none || qp_.service() == Service::xrc) return false;
+  Link& link = outbound_->link();
+  if (nic::row_of(request.operation).is_one_word) {
+    return is_mapped(request) && !link.board()->checks_atomics;
+  }
+  return (request.operation == Operation::read || request.operation == Operation::write) &&
+         (link.may_copy() || is_mapped(request));
+}
+
+Requester::Method Requester::choose_method(const nic::SendEntry& entry) {
   const Request& request = entry.request();
   // Only the ring moves bytes in pieces that are small enough to pace.
   if (entry.ticket == must_go_by_value || qp_.rate_limit().limits()) return Method::by_value;
   const bool is_long = request.length >= min_reference_bytes;
-  const bool is_one_sided =
-      request.operation == Operation::read ||
-      (request.operation == Operation::write && request.tag_kind == Tag::none);
-  // The first request goes through the ring, so that the responder knows of us before we copy.
-  if (is_one_sided && !restarts_ && outbound_->link().may_copy() && qp_.service() != Service::xrc) {
+  uint32_t in_a_row = 0;
+  if (can_go_alone(request)) {
     if (sends_.in_flight() == 0) return Method::alone;
+    if (is_mapped(request)) in_a_row = mapped_in_a_row_ + 1;
     // Worth waiting for the ring to drain, or a stream would never leave it.
-    if (is_long) return Method::undecided;
+    if (is_long || in_a_row > stream_requests) return Method::undecided;
   }
+  mapped_in_a_row_ = in_a_row;
   const bool is_fetched =
       is_long && carries_payload(request.operation) && outbound_->responder_fetches();
   return is_fetched ? Method::by_reference : Method::by_value;
 }
 
+bool Requester::locate(const Request& request, uint32_t size, Remote& remote) const {
+  const control::NoticeboardView& board = outbound_->link().board();
+  const control::QpNotice& peer = board->qps[index_of(qp_.peer())];
+  if (!peer.is_connected_to(qp_.number()) || !nic::qp_permits(peer.access, request.operation) ||
+      failed(nic::KeyView(board->keys.data())
+                 .translate_remote({peer.domain, qp_.peer()},
+                                   nic::row_of(request.operation).remote_rights, request.rkey,
+                                   request.address, request.length, offset_, size,
+                                   remote.segments))) {
+    return false;
+  }
+  if (size != 0) remote.backing = board->backing_of(request.rkey);
+  return true;
+}
+
 uint32_t Requester::copy_alone(nic::SendEntry& entry) {
   const Request& request = entry.request();
   const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
-  Link& link = outbound_->link();
-  const auto locate = [&](nic::Segments& remote) {
-    const control::QpNotice& peer = link.board()->qps[index_of(qp_.peer())];
-    return peer.is_connected_to(qp_.number()) && nic::qp_permits(peer.access, request.operation) &&
-           !failed(nic::KeyView(link.board()->keys.data())
-                       .translate_remote({peer.domain, qp_.peer()},
-                                         nic::row_of(request.operation).remote_rights, request.rkey,
-                                         request.address, request.length, offset_, size, remote));
-  };
   const auto direction =
       request.operation == Operation::write ? Link::Direction::write : Link::Direction::read;
-  nic::Segments local;
-  const bool copied = sends_.locate(entry, offset_, size, local) &&
-                      link.copy(direction, local, locate) == Link::Outcome::copied;
+  Link::Outcome outcome = Link::Outcome::failed;
+  if (nic::Segments local; sends_.locate(entry, offset_, size, local)) {
+    const Link::Visit visit(outbound_->link());
+    Remote remote;
+    if (locate(request, size, remote)) outcome = outbound_->link().copy(direction, local, remote);
+  }
+  const bool copied = outcome == Link::Outcome::copied || outcome == Link::Outcome::mapped;
   if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
   if (copied) trace::copied(qp_.number(), sends_.position(), size);
   offset_ += size;
@@ -113,12 +139,41 @@ uint32_t Requester::copy_alone(nic::SendEntry& entry) {
 
   offset_ = 0;
   method_ = Method::undecided;
+  if (outcome == Link::Outcome::mapped) qp_.count(Counter::direct_mapped_requests);
   if (copied) {
     complete_oldest();
   } else {
     entry.ticket = must_go_by_value;
   }
   return size;
+}
+
+void Requester::run_atomic_alone(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const bool only_writes = request.operation == Operation::atomic_write;
+  method_ = Method::undecided;
+  uint64_t value = request.operand;
+  if (only_writes && !sends_.fetch(entry, 0, writable_bytes_of(value))) return;
+
+  std::optional<uint64_t> original;
+  {
+    const Link::Visit visit(outbound_->link());
+    Remote remote;
+    std::byte* word =
+        locate(request, sizeof value, remote) ? outbound_->link().view_of(remote) : nullptr;
+    if (word != nullptr && (request.address | address_of(word)) % sizeof value == 0) {
+      original = nic::dma::apply_atomic(word, request.operation, value, request.compare);
+    }
+  }
+  if (!original) {
+    entry.ticket = must_go_by_value;
+    return;
+  }
+  trace::copied(qp_.number(), sends_.position(), sizeof value);
+  // It has happened, so it must not be sent again.
+  if (!only_writes && !sends_.store(entry, 0, bytes_of(*original))) return fail(entry.failure);
+  qp_.count(Counter::direct_mapped_requests);
+  complete_oldest();
 }
 
 // Returns false if the ring has no room.

@@ -6,12 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cinttypes>
-#include <cstdio>
-#include <memory>
 
 #include "base/error.hpp"
 #include "base/mapping.hpp"
+#include "base/memory_map.hpp"
 #include "base/time.hpp"
 #include "nic/guarded_memory.hpp"
 
@@ -24,15 +22,22 @@ std::byte* start_of(const iovec& piece) { return static_cast<std::byte*>(piece.i
 
 bool store_in_order(std::byte* to, const std::byte* from, size_t size) {
   const size_t body = size - std::min(size, tail_bytes);
-  if (body != 0 && !guarded_copy(to, from, body)) return false;
+  if (body != 0) {
+    // Nor may it overtake an earlier message.
+    std::atomic_thread_fence(std::memory_order_release);
+    if (!guarded_copy(to, from, body)) return false;
+  }
   std::atomic_thread_fence(std::memory_order_release);
   return guarded_copy(to + body, from + body, size - body);
 }
 
 bool store_zeroes(std::byte* to, size_t size) {
   static constexpr std::array<std::byte, 1024> zeroes{};
-  for (size_t done = 0; done < size; done += zeroes.size()) {
-    if (!guarded_copy(to + done, zeroes.data(), std::min(zeroes.size(), size - done))) return false;
+  for (size_t left = size; left != 0;) {
+    // The odd part first, so that the tail lies whole in the last.
+    const size_t part = (left - 1) % zeroes.size() + 1;
+    if (!store_in_order(to + size - left, zeroes.data(), part)) return false;
+    left -= part;
   }
   return true;
 }
@@ -51,23 +56,17 @@ bool populate(uint64_t address, uint64_t length, bool writable) {
 
 // What is wrong with a range according to the kernel's list of mappings, or an empty text.
 std::string fault_in_mappings(uint64_t address, uint64_t length, bool writable) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "rce"),
-                                                   std::fclose);
-  if (!maps) return on_pages(SYS_msync, address, length, MS_ASYNC) ? "" : "not all is mapped";
-
   const uint64_t end = address + length;
-  uint64_t from = 0;
-  uint64_t to = 0;
-  std::array<char, 5> rights{};
-  while (address < end && std::fscanf(maps.get(), "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]", &from, &to,
-                                      rights.data()) == 3) {
-    if (to <= address) continue;
-    if (from > address) break;
-    if (rights[0] != 'r') return base::format("{:#x} is not readable", address);
-    if (writable && rights[1] != 'w') {
+  const std::optional<std::vector<base::Area>> areas = base::areas_in({address, end});
+  if (!areas) return on_pages(SYS_msync, address, length, MS_ASYNC) ? "" : "not all is mapped";
+
+  for (const base::Area& area : *areas) {
+    if (area.range.begin > address) break;
+    if ((area.protection & PROT_READ) == 0) return base::format("{:#x} is not readable", address);
+    if (writable && (area.protection & PROT_WRITE) == 0) {
       return base::format("{:#x} is read-only, but write access was asked for", address);
     }
-    address = to;
+    address = area.range.end;
   }
   return address < end ? base::format("{:#x} is not mapped", address) : "";
 }
@@ -76,14 +75,29 @@ std::string fault_in_mappings(uint64_t address, uint64_t length, bool writable) 
 
 bool Segments::touches_null_region() const { return std::ranges::any_of(pieces(), is_null); }
 
-void Segments::split_off_tail() {
-  if (count_ == 0) return;
-  iovec& last = pieces_[count_ - 1];
+Segments Segments::slice(size_t offset, size_t size) const {
+  Segments part;
+  for (const iovec& piece : pieces()) {
+    const size_t skipped = std::min(offset, piece.iov_len);
+    const size_t taken = std::min(size, piece.iov_len - skipped);
+    part.add(address_of(piece.iov_base) + skipped, taken);
+    offset -= skipped;
+    size -= taken;
+  }
+  return part;
+}
+
+Segments Segments::with_tail_apart() const {
+  Segments result;
+  for (const iovec& piece : pieces()) result.add(address_of(piece.iov_base), piece.iov_len);
+  if (count_ == 0) return result;
+  iovec& last = result.pieces_[count_ - 1];
   // One cache line becomes visible at once.
   const size_t reach = address_of(last.iov_base) % cache_line_bytes + last.iov_len;
-  if (last.iov_len <= tail_bytes || reach <= cache_line_bytes) return;
+  if (last.iov_len <= tail_bytes || reach <= cache_line_bytes) return result;
   last.iov_len -= tail_bytes;
-  add(address_of(last.iov_base) + last.iov_len, tail_bytes);
+  result.add(address_of(last.iov_base) + last.iov_len, tail_bytes);
+  return result;
 }
 
 namespace dma {
@@ -160,6 +174,14 @@ std::optional<uint64_t> fetch_add(void* word, uint64_t addend) {
     if (!seen || *seen == guess) return seen;
     guess = *seen;
   }
+}
+
+std::optional<uint64_t> apply_atomic(void* word, Operation operation, uint64_t operand,
+                                     uint64_t compare) {
+  if (operation == Operation::fetch_add) return fetch_add(word, operand);
+  if (operation == Operation::compare_swap) return compare_swap(word, compare, operand);
+  if (!scatter(bytes_of(operand), Segments({word, sizeof operand}))) return std::nullopt;
+  return 0;
 }
 
 bool persist(const Segments& range) {

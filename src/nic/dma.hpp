@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/bytes.hpp"
+#include "base/request.hpp"
 #include "nic/limits.hpp"
 
 namespace urnic::nic {
@@ -20,14 +21,24 @@ class Segments {
   // The address of the null region, which reads as zeroes and swallows what is written.
   static constexpr uint64_t nowhere = UINT64_MAX;
 
+  Segments() = default;
+  explicit Segments(const iovec& piece) { add(address_of(piece.iov_base), piece.iov_len); }
+
   void add(uint64_t address, size_t size) {
     if (size != 0) pieces_[count_++] = {pointer_at(address), size};
   }
   std::span<const iovec> pieces() const { return {pieces_.data(), count_}; }
   bool touches_null_region() const;
+  size_t size() const {
+    size_t total = 0;
+    for (const iovec& piece : pieces()) total += piece.iov_len;
+    return total;
+  }
 
-  // Makes the tail a piece of its own, for a copy that only keeps order between pieces.
-  void split_off_tail();
+  // Neither of these takes the null region.
+  Segments slice(size_t offset, size_t size) const;
+  // The tail as a piece of its own, for a copy that only keeps order between pieces.
+  Segments with_tail_apart() const;
 
  private:
   std::array<iovec, limits::sges + 1> pieces_;
@@ -44,6 +55,9 @@ bool scatter_shuffled(ConstBytes from, const iovec& to);
 bool copy(const Segments& from, const Segments& to);
 std::optional<uint64_t> compare_swap(void* word, uint64_t compare, uint64_t swap);
 std::optional<uint64_t> fetch_add(void* word, uint64_t addend);
+// Either of those, or an ATOMIC WRITE, which has no old value to tell and gives 0.
+std::optional<uint64_t> apply_atomic(void* word, Operation operation, uint64_t operand,
+                                     uint64_t compare);
 
 // Writes the range back to the file that it maps, if any.
 bool persist(const Segments& range);

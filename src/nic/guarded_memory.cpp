@@ -92,6 +92,7 @@ urnic_guarded_copy:
   .size urnic_guarded_copy, . - urnic_guarded_copy
 urnic_guarded_compare_swap:
   ldr x3, [x1]
+  dmb ish
 1:ldaxr x4, [x0]
   cmp x4, x3
   b.ne 2f

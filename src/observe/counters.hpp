@@ -16,6 +16,8 @@ namespace urnic::observe {
   X(direct, requests_served)   \
   X(direct, bytes)             \
   X(direct, single_copy_bytes) \
+  X(direct, mapped_requests)   \
+  X(direct, shared_copies)     \
   X(direct, rnr_waits)         \
   X(wire, requests)            \
   X(wire, requests_served)     \
