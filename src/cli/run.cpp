@@ -24,7 +24,7 @@ namespace {
 using observe::Counter;
 
 void prepare_faults(const base::Settings& settings, Variables& variables) {
-  const faults::Plan plan = faults::load_plan(settings.faults);
+  const faults::Plan plan = faults::load_plan(settings.faults, settings.transport);
   const uint64_t seed = settings.seed.value_or(std::random_device()());
   variables["URNIC_FAULTS"] = plan.text;
   variables["URNIC_SEED"] = std::to_string(seed);
