@@ -9,8 +9,8 @@ endfunction()
 
 # The page's modules become one script without their imports and exports. So they share one scope,
 # and each must come after those whose values it uses while it loads.
-foreach(module data dom format headers blocks narrate_responder narrate_wire narrate_direct narrate
-        timing block_diagram
+foreach(module data dom format fields headers_iwarp headers blocks narrate_responder narrate_wire
+        narrate_stream narrate_direct narrate timing block_diagram
         inspector plots list catalogue export player summary main)
   read_page_file(${module}.js text)
   string(REGEX REPLACE "\nimport [^;]*;" "" text "${text}")

@@ -1,5 +1,5 @@
 // The block diagram: both hosts and both adapters, with one frame's work lit.
-import { PCIE_Y, SIDE_GAP, SIDE_WIDTH, blocks, links, routes } from "./blocks.js";
+import { PCIE_Y, SIDE_GAP, SIDE_WIDTH, blocksOf, links, routes } from "./blocks.js";
 import { REQUESTER, RESPONDER, endOf } from "./data.js";
 import { arrowhead, classes, cross, svg, textLines } from "./dom.js";
 import { partyName, shortened } from "./format.js";
@@ -48,12 +48,13 @@ function drawFlow(points, name) {
 }
 
 /**
+ * @param {Op} op
  * @param {Side} side
  * @param {Frame} frame
  */
-function drawBlocks(side, frame) {
+function drawBlocks(op, side, frame) {
   const lit = new Set(frame.work[side].flatMap((part) => part.split(">")));
-  return Object.entries(blocks).map(
+  return Object.entries(blocksOf(op)).map(
     ([
       name,
       {
@@ -106,7 +107,7 @@ function drawSide(op, side, frame) {
       { class: "tracks" },
       ...Object.values(routes).map((corners) => polyline(pointsOf(corners))),
     ),
-    ...drawBlocks(side, frame),
+    ...drawBlocks(op, side, frame),
     ...arrows.map((name) => drawFlow(pointsOfRoute(name), name)),
   );
 }
@@ -159,7 +160,7 @@ export function drawBlockDiagram(op, frame) {
       polyline(pointsOf(links.out.corners)),
       polyline(pointsOf(links.back.corners)),
     ),
-    svg("text", { class: "case-note", x: 80, y: 526 }, "Network"),
+    svg("text", { class: "case-note", x: 80, y: 526 }, op.iwarp ? "TCP" : "Network"),
     drawLink(frame),
   );
 }

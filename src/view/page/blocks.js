@@ -13,7 +13,7 @@ export const SIDE_GAP = 20;
 export const PCIE_Y = 179;
 
 /** @type {Record<string, Block>} */
-export const blocks = {
+const blocks = {
   program: {
     box: [20, 36, 338, 28],
     lines: ["Program"],
@@ -106,6 +106,53 @@ export const blocks = {
       "out RNR NAKs, and keeps the results of atomics for repeated requests.",
   },
 };
+
+/**
+ * On iWARP, TCP does what RoCE needs PSNs, acknowledgements and a retry timer for.
+ * @type {Record<string, Block>}
+ */
+const iwarpBlocks = {
+  ...blocks,
+  limiter: {
+    box: blocks.limiter.box,
+    lines: ["TCP send", "window"],
+    job:
+      "Lets a QP send only what TCP has room for. TCP acknowledges, resends and reacts to " +
+      "congestion, beneath iWARP. urnic uses the kernel's.",
+  },
+  rx: {
+    box: blocks.rx.box,
+    lines: ["RX parser,", "CRC check,", "placement"],
+    job:
+      "Finds each FPDU in the stream by its length, and checks its CRC and headers. A tagged one " +
+      "says where it lands; an untagged one belongs to the next message of its queue.",
+  },
+  tx: {
+    box: blocks.tx.box,
+    lines: ["TX FPDU", "build"],
+    job:
+      "Cuts a message into DDP segments, and frames each as an FPDU with its length, its padding " +
+      "and its CRC. It builds responses and Terminates too.",
+  },
+  qpTable: {
+    ...blocks.qpTable,
+    job:
+      "Turns a TCP connection into its QP's context: its state, its read depths, and the MSNs " +
+      "that come next.",
+  },
+  retry: {
+    box: blocks.retry.box,
+    lines: ["Outstanding", "requests"],
+    job:
+      "Knows which requests await a response, and holds READs and atomics to the agreed depth. " +
+      "It has no timer and sends nothing again.",
+  },
+};
+
+/** @param {Op} op */
+export function blocksOf(op) {
+  return op.iwarp ? iwarpBlocks : blocks;
+}
 
 /**
  * Each arrow's corners within a side, as x, y, x, y and so on. "b>a" is "a>b" backwards.

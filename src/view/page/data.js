@@ -46,6 +46,16 @@ export function opcodeOf(step) {
 }
 
 /** @param {Step} step */
+export function positionOf(step) {
+  return step.kind === "packet" ? opcodeOf(step).position : step.position;
+}
+
+/** @param {Op} op */
+export function packetNoun(op) {
+  return op.iwarp ? "FPDU" : "packet";
+}
+
+/** @param {Step} step */
 export function packetName(step) {
   return step.name ?? opcodeOf(step).name;
 }
@@ -70,7 +80,8 @@ export function isNotReady(step) {
 export function explanationsOf(op) {
   if (op.status !== "failed") return [];
   const margin = 1e6;
-  const end = op.start + Math.max(op.duration, op.polled ?? 0) + margin;
+  const lastStep = op.steps[op.steps.length - 1]?.time ?? 0;
+  const end = op.start + Math.max(op.duration, op.polled ?? 0, lastStep) + margin;
   return data.events.filter(
     ({ kind, time, where }) =>
       kind === "explanation" &&

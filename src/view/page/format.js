@@ -59,9 +59,18 @@ export function partyName(end) {
   return party.traced && !data.isTour ? `${party.name} [${party.pid}]` : party.name;
 }
 
+/**
+ * What follows the party's name.
+ * @param {End} end
+ */
+export function endSuffix({ qp, port }) {
+  if (qp !== undefined) return ` · QP ${hex(qp)}`;
+  return port === undefined ? "" : ` · port ${port}`;
+}
+
 /** @param {End} end */
 export function endName(end) {
-  return end.qp === undefined ? partyName(end) : `${partyName(end)} · QP ${hex(end.qp)}`;
+  return partyName(end) + endSuffix(end);
 }
 
 /**

@@ -1,32 +1,10 @@
 // The transport headers, field by field. Which of them a packet has comes from the opcode table.
 import { data, opcodeOf } from "./data.js";
+import { field, reserved } from "./fields.js";
 import { formatTime, hex } from "./format.js";
+import { iwarpHeaderNames, iwarpLayouts } from "./headers_iwarp.js";
 
-/**
- * @typedef {object} Field
- * @property {string} name Empty if it is reserved.
- * @property {number} bits
- * @property {string} meaning
- * @property {(value: bigint, step: Step) => string} show
- */
-
-/**
- * @param {string} name
- * @param {number} bits
- * @param {string} meaning
- * @param {Field["show"]} show
- * @returns {Field}
- */
-function field(name, bits, meaning, show = (value) => String(value)) {
-  return { name, bits, meaning, show };
-}
-
-/** @param {number} bits */
-function reserved(bits) {
-  return field("", bits, "");
-}
-
-/** @type {Field["show"]} */
+/** @type {import("./fields.js").Field["show"]} */
 function showSyndrome(value, step) {
   if (step.nak === "rnr") return `${hex(value)}: RNR NAK, wait ${formatTime(step.wait ?? 0)}`;
   return `${hex(value)}: ${step.nak ? step.name : "ACK"}`;
@@ -35,8 +13,9 @@ function showSyndrome(value, step) {
 const remoteAddress = field("VA", 64, "The virtual address in the responder's memory", hex);
 const remoteKey = field("R_Key", 32, "Names the region or window that grants the access", hex);
 
-/** @type {Record<string, {title: string, fields: Field[]}>} */
+/** @type {Record<string, import("./fields.js").Layout>} */
 export const headerLayouts = {
+  ...iwarpLayouts,
   BTH: {
     title: "Base Transport Header",
     fields: [
@@ -124,6 +103,16 @@ export function headerNames(opcode) {
   return ["BTH", ...opcode.headers];
 }
 
+/** @param {Step} step */
+export function headerNamesOf(step) {
+  return step.kind === "packet" ? headerNames(opcodeOf(step)) : iwarpHeaderNames(step);
+}
+
+/** @param {string} name */
+export function headerLabel(name) {
+  return headerLayouts[name].label ?? name;
+}
+
 /**
  * A packet's headers with their values. A field that the capture cut off has none.
  * @param {Step} step
@@ -132,12 +121,14 @@ export function openHeaders(step) {
   const digits = step.headers ?? "";
   const all = BigInt(`0x0${digits}`);
   let bitsLeft = digits.length * 4;
-  return headerNames(opcodeOf(step)).map((name) => ({
-    name,
-    values: headerLayouts[name].fields.map(({ bits, show }) => {
+  return headerNamesOf(step).map((name) => {
+    const { at, fields } = headerLayouts[name];
+    if (at !== undefined) bitsLeft = digits.length * 4 - at;
+    const values = fields.map(({ bits, show }) => {
       bitsLeft -= bits;
       if (bitsLeft < 0) return undefined;
       return show(BigInt.asUintN(bits, all >> BigInt(bitsLeft)), step);
-    }),
-  }));
+    });
+    return { name, values };
+  });
 }

@@ -1,8 +1,9 @@
 // What a click opens: a packet's headers, or what a block does.
-import { blocks } from "./blocks.js";
+import { blocksOf } from "./blocks.js";
 import { packetName } from "./data.js";
 import { byId, classes, html } from "./dom.js";
-import { headerLayouts, openHeaders } from "./headers.js";
+import { counted } from "./format.js";
+import { headerLabel, headerLayouts, openHeaders } from "./headers.js";
 
 const WORD_BITS = 32;
 
@@ -30,7 +31,10 @@ export function headerFigure(name) {
 export function headerTitle(name) {
   const { title, fields } = headerLayouts[name];
   const bytes = fields.reduce((sum, { bits }) => sum + bits, 0) / 8;
-  return [html("b", {}, name), html("span", { class: "quiet" }, ` ${title}, ${bytes} bytes`)];
+  return [
+    html("b", {}, headerLabel(name)),
+    html("span", { class: "quiet" }, ` ${title}, ${counted(bytes, "byte")}`),
+  ];
 }
 
 /**
@@ -64,7 +68,7 @@ export function showHeaders(step, wanted) {
   byId("inspector").hidden = false;
   if (!step?.headers) {
     byId("inspector-title").textContent = "Headers";
-    body.replaceChildren(html("p", { class: "quiet" }, "No packet was seen at this step."));
+    body.replaceChildren(html("p", { class: "quiet" }, "No headers were seen at this step."));
     return;
   }
   byId("inspector-title").textContent = `Headers of ${packetName(step)}`;
@@ -91,8 +95,11 @@ export function headersAreShown() {
   return !byId("inspector").hidden;
 }
 
-/** @param {string} name */
-export function explainBlock(name) {
-  const { name: fullName, lines, job } = blocks[name];
+/**
+ * @param {Op} op
+ * @param {string} name
+ */
+export function explainBlock(op, name) {
+  const { name: fullName, lines, job } = blocksOf(op)[name];
   byId("block-job").replaceChildren(html("b", {}, `${fullName ?? lines.join(" ")}. `), job);
 }

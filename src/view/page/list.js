@@ -6,8 +6,8 @@ import { counted, endName, formatBytes, formatCount, formatTime } from "./format
 const WITH_FINDINGS = "with findings";
 
 /** @param {End} end */
-function endKey({ party, qp }) {
-  return `${party}/${qp}`;
+function endKey({ party, qp, port }) {
+  return `${party}/${qp}/${port}`;
 }
 
 /** @param {string} id */
@@ -62,7 +62,7 @@ export class OpList {
 
     const ends = data.ops
       .flatMap((op) => [op.requester, op.responder])
-      .filter(({ qp }) => qp !== undefined);
+      .filter(({ qp, port }) => (qp ?? port) !== undefined);
     offer("qp", new Map(ends.map((end) => [endKey(end), endName(end)])));
     offer("kind", new Map(data.ops.map(({ work }) => [work, work])));
     offer(

@@ -124,7 +124,7 @@ function attributeAt({ target }, attribute) {
 /** @param {Event} event */
 function onBlock(event) {
   const name = attributeAt(event, "data-block");
-  if (name) explainBlock(name);
+  if (name && player.op) explainBlock(player.op, name);
 }
 
 /** @param {Event} event */

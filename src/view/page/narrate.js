@@ -7,10 +7,12 @@ import {
   isReliable,
   isTraced,
   opcodeOf,
+  positionOf,
   sideName,
 } from "./data.js";
 import { counted, formatBytes, formatPsns, formatTime } from "./format.js";
 import { answerRow, consumedRow, copyRow, pieceRow } from "./narrate_direct.js";
+import { endsRequest, fpduRows, isTerminate, streamRow } from "./narrate_stream.js";
 import { handshakeRow, markInferred, packetRow } from "./narrate_wire.js";
 
 const SHORTEST_FOLD = 4;
@@ -80,7 +82,10 @@ function openingRows(op) {
  */
 function ownFailureRows(op) {
   const wasRefused = op.steps.some(
-    (step) => step.nak === "fatal" || (step.kind === "answer" && step.failure === op.failure),
+    (step) =>
+      step.nak === "fatal" ||
+      isTerminate(step) ||
+      (step.kind === "answer" && step.failure === op.failure),
   );
   if (op.status !== "failed" || wasRefused) return [];
   const { cause, block } = failureOf(op);
@@ -91,12 +96,33 @@ function ownFailureRows(op) {
   return [noteRow(REQUESTER, op.completed, cause, [frame], "fail")];
 }
 
+/**
+ * On iWARP nothing answers a SEND or a WRITE, so it may complete well and be refused later.
+ * @param {Op} op
+ */
+function completesOnceSent(op) {
+  if (op.work !== "SEND" && op.work !== "WRITE") return false;
+  const completedWell = isTraced(op, REQUESTER) ? op.completed !== undefined && !op.failure : true;
+  return completedWell && op.steps.some((step) => endsRequest(op, step));
+}
+
+/** @param {Op} op */
+function whyItIsDone(op) {
+  if (completesOnceSent(op))
+    return "Nothing answers it on iWARP, so the request is done once TCP has taken its bytes.";
+  return isReliable(op) || op.iwarp
+    ? "The request is done."
+    : "Nothing is acknowledged on this service, so the request is done once it has left.";
+}
+
 /** @param {Op} op */
 function completionRow(op) {
   const traced = isTraced(op, REQUESTER);
-  const wasAnswered = op.steps.some(({ kind, side }) => kind === "packet" && side === RESPONDER);
+  const outcome = completesOnceSent(op) ? "ok" : op.status;
+  const wasAnswered =
+    !completesOnceSent(op) && op.steps.some((step) => positionOf(step) && step.side === RESPONDER);
   const path = `${wasAnswered && op.status !== "flushed" ? "rx>cqe" : ""} cqe>cq`;
-  if (op.status === "flushed") {
+  if (outcome === "flushed") {
     return noteRow(
       REQUESTER,
       op.completed,
@@ -112,12 +138,13 @@ function completionRow(op) {
       "warn",
     );
   }
-  if (op.status === "failed") {
-    const { status } = failureOf(op);
+  if (outcome === "failed") {
+    // A Terminate does not tell which status the requester's adapter makes of it.
+    const status = op.failure ? failureOf(op).status : "of an error";
     return noteRow(
       REQUESTER,
       op.completed,
-      `CQE: ${status.replace("IBV_WC_", "")}`,
+      op.failure ? `CQE: ${status.replace("IBV_WC_", "")}` : "CQE: an error",
       [
         frameAt(REQUESTER, path, `The adapter writes a completion with the status ${status}.`, {
           tone: "fail",
@@ -135,14 +162,12 @@ function completionRow(op) {
       ),
     ]);
   }
-  const when = isReliable(op)
-    ? "The request is done."
-    : "Nothing is acknowledged on this service, so the request is done once it has left.";
   return noteRow(REQUESTER, op.completed, "writes a CQE", [
     frameAt(
       REQUESTER,
       path,
-      `${when} The adapter writes a completion${traced ? "" : ", if one was asked for"}.`,
+      `${whyItIsDone(op)} The adapter writes a completion` +
+        (traced ? "." : ", if one was asked for."),
     ),
   ]);
 }
@@ -306,12 +331,13 @@ function eventRow(op, step) {
  * @param {Step} step
  */
 function impliesReceive(op, step) {
-  const { role, position } = opcodeOf(step);
+  const position = positionOf(step);
+  const closes = position === "last" || position === "only";
   return (
     !isTraced(op, RESPONDER) &&
     (op.work === "SEND" || op.name === "WRITE with immediate") &&
-    role === "request" &&
-    (position === "last" || position === "only") &&
+    (op.iwarp ? endsRequest(op, step) : opcodeOf(step).role === "request" && closes) &&
+    !step.terminated &&
     !step.lost &&
     !step.discard &&
     step.failure === undefined
@@ -322,10 +348,9 @@ function impliesReceive(op, step) {
 function stepRows(op) {
   let offset = 0;
   return op.steps.flatMap((step) => {
-    if (step.kind === "packet") {
-      return impliesReceive(op, step)
-        ? [packetRow(op, step), receiveRow(op, undefined)]
-        : [packetRow(op, step)];
+    if (step.kind === "packet" || step.kind === "fpdu") {
+      const rows = step.kind === "fpdu" ? fpduRows(op, step) : [packetRow(op, step)];
+      return impliesReceive(op, step) ? [...rows, receiveRow(op, undefined)] : rows;
     }
     if (step.kind === "copy") return [copyRow(op, step)];
     if (step.kind === "answer") return [answerRow(step)];
@@ -345,7 +370,7 @@ function stepRows(op) {
  */
 function foldKey(row) {
   const { step } = row;
-  if (!step || step.lost || step.inferred || opcodeOf(step).position !== "middle") return undefined;
+  if (!step || step.lost || step.inferred || positionOf(step) !== "middle") return undefined;
   return `${step.code} ${row.tone} ${row.reaction?.text}`;
 }
 
@@ -356,15 +381,17 @@ function foldKey(row) {
 function foldRow(run) {
   const [first] = run;
   const label = `${run.length} × ${first.label}`;
-  const detail = formatPsns(first.step?.psn ?? 0, run.length);
-  const bytes = formatBytes(run.length * (first.step?.bytes ?? 0));
+  const detail =
+    first.step?.psn === undefined ? first.detail : formatPsns(first.step.psn, run.length);
+  const bytes = formatBytes(run.reduce((sum, { step }) => sum + (step?.bytes ?? 0), 0));
+  const both = detail ? `${label}, ${detail}` : label;
   const together = first.frames.reduce(
     (sum, frame) => ({
       ...sum,
       work: /** @type {Frame["work"]} */ (
         sum.work.map((parts, side) => [...parts, ...frame.work[side]])
       ),
-      link: frame.link ? { ...frame.link, label: `${label}, ${detail}` } : sum.link,
+      link: frame.link ? { ...frame.link, label: both } : sum.link,
       inferred: sum.inferred || frame.inferred,
     }),
     frameAt(
@@ -388,25 +415,34 @@ function foldMiddles(rows) {
       before &&
       foldKey(row) &&
       foldKey(row) === foldKey(before) &&
-      row.step?.psn === ((before.step?.psn ?? 0) + 1) % 2 ** 24;
+      (row.step?.kind === "fpdu" || row.step?.psn === ((before.step?.psn ?? 0) + 1) % 2 ** 24);
     if (follows) runs[runs.length - 1].push(row);
     else runs.push([row]);
   });
   return runs.flatMap((run) => (run.length >= SHORTEST_FOLD ? [foldRow(run)] : run));
 }
 
+/**
+ * @param {Op} op
+ * @param {Step} step
+ */
+function connectionRows(op, step) {
+  if (step.kind === "fpdu") return fpduRows(op, step);
+  if (step.kind === "stream") return [streamRow(op, step)];
+  return [step.kind === "packet" ? handshakeRow(op, step) : eventRow(op, step)];
+}
+
 /** @param {Op} op */
 export function narrate(op) {
-  if (op.service === "CM")
-    return op.steps.map((step) =>
-      step.kind === "packet" ? handshakeRow(op, step) : eventRow(op, step),
-    );
+  if (op.service === "CM") return op.steps.flatMap((step) => connectionRows(op, step));
   const rows = stepRows(op);
   rows.splice(rows.filter(({ time }) => (time ?? 0) < 0).length, 0, ...openingRows(op));
   // The responder may go on after the requester has finished.
   for (const row of closingRows(op)) {
     let place = rows.length;
     while (place > 0 && (rows[place - 1].time ?? 0) > (row.time ?? Infinity)) place--;
+    if (row.time === undefined && completesOnceSent(op))
+      place = rows.findIndex(({ step }) => step && endsRequest(op, step)) + 1;
     rows.splice(place, 0, row);
   }
   return foldMiddles(rows);

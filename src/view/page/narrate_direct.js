@@ -123,13 +123,13 @@ export function answerRow(step) {
 export function consumedRow(time) {
   /** @type {Frame["link"]} */
   const link = { path: "ringBack", label: "consumed" };
-  const text = "The ring loses nothing, so its count of consumed requests serves as the ACK.";
+  const text = "The ring loses nothing, so its count of consumed requests tells that it is done.";
   return {
     shape: "arrow",
     side: RESPONDER,
     time,
     label: "consumed",
-    reaction: { text: "acknowledged", tone: "plain", inferred: false },
+    reaction: { text: "is done", tone: "plain", inferred: false },
     frames: [alsoAt(frameAt(REQUESTER, "dma retry", text, { link }), RESPONDER, "dma")],
   };
 }

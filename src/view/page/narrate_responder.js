@@ -32,7 +32,7 @@ export function refusal(op, step) {
   const block = isKnown ? failure.block : (blockByStatus[failure.status] ?? "rx");
   const cause = failure.cause.replace(/^the peer/, "it");
   const tone = waits ? "warn" : "fail";
-  const asks = step.kind === "packet" && (block === "keyTable" || block === "qpTable");
+  const asks = step.kind !== "piece" && (block === "keyTable" || block === "qpTable");
   const text = `The responder refuses the request: ${cause}.`;
   const caught = { side: RESPONDER, block };
   return {
@@ -55,11 +55,12 @@ export function keyCheck(op, from) {
     );
   }
   const key = op.rkey === undefined ? "the rkey" : `rkey ${hex(op.rkey)}`;
+  const text = `The key table checks ${key}: its domain, its bounds and its rights.`;
+  if (op.iwarp) return frameAt(RESPONDER, `${from}keyTable`, text);
   return frameAt(
     RESPONDER,
     `${from}keyTable ${from}qpTable`,
-    `The key table checks ${key}: its domain, its bounds and its rights. The QP must allow the ` +
-      "access too.",
+    `${text} The QP must allow the access too.`,
   );
 }
 
@@ -72,6 +73,9 @@ export function keyCheck(op, from) {
 function memoryAccess(op, bytes, from) {
   const path = `${from}dma keyTable>dma dma>buffers`;
   const size = formatBytes(bytes);
+  // On iWARP no request comes twice.
+  const atomicPath = `${path} buffers>dma ${op.iwarp ? "" : "retry"}`;
+  const kept = op.iwarp ? "" : " Its old value is kept, in case the request comes again.";
   switch (op.work) {
     case "READ":
       return { text: "" };
@@ -80,9 +84,8 @@ function memoryAccess(op, bytes, from) {
         text: "adds to the word",
         frame: frameAt(
           RESPONDER,
-          `${path} buffers>dma retry`,
-          "The word is read, added to and written back as one. Its old value is kept, in case " +
-            "the request comes again.",
+          atomicPath,
+          `The word is read, added to and written back as one.${kept}`,
         ),
       };
     case "COMPARE SWAP":
@@ -90,9 +93,8 @@ function memoryAccess(op, bytes, from) {
         text: "compares and swaps",
         frame: frameAt(
           RESPONDER,
-          `${path} buffers>dma retry`,
-          "The word is read, and replaced if it equals the compare value. Its old value is kept, " +
-            "in case the request comes again.",
+          atomicPath,
+          `The word is read, and replaced if it equals the compare value.${kept}`,
         ),
       };
     case "FLUSH":
@@ -123,7 +125,7 @@ function memoryAccess(op, bytes, from) {
  */
 export function serve(op, step, { opens, closes }) {
   if (step.failure !== undefined) return refusal(op, step);
-  const from = step.kind === "packet" ? "rx>" : "";
+  const from = step.kind === "piece" ? "" : "rx>";
   const access = memoryAccess(op, step.bytes ?? 0, from);
   const words = [
     opens && (op.work === "SEND" ? "takes a receive" : "checks the rkey"),

@@ -17,11 +17,11 @@ import { serve } from "./narrate_responder.js";
 const discards = {
   duplicate: [
     "duplicate: answers again",
-    "Its PSN was seen before. It is answered again, but " + "nothing is written twice.",
+    "Its PSN was seen before. It is answered again, but nothing is written twice.",
   ],
   outOfSequence: [
     "out of sequence: drops it",
-    "An earlier PSN is still missing, so the packet is " + "dropped.",
+    "An earlier PSN is still missing, so the packet is dropped.",
   ],
   badIcrc: ["bad ICRC: drops it", "The ICRC does not match, so the packet is dropped in silence."],
   noQp: [

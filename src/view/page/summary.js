@@ -1,5 +1,5 @@
 // The words around the diagrams: the totals, the notes, the events, and an operation's heading.
-import { data, explanationsOf } from "./data.js";
+import { data, explanationsOf, packetNoun } from "./data.js";
 import { byId, classes, html } from "./dom.js";
 import { counted, endName, formatBytes, formatCount, formatTime } from "./format.js";
 
@@ -31,11 +31,12 @@ export function showOverview() {
   const { totals } = data;
   document.title = `${data.title} · urnic`;
   byId("title").textContent = data.title;
+  const nouns = new Set(data.ops.map(packetNoun));
   const figures = data.isTour
     ? ["Every operation here really ran, between two processes"]
     : [
         counted(totals.ops, "operation"),
-        totals.packets > 0 && counted(totals.packets, "packet"),
+        totals.packets > 0 && counted(totals.packets, nouns.size === 1 ? [...nouns][0] : "packet"),
         formatTime(totals.duration),
       ];
   byId("totals").append(figures.filter(Boolean).join(" · "));
@@ -78,7 +79,7 @@ export function showHeading(op) {
   const facts = [
     op.service,
     hasSize && `${op.partial ? "at least " : ""}${formatBytes(op.bytes)}`,
-    op.packets > 0 && counted(op.packets, "packet"),
+    op.packets > 0 && counted(op.packets, packetNoun(op)),
     formatTime(op.duration),
     !op.lesson && op.wrId !== undefined && `wr_id ${op.wrId}`,
     !op.lesson && hasSize && op.address !== undefined && `at ${op.address}`,

@@ -1,8 +1,8 @@
 // The timing diagram: two lifelines, with time running down.
-import { REQUESTER, RESPONDER, endOf, opcodeOf, otherSide } from "./data.js";
+import { REQUESTER, RESPONDER, endOf, otherSide } from "./data.js";
 import { arrowhead, classes, cross, svg, textLines } from "./dom.js";
-import { formatBytes, formatTime, hex, partyName, shortened, wrapped } from "./format.js";
-import { headerNames } from "./headers.js";
+import { endSuffix, formatBytes, formatTime, partyName, shortened, wrapped } from "./format.js";
+import { headerLabel, headerNamesOf } from "./headers.js";
 
 const TIMING_WIDTH = 600;
 const LIFELINES = [194, 454];
@@ -28,21 +28,31 @@ function marginText(side, lines, y, className) {
 }
 
 /**
- * The packet as it is on the wire: its headers, its payload and its ICRC.
+ * The packet as it is on the wire: its headers, its payload and its CRC.
  * @param {Step} step
  */
 function packetStrip(step) {
-  const parts = headerNames(opcodeOf(step)).map((name) => ({ name, kind: "header" }));
-  if (step.bytes) parts.push({ name: formatBytes(step.bytes), kind: "payload" });
-  parts.push({ name: "ICRC", kind: step.discard === "badIcrc" ? "payload bad" : "payload" });
+  /** @type {{name: string, kind: string, header?: string}[]} */
+  const parts = headerNamesOf(step).map((header) => ({
+    name: headerLabel(header),
+    kind: "header",
+    header,
+  }));
+  // A Terminate's payload is its quote.
+  if (step.bytes && step.cause === undefined)
+    parts.push({ name: formatBytes(step.bytes), kind: "payload" });
+  if (step.kind !== "stream") {
+    const kind = step.discard === "badIcrc" ? "payload bad" : "payload";
+    parts.push({ name: step.kind === "fpdu" ? "CRC" : "ICRC", kind });
+  }
   const widths = parts.map(({ name }) => 10 + name.length * 6);
   let x = -widths.reduce((sum, width) => sum + width) / 2;
-  return parts.map(({ name, kind }, index) => {
+  return parts.map(({ name, kind, header }, index) => {
     const left = x;
     x += widths[index];
     return svg(
       "g",
-      { class: `part ${kind}`, "data-header": kind === "header" && name },
+      { class: `part ${kind}`, "data-header": header ?? false },
       svg("rect", { x: left, y: 5, width: widths[index], height: 15 }),
       svg("text", { x: (left + x) / 2, y: 16 }, name),
     );
@@ -127,7 +137,8 @@ function drawContent(row, top, height) {
       ];
     default: {
       const { reaction, step } = row;
-      const remark = step?.resent ? "again" : step?.shared ? "for a later request" : "";
+      const again = step?.kind === "fpdu" ? "TCP resends" : "again";
+      const remark = step?.resent ? again : step?.shared ? "for a later request" : "";
       return [
         drawArrow(row, y),
         remark !== "" && marginText(row.side, [remark], y - 5, "words remark"),
@@ -151,7 +162,7 @@ function drawContent(row, top, height) {
 function drawLifeline(op, side, bottom) {
   const x = LIFELINES[side];
   const end = endOf(op, side);
-  const name = shortened(partyName(end), 24) + (end.qp === undefined ? "" : ` · QP ${hex(end.qp)}`);
+  const name = shortened(partyName(end), 24) + endSuffix(end);
   return svg(
     "g",
     { class: `lifeline side-${side}` },

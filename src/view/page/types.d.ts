@@ -14,6 +14,8 @@ interface Party {
 interface End {
   party: number;
   qp?: number;
+  /** TCP's, for an iWARP end whose QP is unknown. */
+  port?: number;
 }
 
 interface Opcode {
@@ -45,6 +47,8 @@ interface Step {
     | "receiveCompleted"
     | "receivePolled"
     | "state"
+    | "fpdu"
+    | "stream"
     | "omitted";
   side: Side;
   time: number;
@@ -54,7 +58,7 @@ interface Step {
   psn?: number;
   /** The PSNs that it stands for, or the steps that were left out. */
   count?: number;
-  /** In hexadecimal, from the BTH on. */
+  /** In hexadecimal, from the BTH or from MPA's first byte on. */
   headers?: string;
   name?: string;
   nak?: "rnr" | "sequence" | "fatal";
@@ -67,10 +71,20 @@ interface Step {
   resent?: boolean;
   inferred?: boolean;
   shared?: boolean;
-
   congested?: boolean;
   cut?: boolean;
   byReference?: boolean;
+  // The rest are iWARP's. An FPDU's code is RDMAP's opcode.
+  position?: Opcode["position"];
+  msn?: number;
+  /** How many bytes before it could not be read. */
+  unread?: number;
+  /** A Terminate is about it. */
+  terminated?: boolean;
+  /** Of a Terminate. */
+  cause?: number;
+  /** That cause in words, or an MPA frame's terms. */
+  text?: string;
 }
 
 interface Op {
@@ -86,6 +100,7 @@ interface Op {
   requester: End;
   responder: End;
   failure?: number;
+  iwarp?: boolean;
   partial?: boolean;
   signalled?: boolean;
   inline?: boolean;

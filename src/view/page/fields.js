@@ -1,0 +1,33 @@
+// What a header's layout is made of.
+
+/**
+ * @typedef {object} Field
+ * @property {string} name Empty if it is reserved.
+ * @property {number} bits
+ * @property {string} meaning
+ * @property {(value: bigint, step: Step) => string} show
+ */
+
+/**
+ * @typedef {object} Layout
+ * @property {string} title
+ * @property {Field[]} fields
+ * @property {string} [label] If it is not the layout's key.
+ * @property {number} [at] Its first bit, if it does not simply follow the header before it.
+ */
+
+/**
+ * @param {string} name
+ * @param {number} bits
+ * @param {string} meaning
+ * @param {Field["show"]} show
+ * @returns {Field}
+ */
+export function field(name, bits, meaning, show = (value) => String(value)) {
+  return { name, bits, meaning, show };
+}
+
+/** @param {number} bits */
+export function reserved(bits) {
+  return field("", bits, "");
+}
