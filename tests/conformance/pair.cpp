@@ -1,5 +1,8 @@
 #include "conformance/pair.hpp"
 
+#include "support/cm_link.hpp"
+#include "support/differences.hpp"
+
 namespace urnic::test {
 
 bool peer_is(std::string_view kind) {
@@ -16,6 +19,7 @@ void Pair::connect(const test::Setup& setup, const Tuning& tuning) {
   open(setup);
   b_connects(tuning);
   a->connect(b_card(), tuning);
+  if (is_iwarp()) b([](Node& node) { node.link().finish_call(); });
 }
 
 void Pair::b_connects(const Tuning& tuning, ibv_qp_state up_to) {
@@ -47,15 +51,22 @@ void Pair::b_fills(uint64_t offset, size_t length, uint64_t seed) {
   b([=](Node& node) { fill_pattern(node.bytes(offset, length), seed); });
 }
 
+void Pair::await_delivery() {
+  if (is_iwarp() && a && a->state() == IBV_QPS_RTS) a->confirm_delivery();
+}
+
 bool Pair::b_holds(uint64_t offset, size_t length, uint64_t seed) {
+  await_delivery();
   return b([=](Node& node) { return has_pattern(node.bytes(offset, length), seed); });
 }
 
 bool Pair::b_is_zero(uint64_t offset, size_t length) {
+  await_delivery();
   return b([=](Node& node) { return is_zero(node.bytes(offset, length)); });
 }
 
 uint64_t Pair::b_word(uint64_t offset) {
+  await_delivery();
   return b([=](Node& node) { return node.word(offset); });
 }
 
@@ -66,5 +77,5 @@ void Pair::settle() { ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 0}), IBV_WC_SUCCESS);
 int main(int count, char** arguments) {
   testing::InitGoogleTest(&count, arguments);
   if (urnic::test::peer_is("unattachable")) urnic::test::forbid_cross_memory_attach();
-  return RUN_ALL_TESTS();
+  return urnic::test::run_suited_tests();
 }

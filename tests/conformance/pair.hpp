@@ -65,6 +65,9 @@ class Pair : public testing::Test {
 
   Agent b;
   std::unique_ptr<Node> a;
+
+ private:
+  void await_delivery();
 };
 
 // For what only happens between two processes.

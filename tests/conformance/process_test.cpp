@@ -138,7 +138,8 @@ TEST_P(LastWords, TheSenderSucceedsThoughTheReceiverGoesAtOnce) {
   });
   // By now the receiver takes the message in its own poll, and hopes to answer it.
   std::this_thread::sleep_for(20ms);
-  EXPECT_EQ(a->run({}), IBV_WC_SUCCESS);
+  a->post({});
+  EXPECT_EQ(a->poll().status, IBV_WC_SUCCESS);
 }
 
 INSTANTIATE_TEST_SUITE_P(ByDestroyExitAndKill, LastWords, testing::Range(0, 3));

@@ -41,7 +41,7 @@ void fuzz(Input input) {
     static_cast<roce::Endpoint&>(qp.carrier()).receive(packet, origin);
   }
   require(!is_stranger || (qp.state() == IBV_QPS_RTS && victim.station.receive_cq.empty() &&
-                           Victim::is_zero(victim.buffer.bytes)),
+                           is_zero(victim.buffer.bytes)),
           "a packet from the wrong address changes nothing");
 }
 

@@ -7,25 +7,33 @@
 
 namespace urnic::fuzz {
 
-class Victim {
- public:
+inline bool is_zero(ConstBytes bytes) {
+  return std::ranges::count(bytes, std::byte{}) == std::ssize(bytes);
+}
+
+struct GuardedBuffer : sim::Buffer {
   static constexpr uint32_t region_bytes = 2048;
 
+  explicit GuardedBuffer(sim::Host& host) : Buffer(host, std::vector<std::byte>(3 * region_bytes)) {
+    nic::Grant middle = host.keys.find(key)->grant;
+    middle.host += middle.length = region_bytes;
+    host.keys.change_region(key, middle);
+  }
+
+  ~GuardedBuffer() {
+    const ConstBytes all = bytes;
+    require(is_zero(all.first(region_bytes)) && is_zero(all.last(region_bytes)),
+            "no byte lands outside a region");
+  }
+};
+
+class Victim {
+ public:
   explicit Victim(uint8_t choice)
       : station(world.add_host(100'000),
                 std::array{IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}[choice % 4]),
         peer(world.add_host(100'000), station.qp.type()),
-        buffer(station.host, std::vector<std::byte>(3 * region_bytes)) {
-    nic::Grant middle = station.host.keys.find(buffer.key)->grant;
-    middle.host += middle.length = region_bytes;
-    station.host.keys.change_region(buffer.key, middle);
-  }
-
-  ~Victim() {
-    const ConstBytes bytes = buffer.bytes;
-    require(is_zero(bytes.first(region_bytes)) && is_zero(bytes.last(region_bytes)),
-            "no byte lands outside a region");
-  }
+        buffer(station.host) {}
 
   void start(Input& input) {
     ibv_qp_attr values = sim::Station::usual_attributes();
@@ -41,14 +49,10 @@ class Victim {
     }
   }
 
-  static bool is_zero(ConstBytes bytes) {
-    return std::ranges::count(bytes, std::byte{}) == std::ssize(bytes);
-  }
-
   sim::World world;
   sim::Station station;
   sim::Station peer;
-  sim::Buffer buffer;
+  GuardedBuffer buffer;
 };
 
 }  // namespace urnic::fuzz

@@ -21,6 +21,9 @@ The tables describe RC and XRC. On UC and UD, a requester's own failure leaves i
 the requester hears nothing from the responder. A responder there drops the message and carries on,
 unless its own receive is at fault: row 21 fails that receive, and rows 22 and 23 the QP.
 
+On [iWARP](iwarp.md#what-differs) a NAK is a Terminate. If the request has completed by then, the
+requester gets the responder's event instead of the status.
+
 Statuses lack their `IBV_WC_`, and events their `IBV_EVENT_`.
 )";
 
@@ -64,10 +67,9 @@ void print_page() {
         row.nak == Nak::none ? "requester's" : "responder's", blocks[raw(row.block)],
         outcome_of(row), scopes[raw(row.scope)], status, what_responder_sees(row));
   }
-  std::cout
-      << "\n## Without a completion\n\nNone of these is retried further, and the other side sees "
-         "nothing.\n\n| Row | Cause | Checked in | Ends | The program sees "
-         "|\n|---|---|---|---|---|\n";
+  std::cout << "\n## Without a completion\n\nNone of these is retried further.\n\n| Row | Cause | "
+               "Checked in | Ends | The program sees "
+               "|\n|---|---|---|---|---|\n";
   for (const FailureRow& row : failure_table()) {
     if (row.event.empty()) continue;
     std::cout << base::format(

@@ -9,8 +9,16 @@
 namespace urnic::test {
 namespace {
 
-constexpr int rejected_by_program = 28;
-constexpr int no_listener = 8;
+struct Manners {
+  int rejected_by_program;
+  int no_listener;
+  size_t request_bytes;
+  size_t reply_bytes;
+};
+
+Manners manners() {
+  return is_iwarp() ? Manners{-ECONNRESET, -ECONNREFUSED, 6, 4} : Manners{28, 8, 56, 196};
+}
 
 void require(bool holds, std::string_view what) { check(holds ? 0 : EPROTO, what); }
 
@@ -31,7 +39,8 @@ void serve(const char* host, uint16_t port) {
   requests.listen(host, port);
   std::cout << "listening" << std::endl;
   const CmEvent first = requests.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
-  require(says(first, "hello") && first.param.conn.private_data_len == 56, "the request's data");
+  require(says(first, "hello") && first.param.conn.private_data_len == manners().request_bytes,
+          "the request's data");
   check(rdma_reject(first.id, "no", 3), "rdma_reject");
   rdma_destroy_id(first.id);
   for (const bool begins : {false, true}) {
@@ -52,12 +61,13 @@ void call(const char* host, uint16_t port) {
     check(rdma_connect(with_qp(channel.resolve(host, at)), &request), "rdma_connect");
     return channel.expect(outcome);
   };
-  require(ask(port + 1, RDMA_CM_EVENT_REJECTED).status == no_listener, "the reason");
+  require(ask(port + 1, RDMA_CM_EVENT_REJECTED).status == manners().no_listener, "the reason");
   const CmEvent refusal = ask(port, RDMA_CM_EVENT_REJECTED);
-  require(refusal.status == rejected_by_program && says(refusal, "no"), "the rejection");
+  require(refusal.status == manners().rejected_by_program && says(refusal, "no"), "the rejection");
   for (const bool begins : {true, false}) {
     const CmEvent reply = ask(port, RDMA_CM_EVENT_ESTABLISHED);
-    require(says(reply, "yes") && reply.param.conn.private_data_len == 196, "the reply's data");
+    require(says(reply, "yes") && reply.param.conn.private_data_len == manners().reply_bytes,
+            "the reply's data");
     part(channel, reply.id, begins);
   }
 }

@@ -355,6 +355,30 @@ const Cases memory{
      }},
 };
 
+const Cases on_iwarp{
+    {"read-target",
+     [](Scene& scene) {
+       scene.connect();
+       const uint32_t lkey =
+           scene.a->register_memory(scene.a->buffer, 8, IBV_ACCESS_LOCAL_WRITE)->lkey;
+       scene.a->run({.opcode = IBV_WR_RDMA_READ, .id = 42}, with_lkey(lkey));
+     }},
+    {"listener-first",
+     [](Scene& scene) {
+       scene.connect();
+       scene.a->post({IBV_WR_RDMA_WRITE});
+       scene.a->try_poll(3s);
+     }},
+    {"peer-closed",
+     [](Scene& scene) {
+       scene.connect();
+       write(scene);
+       scene.b([](Node& node) { ibv_destroy_qp(node.qp); });
+       eventually([&] { return scene.a->state() == IBV_QPS_ERR; });
+       check(scene.a->run({IBV_WR_RDMA_READ}) == IBV_WC_SUCCESS ? 0 : EIO, "the READ");
+     }},
+};
+
 ibv_cq* refused_cq(Scene& scene) {
   scene.open();
   return ibv_create_cq(scene.a->context, 1 << 30, nullptr, nullptr, 0);
@@ -375,7 +399,7 @@ const Cases endings{
 int main(int count, char** arguments) {
   using namespace urnic::test;
   Cases all;
-  for (const Cases* group : {&connections, &queues, &memory, &endings})
+  for (const Cases* group : {&connections, &queues, &memory, &on_iwarp, &endings})
     all.insert(group->begin(), group->end());
   return run_case(all, {arguments, static_cast<size_t>(count)});
 }

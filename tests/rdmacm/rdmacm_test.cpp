@@ -9,6 +9,7 @@
 #include <future>
 
 #include "support/cm.hpp"
+#include "support/differences.hpp"
 
 namespace urnic::test {
 namespace {
@@ -171,5 +172,83 @@ TEST_F(Rdmacm, RsocketsAreLeftOutButRpollWorks) {
   EXPECT_EQ(rpoll(&writable, 1, 0), 1);
 }
 
+using IwarpRdmacm = Rdmacm;
+
+TEST_F(IwarpRdmacm, PrivateDataIsExactAndDepthsAreMadeToFit) {
+  std::array<uint8_t, 255> data{};
+  fill_pattern(data, 1);
+  rdma_cm_id* listener = kept(server.listen("127.0.0.1"));
+  rdma_conn_param asked{data.data(), 255, 2, 5};
+  const CmEvent request = ask("127.0.0.1", listener, &asked);
+  const rdma_conn_param& seen = request.param.conn;
+  EXPECT_EQ(std::tuple(seen.private_data_len, seen.responder_resources, seen.initiator_depth),
+            std::tuple(255, 5, 2));
+  EXPECT_TRUE(has_pattern(std::span(request.data).first(255), 1));
+  rdma_conn_param offered{data.data(), 3, 1, 9};
+  const rdma_conn_param reply = accept(&offered).param.conn;
+  EXPECT_EQ(std::tuple(reply.private_data_len, reply.responder_resources, reply.initiator_depth),
+            std::tuple(3, 2, 5));
+  EXPECT_EQ(ask("127.0.0.1", listener).param.conn.private_data_len, 0);
+}
+
+TEST_F(IwarpRdmacm, DataComesBeforeDisconnectedWhichEachSideGetsOnce) {
+  ask("127.0.0.1", kept(server.listen("127.0.0.1")));
+  for (int count = 0; count < 2; ++count)
+    ASSERT_EQ(rdma_post_recvv(passive, nullptr, nullptr, 0), 0);
+  accept();
+  ASSERT_EQ(rdma_post_sendv(active, nullptr, nullptr, 0, 0), 0);
+  ASSERT_EQ(rdma_disconnect(active), 0);
+  server.expect(RDMA_CM_EVENT_DISCONNECTED);
+  std::array<ibv_wc, 2> received{};
+  ASSERT_EQ(ibv_poll_cq(passive->recv_cq, 2, received.data()), 2);
+  EXPECT_EQ(std::tuple(received[0].status, received[1].status),
+            std::tuple(IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR));
+  ASSERT_EQ(rdma_disconnect(passive), 0);
+  client.expect(RDMA_CM_EVENT_DISCONNECTED);
+  EXPECT_FALSE(is_readable(client.channel->fd, 50ms) || is_readable(server.channel->fd, 0ms));
+}
+
+TEST_F(IwarpRdmacm, ARejectionHasItsDataAndNobodyListeningIsRefused) {
+  rdma_cm_id* listener = server.listen("127.0.0.1");
+  const uint16_t port = port_of(listener);
+  ask("127.0.0.1", listener);
+  ASSERT_EQ(rdma_reject(passive, "no", 2), 0);
+  const CmEvent rejection = client.expect(RDMA_CM_EVENT_REJECTED);
+  EXPECT_EQ(std::tuple(rejection.status, rejection.param.conn.private_data_len, rejection.data[1]),
+            std::tuple(-ECONNRESET, 2, 'o'));
+
+  ASSERT_EQ(rdma_connect(kept(with_qp(client.resolve("127.0.0.1", port))), nullptr), 0);
+  ASSERT_TRUE(is_readable(server.channel->fd, 20s));
+  rdma_destroy_id(listener);
+  EXPECT_EQ(client.expect(RDMA_CM_EVENT_REJECTED).status, -ECONNRESET);
+  ASSERT_EQ(rdma_connect(kept(with_qp(client.resolve("127.0.0.1", port))), nullptr), 0);
+  EXPECT_EQ(client.expect(RDMA_CM_EVENT_REJECTED).status, -ECONNREFUSED);
+}
+
+TEST_F(IwarpRdmacm, AConnectionNeedsAQpAndThereAreNoDatagrams) {
+  EXPECT_EQ(error_in(rdma_connect(kept(client.resolve("127.0.0.1", 1)), nullptr)), EINVAL);
+  sockaddr_storage address = socket_address("127.0.0.1", 0);
+  EXPECT_EQ(error_in(rdma_bind_addr(kept(server.create_id(RDMA_PS_UDP)), generic(address))),
+            EOPNOTSUPP);
+}
+
+TEST_F(IwarpRdmacm, CallersBeyondTheBacklogWait) {
+  rdma_cm_id* listener = kept(server.listen("127.0.0.1"));
+  ASSERT_EQ(rdma_listen(listener, 1), 0);
+  for (int count = 0; count < 5; ++count) {
+    ASSERT_EQ(rdma_connect(kept(with_qp(client.resolve("127.0.0.1", port_of(listener)))), nullptr),
+              0);
+  }
+  for (int count = 0; count < 5; ++count) {
+    rdma_reject(kept(server.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id), nullptr, 0);
+  }
+  for (int count = 0; count < 5; ++count) client.expect(RDMA_CM_EVENT_REJECTED);
+}
+
 }  // namespace
 }  // namespace urnic::test
+
+int main(int count, char** arguments) {
+  testing::InitGoogleTest(&count, arguments);
+  return urnic::test::run_suited_tests();
+}

@@ -42,5 +42,6 @@ struct Tally {
 
 // Runs all that `seed` stands for. Throws a Violation.
 Tally run_seed(uint64_t seed);
+Tally run_iwarp_seed(uint64_t seed);
 
 }  // namespace urnic::sim

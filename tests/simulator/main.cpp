@@ -1,6 +1,7 @@
 // The deterministic simulator.
 //
 //   simulator seeds FIRST [COUNT]   runs seeds, and stops at the first violation
+//   simulator iwarp FIRST [COUNT]   the same for iWARP
 //   simulator goodput               prints: loss in percent, WRITE and READ goodput in Gbit/s
 //   simulator incast                prints, each millisecond: the queue in KiB, and each rate
 //   simulator congestion            checks what congestion control and the scheduler promise
@@ -13,15 +14,15 @@
 namespace urnic::sim {
 namespace {
 
-void run_seeds(std::string_view program, uint64_t first, uint64_t count) {
+void run_seeds(std::string_view program, std::string_view command, uint64_t first, uint64_t count) {
   Tally total;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     try {
-      const Tally tally = run_seed(seed);
+      const Tally tally = command == "iwarp" ? run_iwarp_seed(seed) : run_seed(seed);
       total.packets += tally.packets;
       total.successes += tally.successes;
     } catch (const std::exception& error) {
-      expect(false, "{}\nto replay: {} seeds {}", error.what(), program, seed);
+      expect(false, "{}\nto replay: {} {} {}", error.what(), program, command, seed);
     }
   }
   std::cout << base::format("{} seeds, {} packets, {} successes, no violation\n", count,
@@ -69,9 +70,9 @@ void dispatch(const std::vector<std::string_view>& words) {
   if (command == "goodput") return print_goodput();
   if (command == "incast") return print_incast();
   if (command == "congestion") return check_congestion();
-  expect(command == "seeds" && words.size() > 2,
-         "usage: simulator seeds FIRST [COUNT] | goodput | incast | congestion");
-  run_seeds(words[0], base::parse_count(words[2]),
+  expect((command == "seeds" || command == "iwarp") && words.size() > 2,
+         "usage: simulator seeds|iwarp FIRST [COUNT] | goodput | incast | congestion");
+  run_seeds(words[0], command, base::parse_count(words[2]),
             words.size() > 3 ? base::parse_count(words[3]) : 1);
 }
 

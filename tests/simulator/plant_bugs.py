@@ -55,6 +55,13 @@ BUGS = [
     Bug("a repeated REQ is taken for a new one", "cm/manager.cpp",
         "if (!active) passive_[name] = connection.get();", ""),
     Bug("a lost RTU is not sent again", "cm/connection.cpp", ": kind == Kind::rtu;", ": false;"),
+    Bug("iWARP takes an FPDU with a wrong CRC", "iwarp/endpoint.cpp",
+        "!wire::has_good_crc(whole)", "false"),
+    Bug("iWARP sends more READs than the peer takes", "iwarp/requester.cpp",
+        "questions_ >= qp_.read_depth()", "false"),
+    Bug("an iWARP listener speaks first", "iwarp/connection.cpp", "qp.listen_first();", ""),
+    Bug("Immediate Data tells the last segment's length", "iwarp/responder.cpp",
+        "write_bytes_ += request.length", "write_bytes_ = request.length"),
 ]
 
 
@@ -90,7 +97,8 @@ def main() -> None:
             continue
         with tempfile.TemporaryDirectory() as folder:
             program = link_with(compile_with(bug, Path(folder)))
-            result = subprocess.run([program, "seeds", "0", str(SEEDS)], text=True,
+            kind = "iwarp" if bug.file.startswith("iwarp/") else "seeds"
+            result = subprocess.run([program, kind, "0", str(SEEDS)], text=True,
                                     capture_output=True)
         if "to replay" in result.stderr:
             print(f"caught by seed {result.stderr.split()[-1]}: {bug.name}", flush=True)

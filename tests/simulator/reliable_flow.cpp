@@ -1,5 +1,7 @@
 #include "simulator/reliable_flow.hpp"
 
+#include "simulator/memory_model.hpp"
+
 namespace urnic::sim {
 namespace {
 
@@ -8,42 +10,6 @@ using enum Operation;
 // Atomics crowd on a few words, so that a repeated one shows.
 constexpr uint32_t busy_words = 4;
 constexpr std::byte untouched{0xee};
-
-bool overlap(const Request& left, const Request& right) {
-  return left.address < right.address + right.length && right.address < left.address + left.length;
-}
-
-bool changes_target(const Request& request) {
-  return request.operation != send && request.operation != read;
-}
-
-void apply(const Request& request, ConstBytes payload, std::vector<std::byte>& memory) {
-  if (!changes_target(request)) return;
-  std::byte* place = memory.data() + request.address;
-  if (!is_atomic(request.operation)) return copy_bytes(place, payload);
-  uint64_t word = 0;
-  std::memcpy(&word, place, sizeof word);
-  if (request.operation == fetch_add) word += request.operand;
-  if (request.operation == compare_swap && word == request.compare) word = request.operand;
-  copy_bytes(place, bytes_of(word));
-}
-
-bool same(ConstBytes left, ConstBytes right) {
-  return left.size() == right.size() &&
-         (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);
-}
-
-// Whether `actual` is `before` with only a front part of a WRITE done.
-bool is_partly_written(ConstBytes actual, ConstBytes before, const Request& request,
-                       ConstBytes payload) {
-  if (request.operation != write ||
-      !same(actual.first(request.address), before.first(request.address))) {
-    return false;
-  }
-  const auto landed = std::ranges::mismatch(payload, actual.subspan(request.address)).in1;
-  const size_t end = request.address + static_cast<size_t>(landed - payload.begin());
-  return same(actual.subspan(end), before.subspan(end));
-}
 
 }  // namespace
 

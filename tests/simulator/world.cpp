@@ -28,10 +28,11 @@ std::vector<std::byte> Dice::bytes(size_t size) {
   return drawn;
 }
 
-Host::Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second)
+Host::Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second,
+           const nic::Profile& profile)
     : world(world),
       address(address_of_host(number)),
-      nic(world.agenda, gauges.as<observe::Gauges>(), keys, Slot{number}, 0),
+      nic(world.agenda, gauges.as<observe::Gauges>(), keys, Slot{number}, 0, profile),
       transmitter(world.agenda, *this),
       manager(world.agenda, *this, Slot{number}, 1),
       window_bytes_(window_bytes),
@@ -65,9 +66,9 @@ void Host::receive(const Frame& frame) {
   }
 }
 
-Host& World::add_host(size_t window_bytes, double bits_per_second) {
+Host& World::add_host(size_t window_bytes, double bits_per_second, const nic::Profile& profile) {
   return hosts.emplace_back(*this, static_cast<uint8_t>(hosts.size() + 1), window_bytes,
-                            bits_per_second);
+                            bits_per_second, profile);
 }
 
 void World::after(Duration delay, std::function<void()> work) {

@@ -53,7 +53,8 @@ class World;
 
 class Host final : roce::Port, cm::Mailer {
  public:
-  Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second);
+  Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second,
+       const nic::Profile& profile);
 
   // Checks the ICRC, parses, and hands the packet to its QP.
   void receive(const Frame& frame);
@@ -81,7 +82,8 @@ class Host final : roce::Port, cm::Mailer {
 
 class World {
  public:
-  Host& add_host(size_t window_bytes, double bits_per_second = link_bits_per_second);
+  Host& add_host(size_t window_bytes, double bits_per_second = link_bits_per_second,
+                 const nic::Profile& profile = {});
 
   void after(Duration delay, std::function<void()> work);
   void deliver_after(Duration delay, Frame frame);

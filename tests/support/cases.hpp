@@ -31,7 +31,7 @@ struct Scene {
     open(setup);
     introduce();
     b_connects(tuning);
-    a->connect(b_card, tuning);
+    a->connect(b([](Node& node) { return node.card(); }), tuning);
   }
 
   void b_receives(uint32_t length, uint64_t id = 1) {

@@ -6,6 +6,9 @@
 #include <cstring>
 #include <system_error>
 #include <thread>
+#include <utility>
+
+#include "support/cm_link.hpp"
 
 namespace urnic::test {
 namespace {
@@ -53,6 +56,13 @@ bool eventually(const std::function<bool()>& condition, std::chrono::millisecond
   return true;
 }
 
+bool is_iwarp() {
+  ibv_device** devices = check(ibv_get_device_list(nullptr), "ibv_get_device_list");
+  const bool says_so = check(devices[0], "no RDMA device")->transport_type == IBV_TRANSPORT_IWARP;
+  ibv_free_device_list(devices);
+  return says_so;
+}
+
 ibv_context* open_first_device() {
   ibv_device** devices = check(ibv_get_device_list(nullptr), "ibv_get_device_list");
   ibv_context* context = ibv_open_device(check(devices[0], "no RDMA device"));
@@ -88,6 +98,7 @@ Node::Node(const Setup& setup)
 }
 
 Node::~Node() {
+  link_.reset();
   ibv_close_device(context);
   munmap(buffer, setup.buffer_bytes);
 }
@@ -111,7 +122,25 @@ Card Node::card() const {
   Card card{
       {}, reinterpret_cast<uintptr_t>(buffer), mr->rkey, qp->qp_num, setup.psn, port.active_mtu};
   check(ibv_query_gid(context, 1, setup.gid_index, &card.gid), "ibv_query_gid");
+  if (is_iwarp()) {
+    card.port = link().port();
+    card.is_calling = link().is_calling();
+  }
   return card;
+}
+
+CmLink& Node::link() const {
+  if (!link_) link_ = std::make_unique<CmLink>();
+  return *link_;
+}
+
+// Whoever comes first calls.
+void Node::connect_through_cm(const Tuning& tuning) {
+  if (peer.is_calling) return link().answer(qp, tuning.read_depth);
+  link().call(qp, peer.gid, peer.port, tuning.read_depth);
+  if (peer.port != link().port() || peer.qpn != qp->qp_num) return;
+  twin_ = create_qp();
+  link().answer(twin_, tuning.read_depth);
 }
 
 ibv_ah_attr Node::address_of(const ibv_gid& gid) const {
@@ -147,6 +176,7 @@ void Node::connect(const Card& other, const Tuning& tuning, ibv_qp_state up_to) 
   const int asking = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   step(IBV_QPS_INIT,
        IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+  if (is_iwarp() && up_to > IBV_QPS_INIT) return connect_through_cm(tuning);
   step(IBV_QPS_RTR, path | (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV ? serving : 0));
   step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND ? asking : 0));
   if (is_datagram) ah = check(ibv_create_ah(pd, &values.ah_attr), "ibv_create_ah");
@@ -169,6 +199,7 @@ ibv_sge Node::sge(uint64_t offset, uint32_t length) const {
 }
 
 int Node::try_post(const Work& work, const Edit& edit) const {
+  if (link_) link_->finish_call();
   ibv_sge piece = sge(work.offset, work.length);
   ibv_send_wr request{work.id, nullptr, &piece, 1, work.opcode, work.flags, {work.tag}};
   if (qp->qp_type == IBV_QPT_UD) {
@@ -189,7 +220,30 @@ void Node::post(const Work& work, const Edit& edit) const {
 
 ibv_wc_status Node::run(const Work& work, const Edit& edit) const {
   post(work, edit);
-  return poll().status;
+  const ibv_wc completion = poll();
+  if (!link_) return completion.status;
+  const bool may_be_on_its_way =
+      completion.status == IBV_WC_SUCCESS &&
+      (completion.opcode == IBV_WC_SEND || completion.opcode == IBV_WC_RDMA_WRITE);
+  return may_be_on_its_way ? confirm_delivery() : status_behind(completion);
+}
+
+ibv_wc_status Node::confirm_delivery() const {
+  constexpr uint64_t id = 0xc0ff12;
+  if (!link_) return IBV_WC_SUCCESS;
+  std::deque<ibv_wc> others = std::exchange(set_aside_, {});
+  post({.opcode = IBV_WR_RDMA_READ, .length = 0, .id = id});
+  ibv_wc completion = poll();
+  for (; completion.wr_id != id; completion = poll()) others.push_back(completion);
+  set_aside_ = std::move(others);
+  return status_behind(completion);
+}
+
+ibv_wc_status Node::status_behind(const ibv_wc& completion) const {
+  const auto cause = completion.status == IBV_WC_WR_FLUSH_ERR ? try_event(0ms) : std::nullopt;
+  if (!cause) return completion.status;
+  if (cause->event_type == IBV_EVENT_QP_ACCESS_ERR) return IBV_WC_REM_ACCESS_ERR;
+  return cause->event_type == IBV_EVENT_QP_REQ_ERR ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
 }
 
 int Node::try_receive(std::vector<ibv_sge> sges, uint64_t id) const {
@@ -204,6 +258,11 @@ void Node::receive(uint32_t length, uint64_t offset, uint64_t id) const {
 }
 
 std::optional<ibv_wc> Node::try_poll(std::chrono::milliseconds patience) const {
+  if (!set_aside_.empty()) {
+    const ibv_wc oldest = set_aside_.front();
+    set_aside_.pop_front();
+    return oldest;
+  }
   ibv_wc completion{};
   int count = 0;
   eventually([&] { return (count = ibv_poll_cq(cq, 1, &completion)) != 0; }, patience);
@@ -229,7 +288,7 @@ ibv_event_type Node::event() const {
   const std::optional<ibv_async_event> next = try_event(20s);
   if (!next) throw std::runtime_error("no event came");
   const void* subject = next->element.qp;
-  if (subject != qp && subject != cq && subject != srq)
+  if (subject != qp && subject != cq && subject != srq && subject != twin_)
     throw std::runtime_error("the event names a stranger");
   return next->event_type;
 }

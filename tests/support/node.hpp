@@ -4,7 +4,9 @@
 #include <infiniband/verbs.h>
 
 #include <chrono>
+#include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -55,6 +57,9 @@ struct Card {
   uint32_t qpn;
   uint32_t psn;
   ibv_mtu mtu;
+  // iWARP only.
+  uint16_t port;
+  bool is_calling;
 };
 
 struct Tuning {
@@ -79,6 +84,8 @@ struct Work {
   uint64_t compare_add = 0;
   uint64_t swap = 0;
 };
+
+class CmLink;
 
 class Node {
  public:
@@ -105,8 +112,11 @@ class Node {
   using Edit = std::function<void(ibv_send_wr&)>;
   int try_post(const Work& work, const Edit& edit = {}) const;
   void post(const Work& work, const Edit& edit = {}) const;
-  // Posts, and returns the status of the next completion.
+  // Posts, and returns how the request ended.
   ibv_wc_status run(const Work& work, const Edit& edit = {}) const;
+  // On iWARP: waits until the peer has carried out all that was posted, and returns how that ended.
+  ibv_wc_status confirm_delivery() const;
+  CmLink& link() const;
   int try_receive(std::vector<ibv_sge> sges, uint64_t id = 1) const;
   void receive(uint32_t length, uint64_t offset = 0, uint64_t id = 1) const;
 
@@ -127,8 +137,17 @@ class Node {
   ibv_mr* mr;
   ibv_ah* ah = nullptr;
   Card peer{};
+
+ private:
+  void connect_through_cm(const Tuning& tuning);
+  ibv_wc_status status_behind(const ibv_wc& completion) const;
+
+  mutable std::unique_ptr<CmLink> link_;
+  ibv_qp* twin_ = nullptr;  // On iWARP, the other end of a connection with itself.
+  mutable std::deque<ibv_wc> set_aside_;
 };
 
+bool is_iwarp();
 ibv_context* open_first_device();
 uint8_t* map_memory(size_t length);
 bool is_readable(int descriptor, std::chrono::milliseconds patience);

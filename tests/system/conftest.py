@@ -48,6 +48,18 @@ def fabric(request: pytest.FixtureRequest, tree: Path) -> Fabric:
     return Fabric(tree, PATHS[request.param], unprivileged())
 
 
+@pytest.fixture(params=PATHS)
+def iwarp(request: pytest.FixtureRequest, tree: Path) -> Fabric:
+    """With iWARP, on each path in turn."""
+    return Fabric(tree, ["--transport=iwarp", *PATHS[request.param]], unprivileged())
+
+
+@pytest.fixture
+def streams(tree: Path) -> Fabric:
+    """With iWARP on the wire."""
+    return Fabric(tree, ["--transport=iwarp", "--wire"], unprivileged())
+
+
 @pytest.fixture
 def plain(tree: Path) -> Fabric:
     """With no option."""

@@ -1,6 +1,7 @@
-"""Real RoCEv2: between network namespaces, through tshark, and against the Linux kernel."""
+"""Real networks: RoCEv2 between namespaces and through tshark, and the Linux kernel as a peer."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -100,18 +101,30 @@ KERNEL_CASES = [
 ]
 
 
-@pytest.mark.parametrize("urnic_serves", [False, True], ids=["client", "server"])
-def test_against_the_kernel(urnic_serves: bool) -> None:
+# Soft-iWARP has no atomics.
+SOFT_IWARP_CASES = [
+    ("rping -s -V -C 5 -S 30000", "rping -c -a {host} -V -C 5 -S 30000"),
+    ("rping -s -a :: -V -C 2", "rping -c -a {host6} -V -C 2"),
+    *((f"ib_{test} -F -R -n 20", f"ib_{test} -F -R -n 20 {{host}}") for test in (
+        "write_bw -s 70000", "read_bw -s 70000", "send_lat", "write_lat", "read_lat")),
+    (f"{HANDSHAKE} server 0.0.0.0 7000", f"{HANDSHAKE} client {{host}} 7000"),
+]
+
+
+def against_the_kernel(driver: str, cases: list[tuple[str, str]], urnic_serves: bool) -> str:
     require(KERNEL_PEER.exists() and os.geteuid() == 0, "../shared and root")
-    run([KERNEL_PEER, "--prepare"], 1200)
+    run([KERNEL_PEER, "--prepare", "--driver", driver], 1200)
+    transport = "iwarp" if driver == "siw" else "roce"
     urnic = f"{shlex.quote(str(RELEASE))}/bin/urnic"
     listening = (f"ss -Hltn | grep -q . || {urnic} stats --json --interface br0 | "
                  "grep -q '\"listeners\": 1'")
     guest, host = ["set -e"], ["set -e", "ethtool -K br0 tx-udp-segmentation off"]
-    for index, (server, client) in enumerate(KERNEL_CASES):
-        ours = f"{urnic} run --interface br0 -- " + (server if urnic_serves else client).format(
-            gid=0, gid6=1, host="10.79.0.2")
-        theirs = (client if urnic_serves else server).format(gid=1, gid6=2, host="10.79.0.1")
+    for index, (server, client) in enumerate(cases):
+        ours = f"{urnic} run --transport {transport} --interface br0 -- " + (
+            server if urnic_serves else client).format(gid=0, gid6=1, host="10.79.0.2",
+                                                       host6="fd79::2")
+        theirs = (client if urnic_serves else server).format(gid=1, gid6=2, host="10.79.0.1",
+                                                             host6="fd79::1")
         if urnic_serves:
             host += [f"{ours} &", f"until {listening}; do sleep 0.05; done", f"kp_post up{index}",
                      "wait $!", f"kp_wait done{index}"]
@@ -119,6 +132,17 @@ def test_against_the_kernel(urnic_serves: bool) -> None:
         else:
             guest.append(f"kp_serve up{index} {theirs}")
             host += [f"kp_wait up{index}", ours]
-    output = run([KERNEL_PEER, "--timeout", "500", "--guest", "\n".join(guest),
-                  "--host", "\n".join(host)], 600)
-    assert Fabric.healthy(output).count("checked 64 requests each way") == 12
+    return Fabric.healthy(run([KERNEL_PEER, "--driver", driver, "--timeout", "500", "--guest",
+                               "\n".join(guest), "--host", "\n".join(host)], 600))
+
+
+@pytest.mark.parametrize("urnic_serves", [False, True], ids=["client", "server"])
+def test_against_soft_roce(urnic_serves: bool) -> None:
+    output = against_the_kernel("rxe", KERNEL_CASES, urnic_serves)
+    assert output.count("checked 64 requests each way") == 12
+
+
+@pytest.mark.parametrize("urnic_serves", [False, True], ids=["client", "server"])
+def test_against_soft_iwarp(urnic_serves: bool) -> None:
+    output = against_the_kernel("siw", SOFT_IWARP_CASES, urnic_serves)
+    assert len(re.findall(r"Transport type *: IW", output)) == 10

@@ -77,6 +77,14 @@ def test_examples(fabric: Fabric, examples: list[list[str]]) -> None:
     fabric.assert_carried(at_least=50 << 20)
 
 
+def test_on_iwarp(iwarp: Fabric, examples: list[list[str]]) -> None:
+    for example in examples:
+        assert iwarp.run_healthy([*NETWORK, *example], "-n", "4").count(": ok") == 4
+    run_suite(iwarp, 2, f"{ANY_JOB}:Matrix.Host", prefix=NETWORK)
+    run_suite(iwarp, 5, "JobBroadcast.*:JobQuiescence.*", "--without=peer-to-peer", prefix=NETWORK)
+    iwarp.assert_carried(at_least=50 << 20)
+
+
 def test_start_up_says_what_is_wrong(plain: Fabric, examples: list[list[str]]) -> None:
     for variables, complaint in (
             ("URNIC_ZEROCOPY_MODE=fast", "'fast', not automatic, process, host or network"),

@@ -21,6 +21,7 @@ endfunction()
 
 zerocopy_test(threads -Job*:Huge*)
 if(NOT URNIC_SANITIZERS)
+  zerocopy_test(iwarp -Job*:Huge* --transport iwarp --wire)
   zerocopy_test(processes -Job*:Huge*:Alone* -n 2)
   zerocopy_test(huge Huge*)
 endif()

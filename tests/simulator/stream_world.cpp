@@ -1,0 +1,80 @@
+#include "simulator/stream_world.hpp"
+
+namespace urnic::sim {
+
+Host& add_iwarp_host(World& world, const std::string& without) {
+  return world.add_host(0, link_bits_per_second,
+                        nic::Profile({.transport = Transport::iwarp, .without = without}));
+}
+
+MemoryPipe::MemoryPipe(size_t segment_bytes, size_t window_bytes)
+    : segment_bytes_(segment_bytes),
+      window_bytes_(window_bytes),
+      spool_(3 * segment_bytes + 1024) {}
+
+void MemoryPipe::flush() {
+  const size_t taken = std::min(spooled_, window_bytes_ - transit_.size());
+  transit_.insert(transit_.end(), spool_.data(), spool_.data() + taken);
+  std::memmove(spool_.data(), spool_.data() + taken, spooled_ -= taken);
+  departed_ += taken;
+}
+
+void MemoryPipe::close() {
+  reader_ = nullptr;
+  is_closed_ = true;
+  flush();
+}
+
+std::vector<std::byte> MemoryPipe::carry_off(size_t bytes) {
+  const auto end = transit_.begin() + static_cast<long>(bytes);
+  std::vector<std::byte> piece(transit_.begin(), end);
+  transit_.erase(transit_.begin(), end);
+  const uint64_t before = departed_;
+  flush();
+  if (reader_ != nullptr && departed_ != before) reader_->on_room();
+  return piece;
+}
+
+void MemoryPipe::bring(ConstBytes bytes) {
+  arrived_.insert(arrived_.end(), bytes.begin(), bytes.end());
+  while (reader_ != nullptr && !arrived_.empty()) {
+    const size_t taken = reader_->on_bytes(arrived_);
+    expect(taken <= arrived_.size(), "the reader took more than had arrived");
+    if (taken == 0) break;
+    arrived_.erase(arrived_.begin(), arrived_.begin() + static_cast<long>(taken));
+  }
+  if (reader_ == nullptr) arrived_.clear();
+  expect(arrived_.size() < wire::max_fpdu_bytes, "the reader waits for more than any frame has");
+}
+
+void MemoryPipe::bring_end(int error) {
+  if (reader_ == nullptr) return;
+  reader_->on_end(error, !arrived_.empty());
+  expect(is_closed_, "the reader did not close a pipe that had ended");
+}
+
+StreamEnd::StreamEnd(Host& host, size_t segment_bytes, size_t window_bytes)
+    : pipe(segment_bytes, window_bytes), station(host, IBV_QPT_RC), connection(host.nic) {
+  station.qp.attach(std::make_unique<iwarp::Endpoint>(station.qp));
+  station.qp.modify({.qp_state = IBV_QPS_INIT, .port_num = 1},
+                    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, {});
+}
+
+cm::Offer StreamEnd::offer(uint8_t read_depth) const {
+  return {
+      .qpn = station.qp.number(), .responder_resources = read_depth, .initiator_depth = read_depth};
+}
+
+void StreamEnd::call(uint8_t read_depth) {
+  connection.prepare_call(offer(read_depth), *this);
+  connection.dial(pipe);
+}
+
+void StreamEnd::answer() {
+  connection.answer(pipe);
+  connection.serve(*this);
+}
+
+void StreamEnd::accept(uint8_t read_depth) { connection.accept(offer(read_depth)); }
+
+}  // namespace urnic::sim

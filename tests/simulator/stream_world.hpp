@@ -1,0 +1,75 @@
+// iWARP's shipping engines in virtual time: a pipe in memory, and a QP with its connection.
+#pragma once
+
+#include "iwarp/connection.hpp"
+#include "simulator/world.hpp"
+
+namespace urnic::sim {
+
+Host& add_iwarp_host(World& world, const std::string& without = "");
+
+// One end of a TCP connection. Its user carries the bytes, in whichever pieces.
+class MemoryPipe final : public iwarp::Pipe {
+ public:
+  // TCP takes up to `window_bytes` that the user has not carried off yet.
+  MemoryPipe(size_t segment_bytes, size_t window_bytes);
+
+  const wire::Flow& flow() const override { return flow_; }
+  size_t segment_bytes() const override { return segment_bytes_; }
+  void read_with(iwarp::Reader& reader) override { reader_ = &reader; }
+  Bytes room() override { return Bytes(spool_).subspan(spooled_); }
+  void commit(size_t bytes) override { spooled_ += bytes; }
+  void flush() override;
+  uint64_t committed() const override { return departed_ + spooled_; }
+  uint64_t departed() const override { return departed_; }
+  void close() override;
+
+  size_t in_transit() const { return transit_.size(); }
+  std::vector<std::byte> carry_off(size_t bytes);
+  // It was closed, and all of it has been carried off.
+  bool has_ended() const { return is_closed_ && spooled_ == 0 && transit_.empty(); }
+  void bring(ConstBytes bytes);
+  void bring_end(int error);
+
+ private:
+  wire::Flow flow_;
+  size_t segment_bytes_;
+  size_t window_bytes_;
+  iwarp::Reader* reader_ = nullptr;
+  std::vector<std::byte> spool_;
+  size_t spooled_ = 0;
+  uint64_t departed_ = 0;
+  std::vector<std::byte> transit_;
+  std::vector<std::byte> arrived_;
+  bool is_closed_ = false;
+};
+
+class StreamEnd final : public cm::Client {
+ public:
+  StreamEnd(Host& host, size_t segment_bytes, size_t window_bytes);
+
+  void call(uint8_t read_depth);
+  void answer();
+  void accept(uint8_t read_depth);
+  long count(rdma_cm_event_type event) const { return std::ranges::count(events_, event); }
+  size_t events() const { return events_.size(); }
+
+  class Connection final : public iwarp::Connection {
+    using iwarp::Connection::Connection;
+    iwarp::Endpoint& endpoint_of(nic::QueuePair& qp) override {
+      return static_cast<iwarp::Endpoint&>(qp.carrier());
+    }
+  };
+
+  MemoryPipe pipe;
+  Station station;
+  Connection connection;
+
+ private:
+  void on_report(const cm::Report& report) override { events_.push_back(report.event); }
+  cm::Offer offer(uint8_t read_depth) const;
+
+  std::vector<rdma_cm_event_type> events_;
+};
+
+}  // namespace urnic::sim
