@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+ENTRY_POINT = re.compile(r"^(int main|void fuzz)\(", re.M)
 DECLARED_FOR_CONVENIENCE = re.compile(r"^\s*(?:using [\w:]+::(\w+);|namespace (\w+) =)", re.M)
 
 
@@ -62,10 +63,10 @@ class Batch:
 
 
 def needs_to_be_alone(file: Path) -> bool:
-    """A neighbour would clash with its `main`, or could hide an unused alias by using it."""
+    """A neighbour would clash with its entry point, or could hide an unused alias by using it."""
     text = file.read_text()
     names = itertools.chain.from_iterable(DECLARED_FOR_CONVENIENCE.findall(text))
-    return "\nint main(" in text or any(
+    return bool(ENTRY_POINT.search(text)) or any(
         len(re.findall(rf"\b{name}\b", text)) < 2 for name in names if name)
 
 
