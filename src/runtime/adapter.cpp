@@ -45,7 +45,7 @@ std::shared_ptr<Adapter> Adapter::acquire() {
 
   static std::once_flag once;
   std::call_once(once, [] {
-    pthread_atfork([] { adapter_lock.lock(); }, [] { adapter_lock.unlock(); }, on_fork_in_child);
+    pthread_atfork(before_fork, on_fork_in_parent, on_fork_in_child);
     on_exit(on_process_exit, nullptr);
   });
   nic::guard_against_faults();
@@ -94,14 +94,26 @@ void Adapter::on_process_exit(int status, void* /*unused*/) {
   adapter_lock.unlock();
 }
 
+void Adapter::before_fork() {
+  adapter_lock.lock();
+  direct::Shares::before_fork();
+}
+
+void Adapter::on_fork_in_parent() {
+  direct::Shares::after_fork_in_parent();
+  adapter_lock.unlock();
+}
+
 // The child has neither the thread nor the shared memory. It lets go of the sockets, by which peers
 // tell that the parent lives, and keeps the rest for ever so that old handles stay harmless.
 void Adapter::on_fork_in_child() {
+  direct::Shares::after_fork_in_child();
   if (std::shared_ptr<Adapter> adapter = std::exchange(current(), {}).lock()) {
     adapter->inherited_ = true;
     adapter->poller_.abandon();
     adapter->transport_->abandon();
     adapter->membership_.abandon();
+    adapter->shares_.abandon();
     static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
     kept->push_back(std::move(adapter));
   }

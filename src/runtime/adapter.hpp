@@ -2,6 +2,7 @@
 // as long as anything has the device open.
 #pragma once
 
+#include "direct/shares.hpp"
 #include "explain/explainer.hpp"
 #include "runtime/health.hpp"
 #include "runtime/ports.hpp"
@@ -30,6 +31,7 @@ class Adapter {
   strict::Auditor* auditor() { return auditor_.get(); }
   Health& health() { return health_; }
   Ports& ports() { return ports_; }
+  direct::Shares& shares() { return shares_; }
   Progress& progress() { return progress_; }
 
   // This process is a forked child, and the adapter is its parent's.
@@ -40,6 +42,8 @@ class Adapter {
   void drain_neighbours() { exchange_.drain(); }
 
  private:
+  static void before_fork();
+  static void on_fork_in_parent();
   static void on_fork_in_child();
   static void on_process_exit(int status, void* unused);
 
@@ -54,6 +58,7 @@ class Adapter {
   explain::Explainer explainer_;
   std::unique_ptr<strict::Auditor> auditor_;
   direct::Exchange exchange_;
+  direct::Shares shares_{settings_, membership_.board(), exchange_};
   Ports ports_;
   std::unique_ptr<WireTransport> transport_;
   Health health_;

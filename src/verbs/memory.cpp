@@ -77,7 +77,9 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
 
   nic::require_no_windows(region.entry());
   region.pin.move_to(grant);
+  region.adapter().shares().remove(region.key);
   region.adapter().nic().keys.change_region(region.key, grant);
+  region.adapter().shares().add(region.key);
   region.pd = Use(&pd);
   region.abi().pd = &pd.abi();
   region.abi().addr = pointer_at(grant.host);
@@ -207,9 +209,13 @@ Mr::Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory)
       key(adapter().nic().keys.add_region(grant, context.profile().checks(nic::Check::keys))) {
   abi() = {context.handle(),    &pd.abi(),           nullptr, grant.length,
            nic::row_index(key), raw(entry().lkey()), raw(key)};
+  adapter().shares().add(key);
 }
 
-Mr::~Mr() { adapter().nic().keys.remove(key); }
+Mr::~Mr() {
+  adapter().shares().remove(key);
+  adapter().nic().keys.remove(key);
+}
 
 void Mr::prepare_to_go() const {
   nic::require_no_windows(entry());

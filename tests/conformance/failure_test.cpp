@@ -69,7 +69,9 @@ TEST_F(Failure, ARegionWithoutTheRightIsAnAccessError) {
 
 TEST_F(Failure, RemoteMemoryThatIsGoneIsAnAccessError) {
   expect_access_error([](Node& node) {
-    ibv_mr* region = node.register_memory(map_memory(16384), 16384);
+    // Under --map-memory any other region keeps its pages, as it does on hardware.
+    const unsigned access = full_access | (peer_is("mapped") ? IBV_ACCESS_ON_DEMAND : 0);
+    ibv_mr* region = node.register_memory(map_memory(16384), 16384, access);
     mprotect(region->addr, 16384, PROT_NONE);
     return target_of(region);
   });

@@ -1,7 +1,8 @@
 // The fixture of the conformance suite: `a` in this process, connected to `b` in an agent.
 //
 // The suite runs once for each path. `urnic run` chooses the wire; URNIC_TEST_PEER is `same` for a
-// peer in this process, or `unattachable` to forbid cross-memory attach.
+// peer in this process, `unattachable` to forbid cross-memory attach, or `mapped` with
+// --map-memory.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -58,7 +58,8 @@ TEST_F(Pair, ARateLimitNeedsARunningQpAndARateThatTheLinkHas) {
 // Stopping the peer lets the whole backlog queue up before any of it is served.
 TEST_F(TwoProcesses, ABulkQpCannotStarveASmallOne) {
   constexpr int backlog = 10'000;
-  connect({.capacity = {backlog, 1, 1, 1, 0}});
+  // On memory that we could map, nothing would queue.
+  connect({.capacity = {backlog, 1, 1, 1, 0}, .access = full_access | IBV_ACCESS_ON_DEMAND});
   settle();
   ibv_qp* const bulk = std::exchange(a->qp, a->create_qp());
   b([](Node& node) { node.qp = node.create_qp(); });
