@@ -19,6 +19,16 @@ inline constexpr uint32_t max_payload_bytes = 16 * 1024;
 // Processors fetch lines in pairs, so what different sides write lies this far apart.
 inline constexpr size_t apart = 2 * cache_line_bytes;
 
+// Asks for a line that is about to be written, so that the next locked instruction need not wait
+// for it to come from another core.
+inline void prefetch_to_write(const void* line) {
+#if defined(__x86_64__)
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 template <typename Header>
 struct RingMemory {
   struct alignas(cache_line_bytes) Line {
@@ -73,9 +83,13 @@ class RingWriter {
     next.header = header;
     arena_ends_[written_ % ring_lines] = arena_written_ = reserved_end_;
     next.stamp.store(static_cast<uint32_t>(++written_), std::memory_order_release);
+    prefetch_to_write(&memory_.lines[(written_ + lines_ahead) % ring_lines]);
   }
 
  private:
+  // Clear of the line that the reader watches, and of its pair.
+  static constexpr uint32_t lines_ahead = 3;
+
   auto& line() const { return memory_.lines[written_ % ring_lines]; }
 
   RingMemory<Header>& memory_;
