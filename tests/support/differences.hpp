@@ -37,6 +37,7 @@ inline const std::vector<Difference> differences{
      {"Process.QpsCostNoDescriptors", "Smaller.", "TwoProcesses.AnAdapterWithoutAtomics"}},
     {"librdmacm has taken one protection domain", {"Objects.ExactlyAsManyAsAdvertised"}},
     {"a READ's target needs remote write rights", {"Memory.TheNullRegion"}},
+    {"run() adds requests of its own, which these would count", {"Mapped."}},
     {"GIDs are not RoCEv2's", {"Objects.TheGidTable"}},
     {"private data is not padded, statuses are errno values, and there is no time wait",
      {"Rdmacm.PrivateData", "Rdmacm.DataComesBefore", "Rdmacm.AListenerThatGoes"}},
