@@ -116,7 +116,7 @@ cm::Offer Id::make_offer(const rdma_conn_param* parameters) {
       nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, max_retry_count, max_retry_count,
       0,       0};
   const rdma_conn_param& given = parameters != nullptr ? *parameters : defaults;
-  const bool is_reply = stage_ == Stage::connecting;
+  const bool is_reply = stage_ >= Stage::connecting;
   constexpr uint8_t most = nic::limits::read_depth;
 
   cm::Offer offer{.type = abi().qp_type,
@@ -199,6 +199,7 @@ void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
 
 void Id::on_report(const cm::Report& report) {
   auto event = std::make_unique<Event>(*this, report.event, report.status);
+  if (report.event == RDMA_CM_EVENT_ESTABLISHED) stage_ = Stage::established;
   if (failed(report.failure)) explain(report.failure, report.event, report.status);
   if (report.offer || report.event == RDMA_CM_EVENT_ESTABLISHED) {
     adapter().explainer().clear_suspicions();

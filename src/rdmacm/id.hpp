@@ -77,7 +77,8 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
     address_resolved,
     route_resolved,
     listening,
-    connecting
+    connecting,
+    established
   };
 
   void post(std::unique_ptr<Event> event) const { events_->push(std::move(event)); }

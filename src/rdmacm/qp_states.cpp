@@ -7,6 +7,9 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
   if (abi().verbs == nullptr) base::refuse(EINVAL, "the id is not yet bound to an address");
   const ibv_qp_state state = attributes.qp_state;
   const bool is_reliable = abi().qp_type == IBV_QPT_RC;
+  // A program that manages its own QP goes through the moves all the same, with nothing to change.
+  const bool is_moved_for_it = adapter().profile().rules().cm_moves_qps;
+  if (is_moved_for_it && stage_ == Stage::established) return 0;
   if (state == IBV_QPS_INIT) {
     attributes.pkey_index = 0;
     attributes.port_num = 1;
@@ -23,7 +26,7 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
   if (state != IBV_QPS_RTR && state != IBV_QPS_RTS)
     base::refuse(EINVAL, "qp_state must be INIT, RTR or RTS");
   if (is_datagram()) return IBV_QP_STATE | (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0);
-  if (adapter().profile().rules().cm_moves_qps) return 0;
+  if (is_moved_for_it) return 0;
   if (dialogue_ == nullptr || !dialogue_->knows_peer()) {
     base::refuse(EINVAL, "the peer's QP is not known before its request or its reply");
   }
