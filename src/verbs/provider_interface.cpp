@@ -7,13 +7,14 @@
 #define URNIC_ALIAS(name, target) \
   extern "C" __attribute__((visibility("default"), alias(#target))) long name() noexcept;
 
+// Hidden, but not static: Clang would mangle their names, which the aliases then miss.
 extern "C" {
-[[gnu::used]] static long refuse_command() noexcept { return errno = EOPNOTSUPP; }
-[[gnu::used]] static long give_nothing() noexcept {
+long refuse_command() noexcept { return errno = EOPNOTSUPP; }
+long give_nothing() noexcept {
   errno = EOPNOTSUPP;
   return 0;
 }
-[[gnu::used]] static long do_nothing() noexcept { return 0; }
+long do_nothing() noexcept { return 0; }
 
 __attribute__((visibility("default"))) bool verbs_allow_disassociate_destroy = false;
 }
