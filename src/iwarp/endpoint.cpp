@@ -116,7 +116,11 @@ void Endpoint::refuse(const Objection& objection) {
 void Endpoint::break_off(TerminateCause cause, ConstBytes offender) {
   const bool is_damaged = cause == TerminateCause::bad_crc;
   qp_.nic().counters.add(is_damaged ? Counter::drops_bad_icrc : Counter::drops_malformed);
-  if (offender.empty()) trace::discarded(trace::Discard::bad_icrc);
+  if (offender.empty()) {
+    trace::fpdu(trace::Kind::fpdu_received, qp_.number(),
+                engines_->framer.pipe().flow().destination, {}, 0);
+    trace::discarded(trace::Discard::bad_icrc);
+  }
   engines_->framer.add(terminate_for(cause, offender));
   qp_.break_down({Failure::stream_damaged, base::format("here, {}", wire::words_for(cause))});
 }
