@@ -10,8 +10,8 @@
 
 // Both routines are leaves that leave the stack alone, so the handler can resume either at
 // urnic_guarded_fault, which ends the guarded code and returns false.
-// AMD's `rep movsb` is 15 times slower if the target's place in its page is 1 to 31 bytes past the
-// source's, so such copies take the loop.
+// AMD's `rep movsb` is 3 to 15 times slower if the target's place in its page is a little past the
+// source's, as it is behind a packet's headers. So up to 512 bytes past, copies take the loop.
 asm(R"(
   .pushsection .text
   .p2align 5
@@ -25,6 +25,20 @@ asm(R"(
 urnic_guarded_copy:
   cmp $512, %rdx
   jae 5f
+0:cmp $64, %rdx
+  jb 1f
+  movups (%rsi), %xmm0
+  movups 16(%rsi), %xmm1
+  movups 32(%rsi), %xmm2
+  movups 48(%rsi), %xmm3
+  movups %xmm0, (%rdi)
+  movups %xmm1, 16(%rdi)
+  movups %xmm2, 32(%rdi)
+  movups %xmm3, 48(%rdi)
+  add $64, %rsi
+  add $64, %rdi
+  sub $64, %rdx
+  jmp 0b
 1:cmp $16, %rdx
   jb 2f
   movups (%rsi), %xmm0
@@ -50,8 +64,8 @@ urnic_guarded_copy:
   jmp 3b
 5:lea -1(%rdi), %eax
   sub %esi, %eax
-  test $4064, %eax
-  jz 1b
+  test $3584, %eax
+  jz 0b
   mov %rdx, %rcx
   rep movsb
 4:mov $1, %eax
