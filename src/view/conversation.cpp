@@ -36,13 +36,16 @@ struct Awaited {
   Fpdu request;
   Instant time;
   bool is_its_last;
+  uint64_t bytes_answered = 0;
 
-  bool is_answered_by(const Fpdu& response) const {
+  bool is_answered_by(const Fpdu& response, uint32_t bytes) const {
     if (response.opcode == Rdmap::atomic_response) {
       return request.opcode == Rdmap::atomic_request && request.request_id == response.request_id;
     }
+    const uint64_t place = response.offset - request.sink_offset;
     return request.opcode == Rdmap::read_request && request.sink_stag == response.stag &&
-           response.offset - request.sink_offset < std::max(request.read_bytes, 1U);
+           place >= bytes_answered && place <= request.read_bytes &&
+           bytes <= request.read_bytes - place;
   }
 };
 
@@ -166,7 +169,7 @@ void Requests::take_response(Step step) {
   const Fpdu fpdu = fpdu_of(story_, step);
   const auto last = awaited_.begin() + std::min(std::ssize(awaited_), requests_searched);
   const auto found = std::find_if(awaited_.begin(), last, [&](const Awaited& awaited) {
-    return awaited.is_answered_by(fpdu) && (!has_gaps || awaited.time <= step.time);
+    return awaited.is_answered_by(fpdu, step.bytes) && (!has_gaps || awaited.time <= step.time);
   });
   if (step.has(Step::after_gap)) unasked_ = nullptr;
   Op* op = unasked_;
@@ -176,6 +179,7 @@ void Requests::take_response(Step step) {
     ends_op = fpdu.is_last && found->is_its_last;
     step.time = std::max(step.time, found->time);
     if (fpdu.offset == found->request.sink_offset) step.flags |= Step::opens;
+    found->bytes_answered = fpdu.offset - found->request.sink_offset + step.bytes;
     awaited_.erase(awaited_.begin(), fpdu.is_last ? found + 1 : found);
   } else if (fpdu.opcode == Rdmap::read_response) {
     if (op == nullptr) op = &add({.work = Work::read, .partial = true});
@@ -285,10 +289,12 @@ class Conversation {
       for (size_t at = 0; at < ops[index]->steps.size(); ++at) {
         const Step& step = ops[index]->steps[at];
         if (step.kind != Kind::fpdu || step.side != side) continue;
-        if (nic::failed(step.failure) || step.discard == trace::Discard::bad_icrc)
+        const bool fits = is_quoted(story_.headers_of(step), quote);
+        if (step.discard == trace::Discard::bad_icrc ||
+            (nic::failed(step.failure) && (fits || quote.empty()))) {
           return Culprit{index, at};
-        if (!is_quoted(story_.headers_of(step), quote) || (culprit && step.time > terminate.time))
-          continue;
+        }
+        if (!fits || (culprit && step.time > terminate.time)) continue;
         const bool is_another = culprit.has_value();
         if (!is_another || latest_match + 1 < index) culprit = Culprit{index, at};
         culprit->is_a_guess = is_another;
@@ -323,8 +329,9 @@ class Conversation {
 
   // Nothing is read behind an FPDU that was refused.
   static void drop(Op& op, size_t first_step, Side side) {
+    if (op.awaits_response() && op.status == Status::ok) return;
     for (Step& step : std::span(op.steps).subspan(first_step)) {
-      if (step.kind != Kind::fpdu || step.side != side) continue;
+      if (step.kind != Kind::fpdu || step.side != side || step.has(Step::checked)) continue;
       step.discard = trace::Discard::no_qp;
       if (!is_traced(op)) op.status = Status::flushed;
     }

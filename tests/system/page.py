@@ -71,6 +71,18 @@ class Page:
             self.press(Keys.ARROW_RIGHT)
         return moments
 
+    def all_words(self) -> str:
+        """Of both diagrams and the caption, at every step."""
+        words: str = self.browser.execute_script("""
+            const text = (id) => document.getElementById(id).textContent;
+            let words = text("timing") + text("blocks");
+            for (let step = 0; step <= Number(document.getElementById("slider").max); step++) {
+              words += ` ${text("caption")}`;
+              document.getElementById("forward").click();
+            }
+            return words;""")
+        return words
+
     def draw_every_step(self) -> None:
         """Much quicker than step_through, for whoever only looks for errors."""
         self.browser.execute_script("""

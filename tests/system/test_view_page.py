@@ -163,6 +163,35 @@ def test_header_fields_agree_with_tshark(browser: Chrome, scratch: Path) -> None
     assert len(shown) == len(expected) == 11 and all(packet in expected for packet in shown)
 
 
+def test_iwarp_has_its_own_arrows_headers_and_blocks(browser: Chrome, scratch: Path) -> None:
+    def fields(header: str) -> dict[str, str]:
+        return dict(page.each(f'#inspector [data-header="{header}"] tr',
+                              "[it.dataset.field, it.querySelector('.value').textContent]"))
+
+    page = page_of(browser, capture("iwarp-terminate"), scratch)
+    assert page.arrows() == ["> Write", "< Terminate"]
+    assert page.moment()["caught"] == ["1", "keyTable"]
+    page.press(Keys.END, "h")
+    assert fields("Cause")["Code"] == "0x0: the STag (rkey) is not valid"
+    assert fields("taggedQuote")["STag"] == "0xd2f5000"
+
+    recording = capture("iwarp-send-write-read")
+    page = page_of(browser, recording, scratch, "#op=10")
+    assert page.arrows() == ["> Read Request MSN 2", *["< Read Response"] * 3]
+    page.click('#timing [data-header="Read"]')
+    ours = {**fields("MPA"), **fields("untagged"), **fields("RDMAP"), **fields("Read")}
+    names = {"ULPDU Length": "mpa.ulpdulength", "QN": "ddp.qn", "MSN": "ddp.msn",
+             "Opcode": "rdma.opcode", "Sink STag": "rdma.sinkstag", "Sink TO": "rdma.sinkto",
+             "Size": "rdma.rdmardsz", "Source STag": "rdma.srcstag", "Source TO": "rdma.srcto"}
+    theirs = run(["tshark", "-r", recording, "-Y", "iwarp_rdma.rdmardsz == 4099", "-T", "fields",
+                  *(f"-eiwarp_{name}" for name in names.values())]).splitlines()[-1].split()
+    assert [int(ours[name].split(":")[0], 0) for name in names] == [int(it, 0) for it in theirs]
+
+    for number in (1, 4, 5, 6, 8, 10, 11):
+        page = Page(browser, scratch / "page.html", f"#op={number}")
+        assert not re.search("PSN|ACK|ICRC|[Rr]etry|undefined", page.all_words()), number
+
+
 def test_a_page_opens_on_its_failure_and_marks_what_is_inferred(browser: Chrome,
                                                                 scratch: Path) -> None:
     page = page_of(browser, capture("rc-nak-access"), scratch)

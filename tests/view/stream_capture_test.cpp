@@ -185,6 +185,16 @@ TEST(StreamCaptures, AGapInAMessageKeepsItsLength) {
             "iWARP SEND  8 B  MSN 1, 1 FPDU  ok\n");
 }
 
+TEST(StreamCaptures, AResponseWhoseEndIsMissingDoesNotTakeTheNext) {
+  StreamCapture capture;
+  capture.handshake().say(active, read_of(1, 16)).say(active, read_of(2, 16));
+  for (int count = 0; count < 2; ++count)
+    capture.say(passive, response_at(0, false), 8).say(passive, response_at(8), 8);
+  capture.segments.erase(capture.segments.begin() + first_fpdu + 3);
+  EXPECT_NE(capture.gist().find("MSN 1, 2 FPDUs  unfinished\niWARP READ  16 B  MSN 2, 3 FPDUs  ok"),
+            std::string::npos);
+}
+
 StreamCapture many_sends(uint32_t count, size_t bytes) {
   StreamCapture capture;
   capture.handshake();
