@@ -42,10 +42,12 @@ struct Awaited {
     if (response.opcode == Rdmap::atomic_response) {
       return request.opcode == Rdmap::atomic_request && request.request_id == response.request_id;
     }
+    if (request.opcode != Rdmap::read_request) return false;
+    // An empty response need not name a place.
+    if (request.read_bytes == 0) return bytes == 0;
     const uint64_t place = response.offset - request.sink_offset;
-    return request.opcode == Rdmap::read_request && request.sink_stag == response.stag &&
-           place >= bytes_answered && place <= request.read_bytes &&
-           bytes <= request.read_bytes - place;
+    return request.sink_stag == response.stag && place >= bytes_answered &&
+           place <= request.read_bytes && bytes <= request.read_bytes - place;
   }
 };
 

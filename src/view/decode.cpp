@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "iwarp/terminate.hpp"
+
 namespace urnic::view {
 namespace {
 
@@ -68,7 +70,9 @@ std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
 }
 
 wire::Fpdu fpdu_of(const Story& story, const Step& step) {
-  return parse_front(story.headers_of(step)).value_or(wire::Fpdu{});
+  wire::Fpdu fpdu = parse_front(story.headers_of(step)).value_or(wire::Fpdu{});
+  if (step.is_terminate()) fpdu.cause = iwarp::Termination(fpdu).cause;
+  return fpdu;
 }
 
 }  // namespace urnic::view

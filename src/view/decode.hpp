@@ -23,6 +23,7 @@ std::optional<wire::Fpdu> parse_front(ConstBytes front);
 std::optional<Step> decode_fpdu(Story& story, ConstBytes front);
 
 // The payload is empty, but for a Terminate's, which lasts until the story keeps more headers.
+// Its cause is what the sender meant, as the adapter reads it.
 wire::Fpdu fpdu_of(const Story& story, const Step& step);
 
 }  // namespace urnic::view

@@ -110,6 +110,7 @@ uint32_t Replay::connection_of(Qp& qp) {
                          ? End{qp.end.party}
                          : end_at(qp.end.party, qp.link.peer_address, qp.link.peer);
     qp.connection = story_.add({qp.end, peer, qp.link.service, processes_[qp.end.party].transport});
+    if (StreamLog* log = streams_.log_of(qp.end.party, *qp.end.qp)) log->connection = qp.connection;
   }
   return *qp.connection;
 }

@@ -22,6 +22,8 @@ void fold_arrival(Step& step, const Step& arrival) {
   step.flags |= arrival.flags & Step::checked;
 }
 
+bool is_arrival(const Step& step) { return step.kind == Kind::fpdu || step.kind == Kind::arrival; }
+
 bool has_ended(const StreamLog& log) {
   return std::ranges::any_of(log.life, [](const std::vector<Step>& steps) {
     return !std::ranges::all_of(steps, &Step::is_mpa_frame);
@@ -90,6 +92,8 @@ void StreamLogs::take_life(uint32_t party, uint64_t fabric, const Record& record
                                              .outbound_reads = body.outbound_reads,
                                              .peer_to_peer = body.peer_to_peer != 0}));
   }
+  // Closing a socket that was reset sends nothing.
+  if (std::ranges::count(log->life[received], raw(StreamStep::reset), &Step::code) != 0) return;
   std::vector<Step>& life = log->life[is_sent ? sent : received];
   if (std::ranges::count(life, step.code, &Step::code) == 0) life.push_back(step);
 }
@@ -98,7 +102,8 @@ Step* StreamLogs::take_fpdu(StreamLog& log, const Record& record) {
   const bool is_sent = record.kind == trace::Kind::fpdu_sent;
   const uint64_t place = log.fpdus[is_sent ? sent : received]++;
   std::optional<Step> step = decode_fpdu(story_, record.behind(sizeof(trace::PacketBody)));
-  if (!step) return nullptr;
+  if (!step && is_sent) return nullptr;
+  if (!step) step = Step{.kind = Kind::arrival};
   step->time = record.time_ns;
   step->psn = place;
   if (is_sent) return &log.sent.emplace_back(*step);
@@ -121,11 +126,13 @@ std::deque<Step> StreamLogs::join(StreamLog* sender, StreamLog* receiver) const 
     Step& step = steps.emplace_back(departures.front());
     for (; !arrivals.empty() && arrivals.front().psn <= step.psn; arrivals.pop_front()) {
       const Step& arrival = arrivals.front();
-      arrival.kind == Kind::fpdu ? fold_arrival(step, arrival) : steps.push_back(arrival);
+      is_arrival(arrival) ? fold_arrival(step, arrival) : steps.push_back(arrival);
     }
     if (step.arrived == unknown_time && reads_no_more) step.discard = trace::Discard::no_qp;
   }
-  for (; !arrivals.empty(); arrivals.pop_front()) steps.push_back(arrivals.front());
+  for (; !arrivals.empty(); arrivals.pop_front()) {
+    if (arrivals.front().kind != Kind::arrival) steps.push_back(arrivals.front());
+  }
   for (const Step& step : join_lives(sender, receiver)) {
     step.is_mpa_frame() ? steps.push_front(step) : steps.push_back(step);
   }
@@ -140,11 +147,9 @@ void StreamLogs::finish() {
                         Speaker{other != nullptr ? other->end : log.peer, join(other, &log)}};
     if (other != nullptr) speakers[1].fetched = std::move(other->fetched);
     // A QP's own records may not name its peer.
-    for (const size_t from : {0, 1}) {
-      if (speakers[from].fetched.empty()) continue;
-      story_.connections[speakers[from].fetched.front()->connection].responder =
-          speakers[1 - from].end;
-    }
+    if (log.connection) story_.connections[*log.connection].responder = speakers[1].end;
+    if (other != nullptr && other->connection)
+      story_.connections[*other->connection].responder = log.end;
     rebuild_conversation(story_, speakers);
   }
 }

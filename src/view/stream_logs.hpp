@@ -14,6 +14,7 @@ struct StreamLog {
   End peer;  // As far as this end knows it.
   bool is_active = false;
   StreamLog* other = nullptr;
+  std::optional<uint32_t> connection{};  // Of the requests that were posted here.
   std::deque<Op*> fetched{};
   std::deque<Step> sent{};
   Lane received{};                  // With their effects.
@@ -27,7 +28,7 @@ class StreamLogs {
   explicit StreamLogs(Story& story) : story_(story) {}
 
   void take_life(uint32_t party, uint64_t fabric, const Record& record);
-  // Returns the step, unless the headers make no sense.
+  // Returns its step. An arrival whose headers are unknown gets one of the kind `arrival`.
   Step* take_fpdu(StreamLog& log, const Record& record);
   // Of the connection that the QP has, or had last.
   StreamLog* log_of(uint32_t party, Qpn qp) const;

@@ -143,6 +143,13 @@ TEST(StreamCaptures, OfWritesThatLookAlikeTheBlameIsAGuess) {
       "- failure  Terminate 0x1100: the STag (rkey) is not valid (inferred)\n"));
 }
 
+TEST(StreamCaptures, SoftIwarpsReversedTerminateIsUnderstood) {
+  StreamCapture capture;
+  capture.handshake().say(
+      active, Fpdu{.opcode = terminate, .cause = TerminateCause{0x2102}, .quotes = 0x0300});
+  EXPECT_NE(capture.gist().find("Terminate 0x1202: no receive was posted"), std::string::npos);
+}
+
 TEST(StreamCaptures, ARequesterCanRefuseAResponse) {
   StreamCapture capture;
   capture.handshake().say(active, read_of(1, 8)).say(passive, response_at(0), 8);

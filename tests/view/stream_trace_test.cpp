@@ -168,6 +168,23 @@ TEST_F(StreamTraces, TheResponderKnowsWhichOfEqualWritesItRefused) {
             "- unread  1 FPDU not carried out, since the connection had ended: Write\n");
 }
 
+TEST_F(StreamTraces, ADamagedFpduIsKnownByItsPlace) {
+  connect();
+  for (int count = 0; count < 2; ++count) {
+    post(Operation::write, 8);
+    send(whole_write, 8);
+  }
+  arrive(whole_write, 8);
+  record(passive, Kind::fpdu_received, 0, trace::PacketBody{});
+  record(passive, Kind::discarded, raw(trace::Discard::bad_icrc), trace::WorkBody{});
+  carry({.opcode = Rdmap::terminate, .cause = wire::TerminateCause::bad_crc}, 0, passive);
+  EXPECT_TRUE(
+      gist_of(story()).ends_with("iWARP WRITE  8 B  2 FPDUs  failed\n"
+                                 "- failure  Terminate 0x2002: an FPDU has a wrong CRC\n"
+                                 "- bad CRC  1 FPDU with a wrong CRC: Write\n"));
+  EXPECT_NE(gist_of(story({passive})).find("CM DISCONNECT  Terminate  failed"), std::string::npos);
+}
+
 TEST_F(StreamTraces, AClockThatIsBehindIsCorrected) {
   clock_errors[active] = 5'000'000;
   connect();

@@ -140,8 +140,7 @@ function receiveFpdu(op, step) {
     const text = "A Terminate is final: both QPs fail, and the connection is closed.";
     return reacting(side, "ends the connection", "rx>qpTable", text, { tone: "fail" });
   }
-  if (step.terminated || (step.failure !== undefined && step.side === REQUESTER))
-    return refuseFpdu(op, step);
+  if (step.terminated) return refuseFpdu(op, step);
   if (op.service === "CM") {
     return side === REQUESTER
       ? reacting(side, "is answered", "rx>retry", "The response has nothing to write.")
@@ -153,7 +152,9 @@ function receiveFpdu(op, step) {
     op.work === "WRITE"
       ? Boolean(step.bytes)
       : step.position === "first" || step.position === "only";
-  const served = serve(op, step, { opens, closes: endsRequest(op, step) });
+  // A failure here is that of an earlier READ, whose response was under way.
+  const sound = { ...step, failure: undefined };
+  const served = serve(op, sound, { opens, closes: endsRequest(op, step) });
   return isImmediate(step) ? { ...served, text: "takes a receive" } : served;
 }
 
