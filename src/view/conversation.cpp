@@ -131,7 +131,7 @@ void Requests::take_request(Step step) {
   const Request request = wire::request_in(fpdu, step.bytes);
   if (Op* handshake = std::exchange(handshake_, nullptr);
       handshake != nullptr && request.length == 0 && !step.has(Step::after_gap)) {
-    op_ = handshake;
+    op_ = ops_.emplace_back(handshake);
     op_->steps.push_back(step);
     if (fpdu.opcode == Rdmap::read_request) awaited_.push_back({op_, fpdu, step.time, true});
     return;

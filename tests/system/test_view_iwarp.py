@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from bench.processes import run
+from bench.processes import free_port, run, run_pair, started
 from tests.system.capture_forms import FORMS, pcap, read_frames
+from tests.system.fabric import Fabric
 from tests.system.stream_forms import STREAM_FORMS
 from tests.system.viewing import capture, ops_in, refusal, view
 
@@ -108,3 +109,85 @@ def test_what_a_capture_lacks_is_named(scratch: Path) -> None:
 
     run(["editcap", "-s", "68", capture(name), cut])
     assert "too short to tell whether it is iWARP" in refusal(cut, "--text")
+
+
+def ping(server: Fabric, client: Fabric, options: list[list[str]], address: str = "127.0.0.1",
+         size: int = 64) -> None:
+    line = f"rping -C 2 -S {size} -p {free_port()}"
+    run_pair(server.command(f"{line} -s -a {address}", *options[0]),
+             client.command(f"{line} -c -a {address}", *options[1]),
+             lambda: bool(server.stats()["listeners"]))
+
+
+def requests_in(*files: Path) -> list[str]:
+    """Of a healthy connection that opens and closes."""
+    first, *requests, last = ops_in(*files)
+    assert first.summary().startswith(CONNECT) and last.kind == "CM DISCONNECT"
+    assert not any(op.findings or op.status != "ok" for op in (first, *requests, last))
+    return [op.summary() for op in requests]
+
+
+def test_a_trace_names_both_ends_on_each_path(iwarp: Fabric, scratch: Path) -> None:
+    trace = scratch / "trace"
+    ping(iwarp, iwarp, [[f"--trace={trace}"]] * 2)
+    assert requests_in(trace) == PING * 2
+    ops = ops_in(trace)
+    assert all(op.route.endswith(("FPDU", "FPDUs") if "--wire" in iwarp.options else "direct")
+               for op in ops[1:-1])
+    ends = {end for op in ops for end in (op.requester, op.responder)}
+    assert len(ends) == 2 and all(end.startswith("rping[") for end in ends)
+
+
+@pytest.mark.parametrize("recorded_side", [0, 1])
+def test_one_side_s_trace_and_capture_agree(streams: Fabric, scratch: Path,
+                                            recorded_side: int) -> None:
+    trace, file = scratch / "trace", scratch / "pcap"
+    options: list[list[str]] = [[], []]
+    options[recorded_side] = [f"--trace={trace}", f"--pcap={file}"]
+    ping(streams, streams, options, "::1", 60000)
+    expected = [words.replace(" 64 ", " 60000 ") for words in PING * 2]
+    assert requests_in(trace) == requests_in(file) == expected
+    assert [op.route for op in ops_in(trace)] == [op.route for op in ops_in(file)]
+
+
+def test_hosts_with_a_trace_each_share_a_timeline(hosts: list[Fabric], scratch: Path) -> None:
+    traces = [scratch / "server", scratch / "client"]
+    for host in hosts:
+        host.options.append("--transport=iwarp")
+    ping(hosts[0], hosts[1], [[f"--trace={trace}"] for trace in traces], "10.77.0.1")
+    assert requests_in(*traces) == PING * 2
+    assert all(op.responder.startswith("rping[") for op in ops_in(*traces))
+
+
+def test_atomics_are_rebuilt(streams: Fabric, scratch: Path) -> None:
+    streams.options += [f"--trace={scratch / 'trace'}"]
+    line = f"ib_atomic_bw -F -R -A CMP_AND_SWAP -n 50 -p {free_port()}"
+    run_pair(streams.command(line, f"--pcap={scratch / 'pcap'}"),
+             streams.command(f"{line} 127.0.0.1"), lambda: bool(streams.stats()["listeners"]))
+    for file in ("trace", "pcap"):
+        assert summaries(scratch / file).count("iWARP COMPARE SWAP 8 B") == 50
+
+
+@pytest.mark.parametrize("mistake, kind, in_trace, in_capture", [
+    ("remote-range", "iWARP WRITE", "the range reaches outside the rkey's region", "0x1101"),
+    ("long-read", "iWARP READ", "the range reaches outside the rkey's region", "0x0101"),
+    ("no-receive", "iWARP SEND", "no receive is posted", "0x1202"),
+    ("rejected", "CM CONNECT", "reply rejects", "reply rejects")])
+def test_a_mistake_fails_one_operation(streams: Fabric, scratch: Path, mistake: str, kind: str,
+                                       in_trace: str, in_capture: str) -> None:
+    streams.attempt([streams.program("mistakes"), mistake], f"--trace={scratch / 'trace'}",
+                    f"--pcap={scratch / 'pcap'}")
+    for file, words in (("trace", in_trace), ("pcap", in_capture)):
+        [failed] = [op for op in ops_in(scratch / file) if op.status == "failed"]
+        assert failed.kind == kind and words in failed.findings["failure"], file
+
+
+def test_a_corrupted_fpdu_is_found(streams: Fabric, scratch: Path) -> None:
+    line, trace = f"rping -a 127.0.0.1 -S 20000 -p {free_port()}", f"--trace={scratch / 'trace'}"
+    with started(streams.command(f"{line} -s", trace, f"--pcap={scratch / 'pcap'}")) as server:
+        server.wait_until(lambda: bool(streams.stats()["listeners"]))
+        streams.attempt(f"{line} -c", trace, "--faults=corrupt=20%", "--seed=1")
+        server.wait_until(lambda: "DISCONNECT" in server.output())
+    for file in ("trace", "pcap"):
+        [failed] = [op for op in ops_in(scratch / file) if op.status == "failed"]
+        assert "0x2002" in failed.findings["failure"] and "bad CRC" in failed.findings, file

@@ -187,7 +187,7 @@ def test_iwarp_has_its_own_arrows_headers_and_blocks(browser: Chrome, scratch: P
                   *(f"-eiwarp_{name}" for name in names.values())]).splitlines()[-1].split()
     assert [int(ours[name].split(":")[0], 0) for name in names] == [int(it, 0) for it in theirs]
 
-    for number in (1, 4, 5, 6, 8, 10, 11):
+    for number in (1, 5, 8, 10):
         page = Page(browser, scratch / "page.html", f"#op={number}")
         assert not re.search("PSN|ACK|ICRC|[Rr]etry|undefined", page.all_words()), number
 

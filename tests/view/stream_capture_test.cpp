@@ -178,6 +178,14 @@ TEST(StreamCaptures, AnEmptyReadCanSayReadyToReceive) {
             "CM CONNECT  MPA request, MPA reply, empty Read Request, empty Read Response  ok\n");
 }
 
+TEST(StreamCaptures, ARefusedReadyMessageFailsTheHandshake) {
+  StreamCapture capture;
+  capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true}).say(active, write_at(0), 0);
+  capture.terminate(passive, TerminateCause::no_matching_ready_message, first_fpdu);
+  EXPECT_TRUE(capture.gist().starts_with(
+      "CM CONNECT  MPA request, MPA reply, empty Write, Terminate  failed\n"));
+}
+
 TEST(StreamCaptures, AGapInAMessageKeepsItsLength) {
   StreamCapture capture;
   capture.handshake().say(active, write_at(0, false), 100).say(active, write_at(100, false), 100);
