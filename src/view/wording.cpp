@@ -42,7 +42,7 @@ std::string cause_of_terminate(const Story& story, const Op& op, const Step& ter
   const bool had_completed = op.completed != unknown_time && !nic::failed(op.failure);
   return base::format("Terminate {:#06x}: {}{}", raw(cause),
                       is_known ? row_of(refused->failure).cause : wire::words_for(cause),
-                      had_completed ? "; the request had already completed without an error" : "");
+                      had_completed ? "; its completion showed no error" : "");
 }
 
 std::string_view cause_of_ending(const Op& op) {

@@ -162,8 +162,8 @@ TEST_F(StreamTraces, TheResponderKnowsWhichOfEqualWritesItRefused) {
             "CM CONNECT  MPA request, MPA reply  ok\n"
             "iWARP WRITE  8 B  1 FPDU  ok\n"
             "iWARP WRITE  8 B  2 FPDUs  failed\n"
-            "- failure  Terminate 0x1100: the rkey names no region or window; the request had "
-            "already completed without an error\n"
+            "- failure  Terminate 0x1100: the rkey names no region or window; its completion "
+            "showed no error\n"
             "iWARP WRITE  8 B  1 FPDU  ok\n"
             "- unread  1 FPDU not carried out, since the connection had ended: Write\n");
 }
