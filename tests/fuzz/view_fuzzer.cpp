@@ -127,6 +127,7 @@ File as_trace(Input& input) {
 void fuzz(Input input) {
   constexpr std::array forms{as_capture, as_stream_capture, as_trace};
   const size_t choice = input.next() % (forms.size() + 1);
+  const size_t writer = input.next() % 4;
   File file = choice < forms.size() ? forms[choice](input) : File();
   append(file, input.rest());
   const std::array<std::string, 1> paths{std::filesystem::temp_directory_path() /
@@ -136,9 +137,13 @@ void fuzz(Input input) {
     view::Progress progress;
     const view::Story story = view::read_story(paths, progress);
     view::Output unfinished(paths[0] + ".view");
-    view::write_text(story, {}, unfinished);
-    view::write_perfetto(story, {}, unfinished);
-    view::write_page(story, {}, "", {}, unfinished);
+    // A page takes longer than all the rest.
+    if (writer == 0) {
+      view::write_page(story, {}, "", {}, unfinished);
+    } else {
+      view::write_text(story, {}, unfinished);
+      view::write_perfetto(story, {}, unfinished);
+    }
   } catch (const base::Error&) {
     // Any other exception is a finding.
   }
