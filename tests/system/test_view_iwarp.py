@@ -190,5 +190,4 @@ def test_a_corrupted_fpdu_is_found(streams: Fabric, scratch: Path) -> None:
         server.wait_until(lambda: "DISCONNECT" in server.output())
     for file in ("trace", "pcap"):
         [failed] = [op for op in ops_in(scratch / file) if op.status == "failed"]
-        assert "0x2002" in failed.findings["failure"], file
-    assert "bad CRC" in failed.findings
+        assert "0x2002" in failed.findings["failure"] and "bad CRC" in failed.findings, file
