@@ -84,7 +84,7 @@ def test_only_the_library_needs_the_libraries_that_it_links(tree: Path, scratch:
 def test_a_project_fetches_the_library_alone_from_git(tree: Path, scratch: Path) -> None:
     # The files as they are now, which may not be committed.
     origin = scratch / "origin"
-    shutil.copytree(ROOT, origin, ignore=shutil.ignore_patterns(".git", "build", "tests", "docs"))
+    shutil.copytree(ROOT, origin, ignore=shutil.ignore_patterns(".*", "build", "tests", "docs"))
     for words in ("init -b main", "add .", "-c user.name=test -c user.email= commit -m all"):
         run(["git", "-C", origin, *words.split()])
     unwanted = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON"

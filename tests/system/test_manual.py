@@ -56,7 +56,7 @@ def test_the_commands_of_a_page(hosts: list[Fabric], scratch: Path, page: str) -
         script = "urnic run --pcap capture.pcap -- PROGRAM\n" + script
     run([*host.prefix, "env", "-C", scratch, f"HOME={scratch}", f"URNIC_FABRIC={host.name}",
          f"PATH={host.tree}/bin:{scratch}:/usr/bin:/bin", "OMPI_MCA_rmaps_base_oversubscribe=1",
-         "bash", "-exo", "pipefail", "-c", AWAIT_SERVER + script + AWAIT_JOBS])
+         "bash", "-exo", "pipefail", "-c", AWAIT_SERVER + script + AWAIT_JOBS], 120)
 
 
 def anchors_of(page: Path) -> list[str]:

@@ -112,8 +112,8 @@ def test_the_inner_of_two_installations_serves(plain: Fabric) -> None:
 
 
 def test_another_release_is_in_the_fabric(plain: Fabric) -> None:
-    # The directory's name is the daemon's, and then the network namespace.
-    _, version, user, digest, _ = plain.files().name.split("-")
+    # The directory's name starts with the daemon's.
+    version, user, digest = plain.files().name.split("-")[1:4]
     with contextlib.ExitStack() as stack:
         for name in ("", "/1"):
             held = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
