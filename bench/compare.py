@@ -4,9 +4,14 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import plots, robustness, table, trace, view
+from bench import conditions, kernel, plots, robustness, sweep, table, trace, view
 
 REPORTS: dict[str, Callable[[], None]] = {
+    "events": conditions.print_events,
+    "namespaces": conditions.print_namespaces,
+    "threads": conditions.print_threads,
+    "crowded": conditions.print_crowding,
+    "kernel": kernel.main,
     "connects": robustness.print_churn,
     "scale": robustness.print_scale,
     "steady": robustness.print_steadiness,
@@ -20,11 +25,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench")
     parser.add_argument(
         "words", nargs="*", metavar="WORD",
-        help=f"the rows of the table whose names have all these words, or: {', '.join(REPORTS)}")
+        help=f"the rows of the table whose names have all these words; or sweep and any of "
+             f"{', '.join(sweep.BASELINES)}; or any of {', '.join(REPORTS)}")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N",
                         help="turns for each row of the table (default: 5)")
     arguments = parser.parse_args()
-    if arguments.words and all(word in REPORTS for word in arguments.words):
+    if arguments.words[:1] == ["sweep"] and set(arguments.words[1:]) <= set(sweep.BASELINES):
+        sweep.draw(arguments.words[1:])
+    elif arguments.words and all(word in REPORTS for word in arguments.words):
         for word in arguments.words:
             REPORTS[word]()
     elif rows := table.rows_with(arguments.words):

@@ -2,10 +2,9 @@
 of messages a second."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
-from bench.processes import RELEASE, ROOT, free_port, run, run_pair, under_urnic
+from bench.processes import RELEASE, ROOT, Command, free_port, run, run_pair, under_urnic
 
 MEBIBYTE = 1 << 20
 CONDA_UCX = ROOT / "build/conda/bin/ucx_perftest"
@@ -34,7 +33,7 @@ def perftest(tool: str, path: str, size: int, iterations: int, *options: str) ->
 
 def ucx(program: Path, test: str, transports: str, size: int, iterations: int) -> float:
     port = free_port()
-    command: Sequence[str | Path] = [
+    command: Command = [
         "env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", program, "-p", str(port)]
     client = [*command, "127.0.0.1", "-t", test, "-s", str(size), "-n", str(iterations),
               "-w", str(iterations // 10), "-f"]
@@ -44,16 +43,18 @@ def ucx(program: Path, test: str, transports: str, size: int, iterations: int) -
     return float(figures[3]) if "_lat" in test else gigabytes_of(float(figures[7]) / 1e6, size)
 
 
-def tcp_bandwidth() -> float:
+def tcp_bandwidth(address: str = "127.0.0.1", at_server: Command = (),
+                  at_client: Command = ()) -> float:
     port = free_port()
-    server = ["iperf3", "-s", "-1", "-B", "127.0.0.1", "-p", str(port), "--logfile", "/dev/null"]
-    report = json.loads(
-        run_pair(server, ["iperf3", "-c", "127.0.0.1", "-p", str(port), "-t", "1", "-J"], port))
+    server = [*at_server, "iperf3", "-s", "-1", "-B", address, "-p", str(port),
+              "--logfile", "/dev/null"]
+    client = [*at_client, "iperf3", "-c", address, "-p", str(port), "-t", "1", "-J"]
+    report = json.loads(run_pair(server, client, port))
     return float(report["end"]["sum_received"]["bits_per_second"]) / 8e9
 
 
-def bare(name: str) -> float:
-    return float(run([RELEASE / "bench/bare", name]))
+def bare(medium: str, measure: str, size: int, milliseconds: int = 500) -> float:
+    return float(run([RELEASE / "bench/bare", medium, measure, str(size), str(milliseconds)]))
 
 
 def connection_churn(path: str) -> dict[str, float]:

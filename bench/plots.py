@@ -24,11 +24,15 @@ plot $data using 0:1 with lines lw 2
 """
 
 
-def draw(experiment: str, height: int, script: str) -> str:
-    data = run([RELEASE / "tests/simulator", experiment])
+def write_picture(name: str, height: int, data: str, script: str) -> None:
     commands = f"{STYLE.format(height=height)}$data << END\n{data}END\n{script}"
     picture = subprocess.check_output(["gnuplot"], input=commands.encode())
-    (ROOT / f"docs/images/{experiment}.svg").write_bytes(picture)
+    (ROOT / f"docs/images/{name}.svg").write_bytes(picture)
+
+
+def draw(experiment: str, height: int, script: str) -> str:
+    data = run([RELEASE / "tests/simulator", experiment])
+    write_picture(experiment, height, data, script)
     return data
 
 

@@ -9,6 +9,7 @@
 #include <iostream>
 #include <utility>
 
+#include "stopwatch.hpp"
 #include "support/agent.hpp"
 
 namespace urnic::test {
@@ -17,13 +18,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr ibv_qp_cap least_capacity{1, 1, 1, 1, 0};
-
-template <typename Work>
-double seconds_of(Work work) {
-  const auto start = Clock::now();
-  work();
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 // Private and shared.
 long resident_kib() {

@@ -61,9 +61,10 @@ def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
     return Row(name, as_rate(ours, size), rates, RATE, goal)
 
 
-ATTACH_LATENCY: Peers = {"bare process_vm_writev ping-pong": partial(bare, "attach-latency")}
-ATTACH_STREAM: Peers = {"bare process_vm_writev": partial(bare, "attach-bandwidth")}
-UDP_LATENCY: Peers = {"bare busy-polled UDP ping-pong": partial(bare, "udp-latency")}
+ATTACH_LATENCY: Peers = {
+    "bare process_vm_writev ping-pong": partial(bare, "attach", "latency", 8)}
+ATTACH_STREAM: Peers = {"bare process_vm_writev": partial(bare, "attach", "bandwidth", MEBIBYTE)}
+UDP_LATENCY: Peers = {"bare busy-polled UDP ping-pong": partial(bare, "udp", "latency", 8)}
 TCP_STREAM: Peers = {"iperf3, one TCP stream": tcp_bandwidth}
 TCP_TAG_LATENCY = ucx_builds("tag_lat", "tcp", 8, 20_000)
 
