@@ -1,27 +1,39 @@
 #include "wire/icrc.hpp"
 
 #include "wire/crc32.hpp"
+#include "wire/fields.hpp"
 #include "wire/opcode.hpp"
 
 namespace urnic::wire {
 namespace {
 
-constexpr size_t absent_link_header_bytes = 8;
 constexpr size_t ipv4_id_offset = 4;
+constexpr size_t congestion_bits_offset = 4;
+constexpr uint64_t ones = UINT64_MAX;
+
+// Eight bytes of ones stand for the absent link header. The first four cancel the CRC's initial
+// value, so a CRC that starts from zero can skip them, and take any number of zeroes instead.
+constexpr size_t link_header_bytes = 4;
+constexpr uint32_t crc_from_zero = UINT32_MAX;
 
 // Fields that routers may change count as ones.
-void mask_variant_fields(Family family, std::byte* ip) {
-  if (family == Family::ipv4) {
-    store_big<1>(ip + 1, 0xff);
-    store_big<1>(ip + 8, 0xff);
-    store_big<2>(ip + 10, 0xffff);
+void write_invariant_headers(const Flow& flow, uint16_t ip_id, size_t packet_bytes,
+                             std::byte* out) {
+  const size_t udp_bytes = udp_header_bytes + packet_bytes;
+  FieldWriter fields(out);
+  fields.field<link_header_bytes>(ones);
+  if (flow.destination.family() == Family::ipv4) {
+    fields.field<2>(0x45ff).field<2>(ipv4_header_bytes + udp_bytes);
+    fields.field<2>(ip_id).field<2>(0x4000);  // Don't Fragment.
+    fields.field<1>(ones).field<1>(IPPROTO_UDP).field<2>(ones);
+    fields.bytes(ConstBytes(flow.source.gid).last<4>());
+    fields.bytes(ConstBytes(flow.destination.gid).last<4>());
   } else {
-    store_big<4>(ip, 0x6fffffff);
-    store_big<1>(ip + 7, 0xff);
+    fields.field<4>(0x6fffffff).field<2>(udp_bytes).field<1>(IPPROTO_UDP).field<1>(ones);
+    fields.bytes(flow.source.gid).bytes(flow.destination.gid);
   }
-  std::byte* udp = ip + ip_header_bytes(family);
-  store_big<2>(udp + 6, 0xffff);
-  store_big<1>(udp + udp_header_bytes + 4, 0xff);
+  fields.field<2>(flow.source_port).field<2>(flow.destination_port);
+  fields.field<2>(udp_bytes).field<2>(ones);
 }
 
 // Entry n takes a CRC back by 2 to the n bytes.
@@ -44,17 +56,18 @@ uint32_t cause_of(uint32_t residue, size_t distance) {
 }  // namespace
 
 uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet) {
-  // A short packet fits here whole, and takes one pass.
-  alignas(cache_line_bytes) std::array<std::byte, 192> front;
-  store_big<absent_link_header_bytes>(front.data(), UINT64_MAX);
-  std::byte* ip = &front[absent_link_header_bytes];
-  const size_t used = absent_link_header_bytes + write_ip_and_udp(flow, packet.size(), ip_id, ip);
-
+  // The front takes the BTH, and as much more as leaves whole blocks on both sides.
   const ConstBytes covered = packet.first(packet.size() - icrc_bytes);
-  const size_t copied = covered.size() <= front.size() - used ? covered.size() : bth_bytes;
-  copy_bytes(&front[used], covered.first(copied));
-  mask_variant_fields(flow.destination.family(), ip);
-  return crc32(crc32(0, ConstBytes(front).first(used + copied)), covered.subspan(copied));
+  const size_t copied = bth_bytes + (covered.size() - bth_bytes) % crc32_block_bytes;
+  const size_t header_bytes =
+      link_header_bytes + ip_header_bytes(flow.destination.family()) + udp_header_bytes;
+  alignas(crc32_block_bytes) std::array<std::byte, 5 * crc32_block_bytes> room{};
+  const Bytes front = Bytes(room).last(round_up(header_bytes + copied, crc32_block_bytes));
+  std::byte* bth = front.last(copied).data();
+  write_invariant_headers(flow, ip_id, packet.size(), bth - header_bytes);
+  copy_bytes(bth, covered.first(copied));
+  store_big<1>(bth + congestion_bits_offset, ones);
+  return crc32(crc32(crc_from_zero, front), covered.subspan(copied));
 }
 
 void seal(const Flow& flow, uint16_t ip_id, Bytes packet) {
