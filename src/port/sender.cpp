@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "base/error.hpp"
 #include "base/time.hpp"
 #include "port/envelope.hpp"
@@ -14,6 +16,8 @@ namespace urnic::port {
 namespace {
 
 using observe::Counter;
+
+constexpr uint32_t calls_that_settle_a_size = 8;
 
 class ControlMessages {
  public:
@@ -47,8 +51,14 @@ Sender::Sender(const Host& host, observe::Counters& counters, Capture* capture)
 void Sender::plug_in(const Plug& plug) {
   plug_ = plug;
   for (const Family family : families) {
-    if (plug.ports[family] != 0 && !sockets_[family][0].descriptor)
-      open(sockets_[family][0], family);
+    if (plug.ports[family] == 0) continue;
+    Socket& socket = sockets_[family][0];
+    if (!socket.descriptor) open(socket, family);
+    // A connected socket finds its route only once, but picks IPv4 IDs that we cannot know. In a
+    // private fabric nobody sees the real headers.
+    const SocketAddress to = socket.flow.source.with_port(plug.ports[family]);
+    socket.is_connected =
+        host_.is_private() && connect(socket.descriptor.get(), &to.any, to.size()) == 0;
   }
 }
 
@@ -108,13 +118,31 @@ void Sender::send(const roce::Batch& batch) {
   }
 }
 
-bool Sender::transmit(const Socket& socket, const Path& path, ConstBytes bytes,
-                      size_t segment_bytes) {
+// A call without control messages is quicker, so a size that keeps coming becomes the socket's own.
+bool Sender::Socket::segments_by_itself(size_t bytes, uint16_t wanted_bytes) {
+  const bool is_one_packet = bytes <= wanted_bytes;
+  if (is_one_packet ? segment_bytes == 0 || bytes <= segment_bytes
+                    : wanted_bytes == segment_bytes) {
+    rival_calls = 0;
+    return true;
+  }
+  const uint16_t rival = is_one_packet ? 0 : wanted_bytes;
+  rival_calls = std::exchange(rival_bytes, rival) == rival ? rival_calls + 1 : 0;
+  if (!is_connected || rival_calls != calls_that_settle_a_size ||
+      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, rival)) {
+    return false;
+  }
+  segment_bytes = rival;
+  return true;
+}
+
+bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes) {
   const bool is_ipv4 = path.destination.family() == Family::ipv4;
   const int ip_level = is_ipv4 ? SOL_IP : SOL_IPV6;
   ControlMessages control;
-  if (bytes.size() > segment_bytes) {
-    control.add(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_bytes));
+  if (!socket.segments_by_itself(bytes.size(), static_cast<uint16_t>(segment_bytes))) {
+    control.add(SOL_UDP, UDP_SEGMENT,
+                static_cast<uint16_t>(bytes.size() > segment_bytes ? segment_bytes : 0));
   }
   // The socket's own class is the usual one.
   if (path.traffic_class != ecn_capable) {
@@ -125,21 +153,26 @@ bool Sender::transmit(const Socket& socket, const Path& path, ConstBytes bytes,
   }
 
   SocketAddress to = path.destination.with_port(plug_.ports[path.destination.family()]);
+  const bool needs_no_name = socket.is_connected && path.destination == socket.flow.source;
+  SocketAddress* name = needs_no_name ? nullptr : &to;
+  const socklen_t name_bytes = needs_no_name ? 0 : to.size();
   iovec body{const_cast<std::byte*>(bytes.data()), bytes.size()};
-  const msghdr message{&to, to.size(), &body, 1, control.data(), control.size(), 0};
+  const msghdr message{name, name_bytes, &body, 1, control.data(), control.size(), 0};
   const int descriptor = socket.descriptor.get();
   const auto try_once = [&] {
     // sendto copies less into the kernel.
-    return control.size() == 0
-               ? syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(), 0, &to, to.size()) >= 0
-               : syscall(SYS_sendmsg, descriptor, &message, 0) >= 0;
+    return control.size() == 0 ? syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(), 0,
+                                         name, name_bytes) >= 0
+                               : syscall(SYS_sendmsg, descriptor, &message, 0) >= 0;
   };
-  return try_once() || (errno == EAGAIN && await_room(descriptor) && try_once());
+  if (try_once()) return true;
+  // A refusal is news of an earlier packet.
+  return (errno == ECONNREFUSED || (errno == EAGAIN && await_room(descriptor))) && try_once();
 }
 
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
-  const Socket* socket = socket_for(path, slot);
+  Socket* socket = socket_for(path, slot);
   const Envelope envelope{.slot = slot, .origin = origin, .secret = plug_.secret};
   std::vector<std::byte> letter(sizeof envelope + packet.size());
   copy_bytes(letter.data(), bytes_of(envelope));

@@ -29,6 +29,13 @@ class Sender {
   struct Socket {
     base::Descriptor descriptor;
     wire::Flow flow;
+    bool is_connected = false;  // To this fabric's port.
+    // What UDP_SEGMENT is set to, and the other size that calls have been asking for.
+    uint16_t segment_bytes = 0;
+    uint16_t rival_bytes = 0;
+    uint32_t rival_calls = 0;
+
+    bool segments_by_itself(size_t bytes, uint16_t wanted_bytes);
   };
 
   // A receiving adapter builds batches by source port, and a batch is steered as one. So remote
@@ -37,7 +44,7 @@ class Sender {
 
   void open(Socket& socket, Family family);
   Socket* socket_for(const Path& path, Slot slot);
-  bool transmit(const Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
+  bool transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
 
   const Host& host_;
   observe::Counters& counters_;
