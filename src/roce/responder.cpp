@@ -70,14 +70,20 @@ Failure Responder::accept_payload(const wire::Packet& packet) {
   if (failed(failure)) return failure;
 
   ++expected_;
-  if (closes_message(position)) ++messages_;
-  if (packet.ack_requested) {
-    owe_ack();
-    reply_is_likely_ =
-        ack_requests_ == 1 && position == Position::only &&
-        (packet.request.operation == Operation::send || packet.request.tag_kind == Tag::immediate);
-  }
+  if (packet.ack_requested) owe_ack();
+  reply_is_likely_ = closes_message(position) && end_message(packet.request) && ack_requests_ == 1;
   return Failure::none;
+}
+
+// Returns whether the program may well reply. It notices a plain WRITE only by watching its memory,
+// which is likely if the two sides have been taking turns.
+bool Responder::end_message(const Request& request) {
+  ++messages_;
+  const uint64_t sent = qp_.sends().position();
+  const bool is_answer = std::exchange(sent_at_last_message_, sent) != sent;
+  const bool completes = request.operation == Operation::send || request.tag_kind == Tag::immediate;
+  transmitter_.note_message(is_answer && !completes);
+  return completes || is_answer;
 }
 
 Failure Responder::accept_read(const Request& request) {

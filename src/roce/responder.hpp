@@ -33,6 +33,7 @@ class Responder {
 
   nic::Failure accept(const wire::Packet& packet);
   nic::Failure accept_payload(const wire::Packet& packet);
+  bool end_message(const Request& request);
   nic::Failure accept_read(const Request& request);
   nic::Failure accept_word(const wire::Packet& packet);
   void answer_duplicate(uint64_t psn, const wire::Packet& packet);
@@ -61,6 +62,7 @@ class Responder {
   uint32_t messages_ = 0;
   uint32_t ack_requests_ = 0;  // Since the last ACK.
   bool reply_is_likely_ = false;
+  uint64_t sent_at_last_message_ = 0;
   // After a NAK, the highest PSN that has been dropped; otherwise 0.
   uint64_t dropped_up_to_ = 0;
   bool reads_hold_repeats_ = false;

@@ -9,16 +9,20 @@ namespace {
 constexpr size_t max_batch_bytes = 65507;
 constexpr size_t max_batch_packets = 64;
 
-constexpr Duration ack_hold = 8us;
-constexpr unsigned max_penalty = 1024;
+constexpr Duration ack_hold = 30us;
 constexpr size_t ack_bytes = wire::bth_bytes + 4 + wire::icrc_bytes;
+
+// A request and the one that announces it go at once.
+constexpr unsigned prompt_posts = 2;
+constexpr Duration gather_time = 20us;
+// A batch that waited so long was left behind by a program with other things to do.
+constexpr Duration too_long_a_wait = 100us;
 
 }  // namespace
 
 Transmitter::Transmitter(base::Agenda& agenda, Port& port)
-    : port_(port), staging_(max_batch_bytes), hold_timer_(agenda, [this] {
-        penalty_ = std::min(2 * penalty_ + 1, max_penalty);
-        acks_before_next_hold_ = penalty_;
+    : agenda_(agenda), port_(port), staging_(max_batch_bytes), hold_timer_(agenda, [this] {
+        reply_comes_.lose();
         release_held_ack();
       }) {}
 
@@ -54,32 +58,63 @@ bool Transmitter::add_request(nic::QueuePair& qp, nic::SendEntry& entry, uint32_
       &wire::request_opcode(qp.service(), request, position_of(index == 0, size == rest));
   if (!qp.sends().fetch(entry, offset, begin(path, packet, size))) return false;
   commit();
+  // An unreliable request completes now, and its program may take that as leave to go.
+  if (packet.opcode->position == Position::only && is_reliable(qp.service())) ++patient_packets_;
+  write_is_due_ = peer_answers_by_write_;
   return true;
 }
 
 void Transmitter::send_batch() {
-  const bool ack_rides =
-      held_ && batch_takes(held_->path, slot_of(held_->packet.destination), ack_bytes);
+  const bool is_reply =
+      held_ && batch_.slot == slot_of(held_->packet.destination) && batch_.path == held_->path;
+  const bool ack_rides = is_reply && batch_takes(batch_.path, batch_.slot, ack_bytes);
   if (ack_rides) {
     wire::write_headers(held_->packet, 0, Bytes(staging_).subspan(used_, ack_bytes));
     trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, ack_bytes));
     used_ += ack_bytes;
   }
   batch_.packets = Bytes(staging_).first(std::exchange(used_, 0));
-  count_ = 0;
+  count_ = patient_packets_ = burst_.bytes_seen = 0;
+  burst_.waiting_since = never;
   port_.send(batch_);
-  if (ack_rides) {
-    penalty_ = 0;
-    forget_held_ack();
+  if (!is_reply) return;
+  reply_comes_.win();
+  if (!ack_rides) send_held_ack();
+  forget_held_ack();
+}
+
+void Transmitter::flush_lazily() {
+  const bool has_grown = std::exchange(burst_.bytes_seen, used_) != used_;
+  if (!has_grown || patient_packets_ != count_) return flush();
+  if (burst_.posts <= prompt_posts && ++burst_.posts > prompt_posts)
+    burst_.gathers = more_posts_come_.is_on();
+  if (!burst_.gathers) return send_batch();
+
+  const Time now = agenda_.now();
+  burst_.waiting_since = std::min(burst_.waiting_since, now);
+  if (now - burst_.waiting_since > too_long_a_wait) {
+    flush();
+  } else if (now - burst_.waiting_since > gather_time) {
+    send_batch();
+  }
+}
+
+void Transmitter::end_burst() {
+  const Time waiting_since = std::exchange(burst_, {}).waiting_since;
+  if (waiting_since == never) return;
+  if (agenda_.now() - waiting_since > too_long_a_wait) {
+    more_posts_come_.lose();
+  } else {
+    more_posts_come_.win();
   }
 }
 
 void Transmitter::add_lazily(const Path& path, const wire::Packet& ack) {
-  if (!replies_are_quick_ || acks_before_next_hold_ > 0 || held_) {
-    if (acks_before_next_hold_ > 0) --acks_before_next_hold_;
+  if (held_) {
+    reply_comes_.lose();
     release_held_ack();
-    return add(path, ack);
   }
+  if (!replies_are_quick_ || !reply_comes_.is_on()) return add(path, ack);
   held_ = {path, ack};
   hold_timer_.start(ack_hold);
 
@@ -90,11 +125,15 @@ void Transmitter::add_lazily(const Path& path, const wire::Packet& ack) {
 
 void Transmitter::release_held_ack() {
   if (!held_) return;
-  const HeldAck ack = *held_;
-  held_.reset();
-  add(ack.path, ack.packet);
-  flush();
+  send_held_ack();
   forget_held_ack();
+}
+
+void Transmitter::send_held_ack() {
+  std::array<std::byte, ack_bytes> bytes{};
+  wire::write_headers(held_->packet, 0, bytes);
+  trace::packet_sent(held_->path.destination, bytes);
+  port_.send({held_->path, slot_of(held_->packet.destination), bytes.size(), bytes});
 }
 
 void Transmitter::forget_held_ack() {

@@ -4,7 +4,7 @@
 // itself. The adapter's own thread covers for it. While the program keeps polling, that thread only
 // wakes on a slow tick to see that it still does; otherwise it sleeps on the sockets and doorbells.
 //
-// Everything here is guarded by the adapter's lock.
+// Everything here but `tick_is_owed_` is guarded by the adapter's lock.
 #pragma once
 
 #include <thread>
@@ -29,10 +29,7 @@ class Progress {
   // The program is about to sleep until an event comes.
   void note_arming();
   // The end of any call that may have given the engines work.
-  void finish_call() {
-    nic_.agenda.run_tasks();
-    hand_over();
-  }
+  void finish_call();
 
  private:
   struct Sleep {
@@ -40,14 +37,26 @@ class Progress {
     bool watches_sockets;
   };
 
-  bool work(bool thorough);
+  // Why the thread woke.
+  enum class Cause : uint8_t { poller, tick, other };
+
+  struct Work {
+    bool for_neighbours = false;
+    bool on_packets = false;
+    bool on_tasks = false;
+
+    bool any() const { return for_neighbours || on_packets || on_tasks; }
+  };
+
+  Work work(bool thorough);
   void hand_over();
   void wake_thread();
 
   void run_thread();
+  Cause take_lock(Cause cause);
   Sleep take_step(bool poller_is_ready);
-  Sleep plan_sleep(bool worked, bool completed);
-  bool sleep(const Sleep& plan, const std::array<int, 2>& sockets) const;
+  Sleep plan_sleep(bool worked, bool served_a_peer, bool completed);
+  Cause sleep(const Sleep& plan, const std::array<int, 2>& sockets) const;
 
   base::Lock& lock_;
   nic::Nic& nic_;
@@ -60,6 +69,7 @@ class Progress {
   uint64_t polls_ = 0;
   uint64_t polls_at_arming_ = 0;
   uint32_t empty_polls_ = 0;
+  uint32_t packets_missed_ = 0;  // Batches that it took since the thread's last step.
 
   // The thread's state.
   uint64_t polls_seen_ = 0;
@@ -68,6 +78,7 @@ class Progress {
   Time look_again_at_ = never;
   unsigned vigilance_ = 0;
   Sleep sleep_{Time{}, true};
+  std::atomic<bool> tick_is_owed_ = false;
   bool stopping_ = false;
   base::Semaphore alarm_{base::Semaphore::Blocking::no};
   std::thread thread_;

@@ -24,9 +24,8 @@ class RoceTransport final : public WireTransport {
 
   bool receive(bool thorough) override { return wire_.receive(thorough); }
   void flush() override { wire_.transmitter().flush(); }
-  void expect_quick_replies(bool expected) override {
-    wire_.transmitter().expect_quick_replies(expected);
-  }
+  void flush_lazily() override { wire_.transmitter().flush_lazily(); }
+  bool take_write_is_due() override { return wire_.transmitter().take_write_is_due(); }
   std::array<int, 2> descriptors() const override {
     return {wire_.descriptor(Family::ipv4), wire_.descriptor(Family::ipv6)};
   }

@@ -21,8 +21,10 @@ class WireTransport {
   virtual bool receive(bool thorough) = 0;
   // Whoever runs the engines calls this before it lets go of them.
   virtual void flush() {}
-  // Whether the program is polling, so that a reply may come within microseconds.
-  virtual void expect_quick_replies(bool /*expected*/) {}
+  // In its place, where a flush() is sure to follow within a tick. It may keep requests back.
+  virtual void flush_lazily() { flush(); }
+  // Whether the peer is about to answer with a WRITE, which no completion will announce.
+  virtual bool take_write_is_due() { return false; }
   // What to sleep on. -1 where there is none.
   virtual std::array<int, 2> descriptors() const = 0;
 

@@ -55,6 +55,7 @@ WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, con
       buffer_bytes_(plan.buffer_bytes),
       lossy_port_(lossy_port_for(settings, plan, nic, *this)),
       transmitter_(nic.agenda, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
+  transmitter_.expect_quick_replies(true);
   membership.join([this](const port::Plug& plug, std::vector<base::Descriptor> sockets) {
     use_sockets(plug, std::move(sockets));
   });

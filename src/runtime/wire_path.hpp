@@ -36,6 +36,7 @@ class WirePath final : roce::Port, port::PacketSink {
 
   // The process is exiting.
   void hurry() {
+    transmitter_.flush();
     if (lossy_port_) lossy_port_->hurry();
   }
   // In a forked child.

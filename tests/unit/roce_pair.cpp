@@ -88,6 +88,7 @@ void RocePair::drop_next(std::string_view opcode, int skipped) {
 }
 
 void RocePair::carry(const Batch& batch) {
+  batch_sizes.push_back(batch.size());
   for (ConstBytes rest = batch.packets; !rest.empty();) {
     const ConstBytes bytes = rest.first(std::min(rest.size(), batch.segment_bytes));
     rest = rest.subspan(bytes.size());

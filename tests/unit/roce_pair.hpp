@@ -63,6 +63,7 @@ class RocePair {
   base::Agenda agenda{[this] { return now; }};
   Fate fate = [](const wire::Packet&) { return std::vector<Duration>{1us}; };
   std::vector<wire::Packet> log;
+  std::vector<size_t> batch_sizes;  // In packets.
   std::multimap<Time, std::vector<std::byte>> in_flight;
   Side a{*this, Slot{1}};
   Side b{*this, Slot{2}};
