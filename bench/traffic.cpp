@@ -3,6 +3,8 @@
 //   traffic sweep MILLISECONDS      a line for each size: bytes, microseconds of SEND and WRITE,
 //                                   and GB/s of SEND, WRITE and READ
 //   traffic threads COUNT BYTES     GB/s of WRITEs from so many threads, each with its own QP
+#include <sched.h>
+
 #include <array>
 #include <atomic>
 #include <deque>
@@ -116,8 +118,22 @@ double bandwidth_gbs(Node& node, Agent& peer, ibv_wr_opcode opcode, uint32_t siz
   return size / seconds / 1e9;
 }
 
+// Threads and children that start afterwards inherit it.
+void keep_to_core(const cpu_set_t& allowed, int nth) {
+  cpu_set_t chosen{};
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed) && nth-- == 0) CPU_SET(core, &chosen);
+  }
+  check(sched_setaffinity(0, sizeof chosen, &chosen), "taking a core for each side");
+}
+
+// A point takes less time than the scheduler needs to move two busy processes apart.
 void sweep(std::chrono::milliseconds length) {
+  cpu_set_t allowed{};
+  check(sched_getaffinity(0, sizeof allowed, &allowed), "sched_getaffinity");
+  keep_to_core(allowed, 1);
   Agent peer(true);
+  keep_to_core(allowed, 0);
   Node node(setup);
   join(node, peer);
   for (uint32_t size = 1; size <= max_bytes; size *= 2) {
