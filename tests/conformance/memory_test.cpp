@@ -310,12 +310,14 @@ TEST_F(Memory, AFlushNeedsTheRightForItsPlacement) {
 
 TEST_F(Memory, APersistentFlushFailsIfTheMappingIsGone) {
   connect({.send_ops = with_flush});
-  const Target file = b([](Node& node) {
-    ibv_mr* region = register_file(node, flush_persistent);
-    munmap(region->addr, 4096);
+  const Target holed = b([](Node& node) {
+    uint8_t* memory = map_memory(3 * 4096);
+    const ibv_mr* region = node.register_memory(memory, 3 * 4096, flush_persistent);
+    // A hole at either end could become part of the adapter's next mapping.
+    munmap(memory + 4096, 4096);
     return target_of(region);
   });
-  EXPECT_EQ(flush(file, 8192, 2), IBV_WC_REM_OP_ERR);
+  EXPECT_EQ(flush(holed, 8192, 2), IBV_WC_REM_OP_ERR);
 }
 
 }  // namespace
