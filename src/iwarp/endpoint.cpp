@@ -14,19 +14,42 @@ using observe::Counter;
 using wire::Rdmap;
 using wire::TerminateCause;
 
+constexpr Duration first_nudge_delay = 100ms;
+constexpr Duration last_nudge_delay = 800ms;
+
 bool is_response(const wire::Fpdu& fpdu) {
   return fpdu.opcode == Rdmap::read_response || fpdu.opcode == Rdmap::atomic_response;
 }
 
 }  // namespace
 
-Endpoint::Endpoint(nic::QueuePair& qp) : qp_(qp), turn_(qp.nic().agenda, [this] { take_turn(); }) {}
+Endpoint::Endpoint(nic::QueuePair& qp)
+    : qp_(qp),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      nudge_timer_(qp.nic().agenda, [this] { nudge(); }) {}
 
 void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
   engines_.emplace(qp_, pipe, ready == Ready::peer);
   on_stop_ = std::move(on_stop);
   carries_requests_ = false;
-  if (ready == Ready::this_side) engines_->requester.say_ready();
+  if (ready == Ready::this_side) engines_->requester.send_empty_write();
+}
+
+void Endpoint::start_sending() {
+  const bool has_called_a_stranger = !qp_.listens_first() && qp_.peer() == Qpn{};
+  if (has_called_a_stranger) nudge_timer_.start(nudge_delay_ = first_nudge_delay);
+}
+
+// Soft-iWARP overlooks what arrives just after its reply, until more does. An empty Write has no
+// other effect on any stack.
+void Endpoint::nudge() {
+  Framer& framer = engines_->framer;
+  if (framer.has_sent() && !engines_->requester.in_message() && framer.has_room()) {
+    engines_->requester.send_empty_write();
+  }
+  framer.pipe().flush();
+  on_room();
+  if (nudge_delay_ < last_nudge_delay) nudge_timer_.start(nudge_delay_ *= 2);
 }
 
 void Endpoint::ring_doorbell() {
@@ -36,6 +59,7 @@ void Endpoint::ring_doorbell() {
 
 void Endpoint::stop() {
   turn_.cancel();
+  nudge_timer_.stop();
   if (is_running()) std::exchange(on_stop_, nullptr)();
 }
 
@@ -79,6 +103,7 @@ size_t Endpoint::on_bytes(ConstBytes arrived) {
   if (arrived.size() < size) return 0;
   qp_.nic().counters.add(Counter::wire_packets_received);
   qp_.nic().counters.add(Counter::wire_octets_received, size);
+  nudge_timer_.stop();
   take(arrived.first(size));
   return size;
 }

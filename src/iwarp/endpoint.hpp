@@ -19,7 +19,7 @@ class Endpoint final : public nic::Carrier {
   nic::QueuePair& qp() const { return qp_; }
 
   void start_receiving() override {}
-  void start_sending() override {}
+  void start_sending() override;
   void refresh() override {}
   void ring_doorbell() override;
   void stop() override;
@@ -44,6 +44,7 @@ class Endpoint final : public nic::Carrier {
   bool is_running() const { return static_cast<bool>(on_stop_); }
   void take_turn();
   bool send_next();
+  void nudge();
   void take(ConstBytes whole);
   void on_terminate(const wire::Fpdu& terminate);
   void refuse(const Objection& objection);
@@ -54,6 +55,8 @@ class Endpoint final : public nic::Carrier {
   std::function<void()> on_stop_;
   bool carries_requests_ = false;  // The QP's own may take the direct path instead.
   base::Task turn_;
+  base::Timer nudge_timer_;
+  Duration nudge_delay_{};
 };
 
 }  // namespace urnic::iwarp

@@ -21,6 +21,7 @@ class Framer {
 
   Pipe& pipe() const { return pipe_; }
   uint32_t max_payload_bytes() const { return max_payload_bytes_; }
+  bool has_sent() const { return begun_row_ != nullptr; }
   uint32_t next_msn(wire::DdpQueue queue) { return msns_.of(queue); }
   // For the largest FPDU, the Immediate Data that may follow it, and a Terminate.
   bool has_room() const { return pipe_.room().size() >= max_payload_bytes_ + spare_bytes; }

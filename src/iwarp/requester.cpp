@@ -32,7 +32,7 @@ bool Requester::send_next() {
   return awaits_response(entry->request().operation) ? send_question(*entry) : send_payload(*entry);
 }
 
-void Requester::say_ready() { framer_.add({.opcode = Rdmap::write, .stag = stag_for({})}); }
+void Requester::send_empty_write() { framer_.add({.opcode = Rdmap::write, .stag = stag_for({})}); }
 
 bool Requester::send_question(const nic::SendEntry& entry) {
   if (questions_ >= qp_.read_depth()) return false;

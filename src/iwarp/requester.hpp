@@ -13,8 +13,8 @@ class Requester {
   // Adds the next FPDU, and returns false if there is none. This may fail the QP.
   bool send_next();
   bool in_message() const { return sent_bytes_ != 0; }
-  // The empty Write that lets a peer-to-peer listener speak.
-  void say_ready();
+  // It belongs to no request. The first one lets a peer-to-peer listener speak.
+  void send_empty_write();
 
   // Returns whether any request completed.
   bool complete_departed();

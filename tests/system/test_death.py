@@ -114,7 +114,7 @@ print("kept out")
 def test_another_user_is_kept_out(plain: Fabric) -> None:
     require(os.geteuid() == 0, "root, to be two users")
     files = plain.files()
-    name = files.name.rsplit("-", 1)[0]
+    name = files.name.rsplit("-", 2)[0]
     with started(plain.command("ibv_asyncwatch")) as member:
         member.wait_until(lambda: plain.stats()["processes"] == 1)
         output = subprocess.check_output(

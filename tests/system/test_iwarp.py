@@ -119,7 +119,7 @@ def test_tshark_reads_our_streams(streams: Fabric, scratch: Path, both_record: b
     assert details.count("(Good CRC32)") > sent and "Bad CRC32" not in details
     for words in ("Request frame header", "Reply frame header", "OpCode: Write", "OpCode: Send",
                   "OpCode: Read Request", "OpCode: Read Response", "OpCode: Atomic Request",
-                  "Atomic OpCode: FetchAdd", "OpCode: Atomic Response", "Base or bounds violation"):
+                  "OpCode: FetchAdd", "OpCode: Atomic Response", "Base or bounds violation"):
         assert words in details
     trouble = "_ws.malformed || tcp.checksum.status == 0 || tcp.analysis.retransmission"
     assert "127.0.0.1" not in run([*tshark, "-Y", f"{trouble} || tcp.analysis.lost_segment"])

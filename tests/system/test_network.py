@@ -101,14 +101,24 @@ KERNEL_CASES = [
 ]
 
 
-# Soft-iWARP has no atomics.
+# Soft-iWARP has no atomics. It fails a SEND if the answer and the close come before it has finished
+# sending, which under emulation takes long.
+UNHURRIED = "env URNIC_FAULTS=delay=40ms"
 SOFT_IWARP_CASES = [
     ("rping -s -V -C 5 -S 30000", "rping -c -a {host} -V -C 5 -S 30000"),
     ("rping -s -a :: -V -C 2", "rping -c -a {host6} -V -C 2"),
-    *((f"ib_{test} -F -R -n 20", f"ib_{test} -F -R -n 20 {{host}}") for test in (
-        "write_bw -s 70000", "read_bw -s 70000", "send_lat", "write_lat", "read_lat")),
+    *((f"{UNHURRIED} ib_{test} -F -R -n 10", f"{UNHURRIED} ib_{test} -F -R -n 10 {{host}}")
+      for test in ("write_bw -s 70000", "read_bw -s 70000", "send_lat", "read_lat")),
     (f"{HANDSHAKE} server 0.0.0.0 7000", f"{HANDSHAKE} client {{host}} 7000"),
 ]
+# Its server sends first, which Soft-iWARP allows but does not agree on.
+WRITE_LATENCY = ("ib_write_lat -F -R -n 10", f"{UNHURRIED} ib_write_lat -F -R -n 10 {{host}}")
+# With -R, perftest calls a second time without knowing that its server listens again. If the
+# refusal is lost, TCP calls once more.
+LOSE_REFUSALS = "add table ip calls; " + "; ".join(
+    f"add chain ip calls {hook} {{ type filter hook {hook} priority 0; }}; "
+    f"add rule ip calls {hook} tcp sport 18515 tcp flags rst tcp sequence 0 drop"
+    for hook in ("input", "output"))
 
 
 def against_the_kernel(driver: str, cases: list[tuple[str, str]], urnic_serves: bool) -> str:
@@ -119,6 +129,7 @@ def against_the_kernel(driver: str, cases: list[tuple[str, str]], urnic_serves: 
     listening = (f"ss -Hltn | grep -q . || {urnic} stats --json --interface br0 | "
                  "grep -q '\"listeners\": 1'")
     guest, host = ["set -e"], ["set -e", "ethtool -K br0 tx-udp-segmentation off"]
+    host.append(f"nft '{LOSE_REFUSALS}'")
     for index, (server, client) in enumerate(cases):
         ours = f"{urnic} run --transport {transport} --interface br0 -- " + (
             server if urnic_serves else client).format(gid=0, gid6=1, host="10.79.0.2",
@@ -144,5 +155,6 @@ def test_against_soft_roce(urnic_serves: bool) -> None:
 
 @pytest.mark.parametrize("urnic_serves", [False, True], ids=["client", "server"])
 def test_against_soft_iwarp(urnic_serves: bool) -> None:
-    output = against_the_kernel("siw", SOFT_IWARP_CASES, urnic_serves)
-    assert len(re.findall(r"Transport type *: IW", output)) == 10
+    cases = SOFT_IWARP_CASES if urnic_serves else [*SOFT_IWARP_CASES, WRITE_LATENCY]
+    output = against_the_kernel("siw", cases, urnic_serves)
+    assert len(re.findall(r"Transport type *: IW", output)) == (8 if urnic_serves else 10)
