@@ -176,10 +176,13 @@ double measure(bool bounces, size_t size, std::chrono::milliseconds length) {
   const pid_t child = fork();
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    while (!bounces) medium.drain();
     for (;;) {
-      medium.receive(1);
-      medium.send(1, parent);
+      if (bounces) {
+        medium.receive(1);
+        medium.send(1, parent);
+      } else {
+        medium.drain();
+      }
     }
   }
   const double seconds = seconds_each(length, [&](uint64_t count) {

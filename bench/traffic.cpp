@@ -154,6 +154,7 @@ void stream_from_threads(size_t threads, uint32_t size) {
   for (Agent& peer : peers) join(nodes.emplace_back(setup), peer);
   const double seconds = seconds_each(300ms, [&](uint64_t count) {
     std::vector<std::jthread> running;
+    running.reserve(threads);
     for (const Node& node : nodes)
       running.emplace_back(stream, std::cref(node), IBV_WR_RDMA_WRITE, size, count);
   });
