@@ -58,7 +58,10 @@ void call(const char* host, uint16_t port) {
   const CmChannel channel;
   const auto ask = [&](uint16_t at, rdma_cm_event_type outcome) {
     rdma_conn_param request{"hello", 6, 1, 1, 0, 7, 7};
-    check(rdma_connect(with_qp(channel.resolve(host, at)), &request), "rdma_connect");
+    const int status = rdma_connect(with_qp(channel.resolve(host, at)), &request);
+    // Soft-iWARP waits for TCP in the call itself.
+    if (status != 0 && errno == ECONNREFUSED) return CmEvent{{.status = -ECONNREFUSED}};
+    check(status, "rdma_connect");
     return channel.expect(outcome);
   };
   require(ask(port + 1, RDMA_CM_EVENT_REJECTED).status == manners().no_listener, "the reason");

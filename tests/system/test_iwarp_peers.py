@@ -150,3 +150,14 @@ def test_a_reply_in_pieces_gives_one_result(streams: Fabric, sent: bytes, outcom
             results = re.findall(r"cma_event type RDMA_CM_EVENT_(?:ESTAB|REJ|CONNECT)",
                                  caller.output())
             assert len(results) == 1
+
+
+def test_a_listener_that_overlooks_the_first_fpdu_is_nudged(streams: Fabric) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        with (started(streams.command(f"rping -c -a 127.0.0.1 -p {listener.getsockname()[1]}")),
+              Peer(listener.accept()[0]) as peer):
+            peer.take_mpa_frame()
+            peer.stream.sendall(mpa_frame(REPLY))
+            assert peer.take_segment()[1] == 0x40 | SEND
+            assert fpdu(peer.take_segment()) == tagged(WRITE, 1, 0, b"")

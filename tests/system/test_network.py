@@ -101,18 +101,19 @@ KERNEL_CASES = [
 ]
 
 
-# Soft-iWARP has no atomics. It fails a SEND if the answer and the close come before it has finished
-# sending, which under emulation takes long.
-UNHURRIED = "env URNIC_FAULTS=delay=40ms"
+# Soft-iWARP fails a SEND if its peer closes before the call that sends it has returned, which under
+# emulation takes long.
+UNHURRIED = "tc qdisc add dev eth0 root netem delay 30ms"
+# It has no atomics.
 SOFT_IWARP_CASES = [
     ("rping -s -V -C 5 -S 30000", "rping -c -a {host} -V -C 5 -S 30000"),
     ("rping -s -a :: -V -C 2", "rping -c -a {host6} -V -C 2"),
-    *((f"{UNHURRIED} ib_{test} -F -R -n 10", f"{UNHURRIED} ib_{test} -F -R -n 10 {{host}}")
+    *((f"ib_{test} -F -R -n 10", f"ib_{test} -F -R -n 10 {{host}}")
       for test in ("write_bw -s 70000", "read_bw -s 70000", "send_lat", "read_lat")),
     (f"{HANDSHAKE} server 0.0.0.0 7000", f"{HANDSHAKE} client {{host}} 7000"),
 ]
 # Its server sends first, which Soft-iWARP allows but does not agree on.
-WRITE_LATENCY = ("ib_write_lat -F -R -n 10", f"{UNHURRIED} ib_write_lat -F -R -n 10 {{host}}")
+WRITE_LATENCY = ("ib_write_lat -F -R -n 10", "ib_write_lat -F -R -n 10 {host}")
 # With -R, perftest calls a second time without knowing that its server listens again. If the
 # refusal is lost, TCP calls once more.
 LOSE_REFUSALS = "add table ip calls; " + "; ".join(
@@ -129,7 +130,9 @@ def against_the_kernel(driver: str, cases: list[tuple[str, str]], urnic_serves: 
     listening = (f"ss -Hltn | grep -q . || {urnic} stats --json --interface br0 | "
                  "grep -q '\"listeners\": 1'")
     guest, host = ["set -e"], ["set -e", "ethtool -K br0 tx-udp-segmentation off"]
-    host.append(f"nft '{LOSE_REFUSALS}'")
+    if driver == "siw":
+        host.append(f"nft '{LOSE_REFUSALS}'")
+        guest.append(UNHURRIED)
     for index, (server, client) in enumerate(cases):
         ours = f"{urnic} run --transport {transport} --interface br0 -- " + (
             server if urnic_serves else client).format(gid=0, gid6=1, host="10.79.0.2",
