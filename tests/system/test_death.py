@@ -72,7 +72,7 @@ def test_random_kills_and_stops(plain: Fabric) -> None:
     plain.over_cm("rping -s -V -C 3", "rping -c -a 127.0.0.1 -V -C 3")
     assert eventually(lambda: not plain.daemons())
     assert not files.exists()
-    assert files.name.rsplit("-", 1)[0] not in Path("/proc/net/unix").read_text()
+    assert files.name.rsplit("-", 2)[0] not in Path("/proc/net/unix").read_text()
 
 
 def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> None:
