@@ -10,7 +10,8 @@
 
 namespace urnic::stream {
 
-inline constexpr size_t spool_bytes = 264 * 1024;
+// Sixteen FPDUs for each system call. Fewer make a bulk stream slower.
+inline constexpr size_t spool_bytes = 520 * 1024;
 
 class Spool {
  public:

@@ -63,7 +63,7 @@ constexpr std::array<Table, 4> lane_tables = [] {
   return tables;
 }();
 
-uint32_t skip_lane(uint64_t crc) {
+[[gnu::always_inline]] inline uint32_t skip_lane(uint64_t crc) {
   return lane_tables[0][crc & 0xff] ^ lane_tables[1][crc >> 8 & 0xff] ^
          lane_tables[2][crc >> 16 & 0xff] ^ lane_tables[3][crc >> 24 & 0xff];
 }

@@ -127,7 +127,7 @@ def test_peers_that_stop_reading_cost_bounded_memory(host: Host) -> None:
                 b"".join(untagged(READ_REQUEST, 1, msn, question) for msn in range(1, 129)))
         host.process.wait_until(lambda: host.fabric.stats()["wire"]["requests_served"] > 8 * 128)
         host.serves_others()
-        assert host.resident_kib() - before < 8 * 512
+        assert host.resident_kib() - before < 8 * 768
 
 
 @pytest.mark.parametrize("sent, outcome", [
