@@ -44,7 +44,9 @@ def test_assumption(fabric: Fabric, case: str) -> None:
     assert_passes(fabric, case)
     assert_passes(fabric, f"{case} corrected")
     assert_passes(fabric, f"{case} corrected", *strict)
-    assert_passes(fabric, case, *strict, f"--strict-skip={check}")
+    # A request that other checks hold back would fail if the program lingered after deregistering.
+    holding = ",send-buffers,read-order" if case == "lifetimes-of-sends" else ""
+    assert_passes(fabric, case, *strict, f"--strict-skip={check}{holding}")
     caught = outcome(fabric, case, *strict)
     assert caught[0] == status and f"strict ({check})" in caught[1] and words in caught[1], caught
 
