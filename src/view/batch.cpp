@@ -1,6 +1,7 @@
 #include "view/batch.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/settings.hpp"
 #include "view/decode.hpp"
@@ -114,11 +115,15 @@ void split_batch(const Datagram& datagram, std::vector<Segment>& segments) {
   }
 }
 
+void assume_port(Datagram& datagram, uint16_t port) {
+  if (std::exchange(datagram.flow.destination_port, port) != port) datagram.ip_id = 0;
+}
+
 std::optional<uint16_t> port_in_icrc(Datagram datagram) {
   if (datagram.front.size() < smallest_packet_bytes || !decode(datagram.front, datagram.size))
     return std::nullopt;
   for (const uint16_t port : {datagram.flow.destination_port, base::roce_udp_port}) {
-    datagram.flow.destination_port = port;
+    assume_port(datagram, port);
     Datagram first = datagram;
     first.size = segment_bytes_of(datagram);
     first.front = first.front.first(std::min(first.front.size(), first.size));

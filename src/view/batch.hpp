@@ -19,4 +19,8 @@ void split_batch(const Datagram& datagram, std::vector<Segment>& segments);
 // port 4791 all the same, as in a private fabric, this returns that port.
 std::optional<uint16_t> port_in_icrc(Datagram datagram);
 
+// Gives a datagram the port that its ICRCs cover. Where that is not the real one, they do not cover
+// the real IPv4 ID either, but 0.
+void assume_port(Datagram& datagram, uint16_t port);
+
 }  // namespace urnic::view

@@ -138,14 +138,14 @@ void CaptureReader::take(const Frame& frame) {
 
 // Leaves in the datagram the port that its ICRCs cover.
 bool CaptureReader::is_roce(Datagram& datagram) {
-  uint16_t& port = datagram.flow.destination_port;
+  const uint16_t port = datagram.flow.destination_port;
   if (port == base::roce_udp_port) return true;
   if (!other_ports_.contains(port)) {
     const std::optional<uint16_t> covered = port_in_icrc(datagram);
     if (!covered) return false;
     other_ports_[port] = *covered;
   }
-  port = other_ports_[port];
+  assume_port(datagram, other_ports_[port]);
   return true;
 }
 
