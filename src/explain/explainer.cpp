@@ -285,6 +285,10 @@ void Explainer::on_stray(Qpn destination, const Path& path) {
       story.add("{}", row_of(Failure::no_such_qp).cause);
       add_fix(Failure::no_such_qp, story);
     }
+    if (path.reach == Path::Reach::this_host &&
+        Peer{destination, neighbours_.latest_board(slot_of(destination))}.has_come_and_gone()) {
+      return observe::keep_for_the_end(story.cause(), story.text());
+    }
     suspect(story, nic_.receives == 0 ? Weight::heavy : Weight::light);
   });
 }

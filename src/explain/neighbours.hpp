@@ -20,6 +20,10 @@ struct Peer {
   const control::Noticeboard* board = nullptr;
 
   bool exists() const { return board != nullptr && board->gauges.live_qps[index_of(number)]; }
+  // It was ready to receive once, and has been destroyed or its process has ended.
+  bool has_come_and_gone() const {
+    return board != nullptr && status().state >= IBV_QPS_RTR && !(exists() && board->owner_lives());
+  }
   const observe::QpStatus& status() const { return board->gauges.qps[index_of(number)]; }
   const nic::Testimony& testimony() const { return board->testimonies[index_of(number)]; }
 };

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <thread>
+#include <utility>
 
 #include "support/cases.hpp"
 #include "support/cm.hpp"
@@ -385,6 +386,17 @@ ibv_cq* refused_cq(Scene& scene) {
 }
 
 const Cases endings{
+    {"datagram-after-the-end",
+     [](Scene& scene) {
+       scene.connect({.type = IBV_QPT_UD});
+       scene.b([](Node& node) { ibv_destroy_qp(node.qp); });
+       scene.a->run({});
+       scene.b([](Node& node) {
+         node.try_poll();
+         ibv_close_device(std::exchange(node.context, nullptr));
+       });
+       scene.a->run({});
+     }},
     {"probe", [](Scene& scene) { refused_cq(scene); }},
     {"abort",
      [](Scene& scene) {

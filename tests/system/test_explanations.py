@@ -97,6 +97,11 @@ def test_a_program_that_only_probes_hears_nothing(fabric: Fabric) -> None:
     assert fabric.attempt([fabric.program("mistakes"), "probe"]) == (0, "")
 
 
+def test_datagrams_for_a_peer_that_has_finished_are_no_news(fabric: Fabric) -> None:
+    status, output = fabric.attempt([fabric.program("mistakes"), "datagram-after-the-end"])
+    assert status == 0 and "urnic:" not in output, output
+
+
 @pytest.mark.parametrize("mistake", ["remote-range", "bad-value", "wrong-qkey", "no-listener"])
 def test_quiet(plain: Fabric, mistake: str) -> None:
     assert "urnic:" not in plain.attempt([plain.program("mistakes"), mistake], "--quiet")[1]

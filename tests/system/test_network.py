@@ -85,10 +85,15 @@ def test_tshark_reads_our_packets(plain: Fabric, scratch: Path) -> None:
 EXERCISER = f"{RELEASE}/tests/exerciser rounds=4 timeout=20"
 HANDSHAKE = RELEASE / "tests/handshake"
 
+# Soft-RoCE has ATOMIC WRITE from Linux 6.2 on.
+NOTE_KERNEL = ("if printf '6.2\\n%s\\n' $(uname -r) | sort -CV; then echo 1; else echo 0; fi "
+               ">$KP_DIR/has-atomic-write")
+
 # A server, and its client. {gid} and {gid6} are GID indexes, and {host} is the server's address.
 KERNEL_CASES = [
     *((f"{EXERCISER} {options}", f"{EXERCISER} {options} {{host}}:18600") for options in (
-        "gid={gid} bytes=30000", "gid={gid} bytes=64 atomic-write=1", "gid={gid6} bytes=9000",
+        "gid={gid} bytes=30000", "gid={gid6} bytes=9000",
+        "gid={gid} bytes=64 atomic-write=$(cat $KP_DIR/has-atomic-write)",
         "gid={gid} type=3 bytes=3000", "gid={gid} type=4 bytes=1024",
         "gid={gid6} type=4 bytes=1024")),
     *((tool, f"{tool} {{host}}") for tool in (
@@ -129,7 +134,8 @@ def against_the_kernel(driver: str, cases: list[tuple[str, str]], urnic_serves: 
     urnic = f"{shlex.quote(str(RELEASE))}/bin/urnic"
     listening = (f"ss -Hltn | grep -q . || {urnic} stats --json --interface br0 | "
                  "grep -q '\"listeners\": 1'")
-    guest, host = ["set -e"], ["set -e", "ethtool -K br0 tx-udp-segmentation off"]
+    guest = ["set -e", NOTE_KERNEL, "kp_post noted"]
+    host = ["set -e", "ethtool -K br0 tx-udp-segmentation off", "kp_wait noted"]
     if driver == "siw":
         host.append(f"nft '{LOSE_REFUSALS}'")
         guest.append(UNHURRIED)
