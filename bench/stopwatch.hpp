@@ -14,16 +14,20 @@ double seconds_of(Work work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// `repeat(count)` does a step so many times. Ever longer runs warm up, until one takes at least
-// half of `length`. Returns the seconds of one step in that run.
+// `repeat(count)` does a step so many times. Ever longer runs warm up, until two in a row take at
+// least half of `length`: one alone may have been a few steps and a lost time slice. Returns the
+// seconds of one step in the second.
 template <typename Repeat>
 double seconds_each(std::chrono::duration<double> length, Repeat repeat) {
   repeat(2);
+  bool was_long = false;
   for (double count = 4;;) {
     const auto steps = static_cast<uint64_t>(count);
     const double seconds = seconds_of([&] { repeat(steps); });
-    if (seconds >= length.count() / 2) return seconds / static_cast<double>(steps);
-    count *= std::min(length.count() / seconds, 16.0);
+    const bool is_long = seconds >= length.count() / 2;
+    if (is_long && was_long) return seconds / static_cast<double>(steps);
+    if (!is_long) count *= std::min(length.count() / seconds, 16.0);
+    was_long = is_long;
   }
 }
 

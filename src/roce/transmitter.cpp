@@ -60,7 +60,8 @@ bool Transmitter::add_request(nic::QueuePair& qp, nic::SendEntry& entry, uint32_
   commit();
   // An unreliable request completes now, and its program may take that as leave to go.
   if (packet.opcode->position == Position::only && is_reliable(qp.service())) ++patient_packets_;
-  write_is_due_ = peer_answers_by_write_;
+  // Each answer vouches for one more, or a stream that follows would be taken for a ping-pong.
+  write_is_due_ |= std::exchange(peer_answers_by_write_, false);
   return true;
 }
 

@@ -80,6 +80,14 @@ TEST_F(Batching, AnAckRidesWithTheNextWriteOfAPingPong) {
   EXPECT_EQ(pair.a.take_completions().size(), 1);
 }
 
+TEST_F(Batching, AStreamAfterAPingPongAwaitsNoAnswer) {
+  take_turns();
+  post_writes(pair.b, pair.a, 1);
+  EXPECT_TRUE(pair.b.transmitter.take_write_is_due());
+  post_writes(pair.b, pair.a, 1);
+  EXPECT_FALSE(pair.b.transmitter.take_write_is_due());
+}
+
 TEST_F(Batching, AnAckGoesAloneSoonIfNoReplyComes) {
   take_turns();
   EXPECT_EQ(pair.a.take_completions().size(), 0);
