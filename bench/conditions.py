@@ -1,14 +1,13 @@
 """Speed where conditions are harder: sleeping programs, a small MTU, threads, and too few cores."""
 
-import contextlib
 import os
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bench.measures import MEBIBYTE, perftest, perftest_figure, tcp_bandwidth
-from bench.processes import PATHS, RELEASE, Command, run, run_pair, under_urnic
+from bench.processes import PATHS, RELEASE, Command, run, run_pair, two_namespaces, under_urnic
 from bench.table import Measure, medians_in_turn
 
 ROUNDS = 3
@@ -32,23 +31,6 @@ def print_events() -> None:
                    partial(perftest, "ib_send_lat", path, 8, 30_000))
 
 
-@contextlib.contextmanager
-def two_namespaces() -> Iterator[list[Command]]:
-    """What to put before a command to run it at either end of a veth with MTU 1500."""
-    names = [f"urnic-bench-{os.getpid()}-{index}" for index in (1, 2)]
-    with contextlib.ExitStack() as cleanup:
-        for name in names:
-            run(["ip", "netns", "add", name])
-            cleanup.callback(run, ["ip", "netns", "delete", name])
-        run(["ip", "-n", names[0], "link", "add", "eth0", "type", "veth",
-             "peer", "eth0", "netns", names[1]])
-        for index, name in enumerate(names, 1):
-            run(["ip", "netns", "exec", name, "sh", "-ec",
-                 f"ip addr add 10.78.0.{index}/24 dev eth0; ip link set lo up; "
-                 "ip link set eth0 up"])
-        yield [["ip", "netns", "exec", name] for name in names]
-
-
 def perftest_between(hosts: list[Command], tool: str, size: int, iterations: int) -> float:
     command = [*under_urnic("wire", "--interface", "eth0"), tool, "-F", "-m", "1024",
                "-p", "18515", "-s", str(size), "-n", str(iterations)]
@@ -59,7 +41,7 @@ def perftest_between(hosts: list[Command], tool: str, size: int, iterations: int
 def print_namespaces() -> None:
     if os.geteuid() != 0:
         raise SystemExit("bench: network namespaces need root")
-    with two_namespaces() as hosts:
+    with two_namespaces("bench", "10.78.0") as hosts:
         print_heading("MTU 1024, two namespaces", "One TCP stream there")
         for tool in ("ib_send_bw", "ib_write_bw", "ib_read_bw"):
             print_pair(f"{tool} 1 MiB", "GB/s",

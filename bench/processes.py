@@ -88,6 +88,24 @@ def run_pair(server: Command, client: Command, ready: int | Callable[[], bool]) 
         return serving.finish() + output
 
 
+@contextlib.contextmanager
+def two_namespaces(role: str, network: str) -> Iterator[list[Command]]:
+    """What to put before a command to run it at either end of a veth with MTU 1500. The
+    ends are `network`.1 and `network`.2."""
+    names = [f"urnic-{role}-{os.getpid()}-{index}" for index in (1, 2)]
+    with contextlib.ExitStack() as cleanup:
+        for name in names:
+            run(["ip", "netns", "add", name])
+            cleanup.callback(run, ["ip", "netns", "delete", name])
+        run(["ip", "-n", names[0], "link", "add", "eth0", "type", "veth",
+             "peer", "eth0", "netns", names[1]])
+        for index, name in enumerate(names, 1):
+            run(["ip", "netns", "exec", name, "sh", "-ec",
+                 f"ip addr add {network}.{index}/24 dev eth0; ip link set lo up; "
+                 "ip link set eth0 up"])
+        yield [["ip", "netns", "exec", name] for name in names]
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.processes import PATHS, RELEASE, ROOT, run
+from bench.processes import PATHS, RELEASE, ROOT, run, two_namespaces
 from tests.system.fabric import AS_NOBODY, CONDA, Fabric, require
 
 
@@ -70,18 +70,7 @@ def plain(tree: Path) -> Fabric:
 def hosts(tree: Path) -> Iterator[list[Fabric]]:
     """Two network namespaces, 10.77.0.1 and 10.77.0.2, on a link that carries single packets."""
     require(os.geteuid() == 0, "root, for network namespaces")
-    names = [f"urnic-test-{os.getpid()}-{index}" for index in (1, 2)]
-    try:
-        for name in names:
-            run(["ip", "netns", "add", name])
-        run(["ip", "-n", names[0], "link", "add", "eth0", "type", "veth",
-             "peer", "eth0", "netns", names[1]])
-        for index, name in enumerate(names, 1):
-            run(["ip", "netns", "exec", name, "sh", "-ec",
-                 f"ip addr add 10.77.0.{index}/24 dev eth0; ip link set lo up; "
-                 "ip link set eth0 up; ethtool -K eth0 tx-udp-segmentation off"])
-        yield [Fabric(tree, ["--interface", "eth0"], ["ip", "netns", "exec", name, *AS_NOBODY])
-               for name in names]
-    finally:
-        for name in names:
-            run(["ip", "netns", "delete", name])
+    with two_namespaces("test", "10.77.0") as ends:
+        for inside in ends:
+            run([*inside, "ethtool", "-K", "eth0", "tx-udp-segmentation", "off"])
+        yield [Fabric(tree, ["--interface", "eth0"], [*inside, *AS_NOBODY]) for inside in ends]
