@@ -25,3 +25,15 @@ if(NOT URNIC_SANITIZERS)
   zerocopy_test(processes -Job*:Huge*:Alone* -n 2)
   zerocopy_test(huge Huge*)
 endif()
+
+# A program written against the release, which must go on compiling and passing.
+if(NOT URNIC_SANITIZERS)
+  add_executable(zerocopy_api ../release/zerocopy_api.cpp)
+  set_target_properties(zerocopy_api PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(zerocopy_api PRIVATE urnic::zerocopy)
+  target_compile_options(zerocopy_api PRIVATE -O0)
+  add_test(NAME release.zerocopy_api
+           COMMAND urnic run --fabric "${PROJECT_BINARY_DIR} zerocopy api" --
+                   $<TARGET_FILE:zerocopy_api>)
+  set_tests_properties(release.zerocopy_api PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION "urnic:")
+endif()
