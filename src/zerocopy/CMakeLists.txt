@@ -8,7 +8,7 @@ if(NOT VERBS_INCLUDE_DIR OR NOT VERBS_LIBRARY OR NOT RDMACM_LIBRARY)
 endif()
 
 # It links the system's libraries, so that one binary runs on urnic and on any other adapter.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(urnic_zerocopy STATIC ${sources})
 add_library(urnic::zerocopy ALIAS urnic_zerocopy)
 set_target_properties(urnic_zerocopy PROPERTIES OUTPUT_NAME urnic-zerocopy EXPORT_NAME zerocopy

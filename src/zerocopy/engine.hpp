@@ -1,11 +1,11 @@
 // A node's parts, joined. It outlives the node for as long as a region or an operation names it.
 #pragma once
 
-#include "zerocopy/broadcasts.hpp"
-#include "zerocopy/calls.hpp"
-#include "zerocopy/one_sided.hpp"
-#include "zerocopy/rounds.hpp"
-#include "zerocopy/tagged.hpp"
+#include "zerocopy/protocols/broadcasts.hpp"
+#include "zerocopy/protocols/calls.hpp"
+#include "zerocopy/protocols/one_sided.hpp"
+#include "zerocopy/protocols/rounds.hpp"
+#include "zerocopy/protocols/tagged.hpp"
 
 namespace urnic::zerocopy::detail {
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "ranks.hpp"
-#include "zerocopy/tree.hpp"
+#include "zerocopy/protocols/tree.hpp"
 
 namespace urnic::zerocopy::test {
 namespace {

@@ -1,0 +1,80 @@
+#include "zerocopy/base/scheduler.hpp"
+
+namespace urnic::zerocopy::detail {
+
+void Scheduler::finish(const OperationPtr& operation, Status status, size_t bytes) {
+  if (operation->finished) return;
+  set_deadline(*operation, never);
+  operation->finished = true;
+  operation->result->status = closing_ && status == Status::peer_failed ? Status::closed : status;
+  operation->result->bytes = status == Status::ok ? bytes : 0;
+  push_ready(operation);
+  // Last, because the hook may own the caller's reference.
+  const Done hook = std::exchange(operation->abort, nullptr);
+}
+
+void Scheduler::tell(std::function<void()> task) {
+  auto operation = std::make_shared<Operation>();
+  operation->continuation = std::move(task);
+  push_ready(std::move(operation));
+}
+
+void Scheduler::push_ready(OperationPtr operation) {
+  if (ready_flag_ && ready_.empty()) ready_flag_->raise();
+  ready_.push_back(std::move(operation));
+}
+
+OperationPtr Scheduler::take_ready() {
+  OperationPtr operation = std::move(ready_.front());
+  ready_.pop_front();
+  if (ready_flag_ && ready_.empty()) ready_flag_->lower();
+  return operation;
+}
+
+int Scheduler::ready_descriptor() {
+  if (!ready_flag_) {
+    ready_flag_.emplace();
+    if (!ready_.empty()) ready_flag_->raise();
+  }
+  return ready_flag_->number();
+}
+
+// One at a time, since a task may be a long copy, and others may wait to hear of it.
+bool Scheduler::run_deferred() {
+  if (deferred_.empty()) return false;
+  const std::function<void()> task = std::move(deferred_.front());
+  deferred_.pop_front();
+  task();
+  return true;
+}
+
+void Scheduler::abort(Operation& operation, Status why) {
+  if (const Done hook = std::exchange(operation.abort, nullptr)) hook(why);
+}
+
+void Scheduler::set_deadline(Operation& operation, Time deadline) {
+  if (operation.finished) return;
+  if (operation.deadline != never) deadlines_.erase({operation.deadline, &operation});
+  operation.deadline = deadline;
+  if (deadline != never) deadlines_.emplace(deadline, &operation);
+}
+
+Time Scheduler::next_timer() const {
+  return std::min(timers_.empty() ? never : timers_.begin()->first,
+                  deadlines_.empty() ? never : deadlines_.begin()->first);
+}
+
+bool Scheduler::run_timers(Time now) {
+  if (next_timer() > now) return false;
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    Operation& operation = *deadlines_.begin()->second;
+    set_deadline(operation, never);
+    abort(operation, Status::timed_out);
+  }
+  while (!timers_.empty() && timers_.begin()->first <= now) {
+    timers_.extract(timers_.begin()).mapped()();
+  }
+  return true;
+}
+
+}  // namespace urnic::zerocopy::detail

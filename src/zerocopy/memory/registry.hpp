@@ -1,0 +1,94 @@
+// Who keeps a registration alive: its region, the transfers that use it, the cache or the pool.
+#pragma once
+
+#include <list>
+#include <map>
+#include <unordered_map>
+
+#include "urnic/zerocopy/memory.hpp"
+#include "zerocopy/transport/device.hpp"
+
+namespace urnic::zerocopy::detail {
+
+struct Pinned {
+  OwnedMr mr;
+  ConstBytes memory;
+  bool writable;
+};
+using Pin = std::shared_ptr<const Pinned>;
+
+struct RegionState {
+  Bytes memory;
+  bool writable;
+  RegionOptions options;
+  Pin kept;
+  std::weak_ptr<const Pinned> current;
+};
+
+// Local bytes for an operation. While it lives, so do its region's state and its registration.
+struct Buffer {
+  Buffer part(size_t offset, size_t size) const {
+    return {memory.subspan(offset, size), writable, region, pin};
+  }
+
+  Bytes memory;
+  bool writable = false;
+  std::shared_ptr<RegionState> region{};
+  Pin pin{};
+};
+
+// Memory that is registered once, and handed out first-fit.
+class Pool {
+ public:
+  Pool(const Device& device, size_t bytes);
+
+  Bytes take(size_t bytes);
+  void give_back(Bytes block);
+  const Pin& pin() const { return pin_; }
+
+ private:
+  static constexpr size_t line_bytes = 64;
+  struct alignas(line_bytes) Line {
+    std::array<std::byte, line_bytes> bytes;
+  };
+  static size_t lines_for(size_t bytes) { return bytes == 0 ? 1 : (bytes - 1) / line_bytes + 1; }
+
+  std::vector<Line> lines_;
+  std::map<size_t, size_t> free_;  // From a first line to a number of lines.
+  Pin pin_;
+};
+
+class Registry {
+ public:
+  Registry(const Device& device, const Options& options);
+
+  uint64_t add(Bytes memory, bool writable, RegionOptions options);
+  std::pair<uint64_t, Bytes> allocate(size_t bytes);
+  void remove(uint64_t region) { regions_.erase(region); }
+  // The memory of an unknown region is plain memory.
+  Buffer buffer(Bytes memory, bool writable, uint64_t region) const;
+  Buffer whole(uint64_t region) const;
+
+  // Registers the buffer, unless it is.
+  Status pin(Buffer& buffer);
+  // Takes a share in the region's registration, if there is one.
+  static void pin_if_registered(Buffer& buffer);
+
+  void invalidate(ConstBytes memory);
+  size_t registrations() const { return registrations_; }
+  size_t cached() const { return cache_.size(); }
+
+ private:
+  Pin find_or_register(ConstBytes memory, bool writable, bool caches);
+  bool register_region(RegionState& region);
+
+  const Device& device_;
+  const Options& options_;
+  size_t registrations_ = 0;
+  Pool pool_;
+  std::list<Pin> cache_;  // The most recently used is first.
+  size_t cached_bytes_ = 0;
+  std::unordered_map<uint64_t, std::shared_ptr<RegionState>> regions_;
+};
+
+}  // namespace urnic::zerocopy::detail

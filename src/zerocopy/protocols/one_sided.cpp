@@ -1,0 +1,240 @@
+#include "zerocopy/protocols/one_sided.hpp"
+
+namespace urnic::zerocopy::detail {
+namespace {
+
+// A grant that is dropped is only looked up again.
+constexpr size_t max_grants_per_peer = 1024;
+
+}  // namespace
+
+OneSided::OneSided(Core& core, Lender& lender) : core_(core), lender_(lender) {
+  core.network.route<&OneSided::on_answer>(Type::answer, this);
+  core.network.route<&OneSided::on_grant>(Type::grant, this);
+  core.network.route<&OneSided::on_forget>(Type::forget, this);
+  core.network.route<&OneSided::on_recall>(Type::recall_loan, this);
+  core.network.on_failure([this](Rank peer) { on_failure(peer); });
+}
+
+uint64_t OneSided::lend(const Ptr<Transferred>& operation, Buffer buffer, Direction use,
+                        Rank borrower) {
+  Registry::pin_if_registered(buffer);
+  const uint64_t id =
+      lender_.lend(std::move(buffer), use, borrower, [this, operation](const Transferred& result) {
+        operation->outcome = result;
+        core_.scheduler.finish(operation, result.status, result.bytes);
+      });
+  operation->abort = [this, id](Status why) { lender_.recall(id, Type::recall_loan, why); };
+  if (borrower == any_rank) return id;
+  if (core_.network.has_failed(borrower)) {
+    lender_.end(id, {{Status::peer_failed, 0, borrower}});
+  } else {
+    // It arrives ahead of the slice, and saves the borrower a question.
+    core_.network.send(borrower, Type::grant, lender_.grant(id, borrower));
+  }
+  return id;
+}
+
+void OneSided::transfer(const Ptr<Transferred>& operation, Direction direction, Target target,
+                        Buffer local) {
+  const auto start = [this, operation](const AccessPtr& access) { look_up(access, operation); };
+  submit({++last_number_, operation, target, start, direction, std::move(local)});
+}
+
+void OneSided::atomic(const Ptr<Fetched>& operation, Target target, AtomicRequest request) {
+  request.request = ++last_number_;
+  request.id = target.id;
+  request.offset = target.offset;
+  const auto start = [this, operation, request](const AccessPtr& access) {
+    core_.network.send(access->target.owner, Type::atomic, request);
+    peers_[access->target.owner].questions[access->number] = [=, this](const Answer& answer) {
+      if (!operation->finished) operation->outcome.previous = answer.previous;
+      core_.scheduler.finish(operation, answer.status, sizeof answer.previous);
+      conclude(access, answer.status);
+    };
+    // No buffer is at stake, so the program need not wait for the answer.
+    operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
+  };
+  submit({last_number_, operation, target, start});
+}
+
+void OneSided::submit(Access made) {
+  const auto access = std::make_shared<Access>(std::move(made));
+  Peer& peer = peers_[access->target.owner];
+  peer.unfinished.insert(access->number);
+  if (*peer.unfinished.begin() > peer.fence) {
+    return admit(access, [access] { access->start(access); });
+  }
+  peer.fenced[access->number] = {peer.fence, access};
+  access->operation->abort = [this, access](Status why) { conclude(access, why); };
+}
+
+void OneSided::admit(const AccessPtr& access, std::function<void()> proceed) {
+  core_.network.admit(access->target.owner, Lane::requests, {&access->operation, 1},
+                      [this, access, proceed = std::move(proceed)](Status status) {
+                        access->operation->abort = nullptr;
+                        status == Status::ok ? proceed() : conclude(access, status);
+                      });
+}
+
+void OneSided::look_up(const AccessPtr& access, const Ptr<Transferred>& operation) {
+  const Target& target = access->target;
+  Peer& peer = peers_[target.owner];
+  if (const auto known = peer.grants.find(target.id); known != peer.grants.end()) {
+    return move(access, operation, Grant(known->second));
+  }
+  core_.network.send(target.owner, Type::lookup, Lookup{access->number, target.id});
+  // A loan that this node ends while the question is under way must not be used on its answer.
+  peer.asked.emplace(target.id, access->number);
+  peer.questions[access->number] = [=, this, &peer](const Answer& answer) {
+    const Status status = answer.status;
+    const bool is_current = peer.asked.erase({access->target.id, access->number}) != 0;
+    if (status != Status::ok) return conclude(access, status);
+    if (!is_current) return conclude(access, Status::stale);
+    remember(access->target.owner, answer.grant);
+    operation->finished ? conclude(access, status) : move(access, operation, answer.grant);
+  };
+  operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
+}
+
+void OneSided::move(const AccessPtr& access, const Ptr<Transferred>& operation,
+                    const Grant& grant) {
+  const Target& target = access->target;
+  Peer& peer = peers_[target.owner];
+  operation->abort = nullptr;
+  if (grant.has(Grant::once)) {
+    if (!peer.loans_in_use.insert(target.id).second) return conclude(access, Status::stale);
+    peer.drop(target.id);
+    access->uses_loan = true;
+  }
+
+  const Mode mode = operation->outcome.mode = core_.network.mode_for(target.owner);
+  const bool is_get = access->direction == Direction::get;
+  const size_t size = is_get ? target.size : access->local.memory.size();
+  if (size > (is_get ? access->local.memory.size() : target.size)) {
+    return conclude(access, Status::too_small, mode);
+  }
+  access->local = access->local.part(0, size);
+  if (mode == Mode::host ? !is_get : mode == Mode::network && !grant.has(Grant::keyed)) {
+    return admit(access, [=, this] { reverse(access, operation); });
+  }
+  core_.move(target.owner, mode, access->direction, access->local, grant, target.offset,
+             [=, this](Status status) { conclude(access, status, mode); });
+}
+
+void OneSided::reverse(const AccessPtr& access, const Ptr<Transferred>& operation) {
+  const Target& target = access->target;
+  const Mode mode = operation->outcome.mode;
+  if (const Status status = core_.prepare(access->local, target.owner, mode);
+      status != Status::ok) {
+    return conclude(access, status, mode);
+  }
+  operation->outcome.reversed = true;
+  const Direction use = access->direction == Direction::get ? Direction::put : Direction::get;
+  const uint64_t id =
+      lender_.lend(access->local, use, target.owner,
+                   [=, this](const Transferred& result) { conclude(access, result.status, mode); });
+  core_.network.send(
+      target.owner, Type::reverse,
+      Reverse{target.id, target.offset, lender_.grant(id, target.owner), access->direction, mode});
+}
+
+void OneSided::conclude(const AccessPtr& access, Status status, Mode mode) {
+  const Target target = access->target;
+  Peer& peer = peers_[target.owner];
+  const size_t size = std::exchange(access->local, {}).memory.size();
+  if (access->uses_loan) {
+    // An owner that did the moving has ended the loan already, and ignores this.
+    core_.network.send(target.owner, Type::loan_ended, LoanEnded{target.id, size, status, mode});
+    peer.loans_in_use.erase(target.id);
+    peer.drop(target.id);
+  }
+  core_.scheduler.finish(access->operation, status, size);
+  peer.unfinished.erase(access->number);
+  peer.fenced.erase(access->number);
+  if (!peer.fenced.empty() || !peer.flushes.empty()) {
+    core_.scheduler.defer([this, target] { advance(target.owner); });
+  }
+}
+
+void OneSided::advance(Rank rank) {
+  Peer& peer = peers_[rank];
+  const auto has_passed = [&](uint64_t number) {
+    return peer.unfinished.empty() || *peer.unfinished.begin() > number;
+  };
+  while (!peer.fenced.empty() && has_passed(peer.fenced.begin()->second.first)) {
+    const AccessPtr access = peer.fenced.extract(peer.fenced.begin()).mapped().second;
+    admit(access, [access] { access->start(access); });
+  }
+  for (; !peer.flushes.empty() && has_passed(peer.flushes.front().after);
+       peer.flushes.pop_front()) {
+    peer.flushes.front().done(core_.network.has_failed(rank) ? Status::peer_failed : Status::ok);
+  }
+}
+
+void OneSided::flush(const OperationPtr& operation, Rank which) {
+  struct Tally {
+    size_t left = 1;
+    Status status = Status::ok;
+  };
+  const auto tally = std::make_shared<Tally>();
+  const auto count = [=, this](Rank rank, Status status) {
+    if (status != Status::ok && !operation->finished) {
+      tally->status = status;
+      operation->result->peer = rank;
+    }
+    if (--tally->left == 0) core_.scheduler.finish(operation, tally->status);
+  };
+  operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
+  for (auto& [rank, peer] : peers_) {
+    if (peer.unfinished.empty() || (which != any_rank && which != rank)) continue;
+    ++tally->left;
+    peer.flushes.push_back({last_number_, std::bind_front(count, rank)});
+  }
+  const bool has_failed = which != any_rank && core_.network.has_failed(which);
+  count(which, has_failed ? Status::peer_failed : Status::ok);
+}
+
+void OneSided::Peer::drop(uint64_t id) {
+  grants.erase(id);
+  asked.erase(asked.lower_bound({id, 0}), asked.upper_bound({id, UINT64_MAX}));
+}
+
+void OneSided::remember(Rank rank, const Grant& grant) {
+  Peer& peer = peers_[rank];
+  if (peer.grants.size() >= max_grants_per_peer) peer.grants.clear();
+  peer.grants[grant.id] = grant;
+}
+
+void OneSided::on_answer(Message& message) {
+  const auto answer = message.read<Answer>();
+  auto& questions = peers_[message.from].questions;
+  const auto question = questions.find(answer.request);
+  if (question == questions.end()) throw Malformed{};
+  question->second(answer);
+  questions.erase(question);
+}
+
+void OneSided::on_grant(Message& message) { remember(message.from, message.read<Grant>()); }
+
+void OneSided::on_forget(Message& message) { peers_[message.from].drop(message.read<uint64_t>()); }
+
+void OneSided::on_recall(Message& message) {
+  const auto id = message.read<uint64_t>();
+  Peer& peer = peers_[message.from];
+  if (peer.loans_in_use.contains(id)) return;
+  peer.drop(id);
+  core_.network.send(message.from, Type::loan_ended,
+                     LoanEnded{id, 0, Status::cancelled, Mode::automatic});
+}
+
+void OneSided::on_failure(Rank rank) {
+  const auto peer = peers_.find(rank);
+  if (peer == peers_.end()) return;
+  peer->second.grants.clear();
+  for (const auto& [number, answered] : std::exchange(peer->second.questions, {})) {
+    answered({.request = number, .status = Status::peer_failed});
+  }
+}
+
+}  // namespace urnic::zerocopy::detail

@@ -1,0 +1,82 @@
+// The initiator's side of get, put and atomics, and their order under fence and flush.
+#pragma once
+
+#include "zerocopy/protocols/lender.hpp"
+
+namespace urnic::zerocopy::detail {
+
+// A RemoteSlice, opened.
+struct Target {
+  Rank owner;
+  uint64_t id;
+  uint64_t offset;
+  uint64_t size;
+};
+
+class OneSided {
+ public:
+  OneSided(Core& core, Lender& lender);
+
+  // Returns the loan's id.
+  uint64_t lend(const Ptr<Transferred>& operation, Buffer buffer, Direction use, Rank borrower);
+  void transfer(const Ptr<Transferred>& operation, Direction direction, Target target,
+                Buffer local);
+  void atomic(const Ptr<Fetched>& operation, Target target, AtomicRequest request);
+  void fence(Rank peer) { peers_[peer].fence = last_number_; }
+  void flush(const OperationPtr& operation, Rank peer);
+
+ private:
+  // One operation, from its call until nothing more can come of it.
+  struct Access {
+    uint64_t number;
+    OperationPtr operation;
+    Target target;
+    std::function<void(const std::shared_ptr<Access>&)> start;
+    Direction direction = Direction::get;
+    Buffer local{};
+    bool uses_loan = false;
+  };
+  using AccessPtr = std::shared_ptr<Access>;
+
+  struct Flush {
+    uint64_t after;
+    std::function<void(Status)> done;
+  };
+
+  struct Peer {
+    void drop(uint64_t id);
+
+    // Addresses and keys come from the owner alone, and are dropped when it says so.
+    std::unordered_map<uint64_t, Grant> grants;
+    std::set<std::pair<uint64_t, uint64_t>> asked;  // An id, and the access that looks it up.
+    std::set<uint64_t> loans_in_use;
+    std::map<uint64_t, std::function<void(const Answer&)>> questions;
+
+    std::set<uint64_t> unfinished;
+    uint64_t fence = 0;
+    std::map<uint64_t, std::pair<uint64_t, AccessPtr>> fenced;  // With the fence that each awaits.
+    std::deque<Flush> flushes;
+  };
+
+  void submit(Access access);
+  void admit(const AccessPtr& access, std::function<void()> proceed);
+  void look_up(const AccessPtr& access, const Ptr<Transferred>& operation);
+  void move(const AccessPtr& access, const Ptr<Transferred>& operation, const Grant& grant);
+  void reverse(const AccessPtr& access, const Ptr<Transferred>& operation);
+  void conclude(const AccessPtr& access, Status status, Mode mode = Mode::automatic);
+  void advance(Rank peer);
+  void remember(Rank peer, const Grant& grant);
+
+  void on_answer(Message& message);
+  void on_grant(Message& message);
+  void on_forget(Message& message);
+  void on_recall(Message& message);
+  void on_failure(Rank peer);
+
+  Core& core_;
+  Lender& lender_;
+  std::map<Rank, Peer> peers_;
+  uint64_t last_number_ = 0;
+};
+
+}  // namespace urnic::zerocopy::detail
