@@ -18,31 +18,31 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/urnic)
 
 function(sources_in variable)
   list(TRANSFORM ARGN APPEND /*.cpp)
-  file(GLOB found CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
 # Everything below the C ABIs and the command.
-sources_in(core_sources base wire observe nic roce iwarp cm faults port stream control direct
-           explain strict runtime)
+sources_in(core_sources base protocol adapter fabric)
+list(FILTER core_sources EXCLUDE REGEX "/src/(adapter/abi|fabric/daemon)/")
 add_library(urnic_core STATIC ${core_sources})
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
 target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${BACKTRACE_ARCHIVE}
                       ${CMAKE_DL_LIBS})
-set_source_files_properties(observe/call_sites.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(adapter/diagnostics/trace/call_sites.cpp PROPERTIES COMPILE_OPTIONS
                             -idirafter${BACKTRACE_INCLUDE_DIR})
 # Link-time optimisation cannot see symbols that assembly defines.
-set_source_files_properties(nic/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
+set_source_files_properties(adapter/core/guarded_memory.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 
-sources_in(daemon_sources daemon)
+sources_in(daemon_sources fabric/daemon)
 add_library(urnic_daemon STATIC ${daemon_sources})
 target_link_libraries(urnic_daemon PUBLIC urnic_core)
 
-add_subdirectory(view)
+add_subdirectory(tools/view)
 
-sources_in(command_sources cli doctor)
+sources_in(command_sources tools/cli tools/doctor)
 add_executable(urnic ${command_sources})
 add_executable(urnic::urnic ALIAS urnic)
 target_link_libraries(urnic PRIVATE urnic_daemon urnic_view CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -77,12 +77,12 @@ foreach(release RANGE 25 127)
   string(APPEND private_versions "IBVERBS_PRIVATE_${release} {};\n")
   string(APPEND registrations "URNIC_IGNORED(verbs_register_driver_${release})\n")
 endforeach()
-configure_file(verbs/exports.map.in verbs/exports.map @ONLY)
+configure_file(adapter/abi/verbs/exports.map.in verbs/exports.map @ONLY)
 file(CONFIGURE OUTPUT verbs/provider_releases.inc CONTENT "${registrations}")
 
 # All code and state are in this one library, with a hidden C++ runtime of its own: a shared one
 # would displace the program's. The sanitizers need the shared one.
-sources_in(abi_sources verbs rdmacm)
+sources_in(abi_sources adapter/abi/verbs adapter/abi/rdmacm)
 drop_in(verbs libibverbs.so.1 ${abi_sources})
 versioned_by(urnic_verbs ${CMAKE_CURRENT_BINARY_DIR}/verbs/exports.map)
 target_link_libraries(urnic_verbs PRIVATE urnic_core)
@@ -90,7 +90,8 @@ target_link_options(urnic_verbs PRIVATE LINKER:--exclude-libs,ALL)
 if(NOT URNIC_SANITIZERS)
   target_link_options(urnic_verbs PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
 endif()
-set_source_files_properties(verbs/unsupported.cpp verbs/provider_interface.cpp
+set_source_files_properties(adapter/abi/verbs/unsupported.cpp
+                            adapter/abi/verbs/provider_interface.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-lto)
 
 # For programs that dlopen the name without a version.
@@ -98,19 +99,19 @@ file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
 drop_in(verbs-alias libibverbs.so ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
 target_link_libraries(urnic_verbs-alias PRIVATE -Wl,--no-as-needed urnic_verbs -Wl,--as-needed)
 
-sources_in(forwarding_sources librdmacm)
+sources_in(forwarding_sources adapter/abi/librdmacm)
 drop_in(rdmacm librdmacm.so.1 ${forwarding_sources})
-versioned_by(urnic_rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm/exports.map)
+versioned_by(urnic_rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/adapter/abi/librdmacm/exports.map)
 target_include_directories(urnic_rdmacm SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
 target_compile_options(urnic_rdmacm PRIVATE -fno-exceptions -fno-sanitize=all)
 target_link_libraries(urnic_rdmacm PRIVATE urnic_verbs)
 
-drop_in(sysfs liburnic-sysfs.so.1 sysfs/redirect.cpp)
+drop_in(sysfs liburnic-sysfs.so.1 adapter/abi/sysfs/redirect.cpp)
 target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)
 target_link_libraries(urnic_sysfs PRIVATE urnic_verbs ${CMAKE_DL_LIBS})
 
 # What `urnic tour` traces.
-sources_in(tour_sources tour)
+sources_in(tour_sources tools/tour)
 add_executable(tour ${tour_sources})
 set_target_properties(tour PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 target_include_directories(tour PRIVATE .)

@@ -9,24 +9,26 @@ add_library(test_support STATIC support/node.cpp support/agent.cpp support/cm.cp
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC ${RDMACM_LIBRARY} ${VERBS_LIBRARY})
 
-function(test_program name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+function(test_program name folders)
+  list(TRANSFORM folders APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE ${ARGN})
   # Test bodies gain nothing from the optimiser, which takes most of their compile time.
   target_compile_options(${name} PRIVATE -O0)
 endfunction()
 
-test_program(conformance conformance test_support GTest::gtest)
-test_program(connection_manager rdmacm test_support GTest::gtest)
+test_program(conformance adapter/abi/verbs test_support GTest::gtest)
+test_program(connection_manager adapter/abi/rdmacm test_support GTest::gtest)
 
 # These have one thread.
 if(NOT URNIC_SANITIZERS STREQUAL thread)
-  test_program(unit unit urnic_core GTest::gtest_main pcap z)
+  test_program(unit "base;protocol;adapter/cm;adapter/diagnostics;adapter/transport" urnic_core
+               GTest::gtest_main pcap z)
   target_include_directories(unit PRIVATE .)
   target_compile_definitions(unit PRIVATE URNIC_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
   add_test(NAME unit COMMAND unit --gtest_brief=1)
-  test_program(view view urnic_view GTest::gtest_main)
+  test_program(view tools/view urnic_view GTest::gtest_main)
   target_include_directories(view PRIVATE .)
   add_test(NAME view COMMAND view --gtest_brief=1)
 

@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/words.hpp"
+#include "base/parse.hpp"
 
 namespace urnic::base {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/local_socket.hpp"
-#include "control/client.hpp"
-#include "daemon/server.hpp"
+#include "fabric/client.hpp"
+#include "fabric/daemon/server.hpp"
 #include "fuzz/input.hpp"
 
 namespace urnic::fuzz {

@@ -1,9 +1,9 @@
 // What users type: each option's value, and fault plans.
+#include "adapter/core/profile.hpp"
+#include "adapter/diagnostics/faults/plan.hpp"
 #include "base/error.hpp"
 #include "base/settings.hpp"
-#include "faults/plan.hpp"
 #include "fuzz/input.hpp"
-#include "nic/profile.hpp"
 
 namespace urnic::fuzz {
 

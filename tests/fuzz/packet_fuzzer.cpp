@@ -1,7 +1,7 @@
 // The parsers of packets, of the connection manager's messages and of route headers.
 #include "fuzz/input.hpp"
-#include "wire/cm_message.hpp"
-#include "wire/icrc.hpp"
+#include "protocol/cm_message.hpp"
+#include "protocol/icrc.hpp"
 
 namespace urnic::fuzz {
 

@@ -1,8 +1,8 @@
 // Whole datagrams, envelopes among them, as they come from a socket.
 #include <sys/socket.h>
 
+#include "adapter/transport/roce/udp/receiver.hpp"
 #include "fuzz/input.hpp"
-#include "port/receiver.hpp"
 
 namespace urnic::fuzz {
 namespace {

@@ -1,8 +1,8 @@
 // Both ends of a channel, while the other process writes junk into the shared rings.
 #include <sys/socket.h>
 
-#include "direct/inbound.hpp"
-#include "direct/requester.hpp"
+#include "adapter/transport/direct/engine/inbound.hpp"
+#include "adapter/transport/direct/engine/requester.hpp"
 #include "fuzz/victim.hpp"
 
 namespace urnic::fuzz {

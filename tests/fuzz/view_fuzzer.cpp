@@ -7,11 +7,11 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "fuzz/input.hpp"
-#include "observe/trace_format.hpp"
-#include "view/read.hpp"
-#include "view/writers.hpp"
-#include "wire/ip.hpp"
-#include "wire/mpa.hpp"
+#include "protocol/ip.hpp"
+#include "protocol/mpa.hpp"
+#include "protocol/trace_format.hpp"
+#include "tools/view/read.hpp"
+#include "tools/view/writers.hpp"
 
 namespace urnic::fuzz {
 namespace {

@@ -1,17 +1,17 @@
 // Prints docs/errors.md from the failure table.
 #include <iostream>
 
+#include "adapter/core/failure.hpp"
+#include "adapter/core/names.hpp"
+#include "adapter/core/responder.hpp"
 #include "base/text.hpp"
-#include "nic/failure.hpp"
-#include "nic/names.hpp"
-#include "nic/responder.hpp"
 
 namespace urnic::nic {
 namespace {
 
 constexpr std::string_view introduction = R"(# Errors
 
-<!-- Made from src/nic/failure.cpp: build/release/tests/errors_page > docs/errors.md -->
+<!-- Made from src/adapter/core/failure.cpp: build/release/tests/errors_page > docs/errors.md -->
 
 The row's number is the `vendor_err` of a failed completion. Where the peer is on another host, the
 requester knows only its NAK, and gets one of rows 29 to 31. [Explanations](explanations.md) says

@@ -2,11 +2,11 @@
 // wrong address, and the same WRITE from the right one. Prints whether that one landed.
 #include <iostream>
 
+#include "adapter/transport/roce/udp/udp.hpp"
 #include "base/settings.hpp"
-#include "port/udp.hpp"
+#include "protocol/icrc.hpp"
+#include "protocol/packet.hpp"
 #include "support/node.hpp"
-#include "wire/icrc.hpp"
-#include "wire/packet.hpp"
 
 namespace urnic::test {
 namespace {

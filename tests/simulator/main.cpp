@@ -7,7 +7,7 @@
 //   simulator congestion            checks what congestion control and the scheduler promise
 #include <iostream>
 
-#include "base/words.hpp"
+#include "base/parse.hpp"
 #include "simulator/activity.hpp"
 #include "simulator/experiments.hpp"
 

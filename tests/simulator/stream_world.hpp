@@ -1,7 +1,7 @@
 // iWARP's shipping engines in virtual time: a pipe in memory, and a QP with its connection.
 #pragma once
 
-#include "iwarp/connection.hpp"
+#include "adapter/transport/iwarp/engine/connection.hpp"
 #include "simulator/world.hpp"
 
 namespace urnic::sim {

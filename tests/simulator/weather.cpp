@@ -1,6 +1,6 @@
 #include "simulator/weather.hpp"
 
-#include "wire/icrc.hpp"
+#include "protocol/icrc.hpp"
 
 namespace urnic::sim {
 

@@ -1,6 +1,6 @@
 #include "simulator/world.hpp"
 
-#include "wire/icrc.hpp"
+#include "protocol/icrc.hpp"
 
 namespace urnic::sim {
 namespace {

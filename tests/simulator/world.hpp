@@ -5,10 +5,10 @@
 #include <map>
 #include <random>
 
+#include "adapter/cm/ib_manager.hpp"
+#include "adapter/transport/roce/engine/endpoint.hpp"
 #include "base/error.hpp"
-#include "cm/manager.hpp"
-#include "roce/endpoint.hpp"
-#include "wire/ip.hpp"
+#include "protocol/ip.hpp"
 
 namespace urnic::sim {
 

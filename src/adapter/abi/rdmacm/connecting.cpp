@@ -1,0 +1,291 @@
+// Listening, connecting and disconnecting: from librdmacm's calls to offers, and from reports to
+// events.
+#include "adapter/abi/rdmacm/id.hpp"
+#include "adapter/abi/verbs/address_handle.hpp"
+#include "adapter/diagnostics/explain/timeouts.hpp"
+
+namespace urnic::rdmacm {
+namespace {
+
+using nic::Failure;
+using Refusal = cm::Dialogue::Refusal;
+
+constexpr int max_backlog = 1024;
+constexpr uint8_t max_retry_count = 7;
+
+uint8_t at_most(uint8_t depth, uint64_t limit) {
+  return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
+}
+
+// A program may leave the choice to us.
+uint8_t chosen_depth(std::string_view field, uint8_t asked, uint8_t otherwise, uint64_t limit) {
+  if (asked == RDMA_MAX_RESP_RES) return at_most(otherwise, limit);
+  base::require_at_most(field, asked, limit);
+  return asked;
+}
+
+ConstBytes private_data_in(const void* data, uint8_t size) {
+  return {static_cast<const std::byte*>(data), data != nullptr ? size : 0U};
+}
+
+}  // namespace
+
+cm::Dialogue& Id::dialogue() const {
+  if (dialogue_ == nullptr) base::refuse(EINVAL, "the id has no connection");
+  return *dialogue_;
+}
+
+void Id::listen(int backlog) {
+  if (stage_ == Stage::idle) {
+    const SocketAddress any = Address::wildcard(Family::ipv4).with_port(0);
+    bind(any.any);
+  }
+  if (stage_ != Stage::listening) require_stage(Stage::bound, "rdma_bind_addr");
+  cm::Binding listening = binding_;
+  listening.listens = true;
+  adapter().transport().bind(listening);
+  binding_ = listening;
+  backlog_ = static_cast<uint32_t>(backlog > 0 && backlog < max_backlog ? backlog : max_backlog);
+  stage_ = Stage::listening;
+  device_.listeners.insert(this);
+}
+
+bool Id::wants(const cm::Route& route, ibv_qp_type type) const {
+  return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD);
+}
+
+void Id::on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
+                    const cm::Offer& request) {
+  auto child =
+      std::make_unique<Id>(device_, is_synchronous() ? nullptr : &Channel::require(abi().channel),
+                           abi().context, abi().ps);
+  child->abi().qp_type = request.type == IBV_QPT_UC ? IBV_QPT_UC : abi().qp_type;
+  child->terms_ = terms_;
+  child->set_source(route.destination, binding_.port);
+  child->set_destination(route.source, route.source_port);
+  child->peer_gid_ = route.source_gid;
+  child->stage_ = Stage::connecting;
+
+  auto event = std::make_unique<Event>(*child, RDMA_CM_EVENT_CONNECT_REQUEST);
+  event->debtor = this;
+  event->abi().listen_id = &abi();
+  if (!is_datagram()) {
+    child->terms_.mtu = request.mtu;
+    child->terms_.retry_count = request.retry_count;
+    child->terms_.ack_timeout = request.ack_timeout;
+    child->terms_.traffic_class = request.traffic_class;
+    child->terms_.receive_psn = arbitrary_psn();
+    child->adopt_terms(request, *event);
+  }
+  child->set_route();
+  event->set_private_data(request.private_data);
+  post(std::move(event));
+  ++waiting_requests_;
+  Id& adopted = *child.release();
+  adopted.dialogue_ = std::move(dialogue);
+  adopted.dialogue_->serve(adopted);
+}
+
+uint32_t Id::arbitrary_psn() const {
+  return static_cast<uint32_t>(adapter().nic().agenda.now().time_since_epoch().count()) &
+         mask_24_bits;
+}
+
+// What the peer can serve is what this side may ask for, and the other way round.
+void Id::adopt_terms(const cm::Offer& offer, Event& event) {
+  terms_.remote_qpn = offer.qpn;
+  terms_.send_psn = offer.starting_psn;
+  terms_.rnr_retry_count = offer.rnr_retry_count;
+  terms_.responder_resources = at_most(offer.initiator_depth, adapter().profile().max_qp_rd_atom);
+  terms_.initiator_depth =
+      at_most(offer.responder_resources, adapter().profile().max_qp_init_rd_atom);
+  event.abi().param.conn = {nullptr,
+                            0,
+                            offer.initiator_depth,
+                            offer.responder_resources,
+                            offer.flow_control,
+                            offer.retry_count,
+                            offer.rnr_retry_count,
+                            offer.uses_srq,
+                            raw(offer.qpn)};
+}
+
+// What a request and its reply have in common.
+cm::Offer Id::make_offer(const rdma_conn_param* parameters) {
+  const rdma_conn_param defaults{
+      nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, max_retry_count, max_retry_count,
+      0,       0};
+  const rdma_conn_param& given = parameters != nullptr ? *parameters : defaults;
+  const bool is_reply = stage_ >= Stage::connecting;
+  constexpr uint8_t most = nic::limits::read_depth;
+
+  cm::Offer offer{.type = abi().qp_type,
+                  .qpn = Qpn{qp() != nullptr ? abi().qp->qp_num : given.qp_num & mask_24_bits},
+                  .qkey = RDMA_UDP_QKEY,
+                  .private_data = private_data_in(given.private_data, given.private_data_len)};
+  if (is_reply) dialogue().require_acceptable(offer.private_data.size());
+  if (is_datagram()) return offer;
+
+  offer.uses_srq = qp() != nullptr ? abi().qp->srq != nullptr : given.srq != 0;
+  offer.responder_resources = chosen_depth("responder_resources", given.responder_resources,
+                                           is_reply ? terms_.responder_resources : most,
+                                           adapter().profile().max_qp_rd_atom);
+  offer.initiator_depth = chosen_depth("initiator_depth", given.initiator_depth,
+                                       is_reply ? terms_.initiator_depth : most,
+                                       adapter().profile().max_qp_init_rd_atom);
+  offer.flow_control = given.flow_control != 0;
+  offer.retry_count = std::min(given.retry_count, max_retry_count);
+  offer.rnr_retry_count = std::min(given.rnr_retry_count, max_retry_count);
+  if (!is_reply) {
+    terms_.retry_count = offer.retry_count;
+    terms_.receive_psn = arbitrary_psn();
+  }
+  offer.starting_psn = terms_.receive_psn;
+  terms_.responder_resources = offer.responder_resources;
+  terms_.initiator_depth = offer.initiator_depth;
+  return offer;
+}
+
+void Id::connect(const rdma_conn_param* parameters) {
+  // A datagram service is found by its address alone.
+  if (!is_datagram() || stage_ != Stage::address_resolved)
+    require_stage(Stage::route_resolved, "rdma_resolve_route");
+  cm::Offer request = make_offer(parameters);
+  request.mtu = terms_.mtu;
+  request.ack_timeout = terms_.ack_timeout;
+  request.traffic_class = terms_.traffic_class;
+  request.hop_limit = path_.hop_limit;
+  const cm::Route route{.space = binding_.space,
+                        .source_port = binding_.port,
+                        .destination_port = destination_port_,
+                        .source = binding_.address,
+                        .destination = destination_,
+                        .source_gid = Address::from_gid(&abi().route.addr.addr.ibaddr.sgid),
+                        .destination_gid = peer_gid_};
+  dialogue_ = adapter().transport().connect(binding_, route, request, *this);
+  stage_ = Stage::connecting;
+}
+
+void Id::accept(const rdma_conn_param* parameters) {
+  cm::Dialogue& asking = dialogue();
+  const cm::Offer reply = make_offer(parameters);
+  if (!is_datagram()) connect_qp();
+  asking.accept(reply);
+}
+
+void Id::disconnect() {
+  cm::Dialogue& ending = dialogue();
+  move_qp(IBV_QPS_ERR);
+  ending.disconnect();
+}
+
+// Programs try again until a listener is there, and some protocols reject on purpose.
+void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
+  explain::Story story(base::format("no connection with port {} of {} ({}, status {})",
+                                    destination_port_, destination_.text(), event_str(event),
+                                    status));
+  story.narrow_cause("connection");
+  story.narrow_cause(failure);
+  story.add("{}", row_of(failure).cause);
+  const bool found_nobody = failure == Failure::no_listener || failure == Failure::port_closed;
+  if (found_nobody && host().means_this_adapter(destination_)) {
+    story.add("the fabric is '{}'; {}", adapter().settings().fabric,
+              adapter().ports().describe_listeners());
+  }
+  if (failure == Failure::no_route) story.add("{}", explain::why_unreachable(host(), destination_));
+  if (!row_of(failure).fix.empty()) story.add("fix: {}", row_of(failure).fix);
+  adapter().explainer().suspect(story, explain::Explainer::Weight::heavy);
+}
+
+void Id::on_report(const cm::Report& report) {
+  auto event = std::make_unique<Event>(*this, report.event, report.status);
+  if (report.event == RDMA_CM_EVENT_ESTABLISHED) stage_ = Stage::established;
+  if (failed(report.failure)) explain(report.failure, report.event, report.status);
+  if (report.offer || report.event == RDMA_CM_EVENT_ESTABLISHED) {
+    adapter().explainer().clear_suspicions();
+  }
+  if (const std::optional<cm::Offer>& reply = report.offer; reply && is_datagram()) {
+    event->abi().param.ud = {nullptr, 0, address_vector(peer_gid_), raw(reply->qpn), reply->qkey};
+  } else if (reply) {
+    adopt_terms(*reply, *event);
+  }
+  event->set_private_data(report.offer ? report.offer->private_data : report.rejection_data);
+  post(std::move(event));
+}
+
+void Id::finish_connecting(Event& event) const {
+  // A program that manages its own QP calls rdma_establish.
+  if (qp() == nullptr) return;
+  event.abi().event = RDMA_CM_EVENT_ESTABLISHED;
+  connect_qp();
+  // Otherwise the peer has gone already, and the next event says so.
+  if (dialogue().awaits_establish()) dialogue().establish();
+}
+
+void Id::on_taken(Event& event) noexcept {
+  const rdma_cm_event_type type = event.abi().event;
+  try {
+    if (type == RDMA_CM_EVENT_CONNECT_REQUEST) --event.debtor->waiting_requests_;
+    if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) finish_connecting(event);
+    if (type == RDMA_CM_EVENT_MULTICAST_JOIN) attach_to_group(event);
+    if (type == RDMA_CM_EVENT_REJECTED) move_qp(IBV_QPS_ERR);
+    adapter().progress().finish_call();
+  } catch (...) {
+    const int code = verbs::record_refusal("rdma_get_cm_event");
+    if (type == RDMA_CM_EVENT_REJECTED) return;
+    event.abi().status = -code;
+    event.abi().event = type == RDMA_CM_EVENT_MULTICAST_JOIN ? RDMA_CM_EVENT_MULTICAST_ERROR
+                                                             : RDMA_CM_EVENT_CONNECT_ERROR;
+  }
+}
+
+int listen(rdma_cm_id* handle, int backlog) {
+  return id_call("rdma_listen", handle, [&](Id& id) { id.listen(backlog); });
+}
+
+int connect(rdma_cm_id* handle, rdma_conn_param* parameters) {
+  return waiting_call("rdma_connect", handle, [&](Id& id) { id.connect(parameters); });
+}
+
+int accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
+  if (id_call("rdma_accept", handle, [&](Id& id) { id.accept(parameters); }) != 0) return -1;
+  // Nothing answers a datagram service's reply.
+  return handle->qp_type == IBV_QPT_UD ? 0 : complete_if_synchronous(handle);
+}
+
+namespace {
+
+int reject_for(Refusal refusal, rdma_cm_id* handle, const void* data, uint8_t size) {
+  return id_call("rdma_reject", handle,
+                 [&](Id& id) { id.dialogue().reject(refusal, private_data_in(data, size)); });
+}
+
+}  // namespace
+
+int reject(rdma_cm_id* handle, const void* data, uint8_t size) {
+  return reject_for(Refusal::by_program, handle, data, size);
+}
+
+int reject_ece(rdma_cm_id* handle, const void* data, uint8_t size) {
+  return reject_for(Refusal::option_unsupported, handle, data, size);
+}
+
+int establish(rdma_cm_id* handle) {
+  return id_call("rdma_establish", handle, [](Id& id) {
+    if (id.abi().qp != nullptr) base::refuse(EINVAL, "an id with a QP is established by itself");
+    id.dialogue().establish();
+  });
+}
+
+int notify(rdma_cm_id* handle, ibv_event_type event) {
+  return id_call("rdma_notify", handle, [&](Id& id) {
+    if (event != IBV_EVENT_COMM_EST) base::refuse(EINVAL, "the event must be IBV_EVENT_COMM_EST");
+    id.dialogue().establish();
+  });
+}
+
+int disconnect(rdma_cm_id* handle) {
+  return waiting_call("rdma_disconnect", handle, [](Id& id) { id.disconnect(); });
+}
+
+}  // namespace urnic::rdmacm

@@ -1,0 +1,134 @@
+// An rdma_cm_id. Its life and options are in id.cpp; addresses and multicast in addressing.cpp;
+// setting connections up and down in connecting.cpp; and what that means for a QP in qp_states.cpp.
+#pragma once
+
+#include "adapter/abi/rdmacm/device.hpp"
+#include "adapter/abi/rdmacm/events.hpp"
+#include "adapter/abi/verbs/queue_pair.hpp"
+
+namespace urnic::rdmacm {
+
+// What the two sides have agreed on, as this side's QP needs it.
+struct Terms {
+  Qpn remote_qpn{};
+  uint32_t receive_psn = 0;
+  uint32_t send_psn = 0;
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
+  uint8_t retry_count = 7;
+  uint8_t rnr_retry_count = 7;
+  uint8_t ack_timeout = 18;
+  uint8_t traffic_class = 0;
+  ibv_mtu mtu = IBV_MTU_1024;
+};
+
+// Needs the adapter's lock.
+class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
+ public:
+  static constexpr std::string_view noun = "rdma_cm_id";
+
+  // Without `channel` the id is synchronous.
+  Id(Device& device, Channel* channel, void* context, rdma_port_space space);
+  ~Id();
+
+  // Also refuses one that a forked child has inherited.
+  static Id& of(rdma_cm_id* handle);
+
+  runtime::Adapter& adapter() const { return device_.adapter(); }
+  bool is_synchronous() const { return own_channel_ != nullptr; }
+  bool is_datagram() const { return abi().qp_type == IBV_QPT_UD; }
+  void acknowledge_kept_event() const;
+  void use_channel(Channel* channel);
+  void set_option(int level, int name, ConstBytes value);
+
+  void bind(const sockaddr& address);
+  void resolve_address(const sockaddr* source, const sockaddr& destination);
+  void resolve_route();
+  void join(const sockaddr& group, bool sends_only, void* context);
+  void leave(const sockaddr& group);
+  void detach_from_groups() const;
+
+  void listen(int backlog);
+  bool wants(const cm::Route& route, ibv_qp_type type) const;
+  bool backlog_is_full() const { return waiting_requests_ >= backlog_; }
+  void on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
+                  const cm::Offer& request);
+  void connect(const rdma_conn_param* parameters);
+  void accept(const rdma_conn_param* parameters);
+  void disconnect();
+  // Refuses an id that has none.
+  cm::Dialogue& dialogue() const;
+  // As in librdmacm, a QP follows its connection only when the program takes the event.
+  void on_taken(Event& event) noexcept;
+
+  // Fills in what the move to `attributes.qp_state` needs, and returns the mask.
+  int qp_attributes(ibv_qp_attr& attributes) const;
+  void move_qp(ibv_qp_state state) const;
+  void connect_qp() const;
+
+  uint32_t unacknowledged = 0;
+  // For a listener from rdma_create_ep: the QP that each of its requests gets.
+  std::optional<ibv_qp_init_attr> qp_for_requests;
+
+ private:
+  enum class Stage : uint8_t {
+    idle,
+    bound,
+    address_resolved,
+    route_resolved,
+    listening,
+    connecting,
+    established
+  };
+
+  void post(std::unique_ptr<Event> event) const { events_->push(std::move(event)); }
+  void require_stage(Stage stage, std::string_view needed_call) const;
+  const port::Host& host() const { return adapter().host(); }
+  verbs::Qp* qp() const { return verbs::Qp::find(abi().qp); }
+
+  void set_source(const Address& address, uint16_t port);
+  void set_destination(const Address& address, uint16_t port);
+  void set_route();
+  ibv_ah_attr address_vector(const Address& destination) const;
+  void attach_to_group(Event& event) const;
+
+  uint32_t arbitrary_psn() const;
+  cm::Offer make_offer(const rdma_conn_param* parameters);
+  void explain(nic::Failure failure, rdma_cm_event_type event, int status) const;
+  void on_report(const cm::Report& report) override;
+  void adopt_terms(const cm::Offer& offer, Event& event);
+  void finish_connecting(Event& event) const;
+
+  Device& device_;
+  std::unique_ptr<Channel> own_channel_;
+  std::shared_ptr<Events> events_;
+  Stage stage_ = Stage::idle;
+  cm::Binding binding_;
+  Address destination_;
+  uint16_t destination_port_ = 0;
+  Address peer_gid_;
+  ibv_sa_path_rec path_{};
+  std::map<Address, bool> groups_;  // Whether the QP is to receive from each.
+  uint32_t backlog_ = 0;
+  uint32_t waiting_requests_ = 0;
+  std::unique_ptr<cm::Dialogue> dialogue_;
+  Terms terms_;
+};
+
+// Runs `body` on the id, and returns 0 or -1.
+template <typename Body>
+[[gnu::noinline]] int id_call(const char* function, rdma_cm_id* handle, Body body) noexcept {
+  return verbs::minus_one_call(function, [&] {
+    Id& id = Id::of(handle);
+    body(id);
+    id.adapter().progress().finish_call();
+  });
+}
+
+// The same for a call whose outcome is an event.
+template <typename Body>
+int waiting_call(const char* function, rdma_cm_id* handle, Body body) {
+  return id_call(function, handle, body) == 0 ? complete_if_synchronous(handle) : -1;
+}
+
+}  // namespace urnic::rdmacm

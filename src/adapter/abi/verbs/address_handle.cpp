@@ -1,0 +1,97 @@
+#include "adapter/abi/verbs/address_handle.hpp"
+
+#include <bit>
+
+#include "protocol/ip.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc,
+                          const ibv_grh* grh) {
+  require_port(port);
+  if ((wc.wc_flags & IBV_WC_GRH) == 0) base::refuse(EINVAL, "the completion has no IBV_WC_GRH");
+  wire::RouteHeader header;
+  std::memcpy(header.data(), &required(grh, "grh"), header.size());
+  const std::optional<wire::Flow> flow = wire::parse_route_header(header);
+  if (!flow) base::refuse(EINVAL, "grh does not point at the first 40 bytes of a UD receive");
+
+  return address_vector(host, flow->source, UINT8_MAX, flow->traffic_class);
+}
+
+ibv_ah* create(Pd& pd, const ibv_ah_attr& attributes) {
+  require_port(attributes.port_num);
+  if (attributes.is_global == 0 && attributes.dlid == 0) {
+    base::refuse(EINVAL, "the address has neither a GID nor a LID; set is_global and grh.dgid");
+  }
+  return &pd.context().create<Ah>(pd, path_for(pd.adapter().host(), attributes)).abi();
+}
+
+}  // namespace
+
+void require_port(uint32_t port) {
+  if (port != 1) base::refuse(EINVAL, "the port number is {}, but the only port is 1", port);
+}
+
+ibv_mtu mtu_of(const port::Host& host) { return nic::mtu_holding(host.mtu_bytes()); }
+
+ibv_gid gid_of(const Address& address) { return std::bit_cast<ibv_gid>(address.gid); }
+
+ibv_ah_attr address_vector(const port::Host& host, const Address& destination, uint8_t hop_limit,
+                           uint8_t traffic_class) {
+  const uint8_t gid_index =
+      destination.family() == host.gids().front().family() || host.gids().size() == 1 ? 0 : 1;
+  ibv_ah_attr attributes{};
+  attributes.grh = {gid_of(destination), 0, gid_index, hop_limit, traffic_class};
+  attributes.is_global = 1;
+  attributes.port_num = 1;
+  return attributes;
+}
+
+Path path_for(const port::Host& host, const ibv_ah_attr& attributes) {
+  const std::vector<Address> gids = host.gids();
+  if (attributes.is_global == 0) return {gids.front(), Path::Reach::this_host};
+
+  const ibv_global_route& route = attributes.grh;
+  if (route.sgid_index >= gids.size()) {
+    base::refuse(EINVAL, "sgid_index is {}, but the last GID is {}", route.sgid_index,
+                 gids.size() - 1);
+  }
+  const Address& source = gids[route.sgid_index];
+  const Address destination = Address::from_gid(&route.dgid);
+  Path path = host.path_to(destination, source.family());
+  if (path.reach != Path::Reach::nowhere && !destination.is_multicast() &&
+      !destination.is_wildcard() && destination.family() != source.family()) {
+    base::refuse(EINVAL, "GID {} is {}, but the destination, {}, is of the other IP version",
+                 route.sgid_index, source.text(), destination.text());
+  }
+  path.traffic_class = route.traffic_class;
+  if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
+  return path;
+}
+
+}  // namespace urnic::verbs
+
+using namespace urnic::verbs;
+
+URNIC_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
+  return pointer_call(__func__,
+                      [&] { return create(object_of<Pd>(pd), required(attributes, "attr")); });
+}
+
+URNIC_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
+                                     ibv_ah_attr* attributes) {
+  return minus_one_call(__func__, [&] {
+    required(attributes, "ah_attr") =
+        reply_address(Context::of(context).adapter().host(), port, required(wc, "wc"), grh);
+  });
+}
+
+URNIC_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* handle, ibv_wc* wc, ibv_grh* grh, uint8_t port) {
+  return pointer_call(__func__, [&] {
+    Pd& pd = object_of<Pd>(handle);
+    return create(pd, reply_address(pd.adapter().host(), port, required(wc, "wc"), grh));
+  });
+}
+
+URNIC_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy_call<Ah>(__func__, ah); }

@@ -1,0 +1,32 @@
+// Address handles, and verbs' way of naming a destination.
+#pragma once
+
+#include "adapter/abi/verbs/domains.hpp"
+
+namespace urnic::verbs {
+
+void require_port(uint32_t port);
+ibv_mtu mtu_of(const port::Host& host);
+ibv_gid gid_of(const Address& address);
+
+// Without a GID the destination is this host.
+Path path_for(const port::Host& host, const ibv_ah_attr& attributes);
+
+// The other way round, from the GID of the destination's IP version.
+ibv_ah_attr address_vector(const port::Host& host, const Address& destination, uint8_t hop_limit,
+                           uint8_t traffic_class);
+
+struct Ah final : Object, Handle<Ah, ibv_ah> {
+  static constexpr std::string_view noun = "address handle";
+
+  Ah(Context& context, Pd& pd, const Path& path)
+      : Object(context), allowance(context, Allowance::Of::address_handles), pd(&pd), path(path) {
+    abi() = {context.handle(), &pd.abi(), 0};
+  }
+
+  Allowance allowance;
+  Use<Pd> pd;
+  Path path;
+};
+
+}  // namespace urnic::verbs

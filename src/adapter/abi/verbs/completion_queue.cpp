@@ -1,0 +1,179 @@
+#include "adapter/abi/verbs/completion_queue.hpp"
+
+#include "adapter/diagnostics/log.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+constexpr uint64_t timestamp_flags =
+    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+uint32_t checked_size(const nic::Profile& profile, int64_t entries) {
+  if (entries < 1 || static_cast<uint64_t>(entries) > profile.max_cqe) {
+    base::refuse(EINVAL, "cqe is {}, but a CQ holds 1 to {}", entries, profile.max_cqe);
+  }
+  return static_cast<uint32_t>(entries);
+}
+
+Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
+  require_known_bits("comp_mask", wanted.comp_mask,
+                     IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD);
+  require_known_bits("wc_flags", wanted.wc_flags, uint64_t{IBV_WC_STANDARD_FLAGS} | timestamp_flags,
+                     EOPNOTSUPP);
+  if ((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0) {
+    require_known_bits("flags", wanted.flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED, EOPNOTSUPP);
+  }
+  if ((wanted.wc_flags & timestamp_flags) != 0) context.profile().require(nic::Feature::timestamps);
+  base::require_at_most("comp_vector", wanted.comp_vector,
+                        static_cast<uint32_t>(context.handle()->num_comp_vectors - 1));
+  return context.create<Cq>(wanted);
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
+  return pointer_call("ibv_create_cq_ex", [&]() -> ibv_cq_ex* {
+    Context::of(context).profile().require(nic::Feature::extended_api);
+    return &create(Context::of(context), required(wanted, "cq_attr")).abi();
+  });
+}
+
+int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
+  return status_call("ibv_modify_cq", [&] {
+    const ibv_modify_cq_attr& wanted = required(attributes, "attr");
+    require_known_bits("attr_mask", wanted.attr_mask, IBV_CQ_ATTR_MODERATE);
+    if (wanted.attr_mask == 0) return;
+    object_of<Cq>(cq).context().profile().require(nic::Feature::moderation);
+    object_of<Cq>(cq).queue.moderate(wanted.moderate.cq_count, 1us * wanted.moderate.cq_period);
+  });
+}
+
+int req_notify_cq(ibv_cq* handle, int solicited_only) {
+  return status_call("ibv_req_notify_cq", [&] {
+    Cq& cq = object_of<Cq>(handle);
+    cq.queue.arm(solicited_only != 0);
+    if (strict::Auditor* auditor = cq.adapter().auditor()) {
+      if (!cq.queue.empty() && cq.context().profile().checks(nic::Check::wake_ups))
+        cq.old_entries_timer.start(2s);
+      // UCX arms for solicited completions where it knows that none can ever come.
+      const bool could_race = cq.channel && solicited_only == 0 && cq.queue.empty();
+      if (could_race && auditor->wakes_for_nothing()) cq.notify();
+      auditor->on_poll();
+      cq.adapter().progress().finish_call();
+    }
+    cq.adapter().progress().note_arming();
+  });
+}
+
+struct CqEvent {
+  ibv_cq** cq;
+  void** context;
+};
+
+Taken take_cq_event(void* channel, void* out) {
+  std::optional<Cq*> cq;
+  const int status = status_call("ibv_get_cq_event", [&] {
+    const CqEvent& event = *static_cast<CqEvent*>(out);
+    ibv_cq*& handle = required(event.cq, "cq");
+    void*& context = required(event.context, "cq_context");
+    cq = object_of<Channel>(channel).events.pop();
+    if (!cq) return;
+    ++(*cq)->unacknowledged;
+    handle = (*cq)->handle();
+    context = handle->cq_context;
+  });
+  if (status != 0) return Taken::error;
+  return cq ? Taken::event : Taken::nothing;
+}
+
+}  // namespace
+
+Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
+    : Object(context),
+      allowance(context, Allowance::Of::cqs),
+      channel(optional_part<Channel>(context, wanted.channel)),
+      parent_domain((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0
+                        ? &part<Pd>(context, wanted.parent_domain)
+                        : nullptr),
+      queue(adapter().nic().agenda, *this,
+            checked_size(context.profile(), static_cast<int32_t>(wanted.cqe)),
+            (wanted.wc_flags & timestamp_flags) != 0),
+      old_entries_timer(adapter().nic().agenda, [this] {
+        observe::tell("old entries",
+                      base::format("strict (wake-ups): CQ {} was armed with completions in it, and "
+                                   "has not been polled since\n"
+                                   "  only a new completion gives an event\n  fix: poll once more "
+                                   "after ibv_req_notify_cq",
+                                   static_cast<void*>(handle())));
+      }) {
+  abi().context = context.handle();
+  abi().channel = wanted.channel;
+  abi().cq_context = wanted.cq_context;
+  abi().cqe = static_cast<int>(wanted.cqe);
+  add_extended_polling(abi());
+  if (channel) ++channel->abi().refcnt;
+}
+
+Cq::~Cq() {
+  if (!channel) return;
+  --channel->abi().refcnt;
+  channel->events.withdraw([this](const Cq* cq) { return cq == this; });
+}
+
+void Cq::notify() {
+  old_entries_timer.stop();
+  if (channel) channel->events.push(this);
+}
+
+void add_cq_operations(verbs_context& operations) {
+  operations.create_cq_ex = create_cq_ex;
+  operations.modify_cq = modify_cq;
+  operations.context.ops.poll_cq = poll_cq;
+  operations.context.ops.req_notify_cq = req_notify_cq;
+}
+
+}  // namespace urnic::verbs
+
+using namespace urnic;
+using namespace urnic::verbs;
+
+URNIC_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return pointer_call(__func__, [&] { return &Context::of(context).create<Channel>().abi(); });
+}
+
+URNIC_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return destroy_call<Channel>(__func__, channel);
+}
+
+URNIC_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* cq_context,
+                                   ibv_comp_channel* channel, int vector) {
+  return pointer_call(__func__, [&] {
+    ibv_cq_init_attr_ex wanted{};
+    wanted.cqe = static_cast<uint32_t>(entries);
+    wanted.cq_context = cq_context;
+    wanted.channel = channel;
+    wanted.comp_vector = static_cast<uint32_t>(vector);
+    return create(Context::of(context), wanted).handle();
+  });
+}
+
+URNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int entries) {
+  return status_call(__func__, [&] {
+    Cq& resized = object_of<Cq>(cq);
+    resized.context().profile().require(nic::Feature::resize);
+    resized.queue.resize(checked_size(resized.context().profile(), entries));
+    cq->cqe = entries;
+  });
+}
+
+URNIC_EXPORT int ibv_destroy_cq(ibv_cq* cq) { return destroy_call<Cq>(__func__, cq); }
+
+URNIC_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  CqEvent event{cq, cq_context};
+  return await_event(channel != nullptr ? channel->fd : -1, take_cq_event, channel, &event);
+}
+
+URNIC_EXPORT void ibv_ack_cq_events(ibv_cq* handle, unsigned count) {
+  status_call(__func__, [&] {
+    Cq& cq = Cq::require(handle);
+    cq.unacknowledged -= std::min(cq.unacknowledged, count);
+  });
+}

@@ -1,0 +1,131 @@
+#include "adapter/abi/verbs/context.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "adapter/diagnostics/log.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+struct Limit {
+  std::string_view of;
+  uint64_t nic::Profile::*most;
+};
+
+// By Allowance::Of.
+constexpr std::array<Limit, 7> limits{{
+    {"protection domains (max_pd)", &nic::Profile::max_pd},
+    {"memory regions (max_mr)", &nic::Profile::max_mr},
+    {"memory windows (max_mw)", &nic::Profile::max_mw},
+    {"CQs (max_cq)", &nic::Profile::max_cq},
+    {"SRQs (max_srq)", &nic::Profile::max_srq},
+    {"address handles (max_ah)", &nic::Profile::max_ah},
+    {"bytes of device memory (max_dm_size)", &nic::Profile::max_dm_size},
+}};
+
+// The limits hold for the whole process. A forked child starts afresh.
+uint64_t& usage(const runtime::Adapter& adapter, Allowance::Of what) {
+  static const runtime::Adapter* counted = nullptr;
+  static std::array<uint64_t, limits.size()> used{};
+  if (std::exchange(counted, &adapter) != &adapter) used = {};
+  return used[raw(what)];
+}
+
+}  // namespace
+
+Object::~Object() {
+  context_.events_.withdraw([this](const Context::Event& event) { return event.object == this; });
+}
+
+Allowance::Allowance(Context& context, Of what, uint64_t amount)
+    : used_(usage(context.adapter(), what)), amount_(amount) {
+  const Limit& limit = limits[raw(what)];
+  const uint64_t most = context.profile().*limit.most;
+  if (amount > most - used_) {
+    base::refuse(ENOMEM, "this process has {} {}, and the limit is {}", used_, limit.of, most);
+  }
+  used_ += amount;
+}
+
+Context::Context() : adapter_(runtime::Adapter::acquire()) {
+  verbs_context& extended = abi();
+  extended.sz = sizeof extended;
+  extended.context.async_fd = events_.descriptor();
+  // There is no kernel to command, but programs expect a descriptor that they can duplicate.
+  extended.context.cmd_fd = events_.descriptor();
+  extended.context.num_comp_vectors = static_cast<int>(std::max(sysconf(_SC_NPROCESSORS_CONF), 1L));
+  extended.context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
+  for (const auto add :
+       {add_query_operations, add_domain_operations, add_memory_operations, add_cq_operations,
+        add_srq_operations, add_qp_operations, add_post_operations}) {
+    add(extended);
+  }
+  adapter_->health().listeners.insert(this);
+}
+
+Context::~Context() {
+  adapter_->health().listeners.erase(this);
+  if (adapter_->health().listeners.empty()) adapter_->explainer().conclude();
+  while (!objects_.empty()) {
+    for (auto place = objects_.begin(); place != objects_.end();) {
+      place =
+          (*place)->users == 0 && (*place)->is_free() ? objects_.erase(place) : std::next(place);
+    }
+  }
+  adapter_->progress().finish_call();
+}
+
+Context& Context::require(ibv_context* context) {
+  const auto* start = reinterpret_cast<const std::byte*>(context);
+  return Handle::require(context != nullptr ? start - offsetof(verbs_context, context) : nullptr);
+}
+
+Context& Context::of(ibv_context* context) {
+  Context& found = require(context);
+  found.require_own();
+  return found;
+}
+
+void Context::refuse_inherited() {
+  base::refuse(EIO, "this handle belongs to the parent process; after fork, open the device anew");
+}
+
+void Context::destroy(Object& object) {
+  objects_.erase(object.place_);
+  if (!adapter_->inherited()) adapter_->progress().finish_call();
+}
+
+bool Context::take_event(ibv_async_event& event) {
+  const std::optional<Event> next = events_.pop();
+  if (!next) return false;
+  if (next->object != nullptr) ++next->object->unacknowledged;
+  event = next->abi;
+  return true;
+}
+
+int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
+                           const std::function<uint32_t()>& attempt) {
+  constexpr Duration nap = 500us;
+  constexpr int naps_before_telling = 2s / nap;
+  for (int naps = 0;; naps = std::min(naps, naps_before_telling) + 1) {
+    uint32_t owed = 0;
+    const int status = status_call(function, [&] {
+      owed = attempt();
+      if (owed == 0 || naps != naps_before_telling) return;
+      explain::Story story(base::format("{} has waited 2 s, and will go on waiting", function));
+      story.add("the program took {} from the {} at {}, and has not acknowledged {}",
+                explain::counted(owed, "event"), noun, handle, owed == 1 ? "it" : "them");
+      story.add("fix: call {} for each",
+                noun == "rdma_cm_id" ? "rdma_ack_cm_event"
+                                     : (noun == "CQ" ? "ibv_ack_cq_events or ibv_ack_async_event"
+                                                     : "ibv_ack_async_event"));
+      observe::tell(function, story.text());
+    });
+    if (status != 0 || owed == 0) return status;
+    const timespec length = to_timespec(nap);
+    syscall(SYS_nanosleep, &length, nullptr);
+  }
+}
+
+}  // namespace urnic::verbs

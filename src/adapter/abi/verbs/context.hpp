@@ -1,0 +1,189 @@
+// An open device, and what all the objects that are created on it have in common.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <list>
+
+#include "adapter/abi/verbs/call.hpp"
+#include "adapter/abi/verbs/event_queue.hpp"
+#include "adapter/abi/verbs/handle.hpp"
+
+namespace urnic::verbs {
+
+class Context;
+
+class Object {
+ public:
+  // Whether a forked child can use its copy.
+  static constexpr bool survives_fork = false;
+
+  explicit Object(Context& context) : context_(context) {}
+  Object(const Object&) = delete;
+  virtual ~Object();
+
+  Context& context() const { return context_; }
+  runtime::Adapter& adapter() const;
+
+  // Whether nothing but its users holds it.
+  virtual bool is_free() const { return true; }
+
+  // Objects that depend on this one.
+  uint32_t users = 0;
+  // Events that the program has taken and not yet acknowledged.
+  uint32_t unacknowledged = 0;
+
+ private:
+  friend class Context;
+
+  Context& context_;
+  std::list<std::unique_ptr<Object>>::iterator place_;
+};
+
+// Keeps an object from being destroyed.
+template <typename Target>
+class Use {
+ public:
+  Use() = default;
+  explicit Use(Target* target) : target_(target) {
+    if (target_ != nullptr) ++target_->users;
+  }
+  Use(Use&& other) noexcept : target_(std::exchange(other.target_, nullptr)) {}
+  Use& operator=(Use&& other) noexcept {
+    std::swap(target_, other.target_);
+    return *this;
+  }
+  ~Use() {
+    if (target_ != nullptr) --target_->users;
+  }
+
+  Target* get() const { return target_; }
+  Target* operator->() const { return target_; }
+  explicit operator bool() const { return target_ != nullptr; }
+
+ private:
+  Target* target_ = nullptr;
+};
+
+// A share of one of the adapter's limits, held for as long as its object lives.
+class Allowance {
+ public:
+  enum class Of : uint8_t { domains, regions, windows, cqs, srqs, address_handles, device_memory };
+
+  Allowance(Context& context, Of what, uint64_t amount = 1);
+  Allowance(const Allowance&) = delete;
+  ~Allowance() { used_ -= amount_; }
+
+ private:
+  uint64_t& used_;
+  uint64_t amount_;
+};
+
+class Context final : public Handle<Context, verbs_context>, nic::EventSink {
+ public:
+  static constexpr std::string_view noun = "device context";
+
+  Context();
+  // Destroys what the program has left, as the kernel does.
+  ~Context();
+
+  static Context& require(ibv_context* context);
+  // Also refuses one that a forked child has inherited.
+  static Context& of(ibv_context* context);
+
+  ibv_context* handle() const { return &abi().context; }
+  runtime::Adapter& adapter() const { return *adapter_; }
+  const nic::Profile& profile() const { return adapter_->profile(); }
+  std::shared_ptr<runtime::Adapter> share_adapter() const { return adapter_; }
+  void require_own() const {
+    if (adapter_->inherited()) refuse_inherited();
+  }
+
+  template <typename Made, typename... Args>
+  Made& create(Args&&... arguments) {
+    adapter_->health().require_working();
+    auto object = std::make_unique<Made>(*this, std::forward<Args>(arguments)...);
+    Made& made = *object;
+    made.place_ = objects_.insert(objects_.begin(), std::move(object));
+    return made;
+  }
+  void destroy(Object& object);
+
+  void raise(Object& object, const ibv_async_event& event) { events_.push({&object, event}); }
+  bool take_event(ibv_async_event& event);
+
+ private:
+  friend class Object;
+
+  struct Event {
+    Object* object;  // Null for the port and the device.
+    ibv_async_event abi;
+  };
+
+  void raise(ibv_event_type event) override { events_.push({nullptr, {{.port_num = 1}, event}}); }
+  [[noreturn]] static void refuse_inherited();
+
+  EventQueue<Event> events_;
+  // Acquired after all that can fail, because it must not be dropped under the lock.
+  std::shared_ptr<runtime::Adapter> adapter_;
+  std::list<std::unique_ptr<Object>> objects_;  // Newest first.
+};
+
+inline runtime::Adapter& Object::adapter() const { return context_.adapter(); }
+
+// The live object behind a handle, which must belong to this process.
+template <typename Wanted>
+Wanted& object_of(const void* handle) {
+  Wanted& object = Wanted::require(handle);
+  object.context().require_own();
+  return object;
+}
+
+// The same, for one that goes into another object of `context`. Null stays null.
+template <typename Wanted>
+Wanted* optional_part(const Context& context, const void* handle) {
+  if (handle == nullptr) return nullptr;
+  Wanted& part = Wanted::require(handle);
+  if (&part.context() != &context) {
+    base::refuse(EINVAL, "the {} belongs to another device context", Wanted::noun);
+  }
+  return &part;
+}
+
+template <typename Wanted>
+Wanted& part(const Context& context, const void* handle) {
+  return *optional_part<Wanted>(context, &Wanted::require(handle).abi());
+}
+
+// Calls `attempt` under the lock until it returns 0. Any other number is of events that the program
+// has yet to acknowledge. Returns 0 or an errno value.
+int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
+                           const std::function<uint32_t()>& attempt);
+
+// Refuses an object in use, and waits until its events have been acknowledged. In a forked child it
+// does nothing, and succeeds.
+template <typename Doomed>
+int destroy_call(const char* function, const void* handle) noexcept {
+  return await_acknowledgements(function, Doomed::noun, handle, [handle]() -> uint32_t {
+    Doomed& object = Doomed::require(handle);
+    if (object.adapter().inherited() && !Doomed::survives_fork) return 0;
+    if (object.users != 0) {
+      base::refuse(EBUSY, "the {} is still in use by {} other objects", Doomed::noun, object.users);
+    }
+    if constexpr (requires { object.prepare_to_go(); }) object.prepare_to_go();
+    if (object.unacknowledged != 0) return object.unacknowledged;
+    object.context().destroy(object);
+    return 0;
+  });
+}
+
+// Each file of verbs adds its own to the tables that verbs.h calls through.
+void add_query_operations(verbs_context& operations);
+void add_domain_operations(verbs_context& operations);
+void add_memory_operations(verbs_context& operations);
+void add_cq_operations(verbs_context& operations);
+void add_srq_operations(verbs_context& operations);
+void add_qp_operations(verbs_context& operations);
+void add_post_operations(verbs_context& operations);
+
+}  // namespace urnic::verbs

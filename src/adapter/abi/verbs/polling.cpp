@@ -1,0 +1,127 @@
+// Taking completions, with ibv_poll_cq and with ibv_start_poll.
+#include <sched.h>
+
+#include "adapter/abi/verbs/completion_queue.hpp"
+#include "adapter/diagnostics/log.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+// A failure was explained when it happened, but a program's own flush was not.
+void note_flush(nic::Nic& nic, const ibv_wc& wc) {
+  nic::QueuePair* qp = nic.find(Qpn{wc.qp_num});
+  if (qp == nullptr || !qp->take_stopped_by_program()) return;
+  observe::keep_for_the_end(
+      "flush",
+      base::format(
+          "wr_id {} on QP {:#x} was flushed, and nothing had failed\n"
+          "  the program had moved the QP to the error state, by ibv_modify_qp or rdma_disconnect",
+          wc.wr_id, wc.qp_num));
+}
+
+const nic::Completion& take_one(Cq& cq) {
+  nic::Completion& completion = cq.queue.pop();
+  ibv_wc& wc = completion.wc;
+  trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
+  if (wc.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]]
+    note_flush(cq.adapter().nic(), wc);
+  if (strict::Auditor* auditor = cq.adapter().auditor()) {
+    auditor->poison(wc);
+    auditor->on_completions_taken();
+  }
+  return completion;
+}
+
+// Hands up to `room` completions to `take`. Returns their number, or minus an errno value.
+template <typename Take>
+int take_completions(const char* function, const void* handle, int room, Take take) {
+  int count = 0;
+  bool should_yield = false;
+  const int status = status_call(function, [&] {
+    Cq& cq = object_of<Cq>(handle);
+    runtime::Progress& progress = cq.adapter().progress();
+    if (strict::Auditor* auditor = cq.adapter().auditor()) {
+      auditor->on_poll();
+      cq.old_entries_timer.stop();
+      progress.finish_call();
+    }
+    if (cq.queue.empty()) progress.poll();
+    if (cq.queue.empty() && cq.queue.overrun()) {
+      base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold",
+                   cq.abi().cqe);
+    }
+    for (; count < room && !cq.queue.empty(); ++count) {
+      take(count, take_one(cq));
+    }
+    should_yield = progress.note_poll(count != 0);
+  });
+  // With more busy threads than cores, what we wait for may need this one.
+  if (should_yield) sched_yield();
+  return status != 0 ? -status : count;
+}
+
+int next_poll(ibv_cq_ex* handle) {
+  auto& cq = *static_cast<CqAbi*>(handle);
+  const int count =
+      take_completions("ibv_start_poll", handle, 1, [&](int, const nic::Completion& completion) {
+        cq.current = completion;
+        cq.status = completion.wc.status;
+        cq.wr_id = completion.wc.wr_id;
+      });
+  return count == 1 ? 0 : (count == 0 ? ENOENT : -count);
+}
+
+int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
+  if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
+  pthread_mutex_lock(&cq->mutex);
+  const int status = next_poll(cq);
+  if (status != 0) pthread_mutex_unlock(&cq->mutex);
+  return status;
+}
+
+const nic::Completion& current(ibv_cq_ex* cq) { return static_cast<CqAbi*>(cq)->current; }
+
+template <auto Field, typename Result>
+Result read_field(ibv_cq_ex* cq) {
+  return current(cq).wc.*Field;
+}
+
+uint64_t nanoseconds_in(Duration duration) { return static_cast<uint64_t>(duration.count()); }
+
+}  // namespace
+
+int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
+  return take_completions(
+      "ibv_poll_cq", cq, room,
+      [&](int index, const nic::Completion& completion) { completions[index] = completion.wc; });
+}
+
+void add_extended_polling(ibv_cq_ex& cq) {
+  cq.start_poll = start_poll;
+  cq.next_poll = next_poll;
+  cq.end_poll = [](ibv_cq_ex* polled) { pthread_mutex_unlock(&polled->mutex); };
+  cq.read_opcode = read_field<&ibv_wc::opcode>;
+  cq.read_vendor_err = read_field<&ibv_wc::vendor_err>;
+  cq.read_byte_len = read_field<&ibv_wc::byte_len>;
+  cq.read_imm_data = [](ibv_cq_ex* polled) { return current(polled).wc.imm_data; };
+  cq.read_qp_num = read_field<&ibv_wc::qp_num>;
+  cq.read_src_qp = read_field<&ibv_wc::src_qp>;
+  cq.read_wc_flags = read_field<&ibv_wc::wc_flags>;
+  cq.read_slid = read_field<&ibv_wc::slid>;
+  cq.read_sl = read_field<&ibv_wc::sl>;
+  cq.read_dlid_path_bits = read_field<&ibv_wc::dlid_path_bits>;
+  cq.read_completion_ts = [](ibv_cq_ex* polled) {
+    return nanoseconds_in(current(polled).time.time_since_epoch());
+  };
+  cq.read_completion_wallclock_ns = [](ibv_cq_ex* polled) {
+    const Duration age = std::chrono::steady_clock::now() - current(polled).time;
+    return nanoseconds_in(std::chrono::system_clock::now().time_since_epoch() - age);
+  };
+  // These cannot be asked for, but must not crash a program that reads them anyway.
+  cq.read_cvlan = [](ibv_cq_ex*) { return uint16_t{0}; };
+  cq.read_flow_tag = [](ibv_cq_ex*) { return 0U; };
+  cq.read_tm_info = [](ibv_cq_ex*, ibv_wc_tm_info* info) { *info = {}; };
+}
+
+}  // namespace urnic::verbs

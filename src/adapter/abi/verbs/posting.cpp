@@ -1,0 +1,211 @@
+// Posting work requests: from the C unions to the adapter's own entries.
+#include "adapter/abi/verbs/address_handle.hpp"
+#include "adapter/abi/verbs/memory.hpp"
+#include "adapter/abi/verbs/queue_pair.hpp"
+#include "adapter/abi/verbs/work_opcodes.hpp"
+#include "adapter/core/transitions.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+template <typename WorkRequest>
+std::span<const ibv_sge> sges_of(const WorkRequest& request) {
+  if (request.num_sge < 0 || (request.num_sge > 0 && request.sg_list == nullptr)) {
+    base::refuse(EINVAL, "num_sge is {}, and sg_list is {}", request.num_sge,
+                 static_cast<const void*>(request.sg_list));
+  }
+  return {request.sg_list, static_cast<size_t>(request.num_sge)};
+}
+
+const WorkOpcode& checked_opcode(const nic::QueuePair& qp, const ibv_send_wr& request) {
+  if (qp.state() < IBV_QPS_RTS) {
+    base::refuse(EINVAL, "QP {:#x} is in {}, and sends only from RTS on", raw(qp.number()),
+                 nic::name_of(qp.state()));
+  }
+  // The field may hold any number.
+  uint32_t code = 0;
+  std::memcpy(&code, &request.opcode, sizeof code);
+  if (code >= work_opcodes.size() || work_opcodes[code].name.empty()) {
+    base::refuse(EINVAL, "urnic has no opcode {}", code);
+  }
+  const WorkOpcode& opcode = work_opcodes[code];
+  if (!opcode.works_on(qp.type()))
+    base::refuse(EINVAL, "this type of QP has no IBV_WR_{}", opcode.name);
+  return opcode;
+}
+
+nic::Bind bind_of(const Qp& qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind_info& info) {
+  require_known_bits("mw_access_flags", info.mw_access_flags,
+                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                         IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED);
+  const Mr* region = optional_part<Mr>(qp.context(), info.mr);
+  return {part<Mw>(qp.context(), window).key,
+          Key{rkey},
+          region != nullptr ? region->key : Key{},
+          info.mw_access_flags,
+          info.addr,
+          info.length};
+}
+
+void describe(const ibv_send_wr& from, const WorkOpcode& opcode, Request& request) {
+  request.operation = opcode.operation;
+  request.tag_kind = opcode.tag;
+  request.srq_number = from.qp_type.xrc.remote_srqn & mask_24_bits;
+  if (opcode.tag != Tag::none) {
+    request.tag = opcode.tag == Tag::immediate ? ntohl(from.imm_data) : from.invalidate_rkey;
+  }
+  if (opcode.operation == Operation::send || opcode.tag == Tag::immediate) {
+    request.solicited = (from.send_flags & IBV_SEND_SOLICITED) != 0;
+  }
+  if (is_atomic(opcode.operation)) {
+    const auto& atomic = from.wr.atomic;
+    const bool swaps = opcode.operation == Operation::compare_swap;
+    request.address = atomic.remote_addr;
+    request.rkey = Key{atomic.rkey};
+    request.operand = swaps ? atomic.swap : atomic.compare_add;
+    request.compare = swaps ? atomic.compare_add : 0;
+  } else if (opcode.operation != Operation::send) {
+    request.address = from.wr.rdma.remote_addr;
+    request.rkey = Key{from.wr.rdma.rkey};
+  }
+}
+
+void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
+                  const FlushRange* flush, nic::SendEntry& entry) {
+  auto& request = std::get<Request>(entry.work);
+  describe(from, opcode, request);
+  if (const auto lack = qp.context().profile().lacks(request))
+    qp.context().profile().require(*lack);
+  if (qp.qp().service() == Service::ud) {
+    entry.addressee = {Ah::require(from.wr.ud.ah).path, Qpn{from.wr.ud.remote_qpn & mask_24_bits},
+                       from.wr.ud.remote_qkey};
+  }
+  if (opcode.operation != Operation::flush) {
+    const bool is_inline =
+        (from.send_flags & IBV_SEND_INLINE) != 0 && carries_payload(opcode.operation);
+    return qp.qp().sends().attach(entry, sges_of(from), is_inline);
+  }
+  if (flush == nullptr) base::refuse(EINVAL, "a FLUSH is posted with ibv_wr_flush");
+  if (flush->placement == 0) base::refuse(EINVAL, "the FLUSH has no placement type");
+  require_known_bits("the placement type", flush->placement,
+                     FlushScope::visibility | FlushScope::persistence);
+  base::require_at_most("the selectivity level", flush->selectivity, 1);
+  base::require_at_most("the length of a FLUSH", flush->length, UINT32_MAX);
+  request.flush = {flush->placement, flush->selectivity != 0};
+  request.length = static_cast<uint32_t>(flush->length);
+}
+
+// Posts a list up to its first bad request, and names that one.
+template <typename WorkRequest, typename Post>
+int post_list(const char* function, WorkRequest* first, WorkRequest** bad, Post post) {
+  WorkRequest* request = first;
+  const int status = status_call(function, [&] { post(request); });
+  if (status != 0 && bad != nullptr) *bad = request;
+  return status;
+}
+
+int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
+  return post_list("ibv_post_send", first, bad, [handle](ibv_send_wr*& request) {
+    Qp& qp = object_of<Qp>(handle);
+    try {
+      for (; request != nullptr; request = request->next) stage_request(qp, *request);
+    } catch (const base::Error&) {
+      commit_requests(qp);
+      throw;
+    }
+    commit_requests(qp);
+  });
+}
+
+observe::CallSite audit(const Object& owner, const nic::ReceiveQueue* queue,
+                        const ibv_recv_wr& request) {
+  strict::Auditor* auditor = owner.adapter().auditor();
+  return auditor != nullptr && queue != nullptr ? auditor->on_receive(*queue, request)
+                                                : observe::CallSite{};
+}
+
+int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
+  return post_list("ibv_post_recv", first, bad, [handle](ibv_recv_wr*& request) {
+    const Qp& qp = object_of<Qp>(handle);
+    for (; request != nullptr; request = request->next) {
+      qp.qp().post_receive(request->wr_id, sges_of(*request),
+                           audit(qp, qp.qp().receives(), *request));
+    }
+    if (qp.qp().state() == IBV_QPS_ERR) qp.adapter().progress().finish_call();
+  });
+}
+
+int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
+  return post_list("ibv_post_srq_recv", first, bad, [handle](ibv_recv_wr*& request) {
+    Srq& srq = object_of<Srq>(handle);
+    for (; request != nullptr; request = request->next) {
+      srq.queue.post(request->wr_id, sges_of(*request), audit(srq, &srq.queue, *request));
+    }
+  });
+}
+
+// Each type of window has its own call.
+void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_mw_type windows) {
+  const WorkOpcode& opcode = checked_opcode(qp.qp(), request);
+  nic::SendEntry& entry = qp.qp().sends().stage(request.wr_id);
+  entry.signalled = qp.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0;
+  entry.fenced = (request.send_flags & IBV_SEND_FENCE) != 0;
+  if (request.opcode == IBV_WR_BIND_MW) {
+    if (Mw::require(request.bind_mw.mw).abi().type != windows) {
+      base::refuse(EINVAL, "a type 1 window is bound with ibv_bind_mw");
+    }
+    entry.work = bind_of(qp, request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
+  } else if (request.opcode == IBV_WR_LOCAL_INV) {
+    qp.context().profile().require(nic::Feature::invalidate);
+    entry.work = nic::Invalidate{Key{request.invalidate_rkey}};
+  } else {
+    fill_request(qp, request, opcode, flush, entry);
+  }
+  qp.adapter().health().inspect(entry);
+  if (strict::Auditor* auditor = qp.adapter().auditor()) auditor->on_staged(qp.qp(), entry);
+  qp.qp().sends().keep_staged();
+}
+
+int bind_mw(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* bind) {
+  return status_call("ibv_bind_mw", [&] {
+    Qp& qp = object_of<Qp>(handle);
+    ibv_send_wr request{};
+    request.wr_id = bind->wr_id;
+    request.opcode = IBV_WR_BIND_MW;
+    request.send_flags = bind->send_flags;
+    request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
+    stage_any(qp, request, nullptr, IBV_MW_TYPE_1);
+    window->rkey = request.bind_mw.rkey;
+    commit_requests(qp);
+  });
+}
+
+}  // namespace
+
+void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush) {
+  try {
+    stage_any(qp, request, flush, IBV_MW_TYPE_2);
+  } catch (const base::Error&) {
+    if (strict::Auditor* auditor = qp.adapter().auditor())
+      auditor->on_refused_send(qp.qp(), request);
+    throw;
+  }
+}
+
+void commit_requests(Qp& qp) {
+  if (strict::Auditor* auditor = qp.adapter().auditor()) {
+    auditor->commit(qp.qp());
+  } else {
+    qp.qp().sends().commit();
+  }
+  qp.adapter().progress().finish_call();
+}
+
+void add_post_operations(verbs_context& operations) {
+  operations.context.ops.post_send = post_send;
+  operations.context.ops.post_recv = post_recv;
+  operations.context.ops.post_srq_recv = post_srq_recv;
+  operations.context.ops.bind_mw = bind_mw;
+}
+
+}  // namespace urnic::verbs

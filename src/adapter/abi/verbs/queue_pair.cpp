@@ -1,0 +1,281 @@
+#include "adapter/abi/verbs/queue_pair.hpp"
+
+#include "adapter/abi/verbs/address_handle.hpp"
+
+#include "adapter/abi/verbs/work_opcodes.hpp"
+#include "adapter/core/transitions.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+bool sends(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV; }
+bool is_xrc(ibv_qp_type type) { return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV; }
+
+void check_operations(const nic::Profile& profile, uint64_t send_ops_flags) {
+  profile.require(nic::Feature::extended_api);
+  if ((send_ops_flags & IBV_QP_EX_WITH_LOCAL_INV) != 0) profile.require(nic::Feature::invalidate);
+  if ((send_ops_flags & IBV_QP_EX_WITH_BIND_MW) != 0) profile.require(nic::Feature::windows);
+  for (const WorkOpcode& opcode : work_opcodes) {
+    const auto lack = profile.lacks({opcode.operation, opcode.tag});
+    if (lack && (send_ops_flags & opcode.send_ops_flag) != 0) profile.require(*lack);
+  }
+}
+
+void check_kind(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
+  const ibv_qp_type type = wanted.qp_type;
+  if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && !is_xrc(type)) {
+    const bool exists = type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER;
+    base::refuse(exists ? EOPNOTSUPP : EINVAL, "qp_type is {}, but urnic has RC, UC, UD and XRC",
+                 raw(type));
+  }
+  if (type == IBV_QPT_UC) profile.require(nic::Feature::uc);
+  if (type == IBV_QPT_UD) profile.require(nic::Feature::ud);
+  if (is_xrc(type)) profile.require(nic::Feature::xrc);
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
+    check_operations(profile, wanted.send_ops_flags);
+  require_known_bits("comp_mask", wanted.comp_mask,
+                     IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                         IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                     EOPNOTSUPP);
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0) {
+    require_known_bits("create_flags", wanted.create_flags, 0, EOPNOTSUPP);
+  }
+  if ((wanted.comp_mask & (sends(type) ? IBV_QP_INIT_ATTR_PD : IBV_QP_INIT_ATTR_XRCD)) == 0) {
+    base::refuse(EINVAL, "comp_mask must give the PD, or for an XRC target the XRC domain");
+  }
+}
+
+ibv_qp_cap granted_capacity(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
+  const ibv_qp_cap offered =
+      profile.checks(nic::Check::sizes) ? wanted.cap : nic::rounded_up(wanted.cap);
+  ibv_qp_cap granted{};
+  const auto grant = [&](std::string_view name, uint32_t ibv_qp_cap::*field, uint64_t limit) {
+    base::require_at_most(name, wanted.cap.*field, limit);
+    granted.*field = std::min(offered.*field, static_cast<uint32_t>(limit));
+  };
+  if (sends(wanted.qp_type)) {
+    grant("max_send_wr", &ibv_qp_cap::max_send_wr, profile.max_qp_wr);
+    grant("max_send_sge", &ibv_qp_cap::max_send_sge, profile.max_sge);
+    grant("max_inline_data", &ibv_qp_cap::max_inline_data, profile.max_inline_data);
+  }
+  if (!is_xrc(wanted.qp_type) && wanted.srq == nullptr) {
+    grant("max_recv_wr", &ibv_qp_cap::max_recv_wr, profile.max_qp_wr);
+    grant("max_recv_sge", &ibv_qp_cap::max_recv_sge, profile.max_sge);
+  }
+  return granted;
+}
+
+ibv_qp* create(Context& context, ibv_qp_init_attr_ex& wanted) {
+  check_kind(context.profile(), wanted);
+  const Qp& qp = context.create<Qp>(wanted);
+  wanted.cap = qp.qp().attributes().cap;
+  return qp.handle();
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
+  return pointer_call("ibv_create_qp_ex", [&] {
+    return create(Context::of(context), required(wanted, "qp_init_attr_ex"));
+  });
+}
+
+int modify_qp_rate_limit(ibv_qp* handle, ibv_qp_rate_limit_attr* attributes) {
+  return status_call("ibv_modify_qp_rate_limit", [&] {
+    const Qp& qp = object_of<Qp>(handle);
+    const ibv_qp_rate_limit_attr& wanted = required(attributes, "attr");
+    require_known_bits("comp_mask", wanted.comp_mask, 0);
+    qp.context().profile().require(nic::Feature::rate_limit);
+    base::require_at_most("rate_limit", wanted.rate_limit, nic::limits::rate_kbps);
+    if (qp.qp().state() != IBV_QPS_RTS || !sends(qp.qp().type())) {
+      base::refuse(EINVAL, "only a QP that sends, in RTS, takes a rate limit; this one is in {}",
+                   nic::name_of(qp.qp().state()));
+    }
+    qp.qp().limit_rate(wanted.rate_limit, wanted.max_burst_sz);
+    qp.adapter().progress().finish_call();
+  });
+}
+
+ibv_qp* open_qp(ibv_context* handle, ibv_qp_open_attr* attributes) {
+  return pointer_call("ibv_open_qp", [&] {
+    Context& context = Context::of(handle);
+    const ibv_qp_open_attr& wanted = required(attributes, "qp_open_attr");
+    constexpr uint32_t needed =
+        IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    if ((wanted.comp_mask & needed) != needed || wanted.qp_type != IBV_QPT_XRC_RECV) {
+      base::refuse(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
+    }
+    Xrcd& domain = part<Xrcd>(context, wanted.xrcd);
+    const Qpn number{wanted.qp_num};
+    if (slot_of(number) != context.adapter().nic().slot()) {
+      base::refuse(EOPNOTSUPP, "QP {:#x} is not this process's; XRC does not span processes",
+                   raw(number));
+    }
+    const auto target = domain.members->targets.find(number);
+    if (target == domain.members->targets.end()) {
+      base::refuse(EINVAL, "the XRC domain has no target QP {:#x}", raw(number));
+    }
+    void* qp_context =
+        (wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? wanted.qp_context : nullptr;
+    return context.create<Qp>(domain, target->second.lock(), qp_context).handle();
+  });
+}
+
+}  // namespace
+
+ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& plain, ibv_pd* pd) {
+  return {plain.qp_context, plain.send_cq,    plain.recv_cq,       plain.srq, plain.cap,
+          plain.qp_type,    plain.sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
+}
+
+void SharedQp::raise(ibv_event_type event) {
+  for (Qp* handle : handles) handle->context().raise(*handle, {{.qp = handle->handle()}, event});
+}
+
+Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted)
+    : Object(context), signals_all(wanted.sq_sig_all != 0) {
+  nic::QueuePairSetup setup{.type = wanted.qp_type,
+                            .capacity = granted_capacity(context.profile(), wanted),
+                            .port_mtu = mtu_of(adapter().host())};
+  if (sends(wanted.qp_type)) {
+    pd = Use(&part<Pd>(context, wanted.pd));
+    send_cq = Use(&part<Cq>(context, wanted.send_cq));
+    setup.domain = pd->domain;
+    setup.send_cq = &send_cq->queue;
+  } else {
+    xrcd = Use(&part<Xrcd>(context, wanted.xrcd));
+    setup.xrc_domain = xrcd->members->domain;
+  }
+  if (!is_xrc(wanted.qp_type)) {
+    receive_cq = Use(&part<Cq>(context, wanted.recv_cq));
+    srq = Use(optional_part<Srq>(context, wanted.srq));
+    if (srq && srq->xrcd) base::refuse(EINVAL, "an XRC SRQ cannot be given to a QP");
+    setup.receive_cq = &receive_cq->queue;
+    setup.shared_receives = srq ? &srq->queue : nullptr;
+  }
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {
+    batch = std::make_unique<WorkBatch>(abi(), wanted.qp_type, wanted.send_ops_flags);
+  }
+  shared = std::make_shared<SharedQp>(adapter(), setup);
+  if (xrcd) xrcd->members->targets[qp().number()] = shared;
+  publish_handle(wanted.qp_context);
+}
+
+Qp::Qp(Context& context, Xrcd& domain, std::shared_ptr<SharedQp> target, void* qp_context)
+    : Object(context), xrcd(&domain), shared(std::move(target)) {
+  publish_handle(qp_context);
+}
+
+void Qp::publish_handle(void* qp_context) {
+  ibv_qp& abi = *handle();
+  abi.context = context().handle();
+  abi.qp_context = qp_context;
+  abi.pd = pd ? &pd->abi() : nullptr;
+  abi.send_cq = send_cq ? send_cq->handle() : nullptr;
+  abi.recv_cq = receive_cq ? receive_cq->handle() : nullptr;
+  abi.srq = srq ? &srq->abi() : nullptr;
+  abi.handle = abi.qp_num = raw(qp().number());
+  abi.state = qp().state();
+  abi.qp_type = qp().type();
+  shared->handles.push_back(this);
+}
+
+Qp::~Qp() {
+  for (const Address& group : groups) adapter().transport().detach_from_group(qp(), group);
+  std::erase(shared->handles, this);
+  if (xrcd && shared->handles.empty()) xrcd->members->targets.erase(qp().number());
+}
+
+void Qp::prepare_to_go() const {
+  if (!groups.empty()) base::refuse(EBUSY, "the QP is still in {} multicast groups", groups.size());
+}
+
+void Qp::modify(const ibv_qp_attr& values, int mask) const {
+  const bool stops = (mask & IBV_QP_STATE) != 0 &&
+                     (values.qp_state == IBV_QPS_ERR || values.qp_state == IBV_QPS_RESET);
+  if (!stops) adapter().health().require_working();
+  if (qp().state() == IBV_QPS_INIT) adapter().drain_neighbours();
+  qp().modify(values, mask,
+              (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
+  if (stops && shared->auditor != nullptr) shared->auditor->forget(qp());
+  if ((mask & IBV_QP_STATE) != 0) handle()->state = values.qp_state;
+  adapter().progress().finish_call();
+}
+
+void Qp::attach_to_group(const Address& mgid) {
+  context().profile().require(nic::Feature::multicast);
+  if (qp().type() != IBV_QPT_UD) base::refuse(EINVAL, "only a UD QP can join a multicast group");
+  adapter().transport().attach_to_group(qp(), mgid);
+  groups.insert(mgid);
+}
+
+void Qp::detach_from_group(const Address& mgid) {
+  if (groups.erase(mgid) == 0) base::refuse(EINVAL, "the QP is not in the group {}", mgid.text());
+  adapter().transport().detach_from_group(qp(), mgid);
+}
+
+void add_qp_operations(verbs_context& operations) {
+  operations.create_qp_ex = create_qp_ex;
+  operations.open_qp = open_qp;
+  operations.modify_qp_rate_limit = modify_qp_rate_limit;
+}
+
+}  // namespace urnic::verbs
+
+using namespace urnic;
+using namespace urnic::verbs;
+
+URNIC_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
+  return pointer_call(__func__, [&] {
+    ibv_qp_init_attr_ex wanted = extend(required(attributes, "qp_init_attr"), pd);
+    ibv_qp* qp = create(object_of<Pd>(pd).context(), wanted);
+    attributes->cap = wanted.cap;
+    return qp;
+  });
+}
+
+URNIC_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  return status_call(__func__,
+                     [&] { object_of<Qp>(qp).modify(required(attributes, "attr"), mask); });
+}
+
+URNIC_EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask,
+                              ibv_qp_init_attr* initial) {
+  return status_call(__func__, [&] {
+    const Qp& qp = object_of<Qp>(handle);
+    ibv_qp_attr values = qp.qp().attributes();
+    values.cur_qp_state = values.qp_state;
+    // Programs from before rate_limit have a shorter structure.
+    copy_out(values, attributes,
+             (mask & IBV_QP_RATE_LIMIT) != 0 ? sizeof values : offsetof(ibv_qp_attr, rate_limit));
+    required(initial, "init_attr") = {handle->qp_context,    handle->send_cq, handle->recv_cq,
+                                      handle->srq,           values.cap,      handle->qp_type,
+                                      qp.signals_all ? 1 : 0};
+    if ((mask & IBV_QP_STATE) != 0) handle->state = values.qp_state;
+  });
+}
+
+URNIC_EXPORT int ibv_destroy_qp(ibv_qp* qp) { return destroy_call<Qp>(__func__, qp); }
+
+URNIC_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
+  return pointer_call(__func__, [&] {
+    const Qp& qp = object_of<Qp>(handle);
+    return qp.batch ? &qp.abi().extended : nullptr;
+  });
+}
+
+// Only the end of a message is sure to land last.
+URNIC_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/,
+                                            uint32_t /*flags*/) {
+  return 0;
+}
+
+URNIC_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
+  return status_call(__func__, [&] {
+    object_of<Qp>(qp).attach_to_group(Address::from_gid(&required(gid, "gid")));
+  });
+}
+
+URNIC_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
+  return status_call(__func__, [&] {
+    object_of<Qp>(qp).detach_from_group(Address::from_gid(&required(gid, "gid")));
+  });
+}

@@ -1,0 +1,67 @@
+// Queue pairs.
+#pragma once
+
+#include <set>
+
+#include "adapter/abi/verbs/shared_receive_queue.hpp"
+#include "adapter/abi/verbs/work_batch.hpp"
+#include "adapter/core/queue_pair.hpp"
+
+namespace urnic::verbs {
+
+struct Qp;
+
+// The QP itself. An XRC target has as many handles as it has been opened.
+struct SharedQp final : nic::EventSink {
+  SharedQp(runtime::Adapter& adapter, const nic::QueuePairSetup& setup)
+      : auditor(adapter.auditor()), qp(adapter.nic(), *this, setup) {
+    adapter.connect(qp);
+  }
+
+  SharedQp(const SharedQp&) = delete;
+  ~SharedQp() {
+    if (auditor != nullptr) auditor->forget(qp);
+  }
+  void raise(ibv_event_type event) override;
+
+  std::vector<Qp*> handles;
+  strict::Auditor* auditor;
+  nic::QueuePair qp;
+};
+
+struct Qp final : Object, Handle<Qp, QpAbi> {
+  static constexpr std::string_view noun = "QP";
+
+  Qp(Context& context, const ibv_qp_init_attr_ex& wanted);
+  Qp(Context& context, Xrcd& domain, std::shared_ptr<SharedQp> target, void* qp_context);
+  ~Qp() override;
+
+  ibv_qp* handle() const { return &abi().extended.qp_base; }
+  nic::QueuePair& qp() const { return shared->qp; }
+  void modify(const ibv_qp_attr& values, int mask) const;
+  void attach_to_group(const Address& mgid);
+  void detach_from_group(const Address& mgid);
+  void prepare_to_go() const;
+
+  Use<Pd> pd;
+  Use<Cq> send_cq;
+  Use<Cq> receive_cq;
+  Use<Srq> srq;
+  Use<Xrcd> xrcd;
+  bool signals_all = false;
+  std::set<Address> groups;
+  std::unique_ptr<WorkBatch> batch;  // Only for the ibv_wr_* calls.
+  std::shared_ptr<SharedQp> shared;
+
+ private:
+  void publish_handle(void* qp_context);
+};
+
+ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& plain, ibv_pd* pd);
+
+// Checks a request and adds it to the staged ones. A FLUSH's range does not fit in an ibv_send_wr.
+void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush = nullptr);
+// Lets the staged requests go.
+void commit_requests(Qp& qp);
+
+}  // namespace urnic::verbs

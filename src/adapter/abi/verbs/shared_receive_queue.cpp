@@ -1,0 +1,108 @@
+#include "adapter/abi/verbs/shared_receive_queue.hpp"
+
+namespace urnic::verbs {
+namespace {
+
+uint32_t checked_depth(const Context& context, uint32_t depth) {
+  if (depth == 0) base::refuse(EINVAL, "max_wr is 0");
+  base::require_at_most("max_wr", depth, context.profile().max_srq_wr);
+  return depth;
+}
+
+ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
+  context.profile().require(nic::Feature::srq);
+  const bool has_type = (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
+  const bool is_xrc = has_type && wanted.srq_type == IBV_SRQT_XRC;
+  if (has_type && !is_xrc && wanted.srq_type != IBV_SRQT_BASIC) {
+    base::refuse(EOPNOTSUPP, "urnic has no tag matching");
+  }
+  require_known_bits("comp_mask", wanted.comp_mask, IBV_SRQ_INIT_ATTR_RESERVED - 1);
+  const uint32_t needed =
+      IBV_SRQ_INIT_ATTR_PD | (is_xrc ? IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ : 0);
+  if ((wanted.comp_mask & needed) != needed) {
+    base::refuse(EINVAL, "comp_mask must give the PD, and for XRC also the XRC domain and the CQ");
+  }
+  base::require_at_most("max_sge", wanted.attr.max_sge, context.profile().max_srq_sge);
+  if (!context.profile().checks(nic::Check::sizes))
+    wanted.attr.max_sge = std::max(wanted.attr.max_sge, 1U);
+  return &context.create<Srq>(wanted, is_xrc).abi();
+}
+
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
+  return pointer_call("ibv_create_srq_ex", [&] {
+    return create(Context::of(context), required(wanted, "srq_init_attr_ex"));
+  });
+}
+
+int get_srq_num(ibv_srq* handle, uint32_t* number) {
+  return status_call("ibv_get_srq_num", [&] {
+    const Srq& srq = object_of<Srq>(handle);
+    if (!srq.xrcd) base::refuse(EOPNOTSUPP, "only an XRC SRQ has a number");
+    required(number, "srq_num") = srq.number;
+  });
+}
+
+}  // namespace
+
+Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
+    : Object(context),
+      allowance(context, Allowance::Of::srqs),
+      pd(&part<Pd>(context, wanted.pd)),
+      queue(pd->domain, *this, checked_depth(context, wanted.attr.max_wr), wanted.attr.max_sge) {
+  abi().context = context.handle();
+  abi().srq_context = wanted.srq_context;
+  abi().pd = wanted.pd;
+  if (!is_xrc) return;
+  xrcd = Use(&part<Xrcd>(context, wanted.xrcd));
+  cq = Use(&part<Cq>(context, wanted.cq));
+  number = adapter().nic().add_xrc_target({xrcd->members->domain, &queue, &cq->queue});
+}
+
+Srq::~Srq() {
+  if (xrcd) adapter().nic().remove_xrc_target(number);
+}
+
+void add_srq_operations(verbs_context& operations) {
+  operations.create_srq_ex = create_srq_ex;
+  operations.get_srq_num = get_srq_num;
+}
+
+}  // namespace urnic::verbs
+
+using namespace urnic;
+using namespace urnic::verbs;
+
+URNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
+  return pointer_call(__func__, [&] {
+    ibv_srq_init_attr_ex wanted = extend(required(attributes, "srq_init_attr"), pd);
+    ibv_srq* srq = create(object_of<Pd>(pd).context(), wanted);
+    attributes->attr = wanted.attr;
+    return srq;
+  });
+}
+
+URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
+  return status_call(__func__, [&] {
+    nic::ReceiveQueue& queue = object_of<Srq>(srq).queue;
+    const Context& context = object_of<Srq>(srq).context();
+    const ibv_srq_attr& wanted = required(attributes, "srq_attr");
+    if ((mask & IBV_SRQ_MAX_WR) != 0) context.profile().require(nic::Feature::resize);
+    require_known_bits("srq_attr_mask", static_cast<unsigned>(mask),
+                       IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
+    const uint32_t depth =
+        (mask & IBV_SRQ_MAX_WR) != 0 ? checked_depth(context, wanted.max_wr) : queue.depth();
+    const uint32_t limit = (mask & IBV_SRQ_LIMIT) != 0 ? wanted.srq_limit : queue.limit();
+    base::require_at_most("srq_limit", limit, depth);
+    if (depth != queue.depth()) queue.resize(depth);
+    queue.set_limit(limit);
+  });
+}
+
+URNIC_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
+  return status_call(__func__, [&] {
+    const nic::ReceiveQueue& queue = object_of<Srq>(srq).queue;
+    required(attributes, "srq_attr") = {queue.depth(), queue.max_sges(), queue.limit()};
+  });
+}
+
+URNIC_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy_call<Srq>(__func__, srq); }

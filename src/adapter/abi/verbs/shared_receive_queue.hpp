@@ -1,0 +1,30 @@
+// Shared receive queues, plain and XRC.
+#pragma once
+
+#include "adapter/abi/verbs/completion_queue.hpp"
+#include "adapter/core/receive_queue.hpp"
+
+namespace urnic::verbs {
+
+struct Srq final : Object, Handle<Srq, ibv_srq>, nic::EventSink {
+  static constexpr std::string_view noun = "SRQ";
+
+  Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc);
+  ~Srq() override;
+
+  void raise(ibv_event_type event) override { context().raise(*this, {{.srq = &abi()}, event}); }
+
+  Allowance allowance;
+  Use<Pd> pd;
+  nic::ReceiveQueue queue;
+  // XRC only.
+  Use<Xrcd> xrcd;
+  Use<Cq> cq;
+  uint32_t number = 0;
+};
+
+inline ibv_srq_init_attr_ex extend(const ibv_srq_init_attr& plain, ibv_pd* pd) {
+  return {plain.srq_context, plain.attr, IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC, pd};
+}
+
+}  // namespace urnic::verbs

@@ -1,0 +1,101 @@
+// What librdmacm needs of a transport's connection manager, whichever it is.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+#include <optional>
+
+#include "adapter/core/failure.hpp"
+#include "base/address.hpp"
+#include "base/identifiers.hpp"
+
+namespace urnic::cm {
+
+// From the caller to the listener, by the addresses that their programs use.
+struct Route {
+  uint16_t space = 0;
+  uint16_t source_port = 0;
+  uint16_t destination_port = 0;
+  Address source{};
+  Address destination{};
+  // The addresses of the two adapters.
+  Address source_gid{};
+  Address destination_gid{};
+};
+
+// What one side says of itself in its request or its reply. iWARP has only the read depths and the
+// private data.
+struct Offer {
+  ibv_qp_type type = IBV_QPT_RC;
+  Qpn qpn{};
+  uint32_t qkey = 0;
+  uint32_t starting_psn = 0;  // The one that it expects to receive.
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
+  uint8_t retry_count = 0;
+  uint8_t rnr_retry_count = 0;
+  bool flow_control = false;
+  bool uses_srq = false;
+  // A request decides these for both.
+  ibv_mtu mtu = IBV_MTU_1024;
+  uint8_t ack_timeout = 0;
+  uint8_t traffic_class = 0;
+  uint8_t hop_limit = 0;
+  ConstBytes private_data{};
+};
+
+// An event for the program.
+struct Report {
+  rdma_cm_event_type event;
+  int status = 0;
+  nic::Failure failure = nic::Failure::none;
+  std::optional<Offer> offer{};  // The listener's reply.
+  ConstBytes rejection_data{};
+};
+
+class Client {
+ public:
+  // Must not destroy the dialogue.
+  virtual void on_report(const Report& report) = 0;
+
+ protected:
+  ~Client() = default;
+};
+
+// One connection, from its request on. Destroying it says farewell to the peer.
+class Dialogue {
+ public:
+  enum class Refusal : bool { by_program, option_unsupported };
+
+  virtual ~Dialogue() = default;
+
+  // Whether the QP can be taken to RTR.
+  virtual bool knows_peer() const = 0;
+  // Whether a reply has come that establish() is to confirm.
+  virtual bool awaits_establish() const = 0;
+  // For a request that has come in.
+  virtual void serve(Client& client) = 0;
+
+  // Each refuses in a state that does not allow it, and private data that does not fit.
+  virtual void require_acceptable(size_t private_bytes) const = 0;
+  virtual void accept(const Offer& reply) = 0;
+  virtual void reject(Refusal refusal, ConstBytes private_data) = 0;
+  virtual void establish() = 0;
+  virtual void disconnect() = 0;
+};
+
+enum class Verdict : uint8_t { no_listener, too_busy, wanted };
+
+// A process's listeners.
+class Reception {
+ public:
+  virtual Verdict consider(const Route& route, ibv_qp_type type) = 0;
+  virtual void on_request(std::unique_ptr<Dialogue> dialogue, const Route& route,
+                          const Offer& request) = 0;
+
+ protected:
+  ~Reception() = default;
+};
+
+}  // namespace urnic::cm

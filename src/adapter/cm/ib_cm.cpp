@@ -1,0 +1,183 @@
+#include "adapter/cm/ib_cm.hpp"
+
+#include "adapter/cm/port_table.hpp"
+#include "base/error.hpp"
+
+namespace urnic::cm {
+namespace {
+
+using nic::Failure;
+using Kind = Message::Kind;
+
+constexpr uint8_t unreliable_transport = 1;
+
+Failure failure_behind(uint16_t reason) {
+  switch (reason) {
+    case Message::no_listener: return Failure::no_listener;
+    case Message::rejected_by_program: return Failure::connection_rejected;
+    case Message::bad_mtu: return Failure::connection_mtu;
+    case Message::timed_out: return Failure::connection_abandoned;
+    default: return Failure::connection_refused;
+  }
+}
+
+ibv_qp_type type_in(const Message& message) {
+  if (message.kind == Kind::sidr_req || message.kind == Kind::sidr_rep) return IBV_QPT_UD;
+  return message.transport == unreliable_transport ? IBV_QPT_UC : IBV_QPT_RC;
+}
+
+// In a request, librdmacm's addresses come before the program's private data.
+template <typename AnyMessage>
+auto programs_data(AnyMessage& message) {
+  return message.private_data().subspan(message.opens_connection() ? wire::IpHeader::bytes : 0);
+}
+
+// The fields that an offer and a message have in common.
+template <typename From, typename To>
+void copy_terms(const From& from, To& to) {
+  to.qpn = from.qpn;
+  to.qkey = from.qkey;
+  to.starting_psn = from.starting_psn;
+  to.responder_resources = from.responder_resources;
+  to.initiator_depth = from.initiator_depth;
+  to.retry_count = from.retry_count;
+  to.rnr_retry_count = from.rnr_retry_count;
+  to.flow_control = from.flow_control;
+  to.uses_srq = from.uses_srq;
+  to.mtu = static_cast<decltype(to.mtu)>(from.mtu);
+  to.ack_timeout = from.ack_timeout;
+  to.traffic_class = from.traffic_class;
+  to.hop_limit = from.hop_limit;
+}
+
+Offer offer_in(const Message& message) {
+  Offer offer{.type = type_in(message), .private_data = programs_data(message)};
+  copy_terms(message, offer);
+  return offer;
+}
+
+Message message_of(Kind kind, uint64_t guid, const Offer& offer) {
+  Message message{.kind = kind, .guid = guid};
+  copy_terms(offer, message);
+  message.transport = offer.type == IBV_QPT_UC ? unreliable_transport : 0;
+  const Bytes room = programs_data(message);
+  base::require_at_most("private_data_len", offer.private_data.size(), room.size());
+  copy_bytes(room.data(), offer.private_data);
+  return message;
+}
+
+Report report_on_reply(const Message& reply) {
+  if (reply.kind == Kind::rep)
+    return {.event = RDMA_CM_EVENT_CONNECT_RESPONSE, .offer = offer_in(reply)};
+  if (reply.reason == 0) return {.event = RDMA_CM_EVENT_ESTABLISHED, .offer = offer_in(reply)};
+  return {.event = RDMA_CM_EVENT_UNREACHABLE,
+          .status = reply.reason,
+          .failure = reply.reason == Message::sidr_rejected ? Failure::connection_rejected
+                                                            : Failure::no_listener,
+          .rejection_data = reply.private_data()};
+}
+
+Report report_on(News news, const Message& message) {
+  switch (news) {
+    case News::replied: return report_on_reply(message);
+    case News::established: return {RDMA_CM_EVENT_ESTABLISHED};
+    case News::disconnected: return {RDMA_CM_EVENT_DISCONNECTED};
+    case News::disconnect_timed_out:
+      return {RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, Failure::connection_unanswered};
+    case News::time_wait_over: return {RDMA_CM_EVENT_TIMEWAIT_EXIT};
+    case News::unreachable:
+      return {RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, Failure::connection_unanswered};
+    case News::rejected: break;
+  }
+  return {.event = RDMA_CM_EVENT_REJECTED,
+          .status = message.reason,
+          .failure = failure_behind(message.reason),
+          .rejection_data = message.private_data()};
+}
+
+class Translated final : public Dialogue, public Observer {
+ public:
+  Translated(uint64_t guid, ibv_qp_type type)
+      : guid_(guid), reply_kind_(type == IBV_QPT_UD ? Kind::sidr_rep : Kind::rep) {}
+  Translated(const Translated&) = delete;
+  ~Translated() override {
+    if (connection != nullptr) connection->release();
+  }
+
+  bool knows_peer() const override { return connection->remote_id() != 0; }
+  bool awaits_establish() const override {
+    return connection->state() == Connection::State::rep_received;
+  }
+  void serve(Client& client) override { client_ = &client; }
+
+  void require_acceptable(size_t private_bytes) const override {
+    connection->require_acceptable();
+    base::require_at_most("private_data_len", private_bytes,
+                          Message{reply_kind_}.private_data().size());
+  }
+  void accept(const Offer& reply) override {
+    connection->accept(message_of(reply_kind_, guid_, reply));
+  }
+  void reject(Refusal refusal, ConstBytes private_data) override {
+    connection->reject(
+        refusal == Refusal::by_program ? Message::rejected_by_program : Message::option_unsupported,
+        private_data);
+  }
+  void establish() override { connection->establish(); }
+  void disconnect() override { connection->disconnect(); }
+
+  Connection* connection = nullptr;
+
+ private:
+  void on_news(News news, const Message& message) override {
+    client_->on_report(report_on(news, message));
+  }
+
+  uint64_t guid_;
+  Kind reply_kind_;
+  Client* client_ = nullptr;
+};
+
+}  // namespace
+
+void Translator::listen(Reception& reception) {
+  reception_ = &reception;
+  manager_.listen(*this);
+}
+
+std::unique_ptr<Dialogue> Translator::connect(const Route& route, const Offer& request,
+                                              Client& client) {
+  Message message =
+      message_of(request.type == IBV_QPT_UD ? Kind::sidr_req : Kind::req, guid_, request);
+  wire::IpHeader{route.source, route.destination, route.source_port}.write_to(message);
+  message.service_id = wire::service_id_of(route.space, route.destination_port);
+  message.local_gid = route.source_gid;
+  message.remote_gid = route.destination_gid;
+  auto dialogue = std::make_unique<Translated>(guid_, request.type);
+  dialogue->serve(client);
+  dialogue->connection = &manager_.connect(route.destination_gid, message, *dialogue);
+  return dialogue;
+}
+
+Verdict Translator::consider(const Message& request) {
+  const std::optional<Route> route = route_in(request);
+  return route ? reception_->consider(*route, type_in(request)) : Verdict::no_listener;
+}
+
+void Translator::on_request(Connection& connection, const Message& request) {
+  if (request.kind == Kind::req) {
+    const bool bad_mtu = request.mtu < IBV_MTU_256 || request.mtu > port_mtu_;
+    if (bad_mtu || request.transport > unreliable_transport || request.extended_transport != 0) {
+      connection.reject(bad_mtu ? Message::bad_mtu : Message::bad_transport, {});
+      return connection.release();
+    }
+  }
+  Route route = route_in(request).value();
+  route.source_gid = connection.peer();
+  auto dialogue = std::make_unique<Translated>(guid_, type_in(request));
+  dialogue->connection = &connection;
+  connection.observe(*dialogue);
+  reception_->on_request(std::move(dialogue), route, offer_in(request));
+}
+
+}  // namespace urnic::cm

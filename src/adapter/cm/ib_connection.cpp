@@ -1,0 +1,281 @@
+#include "adapter/cm/ib_connection.hpp"
+
+#include <array>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace urnic::cm {
+namespace {
+
+using Kind = Message::Kind;
+using Subject = Message::Subject;
+using enum Connection::State;
+
+// Linux's values: 16 tries of 4.3 seconds. urnic waits as long in all, but repeats sooner.
+constexpr uint8_t response_timeout = 20;
+constexpr uint8_t max_retries = 15;
+constexpr uint8_t service_timeout = 24;
+constexpr Duration first_retry_delay = 100ms;
+constexpr Duration time_wait_length = 1s;
+// An answer may be lost, and the request that comes again must not be taken for a new one.
+constexpr Duration memory_of_a_request = 2 * timeout_of_exponent(response_timeout) + 1s;
+
+constexpr std::array<std::string_view, 9> state_names{"waiting for the peer's reply",
+                                                      "waiting to be accepted",
+                                                      "accepted",
+                                                      "waiting to be established",
+                                                      "established",
+                                                      "disconnecting",
+                                                      "disconnected by the peer",
+                                                      "over",
+                                                      "over"};
+
+}  // namespace
+
+Message Farewell::message() const {
+  return {.kind = kind,
+          .transaction = local_id,
+          .local_id = local_id,
+          .remote_id = remote_id,
+          .guid = guid,
+          .qpn = remote_qpn,
+          .subject = subject,
+          .reason = reason};
+}
+
+std::optional<Message> answer_to_stray(const Message& message) {
+  Message answer{.transaction = message.transaction,
+                 .local_id = message.remote_id,
+                 .remote_id = message.local_id,
+                 .service_id = message.service_id};
+  const auto as = [&](Kind kind, uint16_t reason = 0, Subject subject = Subject::req) {
+    answer.kind = kind;
+    answer.reason = reason;
+    answer.subject = subject;
+    return answer;
+  };
+  switch (message.kind) {
+    case Kind::req: return as(Kind::rej, Message::no_listener);
+    case Kind::rep: return as(Kind::rej, Message::unknown_connection, Subject::rep);
+    case Kind::dreq: return as(Kind::drep);
+    case Kind::sidr_req: return as(Kind::sidr_rep, Message::sidr_unsupported);
+    default: return std::nullopt;
+  }
+}
+
+Connection::Connection(base::Agenda& agenda, Mailer& mailer, const Address& peer, uint32_t local_id,
+                       const Message& first, bool active, std::function<void()> on_forgotten)
+    : agenda_(agenda),
+      mailer_(mailer),
+      on_forgotten_(std::move(on_forgotten)),
+      peer_(peer),
+      local_id_(local_id),
+      transaction_(active ? local_id : first.transaction),
+      is_datagram_(first.kind == Kind::sidr_req),
+      timer_(agenda, [this] { on_timer(); }) {
+  if (active) {
+    Message request = first;
+    request.response_timeout = response_timeout;
+    request.max_retries = max_retries;
+    send_until_answered(request, req_sent);
+  } else {
+    remote_id_ = first.local_id;
+    remote_qpn_ = first.qpn;
+    last_sent_.service_id = first.service_id;
+    enter(req_received);
+  }
+}
+
+Message Connection::compose(Kind kind) const {
+  return {.kind = kind, .service_id = last_sent_.service_id, .qpn = remote_qpn_};
+}
+
+void Connection::send(Message message) {
+  message.transaction = transaction_;
+  message.local_id = local_id_;
+  message.remote_id = remote_id_;
+  if (message.kind != Kind::mra) last_sent_ = message;
+  mailer_.send(peer_, message);
+}
+
+void Connection::send_until_answered(const Message& message, State state) {
+  last_sent_ = message;
+  enter(state);
+  send(message);
+  retry_delay_ = first_retry_delay;
+  give_up_at_ = agenda_.now() + timeout_of_exponent(response_timeout) * (max_retries + 1);
+  timer_.start(retry_delay_);
+}
+
+void Connection::enter(State state) {
+  state_ = state;
+  was_established_ |= state == established || state == dreq_received || state == dreq_sent;
+  timer_.stop();
+  if (state == time_wait) timer_.start(was_established_ ? time_wait_length : memory_of_a_request);
+  mailer_.bequeath(local_id_, farewell());
+}
+
+void Connection::tell(News news, const Message& message) const {
+  if (observer_ != nullptr) observer_->on_news(news, message);
+}
+
+Farewell Connection::farewell() const {
+  Farewell farewell{peer_,       last_sent_.guid, local_id_,      remote_id_,
+                    remote_qpn_, Kind::rej,       Subject::other, Message::rejected_by_program};
+  if (state_ == req_sent) farewell.reason = Message::timed_out;
+  if (state_ == req_received) farewell.subject = Subject::req;
+  if (state_ == rep_received) farewell.subject = Subject::rep;
+  if (state_ == established || state_ == dreq_sent) farewell.kind = Kind::dreq;
+  if (state_ == dreq_received) farewell.kind = Kind::drep;
+  if (is_datagram_) {
+    farewell.kind = state_ == req_received ? Kind::sidr_rep : Kind::none;
+    farewell.reason = Message::sidr_rejected;
+  }
+  if (state_ >= time_wait) farewell.kind = Kind::none;
+  return farewell;
+}
+
+void Connection::require(bool allowed, std::string_view action) const {
+  if (!allowed)
+    base::refuse(EINVAL, "cannot {} a connection that is {}", action, state_names[raw(state_)]);
+}
+
+void Connection::accept(const Message& reply) {
+  require_acceptable();
+  if (!is_datagram_) return send_until_answered(reply, rep_sent);
+  Message with_service = reply;
+  with_service.service_id = last_sent_.service_id;
+  enter(time_wait);
+  send(with_service);
+}
+
+void Connection::reject(uint16_t reason, ConstBytes private_data) {
+  require(state_ == req_received || state_ == rep_received || state_ == rep_sent, "reject");
+  Message message = compose(is_datagram_ ? Kind::sidr_rep : Kind::rej);
+  base::require_at_most("private_data_len", private_data.size(), message.private_data().size());
+  copy_bytes(message.private_data().data(), private_data);
+  message.subject = farewell().subject;
+  message.reason = is_datagram_ ? Message::sidr_rejected : reason;
+  enter(time_wait);
+  send(message);
+}
+
+void Connection::establish() {
+  if (state_ == established) base::refuse(EISCONN, "the connection is established already");
+  require(state_ == rep_received || state_ == rep_sent, "establish");
+  const bool is_active = state_ == rep_received;
+  enter(established);
+  if (is_active) {
+    send(compose(Kind::rtu));
+  } else {
+    tell(News::established);
+  }
+}
+
+// As in Linux, this succeeds without effect on a connection that is not up.
+void Connection::disconnect() {
+  if (state_ == established || state_ == rep_sent) {
+    transaction_ = local_id_;
+    send_until_answered(compose(Kind::dreq), dreq_sent);
+  } else if (state_ == dreq_received) {
+    enter(time_wait);
+    send(compose(Kind::drep));
+  }
+}
+
+void Connection::release() {
+  observer_ = nullptr;
+  if (state_ == established || state_ == dreq_received) return disconnect();
+  if (state_ == dreq_sent || state_ == time_wait) return;
+  const Farewell last_words = farewell();
+  enter(time_wait);
+  if (last_words.kind != Kind::none) send(last_words.message());
+}
+
+void Connection::receive(const Message& message) {
+  switch (message.kind) {
+    case Kind::req:
+    case Kind::sidr_req: return on_duplicate(Subject::req);
+    case Kind::rep:
+    case Kind::sidr_rep: return on_reply(message);
+    case Kind::rej: return on_reject(message);
+    case Kind::dreq: return on_disconnect_request(message);
+    case Kind::mra:
+      if (state_ != req_sent && state_ != rep_sent) return;
+      give_up_at_ =
+          std::max(give_up_at_, agenda_.now() + timeout_of_exponent(message.response_timeout));
+      return;
+    case Kind::rtu:
+      if (state_ == rep_sent) establish();
+      return;
+    case Kind::drep:
+      if (state_ != dreq_sent && state_ != dreq_received) return;
+      // If both sides began to disconnect, this one has been told.
+      if (state_ == dreq_sent) tell(News::disconnected);
+      return enter(time_wait);
+    case Kind::none: return;
+  }
+}
+
+// The peer is still waiting: for our program, or for an answer that was lost.
+void Connection::on_duplicate(Subject subject) {
+  const bool program_decides = state_ == (subject == Subject::req ? req_received : rep_received);
+  if (program_decides && !is_datagram_) {
+    send({.kind = Kind::mra, .response_timeout = service_timeout, .subject = subject});
+    return;
+  }
+  // Only an answer is repeated, or two sides could keep each other busy for ever.
+  const Kind kind = last_sent_.kind;
+  const bool answers_it =
+      subject == Subject::req ? kind == Kind::rep || kind == Kind::sidr_rep : kind == Kind::rtu;
+  if (answers_it || kind == Kind::rej) mailer_.send(peer_, last_sent_);
+}
+
+void Connection::on_reply(const Message& message) {
+  if (is_datagram_ != (message.kind == Kind::sidr_rep)) return;
+  if (state_ != req_sent) return on_duplicate(Subject::rep);
+  remote_id_ = message.local_id;
+  remote_qpn_ = message.qpn;
+  enter(is_datagram_ ? time_wait : rep_received);
+  tell(News::replied, message);
+}
+
+void Connection::on_reject(const Message& message) {
+  if (is_datagram_ || state_ >= dreq_received) return;
+  const bool was_disconnecting = state_ == dreq_sent;
+  enter(time_wait);
+  tell(was_disconnecting ? News::disconnected : News::rejected, message);
+}
+
+void Connection::on_disconnect_request(const Message& message) {
+  if (is_datagram_ || state_ == req_sent || state_ == req_received || state_ == dreq_received)
+    return;
+  transaction_ = message.transaction;
+  if (state_ >= time_wait) return send(compose(Kind::drep));
+  // The DREQ has overtaken the RTU, or the RTU was lost.
+  if (state_ == rep_sent) establish();
+  const bool agrees = state_ == dreq_sent;
+  enter(dreq_received);
+  tell(News::disconnected, message);
+  if (agrees) disconnect();
+}
+
+void Connection::on_timer() {
+  if (state_ == time_wait) {
+    state_ = over;
+    if (observer_ == nullptr) return std::exchange(on_forgotten_, nullptr)();
+    if (was_established_) tell(News::time_wait_over);
+    return;
+  }
+  if (agenda_.now() < give_up_at_) {
+    mailer_.send(peer_, last_sent_);
+    retry_delay_ = std::min(2 * retry_delay_, timeout_of_exponent(response_timeout));
+    return timer_.start(retry_delay_);
+  }
+  const News news = state_ == dreq_sent ? News::disconnect_timed_out : News::unreachable;
+  enter(time_wait);
+  tell(news);
+}
+
+}  // namespace urnic::cm

@@ -1,0 +1,128 @@
+// One connection's state machine: which message is due, how often it is repeated, and what a
+// duplicate gets. It does no I/O and knows nothing of QPs.
+#pragma once
+
+#include "base/scheduler.hpp"
+#include "protocol/cm_message.hpp"
+
+namespace urnic::cm {
+
+using Message = wire::CmMessage;
+
+// What to tell the peer if a connection's owner goes now. The kind is `none` if nothing is owed.
+struct Farewell {
+  Address peer;
+  uint64_t guid;
+  uint32_t local_id;
+  uint32_t remote_id;
+  Qpn remote_qpn;
+  Message::Kind kind;
+  Message::Subject subject;
+  uint16_t reason;
+
+  Message message() const;
+};
+
+class Mailer {
+ public:
+  virtual void send(const Address& to, const Message& message) = 0;
+  // Replaces what is to be sent for this connection if the process dies.
+  virtual void bequeath(uint32_t local_id, const Farewell& farewell) = 0;
+
+ protected:
+  ~Mailer() = default;
+};
+
+enum class News : uint8_t {
+  replied,
+  established,
+  rejected,
+  unreachable,
+  disconnected,
+  disconnect_timed_out,
+  time_wait_over
+};
+
+class Observer {
+ public:
+  // `message` is the cause, if one was.
+  virtual void on_news(News news, const Message& message) = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
+// The answer to a message that no connection or listener wants, if it deserves one.
+std::optional<Message> answer_to_stray(const Message& message);
+
+class Connection {
+ public:
+  enum class State : uint8_t {
+    req_sent,
+    req_received,
+    rep_sent,
+    rep_received,
+    established,
+    dreq_sent,
+    dreq_received,
+    time_wait,
+    over,
+  };
+
+  // `first` is a REQ or a SIDR REQ: ours to send if `active`, and otherwise the peer's.
+  // `on_forgotten` may destroy the connection.
+  Connection(base::Agenda& agenda, Mailer& mailer, const Address& peer, uint32_t local_id,
+             const Message& first, bool active, std::function<void()> on_forgotten);
+
+  State state() const { return state_; }
+  const Address& peer() const { return peer_; }
+  uint32_t remote_id() const { return remote_id_; }
+  void observe(Observer& observer) { observer_ = &observer; }
+
+  // Each refuses with EINVAL in a state that does not allow it.
+  void require_acceptable() const { require(state_ == State::req_received, "accept"); }
+  void accept(const Message& reply);
+  void reject(uint16_t reason, ConstBytes private_data);
+  // Sends the RTU on the active side; on the passive side, does without it.
+  void establish();
+  void disconnect();
+
+  // The owner goes. The connection says farewell, and lingers to answer duplicates.
+  void release();
+
+  void receive(const Message& message);
+
+ private:
+  Message compose(Message::Kind kind) const;
+  void send(Message message);
+  void send_until_answered(const Message& message, State state);
+  void enter(State state);
+  void tell(News news, const Message& message = {}) const;
+  Farewell farewell() const;
+  void require(bool allowed, std::string_view action) const;
+
+  void on_duplicate(Message::Subject subject);
+  void on_reply(const Message& message);
+  void on_reject(const Message& message);
+  void on_disconnect_request(const Message& message);
+  void on_timer();
+
+  base::Agenda& agenda_;
+  Mailer& mailer_;
+  Observer* observer_ = nullptr;
+  std::function<void()> on_forgotten_;
+  Address peer_;
+  uint32_t local_id_;
+  uint32_t remote_id_ = 0;
+  uint64_t transaction_;
+  Qpn remote_qpn_{};
+  bool is_datagram_;
+  bool was_established_ = false;
+  State state_ = State::req_received;
+  Message last_sent_;
+  base::Timer timer_;
+  Duration retry_delay_{};
+  Time give_up_at_ = never;
+};
+
+}  // namespace urnic::cm

@@ -1,0 +1,60 @@
+// Who has which of the connection manager's ports, by Linux's rules.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "adapter/cm/connection.hpp"
+#include "protocol/cm_message.hpp"
+
+namespace urnic::cm {
+
+// iWARP's ports are apart from all of RoCE's spaces.
+inline constexpr uint16_t iwarp_space = IPPROTO_TCP;
+
+// What a REQ or a SIDR REQ asks for, if it is librdmacm's. The GIDs are left out.
+std::optional<Route> route_in(const wire::CmMessage& request);
+
+struct Binding {
+  uint64_t token = 0;  // Tells one process's bindings apart.
+  uint16_t space = 0;
+  uint16_t port = 0;
+  uint16_t tcp_port = 0;  // Where an iWARP listener really listens.
+  Address address{};
+  bool shares_port = false;
+  bool own_family_only = false;
+  bool listens = false;
+
+  bool covers(const Address& destination) const;
+  // Whether this is the listener at the end of the route.
+  bool wants(const Route& route) const;
+};
+
+class PortTable {
+ public:
+  struct Entry {
+    Slot owner;
+    Binding binding;
+  };
+
+  // Adds a binding, or changes the one with the same token and port. Port 0 takes a free one, which
+  // is returned. Refuses a clash with EADDRINUSE.
+  uint16_t bind(Slot owner, Binding binding);
+  void release(Slot owner, const Binding& binding);
+  void release_all(Slot owner);
+
+  // Null if there is none.
+  const Entry* listener_for(const Route& route) const;
+  std::optional<Slot> listener_for(const wire::CmMessage& request) const;
+  // One entry for each listener.
+  std::multiset<Slot> listening_slots() const;
+  std::string describe_listeners() const;
+
+ private:
+  uint16_t free_port(uint16_t space);
+
+  std::multimap<uint64_t, Entry> entries_;  // By service id.
+  uint16_t next_port_ = 0;
+};
+
+}  // namespace urnic::cm

@@ -1,0 +1,72 @@
+// The DMA engine: the only code that touches a program's registered memory.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <optional>
+
+#include "adapter/core/limits.hpp"
+#include "base/bytes.hpp"
+#include "base/request.hpp"
+
+namespace urnic::nic {
+
+// Real programs poll on the end of a message, so this much of it lands after all the rest.
+inline constexpr size_t tail_bytes = 8;
+
+// Translated addresses: the pieces of memory that one transfer reads or writes.
+class Segments {
+ public:
+  // The address of the null region, which reads as zeroes and swallows what is written.
+  static constexpr uint64_t nowhere = UINT64_MAX;
+
+  Segments() = default;
+  explicit Segments(const iovec& piece) { add(address_of(piece.iov_base), piece.iov_len); }
+
+  void add(uint64_t address, size_t size) {
+    if (size != 0) pieces_[count_++] = {pointer_at(address), size};
+  }
+  std::span<const iovec> pieces() const { return {pieces_.data(), count_}; }
+  bool touches_null_region() const;
+  size_t size() const {
+    size_t total = 0;
+    for (const iovec& piece : pieces()) total += piece.iov_len;
+    return total;
+  }
+
+  // Neither of these takes the null region.
+  Segments slice(size_t offset, size_t size) const;
+  // The tail as a piece of its own, for a copy that only keeps order between pieces.
+  Segments with_tail_apart() const;
+
+ private:
+  std::array<iovec, limits::sges + 1> pieces_;
+  size_t count_ = 0;
+};
+
+namespace dma {
+
+// These return false, or nothing, if the memory is gone. Both sides have the same length.
+bool gather(const Segments& from, Bytes to);
+bool scatter(ConstBytes from, const Segments& to);
+// Lands the end first, and the rest a moment later and backwards.
+bool scatter_shuffled(ConstBytes from, const iovec& to);
+bool copy(const Segments& from, const Segments& to);
+std::optional<uint64_t> compare_swap(void* word, uint64_t compare, uint64_t swap);
+std::optional<uint64_t> fetch_add(void* word, uint64_t addend);
+// Either of those, or an ATOMIC WRITE, which has no old value to tell and gives 0.
+std::optional<uint64_t> apply_atomic(void* word, Operation operation, uint64_t operand,
+                                     uint64_t compare);
+
+// Writes the range back to the file that it maps, if any.
+bool persist(const Segments& range);
+
+// Refuses with EFAULT a range that is not mapped with the rights that a region needs.
+void require_mapped(uint64_t address, uint64_t length, bool writable);
+
+// Faults a range in. Returns false if part of it is not mapped.
+bool prefetch(const Segments& range, bool writable);
+
+}  // namespace dma
+}  // namespace urnic::nic

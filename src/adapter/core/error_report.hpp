@@ -1,0 +1,43 @@
+// The facts behind a refused key or request, as plain values that another process can read.
+#pragma once
+
+#include "adapter/core/key_entry.hpp"
+
+namespace urnic::nic {
+
+struct KeyFacts {
+  enum class State : uint8_t {
+    unknown,
+    live,
+    deregistered,
+    unbound_window,
+    byte_swapped,  // With its bytes reversed, the key is a live one.
+    other_kind,    // An lkey that was used as an rkey, or the reverse.
+  };
+
+  State state;
+  Grant grant;   // Of the key that was probably meant.
+  Key covering;  // A key of the same kind whose region holds the range, or 0.
+};
+
+enum class KeyKind : bool { lkey, rkey };
+
+// Looks through the whole table, so this is for failures only.
+KeyFacts investigate(const KeyView& keys, KeyKind kind, Key key, uint64_t address, uint64_t length);
+
+// What a responder saw when it last refused a request.
+struct Testimony {
+  Qpn requester;  // 0 if it has refused none since RTR.
+  Failure failure;
+  uint32_t access_flags;
+  Domain domain;
+  uint64_t receive_id;
+  uint64_t receive_capacity;
+  // The receive's SGE that was refused, and how. `key` is then about its lkey.
+  ibv_sge sge;
+  uint32_t sge_index;
+  Failure sge_failure;
+  KeyFacts key;
+};
+
+}  // namespace urnic::nic

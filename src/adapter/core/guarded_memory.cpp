@@ -1,0 +1,196 @@
+#include "adapter/core/guarded_memory.hpp"
+
+#include <ucontext.h>
+
+#include <csignal>
+#include <mutex>
+
+#include "adapter/diagnostics/log.hpp"
+#include "base/bytes.hpp"
+
+// Both routines are leaves that leave the stack alone, so the handler can resume either at
+// urnic_guarded_fault, which ends the guarded code and returns false.
+// AMD's `rep movsb` is 3 to 15 times slower if the target's place in its page is a little past the
+// source's, as it is behind a packet's headers. So up to 512 bytes past, copies take the loop.
+asm(R"(
+  .pushsection .text
+  .p2align 5
+  .globl urnic_guarded_copy, urnic_guarded_compare_swap, urnic_guarded_fault
+  .hidden urnic_guarded_copy, urnic_guarded_compare_swap, urnic_guarded_fault
+  .type urnic_guarded_copy, %function
+  .type urnic_guarded_compare_swap, %function
+)"
+#if defined(__x86_64__)
+    R"(
+urnic_guarded_copy:
+  cmp $512, %rdx
+  jae 5f
+0:cmp $64, %rdx
+  jb 1f
+  movups (%rsi), %xmm0
+  movups 16(%rsi), %xmm1
+  movups 32(%rsi), %xmm2
+  movups 48(%rsi), %xmm3
+  movups %xmm0, (%rdi)
+  movups %xmm1, 16(%rdi)
+  movups %xmm2, 32(%rdi)
+  movups %xmm3, 48(%rdi)
+  add $64, %rsi
+  add $64, %rdi
+  sub $64, %rdx
+  jmp 0b
+1:cmp $16, %rdx
+  jb 2f
+  movups (%rsi), %xmm0
+  movups %xmm0, (%rdi)
+  add $16, %rsi
+  add $16, %rdi
+  sub $16, %rdx
+  jmp 1b
+2:cmp $8, %rdx
+  jb 3f
+  mov (%rsi), %rax
+  mov %rax, (%rdi)
+  add $8, %rsi
+  add $8, %rdi
+  sub $8, %rdx
+3:test %rdx, %rdx
+  jz 4f
+  movzbl (%rsi), %eax
+  mov %al, (%rdi)
+  inc %rsi
+  inc %rdi
+  dec %rdx
+  jmp 3b
+5:lea -1(%rdi), %eax
+  sub %esi, %eax
+  test $3584, %eax
+  jz 0b
+  mov %rdx, %rcx
+  rep movsb
+4:mov $1, %eax
+  ret
+  .size urnic_guarded_copy, . - urnic_guarded_copy
+urnic_guarded_compare_swap:
+  mov (%rsi), %rax
+  lock cmpxchg %rdx, (%rdi)
+  mov %rax, (%rsi)
+  mov $1, %eax
+  ret
+urnic_guarded_fault:
+  xor %eax, %eax
+  ret
+)"
+#elif defined(__aarch64__)
+    R"(
+urnic_guarded_copy:
+1:cmp x2, #32
+  b.lo 2f
+  ldp q0, q1, [x1], #32
+  stp q0, q1, [x0], #32
+  sub x2, x2, #32
+  b 1b
+2:cmp x2, #8
+  b.lo 3f
+  ldr x3, [x1], #8
+  str x3, [x0], #8
+  sub x2, x2, #8
+  b 2b
+3:cbz x2, 4f
+  ldrb w3, [x1], #1
+  strb w3, [x0], #1
+  sub x2, x2, #1
+  b 3b
+4:mov w0, #1
+  ret
+  .size urnic_guarded_copy, . - urnic_guarded_copy
+urnic_guarded_compare_swap:
+  ldr x3, [x1]
+  dmb ish
+1:ldaxr x4, [x0]
+  cmp x4, x3
+  b.ne 2f
+  stlxr w5, x2, [x0]
+  cbnz w5, 1b
+2:str x4, [x1]
+  mov w0, #1
+  ret
+urnic_guarded_fault:
+  mov w0, #0
+  ret
+)"
+#else
+#error "urnic runs on x86-64 and arm64"
+#endif
+    ".popsection");
+
+namespace urnic::nic {
+
+void guarded_fault() asm("urnic_guarded_fault");
+
+namespace {
+
+struct sigaction earlier_segv_action;
+struct sigaction earlier_bus_action;
+
+auto& program_counter(void* context) {
+  auto& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
+#if defined(__x86_64__)
+  return machine.gregs[REG_RIP];
+#else
+  return machine.pc;
+#endif
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr): SIG_DFL and SIG_IGN are casts.
+void pass_on(int signal, siginfo_t* info, void* context) {
+  struct sigaction& earlier = signal == SIGSEGV ? earlier_segv_action : earlier_bus_action;
+  const struct sigaction action = earlier;
+  const bool sent = info->si_code <= 0;
+  if (action.sa_handler == SIG_IGN && sent) return;
+  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+    observe::last_words();
+    // A real fault repeats on return, and then meets the default action.
+    sigaction(signal, &action, nullptr);
+    if (sent) raise(signal);
+    return;
+  }
+  if ((action.sa_flags & static_cast<int>(SA_RESETHAND)) != 0) earlier.sa_handler = SIG_DFL;
+  if ((action.sa_flags & SA_SIGINFO) != 0) {
+    action.sa_sigaction(signal, info, context);
+  } else {
+    action.sa_handler(signal);
+  }
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+void on_fault(int signal, siginfo_t* info, void* context) {
+  auto& counter = program_counter(context);
+  const auto at = static_cast<uintptr_t>(counter);
+  const auto end = reinterpret_cast<uintptr_t>(&guarded_fault);
+  if (info->si_code > 0 && at >= reinterpret_cast<uintptr_t>(&guarded_copy) && at < end) {
+    counter = static_cast<std::remove_reference_t<decltype(counter)>>(end);
+  } else {
+    pass_on(signal, info, context);
+  }
+}
+
+void install(int signal, struct sigaction& earlier) {
+  sigaction(signal, nullptr, &earlier);
+  struct sigaction ours = earlier;
+  ours.sa_sigaction = on_fault;
+  ours.sa_flags = (earlier.sa_flags & (SA_NODEFER | SA_RESTART)) | SA_SIGINFO | SA_ONSTACK;
+  sigaction(signal, &ours, nullptr);
+}
+
+}  // namespace
+
+void guard_against_faults() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    install(SIGSEGV, earlier_segv_action);
+    install(SIGBUS, earlier_bus_action);
+  });
+}
+
+}  // namespace urnic::nic

@@ -1,0 +1,137 @@
+#include "adapter/core/key_table.hpp"
+
+#include "base/error.hpp"
+
+#include <utility>
+
+namespace urnic::nic {
+namespace {
+
+using Kind = KeyEntry::Kind;
+
+constexpr uint32_t tag_mask = 0xff;
+constexpr uint32_t generation_step = key_rows << 8;
+
+// A row rests behind this many others, so a stale key stays dead for millions of registrations.
+constexpr size_t resting_rows = 4096;
+static_assert(limits::regions + limits::windows + resting_rows < key_rows);
+
+// The generation always moves on, because a window's owner may have used any tag.
+Key successor(Key key) {
+  const uint32_t next = raw(key) + generation_step;
+  const uint32_t carry = next < generation_step ? 1 : 0;
+  return Key{(next & ~tag_mask) | ((next + carry) & tag_mask)};
+}
+
+bool same_owner(Key left, Key right) { return (raw(left) ^ raw(right)) <= tag_mask; }
+
+}  // namespace
+
+void require_no_windows(const KeyEntry& region) {
+  if (region.bound_windows != 0) {
+    base::refuse(EBUSY, "the region still has {} memory windows bound to it", region.bound_windows);
+  }
+}
+
+KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies, Slot slot)
+    : KeyView(rows), rows_(rows), wait_out_copies_(std::move(wait_out_copies)), salt_(raw(slot)) {}
+
+KeyEntry& KeyTable::take_row(Kind kind) {
+  uint32_t index = next_fresh_row_;
+  if (vacant_rows_ > resting_rows) {
+    index = std::exchange(first_vacant_, rows_[first_vacant_].next_vacant);
+    --vacant_rows_;
+    rows_[index].name = successor(rows_[index].name);
+  } else {
+    if (index == key_rows) base::refuse(ENOMEM, "the key table is full");
+    ++next_fresh_row_;
+    // Never zero, and no neighbour of another key: an off-by-one rkey must not work.
+    rows_[index].name =
+        Key{salt_ * generation_step | index << 8 | ((index * 37 + salt_ / 32 * 2) & tag_mask) | 1};
+  }
+  rows_[index].kind = kind;
+  return rows_[index];
+}
+
+Key KeyTable::add_region(const Grant& grant, bool keys_differ) {
+  KeyEntry& row = take_row(Kind::region);
+  row.lkey_twist = keys_differ ? 0x5a : 0;
+  row.grant = grant;
+  row.live.store(row.name, std::memory_order_release);
+  return row.name;
+}
+
+Key KeyTable::add_window(Domain domain, Kind kind) {
+  KeyEntry& row = take_row(kind);
+  row.grant = {.domain = domain};
+  return row.name;
+}
+
+void KeyTable::withdraw(KeyEntry& row) {
+  if (row.live.exchange(Key{}) == Key{}) return;
+  wait_out_copies_();
+  if (row.kind != Kind::region) --rows_[row.bound_region].bound_windows;
+}
+
+void KeyTable::change_region(Key key, const Grant& grant) {
+  KeyEntry& row = rows_[row_index(key)];
+  require_no_windows(row);
+  withdraw(row);
+  row.grant = grant;
+  row.live.store(key, std::memory_order_release);
+}
+
+void KeyTable::remove(Key key) {
+  KeyEntry& row = rows_[row_index(key)];
+  withdraw(row);
+  row.kind = Kind::vacant;
+  (vacant_rows_++ == 0 ? first_vacant_ : rows_[last_vacant_].next_vacant) = row_index(key);
+  last_vacant_ = row_index(key);
+}
+
+bool KeyTable::can_bind(const KeyEntry& window, const Bind& bind) const {
+  if (window.kind == Kind::window_type_2) {
+    if (window.live.load() != Key{} || bind.length == 0) return false;
+  } else if (window.kind != Kind::window_type_1 || (bind.access & IBV_ACCESS_ZERO_BASED) != 0) {
+    return false;
+  }
+  if (bind.length == 0) return true;
+
+  const KeyEntry* region = find(bind.region);
+  if (region == nullptr || region->kind != Kind::region) return false;
+  const uint32_t needed = rights_to_bind(bind);
+  return region->grant.domain == window.grant.domain && (region->grant.access & needed) == needed &&
+         region->grant.covers(bind.address, bind.length);
+}
+
+Failure KeyTable::bind(Claimant claimant, const Bind& bind) {
+  KeyEntry& window = rows_[row_index(bind.window)];
+  if (!same_owner(window.name, bind.window) || window.grant.domain != claimant.domain ||
+      !can_bind(window, bind)) {
+    return Failure::bad_bind;
+  }
+  withdraw(window);
+  window.name = Key{(raw(window.name) & ~tag_mask) | (raw(bind.new_key) & tag_mask)};
+  if (bind.length == 0) return Failure::none;
+
+  window.bound_qp = claimant.qpn;
+  window.bound_region = row_index(bind.region);
+  KeyEntry& region = rows_[window.bound_region];
+  ++region.bound_windows;
+  window.grant = {claimant.domain, bind.access,
+                  (bind.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.address, bind.length,
+                  region.grant.translate(bind.address)};
+  window.live.store(window.name, std::memory_order_release);
+  return Failure::none;
+}
+
+bool KeyTable::invalidate(Domain domain, Key key) {
+  KeyEntry& row = rows_[row_index(key)];
+  if (row.kind != Kind::window_type_2 || row.name != key || row.grant.domain != domain) {
+    return false;
+  }
+  withdraw(row);
+  return true;
+}
+
+}  // namespace urnic::nic

@@ -1,0 +1,65 @@
+#include "adapter/core/nic.hpp"
+
+#include "base/error.hpp"
+
+namespace urnic::nic {
+
+Nic::Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
+         uint16_t first_index, const Profile& profile)
+    : agenda(agenda),
+      gauges(gauges),
+      keys(keys),
+      profile(profile),
+      slot_(slot),
+      first_qp_index_(first_index) {}
+
+// Never destroyed: the program's threads may use the adapter while it exits.
+Witness& Nic::no_witness() {
+  static auto* const nobody = new Witness;
+  return *nobody;
+}
+
+Qpn Nic::add(QueuePair& qp) {
+  if (qp_count_ == profile.max_qp) {
+    base::refuse(ENOMEM, "this process has {} QPs, which is the limit (max_qp)", qp_count_);
+  }
+  if (2 * qp_count_ >= qp_range_) qp_range_ *= 2;
+  uint16_t index = 0;
+  do {
+    index = static_cast<uint16_t>(first_qp_index_ + qps_made_++ % qp_range_);
+  } while ((*queue_pairs_)[index] != nullptr);
+  (*queue_pairs_)[index] = &qp;
+  gauges.qps[index] = {};
+  gauges.live_qps.set(index);
+  ++qp_count_;
+  return qpn_at(slot_, index);
+}
+
+void Nic::remove(Qpn qpn) {
+  (*queue_pairs_)[index_of(qpn)] = nullptr;
+  gauges.live_qps.reset(index_of(qpn));
+  --qp_count_;
+}
+
+void Nic::for_each_qp(const std::function<void(QueuePair&)>& visit) const {
+  for (size_t index = 0, left = qp_count_; left != 0; ++index) {
+    if (!gauges.live_qps[index]) continue;
+    visit(*(*queue_pairs_)[index]);
+    --left;
+  }
+}
+
+uint32_t Nic::add_xrc_target(const XrcTarget& target) {
+  static_assert(limits::shared_receive_queues < qpns_per_slot);
+  for (;;) {
+    const uint32_t number = raw(qpn_at(slot_, next_srq_index_++));
+    if (xrc_targets_.try_emplace(number, target).second) return number;
+  }
+}
+
+const XrcTarget* Nic::find_xrc_target(XrcDomain domain, uint32_t srq_number) const {
+  const auto found = xrc_targets_.find(srq_number);
+  return found != xrc_targets_.end() && found->second.domain == domain ? &found->second : nullptr;
+}
+
+}  // namespace urnic::nic

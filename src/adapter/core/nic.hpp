@@ -1,0 +1,74 @@
+// The tables that all the queues of one adapter share.
+#pragma once
+
+#include <map>
+
+#include "adapter/core/key_table.hpp"
+#include "adapter/core/observers.hpp"
+#include "adapter/core/profile.hpp"
+#include "adapter/core/qp_status.hpp"
+#include "base/mapping.hpp"
+#include "base/scheduler.hpp"
+
+namespace urnic::nic {
+
+class CompletionQueue;
+
+enum class XrcDomain : uint32_t {};
+
+struct XrcTarget {
+  XrcDomain domain{};
+  ReceiveQueue* receives = nullptr;
+  CompletionQueue* cq = nullptr;
+};
+
+class Nic {
+ public:
+  // QP numbers start at `first_index`, so that a process does not repeat those of the one that had
+  // its slot before.
+  Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
+      uint16_t first_index, const Profile& profile = {});
+
+  base::Agenda& agenda;
+  observe::Gauges& gauges;
+  observe::Counters& counters = gauges.counters;
+  KeyTable& keys;
+  const Profile profile;
+  Witness* witness = &no_witness();
+  Inspector* inspector = nullptr;
+  uint64_t completions = 0;  // How many there have been, on all CQs.
+  uint64_t receives = 0;     // How many of them were of a receive that succeeded.
+
+  static Witness& no_witness();
+
+  Slot slot() const { return slot_; }
+
+  Qpn add(QueuePair& qp);
+  void remove(Qpn qpn);
+  QueuePair* find(Qpn qpn) const {
+    return slot_of(qpn) == slot_ ? (*queue_pairs_)[index_of(qpn)] : nullptr;
+  }
+
+  // Calls `visit`, which may not add or remove any, with each QP.
+  void for_each_qp(const std::function<void(QueuePair&)>& visit) const;
+
+  uint32_t add_xrc_target(const XrcTarget& target);
+  void remove_xrc_target(uint32_t srq_number) { xrc_targets_.erase(srq_number); }
+  const XrcTarget* find_xrc_target(XrcDomain domain, uint32_t srq_number) const;
+
+ private:
+  using QpTable = std::array<QueuePair*, qpns_per_slot>;
+
+  Slot slot_;
+  base::Mapping qp_memory_{sizeof(QpTable)};
+  QpTable* queue_pairs_ = &qp_memory_.as<QpTable>();
+  uint32_t qp_count_ = 0;
+  uint16_t first_qp_index_;
+  // Numbers go round in a range that grows with the QPs, since each one used keeps some memory.
+  uint32_t qp_range_ = 4096;
+  uint32_t qps_made_ = 0;
+  std::map<uint32_t, XrcTarget> xrc_targets_;
+  uint16_t next_srq_index_ = 0;
+};
+
+}  // namespace urnic::nic

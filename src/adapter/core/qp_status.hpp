@@ -1,0 +1,64 @@
+// What each QP of a process shows of itself, to `urnic stats` and to a neighbour that explains a
+// failure. Only the owner writes, under its lock; a reader may see a mix of two moments.
+#pragma once
+
+#include <bitset>
+
+#include "adapter/core/counters.hpp"
+#include "base/address.hpp"
+#include "base/identifiers.hpp"
+
+namespace urnic::observe {
+
+// How a QP's own requests travel.
+enum class Route : uint8_t { unsettled, wire, direct };
+
+// X(name, the process's counter, another or the same again)
+#define URNIC_QP_COUNTS(X)                                 \
+  X(requests, wire_requests, direct_requests)              \
+  X(bytes, wire_bytes, direct_bytes)                       \
+  X(retransmits, wire_packets_resent, wire_packets_resent) \
+  X(timeouts, wire_timeouts, wire_timeouts)                \
+  X(naks, wire_naks_received, wire_naks_received)          \
+  X(rnrs, wire_rnr_waits, direct_rnr_waits)                \
+  X(cnps_sent, wire_cnps_sent, wire_cnps_sent)             \
+  X(cnps_received, wire_cnps_received, wire_cnps_received)
+
+struct alignas(cache_line_bytes) QpStatus {
+#define URNIC_MEMBER(name, first, second) uint64_t name;
+  URNIC_QP_COUNTS(URNIC_MEMBER)
+#undef URNIC_MEMBER
+
+  uint32_t sends_queued;
+  uint32_t send_depth;
+  uint32_t receives_queued;
+  uint32_t receive_depth;  // 0 with an SRQ.
+  Address peer_address;
+  Qpn peer;
+  uint32_t mtu;
+  uint32_t send_psn;  // As they were set.
+  uint32_t receive_psn;
+  uint8_t read_depth;
+  uint8_t responder_depth;
+  uint8_t state;  // An ibv_qp_state.
+  Service service;
+  Route route;
+
+  void add(Counter counter, uint64_t amount) {
+#define URNIC_ADD(name, first, second)                        \
+  for (const Counter own : {Counter::first, Counter::second}) \
+    if (counter == own) return void((name) += amount);
+    URNIC_QP_COUNTS(URNIC_ADD)
+#undef URNIC_ADD
+  }
+};
+
+// All that a process shows of its traffic. It is valid as all zeroes.
+struct Gauges {
+  Counters counters;
+  // Readers look here first, because reading an untouched status would make its page real.
+  std::bitset<qpns_per_slot> live_qps;
+  std::array<QpStatus, qpns_per_slot> qps;
+};
+
+}  // namespace urnic::observe

@@ -1,0 +1,209 @@
+#include "adapter/core/queue_pair.hpp"
+
+#include "adapter/core/transitions.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "base/error.hpp"
+
+namespace urnic::nic {
+namespace {
+
+Service service_of(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC: return Service::rc;
+    case IBV_QPT_UC: return Service::uc;
+    case IBV_QPT_UD: return Service::ud;
+    default: return Service::xrc;
+  }
+}
+
+std::optional<ReceiveQueue> own_receives_for(const QueuePairSetup& setup, EventSink& owner) {
+  if (setup.shared_receives != nullptr || service_of(setup.type) == Service::xrc) return {};
+  return ReceiveQueue(setup.domain, owner, setup.capacity.max_recv_wr, setup.capacity.max_recv_sge);
+}
+
+}  // namespace
+
+QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
+    : nic_(nic),
+      owner_(owner),
+      setup_(setup),
+      service_(service_of(setup.type)),
+      own_receives_(own_receives_for(setup, owner)),
+      sends_(*this, setup.capacity),
+      fail_after_overrun_(nic.agenda,
+                          [this] {
+                            if (state() == IBV_QPS_ERR) return;
+                            raise(IBV_EVENT_QP_FATAL);
+                            enter_error();
+                          }),
+      resume_(nic.agenda,
+              [this] {
+                if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
+              }),
+      number_(nic.add(*this)) {
+  status_->service = service_;
+  status_->send_depth = setup.capacity.max_send_wr;
+  status_->receive_depth = setup.capacity.max_recv_wr;
+  if (own_receives_) own_receives_->show_size_in(status_->receives_queued);
+  reset();
+}
+
+QueuePair::~QueuePair() {
+  if (carrier_) carrier_->stop();
+  trace_state(trace::qp_destroyed);
+  nic_.remove(number_);
+}
+
+void QueuePair::trace_state(unsigned state) const {
+  trace::qp_state(number_, state, service_, path_, peer(), mtu());
+}
+
+void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
+  const ibv_qp_state from = state();
+  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? values.qp_state : from;
+  if (nic_.profile.rules().cm_moves_qps && from <= IBV_QPS_INIT &&
+      (to == IBV_QPS_RTR || to == IBV_QPS_RTS)) {
+    base::refuse(EINVAL, "the program cannot move QP {:#x} to {}: {}\n  fix: {}", raw(number_),
+                 name_of(to), row_of(Failure::needs_cm).cause, row_of(Failure::needs_cm).fix);
+  }
+  check_transition(type(), from, to, values, mask, setup_.port_mtu, nic_.profile);
+  if ((mask & IBV_QP_AV) != 0) {
+    if (from == IBV_QPS_SQD && path.destination != path_.destination) {
+      base::refuse(EOPNOTSUPP, "a connected QP cannot move to another address without a RESET");
+    }
+    path_ = path;
+  }
+  copy_attributes(values, mask, attributes_);
+  if ((mask & IBV_QP_RATE_LIMIT) != 0) limit_rate(values.rate_limit, 0);
+  if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) {
+    attributes_.sq_draining = 1;
+    attributes_.en_sqd_async_notify =
+        (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? values.en_sqd_async_notify : 0;
+  }
+  enter(from, to);
+}
+
+void QueuePair::connect_stream(const Addressee& peer, uint8_t read_depth, uint8_t responder_depth) {
+  path_ = peer.path;
+  attributes_.port_num = 1;
+  attributes_.dest_qp_num = raw(peer.qpn);
+  attributes_.qp_access_flags =
+      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  attributes_.max_rd_atomic = read_depth;
+  attributes_.max_dest_rd_atomic = responder_depth;
+  enter(IBV_QPS_INIT, IBV_QPS_RTR);
+  enter(IBV_QPS_RTR, IBV_QPS_RTS);
+}
+
+// The caller is in the middle of the peer's request, so this QP's own go a moment later.
+void QueuePair::hear_peer() {
+  has_heard_peer_ = true;
+  if (state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
+  if (std::exchange(listens_first_, false)) resume_.schedule();
+}
+
+void QueuePair::break_down(const Breakdown& breakdown) {
+  nic_.witness->on_breakdown(*this, breakdown);
+  if (breakdown.failure != Failure::stream_ended) raise(event_for(breakdown.failure));
+  enter_error();
+}
+
+void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
+  if (from != IBV_QPS_ERR || to != from) stopped_by_program_ = to == IBV_QPS_ERR;
+  if (to == IBV_QPS_ERR) return enter_error();
+  if (to == IBV_QPS_RESET) {
+    carrier_->stop();
+    for (CompletionQueue* cq : {send_cq(), receive_cq()}) {
+      if (cq != nullptr) cq->purge(raw(number_));
+    }
+    return reset();
+  }
+  set_state(to);
+  if (to == IBV_QPS_INIT) return;
+  if (to == IBV_QPS_RTR) return carrier_->start_receiving();
+  if (from == IBV_QPS_RTR) carrier_->start_sending();
+  carrier_->refresh();
+  if (to == IBV_QPS_SQD) return check_drained();
+  attributes_.sq_draining = 0;
+  if (sends_.has_unsent()) carrier_->ring_doorbell();
+}
+
+void QueuePair::reset() {
+  sends_.clear();
+  status_->sends_queued = 0;
+  responder_.clear();
+  if (own_receives_) own_receives_->clear();
+  fail_after_overrun_.cancel();
+  has_heard_peer_ = service_ == Service::ud;
+  listens_first_ = false;
+  attributes_ = {};
+  attributes_.cap = setup_.capacity;
+  attributes_.path_mtu = setup_.port_mtu;
+  rate_limit_ = {};
+  status_->route = observe::Route::unsettled;
+  set_state(IBV_QPS_RESET);
+}
+
+void QueuePair::set_state(ibv_qp_state state) {
+  attributes_.qp_state = state;
+  trace_state(state);
+  status_->state = static_cast<uint8_t>(state);
+  status_->peer = peer();
+  status_->peer_address = path_.destination;
+  status_->mtu = mtu();
+  status_->send_psn = attributes_.sq_psn;
+  status_->receive_psn = attributes_.rq_psn;
+  status_->read_depth = attributes_.max_rd_atomic;
+  status_->responder_depth = attributes_.max_dest_rd_atomic;
+}
+
+void QueuePair::limit_rate(uint32_t kbps, uint32_t burst_bytes) {
+  attributes_.rate_limit = kbps;
+  rate_limit_ = Rate::of(1000.0 * kbps, 1ms);
+  if (burst_bytes != 0) rate_limit_.burst_bytes = burst_bytes;
+  if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
+}
+
+void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges,
+                             observe::CallSite site) {
+  if (!own_receives_) base::refuse(EINVAL, "this QP takes its receives from an SRQ");
+  if (state() == IBV_QPS_RESET)
+    base::refuse(EINVAL, "QP {:#x} is in RESET, and takes receives only from INIT on",
+                 raw(number_));
+  own_receives_->post(wr_id, sges, site);
+  trace::receive_posted(number_, wr_id);
+  if (state() == IBV_QPS_ERR) responder_.flush();
+}
+
+void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
+                         const Attachments& attachments) {
+  wc.qp_num = raw(number_);
+  ++nic_.completions;
+  if (cq.push(wc, solicited, attachments)) return;
+  nic_.witness->on_overrun(*this, cq.capacity());
+  // The caller is in the middle of a request, so the QP fails a moment later.
+  fail_after_overrun_.schedule();
+}
+
+void QueuePair::check_drained() {
+  if (attributes_.sq_draining == 0 || !sends_.drained()) return;
+  attributes_.sq_draining = 0;
+  if (attributes_.en_sqd_async_notify != 0) raise(IBV_EVENT_SQ_DRAINED);
+}
+
+void QueuePair::enter_error() {
+  if (state() == IBV_QPS_ERR) return;
+  set_state(IBV_QPS_ERR);
+  carrier_->stop();
+  sends_.flush();
+  responder_.flush();
+  if (setup_.shared_receives != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void QueuePair::enter_send_error() {
+  if (is_reliable(service_)) return enter_error();
+  set_state(IBV_QPS_SQE);
+  sends_.flush();
+}
+
+}  // namespace urnic::nic

@@ -1,0 +1,149 @@
+// A queue pair: its queues, its attributes and its state machine.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "adapter/core/nic.hpp"
+#include "adapter/core/pacer.hpp"
+#include "adapter/core/qp_transport.hpp"
+#include "adapter/core/responder.hpp"
+#include "adapter/core/send_queue.hpp"
+
+namespace urnic::nic {
+
+constexpr uint32_t bytes_in(ibv_mtu mtu) { return 128U << mtu; }
+constexpr ibv_mtu mtu_holding(uint32_t bytes) {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
+
+// Like hardware, a queue has room for one SGE, and a request can hold inline what its SGEs would
+// take.
+constexpr ibv_qp_cap rounded_up(ibv_qp_cap asked) {
+  asked.max_send_sge = std::max(asked.max_send_sge, 1U);
+  asked.max_recv_sge = std::max(asked.max_recv_sge, 1U);
+  asked.max_inline_data =
+      std::max<uint32_t>(asked.max_inline_data, asked.max_send_sge * sizeof(ibv_sge));
+  return asked;
+}
+
+struct QueuePairSetup {
+  ibv_qp_type type = IBV_QPT_RC;
+  Domain domain{};
+  XrcDomain xrc_domain{};
+  CompletionQueue* send_cq = nullptr;
+  CompletionQueue* receive_cq = nullptr;
+  ReceiveQueue* shared_receives = nullptr;
+  ibv_qp_cap capacity{};
+  ibv_mtu port_mtu = IBV_MTU_4096;
+};
+
+class QueuePair {
+ public:
+  QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup);
+  QueuePair(const QueuePair&) = delete;
+  ~QueuePair();
+
+  // Needed before the first modify().
+  void attach(std::unique_ptr<Carrier> carrier) { carrier_ = std::move(carrier); }
+  // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
+  void modify(const ibv_qp_attr& values, int mask, const Path& path);
+  // What the connection manager does instead, where it moves QPs: from RESET or INIT to RTS. The
+  // peer's QP number is 0 unless it is a neighbour's.
+  void connect_stream(const Addressee& peer, uint8_t read_depth, uint8_t responder_depth);
+  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
+
+  // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
+  void limit_rate(uint32_t kbps, uint32_t burst_bytes);
+  const Rate& rate_limit() const { return rate_limit_; }
+
+  observe::QpStatus& status() const { return *status_; }
+  // Adds to the process's count and to this QP's.
+  void count(observe::Counter counter, uint64_t amount = 1) const {
+    nic_.counters.add(counter, amount);
+    status_->add(counter, amount);
+  }
+
+  Nic& nic() const { return nic_; }
+  Carrier& carrier() const { return *carrier_; }
+  SendQueue& sends() { return sends_; }
+  const SendQueue& sends() const { return sends_; }
+  Responder& responder() { return responder_; }
+  ReceiveQueue* receives() { return own_receives_ ? &*own_receives_ : setup_.shared_receives; }
+  bool shares_receives() const { return !own_receives_; }
+  CompletionQueue* send_cq() const { return setup_.send_cq; }
+  CompletionQueue* receive_cq() const { return setup_.receive_cq; }
+
+  Qpn number() const { return number_; }
+  ibv_qp_type type() const { return setup_.type; }
+  Service service() const { return service_; }
+  Domain domain() const { return setup_.domain; }
+  XrcDomain xrc_domain() const { return setup_.xrc_domain; }
+  Claimant claimant() const { return {domain(), number_}; }
+  ibv_qp_state state() const { return attributes_.qp_state; }
+  const ibv_qp_attr& attributes() const { return attributes_; }
+  const Path& path() const { return path_; }
+  Qpn peer() const { return Qpn{attributes_.dest_qp_num}; }
+  uint32_t mtu() const { return bytes_in(attributes_.path_mtu); }
+  uint32_t max_message_bytes() const {
+    return service_ == Service::ud ? mtu() : static_cast<uint32_t>(nic_.profile.max_msg_sz);
+  }
+  // Hardware keeps these depths as powers of two, so there 0 means 1.
+  uint32_t read_depth() const { return std::max<uint32_t>(attributes_.max_rd_atomic, 1); }
+  uint32_t responder_depth() const { return std::max<uint32_t>(attributes_.max_dest_rd_atomic, 1); }
+  bool accepts_requests() const {
+    return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR && type() != IBV_QPT_XRC_SEND;
+  }
+
+  // A carrier calls this for each request that reaches the QP.
+  void note_arrival() {
+    if (!has_heard_peer_) [[unlikely]]
+      hear_peer();
+  }
+  // Holds requests back until the first arrival.
+  void listen_first() { listens_first_ = true; }
+  bool listens_first() const { return listens_first_; }
+  // A carrier calls this when its connection has ended.
+  void break_down(const Breakdown& breakdown);
+
+  // True once, after the program itself has moved a working QP to its error state.
+  bool take_stopped_by_program() { return std::exchange(stopped_by_program_, false); }
+
+  // For the queues.
+  void raise(ibv_event_type event) { owner_.raise(event); }
+  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
+                const Attachments& attachments = {});
+  void check_drained();
+  void enter_error();
+  // An unreliable QP goes on receiving.
+  void enter_send_error();
+
+ private:
+  void enter(ibv_qp_state from, ibv_qp_state to);
+  void reset();
+  void hear_peer();
+  void set_state(ibv_qp_state state);
+  void trace_state(unsigned state) const;
+
+  Nic& nic_;
+  EventSink& owner_;
+  QueuePairSetup setup_;
+  Service service_;
+  ibv_qp_attr attributes_{};
+  Path path_;
+  Rate rate_limit_;
+  bool has_heard_peer_ = false;
+  bool listens_first_ = false;
+  bool stopped_by_program_ = false;
+  std::optional<ReceiveQueue> own_receives_;
+  SendQueue sends_;
+  Responder responder_{*this};
+  base::Task fail_after_overrun_;
+  base::Task resume_;
+  Qpn number_;
+  observe::QpStatus* status_ = &nic_.gauges.qps[index_of(number_)];
+  std::unique_ptr<Carrier> carrier_;
+};
+
+}  // namespace urnic::nic

@@ -1,0 +1,73 @@
+// A receive queue, whether one QP owns it or many share it.
+#pragma once
+
+#include "adapter/core/descriptor_ring.hpp"
+#include "adapter/core/events.hpp"
+#include "adapter/core/key_entry.hpp"
+#include "adapter/diagnostics/trace/call_sites.hpp"
+
+namespace urnic::nic {
+
+struct Receive {
+  uint64_t wr_id = 0;
+  uint64_t capacity = 0;
+  uint32_t sge_count = 0;
+  observe::CallSite site{};
+  std::array<ibv_sge, limits::sges> sge_storage;
+
+  std::span<const ibv_sge> sges() const { return {sge_storage.data(), sge_count}; }
+};
+
+class ReceiveQueue {
+ public:
+  ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint32_t max_sges);
+
+  Domain domain() const { return domain_; }
+  uint32_t depth() const { return depth_; }
+  uint32_t max_sges() const { return max_sges_; }
+  uint32_t limit() const { return limit_; }
+  uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
+
+  void post(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
+  // Moves the oldest receive into `receive`. Returns false if there is none.
+  bool take(Receive& receive);
+  void clear() {
+    head_ = tail_;
+    show_size();
+  }
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (uint64_t position = head_; position != tail_; ++position) {
+      const Entry& entry = ring_[position];
+      visit(entry.wr_id, std::span(room_behind<const ibv_sge>(entry), entry.sge_count), entry.site);
+    }
+  }
+  void show_size_in(uint32_t& gauge) { gauge_ = &gauge; }
+
+  // Raises IBV_EVENT_SRQ_LIMIT_REACHED once, when fewer than `limit` receives are left.
+  void set_limit(uint32_t limit) { limit_ = limit; }
+  void resize(uint32_t depth);
+
+ private:
+  struct Entry {
+    uint64_t wr_id;
+    uint32_t sge_count;
+    observe::CallSite site;
+  };
+
+  void show_size() const {
+    if (gauge_ != nullptr) *gauge_ = size();
+  }
+
+  Domain domain_;
+  EventSink& owner_;
+  uint32_t depth_;
+  uint32_t max_sges_;
+  uint32_t limit_ = 0;
+  DescriptorRing<Entry> ring_;
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;
+  uint32_t* gauge_ = nullptr;
+};
+
+}  // namespace urnic::nic

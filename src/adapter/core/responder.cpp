@@ -1,0 +1,308 @@
+#include "adapter/core/responder.hpp"
+
+#include "adapter/core/operations.hpp"
+#include "adapter/core/queue_pair.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+
+namespace urnic::nic {
+namespace {
+
+using observe::Counter;
+
+bool consumes_receive(const Request& request) {
+  return request.operation == Operation::send || request.tag_kind == Tag::immediate;
+}
+
+}  // namespace
+
+Failure Responder::choose_source(const Request& request, Source& source) const {
+  if (qp_.service() != Service::xrc) {
+    source = {qp_.receives(), qp_.receive_cq(), qp_.domain()};
+    return Failure::none;
+  }
+  const XrcTarget* target = qp_.nic().find_xrc_target(qp_.xrc_domain(), request.srq_number);
+  if (target == nullptr) return Failure::no_such_srq;
+  source = {target->receives, target->cq, target->receives->domain()};
+  return Failure::none;
+}
+
+Failure Responder::locate(const Request& request, uint32_t rights, uint32_t offset, uint32_t size,
+                          Segments& out) const {
+  if (!qp_permits(qp_.attributes().qp_access_flags, request.operation)) {
+    return Failure::qp_lacks_right;
+  }
+  Source source;
+  if (const Failure failure = choose_source(request, source); failed(failure)) return failure;
+  return qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
+                                         request.address, request.length, offset, size, out);
+}
+
+Failure Responder::claim_receive(const Source& source) {
+  has_receive_ = has_receive_ || source.receives->take(receive_);
+  return has_receive_ ? Failure::none : qp_.nic().profile.rules().empty_receive_queue;
+}
+
+Failure Responder::locate_in_receive(uint32_t size, Segments& target) {
+  Source source;
+  if (const Failure failure = choose_source(message_, source); failed(failure)) return failure;
+  if (const Failure failure = claim_receive(source); failed(failure)) return failure;
+  const uint64_t end = uint64_t{offset_} + size;
+  if (end > receive_.capacity || end > limits::message_bytes) return Failure::receive_too_small;
+  const Failure failure = qp_.nic().keys.translate_local(
+      source.receives->domain(), IBV_ACCESS_LOCAL_WRITE, receive_.sges(), offset_, size, target);
+  if (failed(failure)) return Failure::receive_key_refused;
+  if (qp_.nic().profile.checks(Check::receive_buffers)) divert(size, target);
+  return Failure::none;
+}
+
+void Responder::divert(uint32_t size, Segments& target) {
+  diverted_.resize(std::max(diverted_.size(), size_t{offset_} + size));
+  target = {};
+  target.add(address_of(diverted_.data()) + offset_, size);
+}
+
+Failure Responder::land_shuffled() {
+  Segments target;
+  const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, 0, message_.length, target);
+  if (failed(failure) || message_.length == 0) return failure;
+  const ConstBytes message = ConstBytes(diverted_).first(message_.length);
+  return dma::scatter_shuffled(message, target.pieces().front()) ? Failure::none : target_gone();
+}
+
+Failure Responder::admit(const Request& request, Position position, uint32_t size,
+                         Segments& target) {
+  if (opens_message(position) == in_message_) return Failure::malformed_request;
+  if (opens_message(position)) {
+    message_ = request;
+    offset_ = 0;
+  }
+  if (request.operation != message_.operation) return Failure::malformed_request;
+  if (qp_.nic().profile.lacks(request)) return Failure::feature_missing;
+  if (request.operation == Operation::send) return locate_in_receive(size, target);
+
+  const uint32_t remaining = message_.length - offset_;
+  if (closes_message(position) ? size != remaining : size >= remaining) {
+    return Failure::malformed_request;
+  }
+  const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, offset_, size, target);
+  if (!failed(failure) && qp_.nic().profile.shuffles()) divert(size, target);
+  if (failed(failure) || !closes_message(position) || !consumes_receive(request)) return failure;
+  Source source;
+  choose_source(message_, source);
+  return claim_receive(source);
+}
+
+Failure Responder::commit(const Request& request, Position position, uint32_t size) {
+  offset_ += size;
+  if (position != Position::middle) trace::accessed(qp_.number(), request.operation, offset_);
+  in_message_ = !closes_message(position);
+  if (in_message_) return Failure::none;
+  if (qp_.nic().profile.shuffles() && request.operation == Operation::write) {
+    if (const Failure failure = land_shuffled(); failed(failure)) return failure;
+  }
+  if (!consumes_receive(request)) return Failure::none;
+
+  if (request.tag_kind == Tag::invalidate) {
+    Source source;
+    choose_source(message_, source);
+    const KeyEntry* window = qp_.nic().keys.find(Key{request.tag});
+    const bool of_another_qp = window != nullptr && window->bound_qp != qp_.number();
+    if (of_another_qp || !qp_.nic().keys.invalidate(source.domain, Key{request.tag})) {
+      return Failure::bad_remote_invalidate;
+    }
+  }
+  ibv_wc wc{};
+  wc.byte_len = offset_;
+  wc.src_qp = raw(qp_.peer());
+  complete_receive(wc, request);
+  return Failure::none;
+}
+
+Failure Responder::target_gone() const {
+  return message_.operation == Operation::send ? Failure::receive_memory_gone
+                                               : Failure::remote_memory_gone;
+}
+
+Failure Responder::deliver(const Request& request, Position position, ConstBytes payload) {
+  const auto size = static_cast<uint32_t>(payload.size());
+  Segments target;
+  if (const Failure failure = admit(request, position, size, target); failed(failure)) {
+    return failure;
+  }
+  return dma::scatter(payload, target) ? commit(request, position, size) : target_gone();
+}
+
+Failure Responder::deliver(const Datagram& datagram) {
+  message_ = datagram.request;
+  if (qp_.nic().profile.lacks(message_)) return Failure::feature_missing;
+  const auto header_size = static_cast<uint32_t>(datagram.route_header.size());
+  const auto payload_size = static_cast<uint32_t>(datagram.payload.size());
+  Segments header;
+  Segments payload;
+  offset_ = header_size;
+  Failure failure = locate_in_receive(payload_size, payload);
+  offset_ = 0;
+  if (!failed(failure)) failure = locate_in_receive(header_size, header);
+  if (failed(failure)) return failure;
+  if (!dma::scatter(datagram.route_header, header) || !dma::scatter(datagram.payload, payload)) {
+    return target_gone();
+  }
+
+  trace::accessed(qp_.number(), Operation::send, payload_size);
+  ibv_wc wc{};
+  wc.byte_len = header_size + payload_size;
+  wc.src_qp = raw(datagram.source);
+  wc.wc_flags = IBV_WC_GRH;
+  // On RoCE, Mellanox adapters put the kind of header here, and UCX relies on it.
+  wc.sl = datagram.family == Family::ipv4 ? 2 : 1;
+  complete_receive(wc, datagram.request);
+  return Failure::none;
+}
+
+void Responder::complete_receive(ibv_wc& wc, const Request& last) {
+  has_receive_ = false;
+  wc.wr_id = receive_.wr_id;
+  wc.opcode = last.operation == Operation::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+  if (last.tag_kind == Tag::immediate) {
+    wc.wc_flags |= IBV_WC_WITH_IMM;
+    wc.imm_data = htonl(last.tag);
+  } else if (last.tag_kind == Tag::invalidate) {
+    wc.wc_flags |= IBV_WC_WITH_INV;
+    wc.invalidated_rkey = last.tag;
+  }
+  trace::receive_completed(qp_.number(), wc.wr_id, wc.vendor_err);
+  // An XRC receive goes with its SRQ.
+  Source source;
+  if (failed(choose_source(message_, source))) return;
+  if (wc.status == IBV_WC_SUCCESS) ++qp_.nic().receives;
+  if (diverted_.empty() || wc.status != IBV_WC_SUCCESS || wc.opcode != IBV_WC_RECV ||
+      !qp_.nic().profile.checks(Check::receive_buffers)) {
+    return qp_.complete(*source.cq, wc, last.solicited);
+  }
+  diverted_.resize(wc.byte_len);
+  LateBytes late{&qp_.nic().keys,
+                 source.receives->domain(),
+                 {receive_.sges().begin(), receive_.sges().end()},
+                 std::exchange(diverted_, {})};
+  qp_.complete(*source.cq, wc, last.solicited, {.late_bytes = &late});
+}
+
+Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
+  if (request.length > limits::message_bytes) return Failure::malformed_request;
+  Segments source;
+  const Failure failure =
+      locate(request, IBV_ACCESS_REMOTE_READ, offset, static_cast<uint32_t>(into.size()), source);
+  if (failed(failure)) return failure;
+  if (offset == 0) trace::accessed(qp_.number(), request.operation, request.length);
+  return dma::gather(source, into) ? Failure::none : Failure::remote_memory_gone;
+}
+
+Failure Responder::execute(const Request& request, ConstBytes payload, uint64_t& original) {
+  if (qp_.nic().profile.lacks(request)) return Failure::feature_missing;
+  if (request.operation == Operation::flush) return flush_range(request);
+  constexpr uint32_t word_bytes = sizeof original;
+  if (request.length != word_bytes ||
+      payload.size() != (carries_payload(request.operation) ? word_bytes : 0)) {
+    return Failure::malformed_request;
+  }
+  if (request.address % word_bytes != 0) return Failure::misaligned_atomic;
+  Segments target;
+  const Failure failure =
+      locate(request, row_of(request.operation).remote_rights, 0, word_bytes, target);
+  if (failed(failure)) return failure;
+  void* word = target.pieces().front().iov_base;
+  if (address_of(word) % word_bytes != 0) return Failure::misaligned_atomic;
+  trace::accessed(qp_.number(), request.operation, word_bytes);
+
+  if (request.operation == Operation::atomic_write) {
+    return dma::scatter(payload, target) ? Failure::none : Failure::remote_memory_gone;
+  }
+  const std::optional<uint64_t> seen =
+      request.operation == Operation::fetch_add
+          ? dma::fetch_add(word, request.operand)
+          : dma::compare_swap(word, request.compare, request.operand);
+  original = seen.value_or(0);
+  return seen ? Failure::none : Failure::remote_memory_gone;
+}
+
+Failure Responder::flush_range(const Request& request) const {
+  const bool persistent = (request.flush.placement & FlushScope::persistence) != 0;
+  const bool visible = (request.flush.placement & FlushScope::visibility) != 0;
+  if (!persistent && !visible) return Failure::malformed_request;
+  Source source;
+  if (const Failure failure = choose_source(request, source); failed(failure)) return failure;
+
+  Grant range{.start = request.address, .length = request.length};
+  if (request.flush.whole_region) {
+    const KeyEntry* region = qp_.nic().keys.find(request.rkey);
+    if (region == nullptr) return Failure::rkey_unknown;
+    range = region->grant;
+  }
+  const uint32_t rights = rights_to_flush(request.flush);
+  Segments target;
+  const Failure failure =
+      qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
+                                      range.start, range.length, 0, range.length, target);
+  if (failed(failure)) return failure;
+  trace::accessed(qp_.number(), request.operation, request.length);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return !persistent || dma::persist(target) ? Failure::none : Failure::flush_failed;
+}
+
+void Responder::fail_receive(Failure failure) {
+  ibv_wc wc{};
+  wc.status = row_of(failure).receiver_status;
+  wc.vendor_err = raw(failure);
+  complete_receive(wc, {});
+}
+
+void Responder::report(Failure failure, const Request& request, Position position,
+                       size_t size) const {
+  if (failure == Failure::no_receive && is_reliable(qp_.service())) return;
+  const bool continues = !opens_message(position) && request.operation == message_.operation;
+  Refusal refusal{failure, request, true, has_receive_ ? &receive_ : nullptr, qp_.domain()};
+  if (request.operation == Operation::send && request.length == 0) {
+    refusal.request.length = static_cast<uint32_t>((continues ? offset_ : 0) + size);
+    refusal.length_is_final = closes_message(position);
+  } else if (request.operation == Operation::write && continues) {
+    refusal.request = message_;
+  }
+  if (Source source; !failed(choose_source(refusal.request, source))) {
+    refusal.domain =
+        request.operation == Operation::send ? source.receives->domain() : source.domain;
+  }
+  qp_.nic().witness->on_refusal(qp_, refusal);
+}
+
+void Responder::fail(Failure failure) {
+  if (!is_reliable(qp_.service())) trace::refused(qp_.number(), raw(failure));
+  in_message_ = false;
+  const bool is_own_fault = row_of(failure).nak == Nak::remote_operation;
+  if (is_reliable(qp_.service()) || is_own_fault) {
+    if (has_receive_) {
+      fail_receive(failure);
+    } else {
+      qp_.raise(event_for(failure));
+    }
+    qp_.enter_error();
+  } else if (failure == Failure::receive_too_small) {
+    fail_receive(failure);
+  } else {
+    qp_.nic().counters.add(failure == Failure::no_receive ? Counter::drops_no_receive
+                                                          : Counter::drops_refused_request);
+  }
+}
+
+void Responder::flush() {
+  in_message_ = false;
+  if (has_receive_) fail_receive(Failure::flushed);
+  if (qp_.shares_receives()) return;
+  while (qp_.receives()->take(receive_)) fail_receive(Failure::flushed);
+}
+
+void Responder::clear() {
+  in_message_ = false;
+  has_receive_ = false;
+}
+
+}  // namespace urnic::nic

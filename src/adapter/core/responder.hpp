@@ -1,0 +1,90 @@
+// What a QP does with the requests that reach it, on any path: checks them, consumes receives,
+// moves the bytes and completes. A failure changes nothing until the carrier, having called
+// report() and sent its NAK, calls fail().
+#pragma once
+
+#include <vector>
+
+#include "adapter/core/completion_queue.hpp"
+#include "adapter/core/receive_queue.hpp"
+#include "base/address.hpp"
+#include "base/request.hpp"
+
+namespace urnic::nic {
+
+class QueuePair;
+
+// What a QP raises for a failure that no completion of its own can tell.
+inline ibv_event_type event_for(Failure failure) {
+  const ibv_wc_status status = row_of(failure).requester_status;
+  if (status == IBV_WC_REM_ACCESS_ERR) return IBV_EVENT_QP_ACCESS_ERR;
+  return status == IBV_WC_REM_INV_REQ_ERR ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_FATAL;
+}
+
+struct Datagram {
+  Request request;
+  Qpn source{};
+  Family family = Family::ipv4;
+  ConstBytes route_header;
+  ConstBytes payload;
+};
+
+class Responder {
+ public:
+  explicit Responder(QueuePair& qp) : qp_(qp) {}
+
+  // A piece of a SEND or a WRITE. The first piece's request has the address, and the last one's the
+  // tag. A carrier that moves the bytes itself calls admit() and then commit().
+  Failure deliver(const Request& request, Position position, ConstBytes payload);
+  Failure admit(const Request& request, Position position, uint32_t size, Segments& target);
+  Failure commit(const Request& request, Position position, uint32_t size);
+  // What it means that the target of the piece just admitted was not mapped.
+  Failure target_gone() const;
+
+  Failure deliver(const Datagram& datagram);
+
+  // Checks a READ, and copies `into.size()` bytes from `offset` in it.
+  Failure read(const Request& request, uint32_t offset, Bytes into);
+  // An atomic, an ATOMIC WRITE or a FLUSH.
+  Failure execute(const Request& request, ConstBytes payload, uint64_t& original);
+
+  bool in_message() const { return in_message_; }
+  // Forgets a message that will not be finished. Its receive serves the next one.
+  void abandon_message() { in_message_ = false; }
+
+  // Shows the witness why this piece of a request, of `size` bytes, has failed.
+  void report(Failure failure, const Request& request, Position position, size_t size) const;
+  // A reliable QP enters its error state. An unreliable one drops the message where it can.
+  void fail(Failure failure);
+  void flush();
+  void clear();
+
+ private:
+  // The queue, the CQ and the domain that serve a request. With XRC the request chooses them.
+  struct Source {
+    ReceiveQueue* receives = nullptr;
+    CompletionQueue* cq = nullptr;
+    Domain domain{};
+  };
+
+  Failure choose_source(const Request& request, Source& source) const;
+  Failure locate(const Request& request, uint32_t rights, uint32_t offset, uint32_t size,
+                 Segments& out) const;
+  Failure claim_receive(const Source& source);
+  Failure locate_in_receive(uint32_t size, Segments& target);
+  void divert(uint32_t size, Segments& target);
+  Failure land_shuffled();
+  Failure flush_range(const Request& request) const;
+  void complete_receive(ibv_wc& wc, const Request& last);
+  void fail_receive(Failure failure);
+
+  QueuePair& qp_;
+  bool in_message_ = false;
+  bool has_receive_ = false;
+  uint32_t offset_ = 0;
+  Request message_;
+  Receive receive_;
+  std::vector<std::byte> diverted_;  // The message so far, where it must not land as it comes.
+};
+
+}  // namespace urnic::nic

@@ -1,0 +1,251 @@
+#include "adapter/core/send_queue.hpp"
+
+#include <algorithm>
+
+#include "adapter/core/guarded_memory.hpp"
+#include "adapter/core/operations.hpp"
+#include "adapter/core/queue_pair.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "base/error.hpp"
+
+namespace urnic::nic {
+namespace {
+
+ibv_wc_opcode completion_opcode(const SendEntry& entry) {
+  if (std::holds_alternative<Bind>(entry.work)) return IBV_WC_BIND_MW;
+  if (std::holds_alternative<Invalidate>(entry.work)) return IBV_WC_LOCAL_INV;
+  return row_of(entry.request().operation).completion;
+}
+
+void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
+  for (const ibv_sge& piece : pieces) {
+    if (!guarded_copy(into, pointer_at(piece.addr), piece.length)) {
+      base::refuse(EFAULT, "the {} inline bytes at {:#x} are not readable", piece.length,
+                   piece.addr);
+    }
+    into += piece.length;
+  }
+}
+
+void trace_post(Qpn qpn, uint64_t position, const SendEntry& entry) {
+  using Body = trace::PostedBody;
+  Body body{.wr_id = entry.wr_id, .position = static_cast<uint32_t>(position)};
+  if (entry.signalled) body.flags |= Body::signalled;
+  if (entry.inlined) body.flags |= Body::inlined;
+  if (entry.fenced) body.flags |= Body::fenced;
+  if (std::holds_alternative<Bind>(entry.work)) return trace::posted(qpn, trace::work_bind, body);
+  const auto* request = std::get_if<Request>(&entry.work);
+  if (request == nullptr) return trace::posted(qpn, trace::work_invalidate, body);
+  if (request->solicited) body.flags |= Body::solicited;
+  body.address = request->address;
+  body.length = request->length;
+  body.rkey = request->rkey;
+  body.tag_kind = request->tag_kind;
+  trace::posted(qpn, raw(request->operation), body);
+}
+
+}  // namespace
+
+SendQueue::SendQueue(QueuePair& qp, const ibv_qp_cap& capacity)
+    : qp_(qp),
+      capacity_(capacity),
+      // The word of an ATOMIC WRITE is always inline.
+      ring_(capacity.max_send_wr, std::max({capacity.max_send_sge * sizeof(ibv_sge),
+                                            size_t{capacity.max_inline_data}, sizeof(uint64_t)})) {}
+
+uint32_t SendQueue::count_unsignalled() const {
+  uint32_t count = unreported_;
+  for (uint64_t position = head_; position != tail_ + staged_; ++position) {
+    if (!ring_[position].signalled) ++count;
+  }
+  return count;
+}
+
+bool SendQueue::is_full_for_ever() const {
+  return capacity_.max_send_wr != 0 && count_unsignalled() == capacity_.max_send_wr;
+}
+
+void SendQueue::refuse_for_fullness() const {
+  base::refuse(
+      ENOMEM,
+      "the send queue of QP {:#x} is full (max_send_wr {})\n"
+      "  unfinished requests: {}; finished but not polled: {}; unsignalled among them: {}\n"
+      "  fix: signal some requests, and poll the send CQ before posting more",
+      raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_, count_unsignalled());
+}
+
+SendEntry& SendQueue::stage(uint64_t wr_id) {
+  if (is_full()) refuse_for_fullness();
+  auto* entry = new (&ring_[tail_ + staged_]) SendEntry;
+  entry->wr_id = wr_id;
+  return *entry;
+}
+
+void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool copy_inline) {
+  auto& request = std::get<Request>(entry.work);
+  uint64_t length = 0;
+  for (const ibv_sge& sge : sges) length += sge.length;
+  request.length = static_cast<uint32_t>(std::min<uint64_t>(length, UINT32_MAX));
+
+  if (copy_inline) {
+    const bool is_word = request.operation == Operation::atomic_write && length <= sizeof(uint64_t);
+    if (length > capacity_.max_inline_data && !is_word) {
+      base::refuse(EINVAL, "{} bytes are to go inline, but the QP's max_inline_data is {}", length,
+                   capacity_.max_inline_data);
+    }
+    entry.inlined = true;
+    copy_inline_data(sges, room_behind<std::byte>(entry));
+    return;
+  }
+  if (sges.size() > capacity_.max_send_sge) {
+    base::refuse(EINVAL, "the request has {} SGEs, but the QP's max_send_sge is {}", sges.size(),
+                 capacity_.max_send_sge);
+  }
+  if (request.operation == Operation::read) {
+    base::require_at_most("the number of a READ's SGEs", sges.size(), qp_.nic().profile.max_sge_rd);
+  }
+  for (const ibv_sge& sge : sges) room_behind<ibv_sge>(entry)[entry.sge_count++] = sge;
+}
+
+void SendQueue::commit(Doorbell doorbell) {
+  if (staged_ == 0) return;
+  for (uint64_t position = tail_; trace::on() && position != tail_ + staged_; ++position) {
+    trace_post(qp_.number(), position, ring_[position]);
+  }
+  tail_ += std::exchange(staged_, 0);
+  qp_.status().sends_queued = size();
+  if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
+    flush();
+  } else if (doorbell == Doorbell::now) {
+    qp_.carrier().ring_doorbell();
+  }
+}
+
+SendEntry* SendQueue::start_next() {
+  while (cursor_ != tail_) {
+    SendEntry& entry = ring_[cursor_];
+    if (cursor_ == started_) {
+      if (qp_.state() != IBV_QPS_RTS || (entry.fenced && head_ < fence_)) return nullptr;
+      if (qp_.listens_first()) [[unlikely]] {
+        qp_.nic().witness->on_held_back(qp_);
+        return nullptr;
+      }
+      if (std::holds_alternative<Request>(entry.work) && !failed(check_lengths_and_keys(entry))) {
+        trace::fetched(qp_.number(), started_);
+        ++started_;
+        if (awaits_response(entry.request().operation)) fence_ = started_;
+        return &entry;
+      }
+    }
+    if (cursor_ != head_) return nullptr;
+    if (!failed(entry.failure)) entry.failure = run_local_work(entry);
+    if (failed(entry.failure)) {
+      fail_oldest(entry.failure);
+      return nullptr;
+    }
+    retire_oldest(Failure::none);
+  }
+  return nullptr;
+}
+
+Failure SendQueue::check_lengths_and_keys(SendEntry& entry) {
+  const Request& request = entry.request();
+  if (failed(entry.failure) || request.operation == Operation::flush) return entry.failure;
+  if (row_of(request.operation).is_one_word ? request.length != sizeof(uint64_t)
+                                            : request.length > qp_.max_message_bytes()) {
+    entry.failure = Failure::bad_length;
+  } else if (Segments whole; !entry.inlined) {
+    if (locate(entry, 0, request.length, whole)) check_read_target(entry);
+  }
+  return entry.failure;
+}
+
+void SendQueue::check_read_target(SendEntry& entry) const {
+  if (entry.request().operation != Operation::read) return;
+  const uint32_t rights = qp_.nic().profile.rules().read_target_rights;
+  Segments whole;
+  if (rights != 0 && failed(qp_.nic().keys.translate_local(qp_.domain(), rights, entry.sges(), 0,
+                                                           entry.request().length, whole))) {
+    entry.failure = Failure::read_target_lacks_right;
+  }
+}
+
+Failure SendQueue::run_local_work(const SendEntry& entry) {
+  KeyTable& keys = qp_.nic().keys;
+  if (const auto* bind = std::get_if<Bind>(&entry.work)) return keys.bind(qp_.claimant(), *bind);
+  return keys.invalidate(qp_.domain(), std::get<Invalidate>(entry.work).key)
+             ? Failure::none
+             : Failure::bad_local_invalidate;
+}
+
+bool SendQueue::locate(SendEntry& entry, uint32_t offset, uint32_t size, Segments& out) {
+  if (entry.inlined) {
+    out.add(address_of(room_behind<std::byte>(entry)) + offset, size);
+    return true;
+  }
+  entry.failure =
+      qp_.nic().keys.translate_local(qp_.domain(), row_of(entry.request().operation).local_rights,
+                                     entry.sges(), offset, size, out);
+  return !failed(entry.failure);
+}
+
+bool SendQueue::fetch(SendEntry& entry, uint32_t offset, Bytes into) {
+  Segments source;
+  if (!locate(entry, offset, static_cast<uint32_t>(into.size()), source)) return false;
+  if (!dma::gather(source, into)) entry.failure = Failure::local_memory_gone;
+  return !failed(entry.failure);
+}
+
+bool SendQueue::store(SendEntry& entry, uint32_t offset, ConstBytes response) {
+  Segments target;
+  if (!locate(entry, offset, static_cast<uint32_t>(response.size()), target)) return false;
+  if (!dma::scatter(response, target)) entry.failure = Failure::local_memory_gone;
+  return !failed(entry.failure);
+}
+
+void SendQueue::retire_oldest(Failure failure) {
+  trace::completed(qp_.number(), head_, raw(failure));
+  const SendEntry& entry = ring_[head_++];
+  cursor_ = std::max(cursor_, head_);
+  started_ = std::max(started_, head_);
+  qp_.status().sends_queued = size();
+  if (Inspector* inspector = qp_.nic().inspector; inspector != nullptr && !failed(failure)) {
+    inspector->on_success(qp_, entry);
+    if (!entry.signalled && qp_.nic().profile.checks(Check::send_slots)) {
+      ++unreported_;
+      ++unpolled_;
+    }
+  }
+  if (!entry.signalled && !failed(failure)) return;
+
+  ibv_wc wc{};
+  wc.wr_id = entry.wr_id;
+  wc.opcode = completion_opcode(entry);
+  if (const auto* request = std::get_if<Request>(&entry.work)) wc.byte_len = request->length;
+  if (failed(failure)) wc.status = entry.status_for(failure);
+  wc.vendor_err = raw(failure);
+  ++unpolled_;
+  qp_.complete(*qp_.send_cq(), wc, false, {&unpolled_, 1 + std::exchange(unreported_, 0)});
+}
+
+void SendQueue::complete_oldest() {
+  retire_oldest(Failure::none);
+  if (qp_.state() == IBV_QPS_SQD) qp_.check_drained();
+}
+
+void SendQueue::fail_oldest(Failure failure, std::string_view detail) {
+  retire_oldest(qp_.nic().witness->on_failure(qp_, ring_[head_], failure, detail));
+  qp_.enter_send_error();
+}
+
+void SendQueue::flush() {
+  while (head_ != tail_) retire_oldest(Failure::flushed);
+}
+
+void SendQueue::clear() {
+  head_ = cursor_ = started_ = tail_;
+  unreported_ = 0;
+  if (std::exchange(unpolled_, 0) != 0) qp_.send_cq()->forget(&unpolled_);
+}
+
+}  // namespace urnic::nic

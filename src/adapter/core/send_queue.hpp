@@ -1,0 +1,129 @@
+// The send queue: takes requests, releases them to a carrier in order, and completes them.
+//
+// Fences, draining, local work and local failures are settled here, so that a carrier sees only
+// requests that may go now. Local work and failures wait until all before them has completed, which
+// keeps completions in order and means that a rewind never passes over them.
+#pragma once
+
+#include <variant>
+
+#include "adapter/core/descriptor_ring.hpp"
+#include "adapter/core/key_table.hpp"
+#include "adapter/diagnostics/trace/call_sites.hpp"
+#include "base/path.hpp"
+#include "base/request.hpp"
+
+namespace urnic::nic {
+
+class QueuePair;
+
+struct Addressee {
+  Path path;
+  Qpn qpn{};
+  uint32_t qkey = 0;
+};
+
+struct SendEntry {
+  uint64_t wr_id = 0;
+  std::variant<Request, Bind, Invalidate> work;
+  Addressee addressee{};  // UD only
+  bool signalled = false;
+  bool fenced = false;
+  bool inlined = false;
+  uint8_t sge_count = 0;
+  Failure failure = Failure::none;
+  uint8_t injected_status = 0;  // With Failure::injected.
+  uint64_t ticket = 0;          // The carrier's own note, 0 until it writes one.
+
+  // Under --strict.
+  observe::CallSite site{};
+  uint32_t checksum = 0;
+
+  ibv_wc_status status_for(Failure cause) const {
+    return cause == Failure::injected ? static_cast<ibv_wc_status>(injected_status)
+                                      : row_of(cause).requester_status;
+  }
+  // Every entry that a carrier sees holds a request.
+  const Request& request() const { return *std::get_if<Request>(&work); }
+  std::span<const ibv_sge> sges() const { return {room_behind<const ibv_sge>(*this), sge_count}; }
+};
+
+class SendQueue {
+ public:
+  SendQueue(QueuePair& qp, const ibv_qp_cap& capacity);
+  SendQueue(const SendQueue&) = delete;
+  ~SendQueue() { clear(); }
+
+  // Posting. Staged entries count only once they are committed.
+  SendEntry& stage(uint64_t wr_id);
+  // Gives a staged request its local side, and with it its length.
+  void attach(SendEntry& entry, std::span<const ibv_sge> sges, bool copy_inline);
+  void keep_staged() { ++staged_; }
+  void discard_staged() { staged_ = 0; }
+  // With `later`, the caller rings the carrier's doorbell itself.
+  enum class Doorbell : bool { now, later };
+  void commit(Doorbell doorbell = Doorbell::now);
+  // No completion is coming that would free a slot.
+  bool is_full_for_ever() const;
+
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (uint64_t position = head_; position != tail_; ++position) visit(ring_[position]);
+  }
+
+  // Sending. next() is the request to send, or null if none may go now. It stays so until
+  // advance().
+  SendEntry* next() {
+    if (cursor_ == tail_) return nullptr;
+    if (cursor_ == started_ || failed(ring_[cursor_].failure)) return start_next();
+    return &ring_[cursor_];
+  }
+  void advance() { ++cursor_; }
+  void rewind() { cursor_ = head_; }
+  // The place of next() among all the requests that the queue has held.
+  uint64_t position() const { return cursor_; }
+  bool has_unsent() const { return cursor_ != tail_; }
+  // Requests that have been sent whole since the last rewind, and have not completed.
+  uint32_t in_flight() const { return static_cast<uint32_t>(cursor_ - head_); }
+  uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
+
+  // The local side of a request. On a failure these mark the entry, and return false.
+  bool locate(SendEntry& entry, uint32_t offset, uint32_t size, Segments& out);
+  bool fetch(SendEntry& entry, uint32_t offset, Bytes into);
+  bool store(SendEntry& entry, uint32_t offset, ConstBytes response);
+
+  // Completing. oldest() is null unless a request has been started.
+  SendEntry* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
+  void complete_oldest();
+  // Takes the QP into its error state.
+  void fail_oldest(Failure failure, std::string_view detail = {});
+
+  bool drained() const { return head_ == started_; }
+  void flush();
+  void clear();
+
+ private:
+  bool is_full() const { return size() + staged_ + unpolled_ >= capacity_.max_send_wr; }
+  uint32_t count_unsignalled() const;
+  [[noreturn]] void refuse_for_fullness() const;
+  SendEntry* start_next();
+  Failure check_lengths_and_keys(SendEntry& entry);
+  void check_read_target(SendEntry& entry) const;
+  Failure run_local_work(const SendEntry& entry);
+  void retire_oldest(Failure failure);
+
+  QueuePair& qp_;
+  ibv_qp_cap capacity_;
+  DescriptorRing<SendEntry> ring_;
+  // head <= cursor <= started <= tail
+  uint64_t head_ = 0;
+  uint64_t cursor_ = 0;
+  uint64_t started_ = 0;
+  uint64_t tail_ = 0;
+  uint32_t staged_ = 0;
+  uint32_t unpolled_ = 0;
+  uint32_t unreported_ = 0;  // Those of the unpolled that wait for a later completion.
+  uint64_t fence_ = 0;       // The position after the latest request that a fence waits for.
+};
+
+}  // namespace urnic::nic

@@ -1,0 +1,58 @@
+#include "adapter/diagnostics/explain/explanation.hpp"
+
+#include "adapter/core/operations.hpp"
+#include "adapter/diagnostics/log.hpp"
+
+namespace urnic::explain {
+
+bool Story::was_told() const { return observe::was_told(cause_); }
+
+void Story::tell(nic::Nic& nic, Qpn qp) const {
+  if (!check_) return observe::tell(cause_, text_, qp);
+  nic.counters.add(observe::Counter::strict_findings);
+  const std::string_view name = nic::check_names[raw(*check_)];
+  observe::tell_finding(cause_, base::format("strict ({}): {}", name, text_), qp);
+}
+
+std::string counted(uint64_t count, std::string_view noun) {
+  return base::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string in_words(Duration duration) {
+  if (duration < 1ms) return base::format("{} us", duration / 1us);
+  if (duration < 1s) return base::format("{} ms", duration / 1ms);
+  return base::format("{:.1f} s", std::chrono::duration<double>(duration).count());
+}
+
+std::string names_of_rights(uint32_t rights, std::string_view prefix) {
+  constexpr std::array<std::pair<uint32_t, std::string_view>, 7> all{{
+      {IBV_ACCESS_LOCAL_WRITE, "LOCAL_WRITE"},
+      {IBV_ACCESS_REMOTE_WRITE, "REMOTE_WRITE"},
+      {IBV_ACCESS_REMOTE_READ, "REMOTE_READ"},
+      {IBV_ACCESS_REMOTE_ATOMIC, "REMOTE_ATOMIC"},
+      {IBV_ACCESS_MW_BIND, "MW_BIND"},
+      {nic::access_flush_global, "FLUSH_GLOBAL"},
+      {nic::access_flush_persistent, "FLUSH_PERSISTENT"},
+  }};
+  std::string names;
+  for (const auto& [bit, name] : all) {
+    if ((rights & bit) != 0)
+      names += base::format("{}{}{}", names.empty() ? "" : " | ", prefix, name);
+  }
+  return names.empty() ? "no rights" : names;
+}
+
+std::string_view name_of(Service service) {
+  constexpr std::array<std::string_view, 4> names{"RC", "UC", "UD", "XRC"};
+  return raw(service) < names.size() ? names[raw(service)] : "unknown";
+}
+
+std::string name_of(const nic::QueuePair& qp, const nic::SendEntry& entry) {
+  std::string_view work =
+      std::holds_alternative<nic::Bind>(entry.work) ? "BIND" : "LOCAL INVALIDATE";
+  if (const auto* request = std::get_if<Request>(&entry.work))
+    work = nic::row_of(request->operation).name;
+  return base::format("{} (wr_id {}) on QP {:#x}", work, entry.wr_id, raw(qp.number()));
+}
+
+}  // namespace urnic::explain

@@ -1,0 +1,57 @@
+// An explanation while it is put together, and the words that several kinds of them share.
+#pragma once
+
+#include "adapter/core/queue_pair.hpp"
+#include "base/text.hpp"
+
+namespace urnic::explain {
+
+class Story {
+ public:
+  explicit Story(std::string headline) : text_(std::move(headline)) {}
+
+  template <typename... Args>
+  void add(fmt::format_string<Args...> pattern, Args&&... arguments) {
+    text_ += "\n  " + base::format(pattern, std::forward<Args>(arguments)...);
+  }
+
+  // Stories with the same cause are told once.
+  void narrow_cause(std::string_view more) {
+    if (!cause_is_final_) cause_.append(more).push_back('/');
+  }
+  template <typename Enum>
+  requires std::is_enum_v<Enum>
+  void narrow_cause(Enum more) { narrow_cause(std::to_string(raw(more))); }
+
+  void settle_cause() { cause_is_final_ = true; }
+
+  // Makes it a finding, because a check of --strict brought it about.
+  void blame(nic::Check check) {
+    check_ = check;
+    narrow_cause(nic::check_names[raw(check)]);
+  }
+  bool was_told() const;
+
+  const std::string& cause() const { return cause_; }
+  const std::string& text() const { return text_; }
+
+  // Does nothing but count a finding if the cause has been told.
+  void tell(nic::Nic& nic, Qpn qp = {}) const;
+
+ private:
+  std::string text_;
+  std::string cause_;
+  bool cause_is_final_ = false;
+  std::optional<nic::Check> check_;
+};
+
+// "1 byte", "2 bytes".
+std::string counted(uint64_t count, std::string_view noun);
+std::string in_words(Duration duration);
+std::string names_of_rights(uint32_t rights, std::string_view prefix = "IBV_ACCESS_");
+std::string_view name_of(Service service);
+
+// "RDMA WRITE (wr_id 42) on QP 0x1a0003".
+std::string name_of(const nic::QueuePair& qp, const nic::SendEntry& entry);
+
+}  // namespace urnic::explain

@@ -1,0 +1,29 @@
+// Why a key did not grant an access, for lkeys and rkeys alike.
+#pragma once
+
+#include "adapter/core/error_report.hpp"
+#include "adapter/diagnostics/explain/explanation.hpp"
+
+namespace urnic::explain {
+
+struct Access {
+  nic::KeyKind kind;
+  Key key;
+  uint64_t address;
+  uint64_t length;
+  uint32_t rights;
+  nic::Domain domain;  // The QP's.
+  std::string owner;   // Follows the key's number: " (pid 4711)", or nothing.
+};
+
+void explain_key(const Access& access, const nic::KeyFacts& facts, Story& story);
+
+// The first SGE of a list that its key refuses, as far as `size` bytes need the list.
+struct BadSge {
+  uint32_t index;
+  ibv_sge sge;
+};
+std::optional<BadSge> find_bad_sge(const nic::KeyView& keys, nic::Domain domain, uint32_t rights,
+                                   std::span<const ibv_sge> sges, uint64_t size);
+
+}  // namespace urnic::explain

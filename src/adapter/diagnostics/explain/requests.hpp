@@ -1,0 +1,30 @@
+// Why a request failed, from what its requester and its responder saw.
+#pragma once
+
+#include "adapter/core/observers.hpp"
+#include "adapter/diagnostics/explain/explanation.hpp"
+#include "adapter/diagnostics/explain/peer.hpp"
+
+namespace urnic::explain {
+
+// For a failure in the requester's own SGEs, lengths and windows.
+void explain_own_fault(const nic::QueuePair& qp, const nic::SendEntry& entry, nic::Failure failure,
+                       Story& story);
+
+nic::Testimony testify(const nic::QueuePair& qp, const nic::Refusal& refusal);
+
+// The two ends of a refused request. Either status is null if that end is on another host.
+struct Ends {
+  const observe::QpStatus* requester;
+  const observe::QpStatus* responder;
+  std::string owner;  // Names the responder's process, if it is not the teller's.
+};
+
+// Both ends tell the same story. A responder on the wire may know only the start of `request`.
+void explain_refusal(const nic::Testimony& testimony, const Request& request, bool length_is_final,
+                     const Ends& ends, Story& story);
+
+// Adds what differs, if anything does.
+void compare_mtus(const Ends& ends, Story& story);
+
+}  // namespace urnic::explain

@@ -1,0 +1,20 @@
+// Why a peer never answered.
+#pragma once
+
+#include "adapter/core/host.hpp"
+#include "adapter/diagnostics/explain/explanation.hpp"
+#include "adapter/diagnostics/explain/peer.hpp"
+
+namespace urnic::explain {
+
+void explain_silence(const nic::QueuePair& qp, const Peer& peer, const port::Host& host,
+                     Story& story);
+
+// Names a local QP that is connected to this one, if that is not its `peer`. Asks the daemon about
+// every slot, so it is only for a story that will be told.
+void name_suitor(const nic::QueuePair& qp, Neighbours& neighbours, Story& story);
+
+// Why no packet can go to `address`, and what would work.
+std::string why_unreachable(const port::Host& host, const Address& address);
+
+}  // namespace urnic::explain

@@ -1,0 +1,65 @@
+// A port in front of another, which does to packets what a plan says.
+//
+// A packet's fate follows from the seed, its opcode, and how many of that opcode came before it. So
+// a run repeats even though timing changes the number of ACKs between two requests.
+#pragma once
+
+#include <map>
+
+#include "adapter/core/counters.hpp"
+#include "adapter/diagnostics/faults/plan.hpp"
+#include "adapter/transport/roce/engine/port.hpp"
+#include "base/scheduler.hpp"
+
+namespace urnic::faults {
+
+class LossyPort final : public roce::Port {
+ public:
+  LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::Agenda& agenda,
+            observe::Counters& counters);
+  LossyPort(const LossyPort&) = delete;
+  ~LossyPort() { hurry(); }
+
+  // Sends what is delayed, so that a program may end as soon as it has its message.
+  void hurry() { release_until(never); }
+
+  void send(const roce::Batch& batch) override;
+  bool reserve(const Path& path, Qpn qp, size_t bytes) override {
+    return inner_.reserve(path, qp, bytes);
+  }
+  void bequeath(const roce::Batch& packet) override { inner_.bequeath(packet); }
+  size_t window_bytes() const override { return inner_.window_bytes(); }
+
+ private:
+  struct Fate {
+    bool lost = false;
+    bool reordered = false;
+    bool duplicated = false;
+    bool marked = false;
+    std::optional<uint32_t> damaged_bit{};
+
+    bool operator==(const Fate&) const = default;
+  };
+
+  struct Parcel {
+    roce::Batch batch;
+    std::vector<std::byte> bytes;
+  };
+
+  Fate draw_fate(ConstBytes packet);
+  void inflict(const Fate& fate, roce::Batch packet);
+  void pass_on(const roce::Batch& batch, Duration delay);
+  void release_until(Time time);
+
+  const Plan& plan_;
+  uint64_t seed_;
+  roce::Port& inner_;
+  base::Agenda& agenda_;
+  observe::Counters& counters_;
+  std::array<uint64_t, 256> sent_by_opcode_{};
+  std::multimap<Time, Parcel> held_;
+  size_t held_bytes_ = 0;
+  base::Timer timer_;
+};
+
+}  // namespace urnic::faults

@@ -1,0 +1,266 @@
+#include "adapter/diagnostics/faults/plan.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include "adapter/diagnostics/faults/targets.hpp"
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/parse.hpp"
+
+namespace urnic::faults {
+namespace {
+
+using base::refuse;
+
+struct Unit {
+  std::string_view name;
+  double factor;
+};
+
+// A number from 0 up, times its unit. `expected` says what would have been right.
+double parse_quantity(std::string_view text, std::initializer_list<Unit> units,
+                      std::string_view expected) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc() && number >= 0 && std::isfinite(number)) {
+    const std::string typed = base::keyword_of({end, text.end()});
+    if (typed.empty() && number == 0) return 0;
+    for (const Unit& unit : units) {
+      if (unit.name == typed) return number * unit.factor;
+    }
+  }
+  refuse(EINVAL, "'{}' is not {}", text, expected);
+}
+
+double parse_chance(std::string_view text) {
+  const double chance = parse_quantity(text, {{"", 1}, {"%", 0.01}}, "a chance such as 1% or 0.01");
+  if (chance <= 1) return chance;
+  refuse(EINVAL, "'{}' is more than 100%{}", text,
+         text.ends_with('%') ? "" : "; a percentage needs its % sign");
+}
+
+Duration parse_duration(std::string_view text, Duration longest) {
+  const double nanoseconds = parse_quantity(
+      text, {{"ns", 1}, {"us", 1e3}, {"\u00b5s", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}},
+      "a time such as 50us, 2ms or 1.5s");
+  if (nanoseconds > static_cast<double>(longest.count())) {
+    refuse(EINVAL, "'{}' is longer than the limit of {} s", text, longest / 1s);
+  }
+  return Duration(std::llround(nanoseconds));
+}
+
+size_t parse_buffer(std::string_view text) {
+  constexpr double kibibyte = 1024;
+  const double bytes = parse_quantity(
+      text, {{"", 1}, {"kib", kibibyte}, {"mib", kibibyte * kibibyte}}, "a size such as 208KiB");
+  if (bytes < 64 * kibibyte || bytes > 8 * kibibyte * kibibyte) {
+    refuse(EINVAL, "'{}' is not from 64KiB to 8MiB", text);
+  }
+  return static_cast<size_t>(bytes);
+}
+
+struct Aim {
+  std::string_view target;
+  uint64_t nth;
+};
+
+Aim parse_aim(std::string_view text, std::string_view example) {
+  const size_t at = text.find('@');
+  if (at == std::string_view::npos) refuse(EINVAL, "'{}' lacks its @N, as in {}", text, example);
+  const uint64_t nth = base::parse_count(text.substr(at + 1));
+  if (nth == 0) refuse(EINVAL, "counting starts at 1, not 0");
+  return {base::trimmed(text.substr(0, at)), nth};
+}
+
+void check_version(Plan& /*plan*/, std::string_view text) {
+  if (base::parse_count(text) != plan_version) {
+    refuse(EINVAL, "the plan has version {}, but this urnic reads version {}", text, plan_version);
+  }
+}
+
+template <double Plan::*Chance>
+void set_chance(Plan& plan, std::string_view text) {
+  plan.*Chance = parse_chance(text);
+}
+
+template <Mishap::Kind Kind>
+void add_mishap(Plan& plan, std::string_view text) {
+  plan.mishaps.push_back({Kind, parse_duration(text, 24h)});
+}
+
+void add_drop(Plan& plan, std::string_view text) {
+  const Aim aim = parse_aim(text, "rc_write_last@3");
+  plan.drops.push_back({opcode_named(aim.target), aim.nth});
+}
+
+void add_call(Plan& plan, std::string_view text) {
+  const size_t colon = std::min(text.find(':'), text.size());
+  const Aim aim = parse_aim(text.substr(0, colon), "ibv_reg_mr@2:ENOMEM");
+  plan.calls.push_back({function_named(aim.target), aim.nth,
+                        colon == text.size() ? ENOMEM : error_named(text.substr(colon + 1))});
+}
+
+void add_request(Plan& plan, std::string_view text) {
+  const Aim aim = parse_aim(text, "RETRY_EXC_ERR@100");
+  plan.requests.push_back({status_named(aim.target), aim.nth});
+}
+
+void set_reset(Plan& plan, std::string_view text) {
+  if (text.starts_with('@')) {
+    plan.reset_at = parse_aim(text, "@100").nth;
+  } else {
+    plan.reset = parse_chance(text);
+  }
+}
+
+struct Item {
+  std::string_view name;
+  bool repeats;
+  void (*store)(Plan& plan, std::string_view value);
+  std::optional<Transport> only_on{};
+};
+
+constexpr std::array items{
+    Item{"version", false, check_version},
+    Item{"loss", false, set_chance<&Plan::loss>, Transport::roce},
+    Item{"reorder", false, set_chance<&Plan::reorder>, Transport::roce},
+    Item{"duplicate", false, set_chance<&Plan::duplicate>, Transport::roce},
+    Item{"corrupt", false, set_chance<&Plan::corrupt>},
+    Item{"ecn", false, set_chance<&Plan::ecn>, Transport::roce},
+    Item{"reset", false, set_reset, Transport::iwarp},
+    Item{"delay", false,
+         [](Plan& plan, std::string_view text) { plan.delay = parse_duration(text, 10s); }},
+    Item{"buffer", false,
+         [](Plan& plan, std::string_view text) { plan.buffer_bytes = parse_buffer(text); },
+         Transport::roce},
+    Item{"drop", true, add_drop, Transport::roce},
+    Item{"fail-call", true, add_call},
+    Item{"fail-request", true, add_request},
+    Item{"port-down", true, add_mishap<Mishap::Kind::port_down>},
+    Item{"port-up", true, add_mishap<Mishap::Kind::port_up>},
+    Item{"fatal", false, add_mishap<Mishap::Kind::fatal>},
+};
+
+const Item& item_named(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Item& item : items) {
+    if (base::keyword_of(item.name) == base::keyword_of(name)) return item;
+    known.emplace_back(item.name);
+  }
+  base::refuse_unknown("fault", name, known);
+}
+
+void parse_item(std::string_view text, std::optional<Transport> transport,
+                std::set<const Item*>& seen, Plan& plan) {
+  const size_t equals = text.find('=');
+  if (equals == std::string_view::npos) {
+    const bool follows_comma = !seen.empty() && text.front() >= '0' && text.front() <= '9';
+    refuse(EINVAL, "'{}' is not NAME=VALUE{}", text.substr(0, 60),
+           follows_comma ? "; write decimals with a point" : "");
+  }
+  const Item& item = item_named(base::trimmed(text.substr(0, equals)));
+  if (item.only_on && transport && item.only_on != transport) {
+    refuse(EINVAL, "{} {}", item.name,
+           transport == Transport::iwarp
+               ? "is for RoCE's packets; an iWARP stream takes delay, corrupt and reset"
+               : "is for the streams of --transport iwarp");
+  }
+  if (!seen.insert(&item).second && !item.repeats) refuse(EINVAL, "{} is given twice", item.name);
+  try {
+    item.store(plan, base::trimmed(text.substr(equals + 1)));
+  } catch (const base::Error& error) {
+    refuse(EINVAL, "{}: {}", item.name, error.what());
+  }
+  if (&item != items.data()) plan.text += "," + std::string(text);
+}
+
+void check_order_of_mishaps(std::vector<Mishap>& mishaps) {
+  std::ranges::stable_sort(mishaps, {}, &Mishap::after);
+  bool is_down = false;
+  for (const Mishap& mishap : mishaps) {
+    if (mishap.kind == Mishap::Kind::fatal) continue;
+    const bool goes_down = mishap.kind == Mishap::Kind::port_down;
+    if (std::exchange(is_down, goes_down) == goes_down) {
+      refuse(EINVAL, "the port is already {} at {} ms", is_down ? "down" : "up",
+             mishap.after / 1ms);
+    }
+  }
+}
+
+// Windows saves text with a byte-order mark, and at times as UTF-16. Outside its comments a plan is
+// ASCII but for the micro sign, so the low bytes are enough.
+std::string without_encoding(std::string text) {
+  if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
+  const bool is_little = text.starts_with("\xff\xfe");
+  if (!is_little && !text.starts_with("\xfe\xff")) return text;
+  std::string narrow;
+  for (size_t at = 2; at + 1 < text.size(); at += 2) {
+    const char low = text[at + (is_little ? 0 : 1)];
+    const bool is_ascii = text[at + (is_little ? 1 : 0)] == '\0' && (low & 0x80) == 0;
+    narrow += is_ascii ? low : (low == '\xb5' ? 'u' : '?');
+  }
+  return narrow;
+}
+
+bool names_file(const std::string& value) {
+  return value.find('=') == std::string::npos || access(value.c_str(), F_OK) == 0;
+}
+
+std::string read_plan(const std::string& value) {
+  if (!names_file(value)) return value;
+  const base::Descriptor file(open(value.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) {
+    refuse(EINVAL, "'{}' is neither a plan such as loss=1% nor a file that can be read: {}", value,
+           std::generic_category().message(errno));
+  }
+  std::string text(max_plan_bytes, '\0');
+  for (size_t size = 0; size < text.size();) {
+    const ssize_t more =
+        base::checked(read(file.get(), &text[size], text.size() - size), "read the plan " + value);
+    size += static_cast<size_t>(more);
+    if (more == 0) return without_encoding(text.substr(0, size)) + '\n';
+  }
+  refuse(EINVAL, "{} is longer than the limit of {} KiB", value, max_plan_bytes / 1024);
+}
+
+}  // namespace
+
+Plan Plan::parse(std::string_view text, std::optional<Transport> transport) {
+  base::require_at_most("the plan's length", text.size(), max_plan_bytes);
+  const bool has_lines = text.find_first_of("\r\n") != std::string_view::npos;
+  Plan plan;
+  std::set<const Item*> seen;
+  for (size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+    try {
+      for (const std::string_view item : base::split(line.substr(0, line.find('#')), ",;")) {
+        parse_item(item, transport, seen, plan);
+      }
+    } catch (const base::Error& error) {
+      if (!has_lines) throw;
+      refuse(EINVAL, "line {}: {}", number, error.what());
+    }
+  }
+  check_order_of_mishaps(plan.mishaps);
+  return plan;
+}
+
+Plan load_plan(const std::string& value, std::optional<Transport> transport) {
+  if (value.empty()) return {};
+  const std::string text = read_plan(value);
+  try {
+    return Plan::parse(text, transport);
+  } catch (const base::Error& error) {
+    refuse(EINVAL, "{}: {}", text == value ? "the fault plan" : value, error.what());
+  }
+}
+
+}  // namespace urnic::faults

@@ -1,0 +1,38 @@
+// Records packets as Ethernet frames in a pcap file that several processes append to.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "protocol/ip.hpp"
+
+namespace urnic::port {
+
+class Capture {
+ public:
+  explicit Capture(const std::string& path);
+
+  // Empties the file for a new run, unless a running program records to it.
+  static void start_afresh(const std::string& path);
+
+  // Senders record, and say so with a lock on the file. A receiver records only what they do not.
+  void announce_sender(const wire::Flow& flow) const;
+  bool sender_records(const wire::Flow& flow) const;
+
+  void record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet);
+  void record_tcp(const wire::Flow& flow, const wire::TcpHeader& header, ConstBytes payload);
+
+ private:
+  // Returns the place of the IP packet, which carries `carried_bytes`.
+  Bytes begin_record(const wire::Flow& flow, size_t carried_bytes);
+  void finish_record();
+
+  std::string path_;
+  base::Descriptor file_;
+  base::Descriptor lock_probe_;  // Our own locks do not show through `file_`.
+  std::vector<std::byte> record_;
+  bool failed_ = false;
+};
+
+}  // namespace urnic::port

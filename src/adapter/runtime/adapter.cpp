@@ -1,0 +1,126 @@
+#include "adapter/runtime/adapter.hpp"
+
+#include <sys/prctl.h>
+
+#include <mutex>
+
+#include "adapter/core/guarded_memory.hpp"
+#include "adapter/diagnostics/log.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/transport/iwarp/iwarp_transport.hpp"
+#include "adapter/transport/path_selector.hpp"
+#include "adapter/transport/roce/roce_transport.hpp"
+
+namespace urnic::runtime {
+namespace {
+
+// Never destroyed: the program's threads may use the adapter while it exits.
+std::weak_ptr<Adapter>& current() {
+  static auto* const adapter = new std::weak_ptr<Adapter>;
+  return *adapter;
+}
+
+uint16_t arbitrary_qp_index() {
+  return static_cast<uint16_t>(std::chrono::steady_clock::now().time_since_epoch() / 1us);
+}
+
+std::unique_ptr<WireTransport> transport_on(const Parts& parts) {
+  if (parts.settings.transport == Transport::iwarp) return std::make_unique<IwarpTransport>(parts);
+  return std::make_unique<RoceTransport>(parts);
+}
+
+port::Host host_for(const base::Settings& settings) {
+  port::Host host(settings);
+  host.limit_mtu(static_cast<uint32_t>(nic::Profile(settings).max_mtu));
+  return host;
+}
+
+}  // namespace
+
+base::Lock adapter_lock;
+
+std::shared_ptr<Adapter> Adapter::acquire() {
+  std::shared_ptr<Adapter> adapter = current().lock();
+  if (adapter) return adapter;
+
+  static std::once_flag once;
+  std::call_once(once, [] {
+    pthread_atfork(before_fork, on_fork_in_parent, on_fork_in_child);
+    on_exit(on_process_exit, nullptr);
+  });
+  nic::guard_against_faults();
+  adapter = std::make_shared<Adapter>();
+  current() = adapter;
+  return adapter;
+}
+
+Adapter::Adapter()
+    : settings_(base::Settings::from_environment()),
+      plan_(faults::load_plan(settings_.faults, settings_.transport)),
+      host_(host_for(settings_)),
+      agenda_([] { return std::chrono::steady_clock::now(); }),
+      membership_(settings_, agenda_, poller_),
+      keys_(
+          membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); },
+          membership_.slot()),
+      nic_(agenda_, membership_.board().gauges, keys_, membership_.slot(), arbitrary_qp_index(),
+           nic::Profile(settings_)),
+      explainer_(nic_, host_, membership_.board(), membership_),
+      auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_) : nullptr),
+      exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
+                membership_.board_file(), settings_.quiet),
+      ports_(membership_),
+      transport_(
+          transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, exchange_})),
+      health_(plan_, nic_, *transport_),
+      progress_(adapter_lock, nic_, poller_, *transport_, exchange_, membership_.board()) {
+  trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
+               nic::guarded_copy);
+  // Under Yama only ancestors may attach to our memory, unless we say otherwise.
+  if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+}
+
+void Adapter::connect(nic::QueuePair& qp) {
+  qp.attach(std::make_unique<Connection>(qp, *transport_, exchange_, membership_));
+}
+
+void Adapter::on_process_exit(int status, void* /*unused*/) {
+  // The exiting thread may be in a signal handler, and hold the lock itself.
+  if (!adapter_lock.try_lock_for(100ms)) return;
+  const std::shared_ptr<Adapter> adapter = current().lock();
+  if (adapter) adapter->transport_->hurry();
+  // Otherwise the last words have said it.
+  if (adapter && status == 0) adapter->explainer_.conclude();
+  adapter_lock.unlock();
+}
+
+void Adapter::before_fork() {
+  adapter_lock.lock();
+  direct::Shares::before_fork();
+}
+
+void Adapter::on_fork_in_parent() {
+  direct::Shares::after_fork_in_parent();
+  adapter_lock.unlock();
+}
+
+// The child has neither the thread nor the shared memory. It lets go of the sockets, by which peers
+// tell that the parent lives, and keeps the rest for ever so that old handles stay harmless.
+void Adapter::on_fork_in_child() {
+  direct::Shares::after_fork_in_child();
+  if (std::shared_ptr<Adapter> adapter = std::exchange(current(), {}).lock()) {
+    adapter->inherited_ = true;
+    adapter->poller_.abandon();
+    adapter->transport_->abandon();
+    adapter->membership_.abandon();
+    adapter->shares_.abandon();
+    static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
+    kept->push_back(std::move(adapter));
+  }
+  trace::forget();
+  observe::forget_what_was_said();
+  adapter_lock.forget_waiters();
+  adapter_lock.unlock();
+}
+
+}  // namespace urnic::runtime

@@ -1,0 +1,69 @@
+// A process's adapter: joins the tables, the two paths and the thread. There is one at a time, for
+// as long as anything has the device open.
+#pragma once
+
+#include "adapter/diagnostics/explain/explainer.hpp"
+#include "adapter/diagnostics/strict/auditor.hpp"
+#include "adapter/runtime/health.hpp"
+#include "adapter/runtime/progress.hpp"
+#include "adapter/transport/direct/memory/shared_regions.hpp"
+#include "fabric/ports.hpp"
+
+namespace urnic::runtime {
+
+// Guards the adapter and every object of verbs and the connection manager.
+extern base::Lock adapter_lock;
+
+class Adapter {
+ public:
+  // Needs the lock. The last reference must be dropped without it.
+  static std::shared_ptr<Adapter> acquire();
+
+  Adapter();
+
+  const base::Settings& settings() const { return settings_; }
+  const port::Host& host() const { return host_; }
+  nic::Nic& nic() { return nic_; }
+  WireTransport& transport() { return *transport_; }
+  const nic::Profile& profile() const { return nic_.profile; }
+  explain::Explainer& explainer() { return explainer_; }
+  // Null without --strict.
+  strict::Auditor* auditor() { return auditor_.get(); }
+  Health& health() { return health_; }
+  Ports& ports() { return ports_; }
+  direct::Shares& shares() { return shares_; }
+  Progress& progress() { return progress_; }
+
+  // This process is a forked child, and the adapter is its parent's.
+  bool inherited() const { return inherited_; }
+
+  void connect(nic::QueuePair& qp);
+  // Serves what is on its way to a QP's earlier life, before the QP starts another.
+  void drain_neighbours() { exchange_.drain(); }
+
+ private:
+  static void before_fork();
+  static void on_fork_in_parent();
+  static void on_fork_in_child();
+  static void on_process_exit(int status, void* unused);
+
+  base::Settings settings_;
+  faults::Plan plan_;
+  port::Host host_;
+  base::Agenda agenda_;
+  base::Poller poller_;
+  Membership membership_;
+  nic::KeyTable keys_;
+  nic::Nic nic_;
+  explain::Explainer explainer_;
+  std::unique_ptr<strict::Auditor> auditor_;
+  direct::Exchange exchange_;
+  direct::Shares shares_{settings_, membership_.board(), exchange_};
+  Ports ports_;
+  std::unique_ptr<WireTransport> transport_;
+  Health health_;
+  Progress progress_;
+  bool inherited_ = false;
+};
+
+}  // namespace urnic::runtime

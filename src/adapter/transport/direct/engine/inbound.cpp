@@ -1,0 +1,172 @@
+#include "adapter/transport/direct/engine/inbound.hpp"
+
+#include "adapter/diagnostics/trace/trace.hpp"
+
+namespace urnic::direct {
+namespace {
+
+using nic::failed;
+using nic::Failure;
+using Kind = ResponseHeader::Kind;
+
+// A turn ends soon enough for the program to post more receives, and for other channels to run.
+constexpr unsigned turn_messages = 32;
+constexpr size_t turn_bytes = 64 * 1024;
+
+// Zeroes if the payload is too short.
+template <typename Value>
+Value read_front(ConstBytes payload) {
+  Value value{};
+  if (payload.size() >= sizeof value) std::memcpy(&value, payload.data(), sizeof value);
+  return value;
+}
+
+uint32_t result_bytes(Operation operation, ConstBytes payload) {
+  if (is_atomic(operation)) return sizeof(uint64_t);
+  if (operation != Operation::read) return 0;
+  return std::min(read_front<Extent>(payload).size, max_payload_bytes);
+}
+
+}  // namespace
+
+Inbound::Inbound(nic::Nic& nic, base::Poller& poller, Slot requester, base::Descriptor socket,
+                 const base::Descriptor& channel, SharedBoard board)
+    : nic_(nic),
+      requester_(requester),
+      link_(poller, Link::Side::responder, std::move(socket), channel, std::move(board),
+            requester == nic.slot()),
+      requests_(link_.memory().requests),
+      responses_(link_.memory().responses) {}
+
+bool Inbound::serve_some() {
+  unsigned served = 0;
+  moved_bytes_ = 0;
+  do {
+    const Message message = requests_.peek();
+    if (!serve(message)) break;
+    moved_bytes_ += message.payload.size();
+    requests_.pop();
+  } while (++served < turn_messages && moved_bytes_ < turn_bytes && requests_.has_message());
+  if (served == 0) return false;
+  requests_.acknowledge();
+  link_.ring();
+  return true;
+}
+
+bool Inbound::serve(const Message& message) {
+  const RequestHeader& header = message.header;
+  const bool restarts = (header.flags & RequestHeader::restarts) != 0;
+  if (skipping_[header.source] && !restarts) return true;
+
+  const uint32_t size = result_bytes(header.operation, message.payload);
+  std::optional<Bytes> result = responses_.reserve(size);
+  if (!result) {
+    responses_.reclaim(responses_.read_consumed());
+    result = responses_.reserve(size);
+    if (!result) return false;
+  }
+  if (restarts) skipping_[header.source] = false;
+
+  nic::QueuePair* qp = nic_.find(qpn_at(nic_.slot(), header.target));
+  if (qp == nullptr || !qp->accepts_requests() || qp->peer() != qpn_at(requester_, header.source) ||
+      qp->path().reach != Path::Reach::this_host) {
+    refuse(header, Kind::silence);
+    return true;
+  }
+  trace::piece_taken(qp->number(), requests_.position());
+  qp->note_arrival();
+  if (closes_message(header.position)) nic_.counters.add(observe::Counter::direct_requests_served);
+  if (restarts) qp->responder().abandon_message();
+  std::optional<Request> request = request_in(header);
+  const Failure failure =
+      request ? answer(*qp, *request, message, *result) : Failure::malformed_request;
+  if (!failed(failure)) return true;
+
+  qp->responder().report(failure, request.value_or(Request{}), header.position,
+                         message.payload.size());
+  const bool reliable = is_reliable(qp->service());
+  if (reliable) trace::refused(qp->number(), raw(failure));
+  if (reliable) refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);
+  if (!reliable || failure != Failure::no_receive) qp->responder().fail(failure);
+  return true;
+}
+
+Failure Inbound::answer(nic::QueuePair& qp, Request& request, const Message& message,
+                        Bytes result) {
+  nic::Responder& responder = qp.responder();
+  if (!awaits_response(request.operation)) {
+    return (message.header.flags & RequestHeader::by_reference) != 0
+               ? fetch(qp, request, message)
+               : responder.deliver(request, message.header.position, message.payload);
+  }
+  if (!is_reliable(qp.service()) || responder.in_message()) return Failure::malformed_request;
+
+  Failure failure = Failure::none;
+  uint64_t original = 0;
+  if (request.operation == Operation::read) {
+    const uint32_t offset = read_front<Extent>(message.payload).offset;
+    if (offset + result.size() > request.length) return Failure::malformed_request;
+    failure = responder.read(request, offset, result);
+    moved_bytes_ += result.size();
+  } else if (is_atomic(request.operation)) {
+    const auto operands = read_front<Operands>(message.payload);
+    request.operand = operands.operand;
+    request.compare = operands.compare;
+    failure = responder.execute(request, {}, original);
+    copy_bytes(result.data(), bytes_of(original));
+  } else {
+    return responder.execute(request, message.payload, original);
+  }
+  if (!failed(failure)) {
+    responses_.publish({requests_.position(), Kind::result, failure, 0},
+                       static_cast<uint32_t>(result.size()));
+  }
+  return failure;
+}
+
+Failure Inbound::fetch(nic::QueuePair& qp, const Request& request, const Message& message) {
+  std::array<ibv_sge, nic::limits::sges> storage;
+  if (message.payload.size() < sizeof(Extent) ||
+      message.payload.size() > sizeof(Extent) + sizeof storage) {
+    return Failure::malformed_request;
+  }
+  const auto extent = read_front<Extent>(message.payload);
+  const ConstBytes listed = message.payload.subspan(sizeof extent);
+  std::memcpy(storage.data(), listed.data(), listed.size());
+  const std::span sges(storage.data(), listed.size() / sizeof(ibv_sge));
+  uint64_t length = 0;
+  for (const ibv_sge& sge : sges) length += sge.length;
+  if (uint64_t{extent.offset} + extent.size > length) return Failure::malformed_request;
+
+  const Position position = message.header.position;
+  nic::Segments target;
+  const Failure failure = qp.responder().admit(request, position, extent.size, target);
+  if (failed(failure)) return failure;
+
+  const Link::Outcome outcome = [&] {
+    const Link::Visit visit(link_);
+    // A QP that has stopped has given its buffers back to its program.
+    const control::QpNotice& sender = link_.board()->qps[message.header.source];
+    Remote source;
+    const bool is_there = sender.is_connected_to(qp.number()) &&
+                          !failed(nic::KeyView(link_.board()->keys.data())
+                                      .translate_local(sender.domain, 0, sges, extent.offset,
+                                                       extent.size, source.segments));
+    return is_there ? link_.copy(Link::Direction::read, target, source) : Link::Outcome::failed;
+  }();
+  if (outcome != Link::Outcome::copied) {
+    refuse(message.header,
+           outcome == Link::Outcome::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);
+    return Failure::none;
+  }
+  moved_bytes_ += extent.size;
+  nic_.counters.add(observe::Counter::direct_single_copy_bytes, extent.size);
+  return qp.responder().commit(request, position, extent.size);
+}
+
+void Inbound::refuse(const RequestHeader& request, Kind kind, Failure failure, uint8_t rnr_timer) {
+  skipping_[request.source] = true;
+  responses_.publish({requests_.position(), kind, failure, rnr_timer}, 0);
+}
+
+}  // namespace urnic::direct

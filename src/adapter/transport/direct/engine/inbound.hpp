@@ -1,0 +1,46 @@
+// The responder's end of a channel: carries each request to its QP, and answers where it must.
+#pragma once
+
+#include <bitset>
+
+#include "adapter/core/queue_pair.hpp"
+#include "adapter/transport/direct/engine/channel_end.hpp"
+
+namespace urnic::direct {
+
+class Inbound {
+ public:
+  Inbound(nic::Nic& nic, base::Poller& poller, Slot requester, base::Descriptor socket,
+          const base::Descriptor& channel, SharedBoard board);
+
+  Link& link() { return link_; }
+
+  // Serves some of what waits. Returns whether there was any.
+  bool progress() { return requests_.has_message() && serve_some(); }
+  // Serves all that waits now.
+  void drain() {
+    const uint64_t end = requests_.position() + ring_lines;
+    while (requests_.position() < end && progress()) continue;
+  }
+
+ private:
+  using Message = RingReader<RequestHeader>::Message;
+
+  bool serve_some();
+  // Returns false, having done nothing, if there is no room for a response.
+  bool serve(const Message& message);
+  nic::Failure answer(nic::QueuePair& qp, Request& request, const Message& message, Bytes result);
+  nic::Failure fetch(nic::QueuePair& qp, const Request& request, const Message& message);
+  void refuse(const RequestHeader& request, ResponseHeader::Kind kind,
+              nic::Failure failure = nic::Failure::none, uint8_t rnr_timer = 0);
+
+  nic::Nic& nic_;
+  Slot requester_;
+  Link link_;
+  RingReader<RequestHeader> requests_;
+  RingWriter<ResponseHeader> responses_;
+  std::bitset<qpns_per_slot> skipping_;  // By the requester's QP.
+  size_t moved_bytes_ = 0;               // In this turn.
+};
+
+}  // namespace urnic::direct

@@ -1,0 +1,71 @@
+#include "adapter/transport/direct/engine/outbound.hpp"
+
+#include "adapter/transport/direct/engine/requester.hpp"
+
+namespace urnic::direct {
+
+Outbound::Outbound(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
+                   SharedBoard board, bool is_self)
+    : link_(poller, Link::Side::requester, std::move(socket), channel, std::move(board), is_self),
+      requests_(link_.memory().requests),
+      responses_(link_.memory().responses) {}
+
+void Outbound::forget(const Requester& requester) {
+  for (uint64_t position = retired_; position != requests_.position(); ++position) {
+    Pending& pending = pending_[position % ring_lines];
+    if (pending.requester == &requester) pending.requester = nullptr;
+  }
+  std::erase(waiting_, &requester);
+  std::erase(waiting_again_, &requester);
+}
+
+bool Outbound::collect() {
+  const uint64_t before = retired_;
+  // Read first: a refusal of any request that this counts is then already in the other ring.
+  const uint64_t consumed = requests_.read_consumed();
+  if (responses_.has_message()) {
+    do {
+      const auto [header, payload] = responses_.peek();
+      if (header.request >= retired_ && header.request < requests_.position()) {
+        retire_before(header.request);
+        if (header.kind == ResponseHeader::Kind::fetch_forbidden) responder_fetches_ = false;
+        const Pending pending = pending_[retired_++ % ring_lines];
+        if (pending.requester != nullptr) pending.requester->on_response(header, payload, pending);
+      }
+      responses_.pop();
+    } while (responses_.has_message());
+    responses_.acknowledge();
+    // The responder may be waiting for that room.
+    if (retired_ != requests_.position()) link_.ring();
+  }
+  retire_before(consumed);
+  if (retired_ == before) return false;
+  requests_.reclaim(retired_);
+  wake_waiting();
+  return true;
+}
+
+void Outbound::retire_before(uint64_t position) {
+  while (retired_ < position) {
+    const Pending pending = pending_[retired_++ % ring_lines];
+    if (pending.requester != nullptr && pending.ends_request) pending.requester->complete_oldest();
+  }
+}
+
+void Outbound::wake_waiting() {
+  for (auto* line : {&waiting_, &waiting_again_}) {
+    for (Requester* requester : *line) requester->on_room();
+    line->clear();
+  }
+}
+
+void Outbound::abandon() {
+  progress();
+  while (retired_ != requests_.position()) {
+    const Pending pending = pending_[retired_++ % ring_lines];
+    if (pending.requester != nullptr) pending.requester->on_silence();
+  }
+  wake_waiting();
+}
+
+}  // namespace urnic::direct

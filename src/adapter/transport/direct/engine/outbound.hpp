@@ -1,0 +1,64 @@
+// The requester's end of a channel: hands out room in the ring, and tells each QP how its requests
+// ended.
+#pragma once
+
+#include <vector>
+
+#include "adapter/transport/direct/engine/channel_end.hpp"
+
+namespace urnic::direct {
+
+class Requester;
+
+class Outbound {
+ public:
+  // What to do when a request has been consumed or answered.
+  struct Pending {
+    Requester* requester = nullptr;
+    uint32_t offset = 0;
+    bool ends_request = false;
+  };
+
+  Outbound(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
+           SharedBoard board, bool is_self);
+
+  uint64_t position() const { return requests_.position(); }
+  Link& link() { return link_; }
+
+  std::optional<Bytes> reserve(uint32_t payload_bytes) { return requests_.reserve(payload_bytes); }
+  void publish(const RequestHeader& header, uint32_t payload_bytes, const Pending& pending) {
+    pending_[requests_.position() % ring_lines] = pending;
+    requests_.publish(header, payload_bytes);
+    link_.ring();
+  }
+  // Rings the requester's doorbell when there may be room again. One that has just had some goes
+  // behind the others, so that a busy QP cannot keep the ring to itself.
+  void await_room(Requester& requester, bool had_room) {
+    (had_room ? waiting_again_ : waiting_).push_back(&requester);
+  }
+  // The requester hears no more of what it has sent.
+  void forget(const Requester& requester);
+
+  bool responder_fetches() const { return responder_fetches_; }
+
+  // Returns whether anything happened.
+  bool progress() { return retired_ != requests_.position() && collect(); }
+  // Once the link has closed: nothing more will be answered.
+  void abandon();
+
+ private:
+  bool collect();
+  void retire_before(uint64_t position);
+  void wake_waiting();
+
+  Link link_;
+  RingWriter<RequestHeader> requests_;
+  RingReader<ResponseHeader> responses_;
+  uint64_t retired_ = 0;
+  std::array<Pending, ring_lines> pending_{};
+  std::vector<Requester*> waiting_;
+  std::vector<Requester*> waiting_again_;
+  bool responder_fetches_ = true;
+};
+
+}  // namespace urnic::direct

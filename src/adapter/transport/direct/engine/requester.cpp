@@ -1,0 +1,309 @@
+#include "adapter/transport/direct/engine/requester.hpp"
+
+#include "adapter/core/operations.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+
+namespace urnic::direct {
+namespace {
+
+using nic::failed;
+using nic::Failure;
+using observe::Counter;
+using Kind = ResponseHeader::Kind;
+
+// Below this, two copies through the ring beat one system call.
+constexpr uint32_t min_reference_bytes = 32 * 1024;
+
+// So many requests to mapped memory are a stream, which is worth waiting for the ring to drain.
+constexpr uint32_t stream_requests = 16;
+
+// The ticket of an entry that a shortcut has failed on.
+constexpr uint64_t must_go_by_value = 1;
+
+}  // namespace
+
+Requester::Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound)
+    : qp_(qp),
+      sends_(qp.sends()),
+      outbound_(std::move(outbound)),
+      retries_(qp),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      pause_(qp.nic().agenda,
+             [this] {
+               if (std::exchange(paused_for_silence_, false) && !retries_.spend_on_timeout()) {
+                 return fail(Failure::retries_exceeded);
+               }
+               turn_.schedule();
+             }),
+      pacer_(qp.nic().agenda, turn_) {}
+
+void Requester::stop() {
+  outbound_->forget(*this);
+  turn_.cancel();
+  pause_.stop();
+  pacer_.stop();
+  awaits_room_ = false;
+}
+
+void Requester::take_turn() {
+  if (pause_.running() || awaits_room_) return;
+  uint64_t copied_bytes = 0;
+  bool had_room = false;
+  while (nic::SendEntry* entry = sends_.next()) {
+    if (outbound_->link().closed()) {
+      // What is in flight is settled first, when the channel is abandoned.
+      if (sends_.in_flight() == 0) on_silence();
+      return;
+    }
+    if (copied_bytes >= max_copy_bytes) return turn_.schedule();
+    if (!pacer_.admits(qp_.rate_limit())) return;
+    if (method_ == Method::undecided) method_ = choose_method(*entry);
+    if (method_ == Method::undecided) return;
+    if (method_ == Method::alone && nic::row_of(entry->request().operation).is_one_word) {
+      run_atomic_alone(*entry);
+    } else if (method_ == Method::alone) {
+      copied_bytes += copy_alone(*entry);
+    } else if (send_piece(*entry)) {
+      had_room = true;
+    } else {
+      awaits_room_ = true;
+      return outbound_->await_room(*this, had_room);
+    }
+  }
+}
+
+bool Requester::is_mapped(const Request& request) const {
+  return outbound_->link().board()->backing_of(request.rkey) != nullptr;
+}
+
+bool Requester::can_go_alone(const Request& request) const {
+  // The first request goes through the ring, so that the responder knows of us before we copy.
+  if (restarts_ || request.tag_kind != Tag::none || qp_.service() == Service::xrc) return false;
+  Link& link = outbound_->link();
+  if (nic::row_of(request.operation).is_one_word) {
+    return is_mapped(request) && !link.board()->checks_atomics;
+  }
+  return (request.operation == Operation::read || request.operation == Operation::write) &&
+         (link.may_copy() || is_mapped(request));
+}
+
+Requester::Method Requester::choose_method(const nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  // Only the ring moves bytes in pieces that are small enough to pace.
+  if (entry.ticket == must_go_by_value || qp_.rate_limit().limits()) return Method::by_value;
+  const bool is_long = request.length >= min_reference_bytes;
+  uint32_t in_a_row = 0;
+  if (can_go_alone(request)) {
+    if (sends_.in_flight() == 0) return Method::alone;
+    if (is_mapped(request)) in_a_row = mapped_in_a_row_ + 1;
+    // Worth waiting for the ring to drain, or a stream would never leave it.
+    if (is_long || in_a_row > stream_requests) return Method::undecided;
+  }
+  mapped_in_a_row_ = in_a_row;
+  const bool is_fetched =
+      is_long && carries_payload(request.operation) && outbound_->responder_fetches();
+  return is_fetched ? Method::by_reference : Method::by_value;
+}
+
+bool Requester::locate(const Request& request, uint32_t size, Remote& remote) const {
+  const control::NoticeboardView& board = outbound_->link().board();
+  const control::QpNotice& peer = board->qps[index_of(qp_.peer())];
+  if (!peer.is_connected_to(qp_.number()) || !nic::qp_permits(peer.access, request.operation) ||
+      failed(nic::KeyView(board->keys.data())
+                 .translate_remote({peer.domain, qp_.peer()},
+                                   nic::row_of(request.operation).remote_rights, request.rkey,
+                                   request.address, request.length, offset_, size,
+                                   remote.segments))) {
+    return false;
+  }
+  if (size != 0) remote.backing = board->backing_of(request.rkey);
+  return true;
+}
+
+uint32_t Requester::copy_alone(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
+  const auto direction =
+      request.operation == Operation::write ? Link::Direction::write : Link::Direction::read;
+  Link::Outcome outcome = Link::Outcome::failed;
+  if (nic::Segments local; sends_.locate(entry, offset_, size, local)) {
+    const Link::Visit visit(outbound_->link());
+    Remote remote;
+    if (locate(request, size, remote)) outcome = outbound_->link().copy(direction, local, remote);
+  }
+  const bool copied = outcome == Link::Outcome::copied || outcome == Link::Outcome::mapped;
+  if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
+  if (copied) trace::copied(qp_.number(), sends_.position(), size);
+  offset_ += size;
+  if (copied && offset_ < request.length) return size;
+
+  offset_ = 0;
+  method_ = Method::undecided;
+  if (outcome == Link::Outcome::mapped) qp_.count(Counter::direct_mapped_requests);
+  if (copied) {
+    complete_oldest();
+  } else {
+    entry.ticket = must_go_by_value;
+  }
+  return size;
+}
+
+void Requester::run_atomic_alone(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const bool only_writes = request.operation == Operation::atomic_write;
+  method_ = Method::undecided;
+  uint64_t value = request.operand;
+  if (only_writes && !sends_.fetch(entry, 0, writable_bytes_of(value))) return;
+
+  std::optional<uint64_t> original;
+  {
+    const Link::Visit visit(outbound_->link());
+    Remote remote;
+    std::byte* word =
+        locate(request, sizeof value, remote) ? outbound_->link().view_of(remote) : nullptr;
+    if (word != nullptr && (request.address | address_of(word)) % sizeof value == 0) {
+      original = nic::dma::apply_atomic(word, request.operation, value, request.compare);
+    }
+  }
+  if (!original) {
+    entry.ticket = must_go_by_value;
+    return;
+  }
+  trace::copied(qp_.number(), sends_.position(), sizeof value);
+  // It has happened, so it must not be sent again.
+  if (!only_writes && !sends_.store(entry, 0, bytes_of(*original))) return fail(entry.failure);
+  qp_.count(Counter::direct_mapped_requests);
+  complete_oldest();
+}
+
+// Returns false if the ring has no room.
+bool Requester::send_piece(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const bool by_reference = method_ == Method::by_reference;
+  const uint32_t rest = request.operation == Operation::flush ? 0 : request.length - offset_;
+  const uint32_t size = std::min(rest, by_reference ? max_copy_bytes : max_payload_bytes);
+
+  uint32_t payload_bytes = size;
+  if (by_reference) payload_bytes = sizeof(Extent) + entry.sge_count * uint32_t{sizeof(ibv_sge)};
+  if (request.operation == Operation::read) payload_bytes = sizeof(Extent);
+  if (is_atomic(request.operation)) payload_bytes = sizeof(Operands);
+  const std::optional<Bytes> payload = outbound_->reserve(payload_bytes);
+  if (!payload) return false;
+
+  const bool ends_request = size == rest;
+  if (fill_payload(entry, size, *payload)) {
+    RequestHeader header = header_of(request);
+    header.target = index_of(qp_.peer());
+    header.source = index_of(qp_.number());
+    header.position = position_of(offset_ == 0, ends_request);
+    if (by_reference) header.flags |= RequestHeader::by_reference;
+    if (std::exchange(restarts_, false)) header.flags |= RequestHeader::restarts;
+    trace::piece_sent(qp_.number(), sends_.position(), outbound_->position(), size, by_reference);
+    outbound_->publish(header, payload_bytes, {this, offset_, ends_request});
+    pacer_.spend(qp_.rate_limit(), payload_bytes);
+    offset_ += size;
+    if (!ends_request) return true;
+    sends_.advance();
+  } else {
+    // An unreliable QP may be revived, and its peer must then forget the unfinished message.
+    restarts_ = true;
+  }
+  offset_ = 0;
+  method_ = Method::undecided;
+  return true;
+}
+
+bool Requester::fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload) {
+  const Request& request = entry.request();
+  if (is_atomic(request.operation)) {
+    copy_bytes(payload.data(), bytes_of(Operands{request.operand, request.compare}));
+  } else if (request.operation == Operation::read) {
+    copy_bytes(payload.data(), bytes_of(Extent{offset_, size}));
+  } else if (method_ == Method::by_reference) {
+    copy_bytes(payload.data(), bytes_of(Extent{offset_, size}));
+    copy_bytes(&payload[sizeof(Extent)], std::as_bytes(entry.sges()));
+  } else {
+    return sends_.fetch(entry, offset_, payload);
+  }
+  return true;
+}
+
+void Requester::complete_oldest() {
+  const Request& request = sends_.oldest()->request();
+  qp_.count(Counter::direct_requests);
+  if (request.operation != Operation::flush) qp_.count(Counter::direct_bytes, request.length);
+  retries_.refill();
+  sends_.complete_oldest();
+  if (sends_.has_unsent() && !awaits_room_) turn_.schedule();
+}
+
+void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
+                            const Outbound::Pending& pending) {
+  // An unreliable QP may have given the request up.
+  if (sends_.oldest() == nullptr) return;
+  nic::SendEntry& entry = *sends_.oldest();
+  switch (response.kind) {
+    case Kind::result: {
+      const Request& request = entry.request();
+      if (!awaits_response(request.operation) || entry.inlined ||
+          payload.size() != std::min(request.length - pending.offset, max_payload_bytes)) {
+        break;
+      }
+      trace::piece_answered(qp_.number(), 0, payload.size());
+      if (!sends_.store(entry, pending.offset, payload)) return fail(entry.failure);
+      if (pending.ends_request) complete_oldest();
+      return;
+    }
+    case Kind::refusal:
+      if (!nic::is_a_refusal(response.failure)) break;
+      trace::piece_answered(qp_.number(), raw(response.failure), 0);
+      if (response.failure != Failure::no_receive) return fail(response.failure);
+      qp_.count(Counter::direct_rnr_waits);
+      if (!retries_.spend_on_rnr()) return fail(Failure::rnr_retries_exceeded);
+      go_back();
+      trace::timer(qp_.number(), trace::Timer::rnr_wait, nic::rnr_delay(response.rnr_timer & 0x1f));
+      return pause_.start(nic::rnr_delay(response.rnr_timer & 0x1f));
+    case Kind::silence: return on_silence();
+    case Kind::fetch_failed:
+    case Kind::fetch_forbidden: entry.ticket = must_go_by_value; return go_back();
+  }
+  fail(Failure::bad_response);
+}
+
+// Takes as long as a timeout on the wire would, since the peer's QP may yet come back.
+void Requester::on_silence() {
+  if (sends_.oldest() == nullptr) return;
+  go_back();
+  if (!is_reliable(qp_.service())) {
+    qp_.nic().witness->on_stray(qp_.peer(), qp_.path());
+    return complete_oldest();
+  }
+  const std::optional<Duration> timeout = nic::timeout_of(qp_);
+  // Even a QP that would wait for ever gives up on a process that is known to be dead.
+  paused_for_silence_ = timeout || outbound_->link().closed();
+  trace::timer(qp_.number(), trace::Timer::silence, timeout.value_or(10ms));
+  pause_.start(timeout.value_or(10ms));
+}
+
+// An unreliable QP's carrier is not stopped for it, and must not hear of its flushed requests.
+void Requester::fail(Failure failure) {
+  go_back();
+  turn_.cancel();
+  sends_.fail_oldest(failure);
+}
+
+void Requester::on_room() {
+  awaits_room_ = false;
+  turn_.schedule();
+}
+
+void Requester::go_back() {
+  stop();
+  sends_.rewind();
+  offset_ = 0;
+  method_ = Method::undecided;
+  restarts_ = true;
+  turn_.schedule();
+}
+
+}  // namespace urnic::direct

@@ -1,0 +1,92 @@
+#include "adapter/transport/direct/memory/peer_mappings.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace urnic::direct {
+namespace {
+
+// The kernel lets only the owner's user look here.
+base::Descriptor open_descriptor(const char* process, int descriptor, int flags) {
+  std::array<char, 64> path{};
+  std::snprintf(path.data(), path.size(), "/proc/%s/fd/%d", process, descriptor);
+  return base::open_file(path.data(), flags);
+}
+
+// To close a descriptor drops all of this process's locks on the file, so one of a locked file
+// stays open, for a few such files.
+class LockedFiles {
+ public:
+  bool is_full() const { return count_ == kept_.size(); }
+
+  int find(const base::FileId& file, bool writable) const {
+    for (const int kept : std::span(kept_).first(count_)) {
+      const bool suits = !writable || (fcntl(kept, F_GETFL) & O_ACCMODE) == O_RDWR;
+      if (suits && base::FileId::of(kept) == file) return kept;
+    }
+    return -1;
+  }
+
+  void keep_if_locked(base::Descriptor& file) {
+    flock lock{.l_type = F_WRLCK};
+    if (fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return;
+    kept_[count_++] = file.get();
+    // Starts the object afresh without closing anything.
+    new (&file) base::Descriptor;
+  }
+
+ private:
+  std::array<int, 64> kept_{};
+  size_t count_ = 0;
+};
+
+LockedFiles locked_files;
+
+}  // namespace
+
+const Views::View Views::none{};
+
+const Views::View& Views::look_up(const Stretch& stretch, int descriptor) {
+  const auto known = std::span(views_).first(count_);
+  const auto found = std::ranges::find(known, stretch, &View::stretch);
+  if (found != known.end()) return *(latest_ = &*found);
+  if (count_ == views_.size()) return none;
+  views_[count_] = {stretch, map(stretch, descriptor)};
+  return *(latest_ = &views_[count_++]);
+}
+
+std::byte* Views::map(const Stretch& stretch, int descriptor) const {
+  base::Descriptor opened;
+  int file = locked_files.find(stretch.file, stretch.writable);
+  if (file < 0) {
+    std::array<char, 16> owner{};
+    std::snprintf(owner.data(), owner.size(), "%d", owner_);
+    // A pid may have come to mean another program, so nothing is opened before it is known.
+    const base::Descriptor path = open_descriptor(owner.data(), descriptor, O_PATH);
+    if (base::FileId::of(path.get()) != stretch.file || locked_files.is_full()) return nullptr;
+    opened = open_descriptor("self", path.get(), stretch.writable ? O_RDWR : O_RDONLY);
+    file = opened.get();
+    locked_files.keep_if_locked(opened);
+  }
+  std::byte* start =
+      base::map_unseen(nullptr, view_bytes, PROT_READ | (stretch.writable ? PROT_WRITE : 0),
+                       MAP_SHARED, file, stretch.offset);
+  if (start == nullptr) return nullptr;
+  for (const int advice : {MADV_DONTFORK, MADV_DONTDUMP}) {
+    syscall(SYS_madvise, start, view_bytes, advice);
+  }
+  return start;
+}
+
+void Views::clear() {
+  for (const View& view : std::span(views_).first(std::exchange(count_, 0))) {
+    if (view.start != nullptr) base::unmap_unseen(view.start, view_bytes);
+  }
+  latest_ = &none;
+}
+
+}  // namespace urnic::direct

@@ -1,0 +1,58 @@
+// Our mappings of the files that lie behind one neighbour's regions. A view is of a stretch of a
+// file, not of a region, so regions come and go without a system call here.
+#pragma once
+
+#include <array>
+
+#include "fabric/shared_state.hpp"
+
+namespace urnic::direct {
+
+// One copy holds the adapter's lock, so it is kept to a fraction of a millisecond.
+inline constexpr uint32_t max_copy_bytes = 2 * 1024 * 1024;
+
+class Views {
+ public:
+  explicit Views(pid_t owner) : owner_(owner) {}
+  Views(const Views&) = delete;
+  ~Views() { clear(); }
+
+  // Where we see the owner's `address` and max_copy_bytes after it, or null.
+  std::byte* find(const control::Backing& backing, uint64_t address) {
+    const uint64_t offset = backing.offset + (address - backing.bytes.begin);
+    const Stretch wanted{backing.file, offset - offset % stretch_bytes, backing.writable};
+    const View& view = latest_->stretch == wanted ? *latest_ : look_up(wanted, backing.descriptor);
+    return view.start != nullptr ? view.start + offset % stretch_bytes : nullptr;
+  }
+
+  void clear();
+
+ private:
+  static constexpr uint64_t stretch_bytes = 256 << 20;
+  static constexpr uint64_t view_bytes = stretch_bytes + max_copy_bytes;
+
+  struct Stretch {
+    base::FileId file;
+    uint64_t offset = 0;
+    bool writable = false;
+
+    bool operator==(const Stretch&) const = default;
+  };
+
+  struct View {
+    Stretch stretch;
+    std::byte* start = nullptr;  // Null if it cannot be mapped.
+  };
+
+  static const View none;
+
+  const View& look_up(const Stretch& stretch, int descriptor);
+  std::byte* map(const Stretch& stretch, int descriptor) const;
+
+  pid_t owner_;
+  const View* latest_ = &none;
+  size_t count_ = 0;
+  std::array<View, 128> views_;
+};
+
+}  // namespace urnic::direct

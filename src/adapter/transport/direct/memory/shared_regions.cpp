@@ -1,0 +1,246 @@
+#include "adapter/transport/direct/memory/shared_regions.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+
+#include "base/error.hpp"
+
+namespace urnic::direct {
+namespace {
+
+using base::Area;
+using base::Range;
+
+constexpr uint32_t rights_of_peers = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                     IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
+
+// Each costs one of the program's descriptors.
+constexpr size_t max_files = 64;
+
+// A swap splits mappings, and the program is to keep half of the usual vm.max_map_count.
+constexpr size_t max_mappings = 32768;
+constexpr uint32_t swaps_between_counts = 1024;
+
+// An inaccessible mapping up to this size is taken for the guard below a thread's stack.
+constexpr uint64_t max_guard_bytes = 1 << 20;
+
+// The file, for as long as any of its pages may be mapped.
+std::atomic<const PageFile*> pages_in_use = nullptr;
+
+// Keeps neighbours from copying, since what they wrote to a page during its swap would be lost.
+class Pause {
+ public:
+  Pause(control::Noticeboard& board, Exchange& exchange) : board_(board) {
+    board_.is_swapping = true;
+    exchange.wait_out_copies();
+  }
+  Pause(const Pause&) = delete;
+  ~Pause() { board_.is_swapping = false; }
+
+ private:
+  control::Noticeboard& board_;
+};
+
+Range whole_pages_in(Range bytes) {
+  return {round_up(bytes.begin, base::page_bytes()), bytes.end - bytes.end % base::page_bytes()};
+}
+
+bool is_stack(const Area& area, const Area* below) {
+  return area.range.contains(address_of(__builtin_frame_address(0))) ||
+         (below != nullptr && below->range.end == area.range.begin && below->protection == 0 &&
+          below->range.size() <= max_guard_bytes);
+}
+
+bool is_plain_memory(const Area& area) {
+  return !area.shared && area.file == base::FileId{} &&
+         area.protection == (PROT_READ | PROT_WRITE) &&
+         (area.name.empty() || area.name == "[heap]" || area.name.starts_with("[anon:"));
+}
+
+// The longest stretch of `pages` that lies in `file` or can be swapped.
+Range longest_run(Range pages, const std::vector<Area>& areas, const PageFile& file) {
+  const std::optional<std::vector<Area>> lower =
+      base::areas_in({areas.front().range.begin - 1, areas.front().range.begin});
+  if (!lower) return {};
+  const Area* below = lower->empty() ? nullptr : &lower->front();
+  Range longest;
+  Range run;
+  for (const Area& area : areas) {
+    if (file.backs_in_place(area) || (is_plain_memory(area) && !is_stack(area, below))) {
+      const Range part = area.range.within(pages);
+      run = {run.end == part.begin ? run.begin : part.begin, part.end};
+      if (run.size() > longest.size()) longest = run;
+    }
+    below = &area;
+  }
+  return longest;
+}
+
+// Only a path is held: to close any other descriptor would drop the program's locks on the file.
+base::Descriptor path_to(const std::string& name, base::FileId wanted) {
+  base::Descriptor path = base::open_file(name.c_str(), O_PATH);
+  struct statfs system {};
+  const bool fits = base::FileId::of(path.get()) == wanted && fstatfs(path.get(), &system) == 0 &&
+                    system.f_type == TMPFS_MAGIC;
+  return fits ? std::move(path) : base::Descriptor();
+}
+
+// By its name, or through a descriptor that the program has kept.
+base::Descriptor find_file(const Area& area) {
+  const bool is_nameless = area.name.starts_with("/SYSV") || area.name.starts_with("/dev/zero");
+  if (is_nameless || major(area.file.device) != 0) return {};
+  if (!area.name.ends_with(" (deleted)")) return path_to(area.name, area.file);
+
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+    if (entry->d_type == DT_LNK && base::FileId::of(std::atoi(entry->d_name)) == area.file) {
+      return path_to(base::format("/proc/self/fd/{}", entry->d_name), area.file);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Shares::Shares(const base::Settings& settings, control::Noticeboard& board, Exchange& exchange)
+    : enabled_(!settings.forces_wire()),
+      swaps_(settings.map_memory),
+      board_(board),
+      exchange_(exchange) {
+  board.checks_atomics = !settings.without.empty();
+}
+
+Shares::~Shares() {
+  const PageFile* ours = page_file_ ? &*page_file_ : nullptr;
+  pages_in_use.compare_exchange_strong(ours, nullptr);
+}
+
+void Shares::add(Key region) noexcept {
+  const uint32_t row = nic::row_index(region);
+  const nic::Grant& grant = board_.keys[row].grant;
+  // A region on demand follows the program's mappings, whatever becomes of them.
+  if (!enabled_ || grant.length == 0 || (grant.access & rights_of_peers) == 0 ||
+      (grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
+    return;
+  }
+  const int errno_before = errno;
+  try {
+    share(row, {grant.host, grant.host + grant.length});
+  } catch (const std::exception&) {
+    remove(region);
+  }
+  errno = errno_before;
+}
+
+void Shares::share(uint32_t row, Range bytes) {
+  const Range pages = swaps_ ? whole_pages_in(bytes) : Range{};
+  // Most regions end here, which spares older kernels the list of all mappings.
+  if (pages.empty() && base::PageMap().is_private(bytes.begin)) return;
+  const std::optional<std::vector<Area>> areas = base::areas_in(bytes);
+  if (!areas || areas->empty()) return;
+  const Area& first = areas->front();
+  if (first.shared && !(page_file_ && page_file_->backs(first))) {
+    share_file(row, bytes, first);
+  } else if (!pages.empty()) {
+    share_by_swapping(row, pages, *areas);
+  }
+}
+
+void Shares::share_file(uint32_t row, Range bytes, const Area& area) {
+  auto file = std::ranges::find(files_, area.file, &File::id);
+  std::list<File> fresh;
+  if (file == files_.end()) {
+    if (files_.size() == max_files) return;
+    file = fresh.insert(fresh.end(), {area.file, find_file(area)});
+    if (!file->path) return;
+  }
+  shares_[row] = {{}, &*file};
+  files_.splice(files_.end(), fresh);
+  ++file->users;
+  bytes = bytes.within(area.range);
+  board_.backings[row].publish({bytes, area.offset_of(bytes.begin), file->id, file->path.get(),
+                                (area.protection & PROT_WRITE) != 0});
+}
+
+void Shares::share_by_swapping(uint32_t row, Range pages, const std::vector<Area>& areas) {
+  if (!has_room_for_mappings()) return;
+  if (!page_file_) page_file_.emplace();
+  pages = longest_run(pages, areas, *page_file_);
+  if (pages.empty()) return;
+
+  // Memory may have come to lie where the program has unmapped or moved pages of ours.
+  const bool is_reused = has_stranded_pages_ || swapped_.touches(pages);
+  Share& share = shares_[row];
+  swapped_.add(pages);
+  share.pages = pages;
+  pages_in_use = &*page_file_;
+
+  const base::PageMap page_map;
+  if (!page_map) base::throw_errno("read the page map");
+  const Pause pause(board_, exchange_);
+  for (const Area& area : areas) {
+    const Range part = area.range.within(pages);
+    if (part.empty() || area.shared) continue;
+    if ((is_reused && !page_file_->swap_out(part)) || !page_file_->swap_in(part, page_map)) {
+      base::throw_errno("swap pages");
+    }
+  }
+  board_.backings[row].publish(
+      {pages, pages.begin, page_file_->id(), page_file_->descriptor().get(), true});
+}
+
+bool Shares::has_room_for_mappings() {
+  if (++swaps_since_count_ == swaps_between_counts) {
+    swaps_since_count_ = 0;
+    const std::optional<std::vector<Area>> areas = base::areas_in(base::all_addresses);
+    is_crowded_ = !areas || areas->size() > max_mappings;
+  }
+  return !is_crowded_;
+}
+
+void Shares::remove(Key region) noexcept {
+  const auto entry = shares_.extract(nic::row_index(region));
+  if (entry.empty()) return;
+  board_.backings[entry.key()].withdraw();
+  const Pause pause(board_, exchange_);
+  const auto [pages, file] = entry.mapped();
+  if (!pages.empty()) release(pages);
+  if (file == nullptr || --file->users != 0) return;
+  files_.remove_if([](const File& held) { return held.users == 0; });
+  // A neighbour's view would keep the file's memory alive.
+  board_.files_closed.fetch_add(1, std::memory_order_release);
+  exchange_.wake_requesters();
+}
+
+void Shares::release(Range pages) noexcept {
+  swapped_.remove(pages, [this](Range bare) {
+    try {
+      has_stranded_pages_ |= !page_file_->swap_out(bare);
+    } catch (const std::bad_alloc&) {
+      has_stranded_pages_ = true;
+    }
+  });
+  if (swapped_.empty() && !has_stranded_pages_) pages_in_use = nullptr;
+}
+
+void Shares::before_fork() {
+  if (const PageFile* file = pages_in_use) file->copy_for_child();
+}
+
+void Shares::after_fork_in_parent() { PageFile::drop_copies_in_parent(); }
+
+void Shares::after_fork_in_child() {
+  PageFile::adopt_copies_in_child();
+  pages_in_use = nullptr;
+}
+
+void Shares::abandon() {
+  page_file_.reset();
+  files_.clear();
+}
+
+}  // namespace urnic::direct

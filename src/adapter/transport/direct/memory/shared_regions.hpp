@@ -1,0 +1,62 @@
+// The regions of this process that neighbours may map: those in shared memory, and under
+// --map-memory those whose pages can be swapped for shared ones. Any other keeps the usual path.
+#pragma once
+
+#include "adapter/transport/direct/engine/channel_set.hpp"
+#include "adapter/transport/direct/memory/coverage.hpp"
+#include "adapter/transport/direct/memory/page_file.hpp"
+#include "base/settings.hpp"
+
+namespace urnic::direct {
+
+class Shares {
+ public:
+  Shares(const base::Settings& settings, control::Noticeboard& board, Exchange& exchange);
+  Shares(const Shares&) = delete;
+  ~Shares();
+
+  // Once a region has its key.
+  void add(Key region) noexcept;
+  // Before its key goes or changes.
+  void remove(Key region) noexcept;
+
+  // With the adapter's lock held. The child's must come before anything that writes to the heap.
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
+  // In a forked child.
+  void abandon();
+
+ private:
+  // One of the program's own files.
+  struct File {
+    base::FileId id;
+    base::Descriptor path;
+    uint32_t users = 0;
+  };
+
+  struct Share {
+    base::Range pages;
+    File* file = nullptr;  // Null for swapped pages.
+  };
+
+  void share(uint32_t row, base::Range bytes);
+  void share_file(uint32_t row, base::Range bytes, const base::Area& area);
+  void share_by_swapping(uint32_t row, base::Range pages, const std::vector<base::Area>& areas);
+  void release(base::Range pages) noexcept;
+  bool has_room_for_mappings();
+
+  bool enabled_;
+  bool swaps_;
+  control::Noticeboard& board_;
+  Exchange& exchange_;
+  std::map<uint32_t, Share> shares_;  // By the row of the key.
+  std::list<File> files_;
+  std::optional<PageFile> page_file_;
+  Coverage swapped_;
+  bool has_stranded_pages_ = false;  // Some could not be swapped back.
+  uint32_t swaps_since_count_ = 0;
+  bool is_crowded_ = false;
+};
+
+}  // namespace urnic::direct

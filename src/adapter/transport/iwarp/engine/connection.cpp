@@ -1,0 +1,272 @@
+#include "adapter/transport/iwarp/engine/connection.hpp"
+
+#include "adapter/core/transitions.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "base/error.hpp"
+
+namespace urnic::iwarp {
+namespace {
+
+using nic::Failure;
+using trace::StreamStep;
+using wire::MpaFrame;
+using Ready = Endpoint::Ready;
+using enum Connection::State;
+
+// A caller's stack sends its request at once, but a reply waits for a program.
+constexpr Duration patience_for_request = 10s;
+constexpr Duration patience_for_reply = 70s;
+
+uint8_t depth_within(unsigned depth, uint64_t limit) {
+  return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
+}
+
+// The one that costs least, of those that the caller can send.
+uint8_t choose_ready_message(uint8_t offered) {
+  for (const uint8_t message : {MpaFrame::by_write, MpaFrame::by_read, MpaFrame::by_send}) {
+    if ((offered & message) != 0) return message;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Connection::Connection(nic::Nic& nic)
+    : nic_(nic), patience_(nic.agenda, [this] { give_up(ETIMEDOUT); }) {}
+
+Connection::~Connection() {
+  client_ = nullptr;
+  if (state_ == deciding) reject(Refusal::by_program, {});
+  disconnect();
+  hang_up();
+}
+
+void Connection::use(Pipe& pipe) {
+  pipe_ = &pipe;
+  flow_ = pipe.flow();
+  pipe.read_with(*this);
+}
+
+nic::QueuePair& Connection::qp_to_connect(Qpn number) const {
+  nic::QueuePair* qp = nic_.find(number);
+  if (qp == nullptr) {
+    base::refuse(EINVAL, "an iWARP connection needs a QP: call rdma_create_qp, or give a qp_num");
+  }
+  if (qp->state() > IBV_QPS_INIT) {
+    base::refuse(EINVAL, "QP {:#x} is in {}; only one in RESET or INIT can be connected",
+                 raw(number), nic::name_of(qp->state()));
+  }
+  return *qp;
+}
+
+// Without it a listener cannot speak first, which is the harshest legal choice.
+bool Connection::offers_peer_to_peer() const {
+  return nic_.profile.has(nic::Feature::peer_to_peer) &&
+         !nic_.profile.checks(nic::Check::first_send);
+}
+
+// Revision 1 says nothing of read depths, and leaves them to the programs.
+cm::Offer Connection::offer_in(const MpaFrame& frame) const {
+  constexpr uint8_t most = nic::limits::read_depth;
+  return {.responder_resources = frame.is_enhanced ? depth_within(frame.inbound_reads, most) : most,
+          .initiator_depth = frame.is_enhanced ? depth_within(frame.outbound_reads, most) : most,
+          .private_data =
+              frame.private_data.first(std::min(frame.private_data.size(), max_private_bytes))};
+}
+
+void Connection::record(trace::Kind kind, StreamStep step, trace::StreamBody body) const {
+  body.peer = flow_.destination;
+  body.own_port = flow_.source_port;
+  body.peer_port = flow_.destination_port;
+  trace::stream(kind, step, qpn_, body);
+}
+
+void Connection::record(trace::Kind kind, const MpaFrame& frame) const {
+  const StreamStep answer = frame.rejects ? StreamStep::rejection : StreamStep::reply;
+  record(kind, frame.kind == MpaFrame::Kind::request ? StreamStep::request : answer,
+         {.inbound_reads = frame.inbound_reads,
+          .outbound_reads = frame.outbound_reads,
+          .revision = frame.revision,
+          .peer_to_peer = frame.peer_to_peer,
+          .private_bytes = static_cast<uint16_t>(frame.private_data.size())});
+}
+
+void Connection::send(const MpaFrame& frame) {
+  record(trace::Kind::stream_sent, frame);
+  wire::write_mpa(frame, pipe_->room().first(frame.size()));
+  pipe_->commit(frame.size());
+}
+
+void Connection::prepare_call(const cm::Offer& request, cm::Client& client) {
+  qpn_ = qp_to_connect(request.qpn).number();
+  client_ = &client;
+  private_data_.assign(request.private_data.begin(), request.private_data.end());
+  ours_ = {.inbound_reads = request.responder_resources,
+           .outbound_reads = request.initiator_depth,
+           .peer_to_peer = offers_peer_to_peer(),
+           .ready_messages = offers_peer_to_peer() ? MpaFrame::by_write : uint8_t{0},
+           .private_data = private_data_};
+  state_ = calling;
+  patience_.start(patience_for_reply);
+}
+
+void Connection::dial(Pipe& pipe) {
+  use(pipe);
+  send(ours_);
+  pipe.flush();
+}
+
+void Connection::answer(Pipe& pipe) {
+  use(pipe);
+  state_ = awaiting_request;
+  patience_.start(patience_for_request);
+}
+
+size_t Connection::on_bytes(ConstBytes arrived) {
+  if (state_ == State::open) return endpoint_->on_bytes(arrived);
+  const auto kind = state_ == calling ? MpaFrame::Kind::reply : MpaFrame::Kind::request;
+  // A caller must wait for the reply.
+  const wire::MpaParse outcome =
+      state_ == deciding ? wire::MpaParse::junk : wire::parse_mpa(arrived, kind, theirs_);
+  if (outcome == wire::MpaParse::partial) return 0;
+  if (outcome == wire::MpaParse::junk) {
+    nic_.counters.add(observe::Counter::drops_malformed);
+    give_up(EPROTO);
+    return arrived.size();
+  }
+  patience_.stop();
+  record(trace::Kind::stream_received, theirs_);
+  private_data_.assign(theirs_.private_data.begin(), theirs_.private_data.end());
+  theirs_.private_data = private_data_;
+  state_ == calling ? on_reply() : on_request();
+  return theirs_.size();
+}
+
+void Connection::on_request() {
+  state_ = deciding;
+  ours_ = {.kind = MpaFrame::Kind::reply,
+           .revision = theirs_.revision,
+           .is_enhanced = theirs_.is_enhanced};
+  if (theirs_.wants_markers) reject(Refusal::option_unsupported, {});
+  on_request_or_loss();
+}
+
+void Connection::require_acceptable(size_t /*private_bytes*/) const {
+  if (state_ == over) base::refuse(ECONNRESET, "the connection is over");
+  if (state_ != deciding) base::refuse(EINVAL, "the connection is not waiting to be accepted");
+}
+
+// As in Linux, depths that do not fit the caller's are made to.
+void Connection::accept(const cm::Offer& reply) {
+  require_acceptable(reply.private_data.size());
+  nic::QueuePair& qp = qp_to_connect(reply.qpn);
+  qpn_ = qp.number();
+  const cm::Offer asked = request();
+  const uint8_t needed = theirs_.is_enhanced ? asked.initiator_depth : 0;
+  ours_.inbound_reads =
+      depth_within(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
+  ours_.outbound_reads = std::min(reply.initiator_depth, asked.responder_resources);
+  if (theirs_.peer_to_peer && offers_peer_to_peer()) {
+    ours_.ready_messages = choose_ready_message(theirs_.ready_messages);
+    ours_.peer_to_peer = ours_.ready_messages != 0;
+  }
+  ours_.private_data = reply.private_data;
+  send(ours_);
+  qp.listen_first();
+  open(qp, ours_.peer_to_peer ? Ready::peer : Ready::nobody);
+  client_->on_report({RDMA_CM_EVENT_ESTABLISHED});
+}
+
+void Connection::reject(Refusal /*refusal*/, ConstBytes private_data) {
+  require_acceptable(private_data.size());
+  ours_.rejects = true;
+  ours_.private_data = private_data;
+  send(ours_);
+  hang_up();
+}
+
+void Connection::on_reply() {
+  const cm::Offer reply = offer_in(theirs_);
+  if (theirs_.rejects) {
+    return fail(RDMA_CM_EVENT_REJECTED, ECONNRESET, Failure::stream_rejected, reply.private_data);
+  }
+  const bool is_peer_to_peer = ours_.peer_to_peer && theirs_.peer_to_peer;
+  if (theirs_.wants_markers ||
+      (is_peer_to_peer && (theirs_.ready_messages & ours_.ready_messages) == 0) ||
+      theirs_.outbound_reads > nic_.profile.max_qp_rd_atom) {
+    return give_up(EPROTO);
+  }
+  // The program has had time to destroy or stop it.
+  nic::QueuePair* qp = nic_.find(qpn_);
+  if (qp == nullptr || qp->state() > IBV_QPS_INIT) return give_up(ECONNABORTED);
+  ours_.inbound_reads = std::max(ours_.inbound_reads, theirs_.outbound_reads);
+  ours_.outbound_reads = std::min<uint16_t>(ours_.outbound_reads, reply.responder_resources);
+  open(*qp, is_peer_to_peer ? Ready::this_side : Ready::nobody);
+  client_->on_report({.event = RDMA_CM_EVENT_ESTABLISHED, .offer = reply});
+}
+
+void Connection::open(nic::QueuePair& qp, Ready ready) {
+  state_ = State::open;
+  endpoint_ = &endpoint_of(qp);
+  endpoint_->attach(*pipe_, ready, [this] {
+    endpoint_ = nullptr;
+    hang_up();
+    if (client_ != nullptr) client_->on_report({RDMA_CM_EVENT_DISCONNECTED});
+  });
+  const nic::Addressee stranger{{flow_.destination, Path::Reach::network}};
+  qp.connect_stream(meet_neighbour(qp.number()).value_or(stranger),
+                    static_cast<uint8_t>(ours_.outbound_reads),
+                    static_cast<uint8_t>(ours_.inbound_reads));
+  pipe_->flush();
+}
+
+void Connection::establish() {
+  if (state_ != State::open) base::refuse(EINVAL, "an iWARP connection is established by itself");
+}
+
+void Connection::disconnect() {
+  if (endpoint_ != nullptr) endpoint_->qp().enter_error();
+}
+
+void Connection::on_room() {
+  if (endpoint_ != nullptr) endpoint_->on_room();
+}
+
+void Connection::on_end(int error, bool in_mid_frame) {
+  record(trace::Kind::stream_received, error == 0 ? StreamStep::close : StreamStep::reset);
+  if (state_ != State::open) return give_up(error != 0 ? error : ECONNRESET);
+  // What a neighbour sent or answered before it closed comes first, and may stop the QP.
+  drain_neighbours();
+  if (endpoint_ != nullptr) endpoint_->on_end(error, in_mid_frame);
+}
+
+// The events are those of Linux.
+void Connection::give_up(int error) {
+  if (state_ != calling) {
+    hang_up();
+    return on_request_or_loss();
+  }
+  switch (error) {
+    case ECONNREFUSED: return fail(RDMA_CM_EVENT_REJECTED, error, Failure::port_closed);
+    case EPIPE:
+    case ECONNRESET: return fail(RDMA_CM_EVENT_REJECTED, ECONNRESET, Failure::stream_rejected);
+    case ETIMEDOUT: return fail(RDMA_CM_EVENT_UNREACHABLE, error, Failure::handshake_unanswered);
+    default: return fail(RDMA_CM_EVENT_CONNECT_ERROR, error, Failure::handshake_failed);
+  }
+}
+
+void Connection::fail(rdma_cm_event_type event, int error, Failure failure, ConstBytes data) {
+  hang_up();
+  client_->on_report(
+      {.event = event, .status = -error, .failure = failure, .rejection_data = data});
+}
+
+void Connection::hang_up() {
+  state_ = over;
+  patience_.stop();
+  if (pipe_ == nullptr) return;
+  record(trace::Kind::stream_sent, StreamStep::close);
+  std::exchange(pipe_, nullptr)->close();
+}
+
+}  // namespace urnic::iwarp

@@ -1,0 +1,178 @@
+#include "adapter/transport/iwarp/engine/endpoint.hpp"
+
+#include <system_error>
+
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/transport/iwarp/engine/terminate.hpp"
+#include "base/text.hpp"
+
+namespace urnic::iwarp {
+namespace {
+
+using nic::Failure;
+using observe::Counter;
+using wire::Rdmap;
+using wire::TerminateCause;
+
+constexpr Duration first_nudge_delay = 100ms;
+constexpr Duration last_nudge_delay = 800ms;
+
+bool is_response(const wire::Fpdu& fpdu) {
+  return fpdu.opcode == Rdmap::read_response || fpdu.opcode == Rdmap::atomic_response;
+}
+
+}  // namespace
+
+Endpoint::Endpoint(nic::QueuePair& qp)
+    : qp_(qp),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      nudge_timer_(qp.nic().agenda, [this] { nudge(); }) {}
+
+void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
+  engines_.emplace(qp_, pipe, ready == Ready::peer);
+  on_stop_ = std::move(on_stop);
+  carries_requests_ = false;
+  if (ready == Ready::this_side) engines_->requester.send_empty_write();
+}
+
+void Endpoint::start_sending() {
+  const bool has_called_a_stranger = !qp_.listens_first() && qp_.peer() == Qpn{};
+  if (has_called_a_stranger) nudge_timer_.start(nudge_delay_ = first_nudge_delay);
+}
+
+// Soft-iWARP overlooks what arrives just after its reply, until more does. An empty Write has no
+// other effect on any stack.
+void Endpoint::nudge() {
+  Framer& framer = engines_->framer;
+  if (framer.has_sent() && !engines_->requester.in_message() && framer.has_room()) {
+    engines_->requester.send_empty_write();
+  }
+  framer.pipe().flush();
+  on_room();
+  if (nudge_delay_ < last_nudge_delay) nudge_timer_.start(nudge_delay_ *= 2);
+}
+
+void Endpoint::ring_doorbell() {
+  carries_requests_ = true;
+  turn_.schedule();
+}
+
+void Endpoint::stop() {
+  turn_.cancel();
+  nudge_timer_.stop();
+  if (is_running()) std::exchange(on_stop_, nullptr)();
+}
+
+// A turn fills the pipe once, so that other QPs and the program get theirs.
+void Endpoint::take_turn() {
+  if (!is_running()) return;
+  Framer& framer = engines_->framer;
+  bool has_more = true;
+  while (has_more && framer.has_room()) has_more = send_next();
+  if (!is_running()) return;
+  Pipe& pipe = framer.pipe();
+  pipe.flush();
+  const bool completed = engines_->requester.complete_departed();
+  const bool may_go_on = has_more ? pipe.departed() == pipe.committed() : completed;
+  if (may_go_on && (has_more || qp_.sends().has_unsent())) turn_.schedule();
+}
+
+// Messages take turns whole, because not every stack can take them mixed.
+bool Endpoint::send_next() {
+  auto& [framer, requester, responder, expected, responder_is_next] = *engines_;
+  const bool responder_goes = responder.owes_response() && !requester.in_message() &&
+                              (responder_is_next || responder.in_message());
+  if (!responder_goes && carries_requests_ && requester.send_next()) {
+    responder_is_next = true;
+    return is_running();
+  }
+  if (!is_running() || !responder.owes_response()) return false;
+  responder_is_next = false;
+  if (const auto objection = responder.send_next()) refuse(*objection);
+  return is_running();
+}
+
+void Endpoint::on_room() {
+  engines_->requester.complete_departed();
+  turn_.schedule();
+}
+
+size_t Endpoint::on_bytes(ConstBytes arrived) {
+  if (arrived.size() < wire::fpdu_length_bytes) return 0;
+  const size_t size = wire::fpdu_bytes_at(arrived.data());
+  if (arrived.size() < size) return 0;
+  qp_.nic().counters.add(Counter::wire_packets_received);
+  qp_.nic().counters.add(Counter::wire_octets_received, size);
+  nudge_timer_.stop();
+  take(arrived.first(size));
+  return size;
+}
+
+void Endpoint::take(ConstBytes whole) {
+  if (!wire::has_good_crc(whole)) return break_off(TerminateCause::bad_crc, {});
+  wire::Fpdu fpdu;
+  if (TerminateCause flaw{}; !wire::parse_fpdu(whole, fpdu, flaw)) return break_off(flaw, {});
+  engines_->framer.record(trace::Kind::fpdu_received, fpdu.row(), whole);
+  if (fpdu.opcode == Rdmap::terminate) return on_terminate(fpdu);
+  if (!fpdu.row().is_tagged()) {
+    uint32_t& expected = engines_->expected.of(fpdu.row().queue);
+    if (fpdu.msn != expected) return break_off(TerminateCause::bad_msn, whole);
+    if (fpdu.is_last) ++expected;
+  }
+
+  if (is_response(fpdu)) {
+    if (!engines_->requester.receive(fpdu)) return break_off(TerminateCause::stag_invalid, whole);
+    if (fpdu.is_last && qp_.sends().has_unsent()) turn_.schedule();
+  } else if (const auto objection = engines_->responder.receive(fpdu)) {
+    refuse(*objection);
+  } else if (engines_->responder.owes_response()) {
+    turn_.schedule();
+  }
+}
+
+void Endpoint::refuse(const Objection& objection) {
+  const wire::Fpdu& offender = objection.offender;
+  std::array<std::byte, wire::row_of(Rdmap::atomic_request).header_bytes()> headers{};
+  wire::write_fpdu_headers(offender, offender.payload.size(), headers.data());
+  engines_->framer.add(terminate_for(cause_for(objection.failure, offender), headers));
+  qp_.responder().fail(objection.failure);
+}
+
+void Endpoint::break_off(TerminateCause cause, ConstBytes offender) {
+  const bool is_damaged = cause == TerminateCause::bad_crc;
+  qp_.nic().counters.add(is_damaged ? Counter::drops_bad_icrc : Counter::drops_malformed);
+  if (offender.empty()) {
+    trace::fpdu(trace::Kind::fpdu_received, qp_.number(),
+                engines_->framer.pipe().flow().destination, {}, 0);
+    trace::discarded(trace::Discard::bad_icrc);
+  }
+  engines_->framer.add(terminate_for(cause, offender));
+  qp_.break_down({Failure::stream_damaged, base::format("here, {}", wire::words_for(cause))});
+}
+
+void Endpoint::on_terminate(const wire::Fpdu& terminate) {
+  const Termination termination(terminate);
+  qp_.count(Counter::wire_naks_received);
+  engines_->requester.complete_departed();
+  nic::Breakdown breakdown{termination.failure, base::format("its Terminate ({:#06x}) says that {}",
+                                                             raw(termination.cause),
+                                                             wire::words_for(termination.cause))};
+  const std::optional<wire::Fpdu>& offender = termination.offender;
+  if (offender && !is_response(*offender) && termination.failure != Failure::stream_damaged) {
+    if (engines_->requester.is_oldest(*offender)) {
+      return qp_.sends().fail_oldest(breakdown.failure, breakdown.detail);
+    }
+    breakdown.culprit = wire::request_in(*offender, termination.offender_payload_bytes);
+  }
+  qp_.break_down(breakdown);
+}
+
+void Endpoint::on_end(int error, bool in_mid_frame) {
+  engines_->requester.complete_departed();
+  std::string detail = error == 0 ? "the peer closed its TCP connection"
+                                  : "TCP says: " + std::generic_category().message(error);
+  if (in_mid_frame) detail += ", in the middle of an FPDU";
+  qp_.break_down({Failure::stream_ended, detail});
+}
+
+}  // namespace urnic::iwarp

@@ -1,0 +1,62 @@
+// A QP's end of an iWARP stream: checks each FPDU and hands it to the requester or the responder,
+// lets the two take turns in sending, and ends the stream when either fails.
+#pragma once
+
+#include "adapter/transport/iwarp/engine/requester.hpp"
+#include "adapter/transport/iwarp/engine/responder.hpp"
+
+namespace urnic::iwarp {
+
+class Endpoint final : public nic::Carrier {
+ public:
+  explicit Endpoint(nic::QueuePair& qp);
+
+  // Who says "ready to receive", in peer-to-peer mode.
+  enum class Ready : uint8_t { nobody, this_side, peer };
+
+  // Comes before the QP leaves INIT. `on_stop` is called once, when the QP stops.
+  void attach(Pipe& pipe, Ready ready, std::function<void()> on_stop);
+  nic::QueuePair& qp() const { return qp_; }
+
+  void start_receiving() override {}
+  void start_sending() override;
+  void refresh() override {}
+  void ring_doorbell() override;
+  void stop() override;
+
+  // As for a Reader.
+  size_t on_bytes(ConstBytes arrived);
+  void on_room();
+  void on_end(int error, bool in_mid_frame);
+
+ private:
+  struct Engines {
+    Engines(nic::QueuePair& qp, Pipe& pipe, bool expects_ready_message)
+        : framer(qp, pipe), requester(qp, framer), responder(qp, framer, expects_ready_message) {}
+
+    Framer framer;
+    Requester requester;
+    Responder responder;
+    Msns expected;
+    bool responder_is_next = true;
+  };
+
+  bool is_running() const { return static_cast<bool>(on_stop_); }
+  void take_turn();
+  bool send_next();
+  void nudge();
+  void take(ConstBytes whole);
+  void on_terminate(const wire::Fpdu& terminate);
+  void refuse(const Objection& objection);
+  void break_off(wire::TerminateCause cause, ConstBytes offender);
+
+  nic::QueuePair& qp_;
+  std::optional<Engines> engines_;
+  std::function<void()> on_stop_;
+  bool carries_requests_ = false;  // The QP's own may take the direct path instead.
+  base::Task turn_;
+  base::Timer nudge_timer_;
+  Duration nudge_delay_{};
+};
+
+}  // namespace urnic::iwarp

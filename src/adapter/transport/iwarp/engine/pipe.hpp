@@ -1,0 +1,47 @@
+// What the iWARP engines need from the world outside: one TCP connection.
+#pragma once
+
+#include "protocol/ip.hpp"
+
+namespace urnic::iwarp {
+
+class Reader {
+ public:
+  // Takes one frame from the front of what has arrived. Returns its size, or 0 if it is not whole.
+  virtual size_t on_bytes(ConstBytes arrived) = 0;
+  // More has departed.
+  virtual void on_room() = 0;
+  // Nothing more will come: an errno value, or 0 if the peer closed. The reader then calls close().
+  virtual void on_end(int error, bool in_mid_frame) = 0;
+
+ protected:
+  ~Reader() = default;
+};
+
+class Pipe {
+ public:
+  // `flow` runs from this side to the peer.
+  virtual const wire::Flow& flow() const = 0;
+  // The most that one TCP segment holds.
+  virtual size_t segment_bytes() const = 0;
+  virtual void read_with(Reader& reader) = 0;
+
+  // Where the next frames can be built. It holds the largest FPDU once all has departed.
+  virtual Bytes room() = 0;
+  // One whole frame is at the front of the room.
+  virtual void commit(size_t bytes) = 0;
+  // Hands TCP as much as it takes. This calls nobody back.
+  virtual void flush() = 0;
+  // How many bytes have been committed, and how many of them TCP has taken.
+  virtual uint64_t committed() const = 0;
+  virtual uint64_t departed() const = 0;
+
+  // What was committed still leaves, and then the stream ends. The reader hears no more, and may
+  // use the pipe only until it returns to the agenda.
+  virtual void close() = 0;
+
+ protected:
+  ~Pipe() = default;
+};
+
+}  // namespace urnic::iwarp

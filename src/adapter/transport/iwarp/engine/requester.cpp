@@ -1,0 +1,156 @@
+#include "adapter/transport/iwarp/engine/requester.hpp"
+
+namespace urnic::iwarp {
+namespace {
+
+using observe::Counter;
+using wire::Fpdu;
+using wire::Rdmap;
+
+// An empty message needs no key, but some adapters refuse STag 0 even so.
+Key stag_for(Key key) { return key == Key{} ? Key{1} : key; }
+
+// A response names its place by the first SGE, and goes on from there over the others.
+ibv_sge sink_of(const nic::SendEntry& entry) {
+  ibv_sge sink = entry.sges().empty() ? ibv_sge{} : entry.sges().front();
+  sink.lkey = raw(stag_for(Key{sink.lkey}));
+  return sink;
+}
+
+Rdmap send_opcode(const Request& request) {
+  if (request.tag_kind == Tag::invalidate) {
+    return request.solicited ? Rdmap::send_solicited_invalidate : Rdmap::send_invalidate;
+  }
+  return request.solicited ? Rdmap::send_solicited : Rdmap::send;
+}
+
+}  // namespace
+
+bool Requester::send_next() {
+  nic::SendEntry* entry = sends_.next();
+  if (entry == nullptr) return false;
+  return awaits_response(entry->request().operation) ? send_question(*entry) : send_payload(*entry);
+}
+
+void Requester::send_empty_write() { framer_.add({.opcode = Rdmap::write, .stag = stag_for({})}); }
+
+bool Requester::send_question(const nic::SendEntry& entry) {
+  if (questions_ >= qp_.read_depth()) return false;
+  const Request& request = entry.request();
+  Fpdu fpdu{.source_stag = stag_for(request.rkey), .source_offset = request.address};
+  if (request.operation == Operation::read) {
+    fpdu.opcode = Rdmap::read_request;
+    fpdu.sink_stag = Key{sink_of(entry).lkey};
+    fpdu.sink_offset = sink_of(entry).addr;
+    fpdu.read_bytes = request.length;
+  } else {
+    const bool swaps = request.operation == Operation::compare_swap;
+    fpdu.opcode = Rdmap::atomic_request;
+    fpdu.atomic_kind = swaps ? Fpdu::compare_swap : Fpdu::fetch_add;
+    fpdu.request_id = framer_.next_msn(wire::DdpQueue::reads);
+    fpdu.operand = request.operand;
+    fpdu.operand_mask = swaps ? UINT64_MAX : 0;
+    fpdu.compare = request.compare;
+    fpdu.compare_mask = UINT64_MAX;
+  }
+  framer_.add(fpdu);
+  ++questions_;
+  ++in_flight_;
+  sends_.advance();
+  return true;
+}
+
+bool Requester::send_payload(nic::SendEntry& entry) {
+  const Request& request = entry.request();
+  const uint32_t size = std::min(request.length - sent_bytes_, framer_.max_payload_bytes());
+  const bool is_last = sent_bytes_ + size == request.length;
+  const Fpdu fpdu =
+      request.operation == Operation::write
+          ? Fpdu{Rdmap::write, is_last, stag_for(request.rkey), request.address + sent_bytes_}
+          : Fpdu{send_opcode(request), is_last, Key{request.tag}, sent_bytes_};
+  if (!sends_.fetch(entry, sent_bytes_, framer_.begin(fpdu, size))) {
+    // The message will never be finished, and must not hold up responses until it has failed.
+    sent_bytes_ = 0;
+    return true;
+  }
+  framer_.commit();
+  sent_bytes_ = is_last ? 0 : sent_bytes_ + size;
+  if (!is_last) return true;
+  if (request.tag_kind == Tag::immediate) {
+    framer_.add({.opcode = request.solicited ? Rdmap::immediate_solicited : Rdmap::immediate,
+                 .immediate = request.tag});
+  }
+  entry.ticket = framer_.pipe().committed();
+  ++in_flight_;
+  sends_.advance();
+  return true;
+}
+
+bool Requester::complete_departed() {
+  const uint64_t departed = framer_.pipe().departed();
+  bool completed = false;
+  for (; in_flight_ != 0; completed = true) {
+    const nic::SendEntry& oldest = *sends_.oldest();
+    if (awaits_response(oldest.request().operation) || oldest.ticket > departed) break;
+    complete_oldest();
+  }
+  return completed;
+}
+
+void Requester::complete_oldest() {
+  qp_.count(Counter::wire_requests);
+  qp_.count(Counter::wire_bytes, sends_.oldest()->request().length);
+  --in_flight_;
+  sends_.complete_oldest();
+}
+
+bool Requester::receive(const Fpdu& response) {
+  complete_departed();
+  if (questions_ == 0) return false;
+  nic::SendEntry& entry = *sends_.oldest();
+  const Request& request = entry.request();
+  ConstBytes bytes = response.payload;
+  if (response.opcode == Rdmap::atomic_response) {
+    if (!is_atomic(request.operation) || response.request_id != oldest_question_msn()) return false;
+    bytes = bytes_of(response.operand);
+  } else {
+    const ibv_sge sink = sink_of(entry);
+    const bool is_aimed_rightly =
+        raw(response.stag) == sink.lkey && response.offset == sink.addr + received_bytes_;
+    const uint32_t rest = request.length - received_bytes_;
+    if (request.operation != Operation::read || (!bytes.empty() && !is_aimed_rightly) ||
+        (response.is_last ? bytes.size() != rest : bytes.size() > rest)) {
+      return false;
+    }
+  }
+  if (!sends_.store(entry, received_bytes_, bytes)) {
+    sends_.fail_oldest(entry.failure);
+    return true;
+  }
+  received_bytes_ += static_cast<uint32_t>(bytes.size());
+  if (!response.is_last) return true;
+  received_bytes_ = 0;
+  --questions_;
+  complete_oldest();
+  complete_departed();
+  return true;
+}
+
+bool Requester::is_oldest(const Fpdu& quoted) {
+  const nic::SendEntry* oldest = sends_.oldest();
+  if (oldest == nullptr) return false;
+  const Request& request = oldest->request();
+  if (quoted.row().queue == wire::DdpQueue::reads) {
+    return awaits_response(request.operation) && questions_ != 0 &&
+           quoted.msn == oldest_question_msn();
+  }
+  if (quoted.opcode == Rdmap::write) {
+    return request.operation == Operation::write && quoted.stag == request.rkey &&
+           quoted.offset - request.address < request.length;
+  }
+  return request.operation == Operation::send && in_flight_ == 0 &&
+         quoted.row().queue == wire::DdpQueue::sends &&
+         quoted.msn == framer_.next_msn(wire::DdpQueue::sends);
+}
+
+}  // namespace urnic::iwarp

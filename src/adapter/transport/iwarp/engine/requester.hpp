@@ -1,0 +1,43 @@
+// Turns a QP's requests into FPDUs, and takes their responses. Nothing is acknowledged: a SEND or a
+// WRITE is complete once TCP has its bytes.
+#pragma once
+
+#include "adapter/transport/iwarp/engine/framer.hpp"
+
+namespace urnic::iwarp {
+
+class Requester {
+ public:
+  Requester(nic::QueuePair& qp, Framer& framer) : qp_(qp), sends_(qp.sends()), framer_(framer) {}
+
+  // Adds the next FPDU, and returns false if there is none. This may fail the QP.
+  bool send_next();
+  bool in_message() const { return sent_bytes_ != 0; }
+  // It belongs to no request. The first one lets a peer-to-peer listener speak.
+  void send_empty_write();
+
+  // Returns whether any request completed.
+  bool complete_departed();
+
+  // Returns false if the response fits no request. This may fail the QP.
+  bool receive(const wire::Fpdu& response);
+
+  // Whether an FPDU that a Terminate quotes is part of the oldest request.
+  bool is_oldest(const wire::Fpdu& quoted);
+
+ private:
+  bool send_question(const nic::SendEntry& entry);
+  bool send_payload(nic::SendEntry& entry);
+  uint32_t oldest_question_msn() { return framer_.next_msn(wire::DdpQueue::reads) - questions_; }
+  void complete_oldest();
+
+  nic::QueuePair& qp_;
+  nic::SendQueue& sends_;
+  Framer& framer_;
+  uint32_t sent_bytes_ = 0;      // Of the next request.
+  uint32_t received_bytes_ = 0;  // Of the oldest one's response.
+  uint32_t in_flight_ = 0;
+  uint32_t questions_ = 0;  // Those in flight that await a response: READs and atomics.
+};
+
+}  // namespace urnic::iwarp

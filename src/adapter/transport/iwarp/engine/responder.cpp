@@ -1,0 +1,118 @@
+#include "adapter/transport/iwarp/engine/responder.hpp"
+
+#include "adapter/diagnostics/trace/trace.hpp"
+
+namespace urnic::iwarp {
+namespace {
+
+using nic::failed;
+using nic::Failure;
+using wire::Fpdu;
+using wire::Rdmap;
+
+// Verbs has no masked atomics.
+bool is_plain_atomic(const Fpdu& fpdu) {
+  if (fpdu.atomic_kind == Fpdu::fetch_add) return fpdu.operand_mask == 0;
+  return fpdu.atomic_kind == Fpdu::compare_swap && fpdu.operand_mask == UINT64_MAX &&
+         fpdu.compare_mask == UINT64_MAX;
+}
+
+bool is_empty_send_or_write(const Fpdu& fpdu) {
+  return (fpdu.opcode == Rdmap::send || fpdu.opcode == Rdmap::write) && fpdu.is_last &&
+         fpdu.payload.empty();
+}
+
+}  // namespace
+
+std::optional<Objection> Responder::receive(const Fpdu& fpdu) {
+  qp_.note_arrival();
+  if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return {};
+
+  Request request = wire::request_in(fpdu, fpdu.payload.size());
+  Position position = Position::only;
+  Failure failure = Failure::none;
+  if (fpdu.opcode == Rdmap::write) {
+    failure = take_write(fpdu, request);
+  } else if (request.tag_kind == Tag::immediate) {
+    failure = take_immediate(request);
+  } else if (request.operation == Operation::send) {
+    request.length = 0;
+    position = position_of(!qp_.responder().in_message(), fpdu.is_last);
+    failure = take_send(fpdu, request, position);
+  } else {
+    failure = take_question(fpdu, request);
+  }
+  if (failed(failure)) return object(failure, fpdu, request, position);
+  if (fpdu.is_last && request.tag_kind != Tag::immediate) {
+    qp_.nic().counters.add(observe::Counter::wire_requests_served);
+  }
+  return {};
+}
+
+Failure Responder::take_send(const Fpdu& fpdu, const Request& request, Position position) {
+  if (fpdu.offset != send_bytes_) return Failure::malformed_request;
+  send_bytes_ = fpdu.is_last ? 0 : send_bytes_ + static_cast<uint32_t>(fpdu.payload.size());
+  write_bytes_ = 0;
+  return qp_.responder().deliver(request, position, fpdu.payload);
+}
+
+// A segment does not say how long its Write is, so each is checked and lands by itself.
+Failure Responder::take_write(const Fpdu& fpdu, const Request& request) {
+  if (!std::exchange(in_write_, !fpdu.is_last)) write_bytes_ = 0;
+  write_bytes_ += request.length;
+  return qp_.responder().deliver(request, Position::only, fpdu.payload);
+}
+
+Failure Responder::take_immediate(const Request& request) {
+  nic::Segments nothing;
+  const Failure failure = qp_.responder().admit(request, Position::only, 0, nothing);
+  if (failed(failure)) return failure;
+  return qp_.responder().commit(request, Position::only, std::exchange(write_bytes_, 0));
+}
+
+Failure Responder::take_question(Fpdu fpdu, const Request& request) {
+  if (debts_.size() >= qp_.responder_depth()) return Failure::too_many_reads;
+  Failure failure = Failure::malformed_request;
+  if (request.operation == Operation::read) {
+    // This checks the whole range, before anything that follows it is done.
+    failure = qp_.responder().read(request, request.length, {});
+  } else if (is_plain_atomic(fpdu)) {
+    failure = qp_.responder().execute(request, {}, fpdu.operand);
+  }
+  if (!failed(failure)) debts_.push_back(fpdu);
+  return failure;
+}
+
+std::optional<Objection> Responder::send_next() {
+  const Fpdu& question = debts_.front();
+  if (question.opcode == Rdmap::atomic_request) {
+    framer_.add({.opcode = Rdmap::atomic_response,
+                 .request_id = question.request_id,
+                 .operand = question.operand});
+    debts_.pop_front();
+    return {};
+  }
+  const Request request = wire::request_in(question, 0);
+  const uint32_t size = std::min(request.length - sent_bytes_, framer_.max_payload_bytes());
+  const bool is_last = sent_bytes_ + size == request.length;
+  const Bytes payload = framer_.begin(
+      {Rdmap::read_response, is_last, question.sink_stag, question.sink_offset + sent_bytes_},
+      size);
+  if (const Failure failure = qp_.responder().read(request, sent_bytes_, payload);
+      failed(failure)) {
+    return object(failure, question, request, Position::only);
+  }
+  framer_.commit();
+  sent_bytes_ = is_last ? 0 : sent_bytes_ + size;
+  if (is_last) debts_.pop_front();
+  return {};
+}
+
+Objection Responder::object(Failure failure, const Fpdu& fpdu, const Request& request,
+                            Position position) const {
+  qp_.responder().report(failure, request, position, fpdu.payload.size());
+  trace::refused(qp_.number(), raw(failure));
+  return {failure, fpdu};
+}
+
+}  // namespace urnic::iwarp

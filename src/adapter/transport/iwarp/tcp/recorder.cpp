@@ -1,0 +1,51 @@
+#include "adapter/transport/iwarp/tcp/recorder.hpp"
+
+namespace urnic::stream {
+
+Recorder::Recorder(port::Capture& capture, const wire::Flow& flow, bool is_caller)
+    : capture_(capture),
+      ours_{flow},
+      theirs_{{flow.destination, flow.source, flow.destination_port, flow.source_port}},
+      caller_(is_caller ? ours_ : theirs_) {
+  capture.announce_sender(flow);
+}
+
+void Recorder::ask_whether_peer_records() {
+  if (!std::exchange(knows_peer_, true)) {
+    theirs_.is_recorded_here = !capture_.sender_records(theirs_.flow);
+  }
+}
+
+void Recorder::received(ConstBytes frame) {
+  ask_whether_peer_records();
+  add(theirs_, ours_, frame, wire::tcp_push);
+}
+
+void Recorder::received_end(uint8_t flag) {
+  ask_whether_peer_records();
+  add(theirs_, ours_, {}, flag);
+}
+
+void Recorder::add_handshake(const Direction& caller, const Direction& listener) {
+  capture_.record_tcp(caller.flow, {0, 0, wire::tcp_syn}, {});
+  capture_.record_tcp(listener.flow, {0, 1, wire::tcp_syn | wire::tcp_ack}, {});
+  capture_.record_tcp(caller.flow, {1, 1, wire::tcp_ack}, {});
+}
+
+void Recorder::add(Direction& from, const Direction& to, ConstBytes payload, uint8_t flags) {
+  constexpr size_t max_payload_bytes = 65000;
+  const bool opens = &from == &caller_ && from.sequence == 1 && to.sequence == 1;
+  if (opens && from.is_recorded_here && !payload.empty()) add_handshake(from, to);
+  do {
+    const ConstBytes part = payload.first(std::min(payload.size(), max_payload_bytes));
+    if (from.is_recorded_here) {
+      capture_.record_tcp(from.flow,
+                          {from.sequence, to.sequence, static_cast<uint8_t>(flags | wire::tcp_ack)},
+                          part);
+    }
+    from.sequence += static_cast<uint32_t>(part.size()) + (flags == wire::tcp_fin ? 1 : 0);
+    payload = payload.subspan(part.size());
+  } while (!payload.empty());
+}
+
+}  // namespace urnic::stream

@@ -1,0 +1,190 @@
+#include "adapter/transport/iwarp/tcp/socket.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "adapter/transport/iwarp/tcp/socket_set.hpp"
+#include "adapter/transport/iwarp/tcp/tcp.hpp"
+#include "protocol/fpdu.hpp"
+
+namespace urnic::stream {
+namespace {
+
+// How long a peer has to take our last bytes and close in turn.
+constexpr Duration linger_time = 5s;
+constexpr size_t max_scrap_bytes = 2048;
+constexpr unsigned max_reads_at_once = 4;
+
+static_assert(spool_bytes >= 2 * wire::max_fpdu_bytes);
+
+}  // namespace
+
+Socket::Socket(Hub& hub, base::Descriptor descriptor, const wire::Flow& flow, bool is_caller)
+    : hub_(hub),
+      watch_(hub.poller_, std::move(descriptor), [this] { serve(); }),
+      flow_(flow),
+      out_(hub.spare_out_),
+      delay_(hub.agenda_, [this] { serve(); }),
+      in_(hub.spare_in_),
+      is_connecting_(is_caller),
+      last_call_(hub.agenda_, [this] { end(must_reset_ ? ECONNRESET : ETIMEDOUT); }) {
+  if (hub.capture_ != nullptr) recorder_.emplace(*hub.capture_, flow, is_caller);
+}
+
+size_t Socket::segment_bytes() const {
+  return segment_bytes_of(watch_.descriptor(), flow_.destination.family());
+}
+
+void Socket::commit(size_t bytes) {
+  const bool is_fpdu = committed() != 0;
+  const Bytes frame = out_.room().first(bytes);
+  out_.add(bytes);
+  if (hub_.meddler_ != nullptr) {
+    const bool resets = is_fpdu && hub_.meddler_->meddle(flow_.destination, frame);
+    marks_.push_back({committed(), hub_.agenda_.now() + hub_.meddler_->delay(), resets});
+  } else if (recorder_) {
+    marks_.push_back({committed(), Time{}, false});
+  } else {
+    released_ = committed();
+  }
+}
+
+void Socket::release_marks(Time now) {
+  for (; !marks_.empty() && !must_reset_; marks_.pop_front()) {
+    const Mark& mark = marks_.front();
+    if (mark.due > now) return delay_.start_at(mark.due);
+    if (mark.resets) {
+      must_reset_ = true;
+      return last_call_.start(0ns);
+    }
+    if (recorder_)
+      recorder_->sent(out_.held().subspan(released_ - departed_, mark.end - released_));
+    released_ = mark.end;
+  }
+}
+
+// What a frame is answered with waits until the frame itself has been recorded.
+void Socket::flush() {
+  if (is_reading_ || !hub_.link_is_up() || !watch_.descriptor()) return;
+  is_connecting_ = is_connecting_ && !peer_name(watch_.descriptor());
+  if (!is_connecting_) {
+    if (!marks_.empty()) release_marks(hub_.agenda_.now());
+    write_released();
+  }
+  watch_.want_output(is_connecting_ || (departed_ != released_ && write_error_ == 0));
+  if (out_.size() != 0) return;
+  out_.clear();
+  if (is_closing_ && !std::exchange(is_shut_, true)) {
+    if (recorder_) recorder_->sent_end(wire::tcp_fin);
+    shutdown(watch_.descriptor().get(), SHUT_WR);
+  }
+}
+
+// After an error the socket may still hold the peer's last words, so reading reports it.
+void Socket::write_released() {
+  if (departed_ == released_ || write_error_ != 0) return;
+  const long size = syscall(SYS_sendto, watch_.descriptor().get(), out_.held().data(),
+                            released_ - departed_, MSG_NOSIGNAL, nullptr, 0);
+  if (size >= 0) {
+    out_.drop(static_cast<size_t>(size));
+    departed_ += static_cast<size_t>(size);
+  } else if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS) {
+    write_error_ = errno;
+  }
+  hub_.note_activity(*this);
+}
+
+bool Socket::serve() {
+  if (!hub_.link_is_up() || !watch_.descriptor()) return false;
+  bool has_read = false;
+  bool is_full = true;
+  for (unsigned reads = 0; reads < max_reads_at_once && is_full; ++reads) {
+    has_read |= read_once(is_full);
+  }
+  if (out_.size() == 0 && !is_closing_) return has_read;
+  const uint64_t departed = departed_;
+  flush();
+  if (departed_ == departed) return has_read;
+  if (reader_ != nullptr) reader_->on_room();
+  return true;
+}
+
+bool Socket::read_once(bool& is_full) {
+  is_full = false;
+  if (in_.size() == 0) {
+    copy_bytes(in_.room().data(), scrap_);
+    in_.add(scrap_.size());
+  } else if (in_.room().size() < wire::max_fpdu_bytes) {
+    in_.compact();
+  }
+  const Bytes room = in_.room();
+  const long size = syscall(SYS_recvfrom, watch_.descriptor().get(), room.data(), room.size(), 0,
+                            nullptr, nullptr);
+  if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
+    end(size == 0 ? write_error_ : errno);
+    return true;
+  }
+  if (size > 0) {
+    in_.add(static_cast<size_t>(size));
+    is_full = static_cast<size_t>(size) == room.size();
+    hub_.note_activity(*this);
+    hand_over();
+  }
+  if (in_.size() <= max_scrap_bytes) {
+    scrap_.assign(in_.held().begin(), in_.held().end());
+    in_.clear();
+  }
+  return size > 0;
+}
+
+void Socket::hand_over() {
+  struct Reading {
+    bool& flag;
+    ~Reading() { flag = false; }
+  } reading{is_reading_ = true};
+  while (in_.size() != 0) {
+    // Closing with bytes unread would reset the connection, and lose what we have yet to send.
+    const size_t size = reader_ != nullptr ? reader_->on_bytes(in_.held()) : in_.size();
+    if (size == 0) return;
+    if (recorder_) recorder_->received(in_.held().first(size));
+    in_.drop(size);
+  }
+}
+
+void Socket::end(int error) {
+  if (must_reset_) make_close_abrupt(watch_.descriptor());
+  if (recorder_ && must_reset_) {
+    recorder_->sent_end(wire::tcp_reset);
+  } else if (recorder_ && error != ETIMEDOUT) {
+    recorder_->received_end(error == 0 ? wire::tcp_fin : wire::tcp_reset);
+    if (error == 0 && !is_shut_) recorder_->sent_end(wire::tcp_fin);
+  }
+  const bool in_mid_frame = in_.size() != 0 && !must_reset_;
+  finish();
+  if (iwarp::Reader* reader = std::exchange(reader_, nullptr)) reader->on_end(error, in_mid_frame);
+}
+
+void Socket::close() {
+  reader_ = nullptr;
+  if (!watch_.descriptor()) return;
+  if (is_connecting_) return finish();
+  is_closing_ = true;
+  if (!last_call_.running()) last_call_.start(linger_time);
+  flush();
+}
+
+void Socket::finish() {
+  watch_.close();
+  delay_.stop();
+  last_call_.stop();
+  hub_.bury(*this);
+}
+
+void Socket::hurry() {
+  if (!watch_.descriptor() || is_connecting_) return;
+  release_marks(never);
+  write_released();
+  syscall(SYS_recvfrom, watch_.descriptor().get(), nullptr, INT32_MAX, MSG_TRUNC, nullptr, nullptr);
+}
+
+}  // namespace urnic::stream

@@ -1,0 +1,76 @@
+// One TCP connection as the iWARP engines' pipe. Whatever the peer does, it holds at most one spool
+// in each direction.
+#pragma once
+
+#include <list>
+
+#include "adapter/transport/iwarp/engine/pipe.hpp"
+#include "adapter/transport/iwarp/tcp/buffer.hpp"
+#include "adapter/transport/iwarp/tcp/recorder.hpp"
+#include "base/poller.hpp"
+#include "base/scheduler.hpp"
+
+namespace urnic::stream {
+
+class Hub;
+
+class Socket final : public iwarp::Pipe {
+ public:
+  // A caller's connection may still be on its way.
+  Socket(Hub& hub, base::Descriptor descriptor, const wire::Flow& flow, bool is_caller);
+
+  const wire::Flow& flow() const override { return flow_; }
+  size_t segment_bytes() const override;
+  void read_with(iwarp::Reader& reader) override { reader_ = &reader; }
+  Bytes room() override { return out_.room(); }
+  void commit(size_t bytes) override;
+  void flush() override;
+  uint64_t committed() const override { return departed_ + out_.size(); }
+  uint64_t departed() const override { return departed_; }
+  void close() override;
+
+  // Sends what has been waiting, and takes in what has arrived. Returns whether there was any.
+  bool serve();
+  // The process is exiting.
+  void hurry();
+
+ private:
+  // Where a frame ends and when it may leave. Only captures and faults need these.
+  struct Mark {
+    uint64_t end;
+    Time due;
+    bool resets;
+  };
+
+  void release_marks(Time now);
+  void write_released();
+  bool read_once(bool& is_full);
+  void hand_over();
+  void end(int error);
+  void finish();
+
+  Hub& hub_;
+  base::Watch watch_;
+  wire::Flow flow_;
+  iwarp::Reader* reader_ = nullptr;
+  std::optional<Recorder> recorder_;
+
+  Spool out_;
+  uint64_t departed_ = 0;
+  uint64_t released_ = 0;  // Up to here, bytes may leave.
+  std::list<Mark> marks_;
+  base::Timer delay_;
+
+  Spool in_;
+  std::vector<std::byte> scrap_;  // A short piece of a frame, which is not worth a spool.
+
+  bool is_connecting_;
+  bool is_reading_ = false;
+  bool is_closing_ = false;
+  bool is_shut_ = false;
+  bool must_reset_ = false;
+  int write_error_ = 0;
+  base::Timer last_call_;
+};
+
+}  // namespace urnic::stream

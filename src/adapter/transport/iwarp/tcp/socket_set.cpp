@@ -1,0 +1,63 @@
+#include "adapter/transport/iwarp/tcp/socket_set.hpp"
+
+namespace urnic::stream {
+namespace {
+
+constexpr uint64_t polls_until_quiet = 4096;
+constexpr uint64_t quiet_poll_interval = 512;
+
+// Reading a lone busy connection without asking epoll first saves a system call for each message.
+constexpr uint32_t streak_of_a_lone_connection = 8;
+constexpr uint64_t polls_between_looks_at_others = 16;
+
+}  // namespace
+
+Hub::Hub(base::Agenda& agenda, port::Capture* capture, Meddler* meddler)
+    : agenda_(agenda), capture_(capture), meddler_(meddler), undertaker_(agenda, [this] {
+        for (Socket* socket : std::exchange(finished_, {})) sockets_.erase(socket);
+      }) {}
+
+iwarp::Pipe& Hub::adopt(base::Descriptor descriptor, const wire::Flow& flow, bool is_caller) {
+  auto socket = std::make_unique<Socket>(*this, std::move(descriptor), flow, is_caller);
+  Socket* place = socket.get();
+  sockets_.emplace(place, std::move(socket));
+  return *place;
+}
+
+bool Hub::serve(bool thorough) {
+  if (!link_is_up_ || sockets_.empty()) return false;
+  if (thorough) return poller_.dispatch();
+  if (++polls_ - active_at_poll_ > polls_until_quiet) {
+    return polls_ % quiet_poll_interval == 0 && poller_.dispatch();
+  }
+  const bool is_alone = streak_ >= streak_of_a_lone_connection;
+  if (is_alone && polls_ % polls_between_looks_at_others != 0) return busiest_->serve();
+  return poller_.dispatch();
+}
+
+void Hub::note_activity(Socket& socket) {
+  active_at_poll_ = polls_;
+  streak_ = busiest_ == &socket ? std::min(streak_ + 1, streak_of_a_lone_connection) : 0;
+  busiest_ = &socket;
+}
+
+void Hub::bury(Socket& socket) {
+  if (busiest_ == &socket) {
+    busiest_ = nullptr;
+    streak_ = 0;
+  }
+  finished_.push_back(&socket);
+  undertaker_.schedule();
+}
+
+void Hub::set_link(bool up) {
+  link_is_up_ = up;
+  for (const auto& [place, socket] : sockets_) socket->serve();
+}
+
+void Hub::hurry() {
+  if (!link_is_up_) return;
+  for (const auto& [place, socket] : sockets_) socket->hurry();
+}
+
+}  // namespace urnic::stream

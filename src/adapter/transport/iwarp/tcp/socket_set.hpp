@@ -1,0 +1,67 @@
+// A process's TCP connections: owns them, and finds those that have something to do.
+#pragma once
+
+#include <unordered_map>
+
+#include "adapter/transport/iwarp/tcp/socket.hpp"
+
+namespace urnic::stream {
+
+// Who injects faults into what a process sends.
+class Meddler {
+ public:
+  // May damage the FPDU. Returns whether the connection is to be reset in its place.
+  virtual bool meddle(const Address& peer, Bytes fpdu) = 0;
+  virtual Duration delay() const = 0;
+
+ protected:
+  ~Meddler() = default;
+};
+
+class Hub {
+ public:
+  // Either pointer may be null.
+  Hub(base::Agenda& agenda, port::Capture* capture, Meddler* meddler);
+
+  // The pipe lasts until it has been closed.
+  iwarp::Pipe& adopt(base::Descriptor descriptor, const wire::Flow& flow, bool is_caller);
+
+  // Readable when serve() has work. -1 while the link is down.
+  int descriptor() const { return link_is_up_ ? poller_.descriptor() : -1; }
+  // Returns whether there was any work. Unless `thorough`, it looks only now and then while the
+  // connections are quiet, because each look is a system call.
+  bool serve(bool thorough);
+
+  // While the link is down, the streams stand still.
+  bool link_is_up() const { return link_is_up_; }
+  void set_link(bool up);
+
+  // The process is exiting.
+  void hurry();
+  // In a forked child.
+  void abandon() { poller_.abandon(); }
+
+ private:
+  friend class Socket;
+
+  void note_activity(Socket& socket);
+  void bury(Socket& socket);
+
+  base::Agenda& agenda_;
+  port::Capture* capture_;
+  Meddler* meddler_;
+  base::Poller poller_;
+  Spool::Spare spare_in_;
+  Spool::Spare spare_out_;
+  std::unordered_map<Socket*, std::unique_ptr<Socket>> sockets_;
+  std::vector<Socket*> finished_;
+  base::Task undertaker_;
+  bool link_is_up_ = true;
+
+  Socket* busiest_ = nullptr;
+  uint32_t streak_ = 0;  // For how many reads and writes in a row it has been the only one.
+  uint64_t polls_ = 0;
+  uint64_t active_at_poll_ = 0;
+};
+
+}  // namespace urnic::stream

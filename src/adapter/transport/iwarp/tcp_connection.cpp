@@ -1,0 +1,122 @@
+#include "adapter/transport/iwarp/tcp_connection.hpp"
+
+#include "adapter/transport/iwarp/tcp/tcp.hpp"
+#include "adapter/transport/path_selector.hpp"
+#include "base/error.hpp"
+
+namespace urnic::runtime {
+namespace {
+
+using control::Verb;
+
+// On hardware a connection takes milliseconds, and programs such as perftest count on that time to
+// start listening.
+constexpr unsigned looks_for_a_local_listener = 10;
+constexpr Duration time_between_looks = 10ms;
+
+}  // namespace
+
+control::Reply IwarpCall::ask_daemon(Verb verb) const noexcept {
+  try {
+    const auto answer = parts_.membership.call({.verb = verb, .introduction = introduction_});
+    return answer ? answer->reply : control::Reply{};
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+std::optional<nic::Addressee> IwarpCall::neighbour(Qpn qpn) const {
+  if (qpn == Qpn{}) return std::nullopt;
+  // What is on its way to the QP's earlier life must not reach this one.
+  parts_.exchange.drain();
+  const Address& address = introduction_.route.destination;
+  return nic::Addressee{parts_.host.path_to(address, address.family()), qpn};
+}
+
+iwarp::Endpoint& IwarpCall::endpoint_of(nic::QueuePair& qp) {
+  return static_cast<iwarp::Endpoint&>(runtime::Connection::of(qp).wire());
+}
+
+OutgoingCall::OutgoingCall(const Parts& parts, stream::Hub& hub, TcpPorts& ports,
+                           const cm::Binding& binding, const cm::Route& route,
+                           const cm::Offer& request, cm::Client& client)
+    : IwarpCall(parts), hub_(hub), next_look_(parts.nic.agenda, [this] { find_listener(); }) {
+  prepare_call(request, client);
+  const bool is_local = parts.host.means_this_adapter(route.destination);
+  flow_ = {.source = is_local ? ports.real_address(route.destination) : route.source_gid,
+           .destination = route.destination,
+           .destination_port = route.destination_port,
+           .traffic_class = request.traffic_class};
+  socket_ = ports.socket_for_call(binding, flow_.source);
+  flow_.source_port = stream::own_name(socket_).port;
+  introduction_ = {flow_.source, flow_.source_port, route, request.qpn};
+  introduction_.route.space = cm::iwarp_space;
+  is_local ? find_listener() : connect();
+}
+
+OutgoingCall::~OutgoingCall() {
+  if (is_announced_) ask_daemon(Verb::conclude_call);
+}
+
+// Without a listener in the fabric, the port may be another iWARP stack's.
+void OutgoingCall::find_listener() {
+  const uint16_t tcp_port = ask_daemon(Verb::announce_call).port;
+  is_announced_ = tcp_port != 0;
+  if (is_announced_) {
+    flow_.destination = flow_.source;
+    flow_.destination_port = tcp_port;
+    return connect();
+  }
+  if (++looks_ < looks_for_a_local_listener) return next_look_.start(time_between_looks);
+  if (!flow_.destination.is_loopback()) flow_.destination = flow_.source;
+  try {
+    TcpPorts::is_a_fabrics(flow_.destination_port) ? give_up(ECONNREFUSED) : connect();
+  } catch (const base::Error& error) {
+    give_up(error.code());
+  }
+}
+
+void OutgoingCall::connect() {
+  if (const int error = stream::connect_tcp(socket_, flow_)) return give_up(error);
+  dial(hub_.adopt(std::move(socket_), flow_, true));
+}
+
+std::optional<nic::Addressee> OutgoingCall::meet_neighbour(Qpn /*own*/) {
+  if (!std::exchange(is_announced_, false)) return std::nullopt;
+  return neighbour(ask_daemon(Verb::conclude_call).introduction.listener);
+}
+
+IncomingCall::IncomingCall(const Parts& parts, iwarp::Pipe& pipe, const cm::Binding& listener,
+                           std::function<void()> on_change)
+    : IwarpCall(parts), on_change_(std::move(on_change)) {
+  const wire::Flow& flow = pipe.flow();
+  route_ = {.space = listener.space,
+            .source_port = flow.destination_port,
+            .destination_port = listener.port,
+            .source = flow.destination,
+            .destination = listener.address.is_wildcard() ? flow.source : listener.address};
+  introduction_ = {flow.destination, flow.destination_port};
+  answer(pipe);
+}
+
+void IncomingCall::on_request_or_loss() {
+  if (state() == State::deciding && parts_.host.means_this_adapter(route_.source)) {
+    const cm::Introduction known = ask_daemon(Verb::answer_call).introduction;
+    if (known.caller != Qpn{}) {
+      introduction_ = known;
+      route_.source = known.route.source;
+      route_.source_port = known.route.source_port;
+      route_.destination = known.route.destination;
+    }
+  }
+  route_.source_gid = parts_.host.path_to(route_.source, route_.source.family()).destination;
+  on_change_();
+}
+
+std::optional<nic::Addressee> IncomingCall::meet_neighbour(Qpn own) {
+  if (introduction_.caller == Qpn{}) return std::nullopt;
+  introduction_.listener = own;
+  return neighbour(ask_daemon(Verb::answer_call).introduction.caller);
+}
+
+}  // namespace urnic::runtime

@@ -1,0 +1,144 @@
+#include "adapter/transport/iwarp/tcp_ports.hpp"
+
+#include <algorithm>
+
+#include "adapter/transport/iwarp/tcp/tcp.hpp"
+#include "base/error.hpp"
+#include "base/local_socket.hpp"
+
+namespace urnic::runtime {
+namespace {
+
+constexpr int max_tries = 16;
+
+std::string mark_of(uint16_t port) { return base::format("urnic-tcp-port-{}", port); }
+
+cm::Binding in_iwarps_space(cm::Binding binding) {
+  binding.space = cm::iwarp_space;
+  return binding;
+}
+
+// One for each address, all with the same port. Empty if that is taken on any.
+std::vector<base::Descriptor> listen_on(const std::vector<Address>& addresses, uint16_t port) {
+  std::vector<base::Descriptor> sockets;
+  for (const Address& address : addresses) {
+    const base::Descriptor& socket = sockets.emplace_back(stream::bind_tcp(address, port));
+    if (!socket || !stream::listen_tcp(socket)) return {};
+    port = stream::own_name(socket).port;
+  }
+  return sockets;
+}
+
+}  // namespace
+
+bool TcpPorts::is_a_fabrics(uint16_t port) { return !base::listen_locally(mark_of(port)); }
+
+Address TcpPorts::real_address(const Address& local) const {
+  const bool is_the_interfaces = local == parts_.host.address(local.family());
+  return is_the_interfaces ? local : Address::loopback(local.family());
+}
+
+std::vector<Address> TcpPorts::real_addresses(const cm::Binding& binding) const {
+  if (!binding.address.is_wildcard()) return {real_address(binding.address)};
+  std::vector<Address> addresses;
+  for (const Address& own : parts_.host.gids()) {
+    if (!binding.covers(own)) continue;
+    addresses.push_back(own);
+    if (!own.is_loopback()) addresses.push_back(Address::loopback(own.family()));
+  }
+  if (addresses.empty()) {
+    base::refuse(EADDRNOTAVAIL, "the interface {} has no address of that IP version",
+                 parts_.host.interface());
+  }
+  return addresses;
+}
+
+void TcpPorts::register_with_daemon(cm::Binding& binding) {
+  cm::Binding registered = in_iwarps_space(binding);
+  parts_.ports.bind(registered);
+}
+
+void TcpPorts::bind(cm::Binding& binding) {
+  cm::Binding wanted = binding;
+  if (binding.token == 0) {
+    wanted.token = parts_.ports.new_token();
+    Holding holding;
+    wanted.port == 0 ? choose_port(wanted, holding) : register_with_daemon(wanted);
+    holdings_.emplace(wanted.token, std::move(holding));
+  } else if (Holding& holding = holdings_.at(wanted.token); holding.listeners.empty()) {
+    start_listening(wanted, holding);
+  }
+  binding = wanted;
+}
+
+// A port that the kernel has free may still be a listener's name in the fabric.
+void TcpPorts::choose_port(cm::Binding& binding, Holding& holding) {
+  for (int tries = 1;; ++tries) {
+    holding.reservation = stream::bind_tcp(Address::wildcard(binding.address.family()), 0);
+    if (!holding.reservation) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
+    holding.port_was_chosen = true;
+    binding.port = stream::own_name(holding.reservation).port;
+    try {
+      return register_with_daemon(binding);
+    } catch (const base::Error& error) {
+      if (error.code() != EADDRINUSE || tries == max_tries) throw;
+    }
+  }
+}
+
+void TcpPorts::start_listening(cm::Binding& binding, Holding& holding) {
+  const std::vector<Address> addresses = real_addresses(binding);
+  base::Descriptor mark = base::listen_locally(mark_of(binding.port));
+  const bool may_move =
+      (!mark || holding.port_was_chosen) && std::ranges::all_of(addresses, &Address::is_loopback);
+  std::vector<base::Descriptor> sockets;
+  if (mark || !may_move) sockets = listen_on(addresses, binding.port);
+  for (int tries = 0; sockets.empty() && may_move && tries < max_tries; ++tries) {
+    sockets = listen_on(addresses, 0);
+    if (!sockets.empty()) mark = base::listen_locally(mark_of(stream::own_name(sockets[0]).port));
+  }
+  if (sockets.empty()) {
+    base::refuse(EADDRINUSE, "TCP port {} is in use; on iWARP, librdmacm's ports are TCP's",
+                 binding.port);
+  }
+  binding.tcp_port = stream::own_name(sockets.front()).port;
+
+  std::list<base::Listener> listeners;
+  for (base::Descriptor& socket : sockets) {
+    listeners.emplace_back(
+        parts_.poller, std::move(socket),
+        [this, binding](base::Descriptor caller) { on_caller_(std::move(caller), binding); },
+        stream::accept_tcp);
+  }
+  register_with_daemon(binding);
+  holding = {{}, false, std::move(mark), std::move(listeners)};
+}
+
+void TcpPorts::release(const cm::Binding& binding) {
+  parts_.ports.release(in_iwarps_space(binding));
+  holdings_.erase(binding.token);
+}
+
+// A neighbour knows a caller by its socket, so only a port that is the binding's alone will do.
+base::Descriptor TcpPorts::socket_for_call(const cm::Binding& binding, const Address& source) {
+  Holding& holding = holdings_.at(binding.token);
+  base::Descriptor socket;
+  if (holding.port_was_chosen || !binding.shares_port) {
+    socket = stream::bind_tcp(source,
+                              source.is_loopback() && !holding.port_was_chosen ? 0 : binding.port);
+  }
+  holding.reservation.close();
+  if (!socket) socket = stream::bind_tcp(source, 0);
+  if (!socket) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
+  return socket;
+}
+
+// The poller closes the listeners.
+void TcpPorts::abandon() {
+  for (auto& [token, holding] : holdings_) {
+    holding.reservation.close();
+    holding.mark.close();
+  }
+}
+
+}  // namespace urnic::runtime

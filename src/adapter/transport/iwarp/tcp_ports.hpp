@@ -1,0 +1,52 @@
+// The TCP sockets behind iWARP's bindings.
+//
+// A program's port is the TCP port. But fabrics must not meet, so a listener that only this host
+// can reach takes another where a different fabric has that one, and the daemon tells callers
+// which.
+#pragma once
+
+#include "adapter/transport/parts.hpp"
+#include "base/listener.hpp"
+
+namespace urnic::runtime {
+
+class TcpPorts {
+ public:
+  // Gets each caller's socket, and the program's port that it came to.
+  using OnCaller = std::function<void(base::Descriptor, const cm::Binding&)>;
+
+  TcpPorts(const Parts& parts, OnCaller on_caller)
+      : parts_(parts), on_caller_(std::move(on_caller)) {}
+
+  void bind(cm::Binding& binding);
+  void release(const cm::Binding& binding);
+
+  // The address on which TCP carries traffic for one of this host's.
+  Address real_address(const Address& local) const;
+  // A socket for a connection from `binding`. It has that port unless another has taken it.
+  base::Descriptor socket_for_call(const cm::Binding& binding, const Address& source);
+  // Whether the listener on this port of this host is a process of some fabric.
+  static bool is_a_fabrics(uint16_t port);
+
+  // In a forked child.
+  void abandon();
+
+ private:
+  struct Holding {
+    base::Descriptor reservation;  // Keeps a port that the kernel chose.
+    bool port_was_chosen = false;
+    base::Descriptor mark;  // Shows other fabrics that the port is not theirs to call.
+    std::list<base::Listener> listeners;
+  };
+
+  void register_with_daemon(cm::Binding& binding);
+  void choose_port(cm::Binding& binding, Holding& holding);
+  std::vector<Address> real_addresses(const cm::Binding& binding) const;
+  void start_listening(cm::Binding& binding, Holding& holding);
+
+  Parts parts_;
+  OnCaller on_caller_;
+  std::map<uint64_t, Holding> holdings_;  // By token.
+};
+
+}  // namespace urnic::runtime

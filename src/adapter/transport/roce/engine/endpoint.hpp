@@ -1,0 +1,39 @@
+// One QP's end of RoCE: the engines that its service needs, and the checks in front of them.
+#pragma once
+
+#include "adapter/transport/roce/engine/requester.hpp"
+#include "adapter/transport/roce/engine/responder.hpp"
+#include "adapter/transport/roce/engine/unreliable.hpp"
+
+namespace urnic::roce {
+
+class Endpoint final : public nic::Carrier {
+ public:
+  Endpoint(nic::QueuePair& qp, Transmitter& transmitter, std::function<bool()> peer_is_listening)
+      : qp_(qp), transmitter_(transmitter), peer_is_listening_(std::move(peer_is_listening)) {}
+
+  void start_receiving() override;
+  void start_sending() override;
+  void refresh() override {}
+  void ring_doorbell() override;
+  void stop() override;
+
+  // Counts and drops a packet that is not for this QP as it is now.
+  void receive(const wire::Packet& packet, const Origin& origin);
+
+ private:
+  void on_cnp();
+  void answer_mark(const wire::Packet& packet, const Origin& origin);
+
+  nic::QueuePair& qp_;
+  Transmitter& transmitter_;
+  std::function<bool()> peer_is_listening_;
+  std::optional<Dcqcn> congestion_;
+  Time next_cnp_at_{};
+  std::optional<Requester> requester_;
+  std::optional<Responder> responder_;
+  std::optional<UnreliableSender> unreliable_sender_;
+  std::optional<UcReceiver> uc_receiver_;
+};
+
+}  // namespace urnic::roce

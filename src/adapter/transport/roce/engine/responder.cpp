@@ -1,0 +1,243 @@
+#include "adapter/transport/roce/engine/responder.hpp"
+
+#include "adapter/diagnostics/trace/trace.hpp"
+
+namespace urnic::roce {
+namespace {
+
+using nic::failed;
+using nic::Failure;
+using observe::Counter;
+using wire::Role;
+using wire::Syndrome;
+
+}  // namespace
+
+bool has_legal_length(const wire::Packet& packet, uint32_t mtu) {
+  return closes_message(packet.opcode->position) ? packet.payload.size() <= mtu
+                                                 : packet.payload.size() == mtu;
+}
+
+Responder::Responder(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
+    : qp_(qp),
+      transmitter_(transmitter),
+      counters_(qp.nic().counters),
+      congestion_(congestion),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      pacer_(qp.nic().agenda, turn_),
+      expected_(wire::Psn(qp.attributes().rq_psn).widened()) {}
+
+void Responder::stop() {
+  turn_.cancel();
+  pacer_.stop();
+  if (ack_requests_ != 0 && reads_.empty()) {
+    transmitter_.add(qp_.path(), response(Role::acknowledge, expected_ - 1));
+  }
+  ack_requests_ = 0;
+  reads_.clear();
+  transmitter_.release_held_ack();
+}
+
+void Responder::receive(const wire::Packet& packet) {
+  const uint64_t psn = packet.psn.near(expected_);
+  if (psn < expected_) return answer_duplicate(psn, packet);
+  if (psn > expected_) return answer_gap(psn);
+
+  dropped_up_to_ = 0;
+  qp_.note_arrival();
+  // Earlier READs must not see what this request writes.
+  if (packet.request.operation != Operation::read && !send_read_responses()) return;
+  if (const Failure failure = accept(packet); failed(failure)) {
+    refuse(psn, failure, packet.request, packet.opcode->position, packet.payload.size());
+  }
+}
+
+Failure Responder::accept(const wire::Packet& packet) {
+  const Operation operation = packet.request.operation;
+  if (!awaits_response(operation)) return accept_payload(packet);
+  if (qp_.responder().in_message()) return Failure::malformed_request;
+  const Failure failure =
+      operation == Operation::read ? accept_read(packet.request) : accept_word(packet);
+  // The response acknowledges all before it.
+  if (!failed(failure)) ack_requests_ = 0;
+  return failure;
+}
+
+Failure Responder::accept_payload(const wire::Packet& packet) {
+  if (!has_legal_length(packet, qp_.mtu())) return Failure::malformed_request;
+  const Position position = packet.opcode->position;
+  const Failure failure = qp_.responder().deliver(packet.request, position, packet.payload);
+  if (failed(failure)) return failure;
+
+  ++expected_;
+  if (packet.ack_requested) owe_ack();
+  reply_is_likely_ = closes_message(position) && end_message(packet.request) && ack_requests_ == 1;
+  return Failure::none;
+}
+
+// Returns whether the program may well reply. It notices a plain WRITE only by watching its memory,
+// which is likely if the two sides have been taking turns.
+bool Responder::end_message(const Request& request) {
+  ++messages_;
+  const uint64_t sent = qp_.sends().position();
+  const bool is_answer = std::exchange(sent_at_last_message_, sent) != sent;
+  const bool completes = request.operation == Operation::send || request.tag_kind == Tag::immediate;
+  transmitter_.note_message(is_answer && !completes);
+  return completes || is_answer;
+}
+
+Failure Responder::accept_read(const Request& request) {
+  if (reads_.size() >= qp_.responder_depth()) {
+    // Repeats that the requester no longer waits for may still be queued; they do not count.
+    if (!std::exchange(reads_hold_repeats_, false)) return Failure::too_many_reads;
+    if (!send_read_responses()) return Failure::none;
+  }
+  if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) return failure;
+  reads_.push_back({request, expected_});
+  expected_ += packets_in(request.length, qp_.mtu());
+  ++messages_;
+  turn_.schedule();
+  return Failure::none;
+}
+
+Failure Responder::accept_word(const wire::Packet& packet) {
+  uint64_t original = 0;
+  const Failure failure = qp_.responder().execute(packet.request, packet.payload, original);
+  if (failed(failure)) return failure;
+  if (is_atomic(packet.request.operation)) {
+    if (atomic_results_.full()) atomic_results_.pop_front();
+    atomic_results_.push_back({expected_, original});
+  }
+  ++messages_;
+  send_word_response(expected_++, packet.request.operation, original);
+  return Failure::none;
+}
+
+void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
+  trace::discarded(trace::Discard::duplicate);
+  counters_.add(Counter::wire_duplicate_requests);
+  const Request& request = packet.request;
+  if (!awaits_response(request.operation)) {
+    reply_is_likely_ = false;
+    return owe_ack();
+  }
+  // The requester has gone back, and will ask again for all that follows.
+  while (!reads_.empty() &&
+         reads_.back().psn + packets_in(reads_.back().request.length, qp_.mtu()) > psn) {
+    reads_.pop_back();
+  }
+  if (request.operation == Operation::read) {
+    if (psn + packets_in(request.length, qp_.mtu()) > expected_) return;
+    if (reads_.full() && !send_read_responses()) return;
+    if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) {
+      // A stale repeat may name a key that is gone by now. Only a requester that still waits will
+      // heed the NAK, so this QP carries on.
+      return send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
+    }
+    reads_.push_back({request, psn});
+    reads_hold_repeats_ = true;
+    return turn_.schedule();
+  }
+  if (!send_read_responses()) return;
+  if (!is_atomic(request.operation)) return send_word_response(psn, request.operation, 0);
+  for (size_t index = 0; index < atomic_results_.size(); ++index) {
+    const AtomicResult& saved = atomic_results_[index];
+    if (saved.psn == psn) send_word_response(psn, request.operation, saved.original);
+  }
+}
+
+// One NAK for each gap, and another if the requester went back and lost the same packet again.
+void Responder::answer_gap(uint64_t psn) {
+  trace::discarded(trace::Discard::out_of_sequence);
+  counters_.add(Counter::drops_out_of_sequence);
+  const bool already_told = dropped_up_to_ != 0 && psn >= dropped_up_to_;
+  dropped_up_to_ = psn;
+  if (already_told || !send_read_responses()) return;
+  counters_.add(Counter::wire_sequence_naks);
+  send_nak(expected_, {Syndrome::Kind::nak, Syndrome::sequence_error});
+}
+
+void Responder::refuse(uint64_t psn, Failure failure, const Request& request, Position position,
+                       size_t size) {
+  trace::refused(qp_.number(), raw(failure));
+  if (!send_read_responses()) return;
+  if (failure == Failure::no_receive) {
+    dropped_up_to_ = psn;
+    return send_nak(psn, {Syndrome::Kind::rnr_nak, qp_.attributes().min_rnr_timer});
+  }
+  qp_.responder().report(failure, request, position, size);
+  send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
+  qp_.responder().fail(failure);
+}
+
+void Responder::owe_ack() {
+  ++ack_requests_;
+  turn_.schedule();
+}
+
+void Responder::take_turn() {
+  for (size_t budget = turn_bytes / qp_.mtu(); !reads_.empty(); --budget) {
+    if (budget == 0) return turn_.schedule();
+    const nic::Rate rate = congestion_.rate();
+    if (!pacer_.admits(rate) || !send_read_response()) return;
+    pacer_.spend(rate, transmitter_.latest_packet_bytes());
+  }
+  if (std::exchange(ack_requests_, 0) == 0) return;
+  const wire::Packet ack = response(Role::acknowledge, expected_ - 1);
+  if (reply_is_likely_) {
+    transmitter_.add_lazily(qp_.path(), ack);
+  } else {
+    transmitter_.add(qp_.path(), ack);
+  }
+}
+
+bool Responder::send_read_responses() {
+  while (!reads_.empty()) {
+    if (!send_read_response()) return false;
+  }
+  return true;
+}
+
+bool Responder::send_read_response() {
+  Read& read = reads_.front();
+  const uint64_t psn = read.psn + read.packets_sent;
+  const uint32_t offset = read.packets_sent++ * qp_.mtu();
+  const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
+  const bool is_last = offset + size == read.request.length;
+  const wire::Packet packet = response(Role::read_response, psn, position_of(offset == 0, is_last));
+  const Failure failure =
+      qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
+  if (failed(failure)) {
+    const Request request = read.request;
+    reads_.clear();
+    refuse(psn, failure, request);
+    return false;
+  }
+  transmitter_.commit();
+  if (is_last) reads_.pop_front();
+  if (reads_.empty()) reads_hold_repeats_ = false;
+  return true;
+}
+
+void Responder::send_word_response(uint64_t psn, Operation operation, uint64_t original) {
+  wire::Packet packet =
+      response(is_atomic(operation) ? Role::atomic_acknowledge : Role::read_response, psn);
+  packet.original = original;
+  transmitter_.add(qp_.path(), packet);
+}
+
+void Responder::send_nak(uint64_t psn, Syndrome syndrome) {
+  ack_requests_ = 0;
+  wire::Packet packet = response(Role::acknowledge, psn);
+  packet.syndrome = syndrome;
+  transmitter_.add(qp_.path(), packet);
+}
+
+wire::Packet Responder::response(Role role, uint64_t psn, Position position) const {
+  return {.opcode = &wire::response_opcode(qp_.service(), role, position),
+          .destination = qp_.peer(),
+          .psn = wire::Psn(psn),
+          .msn = messages_};
+}
+
+}  // namespace urnic::roce

@@ -1,0 +1,73 @@
+// The receiving half of a reliable connection: takes packets in PSN order, answers duplicates
+// without doing their work again, and sends ACKs, NAKs and responses in order.
+#pragma once
+
+#include "adapter/transport/roce/engine/dcqcn.hpp"
+#include "adapter/transport/roce/engine/transmitter.hpp"
+#include "base/fixed_queue.hpp"
+
+namespace urnic::roce {
+
+// Whether a SEND or WRITE packet has the length that its position and the path MTU demand.
+bool has_legal_length(const wire::Packet& packet, uint32_t mtu);
+
+class Responder {
+ public:
+  Responder(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
+
+  void receive(const wire::Packet& packet);
+  // Sends the ACK that is still owed, so that a receiver may go as soon as it has its message.
+  void stop();
+
+ private:
+  struct Read {
+    Request request;
+    uint64_t psn = 0;
+    uint32_t packets_sent = 0;
+  };
+
+  struct AtomicResult {
+    uint64_t psn = 0;
+    uint64_t original = 0;
+  };
+
+  nic::Failure accept(const wire::Packet& packet);
+  nic::Failure accept_payload(const wire::Packet& packet);
+  bool end_message(const Request& request);
+  nic::Failure accept_read(const Request& request);
+  nic::Failure accept_word(const wire::Packet& packet);
+  void answer_duplicate(uint64_t psn, const wire::Packet& packet);
+  void answer_gap(uint64_t psn);
+  void refuse(uint64_t psn, nic::Failure failure, const Request& request,
+              Position position = Position::only, size_t size = 0);
+
+  void take_turn();
+  // These return false if a READ failed, and with it the QP. The first sends all that is owed at
+  // once, for the sake of what must follow it.
+  bool send_read_responses();
+  bool send_read_response();
+  void send_word_response(uint64_t psn, Operation operation, uint64_t original);
+  void send_nak(uint64_t psn, wire::Syndrome syndrome);
+  wire::Packet response(wire::Role role, uint64_t psn, Position position = Position::only) const;
+  void owe_ack();
+
+  nic::QueuePair& qp_;
+  Transmitter& transmitter_;
+  observe::Counters& counters_;
+  Dcqcn& congestion_;
+  base::Task turn_;
+  nic::Pacer pacer_;
+
+  uint64_t expected_;
+  uint32_t messages_ = 0;
+  uint32_t ack_requests_ = 0;  // Since the last ACK.
+  bool reply_is_likely_ = false;
+  uint64_t sent_at_last_message_ = 0;
+  // After a NAK, the highest PSN that has been dropped; otherwise 0.
+  uint64_t dropped_up_to_ = 0;
+  bool reads_hold_repeats_ = false;
+  base::FixedQueue<Read, nic::limits::read_depth> reads_;
+  base::FixedQueue<AtomicResult, nic::limits::read_depth> atomic_results_;
+};
+
+}  // namespace urnic::roce

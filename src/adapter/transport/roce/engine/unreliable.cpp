@@ -1,0 +1,107 @@
+#include "adapter/transport/roce/engine/unreliable.hpp"
+
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/transport/roce/engine/responder.hpp"
+#include "protocol/ip.hpp"
+
+namespace urnic::roce {
+namespace {
+
+using nic::failed;
+using nic::Failure;
+using observe::Counter;
+
+constexpr Duration pause_time = 20us;
+
+// A request's Q_Key with this bit stands for the QP's own.
+constexpr uint32_t use_own_qkey = 1U << 31;
+
+void refuse(nic::QueuePair& qp, Failure failure, const wire::Packet& packet) {
+  qp.responder().report(failure, packet.request, packet.opcode->position, packet.payload.size());
+  qp.responder().fail(failure);
+}
+
+}  // namespace
+
+UnreliableSender::UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
+    : qp_(qp),
+      transmitter_(transmitter),
+      congestion_(congestion),
+      turn_(qp.nic().agenda, [this] { take_turn(); }),
+      pacer_(qp.nic().agenda, turn_),
+      pause_(qp.nic().agenda, [this] { turn_.schedule(); }),
+      next_psn_(qp.attributes().sq_psn) {}
+
+void UnreliableSender::stop() {
+  turn_.cancel();
+  pacer_.stop();
+  pause_.stop();
+}
+
+// An entry's ticket is the number of its packets that have gone.
+void UnreliableSender::take_turn() {
+  nic::SendQueue& sends = qp_.sends();
+  size_t budget = turn_bytes / qp_.mtu();
+  const nic::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
+  while (nic::SendEntry* entry = sends.next()) {
+    if (budget-- == 0) return turn_.schedule();
+    if (!pacer_.admits(rate)) return;
+    const uint32_t length = entry->request().length;
+    const nic::Addressee to =
+        qp_.service() == Service::ud ? entry->addressee : nic::Addressee{qp_.path(), qp_.peer()};
+    if (!transmitter_.port().reserve(to.path, to.qpn,
+                                     std::min(length, qp_.mtu()) + packet_overhead_bytes)) {
+      return pause_.start(pause_time);
+    }
+    wire::Packet packet{.destination = to.qpn,
+                        .psn = wire::Psn(next_psn_),
+                        .qkey = (to.qkey & use_own_qkey) != 0 ? qp_.attributes().qkey : to.qkey,
+                        .source = qp_.number()};
+    const auto index = static_cast<uint32_t>(entry->ticket);
+    if (!transmitter_.add_request(qp_, *entry, index, to.path, packet)) continue;
+    pacer_.spend(rate, transmitter_.latest_packet_bytes());
+    ++next_psn_;
+    if (++entry->ticket < packets_in(length, qp_.mtu())) continue;
+    qp_.count(Counter::wire_requests);
+    qp_.count(Counter::wire_bytes, length);
+    sends.complete_oldest();
+  }
+}
+
+void UcReceiver::receive(const wire::Packet& packet) {
+  nic::Responder& responder = qp_.responder();
+  const Position position = packet.opcode->position;
+  if (packet.psn != expected_ || opens_message(position)) responder.abandon_message();
+  expected_ = wire::Psn(packet.psn.value() + 1);
+  if (!opens_message(position) && !responder.in_message()) {
+    trace::discarded(trace::Discard::out_of_sequence);
+    return qp_.nic().counters.add(Counter::drops_out_of_sequence);
+  }
+  qp_.note_arrival();
+  const Failure failure = has_legal_length(packet, qp_.mtu())
+                              ? responder.deliver(packet.request, position, packet.payload)
+                              : Failure::malformed_request;
+  if (failed(failure)) refuse(qp_, failure, packet);
+}
+
+void receive_datagram(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin) {
+  if (packet.qkey != qp.attributes().qkey) {
+    qp.nic().witness->on_wrong_qkey(qp, packet.source, packet.qkey);
+    return qp.count(Counter::drops_wrong_qkey);
+  }
+  const wire::RouteHeader header =
+      wire::route_header({.source = origin.source,
+                          .destination = origin.destination,
+                          .traffic_class = origin.traffic_class},
+                         wire::packet_bytes(*packet.opcode, packet.payload.size()));
+  const Failure failure = qp.responder().deliver(
+      {packet.request, packet.source, origin.source.family(), header, packet.payload});
+  if (!failed(failure)) return;
+  // A member that only sends to its group gets its own datagrams too.
+  const bool is_unwanted = failure == Failure::no_receive && origin.destination.is_multicast() &&
+                           qp.status().requests != 0;
+  if (is_unwanted) return qp.responder().fail(failure);
+  refuse(qp, failure, packet);
+}
+
+}  // namespace urnic::roce

@@ -1,0 +1,118 @@
+#include "adapter/transport/roce/udp/receiver.hpp"
+
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/transport/roce/udp/forward_header.hpp"
+#include "protocol/icrc.hpp"
+
+namespace urnic::port {
+namespace {
+
+using observe::Counter;
+
+constexpr size_t max_batch_bytes = 65536;
+
+int value_of(const cmsghdr& message) {
+  int value = 0;
+  std::memcpy(&value, CMSG_DATA(&message), std::min(sizeof value, message.cmsg_len - CMSG_LEN(0)));
+  return value;
+}
+
+}  // namespace
+
+Receiver::Receiver(const Host& host, Slot slot, Sender& sender, PacketSink& sink,
+                   observe::Counters& counters, Capture* capture)
+    : host_(host),
+      slot_(slot),
+      sender_(sender),
+      sink_(sink),
+      counters_(counters),
+      capture_(capture),
+      buffer_(max_batch_bytes) {}
+
+bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
+  SocketAddress from{};
+  iovec body{buffer_.data(), buffer_.size()};
+  alignas(cmsghdr) std::array<std::byte, 2 * CMSG_SPACE(sizeof(int))> control;
+  msghdr message{&from, sizeof from, &body, 1, control.data(), control.size(), 0};
+  const long size = syscall(SYS_recvmsg, socket.get(), &message, 0);
+  if (size < 0) return false;
+
+  wire::Flow flow{Address::from_socket(from.any).value_or(Address{}), local, from.port(),
+                  host_.nominal_port()};
+  const ConstBytes batch = ConstBytes(buffer_).first(static_cast<size_t>(size));
+  size_t segment_bytes = batch.size();
+  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
+       item = CMSG_NXTHDR(&message, item)) {
+    if (item->cmsg_level == SOL_UDP) {
+      segment_bytes = static_cast<size_t>(value_of(*item));
+    } else {
+      flow.traffic_class = static_cast<uint8_t>(value_of(*item));
+    }
+  }
+  if (batch.empty() || segment_bytes == 0) {
+    counters_.add(Counter::drops_malformed);
+  } else {
+    check_batch(flow, batch, segment_bytes);
+  }
+  return true;
+}
+
+void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segment_bytes) {
+  Origin origin{flow.source, flow.destination, flow.traffic_class, flow.source_port};
+  wire::Packet packet;
+  for (uint16_t likely_id = 0; !batch.empty(); ++likely_id) {
+    const ConstBytes bytes = batch.first(std::min(batch.size(), segment_bytes));
+    batch = batch.subspan(bytes.size());
+    if (raw(bytes[0]) == Envelope::mark) {
+      open_envelope(flow, bytes);
+      continue;
+    }
+    const bool parsed = wire::parse(bytes, packet) == wire::Flaw::none;
+    const auto ip_id = parsed ? wire::check_icrc(flow, likely_id, bytes) : std::nullopt;
+    origin.ip_id = likely_id = ip_id.value_or(likely_id);
+    if (!ip_id) {
+      record(origin, bytes);
+      trace::packet_received(origin.source, bytes.first(std::min(bytes.size(), wire::bth_bytes)));
+      trace::discarded(trace::Discard::bad_icrc);
+      counters_.add(parsed ? Counter::drops_bad_icrc : Counter::drops_malformed);
+      continue;
+    }
+    counters_.add(Counter::wire_packets_received);
+    counters_.add(Counter::wire_octets_received, bytes.size());
+    if (slot_of(packet.destination) == slot_ || flow.destination.is_multicast()) {
+      record(origin, bytes);
+      sink_.accept(packet, origin, bytes);
+    } else {
+      sender_.forward(slot_of(packet.destination), origin, bytes);
+    }
+  }
+}
+
+void Receiver::open_envelope(const wire::Flow& flow, ConstBytes letter) {
+  Envelope envelope;
+  wire::Packet packet;
+  if (letter.size() < sizeof envelope ||
+      wire::parse(letter.subspan(sizeof envelope), packet) != wire::Flaw::none) {
+    return counters_.add(Counter::drops_malformed);
+  }
+  std::memcpy(&envelope, letter.data(), sizeof envelope);
+  if (flow.source != flow.destination || envelope.secret != sender_.plug().secret) {
+    return counters_.add(Counter::drops_wrong_source);
+  }
+  if (envelope.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
+  record(envelope.origin, letter.subspan(sizeof envelope));
+  sink_.accept(packet, envelope.origin, letter.subspan(sizeof envelope));
+}
+
+void Receiver::record(const Origin& origin, ConstBytes packet) {
+  if (capture_ == nullptr) return;
+  const wire::Flow flow{origin.source, origin.destination, origin.source_port, host_.nominal_port(),
+                        origin.traffic_class};
+  if (!capture_->sender_records(flow)) capture_->record(flow, origin.ip_id, packet);
+}
+
+}  // namespace urnic::port

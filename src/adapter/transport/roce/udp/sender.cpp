@@ -1,0 +1,190 @@
+#include "adapter/transport/roce/udp/sender.hpp"
+
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "adapter/transport/roce/udp/forward_header.hpp"
+#include "base/error.hpp"
+#include "base/time.hpp"
+#include "protocol/icrc.hpp"
+
+namespace urnic::port {
+namespace {
+
+using observe::Counter;
+
+constexpr uint32_t calls_that_settle_a_size = 8;
+
+class ControlMessages {
+ public:
+  template <typename Value>
+  void add(int level, int type, Value value) {
+    const cmsghdr header{CMSG_LEN(sizeof value), level, type};
+    copy_bytes(&bytes_[used_], bytes_of(header));
+    copy_bytes(&bytes_[used_ + CMSG_LEN(0)], bytes_of(value));
+    used_ += CMSG_SPACE(sizeof value);
+  }
+  void* data() { return bytes_.data(); }
+  size_t size() const { return used_; }
+
+ private:
+  alignas(cmsghdr) std::array<std::byte, 3 * CMSG_SPACE(sizeof(int))> bytes_{};
+  size_t used_ = 0;
+};
+
+// A slow link fills the socket's buffer for a moment; a dead one must not hold us up.
+bool await_room(int socket) {
+  pollfd writable{socket, POLLOUT, 0};
+  timespec patience = to_timespec(2ms);
+  return syscall(SYS_ppoll, &writable, 1, &patience, nullptr, 0) > 0;
+}
+
+}  // namespace
+
+Sender::Sender(const Host& host, observe::Counters& counters, Capture* capture)
+    : host_(host), counters_(counters), capture_(capture) {}
+
+void Sender::plug_in(const Plug& plug) {
+  plug_ = plug;
+  for (const Family family : families) {
+    if (plug.ports[family] == 0) continue;
+    Socket& socket = sockets_[family][0];
+    if (!socket.descriptor) open(socket, family);
+    // A connected socket finds its route only once, but picks IPv4 IDs that we cannot know. In a
+    // private fabric nobody sees the real headers.
+    const SocketAddress to = socket.flow.source.with_port(plug.ports[family]);
+    socket.is_connected =
+        host_.is_private() && connect(socket.descriptor.get(), &to.any, to.size()) == 0;
+  }
+}
+
+void Sender::open(Socket& socket, Family family) {
+  socket.descriptor = open_sending_socket(host_, family);
+  socket.flow = {.source = host_.address(family).value_or(Address{}),
+                 .destination = {},
+                 .source_port = local_port(socket.descriptor),
+                 .destination_port = host_.nominal_port()};
+  if (capture_ != nullptr) capture_->announce_sender(socket.flow);
+}
+
+Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
+  const Family family = path.destination.family();
+  if (path.reach == Path::Reach::nowhere || !sockets_[family][0].descriptor) return nullptr;
+  const size_t index = path.reach == Path::Reach::this_host ? 0 : raw(slot) % sockets_per_family;
+  Socket& socket = sockets_[family][index];
+  try {
+    if (!socket.descriptor) open(socket, family);
+    return &socket;
+  } catch (const base::Error&) {
+    // Out of descriptors: another port will do.
+    return sockets_[family].data();
+  }
+}
+
+void Sender::send(const roce::Batch& batch) {
+  const size_t count = batch.size();
+  Socket* socket = socket_for(batch.path, batch.slot);
+  if (socket == nullptr) return counters_.add(Counter::drops_unreachable, count);
+  wire::Flow& flow = socket->flow;
+  flow.destination = batch.path.destination;
+  Path path = batch.path;
+  flow.traffic_class = path.traffic_class = batch.traffic_class();
+  flow.hop_limit = batch.path.hop_limit;
+
+  for (size_t index = 0; index < count; ++index) {
+    const auto ip_id = static_cast<uint16_t>(kernel_segments_ ? index : 0);
+    wire::seal(flow, ip_id, batch[index]);
+    if (index == 0 && batch.damaged_bit) wire::damage(flow, *batch.damaged_bit, batch[0]);
+    if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
+  }
+  counters_.add(Counter::wire_packets_sent, count);
+  counters_.add(Counter::wire_octets_sent, batch.packets.size());
+
+  if (kernel_segments_) {
+    if (transmit(*socket, path, batch.packets, batch.segment_bytes)) return;
+    const bool cannot_segment = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
+    if (count == 1 || !cannot_segment) return counters_.add(Counter::drops_unreachable, count);
+    kernel_segments_ = false;
+    for (size_t index = 1; index < count; ++index) wire::seal(flow, 0, batch[index]);
+  }
+  for (size_t index = 0; index < count; ++index) {
+    if (!transmit(*socket, path, batch[index], batch.segment_bytes)) {
+      counters_.add(Counter::drops_unreachable);
+    }
+  }
+}
+
+// A call without control messages is quicker, so a size that keeps coming becomes the socket's own.
+bool Sender::Socket::segments_by_itself(size_t bytes, uint16_t wanted_bytes) {
+  const bool is_one_packet = bytes <= wanted_bytes;
+  if (is_one_packet ? segment_bytes == 0 || bytes <= segment_bytes
+                    : wanted_bytes == segment_bytes) {
+    rival_calls = 0;
+    return true;
+  }
+  const uint16_t rival = is_one_packet ? 0 : wanted_bytes;
+  rival_calls = std::exchange(rival_bytes, rival) == rival ? rival_calls + 1 : 0;
+  if (!is_connected || rival_calls != calls_that_settle_a_size ||
+      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, rival)) {
+    return false;
+  }
+  segment_bytes = rival;
+  return true;
+}
+
+bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes) {
+  const bool is_ipv4 = path.destination.family() == Family::ipv4;
+  const int ip_level = is_ipv4 ? SOL_IP : SOL_IPV6;
+  ControlMessages control;
+  if (!socket.segments_by_itself(bytes.size(), static_cast<uint16_t>(segment_bytes))) {
+    control.add(SOL_UDP, UDP_SEGMENT,
+                static_cast<uint16_t>(bytes.size() > segment_bytes ? segment_bytes : 0));
+  }
+  // The socket's own class is the usual one.
+  if (path.traffic_class != ecn_capable) {
+    control.add(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
+  }
+  if (path.reach == Path::Reach::network) {
+    control.add(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
+  }
+
+  SocketAddress to = path.destination.with_port(plug_.ports[path.destination.family()]);
+  const bool needs_no_name = socket.is_connected && path.destination == socket.flow.source;
+  SocketAddress* name = needs_no_name ? nullptr : &to;
+  const socklen_t name_bytes = needs_no_name ? 0 : to.size();
+  iovec body{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  const msghdr message{name, name_bytes, &body, 1, control.data(), control.size(), 0};
+  const int descriptor = socket.descriptor.get();
+  const auto try_once = [&] {
+    // sendto copies less into the kernel.
+    return control.size() == 0 ? syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(), 0,
+                                         name, name_bytes) >= 0
+                               : syscall(SYS_sendmsg, descriptor, &message, 0) >= 0;
+  };
+  if (try_once()) return true;
+  // A refusal is news of an earlier packet.
+  return (errno == ECONNREFUSED || (errno == EAGAIN && await_room(descriptor))) && try_once();
+}
+
+void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
+  const Path path{origin.destination, Path::Reach::this_host};
+  Socket* socket = socket_for(path, slot);
+  const Envelope envelope{.slot = slot, .origin = origin, .secret = plug_.secret};
+  std::vector<std::byte> letter(sizeof envelope + packet.size());
+  copy_bytes(letter.data(), bytes_of(envelope));
+  copy_bytes(&letter[sizeof envelope], packet);
+  const bool sent = socket != nullptr && transmit(*socket, path, letter, letter.size());
+  counters_.add(sent ? Counter::wire_packets_forwarded : Counter::drops_unreachable);
+}
+
+void Sender::close() {
+  for (auto& family : sockets_) {
+    for (Socket& socket : family) socket.descriptor.close();
+  }
+}
+
+}  // namespace urnic::port

@@ -1,0 +1,57 @@
+// Puts batches on the wire: seals each packet with its ICRC, and sends all in one system call.
+#pragma once
+
+#include <sys/uio.h>
+
+#include "adapter/core/counters.hpp"
+#include "adapter/diagnostics/trace/capture.hpp"
+#include "adapter/transport/roce/engine/port.hpp"
+#include "adapter/transport/roce/udp/udp.hpp"
+
+namespace urnic::port {
+
+class Sender {
+ public:
+  // `capture` may be null.
+  Sender(const Host& host, observe::Counters& counters, Capture* capture);
+
+  // Opens the sockets for this host now, while a lack of descriptors can still be reported.
+  void plug_in(const Plug& plug);
+  const Plug& plug() const { return plug_; }
+
+  // Like a network, this may lose packets; it counts them.
+  void send(const roce::Batch& batch);
+  void forward(Slot slot, const Origin& origin, ConstBytes packet);
+
+  void close();
+
+ private:
+  struct Socket {
+    base::Descriptor descriptor;
+    wire::Flow flow;
+    bool is_connected = false;  // To this fabric's port.
+    // What UDP_SEGMENT is set to, and the other size that calls have been asking for.
+    uint16_t segment_bytes = 0;
+    uint16_t rival_bytes = 0;
+    uint32_t rival_calls = 0;
+
+    bool segments_by_itself(size_t bytes, uint16_t wanted_bytes);
+  };
+
+  // A receiving adapter builds batches by source port, and a batch is steered as one. So remote
+  // processes are sent to from different ports.
+  static constexpr size_t sockets_per_family = 32;
+
+  void open(Socket& socket, Family family);
+  Socket* socket_for(const Path& path, Slot slot);
+  bool transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
+
+  const Host& host_;
+  observe::Counters& counters_;
+  Capture* capture_;
+  Plug plug_;
+  PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
+  bool kernel_segments_ = true;
+};
+
+}  // namespace urnic::port

@@ -1,0 +1,26 @@
+// One UDP port shared by many processes. The kernel steers each packet to the socket whose place in
+// the group is the top byte of the destination QP. Closing a socket would renumber the rest, so the
+// daemon holds them all.
+#pragma once
+
+#include "adapter/transport/roce/udp/udp.hpp"
+#include "base/identifiers.hpp"
+
+namespace urnic::port {
+
+class SocketGroup {
+ public:
+  // Port 0 takes any that is free. Refuses a port that anybody else holds.
+  SocketGroup(const Address& address, uint16_t port);
+
+  uint16_t port() const { return port_; }
+  // With nothing left of the slot's previous owner: no packet, and no smaller buffer.
+  const base::Descriptor& fresh_socket(Slot slot);
+
+ private:
+  Address address_;
+  uint16_t port_;
+  std::vector<base::Descriptor> sockets_;
+};
+
+}  // namespace urnic::port

@@ -1,0 +1,36 @@
+// UDP sockets set up for RoCEv2.
+#pragma once
+
+#include "adapter/core/host.hpp"
+#include "base/descriptor.hpp"
+
+namespace urnic::port {
+
+// What a process needs to send on its fabric.
+struct Plug {
+  PerFamily<uint16_t> ports{};  // The real ones on which the fabric listens.
+  uint64_t secret = 0;          // Tells the fabric's own envelopes from another user's.
+
+  bool operator==(const Plug&) const = default;
+};
+
+// Returns whether the kernel took it. Options that only add speed may be refused.
+bool set_option(const base::Descriptor& socket, int level, int name, int value);
+
+// Not yet bound.
+base::Descriptor open_receiving_socket(Family family);
+
+// Bound to a free port of the host's address.
+base::Descriptor open_sending_socket(const Host& host, Family family);
+
+// Each member of a multicast group needs its own socket, because multicast is not steered.
+base::Descriptor open_group_socket(const Host& host, const Address& group, uint16_t port);
+
+void bind_to(const base::Descriptor& socket, const Address& address, uint16_t port);
+uint16_t local_port(const base::Descriptor& socket);
+// As far as net.core.rmem_max allows.
+inline constexpr size_t wanted_buffer_bytes = 8 << 20;
+void set_receive_buffer(const base::Descriptor& socket, size_t bytes);
+size_t receive_buffer_bytes(const base::Descriptor& socket);
+
+}  // namespace urnic::port

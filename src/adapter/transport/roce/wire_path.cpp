@@ -1,0 +1,219 @@
+#include "adapter/transport/roce/wire_path.hpp"
+
+#include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/transport/path_selector.hpp"
+#include "adapter/transport/roce/engine/endpoint.hpp"
+#include "base/error.hpp"
+
+namespace urnic::runtime {
+namespace {
+
+using observe::Counter;
+
+// More in flight than this only pushes the bytes out of the processor's cache.
+constexpr size_t max_window_bytes = 1024 * 1024;
+
+constexpr uint32_t polls_until_quiet = 4096;
+constexpr uint32_t quiet_poll_interval = 512;
+constexpr unsigned max_batches_at_once = 8;
+
+// A neighbour that takes nothing in for so long is stopped, and must not block traffic to others.
+constexpr Duration max_pause = 1s;
+
+std::unique_ptr<faults::LossyPort> lossy_port_for(const base::Settings& settings,
+                                                  const faults::Plan& plan, nic::Nic& nic,
+                                                  roce::Port& inner) {
+  if (settings.faults.empty()) return nullptr;
+  const uint64_t seed = faults::seed_for(settings, nic.slot());
+  return std::make_unique<faults::LossyPort>(plan, seed, inner, nic.agenda, nic.counters);
+}
+
+std::optional<port::Capture> capture_for(const base::Settings& settings) {
+  if (settings.pcap.empty()) return std::nullopt;
+  return port::Capture(settings.pcap);
+}
+
+void hand_to(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin) {
+  Connection& connection = Connection::of(qp);
+  if (packet.opcode->role == wire::Role::request && !connection.expects_request_packets()) {
+    return qp.count(Counter::drops_wrong_source);
+  }
+  static_cast<roce::Endpoint&>(connection.wire()).receive(packet, origin);
+}
+
+}  // namespace
+
+WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, const port::Host& host,
+                   nic::Nic& nic, base::Poller& poller, Membership& membership)
+    : host_(host),
+      nic_(nic),
+      poller_(poller),
+      membership_(membership),
+      capture_(capture_for(settings)),
+      sender_(host, nic.counters, capture_ ? &*capture_ : nullptr),
+      receiver_(host, nic.slot(), sender_, *this, nic.counters, capture_ ? &*capture_ : nullptr),
+      buffer_bytes_(plan.buffer_bytes),
+      lossy_port_(lossy_port_for(settings, plan, nic, *this)),
+      transmitter_(nic.agenda, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
+  transmitter_.expect_quick_replies(true);
+  membership.join([this](const port::Plug& plug, std::vector<base::Descriptor> sockets) {
+    use_sockets(plug, std::move(sockets));
+  });
+}
+
+void WirePath::use_sockets(const port::Plug& plug, std::vector<base::Descriptor> sockets) {
+  inlets_ = {};
+  if (plug == port::Plug{}) return;
+  auto next = sockets.begin();
+  for (const Family family : families) {
+    if (plug.ports[family] == 0) continue;
+    if (next == sockets.end()) base::refuse(EMFILE, "no descriptor is left for the UDP port");
+    if (buffer_bytes_ != 0) port::set_receive_buffer(*next, buffer_bytes_);
+    // The peer's buffer is taken to be like ours.
+    window_bytes_ = std::min(port::receive_buffer_bytes(*next) / 2, max_window_bytes);
+    inlets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
+  }
+  sender_.plug_in(plug);
+  for (auto& [address, group] : groups_) listen_to(address, group);
+}
+
+bool WirePath::receive(bool thorough) {
+  bool received = false;
+  for (Inlet& inlet : inlets_) {
+    const bool is_due =
+        inlet.quiet_polls < polls_until_quiet || inlet.quiet_polls % quiet_poll_interval == 0;
+    if (inlet.socket && (thorough || is_due) && receive_from(inlet, thorough)) {
+      received = true;
+    } else if (++inlet.quiet_polls == 0) {
+      inlet.quiet_polls = polls_until_quiet;
+    }
+  }
+  return received;
+}
+
+// After a pause one batch is probably all, and the program is waiting for it.
+bool WirePath::receive_from(Inlet& inlet, bool thorough) {
+  const unsigned wanted = thorough || inlet.quiet_polls == 0 ? max_batches_at_once : 1;
+  unsigned taken = 0;
+  while (taken < wanted && receiver_.receive(inlet.socket, inlet.address)) ++taken;
+  if (taken < wanted) {
+    std::atomic<uint32_t>& drains = membership_.board().socket_drains[inlet.address.family()];
+    drains.store(drains.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  if (taken != 0) inlet.quiet_polls = taken < wanted ? 1 : 0;
+  return taken != 0;
+}
+
+void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) {
+  if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down);
+  trace::packet_received(origin.source, bytes);
+  if (origin.destination.is_multicast()) {
+    const auto group = groups_.find(origin.destination);
+    if (group == groups_.end() || packet.destination != multicast_qpn) {
+      return nic_.counters.add(Counter::drops_no_such_qp);
+    }
+    for (nic::QueuePair* member : group->second.members) {
+      hand_to(*member, packet, origin);
+    }
+  } else if (nic::QueuePair* qp = nic_.find(packet.destination)) {
+    hand_to(*qp, packet, origin);
+  } else if (packet.destination == management_qpn) {
+    on_management_packet_(packet, origin);
+  } else {
+    trace::discarded(trace::Discard::no_qp);
+    if (packet.opcode->service == Service::ud || packet.opcode->service == Service::uc) {
+      nic_.witness->on_stray(packet.destination, {origin.destination, Path::Reach::this_host});
+    }
+    nic_.counters.add(Counter::drops_no_such_qp);
+  }
+}
+
+void WirePath::send(const roce::Batch& batch) {
+  if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down, batch.size());
+  // An answer is likely.
+  uint32_t& quiet_polls = inlets_[batch.path.destination.family()].quiet_polls;
+  quiet_polls = std::min(quiet_polls, 1U);
+  sender_.send(batch);
+}
+
+bool WirePath::reserve(const Path& path, Qpn qp, size_t bytes) {
+  if (path.reach == Path::Reach::nowhere) nic_.witness->on_stray(qp, path);
+  if (path.reach != Path::Reach::this_host) return true;
+  const direct::SharedBoard& board = membership_.neighbour(slot_of(qp));
+  if (!board) {
+    nic_.witness->on_stray(qp, path);
+    return true;
+  }
+  Backlog& backlog = backlogs_[raw(slot_of(qp))];
+  const uint32_t drains =
+      (*board)->socket_drains[path.destination.family()].load(std::memory_order_relaxed);
+  if (drains != backlog.drains_seen) backlog = {drains};
+  if (backlog.bytes < window_bytes_ / 2) {
+    backlog.bytes += bytes;
+    return true;
+  }
+  const Time now = nic_.agenda.now();
+  backlog.full_since = std::min(backlog.full_since, now);
+  return now - backlog.full_since > max_pause;
+}
+
+void WirePath::bequeath(const roce::Batch& packet) {
+  control::Will& will = membership_.board().held_ack;
+  will.size.store(0, std::memory_order_release);
+  will.path = packet.path;
+  will.slot = packet.slot;
+  copy_bytes(will.packet.data(), packet.packets);
+  will.size.store(static_cast<uint32_t>(packet.packets.size()), std::memory_order_release);
+}
+
+Address WirePath::group_for(const Address& mgid) const {
+  const std::optional<Address> group = host_.group_for(mgid);
+  if (!group) base::refuse(EINVAL, "{} is not a multicast GID", mgid.text());
+  return *group;
+}
+
+void WirePath::listen_to(const Address& address, Group& group) {
+  base::Descriptor socket =
+      port::open_group_socket(host_, address, sender_.plug().ports[address.family()]);
+  group.socket.emplace(poller_, std::move(socket), [this, &group, address] {
+    for (unsigned taken = 0; taken < max_batches_at_once; ++taken) {
+      if (!receiver_.receive(group.socket->descriptor(), address)) break;
+    }
+  });
+}
+
+void WirePath::attach_to_group(nic::QueuePair& qp, const Address& mgid) {
+  const Address address = group_for(mgid);
+  if (!groups_.contains(address)) {
+    if (groups_.size() == nic_.profile.max_mcast_grp) {
+      base::refuse(ENOMEM, "this process is in {} groups, which is the limit", groups_.size());
+    }
+    try {
+      listen_to(address, groups_[address]);
+    } catch (const base::Error&) {
+      groups_.erase(address);
+      throw;
+    }
+  }
+  std::vector<nic::QueuePair*>& members = groups_[address].members;
+  if (std::ranges::find(members, &qp) != members.end()) return;
+  if (members.size() == nic_.profile.max_mcast_qp_attach) {
+    base::refuse(ENOMEM, "the group has {} QPs, which is the limit", members.size());
+  }
+  members.push_back(&qp);
+}
+
+void WirePath::detach_from_group(nic::QueuePair& qp, const Address& mgid) {
+  const auto group = groups_.find(group_for(mgid));
+  if (group == groups_.end()) return;
+  std::erase(group->second.members, &qp);
+  if (group->second.members.empty()) groups_.erase(group);
+}
+
+void WirePath::abandon() {
+  inlets_ = {};
+  sender_.close();
+  capture_.reset();
+}
+
+}  // namespace urnic::runtime

@@ -1,0 +1,52 @@
+// What the adapter needs of RoCE or iWARP: a wire for its QPs, and a connection manager.
+#pragma once
+
+#include <array>
+
+#include "adapter/cm/port_table.hpp"
+#include "adapter/core/queue_pair.hpp"
+
+namespace urnic::runtime {
+
+class WireTransport {
+ public:
+  virtual ~WireTransport() = default;
+
+  // The QP's carrier on the wire. `peer_is_listening` tells whether a timeout may be forgiven.
+  virtual std::unique_ptr<nic::Carrier> carrier_for(nic::QueuePair& qp,
+                                                    std::function<bool()> peer_is_listening) = 0;
+
+  // Takes in what has arrived, and returns whether there was any. Unless `thorough`, quiet sockets
+  // may be skipped.
+  virtual bool receive(bool thorough) = 0;
+  // Whoever runs the engines calls this before it lets go of them.
+  virtual void flush() {}
+  // In its place, where a flush() is sure to follow within a tick. It may keep requests back.
+  virtual void flush_lazily() { flush(); }
+  // Whether the peer is about to answer with a WRITE, which no completion will announce.
+  virtual bool take_write_is_due() { return false; }
+  // What to sleep on. -1 where there is none.
+  virtual std::array<int, 2> descriptors() const = 0;
+
+  // While the link is down, nothing leaves and nothing arrives.
+  virtual bool link_is_up() const = 0;
+  virtual void set_link(bool up) = 0;
+
+  // Only for a transport with multicast.
+  virtual void attach_to_group(nic::QueuePair& /*qp*/, const Address& /*mgid*/) {}
+  virtual void detach_from_group(nic::QueuePair& /*qp*/, const Address& /*mgid*/) {}
+
+  // Takes or changes a binding, and fills in its token and its port.
+  virtual void bind(cm::Binding& binding) = 0;
+  virtual void release(const cm::Binding& binding) = 0;
+  virtual void listen(cm::Reception& reception) = 0;
+  virtual std::unique_ptr<cm::Dialogue> connect(const cm::Binding& binding, const cm::Route& route,
+                                                const cm::Offer& request, cm::Client& client) = 0;
+
+  // The process is exiting.
+  virtual void hurry() = 0;
+  // In a forked child.
+  virtual void abandon() = 0;
+};
+
+}  // namespace urnic::runtime

@@ -1,0 +1,92 @@
+#include "base/scheduler.hpp"
+
+#include <bit>
+
+namespace urnic::base {
+
+bool Agenda::run_tasks() {
+  if (first_task_ == nullptr) return false;
+  const uint64_t round = round_++;
+  while (first_task_ != nullptr && first_task_->round_ <= round) {
+    Task& task = *first_task_;
+    task.cancel();
+    task.work_();
+  }
+  return true;
+}
+
+void Agenda::run_timers() {
+  if (timers_.empty()) return;
+  const Time time = now();
+  while (!timers_.empty() && timers_.front().due <= time) {
+    Timer& timer = *timers_.front().timer;
+    if (timer.running() && timer.deadline_ > time) {
+      place(0, {timer.deadline_, &timer});
+      continue;
+    }
+    remove(timer);
+    if (!timer.running()) continue;
+    timer.stop();
+    timer.work_();
+  }
+}
+
+// Puts `entry` into the hole at `index`, and moves it up or down to where it belongs.
+void Agenda::place(size_t index, Entry entry) {
+  const auto move_into_hole = [&](size_t from) {
+    timers_[index] = timers_[from];
+    timers_[index].timer->index_ = index;
+    index = from;
+  };
+  while (index > 0 && entry.due < timers_[(index - 1) / 2].due) move_into_hole((index - 1) / 2);
+  for (size_t child = 2 * index + 1; child < timers_.size(); child = 2 * index + 1) {
+    if (child + 1 < timers_.size() && timers_[child + 1].due < timers_[child].due) ++child;
+    if (entry.due <= timers_[child].due) break;
+    move_into_hole(child);
+  }
+  timers_[index] = entry;
+  entry.timer->index_ = index;
+}
+
+void Agenda::remove(Timer& timer) {
+  if (timer.index_ == Timer::unlisted) return;
+  const Entry last = timers_.back();
+  timers_.pop_back();
+  if (last.timer != &timer) place(timer.index_, last);
+  timer.index_ = Timer::unlisted;
+}
+
+void Task::schedule() {
+  if (scheduled_) return;
+  scheduled_ = true;
+  round_ = agenda_.round_;
+  previous_ = agenda_.last_task_;
+  next_ = nullptr;
+  (previous_ != nullptr ? previous_->next_ : agenda_.first_task_) = this;
+  agenda_.last_task_ = this;
+}
+
+void Task::cancel() {
+  if (!scheduled_) return;
+  scheduled_ = false;
+  (previous_ != nullptr ? previous_->next_ : agenda_.first_task_) = next_;
+  (next_ != nullptr ? next_->previous_ : agenda_.last_task_) = previous_;
+}
+
+// Its place in the heap is set aside now, so that starting it cannot fail.
+Timer::Timer(Agenda& agenda, std::function<void()> work) : agenda_(agenda), work_(std::move(work)) {
+  agenda.timers_.reserve(std::bit_ceil(agenda.timer_count_ + 1));
+  ++agenda.timer_count_;
+}
+
+void Timer::start_at(Time deadline) {
+  deadline_ = deadline;
+  if (index_ == unlisted) {
+    agenda_.timers_.push_back({deadline, this});
+    agenda_.place(agenda_.timers_.size() - 1, {deadline, this});
+  } else if (deadline < agenda_.timers_[index_].due) {
+    agenda_.place(index_, {deadline, this});
+  }
+}
+
+}  // namespace urnic::base

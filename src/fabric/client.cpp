@@ -1,0 +1,58 @@
+#include "fabric/client.hpp"
+
+#include "base/error.hpp"
+#include "base/local_socket.hpp"
+#include "base/lock.hpp"
+#include "base/time.hpp"
+#include "fabric/launch.hpp"
+
+namespace urnic::control {
+
+void refuse_for_silence() {
+  base::refuse(ETIMEDOUT,
+               "the process `urnic daemon` has not answered for {} s; if it was stopped, continue "
+               "it or kill it",
+               base::patience.count());
+}
+
+std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
+                           std::span<const int> descriptors) {
+  if (!base::send_message(connection, bytes_of(call), base::Wait::yes, descriptors)) return {};
+  Answer answer;
+  std::optional<base::Received> received;
+  do {
+    received = base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
+    if (!received) refuse_for_silence();
+    if (received->size != sizeof answer.reply) return {};
+  } while (answer.reply.sequence != call.sequence);
+  answer.reply.text.back() = '\0';
+  if (answer.reply.error != 0) throw base::Error(answer.reply.error, answer.reply.text.data());
+  answer.descriptors = std::move(received->descriptors);
+  return answer;
+}
+
+Introduction introduce(const base::Settings& settings, const std::string& program, Call first,
+                       std::span<const int> descriptors) {
+  first.transport = settings.transport;
+  const Fabric fabric(settings);
+  const Time deadline = std::chrono::steady_clock::now() + 10s;
+  base::Backoff backoff;
+  // A daemon may be leaving, or another process starting one, just as we come.
+  for (int launches_left = 5; launches_left > 0 && std::chrono::steady_clock::now() < deadline;) {
+    base::Descriptor connection = base::connect_locally(fabric.daemon_socket());
+    if (!connection) {
+      // Whoever gets the name starts the daemon, and everybody's calls queue up until it runs.
+      const base::Descriptor listener = base::listen_locally(fabric.daemon_socket());
+      if (listener) {
+        launch_daemon(settings, program, listener);
+        --launches_left;
+      }
+    } else if (auto answer = call(connection, first, descriptors)) {
+      return {std::move(connection), std::move(*answer)};
+    }
+    backoff.wait();
+  }
+  base::refuse(EIO, "the daemon, {}, does not start", program);
+}
+
+}  // namespace urnic::control

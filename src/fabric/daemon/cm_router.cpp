@@ -1,0 +1,58 @@
+#include "fabric/daemon/cm_router.hpp"
+
+namespace urnic::daemon {
+namespace {
+
+void send(Network& network, const Address& to, const cm::Message& message) {
+  auto packet = wire::cm_packet(message);
+  network.sender().send(
+      {network.host().path_to(to, to.family()), daemon_slot, packet.size(), packet});
+}
+
+}  // namespace
+
+void CmRouter::see_off(Slot slot) {
+  members_.reset(raw(slot));
+  ports_.release_all(slot);
+}
+
+void CmRouter::say_farewells(const control::NoticeboardView& board, Network& network) {
+  const size_t count = std::min<size_t>(board->farewell_count, board->farewells.size());
+  for (const cm::Farewell& farewell : std::span(board->farewells).first(count)) {
+    const cm::Message message = farewell.message();
+    if (message.has_known_kind()) send(network, farewell.peer, message);
+  }
+}
+
+// On hardware a connection takes milliseconds, and programs such as perftest count on that time to
+// start listening. So a local request is rejected only when it is repeated.
+bool CmRouter::deserves_grace(const cm::Message& message, const Origin& origin) {
+  if (!message.opens_connection() || origin.source != origin.destination) return false;
+  if (graced_.size() > cm::max_connections) graced_.clear();
+  if (graced_.erase(message.local_id) != 0) return false;
+  graced_.insert(message.local_id);
+  return true;
+}
+
+bool CmRouter::route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes,
+                     Network& network) {
+  const std::optional<cm::Message> message = wire::parse_cm(packet);
+  if (!message) return false;
+
+  if (message->kind == cm::Message::Kind::rej && message->remote_id == 0) {
+    // The requester gave up before any reply, and does not say which port it had asked for.
+    for (const Slot slot : ports_.listening_slots()) network.sender().forward(slot, origin, bytes);
+    return true;
+  }
+  const std::optional<Slot> slot = message->opens_connection() ? ports_.listener_for(*message)
+                                                               : cm::slot_of_id(message->remote_id);
+  if (slot && members_.test(raw(*slot))) {
+    network.sender().forward(*slot, origin, bytes);
+  } else if (const auto answer = cm::answer_to_stray(*message);
+             answer && !deserves_grace(*message, origin)) {
+    send(network, origin.source, *answer);
+  }
+  return true;
+}
+
+}  // namespace urnic::daemon

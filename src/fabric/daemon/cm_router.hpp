@@ -1,0 +1,36 @@
+// QP1: passes each of the connection manager's messages to the process that it is for, and answers
+// for those that are gone.
+#pragma once
+
+#include <bitset>
+#include <set>
+
+#include "adapter/cm/port_table.hpp"
+#include "fabric/daemon/network.hpp"
+#include "fabric/shared_state.hpp"
+
+namespace urnic::daemon {
+
+class CmRouter {
+ public:
+  cm::PortTable& ports() { return ports_; }
+  size_t listeners() const { return ports_.listening_slots().size(); }
+
+  void welcome(Slot slot) { members_.set(raw(slot)); }
+  // Frees the process's ports.
+  void see_off(Slot slot);
+  // Tells a dead process's peers.
+  static void say_farewells(const control::NoticeboardView& board, Network& network);
+
+  // Returns false if the packet is no message of the connection manager's.
+  bool route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes, Network& network);
+
+ private:
+  bool deserves_grace(const cm::Message& message, const Origin& origin);
+
+  cm::PortTable ports_;
+  std::set<uint32_t> graced_;  // Requests, by their ids.
+  std::bitset<256> members_;
+};
+
+}  // namespace urnic::daemon

@@ -1,0 +1,70 @@
+#include "fabric/daemon/detach.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/error.hpp"
+#include "fabric/daemon/server.hpp"
+
+namespace urnic::daemon {
+namespace {
+
+void shed_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  constexpr int first_foreign = control::inherited_listener + 1;
+  if (syscall(SYS_close_range, first_foreign, ~0U, 0) < 0) {
+    for (rlim_t number = first_foreign; number < limit.rlim_cur; ++number) {
+      close(static_cast<int>(number));
+    }
+  }
+  // Each process of a full fabric costs five.
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+
+  const int nothing = open("/dev/null", O_RDWR);
+  for (int standard = 0; standard < control::inherited_listener; ++standard)
+    dup2(nothing, standard);
+  if (nothing > control::inherited_listener) close(nothing);
+}
+
+// The launcher may be one rank of a job, bound to a core that it keeps busy.
+void run_on_any_core() {
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  sched_setaffinity(0, sizeof all, &all);
+}
+
+base::Descriptor watch_ending_signals() {
+  sigset_t ending;
+  sigemptyset(&ending);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&ending, signal);
+  sigprocmask(SIG_SETMASK, &ending, nullptr);
+  return base::Descriptor(base::checked(signalfd(-1, &ending, SFD_CLOEXEC), "watch for signals"));
+}
+
+}  // namespace
+
+void detach_and_serve() {
+  int listening = 0;
+  socklen_t size = sizeof listening;
+  getsockopt(control::inherited_listener, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size);
+  if (listening == 0) base::refuse(EINVAL, "the daemon is started by `urnic run`, not by hand");
+
+  shed_descriptors();
+  run_on_any_core();
+  umask(077);
+  base::checked(chdir("/"), "leave the working directory");
+  Server(base::Settings::from_environment(), base::Descriptor(control::inherited_listener),
+         watch_ending_signals())
+      .run();
+}
+
+}  // namespace urnic::daemon

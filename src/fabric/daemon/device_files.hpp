@@ -1,0 +1,30 @@
+// The directory that stands in for /sys/class/infiniband and /dev/infiniband.
+#pragma once
+
+#include <filesystem>
+
+#include "adapter/core/counters.hpp"
+#include "adapter/core/host.hpp"
+#include "fabric/fabric.hpp"
+
+namespace urnic::daemon {
+
+class DeviceFiles {
+ public:
+  DeviceFiles(const control::Fabric& fabric, const port::Host& host, Transport transport);
+  DeviceFiles(const DeviceFiles&) = delete;
+  ~DeviceFiles();
+
+  const std::filesystem::path& root() const { return root_; }
+
+  // Writes the counter files.
+  void show(const observe::Totals& totals) const;
+
+  // Removes what a killed daemon of the same fabric left behind.
+  static void remove_leftovers(const control::Fabric& fabric);
+
+ private:
+  std::filesystem::path root_;
+};
+
+}  // namespace urnic::daemon

@@ -1,0 +1,225 @@
+#include "fabric/daemon/server.hpp"
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "base/local_socket.hpp"
+
+namespace urnic::daemon {
+namespace {
+
+using control::Verb;
+
+// Long enough to read the totals of a program that has just ended.
+constexpr Duration linger_time = 5s;
+
+void set_text(control::Reply& reply, std::string_view text) {
+  text.copy(reply.text.data(), reply.text.size() - 1);
+}
+
+}  // namespace
+
+Server::Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals)
+    : settings_(std::move(settings)),
+      fabric_(settings_),
+      agenda_([] { return std::chrono::steady_clock::now(); }),
+      listener_(poller_, std::move(listener),
+                [this](base::Descriptor socket) { welcome(std::move(socket)); }),
+      signals_(poller_, std::move(signals), [this] { done_ = true; }),
+      linger_(agenda_, [this] { done_ = true; }) {
+  DeviceFiles::remove_leftovers(fabric_);
+}
+
+void Server::run() {
+  while (!done_) {
+    tidy();
+    const Time deadline = agenda_.next_deadline();
+    const timespec timeout = to_timespec(std::max(deadline - agenda_.now(), 0ns));
+    pollfd anything{poller_.descriptor(), POLLIN, 0};
+    ppoll(&anything, 1, deadline == never ? nullptr : &timeout, nullptr);
+    agenda_.run_timers();
+    if (!done_) poller_.dispatch();
+  }
+}
+
+void Server::tidy() {
+  clients_.remove_if([](const Client& client) { return !client.connection->descriptor(); });
+  holders_.remove_if([](const base::Watch& holder) { return !holder.descriptor(); });
+  if (!clients_.empty() || !holders_.empty()) return linger_.stop();
+  // Another fabric may want the port at once.
+  network_.reset();
+  if (!linger_.running()) linger_.start(linger_time);
+}
+
+void Server::welcome(base::Descriptor socket) {
+  std::list<Client> newcomer(1);
+  Client& client = newcomer.front();
+  client.connection.emplace(poller_, std::move(socket), [this, &client] { serve(client); });
+  clients_.splice(clients_.end(), newcomer);
+}
+
+void Server::serve(Client& client) {
+  control::Call call;
+  const base::Descriptor& socket = client.connection->descriptor();
+  auto received = base::receive_message(socket, writable_bytes_of(call), base::Wait::no);
+  if (!received) return;
+  if (received->size != sizeof call || !control::is_well_formed(call)) return see_off(client);
+
+  control::Reply reply{.sequence = call.sequence};
+  std::vector<int> descriptors;
+  try {
+    descriptors = answer(client, call, std::move(received->descriptors), reply);
+  } catch (const base::Error& error) {
+    reply.error = error.code();
+    set_text(reply, error.what());
+  } catch (const std::exception& error) {
+    reply.error = EIO;
+    set_text(reply, error.what());
+  }
+  if (!base::send_message(socket, bytes_of(reply), base::Wait::no, descriptors)) see_off(client);
+}
+
+std::vector<int> Server::answer(Client& client, const control::Call& call,
+                                std::vector<base::Descriptor> brought, control::Reply& reply) {
+  switch (call.verb) {
+    case Verb::hold:
+      if (call.transport == Transport::roce) network();
+      hold(client);
+      return {};
+    case Verb::join: return join(client, call, std::move(brought), reply);
+    case Verb::look_up: {
+      const Client* found = member_in(call.slot);
+      return found != nullptr ? std::vector{found->member->board_file.get()} : std::vector<int>{};
+    }
+    case Verb::locate_files:
+    case Verb::locate_counters: locate_files(call, reply); return {};
+    case Verb::count: count(call.run, reply); return {};
+    case Verb::bind: reply.port = cm_router_.ports().bind(slot_of(client), call.binding); return {};
+    case Verb::list_listeners: set_text(reply, cm_router_.ports().describe_listeners()); return {};
+    case Verb::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
+    case Verb::announce_call:
+      reply.port = announce_call(slot_of(client), call.introduction);
+      return {};
+    case Verb::answer_call:
+      reply.introduction = introductions_.answer(call.introduction);
+      return {};
+    case Verb::conclude_call:
+      reply.introduction = introductions_.conclude(call.introduction);
+      return {};
+  }
+  base::refuse(EPROTO, "the daemon does not know call {}", raw(call.verb));
+}
+
+void Server::locate_files(const control::Call& call, control::Reply& reply) {
+  auto files = files_.find(call.transport);
+  if (files == files_.end()) {
+    files =
+        files_.try_emplace(call.transport, fabric_, port::Host(settings_), call.transport).first;
+  }
+  if (call.verb == Verb::locate_counters) {
+    count(0, reply);
+    files->second.show(reply.totals);
+  }
+  set_text(reply, files->second.root().native());
+}
+
+uint16_t Server::announce_call(Slot caller, const cm::Introduction& introduction) {
+  const cm::PortTable::Entry* listener = cm_router_.ports().listener_for(introduction.route);
+  if (listener == nullptr) return 0;
+  introductions_.announce(caller, introduction);
+  return listener->binding.tcp_port;
+}
+
+Network& Server::network() {
+  if (!network_)
+    network_.emplace(settings_, poller_, own_counters_, static_cast<PacketSink&>(*this));
+  return *network_;
+}
+
+void Server::hold(const Client& client) {
+  const pid_t pid = base::peer_pid(client.connection->descriptor());
+  base::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  // Without pidfds the program starts another daemon, should this one be gone when it is needed.
+  if (!process) return;
+  const int number = process.get();
+  holders_.emplace_back(poller_, std::move(process), [this, number] {
+    for (base::Watch& holder : holders_) {
+      pollfd ended{number, POLLIN, 0};
+      if (holder.descriptor().get() == number && poll(&ended, 1, 0) > 0) holder.close();
+    }
+  });
+}
+
+std::vector<int> Server::join(Client& client, const control::Call& call,
+                              std::vector<base::Descriptor> brought, control::Reply& reply) {
+  const Slot slot = call.slot;
+  if (client.member || slot == daemon_slot || raw(slot) > last_slot || brought.size() != 1) {
+    base::refuse(EPROTO, "the daemon got a malformed request to join");
+  }
+  // The caller holds the slot's name, so the previous owner has gone, whether we know it or not.
+  if (Client* previous = member_in(slot)) see_off(*previous);
+  control::NoticeboardView board(brought.front());
+  std::vector<int> sockets;
+  // iWARP needs no UDP port.
+  if (call.transport == Transport::roce) {
+    reply.plug = network().plug();
+    sockets = network().sockets_for(slot);
+    cm_router_.welcome(slot);
+  }
+  client.member = {slot, call.transport, std::move(brought.front()), std::move(board)};
+  return sockets;
+}
+
+Slot Server::slot_of(const Client& client) {
+  if (!client.member) base::refuse(EPROTO, "only a process that has joined can have ports");
+  return client.member->slot;
+}
+
+Server::Client* Server::member_in(Slot slot) {
+  for (Client& client : clients_) {
+    if (client.member && client.member->slot == slot) return &client;
+  }
+  return nullptr;
+}
+
+void Server::see_off(Client& client) {
+  client.connection->close();
+  const std::optional<Member> member = std::exchange(client.member, std::nullopt);
+  if (!member) return;
+  member->board->gauges.counters.add_to(departed_[member->board->run]);
+  cm_router_.see_off(member->slot);
+  introductions_.forget_all(member->slot);
+  if (member->transport != Transport::roce) return;
+
+  const control::Will& will = member->board->held_ack;
+  auto packet = will.packet;
+  const size_t size = will.size;
+  if (size >= wire::bth_bytes + wire::icrc_bytes && size <= packet.size()) {
+    network().sender().send({will.path, will.slot, size, Bytes(packet).first(size)});
+  }
+  CmRouter::say_farewells(member->board, network());
+}
+
+void Server::count(uint64_t run, control::Reply& reply) const {
+  reply.listeners = static_cast<uint32_t>(cm_router_.listeners());
+  if (run == 0) own_counters_.add_to(reply.totals);
+  for (const auto& [their_run, totals] : departed_) {
+    if (run != 0 && run != their_run) continue;
+    for (size_t index = 0; index < totals.size(); ++index) reply.totals[index] += totals[index];
+  }
+  for (const Client& client : clients_) {
+    if (!client.member || (run != 0 && run != client.member->board->run)) continue;
+    client.member->board->gauges.counters.add_to(reply.totals);
+    ++reply.processes;
+  }
+}
+
+void Server::accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) {
+  if (!cm_router_.route(packet, origin, bytes, network())) {
+    own_counters_.add(observe::Counter::drops_no_such_qp);
+  }
+}
+
+}  // namespace urnic::daemon

@@ -1,0 +1,75 @@
+// The daemon: does for a fabric what the kernel does for hardware. It owns the UDP port, introduces
+// processes to each other and tidies up after them. It is never on the data path.
+#pragma once
+
+#include <list>
+
+#include "base/listener.hpp"
+#include "base/scheduler.hpp"
+#include "fabric/daemon/cm_router.hpp"
+#include "fabric/daemon/device_files.hpp"
+#include "fabric/daemon/network.hpp"
+#include "fabric/protocol.hpp"
+#include "fabric/shared_state.hpp"
+
+namespace urnic::daemon {
+
+class Server final : port::PacketSink {
+ public:
+  Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals);
+
+  // Returns once the fabric has been unused for a while, or on a signal.
+  void run();
+
+ private:
+  // A connection that has joined.
+  struct Member {
+    Slot slot;
+    Transport transport;
+    base::Descriptor board_file;
+    control::NoticeboardView board;
+  };
+
+  struct Client {
+    std::optional<base::Watch> connection;
+    std::optional<Member> member;
+  };
+
+  void welcome(base::Descriptor socket);
+  void serve(Client& client);
+  // Returns the descriptors to send with the reply.
+  std::vector<int> answer(Client& client, const control::Call& call,
+                          std::vector<base::Descriptor> brought, control::Reply& reply);
+  void hold(const Client& client);
+  std::vector<int> join(Client& client, const control::Call& call,
+                        std::vector<base::Descriptor> brought, control::Reply& reply);
+  void locate_files(const control::Call& call, control::Reply& reply);
+  uint16_t announce_call(Slot caller, const cm::Introduction& introduction);
+  void count(uint64_t run, control::Reply& reply) const;
+  void see_off(Client& client);
+  static Slot slot_of(const Client& client);
+  Client* member_in(Slot slot);
+  Network& network();
+  void tidy();
+
+  void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) override;
+
+  base::Settings settings_;
+  control::Fabric fabric_;
+  base::Poller poller_;
+  base::Agenda agenda_;
+  base::Listener listener_;
+  base::Watch signals_;
+  std::list<Client> clients_;
+  std::list<base::Watch> holders_;
+  observe::Counters own_counters_;
+  std::map<uint64_t, observe::Totals> departed_;  // By run.
+  CmRouter cm_router_;
+  cm::Introductions introductions_;
+  std::optional<Network> network_;
+  std::map<Transport, DeviceFiles> files_;
+  base::Timer linger_;
+  bool done_ = false;
+};
+
+}  // namespace urnic::daemon

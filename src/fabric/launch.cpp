@@ -1,0 +1,58 @@
+#include "fabric/launch.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/error.hpp"
+#include "fabric/protocol.hpp"
+
+namespace urnic::control {
+namespace {
+
+// Unlike fork(), this runs no handlers of the program's, tells no debugger and sends no signal.
+long quiet_fork() { return syscall(SYS_clone, CLONE_UNTRACED, nullptr, nullptr, nullptr, nullptr); }
+
+// Only system calls are safe here: other threads may have held any lock.
+[[noreturn]] void become_daemon(int listener, char* const* arguments, char* const* variables) {
+  syscall(SYS_setsid);
+  if (quiet_fork() == 0) {
+    if (listener != inherited_listener) syscall(SYS_dup3, listener, inherited_listener, 0);
+    syscall(SYS_fcntl, inherited_listener, F_SETFD, 0);
+    syscall(SYS_execve, arguments[0], arguments, variables);
+  }
+  for (;;) syscall(SYS_exit_group, 0);
+}
+
+}  // namespace
+
+void launch_daemon(const base::Settings& settings, const std::string& program,
+                   const base::Descriptor& listener) {
+  base::checked(access(program.c_str(), X_OK), "run the daemon " + program);
+  std::string path = program;
+  std::string command = "daemon";
+  std::string interface = "URNIC_INTERFACE=" + settings.interface;
+  std::string port = base::format("URNIC_UDP_PORT={}", settings.udp_port);
+  std::string fabric = "URNIC_FABRIC=" + settings.fabric;
+  const std::array<char*, 3> arguments{path.data(), command.data()};
+  const std::array<char*, 4> variables{interface.data(), port.data(), fabric.data()};
+
+  // The program's handlers must not run in the copies.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const long child = quiet_fork();
+  if (child == 0) become_daemon(listener.get(), arguments.data(), variables.data());
+  const int fork_error = errno;
+  if (child > 0) syscall(SYS_wait4, child, nullptr, __WALL, nullptr);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = fork_error;
+  base::checked(child, "start the daemon");
+}
+
+}  // namespace urnic::control

@@ -1,0 +1,28 @@
+// The connection manager's ports that this process holds. The daemon keeps them apart from others'.
+#pragma once
+
+#include "fabric/membership.hpp"
+
+namespace urnic::runtime {
+
+class Ports {
+ public:
+  explicit Ports(Membership& membership);
+  Ports(const Ports&) = delete;
+
+  uint64_t new_token() { return ++latest_token_; }
+  // Takes or changes a binding, and fills in its token and its port.
+  void bind(cm::Binding& binding);
+  void release(const cm::Binding& binding);
+  // Who listens on this host, in words.
+  std::string describe_listeners();
+
+ private:
+  void restore_bindings();
+
+  Membership& membership_;
+  std::map<uint64_t, cm::Binding> bindings_;
+  uint64_t latest_token_ = 0;
+};
+
+}  // namespace urnic::runtime

@@ -1,0 +1,71 @@
+// The daemon's calls. Each gets one reply, and the daemon says nothing unasked.
+#pragma once
+
+#include <array>
+
+#include "adapter/cm/port_table.hpp"
+#include "adapter/cm/qp_exchange.hpp"
+#include "adapter/core/counters.hpp"
+#include "adapter/transport/roce/udp/udp.hpp"
+#include "base/identifiers.hpp"
+
+namespace urnic::control {
+
+enum class Verb : uint8_t {
+  // Keeps the daemon and its port for as long as the calling process lives, across exec.
+  hold,
+  // Brings the caller's noticeboard. The reply brings its slot's sockets, IPv4 first.
+  join,
+  // The reply brings the noticeboard of the process in `slot`, or nothing.
+  look_up,
+  // The reply's text is the directory that stands in for sysfs.
+  locate_files,
+  // The same, after bringing its counters up to date.
+  locate_counters,
+  // The reply has the totals of `run`, or with 0 of the whole fabric.
+  count,
+  // A port of the connection manager. The reply to `bind` has its number.
+  bind,
+  release,
+  // The reply's text says who listens where.
+  list_listeners,
+  // The steps of cm::Introductions. The reply to `announce_call` has the listener's TCP port, or 0.
+  announce_call,
+  answer_call,
+  conclude_call,
+};
+
+struct Call {
+  Verb verb{};
+  Slot slot{};
+  Transport transport{};  // Of the caller, in its first call.
+  uint64_t run = 0;
+  cm::Binding binding{};
+  cm::Introduction introduction{};
+  uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
+};
+
+// Any other byte than 0 or 1 in a bool is undefined behaviour to read.
+inline bool is_well_formed(const Call& call) {
+  const auto is_bool = [](const bool& flag) { return raw(bytes_of(flag).front()) <= 1; };
+  const cm::Binding& binding = call.binding;
+  return is_bool(binding.shares_port) && is_bool(binding.own_family_only) &&
+         is_bool(binding.listens) && call.transport <= Transport::iwarp;
+}
+
+struct Reply {
+  int32_t error = 0;  // An errno value, whose reason is the text.
+  uint32_t processes = 0;
+  uint32_t listeners = 0;
+  uint16_t port = 0;
+  port::Plug plug{};
+  cm::Introduction introduction{};
+  uint32_t sequence = 0;
+  observe::Totals totals{};
+  std::array<char, 512> text{};
+};
+
+// A new daemon finds its listening socket here.
+inline constexpr int inherited_listener = 3;
+
+}  // namespace urnic::control

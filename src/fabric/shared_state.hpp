@@ -1,0 +1,127 @@
+// What a process publishes to its neighbours and the daemon. Only the owner writes; they map it
+// read-only. It starts as all zeroes, and most of it is never touched.
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+
+#include "adapter/cm/ib_manager.hpp"
+#include "adapter/core/error_report.hpp"
+#include "adapter/core/host.hpp"
+#include "adapter/core/key_entry.hpp"
+#include "adapter/core/qp_status.hpp"
+#include "base/mapping.hpp"
+#include "base/memory_map.hpp"
+#include "base/path.hpp"
+
+namespace urnic::control {
+
+// A connected QP from RTR until it stops. The owner sets `peer` last. After it clears `peer` or
+// takes a right away, it waits out its neighbours' copies.
+struct QpNotice {
+  std::atomic<Qpn> peer;
+  std::atomic<bool> sends_packets;
+  Service service;
+  Family family;
+  uint32_t responder_depth;
+  uint32_t mtu;
+  uint32_t first_psn;  // The one that it expected at RTR.
+  std::atomic<uint32_t> access;
+  nic::Domain domain;
+
+  bool is_connected_to(Qpn other) const { return peer.load(std::memory_order_acquire) == other; }
+};
+
+// The part of a region that lies in a file which neighbours can map.
+struct Backing {
+  base::Range bytes;  // At the owner's addresses.
+  uint64_t offset;    // Of the first of them.
+  base::FileId file;
+  int descriptor;  // The owner's.
+  bool writable;
+};
+
+// After the owner withdraws it, it waits out its neighbours' copies.
+class BackingNotice {
+ public:
+  void publish(const Backing& backing) {
+    backing_ = backing;
+    is_valid_.store(true, std::memory_order_release);
+  }
+  void withdraw() { is_valid_ = false; }
+  const Backing* get() const {
+    return is_valid_.load(std::memory_order_acquire) ? &backing_ : nullptr;
+  }
+
+ private:
+  std::atomic<bool> is_valid_;
+  Backing backing_;
+};
+
+// A packet that the daemon sends if the owner dies first.
+struct Will {
+  std::atomic<uint32_t> size;
+  Path path;
+  Slot slot;
+  std::array<std::byte, 32> packet;
+};
+
+struct Noticeboard {
+  // The adapter's thread holds this robust mutex, which the kernel marks at exit and at exec. A pid
+  // alone could come to mean another program.
+  pthread_mutex_t life;
+  pid_t pid;
+  std::array<char, 16> name;
+  uint64_t run;
+  bool wire_only;
+  bool keeps_time;      // Timeouts count, even while a local peer lives.
+  bool checks_atomics;  // It may lack some, so none is to be done behind its back.
+  // Pages are being swapped. The owner sets it, and then waits out its neighbours' copies.
+  std::atomic<bool> is_swapping;
+  std::atomic<uint32_t> files_closed;  // Of those that backings have named.
+
+  // Counts the times that the owner found each socket empty.
+  alignas(2 * cache_line_bytes) port::PerFamily<std::atomic<uint32_t>> socket_drains;
+  alignas(2 * cache_line_bytes) observe::Gauges gauges;
+  Will held_ack;
+
+  alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;
+  std::array<nic::Testimony, qpns_per_slot> testimonies;
+  std::array<nic::KeyEntry, nic::key_rows> keys;
+  std::array<BackingNotice, nic::key_rows> backings;  // By the row of the region.
+
+  // The daemon reads these once the owner has gone.
+  uint32_t farewell_count;
+  std::array<cm::Farewell, cm::max_connections> farewells;
+
+  void prepare_life();
+  // The calling thread stands for the owner until it ends or calls end_life().
+  void begin_life();
+  void end_life();
+  bool owner_lives() const {
+    // The futex word holds the owning thread's id, which the kernel clears.
+    return (__atomic_load_n(&life.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
+  }
+
+  // That of the region which a live key names, or to which its window is bound.
+  const Backing* backing_of(Key key) const {
+    const nic::KeyEntry* row = nic::KeyView(keys.data()).find(key);
+    if (row == nullptr) return nullptr;
+    const bool is_region = row->kind == nic::KeyEntry::Kind::region;
+    return backings[is_region ? nic::row_index(key) : row->bound_region % nic::key_rows].get();
+  }
+};
+
+// Somebody else's noticeboard.
+class NoticeboardView {
+ public:
+  explicit NoticeboardView(const base::Descriptor& file)
+      : mapping_(file, sizeof(Noticeboard), base::Mapping::Access::read) {}
+
+  const Noticeboard* operator->() const { return &mapping_.as<const Noticeboard>(); }
+
+ private:
+  base::Mapping mapping_;
+};
+
+}  // namespace urnic::control

@@ -1,0 +1,114 @@
+// libdeflate picks PCLMULQDQ or Arm's CRC instructions at run time. Debian 12's release stops at
+// 128 bits, so on CPUs that multiply 256 bits at once we fold all whole blocks ourselves.
+#include "protocol/crc32.hpp"
+
+#include <libdeflate.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace urnic::wire {
+namespace {
+
+#if defined(__x86_64__)
+// NOLINTBEGIN(portability-simd-intrinsics)
+#define URNIC_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
+
+constexpr size_t vector_bytes = 2 * crc32_block_bytes;
+constexpr size_t stride_bytes = 4 * vector_bytes;
+
+template <size_t Distance>
+URNIC_WIDE __m128i factors() {
+  constexpr int64_t for_low_half = polynomial::power(polynomial::x, 8 * Distance + 31);
+  constexpr int64_t for_high_half = polynomial::power(polynomial::x, 8 * Distance - 33);
+  return _mm_set_epi64x(for_high_half, for_low_half);
+}
+
+// These two return what `earlier` is worth `Distance` bytes further on, added to `later`.
+template <size_t Distance>
+URNIC_WIDE __m128i fold(__m128i earlier, __m128i later) {
+  return _mm_clmulepi64_si128(earlier, factors<Distance>(), 0x00) ^
+         _mm_clmulepi64_si128(earlier, factors<Distance>(), 0x11) ^ later;
+}
+
+template <size_t Distance>
+URNIC_WIDE __m256i fold(__m256i earlier, __m256i later) {
+  const __m256i both = _mm256_broadcastsi128_si256(factors<Distance>());
+  return _mm256_clmulepi64_epi128(earlier, both, 0x00) ^
+         _mm256_clmulepi64_epi128(earlier, both, 0x11) ^ later;
+}
+
+URNIC_WIDE __m128i take_block(ConstBytes& bytes) {
+  const __m128i block = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data()));
+  bytes = bytes.subspan(crc32_block_bytes);
+  return block;
+}
+
+URNIC_WIDE __m256i take_vector(ConstBytes& bytes) {
+  const __m256i vector = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes.data()));
+  bytes = bytes.subspan(vector_bytes);
+  return vector;
+}
+
+// Folds all whole strides into one block with the same CRC.
+URNIC_WIDE __m128i take_strides(__m128i start, ConstBytes& bytes) {
+  __m256i first = take_vector(bytes) ^ _mm256_zextsi128_si256(start);
+  __m256i second = take_vector(bytes);
+  __m256i third = take_vector(bytes);
+  __m256i fourth = take_vector(bytes);
+  while (bytes.size() >= stride_bytes) {
+    first = fold<stride_bytes>(first, take_vector(bytes));
+    second = fold<stride_bytes>(second, take_vector(bytes));
+    third = fold<stride_bytes>(third, take_vector(bytes));
+    fourth = fold<stride_bytes>(fourth, take_vector(bytes));
+  }
+  const __m256i sum = fold<vector_bytes>(fold<2 * vector_bytes>(first, third),
+                                         fold<2 * vector_bytes>(second, fourth));
+  return fold<crc32_block_bytes>(_mm256_castsi256_si128(sum), _mm256_extracti128_si256(sum, 1));
+}
+
+// The quotient of x to the 95 by the CRC's polynomial.
+constexpr uint64_t reciprocal() {
+  uint64_t quotient = 0;
+  for (unsigned bit = 0; bit < 64; ++bit) {
+    quotient |= uint64_t{polynomial::power(polynomial::x, 31 + bit) & 1} << bit;
+  }
+  return quotient;
+}
+
+// Folds a block to 96 bits, and divides those by Barrett's method.
+URNIC_WIDE uint32_t remainder_of(__m128i block) {
+  constexpr int64_t modulus = int64_t{polynomial::modulus} << 1 | 1;
+  constexpr auto inverse = static_cast<int64_t>(reciprocal());
+  const __m128i divisor = _mm_set_epi64x(modulus, inverse);
+  const __m128i folded = _mm_clmulepi64_si128(block, factors<8>(), 0x00) ^ _mm_srli_si128(block, 8);
+  const __m128i quotient = _mm_clmulepi64_si128(folded, divisor, 0x00);
+  return _mm_extract_epi32(folded ^ _mm_clmulepi64_si128(quotient, divisor, 0x10), 2);
+}
+
+URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes) {
+  const __m128i start = _mm_cvtsi32_si128(static_cast<int>(~crc));
+  __m128i sum =
+      bytes.size() >= stride_bytes ? take_strides(start, bytes) : take_block(bytes) ^ start;
+  while (bytes.size() >= crc32_block_bytes) sum = fold<crc32_block_bytes>(sum, take_block(bytes));
+  crc = ~remainder_of(sum);
+  return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
+}
+// NOLINTEND(portability-simd-intrinsics)
+#endif
+
+}  // namespace
+
+uint32_t crc32(uint32_t crc, ConstBytes bytes) {
+  if (bytes.empty()) return crc;
+#if defined(__x86_64__)
+  if (bytes.size() >= crc32_block_bytes && __builtin_cpu_supports("vpclmulqdq") &&
+      __builtin_cpu_supports("avx2")) {
+    return wide_crc32(crc, bytes);
+  }
+#endif
+  return libdeflate_crc32(crc, bytes.data(), bytes.size());
+}
+
+}  // namespace urnic::wire

@@ -1,0 +1,90 @@
+#include "tools/cli/view.hpp"
+
+#include <charconv>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "tools/view/capture_file.hpp"
+#include "tools/view/read.hpp"
+#include "tools/view/trace_input.hpp"
+#include "tools/view/writers.hpp"
+
+namespace urnic::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<view::Range> parse_range(std::string_view text) {
+  view::Range range;
+  if (text.empty()) return range;
+  std::from_chars_result parsed = std::from_chars(text.begin(), text.end(), range.first);
+  if (parsed.ec != std::errc()) return std::nullopt;
+  if (parsed.ptr == text.end()) {
+    range.last = range.first;
+  } else if (*parsed.ptr != '-') {
+    return std::nullopt;
+  } else if (++parsed.ptr != text.end()) {
+    parsed = std::from_chars(parsed.ptr, text.end(), range.last);
+  }
+  const bool is_valid = parsed.ec == std::errc() && parsed.ptr == text.end() && range.first != 0 &&
+                        range.first <= range.last;
+  return is_valid ? std::optional(range) : std::nullopt;
+}
+
+// In the current directory, and named after the first input.
+std::string default_output(const ViewOptions& options) {
+  if (options.text || options.files.front() == "-") return "-";
+  fs::path name = fs::path(options.files.front()).filename();
+  if (name.extension() == ".gz") name.replace_extension();
+  return name.replace_extension(options.perfetto ? ".json" : ".html");
+}
+
+std::string title_of(const std::vector<std::string>& files) {
+  std::string title;
+  for (const std::string& file : files)
+    title.append(title.empty() ? "" : ", ").append(fs::path(file).filename());
+  return title;
+}
+
+}  // namespace
+
+std::string check_op_range(const std::string& text) {
+  return parse_range(text) ? ""
+                           : base::format("'{}' is not a range such as 7, 100-200 or 100-", text);
+}
+
+void protect_recording(const std::string& output) {
+  std::error_code ignored;
+  if (output == "-" || !fs::is_regular_file(output, ignored)) return;
+  view::Input existing(output);
+  if (view::is_trace(existing.peek(trace::file_magic.size())) ||
+      view::is_capture(existing.peek(4))) {
+    base::refuse(EEXIST, "{} is a recording, and would be lost; name another output", output);
+  }
+}
+
+void view_files(const ViewOptions& options) {
+  const view::Range range = parse_range(options.ops).value_or(view::Range{});
+  const std::string path = options.output.empty() ? default_output(options) : options.output;
+  protect_recording(path);
+  {
+    view::Progress progress;
+    const view::Story story = view::read_story(options.files, progress);
+    if (!options.ops.empty() && range.first > story.ops.size()) {
+      base::refuse(EINVAL, "--ops {}: there are only {} operations", options.ops, story.ops.size());
+    }
+    view::Output output(path);
+    if (path != "-") progress.show("writing " + path);
+    if (options.text) {
+      view::write_text(story, range, output);
+    } else if (options.perfetto) {
+      view::write_perfetto(story, range, output);
+    } else {
+      view::write_page(story, range, title_of(options.files), {}, output);
+    }
+    output.finish();
+  }
+  if (options.output.empty() && path != "-") base::say("wrote " + path);
+}
+
+}  // namespace urnic::cli

@@ -1,0 +1,222 @@
+// What happened, as operations and their steps. Traces and captures are read into this, and every
+// output is written from it.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "adapter/core/failure.hpp"
+#include "base/time.hpp"
+#include "protocol/fpdu.hpp"
+#include "protocol/packet.hpp"
+#include "protocol/trace_format.hpp"
+
+namespace urnic::view {
+
+// Nanoseconds since the Unix epoch.
+using Instant = int64_t;
+inline constexpr Instant unknown_time = INT64_MIN;
+
+// Keeps a damaged file's times from overflowing any sum or difference.
+constexpr Instant plausible_time(Instant time) {
+  constexpr Instant year_2100 = 4'102'444'800'000'000'000;
+  return time < 0 ? 0 : (time > year_2100 ? year_2100 : time);
+}
+
+enum class Side : uint8_t { requester, responder };
+
+// A traced process, or an address that only its packets tell of.
+struct Party {
+  std::string name;
+  std::string host;
+  uint32_t pid = 0;
+  bool traced = false;
+  Instant last_arrival = unknown_time;  // Of any packet.
+  std::optional<Instant> trace_full_at{};
+};
+
+struct End {
+  uint32_t party = 0;
+  std::optional<Qpn> qp{};
+  uint16_t port = 0;  // TCP's. It names an iWARP end whose QP is unknown.
+};
+
+// One direction of requests.
+struct Connection {
+  End requester;
+  End responder;
+  Service service = Service::rc;
+  Transport transport = Transport::roce;
+};
+
+struct Step {
+  enum class Kind : uint8_t {
+    packet,   // Of RoCE.
+    arrival,  // Of a packet. The review folds it into that packet's step.
+    piece,    // A request, or part of one, in the direct path's ring.
+    answer,   // To a piece.
+    copy,
+    timer,
+    fault,
+    receive_posted,
+    receive_completed,
+    receive_polled,
+    state,
+    fpdu,
+    stream,  // An MPA frame, or the end of a TCP connection.
+  };
+
+  static constexpr uint16_t lost = 1 << 0;
+  static constexpr uint16_t resent = 1 << 1;
+  static constexpr uint16_t inferred = 1 << 2;
+  // A later operation's response, which covers this too.
+  static constexpr uint16_t shared = 1 << 3;
+  static constexpr uint16_t checked = 1 << 4;  // The trace shows the key check and the DMA.
+  static constexpr uint16_t congested = 1 << 5;
+  static constexpr uint16_t cut = 1 << 6;  // Its headers were not all captured.
+  static constexpr uint16_t by_reference = 1 << 7;
+  static constexpr uint16_t never_arrives = 1 << 8;  // An injected fault dropped it.
+  // The rest are iWARP's.
+  static constexpr uint16_t opens = 1 << 9;        // Its message.
+  static constexpr uint16_t after_gap = 1 << 10;   // What came before it is unknown.
+  static constexpr uint16_t terminated = 1 << 11;  // A Terminate is about it.
+  static constexpr uint16_t guessed = 1 << 12;     // A Terminate whose quote fits several FPDUs.
+  static constexpr uint16_t peer_to_peer = 1 << 13;
+
+  Instant time = 0;
+  Instant arrived = unknown_time;
+  uint64_t psn = 0;  // Widened within its lane. Of an FPDU, its place in the stream.
+  // The PSNs that a packet stands for, the unread bytes before an FPDU, a timer's wait, a receive's
+  // wr_id, or an index of texts.
+  int64_t value = 1;
+  uint32_t bytes = 0;
+  uint32_t headers = 0;  // Where Story::headers holds them, in words.
+  uint32_t order = 0;    // Among a capture's packets, whose times may be equal.
+  uint16_t flags = 0;
+  uint8_t header_bytes = 0;
+  Kind kind = Kind::packet;
+  Side side = Side::requester;  // Which acts, or sends.
+  uint8_t code = 0;             // An opcode, a trace::Timer, a trace::StreamStep or a QP's state.
+  wire::Syndrome syndrome{};
+  trace::Discard discard = trace::Discard::none;
+  nic::Failure failure = nic::Failure::none;
+  uint8_t vantage = 0;  // The interface or the file that a packet was captured on.
+
+  bool has(uint16_t flag) const { return (flags & flag) != 0; }
+  const wire::Opcode& opcode() const { return wire::opcode_of(code); }
+  bool is_on_wire() const { return kind == Kind::packet || kind == Kind::arrival; }
+  bool is_request() const { return is_on_wire() && opcode().role == wire::Role::request; }
+  bool is_read_response() const {
+    return is_on_wire() && opcode().role == wire::Role::read_response;
+  }
+  bool is_cnp() const { return is_on_wire() && opcode().role == wire::Role::congestion_notice; }
+  bool is_nak() const {
+    return is_on_wire() && opcode().role == wire::Role::acknowledge &&
+           syndrome.kind() != wire::Syndrome::Kind::ack;
+  }
+  bool is_rnr_nak() const { return is_nak() && syndrome.kind() == wire::Syndrome::Kind::rnr_nak; }
+  bool is_sequence_nak() const {
+    return is_nak() && !is_rnr_nak() && syndrome.detail() == wire::Syndrome::sequence_error;
+  }
+
+  const wire::RdmapRow& rdmap() const { return wire::row_of(wire::Rdmap{code}); }
+  bool is_terminate() const { return kind == Kind::fpdu && code == raw(wire::Rdmap::terminate); }
+  bool is(trace::StreamStep step) const { return kind == Kind::stream && code == raw(step); }
+  bool is_mpa_frame() const { return kind == Kind::stream && code < raw(trace::StreamStep::close); }
+};
+
+// The first seven are those of urnic::Operation.
+enum class Work : uint8_t {
+  send,
+  write,
+  read,
+  compare_swap,
+  fetch_add,
+  atomic_write,
+  flush,
+  bind,
+  invalidate,
+  connect,
+  disconnect,
+  resolve,
+};
+
+constexpr Work work_of(Operation operation) { return Work{raw(operation)}; }
+constexpr bool is_request(Work work) { return raw(work) < operation_count; }
+constexpr bool is_handshake(Work work) { return work >= Work::connect; }
+
+enum class Status : uint8_t { unfinished, ok, failed, flushed };
+
+struct Op {
+  Work work = Work::send;
+  Tag tag = Tag::none;
+  Status status = Status::unfinished;
+  nic::Failure failure = nic::Failure::none;
+  uint8_t flags = 0;     // trace::PostedBody's
+  bool partial = false;  // Its start or its end was not seen, so its length is a lower bound.
+  uint16_t reason = 0;   // Why a connection was rejected.
+  uint32_t connection = 0;
+  uint32_t length = 0;
+  Key rkey{};
+  uint32_t psns = 0;  // On iWARP these two hold its MSN, if it has one.
+  uint64_t first_psn = 0;
+  uint64_t address = 0;
+  uint64_t wr_id = 0;
+  Instant start = unknown_time;
+  Instant end = unknown_time;
+  // Only a traced requester's operations have these.
+  Instant posted = unknown_time;
+  Instant fetched = unknown_time;
+  Instant completed = unknown_time;
+  Instant polled = unknown_time;
+  std::vector<Step> steps{};
+
+  uint64_t end_psn() const { return first_psn + psns; }
+  bool awaits_response() const {
+    return is_request(work) && urnic::awaits_response(Operation{raw(work)});
+  }
+};
+
+// Something that is not part of one operation, or matters beyond it.
+struct Event {
+  enum class Kind : uint8_t { state, explanation, fault, failure, packet };
+
+  Instant time = 0;
+  Kind kind = Kind::state;
+  End where;
+  std::string text;
+};
+
+struct Story {
+  bool from_captures = false;
+  std::vector<Party> parties;
+  std::vector<Connection> connections;
+  std::deque<Op> ops;  // In the end by their start. Users count them from 1.
+  std::vector<Event> events;
+  std::vector<std::string> notes;  // About the input as a whole.
+  std::vector<std::string> texts;
+  std::vector<std::byte> headers;
+  Instant origin = 0;
+  Instant finish = 0;
+
+  uint32_t add(const Connection& connection);
+  // One for each address.
+  uint32_t untraced_party(const Address& address);
+  int64_t keep_text(std::string_view text);
+  void keep_headers(Step& step, ConstBytes bytes);
+  ConstBytes headers_of(const Step& step) const;
+  const Party& party_of(const Op& op, Side side) const;
+  bool is_iwarp(const Op& op) const {
+    return connections[op.connection].transport == Transport::iwarp;
+  }
+
+  // Reviews each operation, and puts all in order.
+  void conclude();
+
+ private:
+  std::vector<std::pair<Address, uint32_t>> untraced_;  // Sorted
+};
+
+}  // namespace urnic::view

@@ -1,0 +1,123 @@
+// The connection manager's state machine when messages are lost or repeated, in virtual time.
+#include <gtest/gtest.h>
+
+#include <deque>
+
+#include "adapter/cm/ib_manager.hpp"
+
+namespace urnic::cm {
+namespace {
+
+using Kind = Message::Kind;
+
+class Cm : public testing::Test, Mailer {
+ protected:
+  struct Side final : Listener, Observer {
+    Side(Cm& test, Slot slot) : manager(test.agenda, test, slot, 1) { manager.listen(*this); }
+
+    Verdict consider(const Message& /*request*/) override { return Verdict::wanted; }
+    void on_request(Connection& asked, const Message& /*request*/) override {
+      ++requests;
+      connection = &asked;
+      asked.observe(*this);
+    }
+    void on_news(News what, const Message& /*message*/) override { news.push_back(what); }
+
+    Manager manager;
+    Connection* connection = nullptr;
+    int requests = 0;
+    std::vector<News> news;
+  };
+
+  void send(const Address& to, const Message& message) override {
+    const bool is_lost = lost[message.kind]-- > 0;
+    for (int copy = 0; !is_lost && copy < copies; ++copy)
+      mail.emplace_back(to, wire::cm_packet(message));
+  }
+  void bequeath(uint32_t /*local_id*/, const Farewell& /*farewell*/) override {}
+
+  void run(Duration length) {
+    for (const Time end = now + length; now < end; agenda.run_timers()) {
+      for (; !mail.empty(); mail.pop_front()) {
+        wire::Packet packet;
+        wire::parse(mail.front().second, packet);
+        const bool is_for_server = mail.front().first == server_address;
+        (is_for_server ? server : client)
+            .manager.receive(is_for_server ? Address{} : server_address,
+                             wire::parse_cm(packet).value());
+      }
+      now = std::min(end, agenda.next_deadline());
+    }
+  }
+
+  void ask() {
+    client.connection = &client.manager.connect(server_address, {.kind = Kind::req}, client);
+    run(2s);
+  }
+
+  void establish() {
+    ask();
+    server.connection->accept({.kind = Kind::rep});
+    run(2s);
+    client.connection->establish();
+    run(9s);
+  }
+
+  Time now{1s};
+  base::Agenda agenda{[this] { return now; }};
+  const Address server_address = Address::loopback(Family::ipv4);
+  std::map<Kind, int> lost;
+  int copies = 1;
+  std::deque<std::pair<Address, std::array<std::byte, wire::cm_packet_bytes>>> mail;
+  Side client{*this, Slot{1}};
+  Side server{*this, Slot{2}};
+};
+
+TEST_F(Cm, EachSideHearsEachThingOnceThoughEveryMessageIsLostAndThenRepeated) {
+  lost = {{Kind::req, 1}, {Kind::rep, 1}, {Kind::rtu, 1}, {Kind::dreq, 1}, {Kind::drep, 1}};
+  copies = 2;
+  establish();
+  client.connection->disconnect();
+  run(150ms);
+  server.connection->disconnect();
+  run(10s);
+  EXPECT_EQ(server.requests, 1);
+  EXPECT_EQ(client.news, (std::vector{News::replied, News::disconnected, News::time_wait_over}));
+  EXPECT_EQ(server.news,
+            (std::vector{News::established, News::disconnected, News::time_wait_over}));
+  client.connection->release();
+  server.connection->release();
+  run(10s);
+  EXPECT_EQ(client.manager.size() + server.manager.size(), 0);
+}
+
+TEST_F(Cm, ASlowProgramIsWaitedForButSilenceIsNot) {
+  ask();
+  run(200s);
+  EXPECT_TRUE(client.news.empty());
+  lost[Kind::mra] = 1000;
+  run(80s);
+  EXPECT_EQ(client.news, std::vector{News::unreachable});
+}
+
+TEST_F(Cm, ALostRejectionIsRepeatedInsteadOfANewRequest) {
+  lost[Kind::rej] = 1;
+  ask();
+  server.connection->release();
+  run(20s);
+  EXPECT_EQ(server.requests, 1);
+  EXPECT_EQ(client.news, std::vector{News::rejected});
+}
+
+TEST_F(Cm, BothSidesMayDisconnectAtOnce) {
+  establish();
+  client.connection->disconnect();
+  server.connection->disconnect();
+  run(10s);
+  EXPECT_EQ(client.news, (std::vector{News::replied, News::disconnected, News::time_wait_over}));
+  EXPECT_EQ(server.news,
+            (std::vector{News::established, News::disconnected, News::time_wait_over}));
+}
+
+}  // namespace
+}  // namespace urnic::cm

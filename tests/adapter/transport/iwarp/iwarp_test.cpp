@@ -1,0 +1,75 @@
+// iWARP's formats, against published values.
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "adapter/transport/iwarp/engine/terminate.hpp"
+#include "protocol/crc32c.hpp"
+#include "protocol/mpa.hpp"
+
+namespace urnic {
+namespace {
+
+using wire::MpaFrame;
+using wire::MpaParse;
+
+TEST(Crc32c, GivesTheValuesOfRfc3720) {
+  std::array<uint8_t, 32> bytes{};
+  EXPECT_EQ(wire::crc32c(bytes_of(bytes)), 0x8a9136aa);
+  bytes.fill(0xff);
+  EXPECT_EQ(wire::crc32c(bytes_of(bytes)), 0x62a8ab43);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  EXPECT_EQ(wire::crc32c(bytes_of(bytes)), 0x46dd794e);
+}
+
+TEST(Crc32c, TheInstructionAndTheTableAgreeAtEveryLength) {
+  std::vector<std::byte> bytes(4200);
+  for (size_t at = 0; at < bytes.size(); ++at) bytes[at] = static_cast<std::byte>(at * at >> 3);
+  for (size_t size = 0; size + 3 < bytes.size(); ++size) {
+    const ConstBytes part = ConstBytes(bytes).subspan(size % 4, size);
+    ASSERT_EQ(wire::crc32c(part), wire::crc32c_by_table(part)) << size;
+  }
+}
+
+TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
+  const uint32_t data = 7;
+  const MpaFrame sent{.inbound_reads = 0x3fff,
+                      .outbound_reads = 2,
+                      .peer_to_peer = true,
+                      .ready_messages = MpaFrame::by_read,
+                      .private_data = bytes_of(data)};
+  std::vector<std::byte> bytes(sent.size());
+  wire::write_mpa(sent, bytes);
+  EXPECT_EQ(load_big<8>(&bytes[16]), 0x5002'0008'bfff'4002);
+  MpaFrame seen;
+  for (size_t size = 0; size <= bytes.size(); ++size) {
+    const ConstBytes part = ConstBytes(bytes).first(size);
+    EXPECT_EQ(wire::parse_mpa(part, MpaFrame::Kind::reply, seen) == MpaParse::junk, size > 9);
+    EXPECT_EQ(wire::parse_mpa(part, MpaFrame::Kind::request, seen),
+              size < bytes.size() ? MpaParse::partial : MpaParse::whole);
+  }
+  EXPECT_EQ(std::tuple(seen.inbound_reads, seen.ready_messages, seen.private_data.size()),
+            std::tuple(0x3fff, MpaFrame::by_read, 4));
+}
+
+TEST(Terminate, ARefusalKeepsItsStatusAcrossTheWire) {
+  for (const nic::FailureRow& row : nic::failure_table()) {
+    if (row.nak == nic::Nak::none || row.nak == nic::Nak::not_ready) continue;
+    const bool is_of_a_send = row.failure == nic::Failure::unexpected_send;
+    const wire::Fpdu offender{is_of_a_send ? wire::Rdmap::send : wire::Rdmap::read_request};
+    std::array<std::byte, 64> headers{};
+    wire::write_fpdu_headers(offender, 0, headers.data());
+    const iwarp::Termination seen(
+        iwarp::terminate_for(iwarp::cause_for(row.failure, offender), headers));
+    EXPECT_EQ(row_of(seen.failure).requester_status, row.requester_status) << row.cause;
+    EXPECT_TRUE(seen.offender && seen.offender->opcode == offender.opcode);
+  }
+}
+
+TEST(Terminate, SoftIwarpsReversedFieldsAreUnderstood) {
+  const iwarp::Termination seen({.cause = wire::TerminateCause{0x2102}, .quotes = 0x0300});
+  EXPECT_EQ(seen.failure, nic::Failure::unexpected_send);
+}
+
+}  // namespace
+}  // namespace urnic

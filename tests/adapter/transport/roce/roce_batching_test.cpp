@@ -1,0 +1,106 @@
+// What the transmitter keeps back to save system calls, and for how long.
+
+#include "adapter/transport/roce/roce_pair.hpp"
+
+namespace urnic::roce {
+namespace {
+
+using enum Operation;
+using Sizes = std::vector<size_t>;
+
+class Batching : public testing::Test {
+ protected:
+  // As a program does that has been polling.
+  void post_writes(RocePair::Side& from, const RocePair::Side& to, int count) {
+    for (; count > 0; --count) {
+      from.post(to.request(write, 0, 8));
+      pair.agenda.run_tasks();
+      from.transmitter.flush_lazily();
+    }
+  }
+
+  Sizes take_batches() { return std::exchange(pair.batch_sizes, {}); }
+
+  Sizes burst_then_pause(Duration pause) {
+    take_batches();
+    post_writes(pair.a, pair.b, 5);
+    pair.now += pause;
+    pair.a.transmitter.flush();
+    Sizes batches = take_batches();
+    pair.run();
+    EXPECT_EQ(pair.a.take_completions().size(), 5);
+    return batches;
+  }
+
+  // B writes, and A answers with a WRITE that has just arrived.
+  void take_turns() {
+    pair.b.transmitter.expect_quick_replies(true);
+    post_writes(pair.b, pair.a, 1);
+    pair.run();
+    post_writes(pair.a, pair.b, 1);
+    take_batches();
+    pair.run(2us);
+  }
+
+  RocePair pair;
+};
+
+TEST_F(Batching, TwoPostsGoAtOnceAndTheRestOfABurstTogether) {
+  EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 3}));
+  EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 3}));
+}
+
+TEST_F(Batching, ABurstThatIsLeftBehindStopsTheGatheringForAWhile) {
+  EXPECT_EQ(burst_then_pause(1ms), (Sizes{1, 1, 3}));
+  EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 1, 1, 1}));
+  EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 3}));
+}
+
+TEST_F(Batching, ASlowBurstDoesNotWaitForItsEnd) {
+  post_writes(pair.a, pair.b, 3);
+  pair.now += 25us;
+  post_writes(pair.a, pair.b, 1);
+  EXPECT_EQ(take_batches(), (Sizes{1, 1, 2}));
+}
+
+TEST_F(Batching, ACallThatPostsNothingEndsABurst) {
+  post_writes(pair.a, pair.b, 4);
+  pair.a.transmitter.flush_lazily();
+  EXPECT_EQ(take_batches(), (Sizes{1, 1, 2}));
+}
+
+TEST_F(Batching, AnAckRidesWithTheNextWriteOfAPingPong) {
+  take_turns();
+  EXPECT_EQ(take_batches(), Sizes{});
+  EXPECT_FALSE(pair.b.transmitter.take_write_is_due());
+  post_writes(pair.b, pair.a, 1);
+  EXPECT_EQ(take_batches(), Sizes{2});
+  EXPECT_TRUE(pair.b.transmitter.take_write_is_due());
+  pair.run(2us);
+  EXPECT_EQ(pair.a.take_completions().size(), 1);
+}
+
+TEST_F(Batching, AStreamAfterAPingPongAwaitsNoAnswer) {
+  take_turns();
+  post_writes(pair.b, pair.a, 1);
+  EXPECT_TRUE(pair.b.transmitter.take_write_is_due());
+  post_writes(pair.b, pair.a, 1);
+  EXPECT_FALSE(pair.b.transmitter.take_write_is_due());
+}
+
+TEST_F(Batching, AnAckGoesAloneSoonIfNoReplyComes) {
+  take_turns();
+  EXPECT_EQ(pair.a.take_completions().size(), 0);
+  pair.run(40us);
+  EXPECT_EQ(pair.a.take_completions().size(), 1);
+}
+
+TEST_F(Batching, AWriteToASilentPeerIsAcknowledgedAtOnce) {
+  pair.b.transmitter.expect_quick_replies(true);
+  post_writes(pair.a, pair.b, 1);
+  pair.run(3us);
+  EXPECT_EQ(pair.a.take_completions().size(), 1);
+}
+
+}  // namespace
+}  // namespace urnic::roce

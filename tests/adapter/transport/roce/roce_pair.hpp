@@ -1,0 +1,75 @@
+// Two adapters' RoCE engines, joined in memory and run in virtual time.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "adapter/transport/roce/engine/endpoint.hpp"
+
+namespace urnic::roce {
+
+// What the network does with a packet: the delay of each copy that arrives.
+using Fate = std::function<std::vector<Duration>(const wire::Packet&)>;
+
+class RocePair {
+ public:
+  class Side final : Port, nic::CompletionSink {
+   public:
+    Side(RocePair& pair, Slot slot);
+
+    void connect(const Side& peer, ibv_qp_attr values);
+    // The local bytes lie at `offset`.
+    void post(const std::variant<Request, nic::Bind, nic::Invalidate>& work, uint64_t offset = 0,
+              uint64_t id = 0);
+    void receive(uint64_t offset, uint32_t length, uint64_t id = 0);
+    std::vector<ibv_wc> take_completions();
+    // A request for this side's memory.
+    Request request(Operation operation, uint64_t offset, uint32_t length) const;
+
+    std::vector<std::byte> memory;
+    base::Mapping gauges{sizeof(observe::Gauges)};
+    base::Mapping key_rows{sizeof(nic::KeyEntry) * nic::key_rows};
+    nic::KeyTable keys{&key_rows.as<nic::KeyEntry>(), [] {}};
+    Key key;
+    nic::Nic nic;
+    nic::CompletionQueue cq;
+    Transmitter transmitter;
+    nic::QueuePair qp;
+
+   private:
+    void send(const Batch& batch) override { pair_.carry(batch); }
+    size_t window_bytes() const override { return 100'000; }
+    void raise(ibv_event_type /*event*/) override {}
+    void notify() override {}
+
+    RocePair& pair_;
+  };
+
+  explicit RocePair(const ibv_qp_attr& values = usual_attributes());
+  ~RocePair() {
+    fate = [](const wire::Packet&) { return std::vector<Duration>{}; };
+  }
+
+  static ibv_qp_attr usual_attributes();
+  // Drops the next packet that has this opcode's name, after letting `skipped` of them pass.
+  void drop_next(std::string_view opcode, int skipped = 0);
+  // Runs until nothing is left to do, or the time is up.
+  void run(Duration limit = 1h);
+  // The packets sent so far with this opcode's name.
+  std::vector<wire::Packet> sent(std::string_view opcode) const;
+
+  Time now{1s};
+  base::Agenda agenda{[this] { return now; }};
+  Fate fate = [](const wire::Packet&) { return std::vector<Duration>{1us}; };
+  std::vector<wire::Packet> log;
+  std::vector<size_t> batch_sizes;  // In packets.
+  std::multimap<Time, std::vector<std::byte>> in_flight;
+  Side a{*this, Slot{1}};
+  Side b{*this, Slot{2}};
+
+ private:
+  void carry(const Batch& batch);
+};
+
+}  // namespace urnic::roce

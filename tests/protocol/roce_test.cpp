@@ -1,0 +1,134 @@
+// The packet formats, against captures of the Linux kernel and against zlib.
+#include <gtest/gtest.h>
+#include <pcap/pcap.h>
+#include <zlib.h>
+
+#include <filesystem>
+#include <map>
+#include <random>
+
+#include "protocol/cm_message.hpp"
+#include "protocol/crc32.hpp"
+#include "protocol/icrc.hpp"
+
+namespace urnic::wire {
+namespace {
+
+struct Frame {
+  Flow flow;
+  uint16_t ip_id = 0;
+  std::vector<std::byte> packet;
+};
+
+std::vector<Frame> roce_frames_in(const std::filesystem::path& file) {
+  std::array<char, PCAP_ERRBUF_SIZE> error{};
+  const std::unique_ptr<pcap_t, void (*)(pcap_t*)> capture(
+      pcap_open_offline(file.c_str(), error.data()), pcap_close);
+  if (!capture) throw std::runtime_error(error.data());
+  std::vector<Frame> frames;
+  pcap_pkthdr* header = nullptr;
+  const u_char* data = nullptr;
+  while (pcap_next_ex(capture.get(), &header, &data) == 1) {
+    const auto* ip = reinterpret_cast<const std::byte*>(data) + 14;
+    const bool is_ipv4 = load_big<2>(ip - 2) == 0x0800;
+    const std::byte* udp = ip + (is_ipv4 ? ipv4_header_bytes : ipv6_header_bytes);
+    if (udp + 8 > ip - 14 + header->caplen || load_big<2>(udp + 2) != 4791) continue;
+    frames.push_back({{is_ipv4 ? Address::from_ipv4(ip + 12) : Address::from_gid(ip + 8),
+                       is_ipv4 ? Address::from_ipv4(ip + 16) : Address::from_gid(ip + 24),
+                       static_cast<uint16_t>(load_big<2>(udp)), 4791},
+                      static_cast<uint16_t>(is_ipv4 ? load_big<2>(ip + 4) : 0),
+                      {udp + 8, udp + load_big<2>(udp + 4)}});
+  }
+  return frames;
+}
+
+class Captures : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (std::filesystem::exists(folder)) return;
+    ASSERT_EQ(std::getenv("CI"), nullptr) << "needs ../shared";
+    GTEST_SKIP() << "needs ../shared";
+  }
+
+  const std::filesystem::path folder = URNIC_CAPTURES;
+};
+
+TEST_F(Captures, EveryKernelPacketParsesHasItsIcrcAndIsRebuiltAlike) {
+  std::map<std::string_view, int> seen;
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    if (file.path().extension() != ".pcap") continue;
+    SCOPED_TRACE(file.path());
+    for (const Frame& frame : roce_frames_in(file)) {
+      Packet packet;
+      ASSERT_EQ(parse(frame.packet, packet), Flaw::none);
+      ASSERT_EQ(check_icrc(frame.flow, 0, frame.packet), frame.ip_id);
+      ++seen[packet.opcode->name];
+
+      std::vector<std::byte> rebuilt(frame.packet.size());
+      copy_bytes(write_headers(packet, packet.payload.size(), rebuilt).data(), packet.payload);
+      // Either MigReq is legal.
+      rebuilt[1] = (rebuilt[1] & ~std::byte{0x40}) | (frame.packet[1] & std::byte{0x40});
+      seal(frame.flow, frame.ip_id, rebuilt);
+      ASSERT_EQ(rebuilt, frame.packet) << packet.opcode->name;
+    }
+  }
+  EXPECT_GE(seen.size(), 22);
+}
+
+TEST_F(Captures, TheKernelsRequestSaysWhatWeExpect) {
+  const std::vector<Frame> frames = roce_frames_in(folder / "cm-rping.pcap");
+  Packet packet;
+  ASSERT_EQ(parse(frames.at(0).packet, packet), Flaw::none);
+  const CmMessage request = parse_cm(packet).value();
+  EXPECT_EQ(
+      std::tuple(request.kind, request.service_id >> 16, request.mtu, request.initiator_depth),
+      std::tuple(CmMessage::Kind::req, 0x106, 3, 1));
+  EXPECT_EQ(request.local_gid.text(), "10.79.0.3");
+  EXPECT_EQ(IpHeader::in(request).value().destination.text(), "10.79.0.2");
+}
+
+std::vector<std::byte> random_bytes(std::mt19937& dice, size_t size) {
+  std::vector<std::byte> bytes(size);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(dice());
+  return bytes;
+}
+
+TEST(Wire, TheCrcIsZlibsAtEveryLengthAndAlignment) {
+  std::mt19937 dice(1);
+  const std::vector<std::byte> bytes = random_bytes(dice, 5000);
+  for (uint32_t length = 0; length < 4200; ++length) {
+    const auto start = static_cast<uint32_t>(dice());
+    const ConstBytes part = ConstBytes(bytes).subspan(length % 67, length);
+    ASSERT_EQ(wire::crc32(start, part),
+              ::crc32(start, reinterpret_cast<const Bytef*>(part.data()), length));
+  }
+}
+
+TEST(Wire, AnyFlippedBitThatTheIcrcCoversIsCaught) {
+  std::mt19937 dice(2);
+  const Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4), 1234, 4791};
+  std::vector<std::byte> packet = random_bytes(dice, 300);
+  seal(flow, 0xbeef, packet);
+  for (size_t bit = 0; bit < packet.size() * 8; ++bit) {
+    packet[bit / 8] ^= std::byte{1} << bit % 8;
+    EXPECT_EQ(check_icrc(flow, 0, packet).has_value(), bit / 8 == 4) << bit;
+    packet[bit / 8] ^= std::byte{1} << bit % 8;
+  }
+}
+
+TEST(Wire, JunkIsRefusedOrLiesWithinItsBytes) {
+  std::mt19937 dice(3);
+  int accepted = 0;
+  for (int round = 0; round < 50'000; ++round) {
+    std::vector<std::byte> bytes = random_bytes(dice, dice() % 64);
+    if (bytes.size() > 4) store_big<3>(&bytes[1], (dice() & 0xf00000) | 0xffff);
+    Packet packet;
+    if (parse(bytes, packet) != Flaw::none) continue;
+    ++accepted;
+    ASSERT_LE(packet.opcode->header_bytes + packet.payload.size() + icrc_bytes, bytes.size());
+  }
+  EXPECT_GT(accepted, 100);
+}
+
+}  // namespace
+}  // namespace urnic::wire
