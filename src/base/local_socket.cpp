@@ -68,7 +68,7 @@ Descriptor listen_locally(std::string_view name) {
 Descriptor connect_locally(std::string_view name) {
   const AbstractName where(name);
   Descriptor socket = open_socket(0);
-  const timeval limit{patience.count(), 0};
+  const timeval limit{socket_timeout.count(), 0};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
     setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit);
   }

@@ -18,7 +18,7 @@ namespace urnic::base {
 Descriptor listen_locally(std::string_view name);
 
 // Only a process that is stopped keeps a caller waiting this long.
-inline constexpr std::chrono::seconds patience{10};
+inline constexpr std::chrono::seconds socket_timeout{10};
 
 // Returns no descriptor if nobody listens. Refuses a listener of another user. No wait on the
 // socket outlasts `patience`.

@@ -34,8 +34,8 @@ void Backoff::wait() {
   ++rounds_;
 }
 
-bool Lock::try_lock_for(Duration patience) {
-  const Time end = std::chrono::steady_clock::now() + patience;
+bool Lock::try_lock_for(Duration socket_timeout) {
+  const Time end = std::chrono::steady_clock::now() + socket_timeout;
   for (Backoff backoff; !take(); backoff.wait()) {
     if (std::chrono::steady_clock::now() >= end) return false;
   }

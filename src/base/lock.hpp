@@ -30,14 +30,14 @@ class Lock {
     if (waiters_.load(std::memory_order_relaxed) != 0 || !take()) wait_and_take();
   }
 
-  bool try_lock_for(Duration patience);
+  bool try_lock_for(Duration socket_timeout);
   void unlock() {
     if (__tsan_release != nullptr) __tsan_release(this);
     held_.store(false, std::memory_order_release);
   }
 
   // In a forked child, where the threads that waited are gone.
-  void forget_waiters() { waiters_ = 0; }
+  void reset_waiters() { waiters_ = 0; }
 
  private:
   bool take() {

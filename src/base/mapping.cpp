@@ -56,13 +56,13 @@ Descriptor create_shared_memory(const char* label, size_t size) {
 
 size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
 
-std::byte* map_unseen(void* place, size_t size, int protection, int flags, int file,
-                      uint64_t offset) {
+std::byte* raw_mmap(void* place, size_t size, int protection, int flags, int file,
+                    uint64_t offset) {
   const long start = syscall(SYS_mmap, place, size, long{protection}, long{flags | MAP_NORESERVE},
                              long{file}, offset);
   return start == -1 ? nullptr : pointer_at(static_cast<uint64_t>(start));
 }
 
-void unmap_unseen(void* start, size_t size) { syscall(SYS_munmap, start, size); }
+void raw_munmap(void* start, size_t size) { syscall(SYS_munmap, start, size); }
 
 }  // namespace urnic::base

@@ -43,8 +43,7 @@ Descriptor create_shared_memory(const char* label, size_t size);
 size_t page_bytes();
 
 // mmap and munmap as raw system calls, which a program's hooks do not see. A failure gives null.
-std::byte* map_unseen(void* place, size_t size, int protection, int flags, int file,
-                      uint64_t offset);
-void unmap_unseen(void* start, size_t size);
+std::byte* raw_mmap(void* place, size_t size, int protection, int flags, int file, uint64_t offset);
+void raw_munmap(void* start, size_t size);
 
 }  // namespace urnic::base

@@ -4,7 +4,7 @@
 
 namespace urnic::base {
 
-bool Agenda::run_tasks() {
+bool Scheduler::run_tasks() {
   if (first_task_ == nullptr) return false;
   const uint64_t round = round_++;
   while (first_task_ != nullptr && first_task_->round_ <= round) {
@@ -15,7 +15,7 @@ bool Agenda::run_tasks() {
   return true;
 }
 
-void Agenda::run_timers() {
+void Scheduler::run_timers() {
   if (timers_.empty()) return;
   const Time time = now();
   while (!timers_.empty() && timers_.front().due <= time) {
@@ -32,7 +32,7 @@ void Agenda::run_timers() {
 }
 
 // Puts `entry` into the hole at `index`, and moves it up or down to where it belongs.
-void Agenda::place(size_t index, Entry entry) {
+void Scheduler::place(size_t index, Entry entry) {
   const auto move_into_hole = [&](size_t from) {
     timers_[index] = timers_[from];
     timers_[index].timer->index_ = index;
@@ -48,7 +48,7 @@ void Agenda::place(size_t index, Entry entry) {
   entry.timer->index_ = index;
 }
 
-void Agenda::remove(Timer& timer) {
+void Scheduler::remove(Timer& timer) {
   if (timer.index_ == Timer::unlisted) return;
   const Entry last = timers_.back();
   timers_.pop_back();
@@ -59,33 +59,34 @@ void Agenda::remove(Timer& timer) {
 void Task::schedule() {
   if (scheduled_) return;
   scheduled_ = true;
-  round_ = agenda_.round_;
-  previous_ = agenda_.last_task_;
+  round_ = scheduler_.round_;
+  previous_ = scheduler_.last_task_;
   next_ = nullptr;
-  (previous_ != nullptr ? previous_->next_ : agenda_.first_task_) = this;
-  agenda_.last_task_ = this;
+  (previous_ != nullptr ? previous_->next_ : scheduler_.first_task_) = this;
+  scheduler_.last_task_ = this;
 }
 
 void Task::cancel() {
   if (!scheduled_) return;
   scheduled_ = false;
-  (previous_ != nullptr ? previous_->next_ : agenda_.first_task_) = next_;
-  (next_ != nullptr ? next_->previous_ : agenda_.last_task_) = previous_;
+  (previous_ != nullptr ? previous_->next_ : scheduler_.first_task_) = next_;
+  (next_ != nullptr ? next_->previous_ : scheduler_.last_task_) = previous_;
 }
 
 // Its place in the heap is set aside now, so that starting it cannot fail.
-Timer::Timer(Agenda& agenda, std::function<void()> work) : agenda_(agenda), work_(std::move(work)) {
-  agenda.timers_.reserve(std::bit_ceil(agenda.timer_count_ + 1));
-  ++agenda.timer_count_;
+Timer::Timer(Scheduler& scheduler, std::function<void()> work)
+    : scheduler_(scheduler), work_(std::move(work)) {
+  scheduler.timers_.reserve(std::bit_ceil(scheduler.timer_count_ + 1));
+  ++scheduler.timer_count_;
 }
 
 void Timer::start_at(Time deadline) {
   deadline_ = deadline;
   if (index_ == unlisted) {
-    agenda_.timers_.push_back({deadline, this});
-    agenda_.place(agenda_.timers_.size() - 1, {deadline, this});
-  } else if (deadline < agenda_.timers_[index_].due) {
-    agenda_.place(index_, {deadline, this});
+    scheduler_.timers_.push_back({deadline, this});
+    scheduler_.place(scheduler_.timers_.size() - 1, {deadline, this});
+  } else if (deadline < scheduler_.timers_[index_].due) {
+    scheduler_.place(index_, {deadline, this});
   }
 }
 

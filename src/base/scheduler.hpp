@@ -13,11 +13,11 @@ namespace urnic::base {
 class Task;
 class Timer;
 
-class Agenda {
+class Scheduler {
  public:
   using Clock = std::function<Time()>;
 
-  explicit Agenda(Clock clock) : clock_(std::move(clock)) {}
+  explicit Scheduler(Clock clock) : clock_(std::move(clock)) {}
 
   Time now() const { return clock_(); }
   bool has_tasks() const { return first_task_ != nullptr; }
@@ -51,7 +51,8 @@ class Agenda {
 // Work that takes turns with other work.
 class Task {
  public:
-  Task(Agenda& agenda, std::function<void()> work) : agenda_(agenda), work_(std::move(work)) {}
+  Task(Scheduler& scheduler, std::function<void()> work)
+      : scheduler_(scheduler), work_(std::move(work)) {}
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
   ~Task() { cancel(); }
@@ -60,9 +61,9 @@ class Task {
   void cancel();
 
  private:
-  friend class Agenda;
+  friend class Scheduler;
 
-  Agenda& agenda_;
+  Scheduler& scheduler_;
   std::function<void()> work_;
   Task* previous_ = nullptr;
   Task* next_ = nullptr;
@@ -74,24 +75,24 @@ class Task {
 // The work may destroy its timer, as the last thing that it does.
 class Timer {
  public:
-  Timer(Agenda& agenda, std::function<void()> work);
+  Timer(Scheduler& scheduler, std::function<void()> work);
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
   ~Timer() {
-    agenda_.remove(*this);
-    --agenda_.timer_count_;
+    scheduler_.remove(*this);
+    --scheduler_.timer_count_;
   }
 
-  void start(Duration delay) { start_at(agenda_.now() + delay); }
+  void start(Duration delay) { start_at(scheduler_.now() + delay); }
   void start_at(Time deadline);
   void stop() { deadline_ = never; }
   bool running() const { return deadline_ != never; }
 
  private:
-  friend class Agenda;
+  friend class Scheduler;
   static constexpr size_t unlisted = SIZE_MAX;
 
-  Agenda& agenda_;
+  Scheduler& scheduler_;
   std::function<void()> work_;
   Time deadline_ = never;
   size_t index_ = unlisted;

@@ -28,7 +28,7 @@ struct Settings {
   uint64_t trace_limit_bytes = uint64_t{256} << 20;
   bool strict = false;
   bool shuffle = false;
-  // Lists, which nic::Profile reads.
+  // Lists, which core::Profile reads.
   std::string strict_skip;
   std::string limits;
   std::string without;

@@ -13,7 +13,7 @@ std::string format_packed(fmt::string_view pattern, fmt::format_args arguments) 
   return fmt::vformat(pattern, arguments);
 }
 
-void say(std::string_view text) {
+void warn(std::string_view text) {
   std::string lines;
   while (!text.empty()) {
     const size_t end = std::min(text.find('\n'), text.size());

@@ -17,7 +17,7 @@ std::string format(fmt::format_string<Args...> pattern, Args&&... arguments) {
 }
 
 // Writes each line of `text` behind "urnic: " in one call, so that processes do not interleave.
-void say(std::string_view text);
+void warn(std::string_view text);
 
 // Quotes `text` so that a POSIX shell reads it as one literal word.
 std::string shell_quoted(std::string_view text);

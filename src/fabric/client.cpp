@@ -6,13 +6,13 @@
 #include "base/time.hpp"
 #include "fabric/launch.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 
-void refuse_for_silence() {
+void throw_daemon_timeout() {
   base::refuse(ETIMEDOUT,
                "the process `urnic daemon` has not answered for {} s; if it was stopped, continue "
                "it or kill it",
-               base::patience.count());
+               base::socket_timeout.count());
 }
 
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
@@ -22,7 +22,7 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
   std::optional<base::Received> received;
   do {
     received = base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
-    if (!received) refuse_for_silence();
+    if (!received) throw_daemon_timeout();
     if (received->size != sizeof answer.reply) return {};
   } while (answer.reply.sequence != call.sequence);
   answer.reply.text.back() = '\0';
@@ -31,8 +31,8 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
   return answer;
 }
 
-Introduction introduce(const base::Settings& settings, const std::string& program, Call first,
-                       std::span<const int> descriptors) {
+DaemonConnection connect_to_daemon(const base::Settings& settings, const std::string& program,
+                                   Call first, std::span<const int> descriptors) {
   first.transport = settings.transport;
   const Fabric fabric(settings);
   const Time deadline = std::chrono::steady_clock::now() + 10s;
@@ -55,4 +55,4 @@ Introduction introduce(const base::Settings& settings, const std::string& progra
   base::refuse(EIO, "the daemon, {}, does not start", program);
 }
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

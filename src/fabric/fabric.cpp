@@ -7,7 +7,7 @@
 
 #include "base/text.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 namespace {
 
 // FNV-1a: any name fits a socket address and a file name.
@@ -44,4 +44,4 @@ bool Fabric::is_used_by_another_protocol() const {
   return false;
 }
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

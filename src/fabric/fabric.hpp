@@ -6,7 +6,7 @@
 #include "base/identifiers.hpp"
 #include "base/settings.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 
 // Covers the daemon's messages and all shared memory. Builds that differ in it never meet.
 inline constexpr unsigned protocol_version = 3;
@@ -30,4 +30,4 @@ class Fabric {
   std::string name_;
 };
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

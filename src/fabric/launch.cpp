@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "fabric/protocol.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 namespace {
 
 // Unlike fork(), this runs no handlers of the program's, tells no debugger and sends no signal.
@@ -55,4 +55,4 @@ void launch_daemon(const base::Settings& settings, const std::string& program,
   base::checked(child, "start the daemon");
 }
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

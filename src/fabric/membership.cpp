@@ -9,7 +9,7 @@
 #include "adapter/core/profile.hpp"
 #include "base/error.hpp"
 
-namespace urnic::runtime {
+namespace urnic::fabric {
 
 std::string daemon_program() {
   Dl_info library{};
@@ -22,21 +22,22 @@ std::string daemon_program() {
   return std::string(file.substr(0, file.rfind('/'))) + "/../../bin/urnic";
 }
 
-Membership::Membership(const base::Settings& settings, base::Agenda& agenda, base::Poller& poller)
+Membership::Membership(const base::Settings& settings, base::Scheduler& scheduler,
+                       base::Poller& poller)
     : settings_(settings),
       poller_(poller),
       fabric_(settings),
-      board_file_(base::create_shared_memory("urnic-noticeboard", sizeof(control::Noticeboard))),
-      board_(board_file_, sizeof(control::Noticeboard), base::Mapping::Access::read_write),
-      rejoin_timer_(agenda, [this] { rejoin(); }) {
-  board().prepare_life();
-  board().pid = getpid();
-  board().run = settings.run;
-  board().wire_only = settings.forces_wire();
-  board().keeps_time =
-      !settings.faults.empty() || nic::Profile(settings).checks(nic::Check::timeouts);
+      shared_state_file_(base::create_shared_memory("urnic-noticeboard", sizeof(SharedState))),
+      shared_state_(shared_state_file_, sizeof(SharedState), base::Mapping::Access::read_write),
+      rejoin_timer_(scheduler, [this] { rejoin(); }) {
+  shared_state().init_liveness();
+  shared_state().pid = getpid();
+  shared_state().run = settings.run;
+  shared_state().wire_only = settings.forces_wire();
+  shared_state().enforces_timeouts =
+      !settings.faults.empty() || core::Profile(settings).checks(core::Check::timeouts);
   std::string_view(program_invocation_short_name)
-      .copy(board().name.data(), board().name.size() - 1);
+      .copy(shared_state().name.data(), shared_state().name.size() - 1);
   while (!listener_) {
     if (raw(slot_) == last_slot) {
       base::refuse(EMFILE, "{} processes already use this fabric, which is the limit", last_slot);
@@ -48,14 +49,14 @@ Membership::Membership(const base::Settings& settings, base::Agenda& agenda, bas
 
 void Membership::join(OnSockets on_sockets) {
   on_sockets_ = std::move(on_sockets);
-  introduce();
+  connect_to_daemon();
 }
 
-void Membership::introduce() {
-  control::Introduction introduction = control::introduce(
-      settings_, daemon_program(), {control::Verb::join, slot_}, std::array{board_file_.get()});
-  on_sockets_(introduction.answer.reply.plug, std::move(introduction.answer.descriptors));
-  daemon_.emplace(poller_, std::move(introduction.connection), [this] {
+void Membership::connect_to_daemon() {
+  DaemonConnection connection = fabric::connect_to_daemon(
+      settings_, daemon_program(), {Command::join, slot_}, std::array{shared_state_file_.get()});
+  on_sockets_(connection.answer.reply.config, std::move(connection.answer.descriptors));
+  daemon_.emplace(poller_, std::move(connection.connection), [this] {
     uint8_t late_reply = 0;
     const auto received =
         base::receive_message(daemon_->descriptor(), writable_bytes_of(late_reply), base::Wait::no);
@@ -74,35 +75,35 @@ void Membership::leave() {
   rejoin_timer_.start(1ms);
 }
 
-control::Answer Membership::insist(const control::Call& wanted) {
+Answer Membership::call_or_restart_daemon(const Call& wanted) {
   if (auto answer = call(wanted)) return std::move(*answer);
   leave();
-  introduce();
+  connect_to_daemon();
   if (auto answer = call(wanted)) return std::move(*answer);
   base::refuse(EIO, "the daemon keeps dying");
 }
 
 void Membership::rejoin() {
   try {
-    introduce();
+    connect_to_daemon();
   } catch (const std::exception&) {
     rejoin_timer_.start(20ms);
   }
 }
 
-std::optional<control::Answer> Membership::call(control::Call call) {
+std::optional<Answer> Membership::call(Call call) {
   if (!daemon_ || !daemon_->descriptor()) return std::nullopt;
-  if (daemon_is_silent_) control::refuse_for_silence();
+  if (daemon_is_silent_) throw_daemon_timeout();
   call.sequence = ++latest_sequence_;
   try {
-    return control::call(daemon_->descriptor(), call);
+    return fabric::call(daemon_->descriptor(), call);
   } catch (const base::Error& error) {
     daemon_is_silent_ = error.code() == ETIMEDOUT;
     throw;
   }
 }
 
-void Membership::tell(const control::Call& wanted) noexcept {
+void Membership::tell(const Call& wanted) noexcept {
   try {
     if (!daemon_is_silent_)
       call(wanted);
@@ -113,15 +114,15 @@ void Membership::tell(const control::Call& wanted) noexcept {
   }
 }
 
-const direct::SharedBoard& Membership::neighbour(Slot slot) {
-  direct::SharedBoard& known = neighbours_[raw(slot)];
-  if (known && (*known)->owner_lives()) return known;
+const direct::SharedStatePtr& Membership::local_peer(Slot slot) {
+  direct::SharedStatePtr& known = local_peers_[raw(slot)];
+  if (known && (*known)->is_alive()) return known;
   if (known) departed_[raw(slot)] = std::exchange(known, nullptr);
   try {
-    const auto answer = call({control::Verb::look_up, slot});
+    const auto answer = call({Command::look_up, slot});
     if (answer && !answer->descriptors.empty()) {
-      known = std::make_shared<const control::NoticeboardView>(answer->descriptors.front());
-      if (!(*known)->owner_lives()) known.reset();
+      known = std::make_shared<const SharedStateView>(answer->descriptors.front());
+      if (!(*known)->is_alive()) known.reset();
     }
   } catch (const base::Error&) {
     // Without its noticeboard, a neighbour is treated like another host.
@@ -129,10 +130,10 @@ const direct::SharedBoard& Membership::neighbour(Slot slot) {
   return known;
 }
 
-const control::Noticeboard* Membership::latest_board(Slot slot) {
-  const direct::SharedBoard& living = neighbour(slot);
-  const direct::SharedBoard& latest = living ? living : departed_[raw(slot)];
+const SharedState* Membership::latest_state(Slot slot) {
+  const direct::SharedStatePtr& living = local_peer(slot);
+  const direct::SharedStatePtr& latest = living ? living : departed_[raw(slot)];
   return latest ? latest->operator->() : nullptr;
 }
 
-}  // namespace urnic::runtime
+}  // namespace urnic::fabric

@@ -9,63 +9,63 @@
 #include "base/scheduler.hpp"
 #include "fabric/client.hpp"
 
-namespace urnic::runtime {
+namespace urnic::fabric {
 
 // The `urnic` program that was installed with this library.
 std::string daemon_program();
 
-class Membership final : public explain::Neighbours {
+class Membership final : public explain::LocalPeers {
  public:
   // Gets the fabric's sockets after each join, and none when the daemon has died.
-  using OnSockets = std::function<void(const port::Plug&, std::vector<base::Descriptor>)>;
+  using OnSockets = std::function<void(const udp::SocketConfig&, std::vector<base::Descriptor>)>;
 
   // Takes the lowest free slot.
-  Membership(const base::Settings& settings, base::Agenda& agenda, base::Poller& poller);
+  Membership(const base::Settings& settings, base::Scheduler& scheduler, base::Poller& poller);
 
   // If the daemon dies later, this process joins the next one by itself.
   void join(OnSockets on_sockets);
   void on_rejoin(std::function<void()> restore) { restore_ = std::move(restore); }
 
-  const control::Fabric& fabric() const { return fabric_; }
+  const Fabric& fabric() const { return fabric_; }
   Slot slot() const { return slot_; }
   base::Descriptor take_listener() { return std::move(listener_); }
-  control::Noticeboard& board() const { return board_.as<control::Noticeboard>(); }
-  const base::Descriptor& board_file() const { return board_file_; }
+  SharedState& shared_state() const { return shared_state_.as<SharedState>(); }
+  const base::Descriptor& shared_state_file() const { return shared_state_file_; }
 
   // The noticeboard of the living process in `slot`, or null.
-  const direct::SharedBoard& neighbour(Slot slot);
-  const control::Noticeboard* latest_board(Slot slot) override;
+  const direct::SharedStatePtr& local_peer(Slot slot);
+  const SharedState* latest_state(Slot slot) override;
 
   // Returns nothing while there is no daemon.
-  std::optional<control::Answer> call(control::Call call);
+  std::optional<Answer> call(Call call);
   // For a call whose outcome does not matter.
-  void tell(const control::Call& call) noexcept;
+  void tell(const Call& call) noexcept;
   // Starts a daemon if it has to.
-  control::Answer insist(const control::Call& call);
+  Answer call_or_restart_daemon(const Call& call);
 
   // In a forked child.
-  void abandon() { board_file_.close(); }
+  void abandon() { shared_state_file_.close(); }
 
  private:
-  void introduce();
+  void connect_to_daemon();
   void leave();
   void rejoin();
 
   const base::Settings& settings_;
   base::Poller& poller_;
-  control::Fabric fabric_;
+  Fabric fabric_;
   Slot slot_{};
   base::Descriptor listener_;
-  base::Descriptor board_file_;
-  base::Mapping board_;
+  base::Descriptor shared_state_file_;
+  base::Mapping shared_state_;
   OnSockets on_sockets_;
   std::function<void()> restore_;
   std::optional<base::Watch> daemon_;
   uint32_t latest_sequence_ = 0;
   bool daemon_is_silent_ = false;  // Until its late reply comes, no call waits for it again.
   base::Timer rejoin_timer_;
-  std::array<direct::SharedBoard, 256> neighbours_;
-  std::array<direct::SharedBoard, 256> departed_;
+  std::array<direct::SharedStatePtr, 256> local_peers_;
+  std::array<direct::SharedStatePtr, 256> departed_;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::fabric

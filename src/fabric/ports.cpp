@@ -3,7 +3,7 @@
 #include "adapter/diagnostics/log.hpp"
 #include "base/error.hpp"
 
-namespace urnic::runtime {
+namespace urnic::fabric {
 
 Ports::Ports(Membership& membership) : membership_(membership) {
   membership.on_rejoin([this] { restore_bindings(); });
@@ -12,19 +12,20 @@ Ports::Ports(Membership& membership) : membership_(membership) {
 void Ports::bind(cm::Binding& binding) {
   cm::Binding wanted = binding;
   if (wanted.token == 0) wanted.token = new_token();
-  wanted.port = membership_.insist({.verb = control::Verb::bind, .binding = wanted}).reply.port;
+  wanted.port =
+      membership_.call_or_restart_daemon({.command = Command::bind, .binding = wanted}).reply.port;
   bindings_[wanted.token] = binding = wanted;
 }
 
 void Ports::release(const cm::Binding& binding) {
   if (bindings_.erase(binding.token) != 0) {
-    membership_.tell({.verb = control::Verb::release, .binding = binding});
+    membership_.tell({.command = Command::release, .binding = binding});
   }
 }
 
 std::string Ports::describe_listeners() {
   try {
-    if (const auto answer = membership_.call({control::Verb::list_listeners}))
+    if (const auto answer = membership_.call({Command::list_listeners}))
       return answer->reply.text.data();
   } catch (const base::Error&) {
     // The explanation can do without.
@@ -35,12 +36,12 @@ std::string Ports::describe_listeners() {
 void Ports::restore_bindings() {
   for (const auto& [token, binding] : bindings_) {
     try {
-      membership_.call({.verb = control::Verb::bind, .binding = binding});
+      membership_.call({.command = Command::bind, .binding = binding});
     } catch (const base::Error& error) {
-      observe::tell("lost port",
-                    base::format("lost a port while the daemon was restarted: {}", error.what()));
+      log::report("lost port",
+                  base::format("lost a port while the daemon was restarted: {}", error.what()));
     }
   }
 }
 
-}  // namespace urnic::runtime
+}  // namespace urnic::fabric

@@ -3,7 +3,7 @@
 
 #include "fabric/membership.hpp"
 
-namespace urnic::runtime {
+namespace urnic::fabric {
 
 class Ports {
  public:
@@ -25,4 +25,4 @@ class Ports {
   uint64_t latest_token_ = 0;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::fabric

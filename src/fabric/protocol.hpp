@@ -9,9 +9,9 @@
 #include "adapter/transport/roce/udp/udp.hpp"
 #include "base/identifiers.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 
-enum class Verb : uint8_t {
+enum class Command : uint8_t {
   // Keeps the daemon and its port for as long as the calling process lives, across exec.
   hold,
   // Brings the caller's noticeboard. The reply brings its slot's sockets, IPv4 first.
@@ -29,19 +29,20 @@ enum class Verb : uint8_t {
   release,
   // The reply's text says who listens where.
   list_listeners,
-  // The steps of cm::Introductions. The reply to `announce_call` has the listener's TCP port, or 0.
+  // The steps of cm::QpExchangeTable. The reply to `announce_call` has the listener's TCP port, or
+  // 0.
   announce_call,
   answer_call,
   conclude_call,
 };
 
 struct Call {
-  Verb verb{};
+  Command command{};
   Slot slot{};
   Transport transport{};  // Of the caller, in its first call.
   uint64_t run = 0;
   cm::Binding binding{};
-  cm::Introduction introduction{};
+  cm::QpExchange introduction{};
   uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
 };
 
@@ -58,14 +59,14 @@ struct Reply {
   uint32_t processes = 0;
   uint32_t listeners = 0;
   uint16_t port = 0;
-  port::Plug plug{};
-  cm::Introduction introduction{};
+  udp::SocketConfig config{};
+  cm::QpExchange introduction{};
   uint32_t sequence = 0;
-  observe::Totals totals{};
+  core::Totals totals{};
   std::array<char, 512> text{};
 };
 
 // A new daemon finds its listening socket here.
 inline constexpr int inherited_listener = 3;
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

@@ -1,18 +1,18 @@
 #include "fabric/shared_state.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 
-void Noticeboard::prepare_life() {
+void SharedState::init_liveness() {
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  pthread_mutex_init(&life, &attributes);
+  pthread_mutex_init(&liveness, &attributes);
   pthread_mutexattr_destroy(&attributes);
 }
 
-void Noticeboard::begin_life() { pthread_mutex_lock(&life); }
+void SharedState::mark_alive() { pthread_mutex_lock(&liveness); }
 
-void Noticeboard::end_life() { pthread_mutex_unlock(&life); }
+void SharedState::mark_exited() { pthread_mutex_unlock(&liveness); }
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

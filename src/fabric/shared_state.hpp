@@ -14,11 +14,11 @@
 #include "base/memory_map.hpp"
 #include "base/path.hpp"
 
-namespace urnic::control {
+namespace urnic::fabric {
 
 // A connected QP from RTR until it stops. The owner sets `peer` last. After it clears `peer` or
 // takes a right away, it waits out its neighbours' copies.
-struct QpNotice {
+struct PublishedQp {
   std::atomic<Qpn> peer;
   std::atomic<bool> sends_packets;
   Service service;
@@ -27,7 +27,7 @@ struct QpNotice {
   uint32_t mtu;
   uint32_t first_psn;  // The one that it expected at RTR.
   std::atomic<uint32_t> access;
-  nic::Domain domain;
+  core::Domain domain;
 
   bool is_connected_to(Qpn other) const { return peer.load(std::memory_order_acquire) == other; }
 };
@@ -42,7 +42,7 @@ struct Backing {
 };
 
 // After the owner withdraws it, it waits out its neighbours' copies.
-class BackingNotice {
+class PublishedBacking {
  public:
   void publish(const Backing& backing) {
     backing_ = backing;
@@ -59,69 +59,69 @@ class BackingNotice {
 };
 
 // A packet that the daemon sends if the owner dies first.
-struct Will {
+struct ExitPacket {
   std::atomic<uint32_t> size;
   Path path;
   Slot slot;
   std::array<std::byte, 32> packet;
 };
 
-struct Noticeboard {
+struct SharedState {
   // The adapter's thread holds this robust mutex, which the kernel marks at exit and at exec. A pid
   // alone could come to mean another program.
-  pthread_mutex_t life;
+  pthread_mutex_t liveness;
   pid_t pid;
   std::array<char, 16> name;
   uint64_t run;
   bool wire_only;
-  bool keeps_time;      // Timeouts count, even while a local peer lives.
-  bool checks_atomics;  // It may lack some, so none is to be done behind its back.
+  bool enforces_timeouts;  // Timeouts count, even while a local peer lives.
+  bool checks_atomics;     // It may lack some, so none is to be done behind its back.
   // Pages are being swapped. The owner sets it, and then waits out its neighbours' copies.
   std::atomic<bool> is_swapping;
   std::atomic<uint32_t> files_closed;  // Of those that backings have named.
 
   // Counts the times that the owner found each socket empty.
-  alignas(2 * cache_line_bytes) port::PerFamily<std::atomic<uint32_t>> socket_drains;
-  alignas(2 * cache_line_bytes) observe::Gauges gauges;
-  Will held_ack;
+  alignas(2 * cache_line_bytes) core::PerFamily<std::atomic<uint32_t>> socket_drains;
+  alignas(2 * cache_line_bytes) core::Statistics statistics;
+  ExitPacket held_ack;
 
-  alignas(2 * cache_line_bytes) std::array<QpNotice, qpns_per_slot> qps;
-  std::array<nic::Testimony, qpns_per_slot> testimonies;
-  std::array<nic::KeyEntry, nic::key_rows> keys;
-  std::array<BackingNotice, nic::key_rows> backings;  // By the row of the region.
+  alignas(2 * cache_line_bytes) std::array<PublishedQp, qpns_per_slot> qps;
+  std::array<core::ErrorReport, qpns_per_slot> error_reports;
+  std::array<core::KeyEntry, core::key_rows> keys;
+  std::array<PublishedBacking, core::key_rows> backings;  // By the row of the region.
 
   // The daemon reads these once the owner has gone.
-  uint32_t farewell_count;
-  std::array<cm::Farewell, cm::max_connections> farewells;
+  uint32_t exit_message_count;
+  std::array<cm::ExitMessage, cm::max_connections> exit_messages;
 
-  void prepare_life();
-  // The calling thread stands for the owner until it ends or calls end_life().
-  void begin_life();
-  void end_life();
-  bool owner_lives() const {
+  void init_liveness();
+  // The calling thread stands for the owner until it ends or calls mark_exited().
+  void mark_alive();
+  void mark_exited();
+  bool is_alive() const {
     // The futex word holds the owning thread's id, which the kernel clears.
-    return (__atomic_load_n(&life.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
+    return (__atomic_load_n(&liveness.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
   }
 
   // That of the region which a live key names, or to which its window is bound.
   const Backing* backing_of(Key key) const {
-    const nic::KeyEntry* row = nic::KeyView(keys.data()).find(key);
+    const core::KeyEntry* row = core::KeyView(keys.data()).find(key);
     if (row == nullptr) return nullptr;
-    const bool is_region = row->kind == nic::KeyEntry::Kind::region;
-    return backings[is_region ? nic::row_index(key) : row->bound_region % nic::key_rows].get();
+    const bool is_region = row->kind == core::KeyEntry::Kind::region;
+    return backings[is_region ? core::row_index(key) : row->bound_region % core::key_rows].get();
   }
 };
 
 // Somebody else's noticeboard.
-class NoticeboardView {
+class SharedStateView {
  public:
-  explicit NoticeboardView(const base::Descriptor& file)
-      : mapping_(file, sizeof(Noticeboard), base::Mapping::Access::read) {}
+  explicit SharedStateView(const base::Descriptor& file)
+      : mapping_(file, sizeof(SharedState), base::Mapping::Access::read) {}
 
-  const Noticeboard* operator->() const { return &mapping_.as<const Noticeboard>(); }
+  const SharedState* operator->() const { return &mapping_.as<const SharedState>(); }
 
  private:
   base::Mapping mapping_;
 };
 
-}  // namespace urnic::control
+}  // namespace urnic::fabric

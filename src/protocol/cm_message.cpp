@@ -2,7 +2,7 @@
 
 #include "protocol/fields.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 using Kind = CmMessage::Kind;
@@ -168,4 +168,4 @@ void IpHeader::write_to(CmMessage& message) const {
   }
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

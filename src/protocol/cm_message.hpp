@@ -6,7 +6,7 @@
 #include "base/address.hpp"
 #include "protocol/packet.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 inline constexpr size_t mad_bytes = 256;
 inline constexpr uint32_t management_qkey = 0x80010000;
@@ -100,4 +100,4 @@ constexpr uint64_t service_id_of(uint16_t space, uint16_t port) {
   return uint64_t{space} << 16 | port;
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -8,7 +8,7 @@
 #include <immintrin.h>
 #endif
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 #if defined(__x86_64__)
@@ -111,4 +111,4 @@ uint32_t crc32(uint32_t crc, ConstBytes bytes) {
   return libdeflate_crc32(crc, bytes.data(), bytes.size());
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -3,7 +3,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 // Continues `crc`, which is 0 at the start. Uses the widest carry-less multiply that the CPU has.
 uint32_t crc32(uint32_t crc, ConstBytes bytes);
@@ -40,4 +40,4 @@ constexpr uint32_t power(uint32_t base, uint64_t exponent) {
 static_assert(multiply(x, inverse_of_x) == one);
 
 }  // namespace polynomial
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -8,7 +8,7 @@
 
 #include <array>
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 using Table = std::array<uint32_t, 256>;
@@ -103,4 +103,4 @@ uint32_t crc32c(ConstBytes bytes) {
   return crc32c_by_table(bytes);
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

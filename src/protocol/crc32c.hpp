@@ -3,7 +3,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 // Uses the CPU's instruction where there is one.
 uint32_t crc32c(ConstBytes bytes);
@@ -11,4 +11,4 @@ uint32_t crc32c(ConstBytes bytes);
 // What a CPU without it does.
 uint32_t crc32c_by_table(ConstBytes bytes);
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

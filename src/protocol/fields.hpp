@@ -4,7 +4,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 class FieldReader {
  public:
@@ -58,4 +58,4 @@ class FieldWriter {
   std::byte* at_;
 };
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

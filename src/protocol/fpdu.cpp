@@ -5,7 +5,7 @@
 #include "protocol/crc32c.hpp"
 #include "protocol/fields.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 using enum TerminateCause;
@@ -163,4 +163,4 @@ Request request_in(const Fpdu& fpdu, size_t payload_bytes) {
   }
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

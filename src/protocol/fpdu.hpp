@@ -7,7 +7,7 @@
 
 #include "base/request.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 inline constexpr size_t fpdu_length_bytes = 2;
 inline constexpr size_t fpdu_crc_bytes = 4;
@@ -156,4 +156,4 @@ void seal_fpdu(Bytes fpdu);
 // The request that an FPDU is part of, as far as it tells. Its length is that of this part.
 Request request_in(const Fpdu& fpdu, size_t payload_bytes);
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -4,7 +4,7 @@
 #include "protocol/fields.hpp"
 #include "protocol/opcode.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 constexpr size_t ipv4_id_offset = 4;
@@ -98,4 +98,4 @@ std::optional<uint16_t> check_icrc(const Flow& flow, uint16_t likely_id, ConstBy
   return likely_id ^ __builtin_bswap16(static_cast<uint16_t>(change));
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

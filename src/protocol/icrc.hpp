@@ -8,7 +8,7 @@
 
 #include "protocol/ip.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 // `packet` runs from the BTH to the ICRC, whose own bytes are ignored.
 uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet);
@@ -21,4 +21,4 @@ void damage(const Flow& flow, uint32_t wanted, Bytes packet);
 // Returns the IPv4 ID under which the ICRC is right (`likely_id` on IPv6), or nothing.
 std::optional<uint16_t> check_icrc(const Flow& flow, uint16_t likely_id, ConstBytes packet);
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -2,7 +2,7 @@
 
 #include "protocol/fields.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 constexpr uint8_t ipv4_without_options = 0x45;
@@ -114,4 +114,4 @@ std::optional<Flow> parse_route_header(const RouteHeader& header) {
               .traffic_class = static_cast<uint8_t>(first_word >> 20)};
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

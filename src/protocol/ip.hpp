@@ -4,7 +4,7 @@
 
 #include "base/address.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 inline constexpr size_t ipv4_header_bytes = 20;
 inline constexpr size_t ipv6_header_bytes = 40;
@@ -57,4 +57,4 @@ RouteHeader route_header(const Flow& flow, size_t payload_bytes);
 // The addresses and the traffic class in a route header, or nothing if it is neither kind.
 std::optional<Flow> parse_route_header(const RouteHeader& header);
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

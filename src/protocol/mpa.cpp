@@ -5,7 +5,7 @@
 
 #include "protocol/fields.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 constexpr uint8_t markers_flag = 0x80;
@@ -89,4 +89,4 @@ void write_mpa(const MpaFrame& frame, Bytes out) {
   fields.bytes(frame.private_data);
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

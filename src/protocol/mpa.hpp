@@ -5,7 +5,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 inline constexpr size_t mpa_header_bytes = 20;
 inline constexpr size_t max_mpa_private_bytes = 512;
@@ -42,4 +42,4 @@ MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame);
 // `out` has the frame's size.
 void write_mpa(const MpaFrame& frame, Bytes out);
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

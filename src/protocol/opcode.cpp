@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 using enum Position;
@@ -125,4 +125,4 @@ const Opcode& response_opcode(Service service, Role role, Position position) {
   return by_code[service_prefixes[raw(service)] | by_meaning[response_index(role, position)]];
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -5,7 +5,7 @@
 
 #include "base/request.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 // The extension headers, as bits in the order in which they follow the BTH.
 struct Header {
@@ -63,4 +63,4 @@ const Opcode& request_opcode(Service service, const Request& request, Position p
 
 const Opcode& response_opcode(Service service, Role role, Position position = Position::only);
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -2,7 +2,7 @@
 
 #include "protocol/fields.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 constexpr uint32_t default_partition = 0xffff;
@@ -63,7 +63,7 @@ Flaw parse(ConstBytes bytes, Packet& packet) {
 
   packet.opcode = &opcode;
   packet.destination = Qpn{load_big<3>(&bytes[destination_offset])};
-  packet.ack_requested = (raw(bytes[8]) & ack_request_bit) != 0;
+  packet.ack_req = (raw(bytes[8]) & ack_request_bit) != 0;
   packet.psn = Psn(load_big<3>(&bytes[9]));
   packet.request = {.operation = opcode.operation,
                     .tag_kind = opcode.tag_kind(),
@@ -88,11 +88,11 @@ Bytes write_headers(const Packet& packet, size_t payload_bytes, Bytes out) {
       .field<2>(default_partition)
       .field<1>(is_cnp ? backward_congestion_bit : 0)
       .field<3>(packet.destination)
-      .field<1>(packet.ack_requested ? ack_request_bit : 0)
+      .field<1>(packet.ack_req ? ack_request_bit : 0)
       .field<3>(packet.psn.value());
   if (is_cnp) fields.skip(opcode.header_bytes - bth_bytes);
   visit_extensions(fields, packet);
   return out.subspan(opcode.header_bytes, payload_bytes);
 }
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

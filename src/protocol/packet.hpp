@@ -5,7 +5,7 @@
 #include "protocol/opcode.hpp"
 #include "protocol/psn.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 // The first byte of an AETH.
 class Syndrome {
@@ -32,7 +32,7 @@ struct Packet {
   const Opcode* opcode = nullptr;
   Qpn destination{};
   Psn psn{};
-  bool ack_requested = false;
+  bool ack_req = false;
   Request request{};      // XRCETH, FETH, RETH, AtomicETH, ImmDt, IETH
   uint32_t qkey = 0;      // DETH
   Qpn source{};           // DETH
@@ -66,4 +66,4 @@ Bytes write_headers(const Packet& packet, size_t payload_bytes, Bytes out);
 // Where the BTH holds the destination QP. Its first byte is the slot, which steering looks at.
 inline constexpr size_t destination_offset = 5;
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

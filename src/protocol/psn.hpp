@@ -3,7 +3,7 @@
 
 #include "base/identifiers.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 
 class Psn {
  public:
@@ -28,4 +28,4 @@ class Psn {
   uint32_t value_ = 0;
 };
 
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

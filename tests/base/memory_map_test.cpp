@@ -18,7 +18,7 @@ TEST(MemoryMap, TheListAndTheQueryAgree) {
   const base::Mapping memory(5 * page);
   std::byte* start = memory.bytes().data();
   const base::Descriptor file = base::create_shared_memory("a name", 4 * page);
-  base::map_unseen(start + page, page, PROT_READ, MAP_SHARED | MAP_FIXED, file.get(), 2 * page);
+  base::raw_mmap(start + page, page, PROT_READ, MAP_SHARED | MAP_FIXED, file.get(), 2 * page);
   mprotect(start + 3 * page, page, PROT_NONE);
   const Range range{address_of(start + page), address_of(start + 4 * page)};
 

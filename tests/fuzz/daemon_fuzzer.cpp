@@ -25,8 +25,8 @@ class Daemon {
     thread_.join();
   }
 
-  std::string socket_name() const { return control::Fabric(settings_).daemon_socket(); }
-  bool answers() const { return control::call(keeper_, {control::Verb::count}).has_value(); }
+  std::string socket_name() const { return fabric::Fabric(settings_).daemon_socket(); }
+  bool answers() const { return fabric::call(keeper_, {fabric::Command::count}).has_value(); }
 
  private:
   base::Settings settings_{.fabric = base::format("fuzz {}", getpid())};
@@ -40,19 +40,19 @@ class Daemon {
 
 void fuzz(Input input) {
   static const Daemon daemon;
-  static const base::Descriptor board =
-      base::create_shared_memory("board", sizeof(control::Noticeboard));
+  static const base::Descriptor shared_state =
+      base::create_shared_memory("board", sizeof(fabric::SharedState));
   static const base::Descriptor scrap = base::create_shared_memory("scrap", 1);
 
   const base::Descriptor socket = base::connect_locally(daemon.socket_name());
   while (!input.empty()) {
     const uint8_t choice = input.next();
-    std::vector<std::byte> message(choice < 240 ? sizeof(control::Call) : choice - 239U);
+    std::vector<std::byte> message(choice < 240 ? sizeof(fabric::Call) : choice - 239U);
     input.fill(message);
     // The fuzzer itself would be held for ever.
-    if (message[0] == std::byte{raw(control::Verb::hold)}) continue;
-    const std::array brought{choice % 8 < 4 ? board.get() : scrap.get(), socket.get()};
-    control::Reply reply;
+    if (message[0] == std::byte{raw(fabric::Command::hold)}) continue;
+    const std::array brought{choice % 8 < 4 ? shared_state.get() : scrap.get(), socket.get()};
+    fabric::Reply reply;
     base::send_message(socket, message, base::Wait::yes, std::span(brought).first(choice % 3));
     const auto received = base::receive_message(socket, writable_bytes_of(reply), base::Wait::yes);
     require(received.has_value(), "the daemon replies, or hangs up");

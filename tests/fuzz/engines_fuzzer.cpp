@@ -5,13 +5,13 @@ namespace urnic::fuzz {
 namespace {
 
 // Mostly near the right values, which chance alone would never hit.
-wire::Packet draw_packet(Input& input, const Victim& victim) {
+protocol::Packet draw_packet(Input& input, const Victim& victim) {
   static const std::vector payload(512, std::byte{0xff});
-  wire::Packet packet{.opcode = &wire::opcode_of(input.next()),
-                      .psn = wire::Psn(input.next() - 4U),
-                      .ack_requested = true,
-                      .qkey = sim::Station::qkey,
-                      .syndrome = wire::Syndrome(input.next())};
+  protocol::Packet packet{.opcode = &protocol::opcode_of(input.next()),
+                          .psn = protocol::Psn(input.next() - 4U),
+                          .ack_req = true,
+                          .qkey = sim::Station::qkey,
+                          .syndrome = protocol::Syndrome(input.next())};
   const uint8_t flags = input.next();
   packet.request = {.operation = packet.opcode->operation,
                     .tag_kind = packet.opcode->tag_kind(),
@@ -30,15 +30,15 @@ void fuzz(Input input) {
   const uint8_t choice = input.next();
   Victim victim(choice);
   victim.start(input);
-  nic::QueuePair& qp = victim.station.qp;
+  core::QueuePair& qp = victim.station.qp;
   const bool is_stranger = choice >= 224 && qp.type() != IBV_QPT_UD;
   const Origin origin{is_stranger ? Address{} : victim.peer.host.address,
                       victim.station.host.address, choice};
   while (!input.empty()) {
     victim.world.run(1us * input.next(), [] { return false; });
-    const wire::Packet packet = draw_packet(input, victim);
-    if (packet.opcode->role == wire::Role::undefined) continue;
-    static_cast<roce::Endpoint&>(qp.carrier()).receive(packet, origin);
+    const protocol::Packet packet = draw_packet(input, victim);
+    if (packet.opcode->role == protocol::Role::undefined) continue;
+    static_cast<roce::Endpoint&>(qp.transport()).receive(packet, origin);
   }
   require(!is_stranger || (qp.state() == IBV_QPS_RTS && victim.station.receive_cq.empty() &&
                            is_zero(victim.buffer.bytes)),

@@ -8,19 +8,19 @@ namespace {
 
 using Frame = std::vector<std::byte>;
 
-Frame draw_handshake(Input& input, wire::MpaFrame::Kind kind) {
+Frame draw_handshake(Input& input, protocol::MpaFrame::Kind kind) {
   if (input.next() >= 192) {
     const ConstBytes junk = input.take(input.next());
     return {junk.begin(), junk.end()};
   }
   const uint8_t flags = input.next();
-  const wire::MpaFrame frame{.kind = kind,
-                             .inbound_reads = static_cast<uint16_t>(flags >> 6),
-                             .outbound_reads = static_cast<uint16_t>(flags >> 4 & 3),
-                             .peer_to_peer = (flags & 8) != 0,
-                             .ready_messages = static_cast<uint8_t>(flags & 7)};
+  const protocol::MpaFrame frame{.kind = kind,
+                                 .inbound_reads = static_cast<uint16_t>(flags >> 6),
+                                 .outbound_reads = static_cast<uint16_t>(flags >> 4 & 3),
+                                 .peer_to_peer = (flags & 8) != 0,
+                                 .ready_messages = static_cast<uint8_t>(flags & 7)};
   Frame bytes(frame.size());
-  wire::write_mpa(frame, bytes);
+  protocol::write_mpa(frame, bytes);
   return bytes;
 }
 
@@ -30,23 +30,24 @@ Frame draw_fpdu(Input& input, Key key) {
   const auto near = [&](int bit, uint64_t usual) {
     return (flags >> bit & 1) != 0 ? input.next<uint64_t>() : usual;
   };
-  const wire::Fpdu fpdu{.opcode = static_cast<wire::Rdmap>(input.next() % wire::rdmap_table.size()),
-                        .is_last = (flags & 1) == 0,
-                        .stag = static_cast<Key>(near(1, raw(key))),
-                        .offset = near(2, input.next() * 8U),
-                        .msn = 1 + input.next() % 4U,
-                        .source_stag = static_cast<Key>(near(1, raw(key))),
-                        .source_offset = near(2, input.next() * 8U),
-                        .read_bytes = static_cast<uint32_t>(near(3, input.next() * 8U)),
-                        .request_id = input.next(),
-                        .operand = 1,
-                        .cause = static_cast<wire::TerminateCause>(near(3, 0x1100))};
+  const protocol::Fpdu fpdu{
+      .opcode = static_cast<protocol::Rdmap>(input.next() % protocol::rdmap_table.size()),
+      .is_last = (flags & 1) == 0,
+      .stag = static_cast<Key>(near(1, raw(key))),
+      .offset = near(2, input.next() * 8U),
+      .msn = 1 + input.next() % 4U,
+      .source_stag = static_cast<Key>(near(1, raw(key))),
+      .source_offset = near(2, input.next() * 8U),
+      .read_bytes = static_cast<uint32_t>(near(3, input.next() * 8U)),
+      .request_id = input.next(),
+      .operand = 1,
+      .cause = static_cast<protocol::TerminateCause>(near(3, 0x1100))};
   const size_t size = fpdu.row().has_payload ? input.next() * 2U : 0;
-  Frame bytes(wire::fpdu_bytes_around(fpdu.row().header_bytes() + size), std::byte{0xff});
-  wire::write_fpdu_headers(fpdu, size, bytes.data());
-  const Bytes behind_length = Bytes(bytes).subspan(wire::fpdu_length_bytes);
+  Frame bytes(protocol::fpdu_bytes_around(fpdu.row().header_bytes() + size), std::byte{0xff});
+  protocol::write_fpdu_headers(fpdu, size, bytes.data());
+  const Bytes behind_length = Bytes(bytes).subspan(protocol::fpdu_length_bytes);
   if ((flags & 0x10) != 0) input.fill(behind_length.subspan(input.next() % behind_length.size()));
-  wire::seal_fpdu(bytes);
+  protocol::seal_fpdu(bytes);
   if (flags >= 0xf0) input.fill(bytes);
   return bytes;
 }
@@ -67,7 +68,8 @@ void fuzz(Input input) {
 
   const bool calls = input.next() % 2 == 0;
   calls ? victim.call(2) : victim.answer();
-  bring(draw_handshake(input, calls ? wire::MpaFrame::Kind::reply : wire::MpaFrame::Kind::request));
+  bring(draw_handshake(
+      input, calls ? protocol::MpaFrame::Kind::reply : protocol::MpaFrame::Kind::request));
   if (victim.connection.state() == iwarp::Connection::State::deciding) victim.accept(2);
   constexpr uint64_t requests = 4;
   const bool is_up = victim.station.qp.state() == IBV_QPS_RTS;
@@ -82,7 +84,7 @@ void fuzz(Input input) {
 
   victim.pipe.bring_end(0);
   uint64_t completions = 0;
-  for (nic::CompletionQueue* cq : {&victim.station.send_cq, &victim.station.receive_cq}) {
+  for (core::CompletionQueue* cq : {&victim.station.send_cq, &victim.station.receive_cq}) {
     for (; !cq->empty(); ++completions) cq->pop();
   }
   require(completions == (is_up ? 2 * requests : 0), "each request ends once");

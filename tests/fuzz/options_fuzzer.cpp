@@ -15,7 +15,7 @@ void fuzz(Input input) {
   try {
     base::Settings settings;
     option.store(settings, text);
-    const nic::Profile profile(settings);
+    const core::Profile profile(settings);
     restated = faults::Plan::parse(settings.faults).text;
   } catch (const base::Error&) {
     // Any other exception is a finding.

@@ -7,20 +7,21 @@ namespace urnic::fuzz {
 
 void fuzz(Input input) {
   const ConstBytes bytes = input.rest();
-  wire::parse_route_header(Input(bytes).next<wire::RouteHeader>());
+  protocol::parse_route_header(Input(bytes).next<protocol::RouteHeader>());
 
-  wire::Packet packet;
-  if (wire::parse(bytes, packet) != wire::Flaw::none) return;
-  wire::check_icrc({Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)}, 0, bytes);
-  if (const auto message = wire::parse_cm(packet)) wire::IpHeader::in(*message);
+  protocol::Packet packet;
+  if (protocol::parse(bytes, packet) != protocol::Flaw::none) return;
+  protocol::check_icrc({Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)}, 0,
+                       bytes);
+  if (const auto message = protocol::parse_cm(packet)) protocol::IpHeader::in(*message);
 
-  const auto write = [](const wire::Packet& from) {
-    std::vector<std::byte> out(wire::packet_bytes(*from.opcode, from.payload.size()));
-    copy_bytes(wire::write_headers(from, from.payload.size(), out).data(), from.payload);
+  const auto write = [](const protocol::Packet& from) {
+    std::vector<std::byte> out(protocol::packet_bytes(*from.opcode, from.payload.size()));
+    copy_bytes(protocol::write_headers(from, from.payload.size(), out).data(), from.payload);
     return out;
   };
   const std::vector<std::byte> rewritten = write(packet);
-  require(wire::parse(rewritten, packet) == wire::Flaw::none && write(packet) == rewritten,
+  require(protocol::parse(rewritten, packet) == protocol::Flaw::none && write(packet) == rewritten,
           "what is parsed can be written and parsed again");
 }
 

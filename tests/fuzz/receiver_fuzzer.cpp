@@ -7,7 +7,7 @@
 namespace urnic::fuzz {
 namespace {
 
-struct Rig final : port::PacketSink {
+struct Rig final : udp::PacketSink {
   Rig() {
     std::array<int, 2> ends{};
     require(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0, "there are sockets");
@@ -15,13 +15,13 @@ struct Rig final : port::PacketSink {
     far = base::Descriptor(ends[1]);
   }
 
-  void accept(const wire::Packet& /*packet*/, const Origin& /*origin*/,
+  void accept(const protocol::Packet& /*packet*/, const Origin& /*origin*/,
               ConstBytes /*bytes*/) override {
     ++accepted;
   }
 
   uint64_t outcomes() const {
-    using enum observe::Counter;
+    using enum core::Counter;
     return accepted + counters[drops_malformed] + counters[drops_bad_icrc] +
            counters[drops_wrong_source] + counters[drops_no_such_qp] + counters[drops_unreachable];
   }
@@ -29,11 +29,11 @@ struct Rig final : port::PacketSink {
   base::Descriptor near;
   base::Descriptor far;
   uint64_t accepted = 0;
-  port::Host host{base::Settings{}};
-  observe::Counters counters;
+  core::Host host{base::Settings{}};
+  core::Counters counters;
   // Not plugged in, so it sends nothing.
-  port::Sender sender{host, counters, nullptr};
-  port::Receiver receiver{host, Slot{}, sender, *this, counters, nullptr};
+  udp::Sender sender{host, counters, nullptr};
+  udp::Receiver receiver{host, Slot{}, sender, *this, counters, nullptr};
 };
 
 }  // namespace

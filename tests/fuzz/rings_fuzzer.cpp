@@ -18,7 +18,7 @@ Header& scribble(Input& input, RingMemory<Header>& ring, uint32_t position) {
   line.payload_bytes = size % 2 == 0 ? size >> 1 & 0x7f : size >> 1;
   input.fill(writable_bytes_of(line.header));
   input.fill(line.tail);
-  line.stamp = position + 1;
+  line.sequence = position + 1;
   return line.header;
 }
 
@@ -31,10 +31,10 @@ class Channel {
     far_end_ = base::Descriptor(ends[1]);
   }
 
-  static SharedBoard blank_board() {
-    static const auto board = std::make_shared<const control::NoticeboardView>(
-        base::create_shared_memory("board", sizeof(control::Noticeboard)));
-    return board;
+  static SharedStatePtr blank_board() {
+    static const auto shared_state = std::make_shared<const fabric::SharedStateView>(
+        base::create_shared_memory("board", sizeof(fabric::SharedState)));
+    return shared_state;
   }
 
   base::Poller poller;
@@ -46,7 +46,7 @@ class Channel {
 };
 
 // Gives the QP's requests to the channel, if it has one.
-struct DirectCarrier final : nic::Carrier {
+struct DirectCarrier final : core::QpTransport {
   void start_receiving() override {}
   void start_sending() override {}
   void refresh() override {}
@@ -59,26 +59,26 @@ struct DirectCarrier final : nic::Carrier {
 };
 
 void attack_responder(Input& input, Victim& victim, Channel& channel) {
-  nic::QueuePair& qp = victim.station.qp;
-  Inbound inbound(qp.nic(), channel.poller, slot_of(qp.peer()), std::move(channel.socket),
-                  channel.memory, Channel::blank_board());
+  core::QueuePair& qp = victim.station.qp;
+  InboundChannel inbound(qp.nic(), channel.poller, slot_of(qp.peer()), std::move(channel.socket),
+                         channel.memory, Channel::blank_board());
   for (uint32_t position = 0; !input.empty(); ++position) {
-    RequestHeader& header = scribble(input, inbound.link().memory().requests, position);
+    RequestHeader& header = scribble(input, inbound.end().memory().requests, position);
     if (raw(header.rkey) % 2 == 0) header.rkey = victim.buffer.key;
-    inbound.link().memory().responses.consumed = input.next();
+    inbound.end().memory().responses.consumed = input.next();
     inbound.progress();
   }
 }
 
 void attack_requester(Input& input, Victim& victim, Channel& channel) {
-  const auto outbound = std::make_shared<Outbound>(channel.poller, std::move(channel.socket),
-                                                   channel.memory, Channel::blank_board(), false);
-  nic::QueuePair& qp = victim.station.qp;
-  static_cast<DirectCarrier&>(qp.carrier()).requester.emplace(qp, outbound).ring_doorbell();
+  const auto outbound = std::make_shared<OutboundChannel>(
+      channel.poller, std::move(channel.socket), channel.memory, Channel::blank_board(), false);
+  core::QueuePair& qp = victim.station.qp;
+  static_cast<DirectCarrier&>(qp.transport()).requester.emplace(qp, outbound).ring_doorbell();
   for (uint32_t position = 0; !input.empty(); ++position) {
     victim.world.run(1ms * input.next(), [] { return false; });
-    scribble(input, outbound->link().memory().responses, position);
-    outbound->link().memory().requests.consumed = input.next();
+    scribble(input, outbound->end().memory().responses, position);
+    outbound->end().memory().requests.consumed = input.next();
     outbound->progress();
   }
 }

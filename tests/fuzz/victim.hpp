@@ -15,7 +15,7 @@ struct GuardedBuffer : sim::Buffer {
   static constexpr uint32_t region_bytes = 2048;
 
   explicit GuardedBuffer(sim::Host& host) : Buffer(host, std::vector<std::byte>(3 * region_bytes)) {
-    nic::Grant middle = host.keys.find(key)->grant;
+    core::Grant middle = host.keys.find(key)->grant;
     middle.host += middle.length = region_bytes;
     host.keys.change_region(key, middle);
   }

@@ -28,12 +28,12 @@ File as_capture(Input& input) {
   append(file, bytes_of(pcap_header));
   for (uint32_t microseconds = 0; !input.empty(); microseconds += input.next()) {
     const uint8_t choice = input.next();
-    wire::Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4), 1,
-                    base::roce_udp_port};
+    protocol::Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4), 1,
+                        base::roce_udp_port};
     (choice % 2 == 0 ? flow.source : flow.destination).gid.back() = std::byte{2};
-    File frame(wire::ipv4_header_bytes + wire::udp_header_bytes);
+    File frame(protocol::ipv4_header_bytes + protocol::udp_header_bytes);
     const ConstBytes packet = input.take(choice / 2 * 4U);
-    wire::write_ip_and_udp(flow, packet.size(), 0, frame.data());
+    protocol::write_ip_and_udp(flow, packet.size(), 0, frame.data());
     append(frame, packet);
     if (packet.size() >= 4) store_big<3>(&frame[frame.size() - packet.size() + 1], 0xffff);
     const auto size = static_cast<uint32_t>(frame.size());
@@ -47,27 +47,28 @@ File as_capture(Input& input) {
 File stream_bytes(Input& input) {
   const uint8_t choice = input.next();
   if (choice % 8 == 0) {
-    const wire::MpaFrame frame{.kind = wire::MpaFrame::Kind{(choice & 8) != 0},
-                               .wants_markers = choice >= 0xf0,
-                               .wants_crcs = (choice & 16) != 0,
-                               .rejects = choice >= 0xe0,
-                               .peer_to_peer = (choice & 32) != 0};
+    const protocol::MpaFrame frame{.kind = protocol::MpaFrame::Kind{(choice & 8) != 0},
+                                   .wants_markers = choice >= 0xf0,
+                                   .wants_crcs = (choice & 16) != 0,
+                                   .rejects = choice >= 0xe0,
+                                   .peer_to_peer = (choice & 32) != 0};
     File bytes(frame.size());
-    wire::write_mpa(frame, bytes);
+    protocol::write_mpa(frame, bytes);
     return bytes;
   }
   const auto small = [&input] { return input.next() % 3U; };
-  const wire::Fpdu fpdu{.opcode = static_cast<wire::Rdmap>(input.next() % wire::rdmap_table.size()),
-                        .is_last = (choice & 24) != 0,
-                        .offset = small(),
-                        .msn = small(),
-                        .read_bytes = small()};
+  const protocol::Fpdu fpdu{
+      .opcode = static_cast<protocol::Rdmap>(input.next() % protocol::rdmap_table.size()),
+      .is_last = (choice & 24) != 0,
+      .offset = small(),
+      .msn = small(),
+      .read_bytes = small()};
   const ConstBytes payload = input.take(fpdu.row().has_payload ? input.next() % 32 : 0);
   if (choice % 8 == 1) return {payload.begin(), payload.end()};
-  File bytes(wire::fpdu_bytes_around(fpdu.row().header_bytes() + payload.size()));
-  wire::write_fpdu_headers(fpdu, payload.size(), bytes.data());
+  File bytes(protocol::fpdu_bytes_around(fpdu.row().header_bytes() + payload.size()));
+  protocol::write_fpdu_headers(fpdu, payload.size(), bytes.data());
   copy_bytes(&bytes[fpdu.row().header_bytes()], payload);
-  if (choice % 8 != 2) wire::seal_fpdu(bytes);
+  if (choice % 8 != 2) protocol::seal_fpdu(bytes);
   return bytes;
 }
 
@@ -135,14 +136,14 @@ void fuzz(Input input) {
   std::ofstream(paths[0]).write(reinterpret_cast<const char*>(file.data()), std::ssize(file));
   try {
     view::Progress progress;
-    const view::Story story = view::read_story(paths, progress);
+    const view::Explanation explanation = view::read_story(paths, progress);
     view::Output unfinished(paths[0] + ".view");
     // A page takes longer than all the rest.
     if (writer == 0) {
-      view::write_page(story, {}, "", {}, unfinished);
+      view::write_page(explanation, {}, "", {}, unfinished);
     } else {
-      view::write_text(story, {}, unfinished);
-      view::write_perfetto(story, {}, unfinished);
+      view::write_text(explanation, {}, unfinished);
+      view::write_perfetto(explanation, {}, unfinished);
     }
   } catch (const base::Error&) {
     // Any other exception is a finding.

@@ -6,7 +6,7 @@
 #include "adapter/core/responder.hpp"
 #include "base/text.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 constexpr std::string_view introduction = R"(# Errors
@@ -80,6 +80,6 @@ void print_page() {
 }
 
 }  // namespace
-}  // namespace urnic::nic
+}  // namespace urnic::core
 
-int main() { urnic::nic::print_page(); }
+int main() { urnic::core::print_page(); }

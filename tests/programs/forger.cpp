@@ -27,9 +27,9 @@ uint16_t adapters_port() {
 
 void send_from(const Address& source, std::vector<std::byte> bytes) {
   const base::Descriptor sender(socket(AF_INET, SOCK_DGRAM, 0));
-  port::bind_to(sender, source, 0);
+  udp::bind_to(sender, source, 0);
   const Address adapter = Address::loopback(Family::ipv4);
-  wire::seal({source, adapter, port::local_port(sender), base::roce_udp_port}, 0, bytes);
+  protocol::seal({source, adapter, udp::local_port(sender), base::roce_udp_port}, 0, bytes);
   const SocketAddress to = adapter.with_port(adapters_port());
   sendto(sender.get(), bytes.data(), bytes.size(), 0, &to.any, to.size());
 }
@@ -39,10 +39,11 @@ std::vector<std::byte> forged_write(const Node& node, uint64_t offset) {
                         .length = 8,
                         .rkey = Key{node.mr->rkey},
                         .address = node.card().address + offset};
-  const wire::Opcode& opcode = wire::request_opcode(Service::rc, request, Position::only);
-  std::vector<std::byte> bytes(wire::packet_bytes(opcode, request.length), std::byte{1});
-  wire::write_headers({&opcode, Qpn{node.qp->qp_num}, wire::Psn(node.setup.psn), false, request},
-                      request.length, bytes);
+  const protocol::Opcode& opcode = protocol::request_opcode(Service::rc, request, Position::only);
+  std::vector<std::byte> bytes(protocol::packet_bytes(opcode, request.length), std::byte{1});
+  protocol::write_headers(
+      {&opcode, Qpn{node.qp->qp_num}, protocol::Psn(node.setup.psn), false, request},
+      request.length, bytes);
   return bytes;
 }
 

@@ -11,7 +11,7 @@
 #include "protocol/crc32.hpp"
 #include "protocol/icrc.hpp"
 
-namespace urnic::wire {
+namespace urnic::protocol {
 namespace {
 
 struct Frame {
@@ -99,7 +99,7 @@ TEST(Wire, TheCrcIsZlibsAtEveryLengthAndAlignment) {
   for (uint32_t length = 0; length < 4200; ++length) {
     const auto start = static_cast<uint32_t>(dice());
     const ConstBytes part = ConstBytes(bytes).subspan(length % 67, length);
-    ASSERT_EQ(wire::crc32(start, part),
+    ASSERT_EQ(protocol::crc32(start, part),
               ::crc32(start, reinterpret_cast<const Bytef*>(part.data()), length));
   }
 }
@@ -131,4 +131,4 @@ TEST(Wire, JunkIsRefusedOrLiesWithinItsBytes) {
 }
 
 }  // namespace
-}  // namespace urnic::wire
+}  // namespace urnic::protocol

@@ -24,7 +24,7 @@ class Activity {
 };
 
 struct Setting {
-  Dice& dice;
+  Rng& rng;
   Weather& weather;
   Host& first;
   Host& second;

@@ -48,7 +48,7 @@ class Star {
 
   void enter(Frame frame) {
     const Duration delay = occupy(uplink_free_at_[index_of(frame.flow.source)], frame) + latency;
-    if (dice_.hits(loss)) return;
+    if (rng_.hits(loss)) return;
     world.after(delay, [this, frame = std::move(frame)]() mutable { leave(std::move(frame)); });
   }
 
@@ -61,7 +61,7 @@ class Star {
       return;
     }
     const double chance = queued > 200e3 ? 1 : 0.01 * (queued - 5e3) / 195e3;
-    if (marks && (frame.flow.traffic_class & ecn_mask) != 0 && dice_.hits(chance)) {
+    if (marks && (frame.flow.traffic_class & ecn_mask) != 0 && rng_.hits(chance)) {
       frame.flow.traffic_class |= ecn_marked;
     }
     if (host == 0) busy_time += time_on_link(frame);
@@ -69,7 +69,7 @@ class Star {
     world.deliver_after(delay, std::move(frame));
   }
 
-  Dice dice_{1};
+  Rng rng_{1};
   std::vector<Time> uplink_free_at_;
   std::vector<Time> downlink_free_at_;
 };

@@ -5,28 +5,28 @@
 namespace urnic::sim {
 namespace {
 
+using cm::IbEvent;
 using cm::Message;
-using cm::News;
-using State = cm::Connection::State;
+using State = cm::IbConnection::State;
 
 class Party final : public cm::Observer {
  public:
-  Party(World& world, Dice& dice, bool is_reliable)
-      : world_(world), dice_(dice), is_reliable_(is_reliable) {}
+  Party(World& world, Rng& rng, bool is_reliable)
+      : world_(world), rng_(rng), is_reliable_(is_reliable) {}
 
-  void take(cm::Connection& connection) {
+  void take(cm::IbConnection& connection) {
     expect(!was_involved_, "a listener was asked twice for one connection");
     was_involved_ = true;
     connection_ = &connection;
     connection.observe(*this);
-    walks_away_ = !is_reliable_ && dice_.hits(0.15);
+    walks_away_ = !is_reliable_ && rng_.hits(0.15);
     if (walks_away_) soon([this] { leave(); });
   }
 
   void answer() {
     soon([this] {
       if (connection_->state() != State::req_received) return;
-      has_agreed_ = is_reliable_ || dice_.hits(0.8);
+      has_agreed_ = is_reliable_ || rng_.hits(0.8);
       if (has_agreed_) return connection_->accept({.kind = Message::Kind::rep});
       connection_->reject(Message::rejected_by_program, {});
       leave();
@@ -40,7 +40,7 @@ class Party final : public cm::Observer {
 
  private:
   void soon(std::function<void()> step) {
-    world_.after(dice_.up_to(300ms), [this, step = std::move(step)] {
+    world_.after(rng_.up_to(300ms), [this, step = std::move(step)] {
       if (connection_ != nullptr) step();
     });
   }
@@ -55,7 +55,7 @@ class Party final : public cm::Observer {
     connection_->disconnect();
   }
 
-  void on_news(News news, const Message& /*message*/) override {
+  void on_ib_event(News news, const Message& /*message*/) override {
     expect(heard_.insert(news).second, "a program heard news {} twice", raw(news));
     switch (news) {
       case News::replied:
@@ -69,7 +69,7 @@ class Party final : public cm::Observer {
         });
       case News::established:
         expect(peer->has_agreed_, "a connection is up that its requester never confirmed");
-        if (peer->waits_for_peer_ || dice_.hits(0.5)) soon([this] { hang_up(); });
+        if (peer->waits_for_peer_ || rng_.hits(0.5)) soon([this] { hang_up(); });
         return;
       case News::rejected:
         expect(peer->has_ended_it_, "a rejection came that no program gave");
@@ -86,10 +86,10 @@ class Party final : public cm::Observer {
   }
 
   World& world_;
-  Dice& dice_;
+  Rng& rng_;
   bool is_reliable_;
-  bool waits_for_peer_ = dice_.hits(0.5);  // To hang up first.
-  cm::Connection* connection_ = nullptr;
+  bool waits_for_peer_ = rng_.hits(0.5);  // To hang up first.
+  cm::IbConnection* connection_ = nullptr;
   std::set<News> heard_;
   bool was_involved_ = false;
   bool walks_away_ = false;
@@ -126,15 +126,15 @@ class Handshakes final : public Activity, cm::Listener {
  private:
   void start(bool must_succeed) {
     Message request{.kind = Message::Kind::req, .service_id = callers_.size()};
-    Party& caller = callers_.emplace_back(setting_.first.world, setting_.dice, must_succeed);
-    caller.peer = &callees_.emplace_back(setting_.first.world, setting_.dice, must_succeed);
+    Party& caller = callers_.emplace_back(setting_.first.world, setting_.rng, must_succeed);
+    caller.peer = &callees_.emplace_back(setting_.first.world, setting_.rng, must_succeed);
     caller.peer->peer = &caller;
     caller.take(setting_.first.manager.connect(setting_.second.address, request, caller));
   }
 
   Verdict consider(const Message& /*request*/) override { return Verdict::wanted; }
 
-  void on_request(cm::Connection& connection, const Message& request) override {
+  void on_request(cm::IbConnection& connection, const Message& request) override {
     Party& callee = callees_.at(request.service_id);
     callee.take(connection);
     callee.answer();

@@ -8,27 +8,26 @@ namespace {
 class ReliableConnection final : public Activity {
  public:
   explicit ReliableConnection(const Setting& setting)
-      : dice_(setting.dice),
+      : rng_(setting.rng),
         ends_{{{setting.first, IBV_QPT_RC}, {setting.second, IBV_QPT_RC}}},
-        flows_{{{dice_, setting.weather, ends_[0], ends_[1]},
-                {dice_, setting.weather, ends_[1], ends_[0]}}},
-        first_psn_(dice_.hits(0.5) ? mask_24_bits - dice_.spread(2000)
-                                   : dice_.below(mask_24_bits)) {
+        flows_{{{rng_, setting.weather, ends_[0], ends_[1]},
+                {rng_, setting.weather, ends_[1], ends_[0]}}},
+        first_psn_(rng_.hits(0.5) ? mask_24_bits - rng_.spread(2000) : rng_.below(mask_24_bits)) {
     connect();
   }
 
   void act() override {
-    if (is_broken() && dice_.hits(0.3)) mend();
-    flows_[dice_.hits(0.7) ? 0 : 1].post(false);
+    if (is_broken() && rng_.hits(0.3)) mend();
+    flows_[rng_.hits(0.7) ? 0 : 1].post(false);
   }
 
   void disturb() override {
-    const uint32_t side = dice_.below(2);
-    if (dice_.hits(0.6)) return flows_[side].deregister_something();
+    const uint32_t side = rng_.below(2);
+    if (rng_.hits(0.6)) return flows_[side].deregister_something();
     if (ends_[side].qp.state() == IBV_QPS_RESET) return;
     observe();
     was_stopped_[side] = true;
-    const bool resets = dice_.hits(0.5);
+    const bool resets = rng_.hits(0.5);
     ends_[side].move_to(resets ? IBV_QPS_RESET : IBV_QPS_ERR);
     if (resets) flows_[side].expect_no_more();
   }
@@ -59,19 +58,19 @@ class ReliableConnection final : public Activity {
 
   void connect() {
     ibv_qp_attr values = Station::usual_attributes();
-    values.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + dice_.below(5));
-    values.max_rd_atomic = values.max_dest_rd_atomic = dice_.one_of<uint8_t>({1, 2, 4, 16, 128});
+    values.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + rng_.below(5));
+    values.max_rd_atomic = values.max_dest_rd_atomic = rng_.one_of<uint8_t>({1, 2, 4, 16, 128});
     // Packets of the connection's earlier lives may still be about.
     first_psn_ += std::exchange(psn_step_, 1U << 19);
     for (const uint32_t side : {0, 1}) {
       values.sq_psn = first_psn_ - side * 77;
       values.rq_psn = first_psn_ - (1 - side) * 77;
-      values.timeout = dice_.one_of<uint8_t>({10, 10, 12, 14});
-      values.retry_cnt = dice_.one_of<uint8_t>({0, 2, 7, 7, 7});
-      values.rnr_retry = dice_.one_of<uint8_t>({0, 3, 7, 7, 7, 7});
-      values.min_rnr_timer = dice_.one_of<uint8_t>({1, 8, 12, 20});
+      values.timeout = rng_.one_of<uint8_t>({10, 10, 12, 14});
+      values.retry_cnt = rng_.one_of<uint8_t>({0, 2, 7, 7, 7});
+      values.rnr_retry = rng_.one_of<uint8_t>({0, 3, 7, 7, 7, 7});
+      values.min_rnr_timer = rng_.one_of<uint8_t>({1, 8, 12, 20});
       ends_[side].connect(ends_[1 - side], values);
-      if (dice_.hits(0.1)) ends_[side].qp.limit_rate(dice_.one_of({2000U, 1'000'000U}), 0);
+      if (rng_.hits(0.1)) ends_[side].qp.limit_rate(rng_.one_of({2000U, 1'000'000U}), 0);
     }
   }
 
@@ -88,7 +87,7 @@ class ReliableConnection final : public Activity {
     connect();
   }
 
-  Dice& dice_;
+  Rng& rng_;
   std::array<Station, 2> ends_;
   std::array<ReliableFlow, 2> flows_;
   uint32_t first_psn_;

@@ -13,12 +13,12 @@ constexpr std::byte untouched{0xee};
 
 }  // namespace
 
-ReliableFlow::ReliableFlow(Dice& dice, Weather& weather, Station& from, Station& to)
-    : dice_(dice),
+ReliableFlow::ReliableFlow(Rng& rng, Weather& weather, Station& from, Station& to)
+    : rng_(rng),
       weather_(weather),
       from_(from),
       to_(to),
-      target_(to.host, dice.bytes(dice.one_of({600U, 9000U, 9000U, 40000U}))),
+      target_(to.host, rng.bytes(rng.one_of({600U, 9000U, 9000U, 40000U}))),
       passing_key_(target_.register_again()),
       settled_(target_.bytes) {}
 
@@ -27,22 +27,22 @@ uint64_t ReliableFlow::harm() const {
 }
 
 Request ReliableFlow::draw_request() {
-  Request request{.operation = dice_.one_of({send, send, write, write, read, read, fetch_add,
-                                             compare_swap, atomic_write})};
-  request.rkey = dice_.hits(0.2) ? passing_key_ : target_.key;
+  Request request{.operation = rng_.one_of({send, send, write, write, read, read, fetch_add,
+                                            compare_swap, atomic_write})};
+  request.rkey = rng_.hits(0.2) ? passing_key_ : target_.key;
   if (request.operation <= read) {
-    request.length = dice_.hits(0.3) ? dice_.below(settled_.size()) : dice_.spread(settled_.size());
-    if (dice_.hits(0.2)) request.length -= request.length % from_.qp.mtu();
-    request.address = dice_.below(settled_.size() - request.length + 1);
+    request.length = rng_.hits(0.3) ? rng_.below(settled_.size()) : rng_.spread(settled_.size());
+    if (rng_.hits(0.2)) request.length -= request.length % from_.qp.mtu();
+    request.address = rng_.below(settled_.size() - request.length + 1);
   } else {
     request.length = sizeof(uint64_t);
-    request.address = dice_.below(busy_words) * sizeof(uint64_t);
-    request.operand = dice_.below(UINT32_MAX);
+    request.address = rng_.below(busy_words) * sizeof(uint64_t);
+    request.operand = rng_.below(UINT32_MAX);
     std::memcpy(&request.compare, &settled_[request.address], sizeof request.compare);
   }
-  if (request.operation <= write && dice_.hits(0.4)) {
+  if (request.operation <= write && rng_.hits(0.4)) {
     request.tag_kind = Tag::immediate;
-    request.tag = dice_.below(UINT32_MAX);
+    request.tag = rng_.below(UINT32_MAX);
   }
   return request;
 }
@@ -58,26 +58,26 @@ bool ReliableFlow::needs_fence(const Request& request) const {
 void ReliableFlow::post(bool promptly) {
   if (is_abandoned_ || jobs_.size() - ended_ >= Station::depth / 2) return;
   // Only a signalled request shows that the unsignalled ones before it are over.
-  for (uint32_t left = dice_.spread(12) + 1; left > 0; --left) {
+  for (uint32_t left = rng_.spread(12) + 1; left > 0; --left) {
     const Request request = draw_request();
-    const bool fenced = needs_fence(request) || dice_.hits(0.05);
-    Job& job = jobs_.emplace_back(from_.host, dice_.bytes(request.length));
+    const bool fenced = needs_fence(request) || rng_.hits(0.05);
+    Job& job = jobs_.emplace_back(from_.host, rng_.bytes(request.length));
     job.request = request;
-    job.signalled = left == 1 || dice_.hits(0.6);
+    job.signalled = left == 1 || rng_.hits(0.6);
     job.posted_at = from_.host.world.now;
     job.harm_when_posted = harm();
     if (request.operation == send || request.tag_kind == Tag::immediate) {
       receivers_.push_back(jobs_.size() - 1);
-      if (promptly || dice_.hits(0.7)) {
+      if (promptly || rng_.hits(0.7)) {
         post_receive();
       } else {
-        to_.host.world.after(dice_.up_to(5ms), [this, life = life_] {
+        to_.host.world.after(rng_.up_to(5ms), [this, life = life_] {
           if (life == life_) post_receive();
         });
       }
     }
     from_.post(jobs_.size() - 1, request, job.local,
-               {job.signalled, fenced, dice_.below(request.length + 1)});
+               {job.signalled, fenced, rng_.below(request.length + 1)});
   }
 }
 
@@ -89,11 +89,11 @@ void ReliableFlow::post_receive() {
 }
 
 void ReliableFlow::deregister_something() {
-  if (dice_.hits(0.5)) {
+  if (rng_.hits(0.5)) {
     to_.host.keys.remove(std::exchange(passing_key_, target_.register_again()));
     has_offended_ = true;
   } else if (ended_ < jobs_.size()) {
-    Job& job = jobs_[ended_ + dice_.below(jobs_.size() - ended_)];
+    Job& job = jobs_[ended_ + rng_.below(jobs_.size() - ended_)];
     if (std::exchange(job.lkey_is_gone, true)) return;
     from_.host.keys.remove(job.local.key);
     job.given_back = job.local.bytes;

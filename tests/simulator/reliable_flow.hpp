@@ -10,7 +10,7 @@ namespace urnic::sim {
 
 class ReliableFlow {
  public:
-  ReliableFlow(Dice& dice, Weather& weather, Station& from, Station& to);
+  ReliableFlow(Rng& rng, Weather& weather, Station& from, Station& to);
 
   // `promptly` has any receive there first.
   void post(bool promptly);
@@ -53,7 +53,7 @@ class ReliableFlow {
   bool is_excused(const Job& job, ibv_wc_status status, bool may_be_flushed) const;
   void check_memory() const;
 
-  Dice& dice_;
+  Rng& rng_;
   Weather& weather_;
   Station& from_;
   Station& to_;

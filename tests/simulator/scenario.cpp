@@ -9,18 +9,18 @@ constexpr Duration patience = 300s;
 
 class Scenario {
  public:
-  explicit Scenario(uint64_t seed) : dice_(seed), weather_(world_, dice_) {
-    for (uint32_t count = 2 + dice_.below(2); count > 0; --count) {
-      Host& host = world_.add_host(dice_.one_of({20'000U, 104'000U, 1'000'000U}));
-      host.transmitter.expect_quick_replies(dice_.hits(0.5));
+  explicit Scenario(uint64_t seed) : rng_(seed), weather_(world_, rng_) {
+    for (uint32_t count = 2 + rng_.below(2); count > 0; --count) {
+      Host& host = world_.add_host(rng_.one_of({20'000U, 104'000U, 1'000'000U}));
+      host.transmitter.expect_quick_replies(rng_.hits(0.5));
     }
-    for (uint32_t count = 1 + dice_.below(2); count > 0; --count) {
+    for (uint32_t count = 1 + rng_.below(2); count > 0; --count) {
       activities_.push_back(reliable_connection(draw_setting()));
     }
     for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD}) {
-      if (dice_.hits(0.3)) activities_.push_back(unreliable_flow(draw_setting(), type));
+      if (rng_.hits(0.3)) activities_.push_back(unreliable_flow(draw_setting(), type));
     }
-    if (dice_.hits(0.5)) activities_.push_back(handshakes(draw_setting()));
+    if (rng_.hits(0.5)) activities_.push_back(handshakes(draw_setting()));
   }
 
   Tally run() {
@@ -42,9 +42,9 @@ class Scenario {
  private:
   Setting draw_setting() {
     const size_t count = world_.hosts.size();
-    const size_t first = dice_.below(count);
-    return {dice_, weather_, world_.hosts[first],
-            world_.hosts[(first + 1 + dice_.below(count - 1)) % count]};
+    const size_t first = rng_.below(count);
+    return {rng_, weather_, world_.hosts[first],
+            world_.hosts[(first + 1 + rng_.below(count - 1)) % count]};
   }
 
   bool observe() {
@@ -54,15 +54,15 @@ class Scenario {
   }
 
   void storm() {
-    const double disturbance = dice_.one_of({0.0, 0.0, 0.03, 0.15});
-    const double partitioning = dice_.one_of({0.0, 0.0, 0.05});
-    const Duration longest_pause = dice_.one_of<Duration>({100us, 5ms, 100ms});
-    for (uint32_t steps = 5 + dice_.below(dice_.one_of({30U, 150U, 400U})); steps > 0; --steps) {
-      Activity& activity = *activities_[dice_.below(activities_.size())];
+    const double disturbance = rng_.one_of({0.0, 0.0, 0.03, 0.15});
+    const double partitioning = rng_.one_of({0.0, 0.0, 0.05});
+    const Duration longest_pause = rng_.one_of<Duration>({100us, 5ms, 100ms});
+    for (uint32_t steps = 5 + rng_.below(rng_.one_of({30U, 150U, 400U})); steps > 0; --steps) {
+      Activity& activity = *activities_[rng_.below(activities_.size())];
       activity.act();
-      world_.run(dice_.up_to(longest_pause), [this] { return observe(), false; });
-      if (dice_.hits(disturbance)) activity.disturb();
-      if (dice_.hits(partitioning)) weather_.partition(dice_.up_to(300ms));
+      world_.run(rng_.up_to(longest_pause), [this] { return observe(), false; });
+      if (rng_.hits(disturbance)) activity.disturb();
+      if (rng_.hits(partitioning)) weather_.partition(rng_.up_to(300ms));
     }
   }
 
@@ -72,7 +72,7 @@ class Scenario {
   }
 
   World world_;
-  Dice dice_;
+  Rng rng_;
   Weather weather_;
   std::vector<std::unique_ptr<Activity>> activities_;
 };

@@ -11,30 +11,30 @@ constexpr std::byte untouched{0xee};
 
 }  // namespace
 
-StreamFlow::StreamFlow(Dice& dice, Station& from, Station& to)
-    : dice_(dice),
+StreamFlow::StreamFlow(Rng& rng, Station& from, Station& to)
+    : rng_(rng),
       from_(from),
       to_(to),
-      target_(to.host, dice.bytes(dice.one_of({600U, 9000U, 90000U}))),
+      target_(to.host, rng.bytes(rng.one_of({600U, 9000U, 90000U}))),
       passing_key_(target_.register_again()),
       at_first_(target_.bytes),
       at_last_(target_.bytes) {}
 
 Request StreamFlow::draw_request() {
   const Operation operation =
-      dice_.one_of({send, write, write, read, read, fetch_add, compare_swap});
+      rng_.one_of({send, write, write, read, read, fetch_add, compare_swap});
   Request request{.operation = operation,
-                  .length = is_atomic(operation) ? 8 : dice_.spread(at_last_.size()),
-                  .rkey = dice_.hits(0.2) ? passing_key_ : target_.key,
-                  .operand = dice_.below(UINT32_MAX)};
-  request.address = is_atomic(operation) ? dice_.below(4) * sizeof(uint64_t)
-                                         : dice_.below(at_last_.size() - request.length + 1);
-  if (operation == compare_swap && dice_.hits(0.7)) {
+                  .length = is_atomic(operation) ? 8 : rng_.spread(at_last_.size()),
+                  .rkey = rng_.hits(0.2) ? passing_key_ : target_.key,
+                  .operand = rng_.below(UINT32_MAX)};
+  request.address = is_atomic(operation) ? rng_.below(4) * sizeof(uint64_t)
+                                         : rng_.below(at_last_.size() - request.length + 1);
+  if (operation == compare_swap && rng_.hits(0.7)) {
     std::memcpy(&request.compare, &at_last_[request.address], sizeof request.compare);
   }
-  if (operation == write && dice_.hits(0.4)) {
+  if (operation == write && rng_.hits(0.4)) {
     request.tag_kind = Tag::immediate;
-    request.tag = dice_.below(UINT32_MAX);
+    request.tag = rng_.below(UINT32_MAX);
   }
   return request;
 }
@@ -44,7 +44,7 @@ void StreamFlow::post() {
       receives_.size() - receives_ended_ >= Station::depth / 2) {
     return;
   }
-  for (uint32_t left = dice_.spread(12) + 1; left > 0; --left) {
+  for (uint32_t left = rng_.spread(12) + 1; left > 0; --left) {
     const Request request = draw_request();
     // A response is read when it is sent, and may show a later change.
     const bool fenced =
@@ -52,9 +52,9 @@ void StreamFlow::post() {
         std::any_of(jobs_.begin() + static_cast<long>(ended_), jobs_.end(), [&](const Job& job) {
           return job.request.operation == read && overlap(job.request, request);
         });
-    Job& job = jobs_.emplace_back(from_.host, dice_.bytes(request.length));
+    Job& job = jobs_.emplace_back(from_.host, rng_.bytes(request.length));
     job.request = request;
-    job.signalled = left == 1 || dice_.hits(0.6);
+    job.signalled = left == 1 || rng_.hits(0.6);
     if (awaits_response(request.operation)) {
       copy_bytes(job.payload.data(), ConstBytes(at_last_).subspan(request.address, request.length));
     }
@@ -65,15 +65,15 @@ void StreamFlow::post() {
       to_.post_receive(receives_.size() - 1, receives_.back());
     }
     from_.post(jobs_.size() - 1, request, job.local,
-               {job.signalled, fenced, dice_.below(request.length + 1)});
+               {job.signalled, fenced, rng_.below(request.length + 1)});
   }
 }
 
 void StreamFlow::deregister_something() {
-  if (dice_.hits(0.5) || ended_ == jobs_.size()) {
+  if (rng_.hits(0.5) || ended_ == jobs_.size()) {
     return to_.host.keys.remove(std::exchange(passing_key_, target_.register_again()));
   }
-  Job& job = jobs_[ended_ + dice_.below(jobs_.size() - ended_)];
+  Job& job = jobs_[ended_ + rng_.below(jobs_.size() - ended_)];
   if (!std::exchange(job.lkey_is_gone, true)) from_.host.keys.remove(job.local.key);
 }
 

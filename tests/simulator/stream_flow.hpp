@@ -10,7 +10,7 @@ namespace urnic::sim {
 
 class StreamFlow {
  public:
-  StreamFlow(Dice& dice, Station& from, Station& to);
+  StreamFlow(Rng& rng, Station& from, Station& to);
 
   void post();
   // Takes away a key that a request in flight may need.
@@ -37,7 +37,7 @@ class StreamFlow {
   void on_completion(const ibv_wc& wc, bool is_excused);
   void on_receive(const ibv_wc& wc, bool is_excused);
 
-  Dice& dice_;
+  Rng& rng_;
   Station& from_;
   Station& to_;
   Buffer target_;

@@ -10,20 +10,20 @@ namespace {
 class StreamScenario {
  public:
   explicit StreamScenario(uint64_t seed)
-      : dice_(seed),
-        is_peer_to_peer_(dice_.hits(0.7)),
+      : rng_(seed),
+        is_peer_to_peer_(rng_.hits(0.7)),
         ends_{{draw_end(is_peer_to_peer_ ? "" : "peer-to-peer"), draw_end("")}},
-        flows_{{{dice_, caller().station, listener().station},
-                {dice_, listener().station, caller().station}}} {}
+        flows_{{{rng_, caller().station, listener().station},
+                {rng_, listener().station, caller().station}}} {}
 
   Tally run() {
     listener().answer();
     caller().call(draw_depth());
-    const double disturbance = dice_.one_of({0.0, 0.0, 0.005, 0.03});
-    for (uint32_t steps = 20 + dice_.below(300); steps > 0; --steps) {
-      if (dice_.hits(0.15)) flows_[dice_.below(2)].post();
-      if (dice_.hits(disturbance)) disturb();
-      carry(dice_.below(2), dice_.one_of({3U, 100U, 100'000U}));
+    const double disturbance = rng_.one_of({0.0, 0.0, 0.005, 0.03});
+    for (uint32_t steps = 20 + rng_.below(300); steps > 0; --steps) {
+      if (rng_.hits(0.15)) flows_[rng_.below(2)].post();
+      if (rng_.hits(disturbance)) disturb();
+      carry(rng_.below(2), rng_.one_of({3U, 100U, 100'000U}));
     }
     come_to_rest();
     // A listener may be waiting for the caller's first word.
@@ -39,29 +39,29 @@ class StreamScenario {
     for (StreamEnd& end : ends_) check_events(end);
     observe();
     check_flows(false);
-    return {caller().station.host.nic.counters[observe::Counter::wire_packets_sent] +
-                listener().station.host.nic.counters[observe::Counter::wire_packets_sent],
+    return {caller().station.host.nic.counters[core::Counter::wire_packets_sent] +
+                listener().station.host.nic.counters[core::Counter::wire_packets_sent],
             flows_[0].successes() + flows_[1].successes()};
   }
 
  private:
   StreamEnd& caller() { return ends_[0]; }
   StreamEnd& listener() { return ends_[1]; }
-  uint8_t draw_depth() { return dice_.one_of<uint8_t>({0, 1, 2, 16, 128}); }
+  uint8_t draw_depth() { return rng_.one_of<uint8_t>({0, 1, 2, 16, 128}); }
 
   StreamEnd draw_end(const std::string& without) {
-    return {add_iwarp_host(world_, without), dice_.one_of({128U, 1448U, 65483U}),
-            dice_.one_of({700U, 20'000U, 1'000'000U})};
+    return {add_iwarp_host(world_, without), rng_.one_of({128U, 1448U, 65483U}),
+            rng_.one_of({700U, 20'000U, 1'000'000U})};
   }
 
   void observe() {
     world_.run(0ns, [] { return false; });
     for (StreamFlow& flow : flows_) flow.observe(is_harmed_);
-    const auto fpdus = [](StreamEnd& end, observe::Counter counter) {
+    const auto fpdus = [](StreamEnd& end, core::Counter counter) {
       return end.station.host.nic.counters[counter];
     };
-    expect(fpdus(listener(), observe::Counter::wire_packets_sent) == 0 ||
-               fpdus(listener(), observe::Counter::wire_packets_received) != 0,
+    expect(fpdus(listener(), core::Counter::wire_packets_sent) == 0 ||
+               fpdus(listener(), core::Counter::wire_packets_received) != 0,
            "the listener spoke first");
   }
 
@@ -69,10 +69,10 @@ class StreamScenario {
   bool carry(size_t side, uint32_t most) {
     MemoryPipe& from = ends_[side].pipe;
     MemoryPipe& to = ends_[1 - side].pipe;
-    const size_t size = std::min<size_t>(1 + dice_.below(most), from.in_transit());
+    const size_t size = std::min<size_t>(1 + rng_.below(most), from.in_transit());
     std::vector<std::byte> piece = from.carry_off(size);
     if (size != 0 && side == side_to_damage_) {
-      piece[dice_.below(size)] ^= std::byte{1} << dice_.below(8);
+      piece[rng_.below(size)] ^= std::byte{1} << rng_.below(8);
       side_to_damage_.reset();
       was_damaged_ = true;
     }
@@ -99,9 +99,9 @@ class StreamScenario {
   }
 
   void disturb() {
-    const uint32_t side = dice_.below(2);
+    const uint32_t side = rng_.below(2);
     is_harmed_ = true;
-    switch (dice_.below(4)) {
+    switch (rng_.below(4)) {
       case 0: return flows_[side].deregister_something();
       case 1: return ends_[side].connection.disconnect();
       case 2: return reset();
@@ -126,7 +126,7 @@ class StreamScenario {
   }
 
   World world_;
-  Dice dice_;
+  Rng rng_;
   bool is_peer_to_peer_;
   std::array<StreamEnd, 2> ends_;
   std::array<StreamFlow, 2> flows_;

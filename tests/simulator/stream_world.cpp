@@ -4,7 +4,7 @@ namespace urnic::sim {
 
 Host& add_iwarp_host(World& world, const std::string& without) {
   return world.add_host(0, link_bits_per_second,
-                        nic::Profile({.transport = Transport::iwarp, .without = without}));
+                        core::Profile({.transport = Transport::iwarp, .without = without}));
 }
 
 MemoryPipe::MemoryPipe(size_t segment_bytes, size_t window_bytes)
@@ -16,7 +16,7 @@ void MemoryPipe::flush() {
   const size_t taken = std::min(spooled_, window_bytes_ - transit_.size());
   transit_.insert(transit_.end(), spool_.data(), spool_.data() + taken);
   std::memmove(spool_.data(), spool_.data() + taken, spooled_ -= taken);
-  departed_ += taken;
+  bytes_sent_ += taken;
 }
 
 void MemoryPipe::close() {
@@ -29,9 +29,9 @@ std::vector<std::byte> MemoryPipe::carry_off(size_t bytes) {
   const auto end = transit_.begin() + static_cast<long>(bytes);
   std::vector<std::byte> piece(transit_.begin(), end);
   transit_.erase(transit_.begin(), end);
-  const uint64_t before = departed_;
+  const uint64_t before = bytes_sent_;
   flush();
-  if (reader_ != nullptr && departed_ != before) reader_->on_room();
+  if (reader_ != nullptr && bytes_sent_ != before) reader_->on_room();
   return piece;
 }
 
@@ -44,7 +44,8 @@ void MemoryPipe::bring(ConstBytes bytes) {
     arrived_.erase(arrived_.begin(), arrived_.begin() + static_cast<long>(taken));
   }
   if (reader_ == nullptr) arrived_.clear();
-  expect(arrived_.size() < wire::max_fpdu_bytes, "the reader waits for more than any frame has");
+  expect(arrived_.size() < protocol::max_fpdu_bytes,
+         "the reader waits for more than any frame has");
 }
 
 void MemoryPipe::bring_end(int error) {
@@ -60,7 +61,7 @@ StreamEnd::StreamEnd(Host& host, size_t segment_bytes, size_t window_bytes)
                     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, {});
 }
 
-cm::Offer StreamEnd::offer(uint8_t read_depth) const {
+cm::ConnParam StreamEnd::offer(uint8_t read_depth) const {
   return {
       .qpn = station.qp.number(), .responder_resources = read_depth, .initiator_depth = read_depth};
 }

@@ -14,14 +14,14 @@ class MemoryPipe final : public iwarp::Pipe {
   // TCP takes up to `window_bytes` that the user has not carried off yet.
   MemoryPipe(size_t segment_bytes, size_t window_bytes);
 
-  const wire::Flow& flow() const override { return flow_; }
+  const protocol::Flow& flow() const override { return flow_; }
   size_t segment_bytes() const override { return segment_bytes_; }
   void read_with(iwarp::Reader& reader) override { reader_ = &reader; }
   Bytes room() override { return Bytes(spool_).subspan(spooled_); }
   void commit(size_t bytes) override { spooled_ += bytes; }
   void flush() override;
-  uint64_t committed() const override { return departed_ + spooled_; }
-  uint64_t departed() const override { return departed_; }
+  uint64_t committed() const override { return bytes_sent_ + spooled_; }
+  uint64_t bytes_sent() const override { return bytes_sent_; }
   void close() override;
 
   size_t in_transit() const { return transit_.size(); }
@@ -32,19 +32,19 @@ class MemoryPipe final : public iwarp::Pipe {
   void bring_end(int error);
 
  private:
-  wire::Flow flow_;
+  protocol::Flow flow_;
   size_t segment_bytes_;
   size_t window_bytes_;
   iwarp::Reader* reader_ = nullptr;
   std::vector<std::byte> spool_;
   size_t spooled_ = 0;
-  uint64_t departed_ = 0;
+  uint64_t bytes_sent_ = 0;
   std::vector<std::byte> transit_;
   std::vector<std::byte> arrived_;
   bool is_closed_ = false;
 };
 
-class StreamEnd final : public cm::Client {
+class StreamEnd final : public cm::EventHandler {
  public:
   StreamEnd(Host& host, size_t segment_bytes, size_t window_bytes);
 
@@ -56,8 +56,8 @@ class StreamEnd final : public cm::Client {
 
   class Connection final : public iwarp::Connection {
     using iwarp::Connection::Connection;
-    iwarp::Endpoint& endpoint_of(nic::QueuePair& qp) override {
-      return static_cast<iwarp::Endpoint&>(qp.carrier());
+    iwarp::Endpoint& endpoint_of(core::QueuePair& qp) override {
+      return static_cast<iwarp::Endpoint&>(qp.transport());
     }
   };
 
@@ -66,8 +66,8 @@ class StreamEnd final : public cm::Client {
   Connection connection;
 
  private:
-  void on_report(const cm::Report& report) override { events_.push_back(report.event); }
-  cm::Offer offer(uint8_t read_depth) const;
+  void on_event(const cm::Event& report) override { events_.push_back(report.event); }
+  cm::ConnParam offer(uint8_t read_depth) const;
 
   std::vector<rdma_cm_event_type> events_;
 };

@@ -11,21 +11,21 @@ constexpr uint32_t last_round_messages = 6;
 class UnreliableFlow final : public Activity {
  public:
   UnreliableFlow(const Setting& setting, ibv_qp_type type)
-      : dice_(setting.dice),
+      : rng_(setting.rng),
         weather_(setting.weather),
         from_(setting.first, type),
         to_(setting.second, type),
-        header_bytes_(type == IBV_QPT_UD ? sizeof(wire::RouteHeader) : 0),
+        header_bytes_(type == IBV_QPT_UD ? sizeof(protocol::RouteHeader) : 0),
         longest_(type == IBV_QPT_UD ? 4096 : 6000) {
     ibv_qp_attr values = Station::usual_attributes();
-    values.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + dice_.below(5));
-    values.sq_psn = values.rq_psn = mask_24_bits - dice_.spread(1000);
+    values.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + rng_.below(5));
+    values.sq_psn = values.rq_psn = mask_24_bits - rng_.spread(1000);
     from_.connect(to_, values);
     to_.connect(from_, values);
   }
 
   void act() override {
-    if (messages_.size() < max_messages) post(dice_.hits(0.9));
+    if (messages_.size() < max_messages) post(rng_.hits(0.9));
   }
 
   bool observe() override {
@@ -67,17 +67,17 @@ class UnreliableFlow final : public Activity {
       receives_.emplace_back(to_.host, std::vector<std::byte>(header_bytes_ + longest_));
       to_.post_receive(receives_.size() - 1, receives_.back());
     }
-    const uint32_t length = dice_.hits(0.5) ? dice_.below(longest_ + 1) : dice_.spread(longest_);
+    const uint32_t length = rng_.hits(0.5) ? rng_.below(longest_ + 1) : rng_.spread(longest_);
     const auto id = static_cast<uint32_t>(messages_.size());
-    const Message& message = messages_.emplace_back(from_.host, to_.host, dice_.bytes(length));
-    const bool writes = header_bytes_ == 0 && dice_.hits(0.4);
+    const Message& message = messages_.emplace_back(from_.host, to_.host, rng_.bytes(length));
+    const bool writes = header_bytes_ == 0 && rng_.hits(0.4);
     from_.post(id,
                {.operation = writes ? Operation::write : Operation::send,
                 .tag_kind = Tag::immediate,
                 .tag = id,
                 .length = length,
                 .rkey = message.target.key},
-               message.source, {.first_sge_bytes = dice_.below(length + 1)});
+               message.source, {.first_sge_bytes = rng_.below(length + 1)});
   }
 
   void on_receive(const ibv_wc& wc) {
@@ -96,7 +96,7 @@ class UnreliableFlow final : public Activity {
     arrivals_.push_back(id);
   }
 
-  Dice& dice_;
+  Rng& rng_;
   Weather& weather_;
   Station from_;
   Station to_;

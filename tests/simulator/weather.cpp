@@ -4,23 +4,23 @@
 
 namespace urnic::sim {
 
-Weather::Weather(World& world, Dice& dice)
+Weather::Weather(World& world, Rng& rng)
     : world_(world),
-      dice_(dice),
-      latency_(1us + dice.up_to(200us)),
-      longest_delay_(dice.one_of<Duration>({100us, 2ms, 50ms})),
-      loss_(dice.one_of({0.0, 0.002, 0.02, 0.1, 0.3})),
-      duplication_(dice.one_of({0.0, 0.0, 0.02, 0.2})),
-      lateness_(dice.one_of({0.0, 0.0, 0.02, 0.2})),
-      corruption_(dice.one_of({0.0, 0.0, 0.02})),
-      marking_(dice.one_of({0.0, 0.0, 0.05, 0.5})) {
+      rng_(rng),
+      latency_(1us + rng.up_to(200us)),
+      longest_delay_(rng.one_of<Duration>({100us, 2ms, 50ms})),
+      loss_(rng.one_of({0.0, 0.002, 0.02, 0.1, 0.3})),
+      duplication_(rng.one_of({0.0, 0.0, 0.02, 0.2})),
+      lateness_(rng.one_of({0.0, 0.0, 0.02, 0.2})),
+      corruption_(rng.one_of({0.0, 0.0, 0.02})),
+      marking_(rng.one_of({0.0, 0.0, 0.05, 0.5})) {
   world.network = [this](Frame frame) { carry(std::move(frame)); };
 }
 
 void Weather::partition(Duration length) {
-  const Address& victim = world_.hosts[dice_.below(world_.hosts.size())].address;
+  const Address& victim = world_.hosts[rng_.below(world_.hosts.size())].address;
   for (std::multiset<Address>* cut : {&deaf_, &mute_}) {
-    if (dice_.hits(0.3)) continue;
+    if (rng_.hits(0.3)) continue;
     world_.after(length, [cut, place = cut->insert(victim)] { cut->erase(place); });
   }
 }
@@ -30,23 +30,23 @@ void Weather::carry(Frame frame) {
 
   uint64_t& harm = harm_[frame.destination_qp()];
   if (deaf_.contains(frame.flow.destination) || mute_.contains(frame.flow.source) ||
-      dice_.hits(loss_)) {
+      rng_.hits(loss_)) {
     ++harm;
     return;
   }
-  if (dice_.hits(marking_)) frame.flow.traffic_class |= ecn_marked;
-  if (dice_.hits(duplication_)) deliver_late(frame);
-  if (dice_.hits(lateness_)) return deliver_late(std::move(frame));
-  if (dice_.hits(corruption_)) {
+  if (rng_.hits(marking_)) frame.flow.traffic_class |= ecn_marked;
+  if (rng_.hits(duplication_)) deliver_late(frame);
+  if (rng_.hits(lateness_)) return deliver_late(std::move(frame));
+  if (rng_.hits(corruption_)) {
     ++harm;
-    wire::damage(frame.flow, dice_.below(UINT32_MAX), frame.bytes);
+    protocol::damage(frame.flow, rng_.below(UINT32_MAX), frame.bytes);
   }
   world_.deliver_after(latency_, std::move(frame));
 }
 
 // A late packet harms twice: by its absence, and by turning up.
 void Weather::deliver_late(Frame frame) {
-  const Duration delay = latency_ + dice_.up_to(longest_delay_);
+  const Duration delay = latency_ + rng_.up_to(longest_delay_);
   uint64_t& harm = ++harm_[frame.destination_qp()];
   world_.after(delay, [&harm] { ++harm; });
   world_.deliver_after(delay, std::move(frame));

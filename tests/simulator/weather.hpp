@@ -9,7 +9,7 @@ namespace urnic::sim {
 
 class Weather {
  public:
-  Weather(World& world, Dice& dice);
+  Weather(World& world, Rng& rng);
 
   // Cuts one host off, in one direction or both.
   void partition(Duration length);
@@ -23,7 +23,7 @@ class Weather {
   void deliver_late(Frame frame);
 
   World& world_;
-  Dice& dice_;
+  Rng& rng_;
   Duration latency_;
   Duration longest_delay_;
   double loss_;

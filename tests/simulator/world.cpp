@@ -5,7 +5,7 @@
 namespace urnic::sim {
 namespace {
 
-constexpr nic::Domain domain{1};
+constexpr core::Domain domain{1};
 constexpr uint32_t all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                 IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr uint64_t max_steps = 20'000'000;
@@ -17,7 +17,7 @@ Address address_of_host(uint8_t number) {
 
 }  // namespace
 
-std::vector<std::byte> Dice::bytes(size_t size) {
+std::vector<std::byte> Rng::bytes(size_t size) {
   std::vector<std::byte> drawn(round_up(size, 8));
   uint64_t word = engine_();
   for (size_t at = 0; at < size; at += 8) {
@@ -29,12 +29,12 @@ std::vector<std::byte> Dice::bytes(size_t size) {
 }
 
 Host::Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second,
-           const nic::Profile& profile)
+           const core::Profile& profile)
     : world(world),
       address(address_of_host(number)),
-      nic(world.agenda, gauges.as<observe::Gauges>(), keys, Slot{number}, 0, profile),
-      transmitter(world.agenda, *this),
-      manager(world.agenda, *this, Slot{number}, 1),
+      nic(world.scheduler, statistics.as<core::Statistics>(), keys, Slot{number}, 0, profile),
+      transmitter(world.scheduler, *this),
+      manager(world.scheduler, *this, Slot{number}, 1),
       window_bytes_(window_bytes),
       bits_per_second_(bits_per_second) {}
 
@@ -42,31 +42,31 @@ void Host::send(const roce::Batch& batch) {
   for (size_t index = 0; index < batch.size(); ++index) {
     Frame frame{{address, batch.path.destination, 1, 1, batch.traffic_class()},
                 {batch[index].begin(), batch[index].end()}};
-    wire::seal(frame.flow, 0, frame.bytes);
+    protocol::seal(frame.flow, 0, frame.bytes);
     world.network(std::move(frame));
   }
 }
 
 void Host::send(const Address& to, const cm::Message& message) {
-  auto packet = wire::cm_packet(message);
+  auto packet = protocol::cm_packet(message);
   send({{to, Path::Reach::network}, daemon_slot, packet.size(), packet});
 }
 
 void Host::receive(const Frame& frame) {
-  wire::Packet packet;
-  if (wire::parse(frame.bytes, packet) != wire::Flaw::none ||
-      !wire::check_icrc(frame.flow, 0, frame.bytes)) {
+  protocol::Packet packet;
+  if (protocol::parse(frame.bytes, packet) != protocol::Flaw::none ||
+      !protocol::check_icrc(frame.flow, 0, frame.bytes)) {
     return;
   }
   if (packet.destination == management_qpn) {
-    manager.receive(frame.flow.source, wire::parse_cm(packet).value());
-  } else if (nic::QueuePair* qp = nic.find(packet.destination)) {
-    static_cast<roce::Endpoint&>(qp->carrier())
+    manager.receive(frame.flow.source, protocol::parse_cm(packet).value());
+  } else if (core::QueuePair* qp = nic.find(packet.destination)) {
+    static_cast<roce::Endpoint&>(qp->transport())
         .receive(packet, {frame.flow.source, address, frame.flow.traffic_class});
   }
 }
 
-Host& World::add_host(size_t window_bytes, double bits_per_second, const nic::Profile& profile) {
+Host& World::add_host(size_t window_bytes, double bits_per_second, const core::Profile& profile) {
   return hosts.emplace_back(*this, static_cast<uint8_t>(hosts.size() + 1), window_bytes,
                             bits_per_second, profile);
 }
@@ -87,19 +87,19 @@ bool World::run(Duration limit, const std::function<bool()>& observe) {
   const Time end = now + limit;
   for (uint64_t steps = 0;; ++steps) {
     expect(steps < max_steps, "the engines never come to rest");
-    if (agenda.run_tasks()) continue;
+    if (scheduler.run_tasks()) continue;
     for (Host& host : hosts) host.transmitter.flush();
     if (observe()) return true;
-    if (agenda.has_tasks()) continue;
+    if (scheduler.has_tasks()) continue;
 
     const Time next =
-        std::min(agenda.next_deadline(), events_.empty() ? never : events_.begin()->first);
+        std::min(scheduler.next_deadline(), events_.empty() ? never : events_.begin()->first);
     now = std::clamp(next, now, end);
     if (next > end) return false;
     while (!events_.empty() && events_.begin()->first <= now) {
       events_.extract(events_.begin()).mapped()();
     }
-    agenda.run_timers();
+    scheduler.run_timers();
   }
 }
 
@@ -112,8 +112,8 @@ Key Buffer::register_again() {
 
 Station::Station(Host& host, ibv_qp_type type)
     : host(host),
-      send_cq(host.world.agenda, *this, depth, false),
-      receive_cq(host.world.agenda, *this, depth, false),
+      send_cq(host.world.scheduler, *this, depth, false),
+      receive_cq(host.world.scheduler, *this, depth, false),
       qp(host.nic, *this,
          {.type = type,
           .domain = domain,
@@ -154,9 +154,9 @@ void Station::connect(const Station& peer, ibv_qp_attr values) {
 }
 
 void Station::post(uint64_t id, const Request& request, const Buffer& local, const Manner& manner) {
-  nic::SendEntry& entry = qp.sends().stage(id);
+  core::SendWqe& entry = qp.sends().stage(id);
   entry.work = request;
-  entry.addressee = peer_;
+  entry.ud_destination = peer_;
   entry.signalled = manner.signalled;
   entry.fenced = manner.fenced;
   const uint32_t cut = manner.first_sge_bytes;

@@ -23,9 +23,9 @@ void expect(bool holds, fmt::format_string<Args...> complaint, Args&&... argumen
 }
 
 // Uses none of the standard distributions, whose results differ between libraries.
-class Dice {
+class Rng {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  explicit Rng(uint64_t seed) : engine_(seed) {}
 
   uint32_t below(uint64_t bound) { return static_cast<uint32_t>(engine_() % bound); }
   bool hits(double chance) { return static_cast<double>(engine_() >> 11) * 0x1p-53 < chance; }
@@ -43,38 +43,38 @@ class Dice {
 };
 
 struct Frame {
-  wire::Flow flow;
+  protocol::Flow flow;
   std::vector<std::byte> bytes;
 
-  Qpn destination_qp() const { return Qpn{load_big<3>(&bytes[wire::destination_offset])}; }
+  Qpn destination_qp() const { return Qpn{load_big<3>(&bytes[protocol::destination_offset])}; }
 };
 
 class World;
 
-class Host final : roce::Port, cm::Mailer {
+class Host final : roce::Port, cm::MadSender {
  public:
   Host(World& world, uint8_t number, size_t window_bytes, double bits_per_second,
-       const nic::Profile& profile);
+       const core::Profile& profile);
 
   // Checks the ICRC, parses, and hands the packet to its QP.
   void receive(const Frame& frame);
 
   World& world;
   Address address;
-  base::Mapping gauges{sizeof(observe::Gauges)};
-  base::Mapping key_rows{sizeof(nic::KeyEntry) * nic::key_rows};
-  nic::KeyTable keys{&key_rows.as<nic::KeyEntry>(), [] {}};
-  nic::Nic nic;
+  base::Mapping statistics{sizeof(core::Statistics)};
+  base::Mapping key_rows{sizeof(core::KeyEntry) * core::key_rows};
+  core::KeyTable keys{&key_rows.as<core::KeyEntry>(), [] {}};
+  core::Nic nic;
   roce::Transmitter transmitter;
-  cm::Manager manager;
+  cm::IbManager manager;
 
  private:
   void send(const roce::Batch& batch) override;
   size_t window_bytes() const override { return window_bytes_; }
   double bits_per_second() const override { return bits_per_second_; }
   void send(const Address& to, const cm::Message& message) override;
-  void bequeath(const roce::Batch& /*packet*/) override {}
-  void bequeath(uint32_t /*local_id*/, const cm::Farewell& /*farewell*/) override {}
+  void set_exit_message(const roce::Batch& /*packet*/) override {}
+  void set_exit_message(uint32_t /*local_id*/, const cm::ExitMessage& /*exit_message*/) override {}
 
   size_t window_bytes_;
   double bits_per_second_;
@@ -83,7 +83,7 @@ class Host final : roce::Port, cm::Mailer {
 class World {
  public:
   Host& add_host(size_t window_bytes, double bits_per_second = link_bits_per_second,
-                 const nic::Profile& profile = {});
+                 const core::Profile& profile = {});
 
   void after(Duration delay, std::function<void()> work);
   void deliver_after(Duration delay, Frame frame);
@@ -95,7 +95,7 @@ class World {
   bool run(Duration limit, const std::function<bool()>& observe);
 
   Time now{1s};
-  base::Agenda agenda{[this] { return now; }};
+  base::Scheduler scheduler{[this] { return now; }};
   std::function<void(Frame)> network = [](const Frame&) {};
   std::deque<Host> hosts;
 
@@ -119,7 +119,7 @@ class Buffer {
 };
 
 // A QP with its own CQs.
-class Station final : nic::CompletionSink {
+class Station final : core::CompletionSink {
  public:
   static constexpr uint32_t depth = 256;
   static constexpr uint32_t qkey = 0x1234;
@@ -140,15 +140,15 @@ class Station final : nic::CompletionSink {
 
   Host& host;
   Path::Reach reach = Path::Reach::network;
-  nic::CompletionQueue send_cq;
-  nic::CompletionQueue receive_cq;
-  nic::QueuePair qp;
+  core::CompletionQueue send_cq;
+  core::CompletionQueue receive_cq;
+  core::QueuePair qp;
 
  private:
   void raise(ibv_event_type /*event*/) override {}
   void notify() override {}
 
-  nic::Addressee peer_;
+  core::UdDestination peer_;
 };
 
 }  // namespace urnic::sim

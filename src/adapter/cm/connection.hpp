@@ -26,7 +26,7 @@ struct Route {
 
 // What one side says of itself in its request or its reply. iWARP has only the read depths and the
 // private data.
-struct Offer {
+struct ConnParam {
   ibv_qp_type type = IBV_QPT_RC;
   Qpn qpn{};
   uint32_t qkey = 0;
@@ -46,40 +46,40 @@ struct Offer {
 };
 
 // An event for the program.
-struct Report {
+struct Event {
   rdma_cm_event_type event;
   int status = 0;
-  nic::Failure failure = nic::Failure::none;
-  std::optional<Offer> offer{};  // The listener's reply.
+  core::Failure failure = core::Failure::none;
+  std::optional<ConnParam> offer{};  // The listener's reply.
   ConstBytes rejection_data{};
 };
 
-class Client {
+class EventHandler {
  public:
   // Must not destroy the dialogue.
-  virtual void on_report(const Report& report) = 0;
+  virtual void on_event(const Event& report) = 0;
 
  protected:
-  ~Client() = default;
+  ~EventHandler() = default;
 };
 
 // One connection, from its request on. Destroying it says farewell to the peer.
-class Dialogue {
+class Connection {
  public:
   enum class Refusal : bool { by_program, option_unsupported };
 
-  virtual ~Dialogue() = default;
+  virtual ~Connection() = default;
 
   // Whether the QP can be taken to RTR.
   virtual bool knows_peer() const = 0;
   // Whether a reply has come that establish() is to confirm.
   virtual bool awaits_establish() const = 0;
   // For a request that has come in.
-  virtual void serve(Client& client) = 0;
+  virtual void serve(EventHandler& client) = 0;
 
   // Each refuses in a state that does not allow it, and private data that does not fit.
   virtual void require_acceptable(size_t private_bytes) const = 0;
-  virtual void accept(const Offer& reply) = 0;
+  virtual void accept(const ConnParam& reply) = 0;
   virtual void reject(Refusal refusal, ConstBytes private_data) = 0;
   virtual void establish() = 0;
   virtual void disconnect() = 0;
@@ -88,14 +88,14 @@ class Dialogue {
 enum class Verdict : uint8_t { no_listener, too_busy, wanted };
 
 // A process's listeners.
-class Reception {
+class Listeners {
  public:
   virtual Verdict consider(const Route& route, ibv_qp_type type) = 0;
-  virtual void on_request(std::unique_ptr<Dialogue> dialogue, const Route& route,
-                          const Offer& request) = 0;
+  virtual void on_request(std::unique_ptr<Connection> dialogue, const Route& route,
+                          const ConnParam& request) = 0;
 
  protected:
-  ~Reception() = default;
+  ~Listeners() = default;
 };
 
 }  // namespace urnic::cm

@@ -6,7 +6,7 @@
 namespace urnic::cm {
 namespace {
 
-using nic::Failure;
+using core::Failure;
 using Kind = Message::Kind;
 
 constexpr uint8_t unreliable_transport = 1;
@@ -29,7 +29,7 @@ ibv_qp_type type_in(const Message& message) {
 // In a request, librdmacm's addresses come before the program's private data.
 template <typename AnyMessage>
 auto programs_data(AnyMessage& message) {
-  return message.private_data().subspan(message.opens_connection() ? wire::IpHeader::bytes : 0);
+  return message.private_data().subspan(message.opens_connection() ? protocol::IpHeader::bytes : 0);
 }
 
 // The fields that an offer and a message have in common.
@@ -50,13 +50,13 @@ void copy_terms(const From& from, To& to) {
   to.hop_limit = from.hop_limit;
 }
 
-Offer offer_in(const Message& message) {
-  Offer offer{.type = type_in(message), .private_data = programs_data(message)};
+ConnParam offer_in(const Message& message) {
+  ConnParam offer{.type = type_in(message), .private_data = programs_data(message)};
   copy_terms(message, offer);
   return offer;
 }
 
-Message message_of(Kind kind, uint64_t guid, const Offer& offer) {
+Message message_of(Kind kind, uint64_t guid, const ConnParam& offer) {
   Message message{.kind = kind, .guid = guid};
   copy_terms(offer, message);
   message.transport = offer.type == IBV_QPT_UC ? unreliable_transport : 0;
@@ -66,7 +66,7 @@ Message message_of(Kind kind, uint64_t guid, const Offer& offer) {
   return message;
 }
 
-Report report_on_reply(const Message& reply) {
+Event report_on_reply(const Message& reply) {
   if (reply.kind == Kind::rep)
     return {.event = RDMA_CM_EVENT_CONNECT_RESPONSE, .offer = offer_in(reply)};
   if (reply.reason == 0) return {.event = RDMA_CM_EVENT_ESTABLISHED, .offer = offer_in(reply)};
@@ -77,17 +77,17 @@ Report report_on_reply(const Message& reply) {
           .rejection_data = reply.private_data()};
 }
 
-Report report_on(News news, const Message& message) {
+Event report_on(IbEvent news, const Message& message) {
   switch (news) {
-    case News::replied: return report_on_reply(message);
-    case News::established: return {RDMA_CM_EVENT_ESTABLISHED};
-    case News::disconnected: return {RDMA_CM_EVENT_DISCONNECTED};
-    case News::disconnect_timed_out:
+    case IbEvent::replied: return report_on_reply(message);
+    case IbEvent::established: return {RDMA_CM_EVENT_ESTABLISHED};
+    case IbEvent::disconnected: return {RDMA_CM_EVENT_DISCONNECTED};
+    case IbEvent::disconnect_timed_out:
       return {RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, Failure::connection_unanswered};
-    case News::time_wait_over: return {RDMA_CM_EVENT_TIMEWAIT_EXIT};
-    case News::unreachable:
+    case IbEvent::time_wait_over: return {RDMA_CM_EVENT_TIMEWAIT_EXIT};
+    case IbEvent::unreachable:
       return {RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, Failure::connection_unanswered};
-    case News::rejected: break;
+    case IbEvent::rejected: break;
   }
   return {.event = RDMA_CM_EVENT_REJECTED,
           .status = message.reason,
@@ -95,27 +95,27 @@ Report report_on(News news, const Message& message) {
           .rejection_data = message.private_data()};
 }
 
-class Translated final : public Dialogue, public Observer {
+class IbCmConnection final : public Connection, public Observer {
  public:
-  Translated(uint64_t guid, ibv_qp_type type)
+  IbCmConnection(uint64_t guid, ibv_qp_type type)
       : guid_(guid), reply_kind_(type == IBV_QPT_UD ? Kind::sidr_rep : Kind::rep) {}
-  Translated(const Translated&) = delete;
-  ~Translated() override {
+  IbCmConnection(const IbCmConnection&) = delete;
+  ~IbCmConnection() override {
     if (connection != nullptr) connection->release();
   }
 
   bool knows_peer() const override { return connection->remote_id() != 0; }
   bool awaits_establish() const override {
-    return connection->state() == Connection::State::rep_received;
+    return connection->state() == IbConnection::State::rep_received;
   }
-  void serve(Client& client) override { client_ = &client; }
+  void serve(EventHandler& client) override { client_ = &client; }
 
   void require_acceptable(size_t private_bytes) const override {
     connection->require_acceptable();
     base::require_at_most("private_data_len", private_bytes,
                           Message{reply_kind_}.private_data().size());
   }
-  void accept(const Offer& reply) override {
+  void accept(const ConnParam& reply) override {
     connection->accept(message_of(reply_kind_, guid_, reply));
   }
   void reject(Refusal refusal, ConstBytes private_data) override {
@@ -126,45 +126,45 @@ class Translated final : public Dialogue, public Observer {
   void establish() override { connection->establish(); }
   void disconnect() override { connection->disconnect(); }
 
-  Connection* connection = nullptr;
+  IbConnection* connection = nullptr;
 
  private:
-  void on_news(News news, const Message& message) override {
-    client_->on_report(report_on(news, message));
+  void on_ib_event(IbEvent news, const Message& message) override {
+    client_->on_event(report_on(news, message));
   }
 
   uint64_t guid_;
   Kind reply_kind_;
-  Client* client_ = nullptr;
+  EventHandler* client_ = nullptr;
 };
 
 }  // namespace
 
-void Translator::listen(Reception& reception) {
+void IbCm::listen(Listeners& reception) {
   reception_ = &reception;
   manager_.listen(*this);
 }
 
-std::unique_ptr<Dialogue> Translator::connect(const Route& route, const Offer& request,
-                                              Client& client) {
+std::unique_ptr<Connection> IbCm::connect(const Route& route, const ConnParam& request,
+                                          EventHandler& client) {
   Message message =
       message_of(request.type == IBV_QPT_UD ? Kind::sidr_req : Kind::req, guid_, request);
-  wire::IpHeader{route.source, route.destination, route.source_port}.write_to(message);
-  message.service_id = wire::service_id_of(route.space, route.destination_port);
+  protocol::IpHeader{route.source, route.destination, route.source_port}.write_to(message);
+  message.service_id = protocol::service_id_of(route.space, route.destination_port);
   message.local_gid = route.source_gid;
   message.remote_gid = route.destination_gid;
-  auto dialogue = std::make_unique<Translated>(guid_, request.type);
+  auto dialogue = std::make_unique<IbCmConnection>(guid_, request.type);
   dialogue->serve(client);
   dialogue->connection = &manager_.connect(route.destination_gid, message, *dialogue);
   return dialogue;
 }
 
-Verdict Translator::consider(const Message& request) {
+Verdict IbCm::consider(const Message& request) {
   const std::optional<Route> route = route_in(request);
   return route ? reception_->consider(*route, type_in(request)) : Verdict::no_listener;
 }
 
-void Translator::on_request(Connection& connection, const Message& request) {
+void IbCm::on_request(IbConnection& connection, const Message& request) {
   if (request.kind == Kind::req) {
     const bool bad_mtu = request.mtu < IBV_MTU_256 || request.mtu > port_mtu_;
     if (bad_mtu || request.transport > unreliable_transport || request.extended_transport != 0) {
@@ -174,7 +174,7 @@ void Translator::on_request(Connection& connection, const Message& request) {
   }
   Route route = route_in(request).value();
   route.source_gid = connection.peer();
-  auto dialogue = std::make_unique<Translated>(guid_, type_in(request));
+  auto dialogue = std::make_unique<IbCmConnection>(guid_, type_in(request));
   dialogue->connection = &connection;
   connection.observe(*dialogue);
   reception_->on_request(std::move(dialogue), route, offer_in(request));

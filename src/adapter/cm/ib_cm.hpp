@@ -6,22 +6,23 @@
 
 namespace urnic::cm {
 
-class Translator final : Listener {
+class IbCm final : Listener {
  public:
-  Translator(Manager& manager, uint64_t guid, ibv_mtu port_mtu)
+  IbCm(IbManager& manager, uint64_t guid, ibv_mtu port_mtu)
       : manager_(manager), guid_(guid), port_mtu_(port_mtu) {}
 
-  void listen(Reception& reception);
-  std::unique_ptr<Dialogue> connect(const Route& route, const Offer& request, Client& client);
+  void listen(Listeners& reception);
+  std::unique_ptr<Connection> connect(const Route& route, const ConnParam& request,
+                                      EventHandler& client);
 
  private:
   Verdict consider(const Message& request) override;
-  void on_request(Connection& connection, const Message& request) override;
+  void on_request(IbConnection& connection, const Message& request) override;
 
-  Manager& manager_;
+  IbManager& manager_;
   uint64_t guid_;
   ibv_mtu port_mtu_;
-  Reception* reception_ = nullptr;
+  Listeners* reception_ = nullptr;
 };
 
 }  // namespace urnic::cm

@@ -10,7 +10,7 @@ namespace {
 
 using Kind = Message::Kind;
 using Subject = Message::Subject;
-using enum Connection::State;
+using enum IbConnection::State;
 
 // Linux's values: 16 tries of 4.3 seconds. urnic waits as long in all, but repeats sooner.
 constexpr uint8_t response_timeout = 20;
@@ -33,7 +33,7 @@ constexpr std::array<std::string_view, 9> state_names{"waiting for the peer's re
 
 }  // namespace
 
-Message Farewell::message() const {
+Message ExitMessage::message() const {
   return {.kind = kind,
           .transaction = local_id,
           .local_id = local_id,
@@ -64,16 +64,17 @@ std::optional<Message> answer_to_stray(const Message& message) {
   }
 }
 
-Connection::Connection(base::Agenda& agenda, Mailer& mailer, const Address& peer, uint32_t local_id,
-                       const Message& first, bool active, std::function<void()> on_forgotten)
-    : agenda_(agenda),
-      mailer_(mailer),
+IbConnection::IbConnection(base::Scheduler& scheduler, MadSender& mad_sender, const Address& peer,
+                           uint32_t local_id, const Message& first, bool active,
+                           std::function<void()> on_forgotten)
+    : scheduler_(scheduler),
+      mad_sender_(mad_sender),
       on_forgotten_(std::move(on_forgotten)),
       peer_(peer),
       local_id_(local_id),
       transaction_(active ? local_id : first.transaction),
       is_datagram_(first.kind == Kind::sidr_req),
-      timer_(agenda, [this] { on_timer(); }) {
+      timer_(scheduler, [this] { on_timer(); }) {
   if (active) {
     Message request = first;
     request.response_timeout = response_timeout;
@@ -87,61 +88,62 @@ Connection::Connection(base::Agenda& agenda, Mailer& mailer, const Address& peer
   }
 }
 
-Message Connection::compose(Kind kind) const {
+Message IbConnection::compose(Kind kind) const {
   return {.kind = kind, .service_id = last_sent_.service_id, .qpn = remote_qpn_};
 }
 
-void Connection::send(Message message) {
+void IbConnection::send(Message message) {
   message.transaction = transaction_;
   message.local_id = local_id_;
   message.remote_id = remote_id_;
   if (message.kind != Kind::mra) last_sent_ = message;
-  mailer_.send(peer_, message);
+  mad_sender_.send(peer_, message);
 }
 
-void Connection::send_until_answered(const Message& message, State state) {
+void IbConnection::send_until_answered(const Message& message, State state) {
   last_sent_ = message;
   enter(state);
   send(message);
   retry_delay_ = first_retry_delay;
-  give_up_at_ = agenda_.now() + timeout_of_exponent(response_timeout) * (max_retries + 1);
+  give_up_at_ = scheduler_.now() + timeout_of_exponent(response_timeout) * (max_retries + 1);
   timer_.start(retry_delay_);
 }
 
-void Connection::enter(State state) {
+void IbConnection::enter(State state) {
   state_ = state;
   was_established_ |= state == established || state == dreq_received || state == dreq_sent;
   timer_.stop();
   if (state == time_wait) timer_.start(was_established_ ? time_wait_length : memory_of_a_request);
-  mailer_.bequeath(local_id_, farewell());
+  mad_sender_.set_exit_message(local_id_, exit_message());
 }
 
-void Connection::tell(News news, const Message& message) const {
-  if (observer_ != nullptr) observer_->on_news(news, message);
+void IbConnection::tell(IbEvent news, const Message& message) const {
+  if (observer_ != nullptr) observer_->on_ib_event(news, message);
 }
 
-Farewell Connection::farewell() const {
-  Farewell farewell{peer_,       last_sent_.guid, local_id_,      remote_id_,
-                    remote_qpn_, Kind::rej,       Subject::other, Message::rejected_by_program};
-  if (state_ == req_sent) farewell.reason = Message::timed_out;
-  if (state_ == req_received) farewell.subject = Subject::req;
-  if (state_ == rep_received) farewell.subject = Subject::rep;
-  if (state_ == established || state_ == dreq_sent) farewell.kind = Kind::dreq;
-  if (state_ == dreq_received) farewell.kind = Kind::drep;
+ExitMessage IbConnection::exit_message() const {
+  ExitMessage exit_message{
+      peer_,       last_sent_.guid, local_id_,      remote_id_,
+      remote_qpn_, Kind::rej,       Subject::other, Message::rejected_by_program};
+  if (state_ == req_sent) exit_message.reason = Message::timed_out;
+  if (state_ == req_received) exit_message.subject = Subject::req;
+  if (state_ == rep_received) exit_message.subject = Subject::rep;
+  if (state_ == established || state_ == dreq_sent) exit_message.kind = Kind::dreq;
+  if (state_ == dreq_received) exit_message.kind = Kind::drep;
   if (is_datagram_) {
-    farewell.kind = state_ == req_received ? Kind::sidr_rep : Kind::none;
-    farewell.reason = Message::sidr_rejected;
+    exit_message.kind = state_ == req_received ? Kind::sidr_rep : Kind::none;
+    exit_message.reason = Message::sidr_rejected;
   }
-  if (state_ >= time_wait) farewell.kind = Kind::none;
-  return farewell;
+  if (state_ >= time_wait) exit_message.kind = Kind::none;
+  return exit_message;
 }
 
-void Connection::require(bool allowed, std::string_view action) const {
+void IbConnection::require(bool allowed, std::string_view action) const {
   if (!allowed)
     base::refuse(EINVAL, "cannot {} a connection that is {}", action, state_names[raw(state_)]);
 }
 
-void Connection::accept(const Message& reply) {
+void IbConnection::accept(const Message& reply) {
   require_acceptable();
   if (!is_datagram_) return send_until_answered(reply, rep_sent);
   Message with_service = reply;
@@ -150,18 +152,18 @@ void Connection::accept(const Message& reply) {
   send(with_service);
 }
 
-void Connection::reject(uint16_t reason, ConstBytes private_data) {
+void IbConnection::reject(uint16_t reason, ConstBytes private_data) {
   require(state_ == req_received || state_ == rep_received || state_ == rep_sent, "reject");
   Message message = compose(is_datagram_ ? Kind::sidr_rep : Kind::rej);
   base::require_at_most("private_data_len", private_data.size(), message.private_data().size());
   copy_bytes(message.private_data().data(), private_data);
-  message.subject = farewell().subject;
+  message.subject = exit_message().subject;
   message.reason = is_datagram_ ? Message::sidr_rejected : reason;
   enter(time_wait);
   send(message);
 }
 
-void Connection::establish() {
+void IbConnection::establish() {
   if (state_ == established) base::refuse(EISCONN, "the connection is established already");
   require(state_ == rep_received || state_ == rep_sent, "establish");
   const bool is_active = state_ == rep_received;
@@ -169,12 +171,12 @@ void Connection::establish() {
   if (is_active) {
     send(compose(Kind::rtu));
   } else {
-    tell(News::established);
+    tell(IbEvent::established);
   }
 }
 
 // As in Linux, this succeeds without effect on a connection that is not up.
-void Connection::disconnect() {
+void IbConnection::disconnect() {
   if (state_ == established || state_ == rep_sent) {
     transaction_ = local_id_;
     send_until_answered(compose(Kind::dreq), dreq_sent);
@@ -184,16 +186,16 @@ void Connection::disconnect() {
   }
 }
 
-void Connection::release() {
+void IbConnection::release() {
   observer_ = nullptr;
   if (state_ == established || state_ == dreq_received) return disconnect();
   if (state_ == dreq_sent || state_ == time_wait) return;
-  const Farewell last_words = farewell();
+  const ExitMessage last_words = exit_message();
   enter(time_wait);
   if (last_words.kind != Kind::none) send(last_words.message());
 }
 
-void Connection::receive(const Message& message) {
+void IbConnection::receive(const Message& message) {
   switch (message.kind) {
     case Kind::req:
     case Kind::sidr_req: return on_duplicate(Subject::req);
@@ -204,7 +206,7 @@ void Connection::receive(const Message& message) {
     case Kind::mra:
       if (state_ != req_sent && state_ != rep_sent) return;
       give_up_at_ =
-          std::max(give_up_at_, agenda_.now() + timeout_of_exponent(message.response_timeout));
+          std::max(give_up_at_, scheduler_.now() + timeout_of_exponent(message.response_timeout));
       return;
     case Kind::rtu:
       if (state_ == rep_sent) establish();
@@ -212,14 +214,14 @@ void Connection::receive(const Message& message) {
     case Kind::drep:
       if (state_ != dreq_sent && state_ != dreq_received) return;
       // If both sides began to disconnect, this one has been told.
-      if (state_ == dreq_sent) tell(News::disconnected);
+      if (state_ == dreq_sent) tell(IbEvent::disconnected);
       return enter(time_wait);
     case Kind::none: return;
   }
 }
 
 // The peer is still waiting: for our program, or for an answer that was lost.
-void Connection::on_duplicate(Subject subject) {
+void IbConnection::on_duplicate(Subject subject) {
   const bool program_decides = state_ == (subject == Subject::req ? req_received : rep_received);
   if (program_decides && !is_datagram_) {
     send({.kind = Kind::mra, .response_timeout = service_timeout, .subject = subject});
@@ -229,26 +231,26 @@ void Connection::on_duplicate(Subject subject) {
   const Kind kind = last_sent_.kind;
   const bool answers_it =
       subject == Subject::req ? kind == Kind::rep || kind == Kind::sidr_rep : kind == Kind::rtu;
-  if (answers_it || kind == Kind::rej) mailer_.send(peer_, last_sent_);
+  if (answers_it || kind == Kind::rej) mad_sender_.send(peer_, last_sent_);
 }
 
-void Connection::on_reply(const Message& message) {
+void IbConnection::on_reply(const Message& message) {
   if (is_datagram_ != (message.kind == Kind::sidr_rep)) return;
   if (state_ != req_sent) return on_duplicate(Subject::rep);
   remote_id_ = message.local_id;
   remote_qpn_ = message.qpn;
   enter(is_datagram_ ? time_wait : rep_received);
-  tell(News::replied, message);
+  tell(IbEvent::replied, message);
 }
 
-void Connection::on_reject(const Message& message) {
+void IbConnection::on_reject(const Message& message) {
   if (is_datagram_ || state_ >= dreq_received) return;
   const bool was_disconnecting = state_ == dreq_sent;
   enter(time_wait);
-  tell(was_disconnecting ? News::disconnected : News::rejected, message);
+  tell(was_disconnecting ? IbEvent::disconnected : IbEvent::rejected, message);
 }
 
-void Connection::on_disconnect_request(const Message& message) {
+void IbConnection::on_disconnect_request(const Message& message) {
   if (is_datagram_ || state_ == req_sent || state_ == req_received || state_ == dreq_received)
     return;
   transaction_ = message.transaction;
@@ -257,23 +259,23 @@ void Connection::on_disconnect_request(const Message& message) {
   if (state_ == rep_sent) establish();
   const bool agrees = state_ == dreq_sent;
   enter(dreq_received);
-  tell(News::disconnected, message);
+  tell(IbEvent::disconnected, message);
   if (agrees) disconnect();
 }
 
-void Connection::on_timer() {
+void IbConnection::on_timer() {
   if (state_ == time_wait) {
     state_ = over;
     if (observer_ == nullptr) return std::exchange(on_forgotten_, nullptr)();
-    if (was_established_) tell(News::time_wait_over);
+    if (was_established_) tell(IbEvent::time_wait_over);
     return;
   }
-  if (agenda_.now() < give_up_at_) {
-    mailer_.send(peer_, last_sent_);
+  if (scheduler_.now() < give_up_at_) {
+    mad_sender_.send(peer_, last_sent_);
     retry_delay_ = std::min(2 * retry_delay_, timeout_of_exponent(response_timeout));
     return timer_.start(retry_delay_);
   }
-  const News news = state_ == dreq_sent ? News::disconnect_timed_out : News::unreachable;
+  const IbEvent news = state_ == dreq_sent ? IbEvent::disconnect_timed_out : IbEvent::unreachable;
   enter(time_wait);
   tell(news);
 }

@@ -7,10 +7,10 @@
 
 namespace urnic::cm {
 
-using Message = wire::CmMessage;
+using Message = protocol::CmMessage;
 
 // What to tell the peer if a connection's owner goes now. The kind is `none` if nothing is owed.
-struct Farewell {
+struct ExitMessage {
   Address peer;
   uint64_t guid;
   uint32_t local_id;
@@ -23,17 +23,17 @@ struct Farewell {
   Message message() const;
 };
 
-class Mailer {
+class MadSender {
  public:
   virtual void send(const Address& to, const Message& message) = 0;
   // Replaces what is to be sent for this connection if the process dies.
-  virtual void bequeath(uint32_t local_id, const Farewell& farewell) = 0;
+  virtual void set_exit_message(uint32_t local_id, const ExitMessage& exit_message) = 0;
 
  protected:
-  ~Mailer() = default;
+  ~MadSender() = default;
 };
 
-enum class News : uint8_t {
+enum class IbEvent : uint8_t {
   replied,
   established,
   rejected,
@@ -46,7 +46,7 @@ enum class News : uint8_t {
 class Observer {
  public:
   // `message` is the cause, if one was.
-  virtual void on_news(News news, const Message& message) = 0;
+  virtual void on_ib_event(IbEvent news, const Message& message) = 0;
 
  protected:
   ~Observer() = default;
@@ -55,7 +55,7 @@ class Observer {
 // The answer to a message that no connection or listener wants, if it deserves one.
 std::optional<Message> answer_to_stray(const Message& message);
 
-class Connection {
+class IbConnection {
  public:
   enum class State : uint8_t {
     req_sent,
@@ -71,8 +71,9 @@ class Connection {
 
   // `first` is a REQ or a SIDR REQ: ours to send if `active`, and otherwise the peer's.
   // `on_forgotten` may destroy the connection.
-  Connection(base::Agenda& agenda, Mailer& mailer, const Address& peer, uint32_t local_id,
-             const Message& first, bool active, std::function<void()> on_forgotten);
+  IbConnection(base::Scheduler& scheduler, MadSender& mad_sender, const Address& peer,
+               uint32_t local_id, const Message& first, bool active,
+               std::function<void()> on_forgotten);
 
   State state() const { return state_; }
   const Address& peer() const { return peer_; }
@@ -97,8 +98,8 @@ class Connection {
   void send(Message message);
   void send_until_answered(const Message& message, State state);
   void enter(State state);
-  void tell(News news, const Message& message = {}) const;
-  Farewell farewell() const;
+  void tell(IbEvent news, const Message& message = {}) const;
+  ExitMessage exit_message() const;
   void require(bool allowed, std::string_view action) const;
 
   void on_duplicate(Message::Subject subject);
@@ -107,8 +108,8 @@ class Connection {
   void on_disconnect_request(const Message& message);
   void on_timer();
 
-  base::Agenda& agenda_;
-  Mailer& mailer_;
+  base::Scheduler& scheduler_;
+  MadSender& mad_sender_;
   Observer* observer_ = nullptr;
   std::function<void()> on_forgotten_;
   Address peer_;

@@ -4,7 +4,7 @@
 
 namespace urnic::cm {
 
-Connection& Manager::add(const Address& peer, const Message& first, bool active) {
+IbConnection& IbManager::add(const Address& peer, const Message& first, bool active) {
   uint32_t id = 0;
   do {
     id = uint32_t{raw(slot_)} << 24 | (next_number_++ & mask_24_bits);
@@ -15,21 +15,22 @@ Connection& Manager::add(const Address& peer, const Message& first, bool active)
     if (!active) passive_.erase(name);
     by_local_id_.erase(id);
   };
-  auto connection = std::make_unique<Connection>(agenda_, mailer_, peer, id, first, active, forget);
+  auto connection =
+      std::make_unique<IbConnection>(scheduler_, mad_sender_, peer, id, first, active, forget);
   if (!active) passive_[name] = connection.get();
   return *(by_local_id_[id] = std::move(connection));
 }
 
-Connection& Manager::connect(const Address& peer, const Message& request, Observer& observer) {
+IbConnection& IbManager::connect(const Address& peer, const Message& request, Observer& observer) {
   if (size() == max_connections) {
     base::refuse(ENOMEM, "this process has {} connections, which is the limit", size());
   }
-  Connection& connection = add(peer, request, true);
+  IbConnection& connection = add(peer, request, true);
   connection.observe(observer);
   return connection;
 }
 
-Connection* Manager::find(const Address& from, const Message& message) const {
+IbConnection* IbManager::find(const Address& from, const Message& message) const {
   // A requester that gives up may never have learnt our id.
   if (message.opens_connection() || message.remote_id == 0) {
     const auto found = passive_.find({from, message.local_id});
@@ -37,21 +38,21 @@ Connection* Manager::find(const Address& from, const Message& message) const {
   }
   const auto found = by_local_id_.find(message.remote_id);
   if (found == by_local_id_.end()) return nullptr;
-  Connection& connection = *found->second;
+  IbConnection& connection = *found->second;
   const bool ids_agree = connection.remote_id() == 0 || message.local_id == 0 ||
                          connection.remote_id() == message.local_id;
   return connection.peer() == from && ids_agree ? &connection : nullptr;
 }
 
-void Manager::receive(const Address& from, const Message& message) {
-  if (Connection* connection = find(from, message)) return connection->receive(message);
+void IbManager::receive(const Address& from, const Message& message) {
+  if (IbConnection* connection = find(from, message)) return connection->receive(message);
 
   using enum Verdict;
   const auto verdict = message.opens_connection() && listener_ != nullptr
                            ? listener_->consider(message)
                            : no_listener;
   if (verdict == no_listener) {
-    if (const auto answer = answer_to_stray(message)) mailer_.send(from, *answer);
+    if (const auto answer = answer_to_stray(message)) mad_sender_.send(from, *answer);
   } else if (verdict == wanted && size() < max_connections) {
     listener_->on_request(add(from, message, false), message);
   }

@@ -20,21 +20,21 @@ class Listener {
 
   virtual Verdict consider(const Message& request) = 0;
   // Must call observe() on the connection, or release().
-  virtual void on_request(Connection& connection, const Message& request) = 0;
+  virtual void on_request(IbConnection& connection, const Message& request) = 0;
 
  protected:
   ~Listener() = default;
 };
 
-class Manager {
+class IbManager {
  public:
   // Ids start at `first_number`, so that they differ from those of the slot's previous owner.
-  Manager(base::Agenda& agenda, Mailer& mailer, Slot slot, uint32_t first_number)
-      : agenda_(agenda), mailer_(mailer), slot_(slot), next_number_(first_number) {}
+  IbManager(base::Scheduler& scheduler, MadSender& mad_sender, Slot slot, uint32_t first_number)
+      : scheduler_(scheduler), mad_sender_(mad_sender), slot_(slot), next_number_(first_number) {}
 
   void listen(Listener& listener) { listener_ = &listener; }
   // The connection stays until it is released.
-  Connection& connect(const Address& peer, const Message& request, Observer& observer);
+  IbConnection& connect(const Address& peer, const Message& request, Observer& observer);
   void receive(const Address& from, const Message& message);
 
   size_t size() const { return by_local_id_.size(); }
@@ -42,16 +42,16 @@ class Manager {
  private:
   using RemoteName = std::pair<Address, uint32_t>;
 
-  Connection& add(const Address& peer, const Message& first, bool active);
-  Connection* find(const Address& from, const Message& message) const;
+  IbConnection& add(const Address& peer, const Message& first, bool active);
+  IbConnection* find(const Address& from, const Message& message) const;
 
-  base::Agenda& agenda_;
-  Mailer& mailer_;
+  base::Scheduler& scheduler_;
+  MadSender& mad_sender_;
   Listener* listener_ = nullptr;
   Slot slot_;
   uint32_t next_number_;
-  std::map<uint32_t, std::unique_ptr<Connection>> by_local_id_;
-  std::map<RemoteName, Connection*> passive_;
+  std::map<uint32_t, std::unique_ptr<IbConnection>> by_local_id_;
+  std::map<RemoteName, IbConnection*> passive_;
 };
 
 }  // namespace urnic::cm

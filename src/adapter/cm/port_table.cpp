@@ -27,8 +27,8 @@ bool Binding::wants(const Route& route) const {
          covers(route.destination);
 }
 
-std::optional<Route> route_in(const wire::CmMessage& request) {
-  const std::optional<wire::IpHeader> header = wire::IpHeader::in(request);
+std::optional<Route> route_in(const protocol::CmMessage& request) {
+  const std::optional<protocol::IpHeader> header = protocol::IpHeader::in(request);
   const uint64_t space = request.service_id >> 16;
   if (!header || space > UINT16_MAX || space == iwarp_space) return std::nullopt;
   return Route{static_cast<uint16_t>(space), header->source_port,
@@ -39,14 +39,14 @@ uint16_t PortTable::free_port(uint16_t space) {
   for (unsigned tries = 0; tries < ephemeral_ports; ++tries) {
     next_port_ = static_cast<uint16_t>((next_port_ + 1) % ephemeral_ports);
     const auto port = static_cast<uint16_t>(first_ephemeral_port + next_port_);
-    if (!entries_.contains(wire::service_id_of(space, port))) return port;
+    if (!entries_.contains(protocol::service_id_of(space, port))) return port;
   }
   base::refuse(EADDRNOTAVAIL, "all {} ephemeral ports are taken", ephemeral_ports);
 }
 
 uint16_t PortTable::bind(Slot owner, Binding binding) {
   if (binding.port == 0) binding.port = free_port(binding.space);
-  const uint64_t service = wire::service_id_of(binding.space, binding.port);
+  const uint64_t service = protocol::service_id_of(binding.space, binding.port);
   for (auto [other, end] = entries_.equal_range(service); other != end; ++other) {
     const bool is_same =
         other->second.owner == owner && other->second.binding.token == binding.token;
@@ -61,7 +61,7 @@ uint16_t PortTable::bind(Slot owner, Binding binding) {
 }
 
 void PortTable::release(Slot owner, const Binding& binding) {
-  auto [entry, end] = entries_.equal_range(wire::service_id_of(binding.space, binding.port));
+  auto [entry, end] = entries_.equal_range(protocol::service_id_of(binding.space, binding.port));
   while (entry != end &&
          (entry->second.owner != owner || entry->second.binding.token != binding.token))
     ++entry;
@@ -98,14 +98,14 @@ std::string PortTable::describe_listeners() const {
 }
 
 const PortTable::Entry* PortTable::listener_for(const Route& route) const {
-  const uint64_t service = wire::service_id_of(route.space, route.destination_port);
+  const uint64_t service = protocol::service_id_of(route.space, route.destination_port);
   for (auto [entry, end] = entries_.equal_range(service); entry != end; ++entry) {
     if (entry->second.binding.wants(route)) return &entry->second;
   }
   return nullptr;
 }
 
-std::optional<Slot> PortTable::listener_for(const wire::CmMessage& request) const {
+std::optional<Slot> PortTable::listener_for(const protocol::CmMessage& request) const {
   const std::optional<Route> route = route_in(request);
   const Entry* entry = route ? listener_for(*route) : nullptr;
   return entry != nullptr ? std::optional(entry->owner) : std::nullopt;

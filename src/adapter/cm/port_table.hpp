@@ -13,7 +13,7 @@ namespace urnic::cm {
 inline constexpr uint16_t iwarp_space = IPPROTO_TCP;
 
 // What a REQ or a SIDR REQ asks for, if it is librdmacm's. The GIDs are left out.
-std::optional<Route> route_in(const wire::CmMessage& request);
+std::optional<Route> route_in(const protocol::CmMessage& request);
 
 struct Binding {
   uint64_t token = 0;  // Tells one process's bindings apart.
@@ -45,7 +45,7 @@ class PortTable {
 
   // Null if there is none.
   const Entry* listener_for(const Route& route) const;
-  std::optional<Slot> listener_for(const wire::CmMessage& request) const;
+  std::optional<Slot> listener_for(const protocol::CmMessage& request) const;
   // One entry for each listener.
   std::multiset<Slot> listening_slots() const;
   std::string describe_listeners() const;

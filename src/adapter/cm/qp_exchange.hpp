@@ -8,7 +8,7 @@
 
 namespace urnic::cm {
 
-struct Introduction {
+struct QpExchange {
   // The caller's TCP socket, which nobody else can have.
   Address tcp_address{};
   uint16_t tcp_port = 0;
@@ -17,13 +17,13 @@ struct Introduction {
   Qpn listener{};
 };
 
-class Introductions {
+class QpExchangeTable {
  public:
-  void announce(Slot owner, const Introduction& call) { calls_[key_of(call)] = {owner, call}; }
+  void announce(Slot owner, const QpExchange& call) { calls_[key_of(call)] = {owner, call}; }
 
   // Returns the call from that socket, having noted `asked.listener` in it. Its caller is 0 if the
   // socket is no neighbour's.
-  Introduction answer(const Introduction& asked) {
+  QpExchange answer(const QpExchange& asked) {
     const auto found = calls_.find(key_of(asked));
     if (found == calls_.end()) return {};
     found->second.call.listener = asked.listener;
@@ -31,9 +31,9 @@ class Introductions {
   }
 
   // Returns the call, and forgets it.
-  Introduction conclude(const Introduction& asked) {
+  QpExchange conclude(const QpExchange& asked) {
     const auto node = calls_.extract(key_of(asked));
-    return node ? node.mapped().call : Introduction{};
+    return node ? node.mapped().call : QpExchange{};
   }
 
   void forget_all(Slot owner) {
@@ -43,11 +43,11 @@ class Introductions {
  private:
   struct Entry {
     Slot owner;
-    Introduction call;
+    QpExchange call;
   };
   using SocketName = std::pair<Address, uint16_t>;
 
-  static SocketName key_of(const Introduction& call) { return {call.tcp_address, call.tcp_port}; }
+  static SocketName key_of(const QpExchange& call) { return {call.tcp_address, call.tcp_port}; }
 
   std::map<SocketName, Entry> calls_;
 };

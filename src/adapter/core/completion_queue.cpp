@@ -6,21 +6,21 @@
 #include "adapter/diagnostics/log.hpp"
 #include "base/error.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 constexpr std::string_view lateness = "late bytes";
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(base::Agenda& agenda, CompletionSink& owner, uint32_t capacity,
-                                 bool timestamps)
-    : agenda_(agenda),
+CompletionQueue::CompletionQueue(base::Scheduler& scheduler, CompletionSink& owner,
+                                 uint32_t capacity, bool timestamps)
+    : scheduler_(scheduler),
       owner_(owner),
       ring_(capacity, 0),
       capacity_(capacity),
       timestamps_(timestamps),
-      moderation_timer_(agenda, [this] { notify(); }) {}
+      moderation_timer_(scheduler, [this] { notify(); }) {}
 
 bool CompletionQueue::push(const ibv_wc& wc, bool solicited, const Attachments& attachments) {
   if (overrun_ || tail_ - head_ == capacity_) {
@@ -30,7 +30,7 @@ bool CompletionQueue::push(const ibv_wc& wc, bool solicited, const Attachments& 
   const uint32_t late_bytes = attachments.late_bytes != nullptr ? keep(*attachments.late_bytes) : 0;
   // Starting over keeps a deep but quiet queue within a few cache lines.
   if (empty()) head_ = tail_ = 0;
-  ring_[tail_++] = {wc, timestamps_ ? agenda_.now() : Time{}, attachments.held_slots,
+  ring_[tail_++] = {wc, timestamps_ ? scheduler_.now() : Time{}, attachments.held_slots,
                     attachments.slots, late_bytes};
 
   const Armed needed =
@@ -44,30 +44,29 @@ bool CompletionQueue::push(const ibv_wc& wc, bool solicited, const Attachments& 
   return true;
 }
 
-Completion& CompletionQueue::pop() {
-  Completion& completion = ring_[head_++];
-  if (completion.held_slots != nullptr) *completion.held_slots -= completion.slots;
-  if (completion.late_bytes != 0) [[unlikely]]
-    land_late_bytes(completion);
-  return completion;
+Cqe& CompletionQueue::pop() {
+  Cqe& cqe = ring_[head_++];
+  if (cqe.held_slots != nullptr) *cqe.held_slots -= cqe.slots;
+  if (cqe.late_bytes != 0) [[unlikely]]
+    land_late_bytes(cqe);
+  return cqe;
 }
 
 uint32_t CompletionQueue::keep(LateBytes& late_bytes) {
   if (++latest_late_bytes_ == 0) ++latest_late_bytes_;
   late_bytes_[latest_late_bytes_] = std::move(late_bytes);
-  observe::keep_for_the_end(
-      lateness,
-      "strict (receive-buffers): a message has come, but is not in its buffer\n"
-      "  its bytes land only when its completion is polled");
+  log::defer(lateness,
+             "strict (receive-buffers): a message has come, but is not in its buffer\n"
+             "  its bytes land only when its completion is polled");
   return latest_late_bytes_;
 }
 
-void CompletionQueue::land_late_bytes(Completion& completion) {
-  const Failure failure = late_bytes_.extract(completion.late_bytes).mapped().land();
-  if (late_bytes_.empty()) observe::withdraw(lateness);
+void CompletionQueue::land_late_bytes(Cqe& cqe) {
+  const Failure failure = late_bytes_.extract(cqe.late_bytes).mapped().land();
+  if (late_bytes_.empty()) log::cancel_deferred(lateness);
   if (!failed(failure)) return;
-  completion.wc.status = row_of(failure).receiver_status;
-  completion.wc.vendor_err = raw(failure);
+  cqe.wc.status = row_of(failure).receiver_status;
+  cqe.wc.vendor_err = raw(failure);
 }
 
 void CompletionQueue::notify() {
@@ -91,7 +90,7 @@ void CompletionQueue::resize(uint32_t capacity) {
     base::refuse(EINVAL, "the CQ holds {} completions, more than the new size of {}", tail_ - head_,
                  capacity);
   }
-  DescriptorRing<Completion> resized(capacity, 0);
+  DescriptorRing<Cqe> resized(capacity, 0);
   for (uint64_t position = head_; position != tail_; ++position)
     resized[position] = ring_[position];
   ring_ = std::move(resized);
@@ -116,4 +115,4 @@ void CompletionQueue::forget(const uint32_t* held_slots) {
   }
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -8,9 +8,9 @@
 #include "adapter/core/late_bytes.hpp"
 #include "base/scheduler.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
-struct Completion {
+struct Cqe {
   ibv_wc wc;
   Time time;
   uint32_t* held_slots;
@@ -28,7 +28,8 @@ struct Attachments {
 
 class CompletionQueue {
  public:
-  CompletionQueue(base::Agenda& agenda, CompletionSink& owner, uint32_t capacity, bool timestamps);
+  CompletionQueue(base::Scheduler& scheduler, CompletionSink& owner, uint32_t capacity,
+                  bool timestamps);
 
   bool empty() const { return head_ == tail_; }
   uint32_t capacity() const { return capacity_; }
@@ -37,7 +38,7 @@ class CompletionQueue {
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
   bool push(const ibv_wc& wc, bool solicited, const Attachments& attachments);
   // The result lasts until the next push.
-  Completion& pop();
+  Cqe& pop();
 
   void arm(bool solicited_only);
   // Holds a notification back until `count` completions have come, or `period` has passed.
@@ -53,11 +54,11 @@ class CompletionQueue {
 
   void notify();
   uint32_t keep(LateBytes& late_bytes);
-  void land_late_bytes(Completion& completion);
+  void land_late_bytes(Cqe& cqe);
 
-  base::Agenda& agenda_;
+  base::Scheduler& scheduler_;
   CompletionSink& owner_;
-  DescriptorRing<Completion> ring_;
+  DescriptorRing<Cqe> ring_;
   uint32_t capacity_;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
@@ -72,4 +73,4 @@ class CompletionQueue {
   uint32_t latest_late_bytes_ = 0;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

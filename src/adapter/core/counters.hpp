@@ -8,7 +8,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::observe {
+namespace urnic::core {
 
 // X(group, name): `urnic stats --json` shows it as "group": {"name": count}.
 #define URNIC_COUNTERS(X)      \
@@ -92,4 +92,4 @@ class Counters {
   std::array<std::atomic<uint64_t>, counter_names.size()> values_{};
 };
 
-}  // namespace urnic::observe
+}  // namespace urnic::core

@@ -8,7 +8,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 template <typename Entry>
 class DescriptorRing {
@@ -41,4 +41,4 @@ Item* room_behind(Entry& entry) {
   return reinterpret_cast<Item*>(&entry + 1);
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -13,10 +13,10 @@
 #include "base/memory_map.hpp"
 #include "base/time.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
-bool is_null(const iovec& piece) { return address_of(piece.iov_base) == Segments::nowhere; }
+bool is_null(const iovec& piece) { return address_of(piece.iov_base) == Segments::null_address; }
 
 std::byte* start_of(const iovec& piece) { return static_cast<std::byte*>(piece.iov_base); }
 
@@ -209,4 +209,4 @@ bool prefetch(const Segments& range, bool writable) {
 }
 
 }  // namespace dma
-}  // namespace urnic::nic
+}  // namespace urnic::core

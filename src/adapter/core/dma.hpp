@@ -10,7 +10,7 @@
 #include "base/bytes.hpp"
 #include "base/request.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // Real programs poll on the end of a message, so this much of it lands after all the rest.
 inline constexpr size_t tail_bytes = 8;
@@ -19,7 +19,7 @@ inline constexpr size_t tail_bytes = 8;
 class Segments {
  public:
   // The address of the null region, which reads as zeroes and swallows what is written.
-  static constexpr uint64_t nowhere = UINT64_MAX;
+  static constexpr uint64_t null_address = UINT64_MAX;
 
   Segments() = default;
   explicit Segments(const iovec& piece) { add(address_of(piece.iov_base), piece.iov_len); }
@@ -69,4 +69,4 @@ void require_mapped(uint64_t address, uint64_t length, bool writable);
 bool prefetch(const Segments& range, bool writable);
 
 }  // namespace dma
-}  // namespace urnic::nic
+}  // namespace urnic::core

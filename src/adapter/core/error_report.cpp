@@ -1,17 +1,17 @@
 #include "adapter/core/error_report.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
-KeyFacts investigate(const KeyView& keys, KeyKind kind, Key key, uint64_t address,
-                     uint64_t length) {
-  using State = KeyFacts::State;
+KeyDiagnosis diagnose_key(const KeyView& keys, KeyKind kind, Key key, uint64_t address,
+                          uint64_t length) {
+  using State = KeyDiagnosis::State;
   const bool is_local = kind == KeyKind::lkey;
   const auto find = [&](bool local, Key wanted) {
     return local ? keys.find_local(wanted) : keys.find(wanted);
   };
   const auto name_of = [&](const KeyEntry& row) { return is_local ? row.lkey() : row.name; };
 
-  KeyFacts facts{};
+  KeyDiagnosis facts{};
   const KeyEntry& own_row = keys.row(row_index(key));
   if (const KeyEntry* row = find(is_local, key)) {
     facts = {State::live, row->grant};
@@ -24,11 +24,11 @@ KeyFacts investigate(const KeyView& keys, KeyKind kind, Key key, uint64_t addres
     facts = {State::byte_swapped, swapped->grant};
   }
   keys.for_each_region([&](const KeyEntry& row) {
-    if (row.grant.host != Segments::nowhere && row.grant.covers(address, length)) {
+    if (row.grant.host != Segments::null_address && row.grant.covers(address, length)) {
       facts.covering = name_of(row);
     }
   });
   return facts;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

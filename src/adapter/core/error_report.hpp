@@ -3,9 +3,9 @@
 
 #include "adapter/core/key_entry.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
-struct KeyFacts {
+struct KeyDiagnosis {
   enum class State : uint8_t {
     unknown,
     live,
@@ -23,10 +23,11 @@ struct KeyFacts {
 enum class KeyKind : bool { lkey, rkey };
 
 // Looks through the whole table, so this is for failures only.
-KeyFacts investigate(const KeyView& keys, KeyKind kind, Key key, uint64_t address, uint64_t length);
+KeyDiagnosis diagnose_key(const KeyView& keys, KeyKind kind, Key key, uint64_t address,
+                          uint64_t length);
 
 // What a responder saw when it last refused a request.
-struct Testimony {
+struct ErrorReport {
   Qpn requester;  // 0 if it has refused none since RTR.
   Failure failure;
   uint32_t access_flags;
@@ -37,7 +38,7 @@ struct Testimony {
   ibv_sge sge;
   uint32_t sge_index;
   Failure sge_failure;
-  KeyFacts key;
+  KeyDiagnosis key;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-namespace urnic::nic {
+namespace urnic::core {
 
 class EventSink {
  public:
@@ -22,4 +22,4 @@ class CompletionSink : public EventSink {
   ~CompletionSink() = default;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

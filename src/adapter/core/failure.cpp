@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 using enum Block;
@@ -176,7 +176,7 @@ constexpr std::array rows{
                        "RDMA_CM_EVENT_DISCONNECTED, and flushed requests",
                        "the iWARP peer disconnected, failed or ended, or TCP gave up",
                        "look at the peer's own output"),
-    without_completion(F::spoke_first, qp_table, Scope::nothing, "a request that waits",
+    without_completion(F::passive_side_sent_first, qp_table, Scope::nothing, "a request that waits",
                        "on iWARP the side that accepted may send only after the other has, unless "
                        "the two agreed on peer-to-peer mode",
                        "let the side that called rdma_connect send the first message"),
@@ -217,4 +217,4 @@ Failure failure_of(Nak nak) {
   }
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

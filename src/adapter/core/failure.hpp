@@ -8,7 +8,7 @@
 
 #include "base/bytes.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // A failed completion's vendor_err holds this number, so rows are only ever added at the end.
 enum class Failure : uint8_t {
@@ -60,7 +60,7 @@ enum class Failure : uint8_t {
   read_target_lacks_right,
   stream_damaged,
   stream_ended,
-  spoke_first,
+  passive_side_sent_first,
   needs_cm,
   port_closed,
   stream_rejected,
@@ -111,4 +111,4 @@ inline bool is_a_refusal(Failure failure) {
 // All that a NAK from another host tells.
 Failure failure_of(Nak nak);
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

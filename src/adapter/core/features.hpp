@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace urnic::nic {
+namespace urnic::core {
 
 enum class Feature : uint8_t {
   srq,
@@ -56,4 +56,4 @@ inline constexpr std::array<std::string_view, 23> feature_names{"srq",
                                                                 "send-immediate",
                                                                 "peer-to-peer"};
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

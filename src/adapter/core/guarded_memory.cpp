@@ -124,7 +124,7 @@ urnic_guarded_fault:
 #endif
     ".popsection");
 
-namespace urnic::nic {
+namespace urnic::core {
 
 void guarded_fault() asm("urnic_guarded_fault");
 
@@ -149,7 +149,7 @@ void pass_on(int signal, siginfo_t* info, void* context) {
   const bool sent = info->si_code <= 0;
   if (action.sa_handler == SIG_IGN && sent) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
-    observe::last_words();
+    log::print_deferred();
     // A real fault repeats on return, and then meets the default action.
     sigaction(signal, &action, nullptr);
     if (sent) raise(signal);
@@ -193,4 +193,4 @@ void guard_against_faults() {
   });
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

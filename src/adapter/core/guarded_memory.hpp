@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // Installs the handler for SIGSEGV and SIGBUS, once.
 void guard_against_faults();
@@ -20,4 +20,4 @@ bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_co
 bool guarded_compare_swap(void* word, uint64_t* seen,
                           uint64_t desired) asm("urnic_guarded_compare_swap");
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "protocol/crc32.hpp"
 
-namespace urnic::port {
+namespace urnic::core {
 namespace {
 
 // IPv6, UDP, the longest transport headers of a full packet, and the ICRC.
@@ -88,7 +88,7 @@ std::vector<Address> Host::gids() const {
 
 uint64_t Host::guid() const {
   // A locally administered prefix, which is no vendor's.
-  return uint64_t{0x02757200} << 32 | wire::crc32(0, gids().front().gid);
+  return uint64_t{0x02757200} << 32 | protocol::crc32(0, gids().front().gid);
 }
 
 bool Host::means_this_adapter(const Address& address) const {
@@ -103,7 +103,7 @@ std::optional<Address> Host::group_for(const Address& mgid) const {
   if (load_big<2>(&mgid.gid[10]) == 0xffff && embedded.is_multicast()) return embedded;
   if (!private_ && addresses_[Family::ipv6]) return mgid;
   // Loopback does not route IPv6 multicast, so such a group borrows a local IPv4 one.
-  const uint32_t borrowed = htonl(239U << 24 | (wire::crc32(0, mgid.gid) & 0xffffff));
+  const uint32_t borrowed = htonl(239U << 24 | (protocol::crc32(0, mgid.gid) & 0xffffff));
   return Address::from_ipv4(&borrowed);
 }
 
@@ -118,4 +118,4 @@ Path Host::path_to(const Address& destination, Family source) const {
   return {target, reachable ? Path::Reach::network : Path::Reach::nowhere};
 }
 
-}  // namespace urnic::port
+}  // namespace urnic::core

@@ -6,7 +6,7 @@
 #include "base/path.hpp"
 #include "base/settings.hpp"
 
-namespace urnic::port {
+namespace urnic::core {
 
 template <typename Value>
 struct PerFamily : std::array<Value, families.size()> {
@@ -52,4 +52,4 @@ class Host {
   std::vector<Address> other_local_addresses_;
 };
 
-}  // namespace urnic::port
+}  // namespace urnic::core

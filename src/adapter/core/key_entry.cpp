@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-namespace urnic::nic {
+namespace urnic::core {
 
-Failure KeyView::translate_remote(Claimant claimant, uint32_t rights, Key key, uint64_t address,
-                                  uint64_t length, uint64_t offset, uint64_t size,
+Failure KeyView::translate_remote(AccessContext access_context, uint32_t rights, Key key,
+                                  uint64_t address, uint64_t length, uint64_t offset, uint64_t size,
                                   Segments& out) const {
   if (length == 0) return Failure::none;
   const KeyEntry* row = find(key);
   if (row == nullptr) return Failure::rkey_unknown;
   const Grant& grant = row->grant;
-  if (grant.domain != claimant.domain ||
-      (row->kind == KeyEntry::Kind::window_type_2 && row->bound_qp != claimant.qpn)) {
+  if (grant.domain != access_context.domain ||
+      (row->kind == KeyEntry::Kind::window_type_2 && row->bound_qp != access_context.qpn)) {
     return Failure::rkey_wrong_domain;
   }
   if ((grant.access & rights) != rights) return Failure::rkey_lacks_right;
@@ -45,4 +45,4 @@ Failure KeyView::translate_local(Domain domain, uint32_t rights, std::span<const
   return Failure::none;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

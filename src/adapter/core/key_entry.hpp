@@ -13,7 +13,7 @@
 #include "base/identifiers.hpp"
 #include "base/request.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // A protection domain. No key has domain 0.
 enum class Domain : uint32_t {};
@@ -37,13 +37,13 @@ struct Grant {
   uint32_t access = 0;
   uint64_t start = 0;  // The address by which requests name the first byte.
   uint64_t length = 0;
-  uint64_t host = 0;  // Where that byte really is, or Segments::nowhere.
+  uint64_t host = 0;  // Where that byte really is, or Segments::null_address.
 
   bool covers(uint64_t address, uint64_t size) const {
     return address >= start && size <= length && address - start <= length - size;
   }
   uint64_t translate(uint64_t address) const {
-    return host == Segments::nowhere ? host : host + (address - start);
+    return host == Segments::null_address ? host : host + (address - start);
   }
 };
 
@@ -58,13 +58,13 @@ struct KeyEntry {
   uint32_t bound_region;   // A window's region, as a row index.
   uint32_t bound_windows;  // A region's windows.
   uint32_t next_vacant;
-  uint32_t lkey_twist;  // The bits in which the lkey differs from the rkey.
+  uint32_t lkey_xor;  // The bits in which the lkey differs from the rkey.
 
-  Key lkey() const { return Key{raw(name) ^ lkey_twist}; }
+  Key lkey() const { return Key{raw(name) ^ lkey_xor}; }
 };
 
 // Who asks: a QP's domain and its number.
-struct Claimant {
+struct AccessContext {
   Domain domain{};
   Qpn qpn{};
 };
@@ -81,7 +81,7 @@ class KeyView {
 
   // Only a region has an lkey.
   const KeyEntry* find_local(Key lkey) const {
-    const KeyEntry* found = find(Key{raw(lkey) ^ row(row_index(lkey)).lkey_twist});
+    const KeyEntry* found = find(Key{raw(lkey) ^ row(row_index(lkey)).lkey_xor});
     return found != nullptr && found->kind == KeyEntry::Kind::region ? found : nullptr;
   }
 
@@ -97,7 +97,7 @@ class KeyView {
 
   // Checks a whole remote range, and translates `size` bytes from `offset` in it. An empty range
   // needs no key.
-  Failure translate_remote(Claimant claimant, uint32_t rights, Key key, uint64_t address,
+  Failure translate_remote(AccessContext access_context, uint32_t rights, Key key, uint64_t address,
                            uint64_t length, uint64_t offset, uint64_t size, Segments& out) const;
 
   // Checks and translates the SGEs that hold `size` bytes from `offset`, which the list must have.
@@ -108,4 +108,4 @@ class KeyView {
   const KeyEntry* rows_;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

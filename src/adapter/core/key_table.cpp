@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 using Kind = KeyEntry::Kind;
@@ -13,8 +13,8 @@ constexpr uint32_t tag_mask = 0xff;
 constexpr uint32_t generation_step = key_rows << 8;
 
 // A row rests behind this many others, so a stale key stays dead for millions of registrations.
-constexpr size_t resting_rows = 4096;
-static_assert(limits::regions + limits::windows + resting_rows < key_rows);
+constexpr size_t quarantined_rows = 4096;
+static_assert(limits::regions + limits::windows + quarantined_rows < key_rows);
 
 // The generation always moves on, because a window's owner may have used any tag.
 Key successor(Key key) {
@@ -33,12 +33,12 @@ void require_no_windows(const KeyEntry& region) {
   }
 }
 
-KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies, Slot slot)
-    : KeyView(rows), rows_(rows), wait_out_copies_(std::move(wait_out_copies)), salt_(raw(slot)) {}
+KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_for_copies, Slot slot)
+    : KeyView(rows), rows_(rows), wait_for_copies_(std::move(wait_for_copies)), salt_(raw(slot)) {}
 
 KeyEntry& KeyTable::take_row(Kind kind) {
   uint32_t index = next_fresh_row_;
-  if (vacant_rows_ > resting_rows) {
+  if (vacant_rows_ > quarantined_rows) {
     index = std::exchange(first_vacant_, rows_[first_vacant_].next_vacant);
     --vacant_rows_;
     rows_[index].name = successor(rows_[index].name);
@@ -55,7 +55,7 @@ KeyEntry& KeyTable::take_row(Kind kind) {
 
 Key KeyTable::add_region(const Grant& grant, bool keys_differ) {
   KeyEntry& row = take_row(Kind::region);
-  row.lkey_twist = keys_differ ? 0x5a : 0;
+  row.lkey_xor = keys_differ ? 0x5a : 0;
   row.grant = grant;
   row.live.store(row.name, std::memory_order_release);
   return row.name;
@@ -69,7 +69,7 @@ Key KeyTable::add_window(Domain domain, Kind kind) {
 
 void KeyTable::withdraw(KeyEntry& row) {
   if (row.live.exchange(Key{}) == Key{}) return;
-  wait_out_copies_();
+  wait_for_copies_();
   if (row.kind != Kind::region) --rows_[row.bound_region].bound_windows;
 }
 
@@ -104,9 +104,9 @@ bool KeyTable::can_bind(const KeyEntry& window, const Bind& bind) const {
          region->grant.covers(bind.address, bind.length);
 }
 
-Failure KeyTable::bind(Claimant claimant, const Bind& bind) {
+Failure KeyTable::bind(AccessContext access_context, const Bind& bind) {
   KeyEntry& window = rows_[row_index(bind.window)];
-  if (!same_owner(window.name, bind.window) || window.grant.domain != claimant.domain ||
+  if (!same_owner(window.name, bind.window) || window.grant.domain != access_context.domain ||
       !can_bind(window, bind)) {
     return Failure::bad_bind;
   }
@@ -114,11 +114,11 @@ Failure KeyTable::bind(Claimant claimant, const Bind& bind) {
   window.name = Key{(raw(window.name) & ~tag_mask) | (raw(bind.new_key) & tag_mask)};
   if (bind.length == 0) return Failure::none;
 
-  window.bound_qp = claimant.qpn;
+  window.bound_qp = access_context.qpn;
   window.bound_region = row_index(bind.region);
   KeyEntry& region = rows_[window.bound_region];
   ++region.bound_windows;
-  window.grant = {claimant.domain, bind.access,
+  window.grant = {access_context.domain, bind.access,
                   (bind.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.address, bind.length,
                   region.grant.translate(bind.address)};
   window.live.store(window.name, std::memory_order_release);
@@ -134,4 +134,4 @@ bool KeyTable::invalidate(Domain domain, Key key) {
   return true;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -5,7 +5,7 @@
 
 #include "adapter/core/key_entry.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 struct Bind {
   Key window{};
@@ -31,10 +31,10 @@ void require_no_windows(const KeyEntry& region);
 
 class KeyTable : public KeyView {
  public:
-  // `rows` are key_rows zeroed entries. `wait_out_copies` returns once no neighbour can still be
+  // `rows` are key_rows zeroed entries. `wait_for_copies` returns once no neighbour can still be
   // using a key that was withdrawn before the call. Each `slot` has other keys, or a program could
   // use its own in place of its peer's and never notice.
-  KeyTable(KeyEntry* rows, std::function<void()> wait_out_copies, Slot slot = {});
+  KeyTable(KeyEntry* rows, std::function<void()> wait_for_copies, Slot slot = {});
 
   // Returns the rkey, which is also the lkey unless `keys_differ`.
   Key add_region(const Grant& grant, bool keys_differ = false);
@@ -43,7 +43,7 @@ class KeyTable : public KeyView {
   void change_region(Key key, const Grant& grant);
   void remove(Key key);
 
-  Failure bind(Claimant claimant, const Bind& bind);
+  Failure bind(AccessContext access_context, const Bind& bind);
   // Unbinds a type 2 window. Returns false if `key` names none in this domain.
   bool invalidate(Domain domain, Key key);
 
@@ -53,7 +53,7 @@ class KeyTable : public KeyView {
   bool can_bind(const KeyEntry& window, const Bind& bind) const;
 
   KeyEntry* rows_;
-  std::function<void()> wait_out_copies_;
+  std::function<void()> wait_for_copies_;
   uint32_t salt_;
   uint32_t next_fresh_row_ = 1;
   // Linked through the rows, so that removing a key needs no memory.
@@ -62,4 +62,4 @@ class KeyTable : public KeyView {
   uint32_t vacant_rows_ = 0;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

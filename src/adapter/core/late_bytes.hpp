@@ -5,7 +5,7 @@
 
 #include "adapter/core/key_entry.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 struct LateBytes {
   const KeyView* keys;
@@ -23,4 +23,4 @@ struct LateBytes {
   }
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

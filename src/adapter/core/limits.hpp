@@ -3,7 +3,7 @@
 
 #include "base/product.hpp"
 
-namespace urnic::nic::limits {
+namespace urnic::core::limits {
 
 inline constexpr uint32_t queue_pairs = 32768;
 inline constexpr uint32_t queue_depth = 32768;
@@ -25,4 +25,4 @@ inline constexpr uint32_t rate_kbps = link_bits_per_second / 1000;
 inline constexpr uint64_t region_bytes = uint64_t{1} << 47;
 inline constexpr uint64_t device_memory_bytes = 1U << 20;
 
-}  // namespace urnic::nic::limits
+}  // namespace urnic::core::limits

@@ -6,7 +6,7 @@
 #include <array>
 #include <string_view>
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // By ibv_wc_status, as far as any adapter's QPs report them.
 inline constexpr std::array<std::string_view, IBV_WC_GENERAL_ERR + 1> status_names{
@@ -45,4 +45,4 @@ inline constexpr std::array status_words{"success",
 
 constexpr std::string_view words_for(ibv_wc_status status) { return status_words.at(status); }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

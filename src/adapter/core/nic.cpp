@@ -2,20 +2,20 @@
 
 #include "base/error.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
-Nic::Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
+Nic::Nic(base::Scheduler& scheduler, Statistics& statistics, KeyTable& keys, Slot slot,
          uint16_t first_index, const Profile& profile)
-    : agenda(agenda),
-      gauges(gauges),
+    : scheduler(scheduler),
+      statistics(statistics),
       keys(keys),
       profile(profile),
       slot_(slot),
       first_qp_index_(first_index) {}
 
 // Never destroyed: the program's threads may use the adapter while it exits.
-Witness& Nic::no_witness() {
-  static auto* const nobody = new Witness;
+ErrorObserver& Nic::null_error_observer() {
+  static auto* const nobody = new ErrorObserver;
   return *nobody;
 }
 
@@ -29,21 +29,21 @@ Qpn Nic::add(QueuePair& qp) {
     index = static_cast<uint16_t>(first_qp_index_ + qps_made_++ % qp_range_);
   } while ((*queue_pairs_)[index] != nullptr);
   (*queue_pairs_)[index] = &qp;
-  gauges.qps[index] = {};
-  gauges.live_qps.set(index);
+  statistics.qps[index] = {};
+  statistics.live_qps.set(index);
   ++qp_count_;
   return qpn_at(slot_, index);
 }
 
 void Nic::remove(Qpn qpn) {
   (*queue_pairs_)[index_of(qpn)] = nullptr;
-  gauges.live_qps.reset(index_of(qpn));
+  statistics.live_qps.reset(index_of(qpn));
   --qp_count_;
 }
 
 void Nic::for_each_qp(const std::function<void(QueuePair&)>& visit) const {
   for (size_t index = 0, left = qp_count_; left != 0; ++index) {
-    if (!gauges.live_qps[index]) continue;
+    if (!statistics.live_qps[index]) continue;
     visit(*(*queue_pairs_)[index]);
     --left;
   }
@@ -62,4 +62,4 @@ const XrcTarget* Nic::find_xrc_target(XrcDomain domain, uint32_t srq_number) con
   return found != xrc_targets_.end() && found->second.domain == domain ? &found->second : nullptr;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

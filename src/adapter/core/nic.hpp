@@ -10,7 +10,7 @@
 #include "base/mapping.hpp"
 #include "base/scheduler.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 class CompletionQueue;
 
@@ -26,20 +26,20 @@ class Nic {
  public:
   // QP numbers start at `first_index`, so that a process does not repeat those of the one that had
   // its slot before.
-  Nic(base::Agenda& agenda, observe::Gauges& gauges, KeyTable& keys, Slot slot,
+  Nic(base::Scheduler& scheduler, Statistics& statistics, KeyTable& keys, Slot slot,
       uint16_t first_index, const Profile& profile = {});
 
-  base::Agenda& agenda;
-  observe::Gauges& gauges;
-  observe::Counters& counters = gauges.counters;
+  base::Scheduler& scheduler;
+  Statistics& statistics;
+  Counters& counters = statistics.counters;
   KeyTable& keys;
   const Profile profile;
-  Witness* witness = &no_witness();
-  Inspector* inspector = nullptr;
+  ErrorObserver* error_observer = &null_error_observer();
+  WqeObserver* inspector = nullptr;
   uint64_t completions = 0;  // How many there have been, on all CQs.
   uint64_t receives = 0;     // How many of them were of a receive that succeeded.
 
-  static Witness& no_witness();
+  static ErrorObserver& null_error_observer();
 
   Slot slot() const { return slot_; }
 
@@ -71,4 +71,4 @@ class Nic {
   uint16_t next_srq_index_ = 0;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -9,37 +9,38 @@
 #include "adapter/core/send_queue.hpp"
 #include "base/time.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // A request that a responder will not carry out.
 struct Refusal {
   Failure failure;
   Request request;  // Its length is as much as has been seen of it.
   bool length_is_final;
-  const Receive* receive;  // The one that it had taken, or null.
+  const RecvWqe* receive;  // The one that it had taken, or null.
   Domain domain;           // Of that receive, or else of the QP.
 };
 
 // The end of a connection, which is no fault of a request that is still outstanding.
-struct Breakdown {
+struct ConnectionError {
   Failure failure;
   std::string detail;
-  std::optional<Request> culprit{};  // One that the peer has refused, as far as the peer tells.
+  std::optional<Request>
+      refused_request{};  // One that the peer has refused, as far as the peer tells.
 };
 
-class Witness {
+class ErrorObserver {
  public:
-  virtual ~Witness() = default;
+  virtual ~ErrorObserver() = default;
 
   // The oldest request is about to complete in error. Returns the failure, or a more exact one.
   // `detail` is what the carrier knows besides, if anything.
-  virtual Failure on_failure(QueuePair&, const SendEntry&, Failure failure,
+  virtual Failure on_failure(QueuePair&, const SendWqe&, Failure failure,
                              std::string_view /*detail*/) {
     return failure;
   }
-  virtual void on_breakdown(QueuePair&, const Breakdown&) {}
+  virtual void on_connection_error(QueuePair&, const ConnectionError&) {}
   // A request may not go, because the peer has yet to speak.
-  virtual void on_held_back(QueuePair&) {}
+  virtual void on_send_blocked(QueuePair&) {}
   // Comes before the requester can hear of it.
   virtual void on_refusal(QueuePair&, const Refusal&) {}
   // The oldest request has found no receive, again and again for this long.
@@ -47,16 +48,16 @@ class Witness {
   virtual void on_wrong_qkey(QueuePair&, Qpn /*source*/, uint32_t /*qkey*/) {}
   virtual void on_overrun(QueuePair&, uint32_t /*capacity*/) {}
   // An unreliable message for `destination` had no QP to go to.
-  virtual void on_stray(Qpn /*destination*/, const Path&) {}
+  virtual void on_undeliverable(Qpn /*destination*/, const Path&) {}
 };
 
 // Who sees each request end, under --strict.
-class Inspector {
+class WqeObserver {
  public:
-  virtual void on_success(QueuePair& qp, const SendEntry& entry) = 0;
+  virtual void on_success(QueuePair& qp, const SendWqe& wqe) = 0;
 
  protected:
-  ~Inspector() = default;
+  ~WqeObserver() = default;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

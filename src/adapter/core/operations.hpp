@@ -8,14 +8,14 @@
 
 #include "base/request.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // Newer than Debian 12's header.
 inline constexpr auto wc_flush = static_cast<ibv_wc_opcode>(8);
 
 struct OperationRow {
   std::string_view name;
-  ibv_wc_opcode completion;
+  ibv_wc_opcode cqe;
   uint32_t local_rights;
   uint32_t remote_rights;  // Of the responder's QP, and of the rkey.
   bool is_one_word;
@@ -40,4 +40,4 @@ constexpr bool qp_permits(uint32_t access_flags, Operation operation) {
   return (row_of(operation).remote_rights & ~access_flags) == 0;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

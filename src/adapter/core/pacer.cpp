@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-namespace urnic::nic {
+namespace urnic::core {
 
 bool Pacer::refill(const Rate& rate) {
   const double bytes_per_tick =
       rate.bits_per_second / 8 / static_cast<double>(Duration(1s).count());
-  const Time now = agenda_.now();
+  const Time now = scheduler_.now();
   const Duration elapsed = now - std::exchange(refilled_at_, now);
   credit_bytes_ = std::min(credit_bytes_ + bytes_per_tick * static_cast<double>(elapsed.count()),
                            rate.burst_bytes);
@@ -17,4 +17,4 @@ bool Pacer::refill(const Rate& rate) {
   return false;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -3,7 +3,7 @@
 
 #include "base/scheduler.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 struct Rate {
   double bits_per_second = 0;  // 0 is no limit.
@@ -25,8 +25,8 @@ inline const Rate& slower(const Rate& left, const Rate& right) {
 
 class Pacer {
  public:
-  Pacer(base::Agenda& agenda, base::Task& turn)
-      : agenda_(agenda), timer_(agenda, [&turn] { turn.schedule(); }) {}
+  Pacer(base::Scheduler& scheduler, base::Task& turn)
+      : scheduler_(scheduler), timer_(scheduler, [&turn] { turn.schedule(); }) {}
 
   // Whether the next piece may go now. If not, the turn is scheduled for when it may.
   bool admits(const Rate& rate) { return !rate.limits() || refill(rate); }
@@ -40,10 +40,10 @@ class Pacer {
  private:
   bool refill(const Rate& rate);
 
-  base::Agenda& agenda_;
+  base::Scheduler& scheduler_;
   base::Timer timer_;
   Time refilled_at_{};
   double credit_bytes_ = 0;  // A piece may overdraw it.
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 size_t index_of(std::string_view kind, std::string_view word,
@@ -97,4 +97,4 @@ std::optional<Feature> Profile::find_lack(const Request& request) const {
   return needed && !has(*needed) ? needed : std::nullopt;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

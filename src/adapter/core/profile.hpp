@@ -9,7 +9,7 @@
 #include "base/request.hpp"
 #include "base/settings.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // X(name as in the device's and the port's attributes, the most that urnic has)
 #define URNIC_LIMITS(X)                             \
@@ -91,4 +91,4 @@ class Profile {
   bool shuffles_ = false;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

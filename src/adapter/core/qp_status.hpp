@@ -8,7 +8,7 @@
 #include "base/address.hpp"
 #include "base/identifiers.hpp"
 
-namespace urnic::observe {
+namespace urnic::core {
 
 // How a QP's own requests travel.
 enum class Route : uint8_t { unsettled, wire, direct };
@@ -54,11 +54,11 @@ struct alignas(cache_line_bytes) QpStatus {
 };
 
 // All that a process shows of its traffic. It is valid as all zeroes.
-struct Gauges {
+struct Statistics {
   Counters counters;
   // Readers look here first, because reading an untouched status would make its page real.
   std::bitset<qpns_per_slot> live_qps;
   std::array<QpStatus, qpns_per_slot> qps;
 };
 
-}  // namespace urnic::observe
+}  // namespace urnic::core

@@ -1,11 +1,11 @@
 // What takes a QP's requests to its peer, and brings the peer's to it.
 #pragma once
 
-namespace urnic::nic {
+namespace urnic::core {
 
-class Carrier {
+class QpTransport {
  public:
-  virtual ~Carrier() = default;
+  virtual ~QpTransport() = default;
 
   // The QP reached RTR.
   virtual void start_receiving() = 0;
@@ -20,4 +20,4 @@ class Carrier {
   virtual void stop() = 0;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -4,7 +4,7 @@
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 Service service_of(ibv_qp_type type) {
@@ -30,26 +30,26 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
       service_(service_of(setup.type)),
       own_receives_(own_receives_for(setup, owner)),
       sends_(*this, setup.capacity),
-      fail_after_overrun_(nic.agenda,
+      fail_after_overrun_(nic.scheduler,
                           [this] {
                             if (state() == IBV_QPS_ERR) return;
                             raise(IBV_EVENT_QP_FATAL);
                             enter_error();
                           }),
-      resume_(nic.agenda,
+      resume_(nic.scheduler,
               [this] {
-                if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
+                if (state() == IBV_QPS_RTS && sends_.has_unsent()) transport_->ring_doorbell();
               }),
       number_(nic.add(*this)) {
   status_->service = service_;
   status_->send_depth = setup.capacity.max_send_wr;
   status_->receive_depth = setup.capacity.max_recv_wr;
-  if (own_receives_) own_receives_->show_size_in(status_->receives_queued);
+  if (own_receives_) own_receives_->publish_size_to(status_->receives_queued);
   reset();
 }
 
 QueuePair::~QueuePair() {
-  if (carrier_) carrier_->stop();
+  if (transport_) transport_->stop();
   trace_state(trace::qp_destroyed);
   nic_.remove(number_);
 }
@@ -83,7 +83,8 @@ void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
   enter(from, to);
 }
 
-void QueuePair::connect_stream(const Addressee& peer, uint8_t read_depth, uint8_t responder_depth) {
+void QueuePair::connect_stream(const UdDestination& peer, uint8_t read_depth,
+                               uint8_t responder_depth) {
   path_ = peer.path;
   attributes_.port_num = 1;
   attributes_.dest_qp_num = raw(peer.qpn);
@@ -96,15 +97,15 @@ void QueuePair::connect_stream(const Addressee& peer, uint8_t read_depth, uint8_
 }
 
 // The caller is in the middle of the peer's request, so this QP's own go a moment later.
-void QueuePair::hear_peer() {
-  has_heard_peer_ = true;
+void QueuePair::on_first_arrival() {
+  has_received_ = true;
   if (state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
-  if (std::exchange(listens_first_, false)) resume_.schedule();
+  if (std::exchange(awaits_first_message_, false)) resume_.schedule();
 }
 
-void QueuePair::break_down(const Breakdown& breakdown) {
-  nic_.witness->on_breakdown(*this, breakdown);
-  if (breakdown.failure != Failure::stream_ended) raise(event_for(breakdown.failure));
+void QueuePair::fail_connection(const ConnectionError& error) {
+  nic_.error_observer->on_connection_error(*this, error);
+  if (error.failure != Failure::stream_ended) raise(event_for(error.failure));
   enter_error();
 }
 
@@ -112,7 +113,7 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
   if (from != IBV_QPS_ERR || to != from) stopped_by_program_ = to == IBV_QPS_ERR;
   if (to == IBV_QPS_ERR) return enter_error();
   if (to == IBV_QPS_RESET) {
-    carrier_->stop();
+    transport_->stop();
     for (CompletionQueue* cq : {send_cq(), receive_cq()}) {
       if (cq != nullptr) cq->purge(raw(number_));
     }
@@ -120,12 +121,12 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
   }
   set_state(to);
   if (to == IBV_QPS_INIT) return;
-  if (to == IBV_QPS_RTR) return carrier_->start_receiving();
-  if (from == IBV_QPS_RTR) carrier_->start_sending();
-  carrier_->refresh();
+  if (to == IBV_QPS_RTR) return transport_->start_receiving();
+  if (from == IBV_QPS_RTR) transport_->start_sending();
+  transport_->refresh();
   if (to == IBV_QPS_SQD) return check_drained();
   attributes_.sq_draining = 0;
-  if (sends_.has_unsent()) carrier_->ring_doorbell();
+  if (sends_.has_unsent()) transport_->ring_doorbell();
 }
 
 void QueuePair::reset() {
@@ -134,13 +135,13 @@ void QueuePair::reset() {
   responder_.clear();
   if (own_receives_) own_receives_->clear();
   fail_after_overrun_.cancel();
-  has_heard_peer_ = service_ == Service::ud;
-  listens_first_ = false;
+  has_received_ = service_ == Service::ud;
+  awaits_first_message_ = false;
   attributes_ = {};
   attributes_.cap = setup_.capacity;
   attributes_.path_mtu = setup_.port_mtu;
   rate_limit_ = {};
-  status_->route = observe::Route::unsettled;
+  status_->route = Route::unsettled;
   set_state(IBV_QPS_RESET);
 }
 
@@ -161,11 +162,10 @@ void QueuePair::limit_rate(uint32_t kbps, uint32_t burst_bytes) {
   attributes_.rate_limit = kbps;
   rate_limit_ = Rate::of(1000.0 * kbps, 1ms);
   if (burst_bytes != 0) rate_limit_.burst_bytes = burst_bytes;
-  if (state() == IBV_QPS_RTS && sends_.has_unsent()) carrier_->ring_doorbell();
+  if (state() == IBV_QPS_RTS && sends_.has_unsent()) transport_->ring_doorbell();
 }
 
-void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges,
-                             observe::CallSite site) {
+void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site) {
   if (!own_receives_) base::refuse(EINVAL, "this QP takes its receives from an SRQ");
   if (state() == IBV_QPS_RESET)
     base::refuse(EINVAL, "QP {:#x} is in RESET, and takes receives only from INIT on",
@@ -180,7 +180,7 @@ void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
   wc.qp_num = raw(number_);
   ++nic_.completions;
   if (cq.push(wc, solicited, attachments)) return;
-  nic_.witness->on_overrun(*this, cq.capacity());
+  nic_.error_observer->on_overrun(*this, cq.capacity());
   // The caller is in the middle of a request, so the QP fails a moment later.
   fail_after_overrun_.schedule();
 }
@@ -194,7 +194,7 @@ void QueuePair::check_drained() {
 void QueuePair::enter_error() {
   if (state() == IBV_QPS_ERR) return;
   set_state(IBV_QPS_ERR);
-  carrier_->stop();
+  transport_->stop();
   sends_.flush();
   responder_.flush();
   if (setup_.shared_receives != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
@@ -206,4 +206,4 @@ void QueuePair::enter_send_error() {
   sends_.flush();
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

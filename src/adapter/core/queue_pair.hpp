@@ -11,7 +11,7 @@
 #include "adapter/core/responder.hpp"
 #include "adapter/core/send_queue.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 constexpr uint32_t bytes_in(ibv_mtu mtu) { return 128U << mtu; }
 constexpr ibv_mtu mtu_holding(uint32_t bytes) {
@@ -46,27 +46,27 @@ class QueuePair {
   ~QueuePair();
 
   // Needed before the first modify().
-  void attach(std::unique_ptr<Carrier> carrier) { carrier_ = std::move(carrier); }
+  void attach(std::unique_ptr<QpTransport> transport) { transport_ = std::move(transport); }
   // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
   void modify(const ibv_qp_attr& values, int mask, const Path& path);
   // What the connection manager does instead, where it moves QPs: from RESET or INIT to RTS. The
   // peer's QP number is 0 unless it is a neighbour's.
-  void connect_stream(const Addressee& peer, uint8_t read_depth, uint8_t responder_depth);
-  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
+  void connect_stream(const UdDestination& peer, uint8_t read_depth, uint8_t responder_depth);
+  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site = {});
 
   // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
   void limit_rate(uint32_t kbps, uint32_t burst_bytes);
   const Rate& rate_limit() const { return rate_limit_; }
 
-  observe::QpStatus& status() const { return *status_; }
+  QpStatus& status() const { return *status_; }
   // Adds to the process's count and to this QP's.
-  void count(observe::Counter counter, uint64_t amount = 1) const {
+  void count(Counter counter, uint64_t amount = 1) const {
     nic_.counters.add(counter, amount);
     status_->add(counter, amount);
   }
 
   Nic& nic() const { return nic_; }
-  Carrier& carrier() const { return *carrier_; }
+  QpTransport& transport() const { return *transport_; }
   SendQueue& sends() { return sends_; }
   const SendQueue& sends() const { return sends_; }
   Responder& responder() { return responder_; }
@@ -80,7 +80,7 @@ class QueuePair {
   Service service() const { return service_; }
   Domain domain() const { return setup_.domain; }
   XrcDomain xrc_domain() const { return setup_.xrc_domain; }
-  Claimant claimant() const { return {domain(), number_}; }
+  AccessContext access_context() const { return {domain(), number_}; }
   ibv_qp_state state() const { return attributes_.qp_state; }
   const ibv_qp_attr& attributes() const { return attributes_; }
   const Path& path() const { return path_; }
@@ -98,14 +98,14 @@ class QueuePair {
 
   // A carrier calls this for each request that reaches the QP.
   void note_arrival() {
-    if (!has_heard_peer_) [[unlikely]]
-      hear_peer();
+    if (!has_received_) [[unlikely]]
+      on_first_arrival();
   }
   // Holds requests back until the first arrival.
-  void listen_first() { listens_first_ = true; }
-  bool listens_first() const { return listens_first_; }
+  void await_first_message() { awaits_first_message_ = true; }
+  bool awaits_first_message() const { return awaits_first_message_; }
   // A carrier calls this when its connection has ended.
-  void break_down(const Breakdown& breakdown);
+  void fail_connection(const ConnectionError& error);
 
   // True once, after the program itself has moved a working QP to its error state.
   bool take_stopped_by_program() { return std::exchange(stopped_by_program_, false); }
@@ -122,7 +122,7 @@ class QueuePair {
  private:
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
-  void hear_peer();
+  void on_first_arrival();
   void set_state(ibv_qp_state state);
   void trace_state(unsigned state) const;
 
@@ -133,8 +133,8 @@ class QueuePair {
   ibv_qp_attr attributes_{};
   Path path_;
   Rate rate_limit_;
-  bool has_heard_peer_ = false;
-  bool listens_first_ = false;
+  bool has_received_ = false;
+  bool awaits_first_message_ = false;
   bool stopped_by_program_ = false;
   std::optional<ReceiveQueue> own_receives_;
   SendQueue sends_;
@@ -142,8 +142,8 @@ class QueuePair {
   base::Task fail_after_overrun_;
   base::Task resume_;
   Qpn number_;
-  observe::QpStatus* status_ = &nic_.gauges.qps[index_of(number_)];
-  std::unique_ptr<Carrier> carrier_;
+  QpStatus* status_ = &nic_.statistics.qps[index_of(number_)];
+  std::unique_ptr<QpTransport> transport_;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 ReceiveQueue::ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint32_t max_sges)
     : domain_(domain),
@@ -11,7 +11,7 @@ ReceiveQueue::ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint
       max_sges_(max_sges),
       ring_(depth, max_sges * sizeof(ibv_sge)) {}
 
-void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site) {
+void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site) {
   if (sges.size() > max_sges_) {
     base::refuse(EINVAL, "the receive has {} SGEs, but its queue was created for {}", sges.size(),
                  max_sges_);
@@ -20,23 +20,23 @@ void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, observe::
     base::refuse(ENOMEM,
                  "the receive queue is full: it was created for {}, and none of them has been used",
                  depth_);
-  Entry& entry = ring_[tail_++];
-  entry = {wr_id, static_cast<uint32_t>(sges.size()), site};
-  auto* stored = room_behind<ibv_sge>(entry);
+  StoredWqe& wqe = ring_[tail_++];
+  wqe = {wr_id, static_cast<uint32_t>(sges.size()), site};
+  auto* stored = room_behind<ibv_sge>(wqe);
   for (const ibv_sge& sge : sges) *stored++ = sge;
-  show_size();
+  publish_size();
 }
 
-bool ReceiveQueue::take(Receive& receive) {
+bool ReceiveQueue::take(RecvWqe& receive) {
   if (size() == 0) return false;
-  Entry& entry = ring_[head_++];
-  show_size();
-  receive.wr_id = entry.wr_id;
-  receive.sge_count = entry.sge_count;
-  receive.site = entry.site;
+  StoredWqe& wqe = ring_[head_++];
+  publish_size();
+  receive.wr_id = wqe.wr_id;
+  receive.sge_count = wqe.sge_count;
+  receive.site = wqe.site;
   receive.capacity = 0;
-  for (uint32_t index = 0; index < entry.sge_count; ++index) {
-    receive.sge_storage[index] = room_behind<ibv_sge>(entry)[index];
+  for (uint32_t index = 0; index < wqe.sge_count; ++index) {
+    receive.sge_storage[index] = room_behind<ibv_sge>(wqe)[index];
     receive.capacity += receive.sge_storage[index].length;
   }
   if (size() < limit_) {
@@ -51,12 +51,12 @@ void ReceiveQueue::resize(uint32_t depth) {
     base::refuse(EINVAL, "the SRQ holds {} receives, more than the new size of {}", size(), depth);
   }
   const size_t room_bytes = max_sges_ * sizeof(ibv_sge);
-  DescriptorRing<Entry> resized(depth, room_bytes);
+  DescriptorRing<StoredWqe> resized(depth, room_bytes);
   for (uint64_t position = head_; position != tail_; ++position) {
-    std::memcpy(&resized[position], &ring_[position], sizeof(Entry) + room_bytes);
+    std::memcpy(&resized[position], &ring_[position], sizeof(StoredWqe) + room_bytes);
   }
   ring_ = std::move(resized);
   depth_ = depth;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

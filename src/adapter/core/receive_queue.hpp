@@ -6,13 +6,13 @@
 #include "adapter/core/key_entry.hpp"
 #include "adapter/diagnostics/trace/call_sites.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
-struct Receive {
+struct RecvWqe {
   uint64_t wr_id = 0;
   uint64_t capacity = 0;
   uint32_t sge_count = 0;
-  observe::CallSite site{};
+  trace::CallSite site{};
   std::array<ibv_sge, limits::sges> sge_storage;
 
   std::span<const ibv_sge> sges() const { return {sge_storage.data(), sge_count}; }
@@ -28,34 +28,34 @@ class ReceiveQueue {
   uint32_t limit() const { return limit_; }
   uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
 
-  void post(uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site = {});
+  void post(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site = {});
   // Moves the oldest receive into `receive`. Returns false if there is none.
-  bool take(Receive& receive);
+  bool take(RecvWqe& receive);
   void clear() {
     head_ = tail_;
-    show_size();
+    publish_size();
   }
   template <typename Visit>
   void for_each(Visit visit) const {
     for (uint64_t position = head_; position != tail_; ++position) {
-      const Entry& entry = ring_[position];
-      visit(entry.wr_id, std::span(room_behind<const ibv_sge>(entry), entry.sge_count), entry.site);
+      const StoredWqe& wqe = ring_[position];
+      visit(wqe.wr_id, std::span(room_behind<const ibv_sge>(wqe), wqe.sge_count), wqe.site);
     }
   }
-  void show_size_in(uint32_t& gauge) { gauge_ = &gauge; }
+  void publish_size_to(uint32_t& gauge) { gauge_ = &gauge; }
 
   // Raises IBV_EVENT_SRQ_LIMIT_REACHED once, when fewer than `limit` receives are left.
   void set_limit(uint32_t limit) { limit_ = limit; }
   void resize(uint32_t depth);
 
  private:
-  struct Entry {
+  struct StoredWqe {
     uint64_t wr_id;
     uint32_t sge_count;
-    observe::CallSite site;
+    trace::CallSite site;
   };
 
-  void show_size() const {
+  void publish_size() const {
     if (gauge_ != nullptr) *gauge_ = size();
   }
 
@@ -64,10 +64,10 @@ class ReceiveQueue {
   uint32_t depth_;
   uint32_t max_sges_;
   uint32_t limit_ = 0;
-  DescriptorRing<Entry> ring_;
+  DescriptorRing<StoredWqe> ring_;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
   uint32_t* gauge_ = nullptr;
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

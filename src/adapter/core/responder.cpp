@@ -4,10 +4,8 @@
 #include "adapter/core/queue_pair.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
-
-using observe::Counter;
 
 bool consumes_receive(const Request& request) {
   return request.operation == Operation::send || request.tag_kind == Tag::immediate;
@@ -271,7 +269,7 @@ void Responder::report(Failure failure, const Request& request, Position positio
     refusal.domain =
         request.operation == Operation::send ? source.receives->domain() : source.domain;
   }
-  qp_.nic().witness->on_refusal(qp_, refusal);
+  qp_.nic().error_observer->on_refusal(qp_, refusal);
 }
 
 void Responder::fail(Failure failure) {
@@ -305,4 +303,4 @@ void Responder::clear() {
   has_receive_ = false;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -10,7 +10,7 @@
 #include "base/address.hpp"
 #include "base/request.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 class QueuePair;
 
@@ -83,8 +83,8 @@ class Responder {
   bool has_receive_ = false;
   uint32_t offset_ = 0;
   Request message_;
-  Receive receive_;
+  RecvWqe receive_;
   std::vector<std::byte> diverted_;  // The message so far, where it must not land as it comes.
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

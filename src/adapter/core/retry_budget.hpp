@@ -3,7 +3,7 @@
 
 #include "adapter/core/queue_pair.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 // The wait that an RNR NAK asks for. From 10 microseconds the codes rise by half and by a third in
 // turn, and 0 is the longest.
@@ -14,7 +14,7 @@ constexpr Duration rnr_delay(uint8_t code) {
 }
 
 // Nothing if the QP waits for ever. Like hardware, urnic has a shortest timeout.
-inline std::optional<Duration> timeout_of(const QueuePair& qp) {
+inline std::optional<Duration> rto_of(const QueuePair& qp) {
   constexpr uint8_t shortest_exponent = 10;
   if (qp.attributes().timeout == 0) return std::nullopt;
   return timeout_of_exponent(std::max(qp.attributes().timeout, shortest_exponent));
@@ -28,9 +28,9 @@ class RetryBudget {
   bool spend_on_timeout() { return timeouts_++ < qp_.attributes().retry_cnt; }
   bool spend_on_rnr() {
     constexpr uint8_t for_ever = 7;
-    const Time now = qp_.nic().agenda.now();
+    const Time now = qp_.nic().scheduler.now();
     if (rnr_naks_ == 0) first_rnr_at_ = now;
-    qp_.nic().witness->on_rnr(qp_, now - first_rnr_at_);
+    qp_.nic().error_observer->on_rnr(qp_, now - first_rnr_at_);
     timeouts_ = 0;
     return rnr_naks_++ < qp_.attributes().rnr_retry || qp_.attributes().rnr_retry == for_ever;
   }
@@ -45,4 +45,4 @@ class RetryBudget {
   Time first_rnr_at_{};
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

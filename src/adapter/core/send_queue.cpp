@@ -8,13 +8,13 @@
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
-ibv_wc_opcode completion_opcode(const SendEntry& entry) {
-  if (std::holds_alternative<Bind>(entry.work)) return IBV_WC_BIND_MW;
-  if (std::holds_alternative<Invalidate>(entry.work)) return IBV_WC_LOCAL_INV;
-  return row_of(entry.request().operation).completion;
+ibv_wc_opcode completion_opcode(const SendWqe& wqe) {
+  if (std::holds_alternative<Bind>(wqe.work)) return IBV_WC_BIND_MW;
+  if (std::holds_alternative<Invalidate>(wqe.work)) return IBV_WC_LOCAL_INV;
+  return row_of(wqe.request().operation).cqe;
 }
 
 void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
@@ -27,14 +27,14 @@ void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
   }
 }
 
-void trace_post(Qpn qpn, uint64_t position, const SendEntry& entry) {
+void trace_post(Qpn qpn, uint64_t position, const SendWqe& wqe) {
   using Body = trace::PostedBody;
-  Body body{.wr_id = entry.wr_id, .position = static_cast<uint32_t>(position)};
-  if (entry.signalled) body.flags |= Body::signalled;
-  if (entry.inlined) body.flags |= Body::inlined;
-  if (entry.fenced) body.flags |= Body::fenced;
-  if (std::holds_alternative<Bind>(entry.work)) return trace::posted(qpn, trace::work_bind, body);
-  const auto* request = std::get_if<Request>(&entry.work);
+  Body body{.wr_id = wqe.wr_id, .position = static_cast<uint32_t>(position)};
+  if (wqe.signalled) body.flags |= Body::signalled;
+  if (wqe.inlined) body.flags |= Body::inlined;
+  if (wqe.fenced) body.flags |= Body::fenced;
+  if (std::holds_alternative<Bind>(wqe.work)) return trace::posted(qpn, trace::work_bind, body);
+  const auto* request = std::get_if<Request>(&wqe.work);
   if (request == nullptr) return trace::posted(qpn, trace::work_invalidate, body);
   if (request->solicited) body.flags |= Body::solicited;
   body.address = request->address;
@@ -74,15 +74,15 @@ void SendQueue::refuse_for_fullness() const {
       raw(qp_.number()), capacity_.max_send_wr, size() + staged_, unpolled_, count_unsignalled());
 }
 
-SendEntry& SendQueue::stage(uint64_t wr_id) {
+SendWqe& SendQueue::stage(uint64_t wr_id) {
   if (is_full()) refuse_for_fullness();
-  auto* entry = new (&ring_[tail_ + staged_]) SendEntry;
-  entry->wr_id = wr_id;
-  return *entry;
+  auto* wqe = new (&ring_[tail_ + staged_]) SendWqe;
+  wqe->wr_id = wr_id;
+  return *wqe;
 }
 
-void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool copy_inline) {
-  auto& request = std::get<Request>(entry.work);
+void SendQueue::attach(SendWqe& wqe, std::span<const ibv_sge> sges, bool copy_inline) {
+  auto& request = std::get<Request>(wqe.work);
   uint64_t length = 0;
   for (const ibv_sge& sge : sges) length += sge.length;
   request.length = static_cast<uint32_t>(std::min<uint64_t>(length, UINT32_MAX));
@@ -93,8 +93,8 @@ void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool cop
       base::refuse(EINVAL, "{} bytes are to go inline, but the QP's max_inline_data is {}", length,
                    capacity_.max_inline_data);
     }
-    entry.inlined = true;
-    copy_inline_data(sges, room_behind<std::byte>(entry));
+    wqe.inlined = true;
+    copy_inline_data(sges, room_behind<std::byte>(wqe));
     return;
   }
   if (sges.size() > capacity_.max_send_sge) {
@@ -104,7 +104,7 @@ void SendQueue::attach(SendEntry& entry, std::span<const ibv_sge> sges, bool cop
   if (request.operation == Operation::read) {
     base::require_at_most("the number of a READ's SGEs", sges.size(), qp_.nic().profile.max_sge_rd);
   }
-  for (const ibv_sge& sge : sges) room_behind<ibv_sge>(entry)[entry.sge_count++] = sge;
+  for (const ibv_sge& sge : sges) room_behind<ibv_sge>(wqe)[wqe.sge_count++] = sge;
 }
 
 void SendQueue::commit(Doorbell doorbell) {
@@ -117,30 +117,30 @@ void SendQueue::commit(Doorbell doorbell) {
   if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
     flush();
   } else if (doorbell == Doorbell::now) {
-    qp_.carrier().ring_doorbell();
+    qp_.transport().ring_doorbell();
   }
 }
 
-SendEntry* SendQueue::start_next() {
+SendWqe* SendQueue::start_next() {
   while (cursor_ != tail_) {
-    SendEntry& entry = ring_[cursor_];
+    SendWqe& wqe = ring_[cursor_];
     if (cursor_ == started_) {
-      if (qp_.state() != IBV_QPS_RTS || (entry.fenced && head_ < fence_)) return nullptr;
-      if (qp_.listens_first()) [[unlikely]] {
-        qp_.nic().witness->on_held_back(qp_);
+      if (qp_.state() != IBV_QPS_RTS || (wqe.fenced && head_ < fence_)) return nullptr;
+      if (qp_.awaits_first_message()) [[unlikely]] {
+        qp_.nic().error_observer->on_send_blocked(qp_);
         return nullptr;
       }
-      if (std::holds_alternative<Request>(entry.work) && !failed(check_lengths_and_keys(entry))) {
+      if (std::holds_alternative<Request>(wqe.work) && !failed(check_lengths_and_keys(wqe))) {
         trace::fetched(qp_.number(), started_);
         ++started_;
-        if (awaits_response(entry.request().operation)) fence_ = started_;
-        return &entry;
+        if (awaits_response(wqe.request().operation)) fence_ = started_;
+        return &wqe;
       }
     }
     if (cursor_ != head_) return nullptr;
-    if (!failed(entry.failure)) entry.failure = run_local_work(entry);
-    if (failed(entry.failure)) {
-      fail_oldest(entry.failure);
+    if (!failed(wqe.failure)) wqe.failure = run_local_work(wqe);
+    if (failed(wqe.failure)) {
+      fail_oldest(wqe.failure);
       return nullptr;
     }
     retire_oldest(Failure::none);
@@ -148,81 +148,81 @@ SendEntry* SendQueue::start_next() {
   return nullptr;
 }
 
-Failure SendQueue::check_lengths_and_keys(SendEntry& entry) {
-  const Request& request = entry.request();
-  if (failed(entry.failure) || request.operation == Operation::flush) return entry.failure;
+Failure SendQueue::check_lengths_and_keys(SendWqe& wqe) {
+  const Request& request = wqe.request();
+  if (failed(wqe.failure) || request.operation == Operation::flush) return wqe.failure;
   if (row_of(request.operation).is_one_word ? request.length != sizeof(uint64_t)
                                             : request.length > qp_.max_message_bytes()) {
-    entry.failure = Failure::bad_length;
-  } else if (Segments whole; !entry.inlined) {
-    if (locate(entry, 0, request.length, whole)) check_read_target(entry);
+    wqe.failure = Failure::bad_length;
+  } else if (Segments whole; !wqe.inlined) {
+    if (locate(wqe, 0, request.length, whole)) check_read_target(wqe);
   }
-  return entry.failure;
+  return wqe.failure;
 }
 
-void SendQueue::check_read_target(SendEntry& entry) const {
-  if (entry.request().operation != Operation::read) return;
+void SendQueue::check_read_target(SendWqe& wqe) const {
+  if (wqe.request().operation != Operation::read) return;
   const uint32_t rights = qp_.nic().profile.rules().read_target_rights;
   Segments whole;
-  if (rights != 0 && failed(qp_.nic().keys.translate_local(qp_.domain(), rights, entry.sges(), 0,
-                                                           entry.request().length, whole))) {
-    entry.failure = Failure::read_target_lacks_right;
+  if (rights != 0 && failed(qp_.nic().keys.translate_local(qp_.domain(), rights, wqe.sges(), 0,
+                                                           wqe.request().length, whole))) {
+    wqe.failure = Failure::read_target_lacks_right;
   }
 }
 
-Failure SendQueue::run_local_work(const SendEntry& entry) {
+Failure SendQueue::run_local_work(const SendWqe& wqe) {
   KeyTable& keys = qp_.nic().keys;
-  if (const auto* bind = std::get_if<Bind>(&entry.work)) return keys.bind(qp_.claimant(), *bind);
-  return keys.invalidate(qp_.domain(), std::get<Invalidate>(entry.work).key)
+  if (const auto* bind = std::get_if<Bind>(&wqe.work))
+    return keys.bind(qp_.access_context(), *bind);
+  return keys.invalidate(qp_.domain(), std::get<Invalidate>(wqe.work).key)
              ? Failure::none
              : Failure::bad_local_invalidate;
 }
 
-bool SendQueue::locate(SendEntry& entry, uint32_t offset, uint32_t size, Segments& out) {
-  if (entry.inlined) {
-    out.add(address_of(room_behind<std::byte>(entry)) + offset, size);
+bool SendQueue::locate(SendWqe& wqe, uint32_t offset, uint32_t size, Segments& out) {
+  if (wqe.inlined) {
+    out.add(address_of(room_behind<std::byte>(wqe)) + offset, size);
     return true;
   }
-  entry.failure =
-      qp_.nic().keys.translate_local(qp_.domain(), row_of(entry.request().operation).local_rights,
-                                     entry.sges(), offset, size, out);
-  return !failed(entry.failure);
+  wqe.failure = qp_.nic().keys.translate_local(
+      qp_.domain(), row_of(wqe.request().operation).local_rights, wqe.sges(), offset, size, out);
+  return !failed(wqe.failure);
 }
 
-bool SendQueue::fetch(SendEntry& entry, uint32_t offset, Bytes into) {
+bool SendQueue::fetch(SendWqe& wqe, uint32_t offset, Bytes into) {
   Segments source;
-  if (!locate(entry, offset, static_cast<uint32_t>(into.size()), source)) return false;
-  if (!dma::gather(source, into)) entry.failure = Failure::local_memory_gone;
-  return !failed(entry.failure);
+  if (!locate(wqe, offset, static_cast<uint32_t>(into.size()), source)) return false;
+  if (!dma::gather(source, into)) wqe.failure = Failure::local_memory_gone;
+  return !failed(wqe.failure);
 }
 
-bool SendQueue::store(SendEntry& entry, uint32_t offset, ConstBytes response) {
+bool SendQueue::store(SendWqe& wqe, uint32_t offset, ConstBytes response) {
   Segments target;
-  if (!locate(entry, offset, static_cast<uint32_t>(response.size()), target)) return false;
-  if (!dma::scatter(response, target)) entry.failure = Failure::local_memory_gone;
-  return !failed(entry.failure);
+  if (!locate(wqe, offset, static_cast<uint32_t>(response.size()), target)) return false;
+  if (!dma::scatter(response, target)) wqe.failure = Failure::local_memory_gone;
+  return !failed(wqe.failure);
 }
 
 void SendQueue::retire_oldest(Failure failure) {
   trace::completed(qp_.number(), head_, raw(failure));
-  const SendEntry& entry = ring_[head_++];
+  const SendWqe& wqe = ring_[head_++];
   cursor_ = std::max(cursor_, head_);
   started_ = std::max(started_, head_);
   qp_.status().sends_queued = size();
-  if (Inspector* inspector = qp_.nic().inspector; inspector != nullptr && !failed(failure)) {
-    inspector->on_success(qp_, entry);
-    if (!entry.signalled && qp_.nic().profile.checks(Check::send_slots)) {
+  if (WqeObserver* inspector = qp_.nic().inspector; inspector != nullptr && !failed(failure)) {
+    inspector->on_success(qp_, wqe);
+    if (!wqe.signalled && qp_.nic().profile.checks(Check::send_slots)) {
       ++unreported_;
       ++unpolled_;
     }
   }
-  if (!entry.signalled && !failed(failure)) return;
+  if (!wqe.signalled && !failed(failure)) return;
 
   ibv_wc wc{};
-  wc.wr_id = entry.wr_id;
-  wc.opcode = completion_opcode(entry);
-  if (const auto* request = std::get_if<Request>(&entry.work)) wc.byte_len = request->length;
-  if (failed(failure)) wc.status = entry.status_for(failure);
+  wc.wr_id = wqe.wr_id;
+  wc.opcode = completion_opcode(wqe);
+  if (const auto* request = std::get_if<Request>(&wqe.work)) wc.byte_len = request->length;
+  if (failed(failure)) wc.status = wqe.status_for(failure);
   wc.vendor_err = raw(failure);
   ++unpolled_;
   qp_.complete(*qp_.send_cq(), wc, false, {&unpolled_, 1 + std::exchange(unreported_, 0)});
@@ -234,7 +234,7 @@ void SendQueue::complete_oldest() {
 }
 
 void SendQueue::fail_oldest(Failure failure, std::string_view detail) {
-  retire_oldest(qp_.nic().witness->on_failure(qp_, ring_[head_], failure, detail));
+  retire_oldest(qp_.nic().error_observer->on_failure(qp_, ring_[head_], failure, detail));
   qp_.enter_send_error();
 }
 
@@ -248,4 +248,4 @@ void SendQueue::clear() {
   if (std::exchange(unpolled_, 0) != 0) qp_.send_cq()->forget(&unpolled_);
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -13,20 +13,20 @@
 #include "base/path.hpp"
 #include "base/request.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 class QueuePair;
 
-struct Addressee {
+struct UdDestination {
   Path path;
   Qpn qpn{};
   uint32_t qkey = 0;
 };
 
-struct SendEntry {
+struct SendWqe {
   uint64_t wr_id = 0;
   std::variant<Request, Bind, Invalidate> work;
-  Addressee addressee{};  // UD only
+  UdDestination ud_destination{};  // UD only
   bool signalled = false;
   bool fenced = false;
   bool inlined = false;
@@ -36,7 +36,7 @@ struct SendEntry {
   uint64_t ticket = 0;          // The carrier's own note, 0 until it writes one.
 
   // Under --strict.
-  observe::CallSite site{};
+  trace::CallSite site{};
   uint32_t checksum = 0;
 
   ibv_wc_status status_for(Failure cause) const {
@@ -55,9 +55,9 @@ class SendQueue {
   ~SendQueue() { clear(); }
 
   // Posting. Staged entries count only once they are committed.
-  SendEntry& stage(uint64_t wr_id);
+  SendWqe& stage(uint64_t wr_id);
   // Gives a staged request its local side, and with it its length.
-  void attach(SendEntry& entry, std::span<const ibv_sge> sges, bool copy_inline);
+  void attach(SendWqe& wqe, std::span<const ibv_sge> sges, bool copy_inline);
   void keep_staged() { ++staged_; }
   void discard_staged() { staged_ = 0; }
   // With `later`, the caller rings the carrier's doorbell itself.
@@ -73,7 +73,7 @@ class SendQueue {
 
   // Sending. next() is the request to send, or null if none may go now. It stays so until
   // advance().
-  SendEntry* next() {
+  SendWqe* next() {
     if (cursor_ == tail_) return nullptr;
     if (cursor_ == started_ || failed(ring_[cursor_].failure)) return start_next();
     return &ring_[cursor_];
@@ -88,12 +88,12 @@ class SendQueue {
   uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
 
   // The local side of a request. On a failure these mark the entry, and return false.
-  bool locate(SendEntry& entry, uint32_t offset, uint32_t size, Segments& out);
-  bool fetch(SendEntry& entry, uint32_t offset, Bytes into);
-  bool store(SendEntry& entry, uint32_t offset, ConstBytes response);
+  bool locate(SendWqe& wqe, uint32_t offset, uint32_t size, Segments& out);
+  bool fetch(SendWqe& wqe, uint32_t offset, Bytes into);
+  bool store(SendWqe& wqe, uint32_t offset, ConstBytes response);
 
   // Completing. oldest() is null unless a request has been started.
-  SendEntry* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
+  SendWqe* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
   void complete_oldest();
   // Takes the QP into its error state.
   void fail_oldest(Failure failure, std::string_view detail = {});
@@ -106,15 +106,15 @@ class SendQueue {
   bool is_full() const { return size() + staged_ + unpolled_ >= capacity_.max_send_wr; }
   uint32_t count_unsignalled() const;
   [[noreturn]] void refuse_for_fullness() const;
-  SendEntry* start_next();
-  Failure check_lengths_and_keys(SendEntry& entry);
-  void check_read_target(SendEntry& entry) const;
-  Failure run_local_work(const SendEntry& entry);
+  SendWqe* start_next();
+  Failure check_lengths_and_keys(SendWqe& wqe);
+  void check_read_target(SendWqe& wqe) const;
+  Failure run_local_work(const SendWqe& wqe);
   void retire_oldest(Failure failure);
 
   QueuePair& qp_;
   ibv_qp_cap capacity_;
-  DescriptorRing<SendEntry> ring_;
+  DescriptorRing<SendWqe> ring_;
   // head <= cursor <= started <= tail
   uint64_t head_ = 0;
   uint64_t cursor_ = 0;
@@ -126,4 +126,4 @@ class SendQueue {
   uint64_t fence_ = 0;       // The position after the latest request that a fence waits for.
 };
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

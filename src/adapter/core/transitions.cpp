@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/identifiers.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 namespace {
 
 constexpr std::array<std::string_view, 7> state_names{"RESET", "INIT", "RTR", "RTS",
@@ -203,4 +203,4 @@ void copy_attributes(const ibv_qp_attr& from, int mask, ibv_qp_attr& to) {
   to.sq_psn &= mask_24_bits;
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -7,7 +7,7 @@
 
 #include "adapter/core/profile.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 std::string_view name_of(ibv_qp_state state);
 
@@ -19,4 +19,4 @@ void check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to,
 // Copies the attributes in `mask`, cut to their widths.
 void copy_attributes(const ibv_qp_attr& from, int mask, ibv_qp_attr& to);
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -5,7 +5,7 @@
 #include "adapter/core/features.hpp"
 #include "base/identifiers.hpp"
 
-namespace urnic::nic {
+namespace urnic::core {
 
 struct TransportRules {
   std::string_view name;
@@ -43,4 +43,4 @@ constexpr const TransportRules& rules_of(Transport transport) {
   return transport_rules[raw(transport)];
 }
 
-}  // namespace urnic::nic
+}  // namespace urnic::core

@@ -11,7 +11,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 
-namespace urnic::observe {
+namespace urnic::log {
 namespace {
 
 // An older failure than the latest by more than this is unlikely to belong to the same story.
@@ -55,13 +55,13 @@ std::set<std::string, std::less<>>& told() {
 }
 
 void on_abort(int signal) {
-  last_words();
+  print_deferred();
   std::signal(signal, SIG_DFL);
   raise(signal);
 }
 
 void watch_for_the_end() {
-  on_exit([](int status, void* /*unused*/) { status == 0 ? void() : last_words(); }, nullptr);
+  on_exit([](int status, void* /*unused*/) { status == 0 ? void() : print_deferred(); }, nullptr);
   // assert() and an uncaught exception end here. A program's own handler is left alone.
   struct sigaction current {};
   sigaction(SIGABRT, nullptr, &current);
@@ -71,29 +71,29 @@ void watch_for_the_end() {
 void speak(std::string_view cause, std::string_view text, Qpn qp, bool aloud) {
   if (!told().emplace(cause).second) return;
   trace::explanation(text, qp);
-  if (aloud) base::say(text);
+  if (aloud) base::warn(text);
   // What came before is less likely to be why the program ends.
   kept_count = 0;
 }
 
 }  // namespace
 
-bool was_told(std::string_view cause) { return told().contains(cause); }
+bool was_reported(std::string_view cause) { return told().contains(cause); }
 
-void tell(std::string_view cause, std::string_view text, Qpn qp) {
+void report(std::string_view cause, std::string_view text, Qpn qp) {
   speak(cause, text, qp, !base::Settings::is_quiet());
 }
 
-void tell_finding(std::string_view cause, std::string_view text, Qpn qp) {
+void report_finding(std::string_view cause, std::string_view text, Qpn qp) {
   speak(cause, text, qp, true);
 }
 
-void keep_for_the_end(std::string_view cause, std::string_view text) noexcept {
+void defer(std::string_view cause, std::string_view text) noexcept {
   if (base::Settings::is_quiet()) return;
   if (keeper == 0) watch_for_the_end();
   if (const pid_t pid = getpid(); std::exchange(keeper, pid) != pid) kept_count = 0;
 
-  withdraw(cause);
+  cancel_deferred(cause);
   if (kept_count == kept.size())
     std::move(kept.begin() + 1, kept.begin() + kept_count--, kept.begin());
   Kept& latest = kept[kept_count++] = {.time = std::chrono::steady_clock::now()};
@@ -101,13 +101,13 @@ void keep_for_the_end(std::string_view cause, std::string_view text) noexcept {
   latest.text << text;
 }
 
-void withdraw(std::string_view cause) noexcept {
+void cancel_deferred(std::string_view cause) noexcept {
   const auto is_it = [&](const Kept& each) { return each.cause.view() == cause; };
   kept_count = static_cast<size_t>(std::remove_if(kept.data(), kept.data() + kept_count, is_it) -
                                    kept.data());
 }
 
-void last_words() noexcept {
+void print_deferred() noexcept {
   const size_t count = std::exchange(kept_count, 0);
   if (count == 0 || keeper != getpid()) return;
   const Time now = std::chrono::steady_clock::now();
@@ -124,6 +124,6 @@ void last_words() noexcept {
   base::write_all(STDERR_FILENO, std::as_bytes(std::span(lines.view())));
 }
 
-void forget_what_was_said() { told().clear(); }
+void reset_after_fork() { told().clear(); }
 
-}  // namespace urnic::observe
+}  // namespace urnic::log

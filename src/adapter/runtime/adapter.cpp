@@ -24,14 +24,15 @@ uint16_t arbitrary_qp_index() {
   return static_cast<uint16_t>(std::chrono::steady_clock::now().time_since_epoch() / 1us);
 }
 
-std::unique_ptr<WireTransport> transport_on(const Parts& parts) {
-  if (parts.settings.transport == Transport::iwarp) return std::make_unique<IwarpTransport>(parts);
-  return std::make_unique<RoceTransport>(parts);
+std::unique_ptr<transport::WireTransport> transport_on(const transport::Parts& parts) {
+  if (parts.settings.transport == Transport::iwarp)
+    return std::make_unique<iwarp::IwarpTransport>(parts);
+  return std::make_unique<roce::RoceTransport>(parts);
 }
 
-port::Host host_for(const base::Settings& settings) {
-  port::Host host(settings);
-  host.limit_mtu(static_cast<uint32_t>(nic::Profile(settings).max_mtu));
+core::Host host_for(const base::Settings& settings) {
+  core::Host host(settings);
+  host.limit_mtu(static_cast<uint32_t>(core::Profile(settings).max_mtu));
   return host;
 }
 
@@ -48,7 +49,7 @@ std::shared_ptr<Adapter> Adapter::acquire() {
     pthread_atfork(before_fork, on_fork_in_parent, on_fork_in_child);
     on_exit(on_process_exit, nullptr);
   });
-  nic::guard_against_faults();
+  core::guard_against_faults();
   adapter = std::make_shared<Adapter>();
   current() = adapter;
   return adapter;
@@ -58,37 +59,37 @@ Adapter::Adapter()
     : settings_(base::Settings::from_environment()),
       plan_(faults::load_plan(settings_.faults, settings_.transport)),
       host_(host_for(settings_)),
-      agenda_([] { return std::chrono::steady_clock::now(); }),
-      membership_(settings_, agenda_, poller_),
+      scheduler_([] { return std::chrono::steady_clock::now(); }),
+      membership_(settings_, scheduler_, poller_),
       keys_(
-          membership_.board().keys.data(), [this] { exchange_.wait_out_copies(); },
+          membership_.shared_state().keys.data(), [this] { channels_.wait_for_copies(); },
           membership_.slot()),
-      nic_(agenda_, membership_.board().gauges, keys_, membership_.slot(), arbitrary_qp_index(),
-           nic::Profile(settings_)),
-      explainer_(nic_, host_, membership_.board(), membership_),
+      nic_(scheduler_, membership_.shared_state().statistics, keys_, membership_.slot(),
+           arbitrary_qp_index(), core::Profile(settings_)),
+      explainer_(nic_, host_, membership_.shared_state(), membership_),
       auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_) : nullptr),
-      exchange_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
-                membership_.board_file(), settings_.quiet),
+      channels_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
+                membership_.shared_state_file(), settings_.quiet),
       ports_(membership_),
       transport_(
-          transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, exchange_})),
+          transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, channels_})),
       health_(plan_, nic_, *transport_),
-      progress_(adapter_lock, nic_, poller_, *transport_, exchange_, membership_.board()) {
+      progress_(adapter_lock, nic_, poller_, *transport_, channels_, membership_.shared_state()) {
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
-               nic::guarded_copy);
+               core::guarded_copy);
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 }
 
-void Adapter::connect(nic::QueuePair& qp) {
-  qp.attach(std::make_unique<Connection>(qp, *transport_, exchange_, membership_));
+void Adapter::connect(core::QueuePair& qp) {
+  qp.attach(std::make_unique<transport::PathSelector>(qp, *transport_, channels_, membership_));
 }
 
 void Adapter::on_process_exit(int status, void* /*unused*/) {
   // The exiting thread may be in a signal handler, and hold the lock itself.
   if (!adapter_lock.try_lock_for(100ms)) return;
   const std::shared_ptr<Adapter> adapter = current().lock();
-  if (adapter) adapter->transport_->hurry();
+  if (adapter) adapter->transport_->flush_at_exit();
   // Otherwise the last words have said it.
   if (adapter && status == 0) adapter->explainer_.conclude();
   adapter_lock.unlock();
@@ -96,30 +97,30 @@ void Adapter::on_process_exit(int status, void* /*unused*/) {
 
 void Adapter::before_fork() {
   adapter_lock.lock();
-  direct::Shares::before_fork();
+  direct::SharedRegions::before_fork();
 }
 
 void Adapter::on_fork_in_parent() {
-  direct::Shares::after_fork_in_parent();
+  direct::SharedRegions::after_fork_in_parent();
   adapter_lock.unlock();
 }
 
 // The child has neither the thread nor the shared memory. It lets go of the sockets, by which peers
 // tell that the parent lives, and keeps the rest for ever so that old handles stay harmless.
 void Adapter::on_fork_in_child() {
-  direct::Shares::after_fork_in_child();
+  direct::SharedRegions::after_fork_in_child();
   if (std::shared_ptr<Adapter> adapter = std::exchange(current(), {}).lock()) {
     adapter->inherited_ = true;
     adapter->poller_.abandon();
     adapter->transport_->abandon();
     adapter->membership_.abandon();
-    adapter->shares_.abandon();
+    adapter->shared_regions_.abandon();
     static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
     kept->push_back(std::move(adapter));
   }
   trace::forget();
-  observe::forget_what_was_said();
-  adapter_lock.forget_waiters();
+  log::reset_after_fork();
+  adapter_lock.reset_waiters();
   adapter_lock.unlock();
 }
 

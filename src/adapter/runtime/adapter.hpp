@@ -22,24 +22,24 @@ class Adapter {
   Adapter();
 
   const base::Settings& settings() const { return settings_; }
-  const port::Host& host() const { return host_; }
-  nic::Nic& nic() { return nic_; }
-  WireTransport& transport() { return *transport_; }
-  const nic::Profile& profile() const { return nic_.profile; }
+  const core::Host& host() const { return host_; }
+  core::Nic& nic() { return nic_; }
+  transport::WireTransport& transport() { return *transport_; }
+  const core::Profile& profile() const { return nic_.profile; }
   explain::Explainer& explainer() { return explainer_; }
   // Null without --strict.
   strict::Auditor* auditor() { return auditor_.get(); }
   Health& health() { return health_; }
-  Ports& ports() { return ports_; }
-  direct::Shares& shares() { return shares_; }
+  fabric::Ports& ports() { return ports_; }
+  direct::SharedRegions& shared_regions() { return shared_regions_; }
   Progress& progress() { return progress_; }
 
   // This process is a forked child, and the adapter is its parent's.
   bool inherited() const { return inherited_; }
 
-  void connect(nic::QueuePair& qp);
+  void connect(core::QueuePair& qp);
   // Serves what is on its way to a QP's earlier life, before the QP starts another.
-  void drain_neighbours() { exchange_.drain(); }
+  void drain_local_peers() { channels_.drain(); }
 
  private:
   static void before_fork();
@@ -49,18 +49,18 @@ class Adapter {
 
   base::Settings settings_;
   faults::Plan plan_;
-  port::Host host_;
-  base::Agenda agenda_;
+  core::Host host_;
+  base::Scheduler scheduler_;
   base::Poller poller_;
-  Membership membership_;
-  nic::KeyTable keys_;
-  nic::Nic nic_;
+  fabric::Membership membership_;
+  core::KeyTable keys_;
+  core::Nic nic_;
   explain::Explainer explainer_;
   std::unique_ptr<strict::Auditor> auditor_;
-  direct::Exchange exchange_;
-  direct::Shares shares_{settings_, membership_.board(), exchange_};
-  Ports ports_;
-  std::unique_ptr<WireTransport> transport_;
+  direct::ChannelSet channels_;
+  direct::SharedRegions shared_regions_{settings_, membership_.shared_state(), channels_};
+  fabric::Ports ports_;
+  std::unique_ptr<transport::WireTransport> transport_;
   Health health_;
   Progress progress_;
   bool inherited_ = false;

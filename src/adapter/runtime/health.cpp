@@ -6,35 +6,39 @@
 
 namespace urnic::runtime {
 
-using Kind = faults::Mishap::Kind;
+using Kind = faults::DeviceEvent::Kind;
 
-Health::Health(const faults::Plan& plan, nic::Nic& nic, WireTransport& wire)
-    : plan_(plan), nic_(nic), wire_(wire), opened_at_(nic.agenda.now()), timer_(nic.agenda, [this] {
-        suffer(plan_.mishaps[next_mishap_++].kind);
-        await_next_mishap();
+Health::Health(const faults::Plan& plan, core::Nic& nic, transport::WireTransport& wire)
+    : plan_(plan),
+      nic_(nic),
+      wire_(wire),
+      opened_at_(nic.scheduler.now()),
+      timer_(nic.scheduler, [this] {
+        apply(plan_.device_events[next_event_++].kind);
+        schedule_next_event();
       }) {
-  await_next_mishap();
+  schedule_next_event();
 }
 
-void Health::await_next_mishap() {
-  if (next_mishap_ == plan_.mishaps.size() || is_dead_) return;
-  timer_.start_at(opened_at_ + plan_.mishaps[next_mishap_].after);
+void Health::schedule_next_event() {
+  if (next_event_ == plan_.device_events.size() || is_dead_) return;
+  timer_.start_at(opened_at_ + plan_.device_events[next_event_].after);
 }
 
-void Health::suffer(Kind kind) {
+void Health::apply(Kind kind) {
   constexpr std::array events{IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_DEVICE_FATAL};
   trace::fault(std::array{"port-down", "port-up", "fatal"}[raw(kind)]);
   wire_.set_link(kind == Kind::port_up);
-  for (nic::EventSink* listener : listeners) listener->raise(events[raw(kind)]);
+  for (core::EventSink* listener : listeners) listener->raise(events[raw(kind)]);
   if (kind == Kind::port_down) {
-    observe::tell("port down", "the port has gone down (IBV_EVENT_PORT_ERR), as --faults asked");
+    log::report("port down", "the port has gone down (IBV_EVENT_PORT_ERR), as --faults asked");
   }
   if (kind != Kind::fatal) return;
-  observe::tell("fatal",
-                "the device has failed (IBV_EVENT_DEVICE_FATAL), as --faults asked\n"
-                "  every QP is now in the error state, and its requests were flushed");
+  log::report("fatal",
+              "the device has failed (IBV_EVENT_DEVICE_FATAL), as --faults asked\n"
+              "  every QP is now in the error state, and its requests were flushed");
   is_dead_ = true;
-  nic_.for_each_qp([](nic::QueuePair& qp) {
+  nic_.for_each_qp([](core::QueuePair& qp) {
     if (qp.state() != IBV_QPS_RESET) qp.enter_error();
   });
 }
@@ -43,12 +47,12 @@ void Health::require_working() const {
   if (is_dead_) base::refuse(EIO, "the device has had the fatal error that --faults asked for");
 }
 
-void Health::fail_if_planned(nic::SendEntry& entry) {
+void Health::fail_if_planned(core::SendWqe& wqe) {
   ++requests_;
   for (const faults::RequestFailure& planned : plan_.requests) {
     if (planned.nth != requests_) continue;
-    entry.failure = nic::Failure::injected;
-    entry.injected_status = static_cast<uint8_t>(planned.status);
+    wqe.failure = core::Failure::injected;
+    wqe.injected_status = static_cast<uint8_t>(planned.status);
   }
 }
 

@@ -11,31 +11,31 @@ namespace urnic::runtime {
 
 class Health {
  public:
-  Health(const faults::Plan& plan, nic::Nic& nic, WireTransport& wire);
+  Health(const faults::Plan& plan, core::Nic& nic, transport::WireTransport& wire);
 
   // The open device contexts, which hear of each change.
-  std::set<nic::EventSink*> listeners;
+  std::set<core::EventSink*> listeners;
 
   bool port_is_up() const { return wire_.link_is_up(); }
   // Refuses with EIO after a fatal error.
   void require_working() const;
 
   // Counts a request that is being posted, and marks it if it is one that must fail.
-  void inspect(nic::SendEntry& entry) {
+  void inspect(core::SendWqe& wqe) {
     if (!plan_.requests.empty()) [[unlikely]]
-      fail_if_planned(entry);
+      fail_if_planned(wqe);
   }
 
  private:
-  void fail_if_planned(nic::SendEntry& entry);
-  void await_next_mishap();
-  void suffer(faults::Mishap::Kind kind);
+  void fail_if_planned(core::SendWqe& wqe);
+  void schedule_next_event();
+  void apply(faults::DeviceEvent::Kind kind);
 
   const faults::Plan& plan_;
-  nic::Nic& nic_;
-  WireTransport& wire_;
+  core::Nic& nic_;
+  transport::WireTransport& wire_;
   Time opened_at_;
-  size_t next_mishap_ = 0;
+  size_t next_event_ = 0;
   uint64_t requests_ = 0;
   bool is_dead_ = false;
   base::Timer timer_;

@@ -46,14 +46,20 @@ class SignalsBlocked {
 
 }  // namespace
 
-Progress::Progress(base::Lock& lock, nic::Nic& nic, base::Poller& poller, WireTransport& wire,
-                   direct::Exchange& exchange, control::Noticeboard& board)
-    : lock_(lock), nic_(nic), poller_(poller), wire_(wire), exchange_(exchange), board_(board) {
+Progress::Progress(base::Lock& lock, core::Nic& nic, base::Poller& poller,
+                   transport::WireTransport& wire, direct::ChannelSet& channels,
+                   fabric::SharedState& shared_state)
+    : lock_(lock),
+      nic_(nic),
+      poller_(poller),
+      wire_(wire),
+      channels_(channels),
+      shared_state_(shared_state) {
   {
     const SignalsBlocked blocked;
     thread_ = std::thread([this] { run_thread(); });
   }
-  for (base::Backoff backoff; !board_.owner_lives();) backoff.wait();
+  for (base::Backoff backoff; !shared_state_.is_alive();) backoff.wait();
 }
 
 Progress::~Progress() {
@@ -66,9 +72,9 @@ Progress::~Progress() {
 }
 
 Progress::Work Progress::work(bool thorough) {
-  Work done{.for_neighbours = exchange_.progress(), .on_packets = wire_.receive(thorough)};
-  if (thorough || polls_ % polls_between_timer_checks == 0) nic_.agenda.run_timers();
-  done.on_tasks = nic_.agenda.run_tasks();
+  Work done{.for_local_peers = channels_.progress(), .on_packets = wire_.receive(thorough)};
+  if (thorough || polls_ % polls_between_timer_checks == 0) nic_.scheduler.run_timers();
+  done.on_tasks = nic_.scheduler.run_tasks();
   return done;
 }
 
@@ -101,7 +107,7 @@ void Progress::note_arming() {
 }
 
 void Progress::finish_call() {
-  nic_.agenda.run_tasks();
+  nic_.scheduler.run_tasks();
   if (sleep_.watches_sockets) return hand_over();
   // The program has been polling. Its next poll sends what this keeps back, or else the tick does.
   wire_.flush_lazily();
@@ -111,7 +117,7 @@ void Progress::finish_call() {
 void Progress::hand_over() {
   wire_.flush();
   if (!sleep_.watches_sockets) return;
-  if (nic_.agenda.has_tasks() || nic_.agenda.next_deadline() < sleep_.until) wake_thread();
+  if (nic_.scheduler.has_tasks() || nic_.scheduler.next_deadline() < sleep_.until) wake_thread();
 }
 
 void Progress::wake_thread() {
@@ -121,7 +127,7 @@ void Progress::wake_thread() {
 void Progress::run_thread() {
   prctl(PR_SET_NAME, "urnic");
   prctl(PR_SET_TIMERSLACK, Duration(1us).count());
-  board_.begin_life();
+  shared_state_.mark_alive();
   for (Cause cause = Cause::poller;;) {
     cause = take_lock(cause);
     std::unique_lock guard(lock_, std::adopt_lock);
@@ -132,7 +138,7 @@ void Progress::run_thread() {
     guard.unlock();
     cause = sleep(plan, sockets);
   }
-  board_.end_life();
+  shared_state_.mark_exited();
 }
 
 // A tick often takes the core from the very thread that holds the lock. Waiting would stall both,
@@ -141,7 +147,7 @@ Progress::Cause Progress::take_lock(Cause cause) {
   while (cause == Cause::tick) {
     if (lock_.try_lock_for(0ns)) return cause;
     if (tick_is_owed_.exchange(true, std::memory_order_relaxed)) break;
-    cause = sleep({nic_.agenda.now() + tick, false}, {-1, -1});
+    cause = sleep({nic_.scheduler.now() + tick, false}, {-1, -1});
   }
   lock_.lock();
   return cause;
@@ -150,28 +156,28 @@ Progress::Cause Progress::take_lock(Cause cause) {
 Progress::Sleep Progress::take_step(bool poller_is_ready) {
   try {
     const uint64_t completions = nic_.completions;
-    const uint64_t served = nic_.counters[observe::Counter::wire_requests_served];
+    const uint64_t served = nic_.counters[core::Counter::wire_requests_served];
     tick_is_owed_.store(false, std::memory_order_relaxed);
     packets_missed_ = 0;
     wire_.flush();
     if (poller_is_ready) {
       poller_.dispatch();
-      exchange_.drop_closed_channels();
+      channels_.drop_closed_channels();
     }
     const Work done = work(true);
     wire_.flush();
     const bool completed = nic_.completions != completions;
     const bool served_a_peer =
-        done.for_neighbours || nic_.counters[observe::Counter::wire_requests_served] != served;
+        done.for_local_peers || nic_.counters[core::Counter::wire_requests_served] != served;
     return plan_sleep(done.any(), served_a_peer, completed);
   } catch (const std::exception& error) {
-    base::say(base::format("the adapter's thread carries on after an error: {}", error.what()));
-    return {nic_.agenda.now() + 100ms, false};
+    base::warn(base::format("the adapter's thread carries on after an error: {}", error.what()));
+    return {nic_.scheduler.now() + 100ms, false};
   }
 }
 
 Progress::Sleep Progress::plan_sleep(bool worked, bool served_a_peer, bool completed) {
-  const Time now = nic_.agenda.now();
+  const Time now = nic_.scheduler.now();
   const bool program_polled = std::exchange(polls_seen_, polls_) != polls_;
   if (program_polled || completed) program_active_at_ = now;
 
@@ -187,13 +193,13 @@ Progress::Sleep Progress::plan_sleep(bool worked, bool served_a_peer, bool compl
   if (program_polled && vigilance_ == 0 && !may_be_asleep) return {now + tick, false};
 
   if (worked && now - program_active_at_ > program_counts_as_active) spin_until_ = now + spin_time;
-  if (now < spin_until_ || nic_.agenda.has_tasks()) return {Time{}, true};
+  if (now < spin_until_ || nic_.scheduler.has_tasks()) return {Time{}, true};
 
   // A neighbour may have missed the request for a doorbell by an instant.
-  if (exchange_.ask_for_doorbells()) look_again_at_ = now + tick;
-  if (exchange_.progress() || nic_.agenda.has_tasks()) return {Time{}, true};
+  if (channels_.ask_for_doorbells()) look_again_at_ = now + tick;
+  if (channels_.progress() || nic_.scheduler.has_tasks()) return {Time{}, true};
   if (look_again_at_ <= now) look_again_at_ = never;
-  return {std::min(look_again_at_, nic_.agenda.next_deadline()), true};
+  return {std::min(look_again_at_, nic_.scheduler.next_deadline()), true};
 }
 
 Progress::Cause Progress::sleep(const Sleep& plan, const std::array<int, 2>& sockets) const {
@@ -201,7 +207,7 @@ Progress::Cause Progress::sleep(const Sleep& plan, const std::array<int, 2>& soc
                                  {alarm_.descriptor(), POLLIN, 0},
                                  {sockets[0], POLLIN, 0},
                                  {sockets[1], POLLIN, 0}}};
-  const Duration left = plan.until == Time{} ? 0ns : plan.until - nic_.agenda.now();
+  const Duration left = plan.until == Time{} ? 0ns : plan.until - nic_.scheduler.now();
   const timespec timeout = to_timespec(std::max(left, 0ns));
   const nfds_t count = plan.watches_sockets && left > 0ns ? watched.size() : 2;
   ppoll(watched.data(), count, plan.until == never ? nullptr : &timeout, nullptr);

@@ -17,8 +17,8 @@ namespace urnic::runtime {
 
 class Progress {
  public:
-  Progress(base::Lock& lock, nic::Nic& nic, base::Poller& poller, WireTransport& wire,
-           direct::Exchange& exchange, control::Noticeboard& board);
+  Progress(base::Lock& lock, core::Nic& nic, base::Poller& poller, transport::WireTransport& wire,
+           direct::ChannelSet& channels, fabric::SharedState& shared_state);
   // Must be called without the lock.
   ~Progress();
 
@@ -41,11 +41,11 @@ class Progress {
   enum class Cause : uint8_t { poller, tick, other };
 
   struct Work {
-    bool for_neighbours = false;
+    bool for_local_peers = false;
     bool on_packets = false;
     bool on_tasks = false;
 
-    bool any() const { return for_neighbours || on_packets || on_tasks; }
+    bool any() const { return for_local_peers || on_packets || on_tasks; }
   };
 
   Work work(bool thorough);
@@ -59,11 +59,11 @@ class Progress {
   Cause sleep(const Sleep& plan, const std::array<int, 2>& sockets) const;
 
   base::Lock& lock_;
-  nic::Nic& nic_;
+  core::Nic& nic_;
   base::Poller& poller_;
-  WireTransport& wire_;
-  direct::Exchange& exchange_;
-  control::Noticeboard& board_;
+  transport::WireTransport& wire_;
+  direct::ChannelSet& channels_;
+  fabric::SharedState& shared_state_;
 
   // What the program has been doing.
   uint64_t polls_ = 0;

@@ -5,17 +5,17 @@
 #include "adapter/transport/direct/engine/channel_set.hpp"
 #include "fabric/ports.hpp"
 
-namespace urnic::runtime {
+namespace urnic::transport {
 
 struct Parts {
   const base::Settings& settings;
   const faults::Plan& plan;
-  const port::Host& host;
-  nic::Nic& nic;
+  const core::Host& host;
+  core::Nic& nic;
   base::Poller& poller;
-  Membership& membership;
-  Ports& ports;
-  direct::Exchange& exchange;
+  fabric::Membership& membership;
+  fabric::Ports& ports;
+  direct::ChannelSet& channels;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::transport

@@ -7,14 +7,16 @@
 #include "adapter/transport/wire_transport.hpp"
 #include "fabric/membership.hpp"
 
-namespace urnic::runtime {
+namespace urnic::transport {
 
-class Connection final : public nic::Carrier {
+class PathSelector final : public core::QpTransport {
  public:
-  Connection(nic::QueuePair& qp, WireTransport& transport, direct::Exchange& exchange,
-             Membership& membership);
+  PathSelector(core::QueuePair& qp, WireTransport& transport, direct::ChannelSet& channels,
+               fabric::Membership& membership);
 
-  static Connection& of(nic::QueuePair& qp) { return static_cast<Connection&>(qp.carrier()); }
+  static PathSelector& of(core::QueuePair& qp) {
+    return static_cast<PathSelector&>(qp.transport());
+  }
 
   void start_receiving() override;
   void start_sending() override;
@@ -23,29 +25,29 @@ class Connection final : public nic::Carrier {
   void stop() override;
 
   // What the transport made for this QP.
-  nic::Carrier& wire() const { return *wire_; }
+  core::QpTransport& wire() const { return *wire_; }
   bool expects_request_packets();
 
  private:
-  using Route = observe::Route;
+  using Route = core::Route;
 
   bool has_local_peer() const;
-  control::QpNotice& own_notice() const;
+  fabric::PublishedQp& own_notice() const;
   // Null unless the peer is a living neighbour's QP that is connected to this one.
-  const control::QpNotice* peer_notice();
-  bool agrees_with(const control::QpNotice& peer) const;
+  const fabric::PublishedQp* peer_notice();
+  bool agrees_with(const fabric::PublishedQp& peer) const;
   bool peer_is_listening();
   void settle();
   void wait_for_peer();
 
-  nic::QueuePair& qp_;
-  direct::Exchange& exchange_;
-  Membership& membership_;
-  std::unique_ptr<nic::Carrier> wire_;
+  core::QueuePair& qp_;
+  direct::ChannelSet& channels_;
+  fabric::Membership& membership_;
+  std::unique_ptr<core::QpTransport> wire_;
   std::optional<direct::Requester> direct_;
   Route route_ = Route::unsettled;
   base::Timer settle_timer_;
   Time waiting_since_ = never;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::transport

@@ -6,15 +6,15 @@
 #include "adapter/cm/port_table.hpp"
 #include "adapter/core/queue_pair.hpp"
 
-namespace urnic::runtime {
+namespace urnic::transport {
 
 class WireTransport {
  public:
   virtual ~WireTransport() = default;
 
   // The QP's carrier on the wire. `peer_is_listening` tells whether a timeout may be forgiven.
-  virtual std::unique_ptr<nic::Carrier> carrier_for(nic::QueuePair& qp,
-                                                    std::function<bool()> peer_is_listening) = 0;
+  virtual std::unique_ptr<core::QpTransport> create_qp_transport(
+      core::QueuePair& qp, std::function<bool()> peer_is_listening) = 0;
 
   // Takes in what has arrived, and returns whether there was any. Unless `thorough`, quiet sockets
   // may be skipped.
@@ -33,20 +33,22 @@ class WireTransport {
   virtual void set_link(bool up) = 0;
 
   // Only for a transport with multicast.
-  virtual void attach_to_group(nic::QueuePair& /*qp*/, const Address& /*mgid*/) {}
-  virtual void detach_from_group(nic::QueuePair& /*qp*/, const Address& /*mgid*/) {}
+  virtual void attach_to_group(core::QueuePair& /*qp*/, const Address& /*mgid*/) {}
+  virtual void detach_from_group(core::QueuePair& /*qp*/, const Address& /*mgid*/) {}
 
   // Takes or changes a binding, and fills in its token and its port.
   virtual void bind(cm::Binding& binding) = 0;
   virtual void release(const cm::Binding& binding) = 0;
-  virtual void listen(cm::Reception& reception) = 0;
-  virtual std::unique_ptr<cm::Dialogue> connect(const cm::Binding& binding, const cm::Route& route,
-                                                const cm::Offer& request, cm::Client& client) = 0;
+  virtual void listen(cm::Listeners& reception) = 0;
+  virtual std::unique_ptr<cm::Connection> connect(const cm::Binding& binding,
+                                                  const cm::Route& route,
+                                                  const cm::ConnParam& request,
+                                                  cm::EventHandler& client) = 0;
 
   // The process is exiting.
-  virtual void hurry() = 0;
+  virtual void flush_at_exit() = 0;
   // In a forked child.
   virtual void abandon() = 0;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::transport

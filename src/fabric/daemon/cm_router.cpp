@@ -4,7 +4,7 @@ namespace urnic::daemon {
 namespace {
 
 void send(Network& network, const Address& to, const cm::Message& message) {
-  auto packet = wire::cm_packet(message);
+  auto packet = protocol::cm_packet(message);
   network.sender().send(
       {network.host().path_to(to, to.family()), daemon_slot, packet.size(), packet});
 }
@@ -16,11 +16,12 @@ void CmRouter::see_off(Slot slot) {
   ports_.release_all(slot);
 }
 
-void CmRouter::say_farewells(const control::NoticeboardView& board, Network& network) {
-  const size_t count = std::min<size_t>(board->farewell_count, board->farewells.size());
-  for (const cm::Farewell& farewell : std::span(board->farewells).first(count)) {
-    const cm::Message message = farewell.message();
-    if (message.has_known_kind()) send(network, farewell.peer, message);
+void CmRouter::send_exit_messages(const fabric::SharedStateView& shared_state, Network& network) {
+  const size_t count =
+      std::min<size_t>(shared_state->exit_message_count, shared_state->exit_messages.size());
+  for (const cm::ExitMessage& exit_message : std::span(shared_state->exit_messages).first(count)) {
+    const cm::Message message = exit_message.message();
+    if (message.has_known_kind()) send(network, exit_message.peer, message);
   }
 }
 
@@ -34,9 +35,9 @@ bool CmRouter::deserves_grace(const cm::Message& message, const Origin& origin) 
   return true;
 }
 
-bool CmRouter::route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes,
+bool CmRouter::route(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes,
                      Network& network) {
-  const std::optional<cm::Message> message = wire::parse_cm(packet);
+  const std::optional<cm::Message> message = protocol::parse_cm(packet);
   if (!message) return false;
 
   if (message->kind == cm::Message::Kind::rej && message->remote_id == 0) {

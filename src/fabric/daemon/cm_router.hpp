@@ -20,10 +20,11 @@ class CmRouter {
   // Frees the process's ports.
   void see_off(Slot slot);
   // Tells a dead process's peers.
-  static void say_farewells(const control::NoticeboardView& board, Network& network);
+  static void send_exit_messages(const fabric::SharedStateView& shared_state, Network& network);
 
   // Returns false if the packet is no message of the connection manager's.
-  bool route(const wire::Packet& packet, const Origin& origin, ConstBytes bytes, Network& network);
+  bool route(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes,
+             Network& network);
 
  private:
   bool deserves_grace(const cm::Message& message, const Origin& origin);

@@ -19,7 +19,7 @@ namespace {
 void shed_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  constexpr int first_foreign = control::inherited_listener + 1;
+  constexpr int first_foreign = fabric::inherited_listener + 1;
   if (syscall(SYS_close_range, first_foreign, ~0U, 0) < 0) {
     for (rlim_t number = first_foreign; number < limit.rlim_cur; ++number) {
       close(static_cast<int>(number));
@@ -30,9 +30,8 @@ void shed_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 
   const int nothing = open("/dev/null", O_RDWR);
-  for (int standard = 0; standard < control::inherited_listener; ++standard)
-    dup2(nothing, standard);
-  if (nothing > control::inherited_listener) close(nothing);
+  for (int standard = 0; standard < fabric::inherited_listener; ++standard) dup2(nothing, standard);
+  if (nothing > fabric::inherited_listener) close(nothing);
 }
 
 // The launcher may be one rank of a job, bound to a core that it keeps busy.
@@ -55,14 +54,14 @@ base::Descriptor watch_ending_signals() {
 void detach_and_serve() {
   int listening = 0;
   socklen_t size = sizeof listening;
-  getsockopt(control::inherited_listener, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size);
+  getsockopt(fabric::inherited_listener, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size);
   if (listening == 0) base::refuse(EINVAL, "the daemon is started by `urnic run`, not by hand");
 
   shed_descriptors();
   run_on_any_core();
   umask(077);
   base::checked(chdir("/"), "leave the working directory");
-  Server(base::Settings::from_environment(), base::Descriptor(control::inherited_listener),
+  Server(base::Settings::from_environment(), base::Descriptor(fabric::inherited_listener),
          watch_ending_signals())
       .run();
 }

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr std::array<const char*, 2> parents{"/tmp", "/dev/shm"};
 
-std::string directory_name(const control::Fabric& fabric, const nic::TransportRules& rules) {
+std::string directory_name(const fabric::Fabric& fabric, const core::TransportRules& rules) {
   return base::format("{}-{}", fabric.directory_name(), rules.name);
 }
 
@@ -42,7 +42,7 @@ std::string in_groups_of_four(ConstBytes bytes) {
   return text;
 }
 
-void write_port(const fs::path& port, const port::Host& host, const nic::TransportRules& rules) {
+void write_port(const fs::path& port, const core::Host& host, const core::TransportRules& rules) {
   write_file(port / "state", "4: ACTIVE");
   write_file(port / "phys_state", "5: LinkUp");
   write_file(port / "link_layer", "Ethernet");
@@ -64,9 +64,9 @@ void write_port(const fs::path& port, const port::Host& host, const nic::Transpo
 
 }  // namespace
 
-void DeviceFiles::remove_leftovers(const control::Fabric& fabric) {
+void DeviceFiles::remove_leftovers(const fabric::Fabric& fabric) {
   for (const char* parent : parents) {
-    for (const nic::TransportRules& rules : nic::transport_rules) {
+    for (const core::TransportRules& rules : core::transport_rules) {
       const fs::path path = fs::path(parent) / directory_name(fabric, rules);
       struct stat status {};
       std::error_code ignored;
@@ -76,9 +76,9 @@ void DeviceFiles::remove_leftovers(const control::Fabric& fabric) {
   }
 }
 
-DeviceFiles::DeviceFiles(const control::Fabric& fabric, const port::Host& host, Transport transport)
-    : root_(make_private_directory(directory_name(fabric, nic::rules_of(transport)))) {
-  const nic::TransportRules& rules = nic::rules_of(transport);
+DeviceFiles::DeviceFiles(const fabric::Fabric& fabric, const core::Host& host, Transport transport)
+    : root_(make_private_directory(directory_name(fabric, core::rules_of(transport)))) {
+  const core::TransportRules& rules = core::rules_of(transport);
   fs::create_directories(root_ / "dev/infiniband");
   // Clients want character devices here, and never use them.
   fs::create_symlink("/dev/null", root_ / "dev/infiniband/uverbs0");
@@ -99,10 +99,10 @@ DeviceFiles::DeviceFiles(const control::Fabric& fabric, const port::Host& host, 
 }
 
 // The names are those of Linux and its mlx5 driver.
-void DeviceFiles::show(const observe::Totals& totals) const {
-  using enum observe::Counter;
+void DeviceFiles::show(const core::Totals& totals) const {
+  using enum core::Counter;
   const fs::path port = root_ / "sys/class/infiniband" / device_name / "ports/1";
-  const auto of = [&](observe::Counter counter) { return totals[raw(counter)]; };
+  const auto of = [&](core::Counter counter) { return totals[raw(counter)]; };
   const std::initializer_list<std::pair<const char*, uint64_t>> files{
       // These two count in units of 4 bytes.
       {"counters/port_xmit_data", (of(wire_octets_sent) + of(direct_bytes)) / 4},

@@ -11,17 +11,17 @@ namespace urnic::daemon {
 
 class DeviceFiles {
  public:
-  DeviceFiles(const control::Fabric& fabric, const port::Host& host, Transport transport);
+  DeviceFiles(const fabric::Fabric& fabric, const core::Host& host, Transport transport);
   DeviceFiles(const DeviceFiles&) = delete;
   ~DeviceFiles();
 
   const std::filesystem::path& root() const { return root_; }
 
   // Writes the counter files.
-  void show(const observe::Totals& totals) const;
+  void show(const core::Totals& totals) const;
 
   // Removes what a killed daemon of the same fabric left behind.
-  static void remove_leftovers(const control::Fabric& fabric);
+  static void remove_leftovers(const fabric::Fabric& fabric);
 
  private:
   std::filesystem::path root_;

@@ -10,22 +10,22 @@ namespace urnic::daemon {
 class Network {
  public:
   // `sink` gets the packets for QP1.
-  Network(const base::Settings& settings, base::Poller& poller, observe::Counters& counters,
-          port::PacketSink& sink);
+  Network(const base::Settings& settings, base::Poller& poller, core::Counters& counters,
+          udp::PacketSink& sink);
 
-  const port::Host& host() const { return host_; }
-  const port::Plug& plug() const { return sender_.plug(); }
-  port::Sender& sender() { return sender_; }
+  const core::Host& host() const { return host_; }
+  const udp::SocketConfig& config() const { return sender_.config(); }
+  udp::Sender& sender() { return sender_; }
 
   // IPv4 first. They stay ours.
   std::vector<int> sockets_for(Slot slot);
 
  private:
-  port::Host host_;
-  port::PerFamily<std::optional<port::SocketGroup>> groups_;
-  port::PerFamily<std::optional<base::Watch>> own_sockets_;
-  port::Sender sender_;
-  port::Receiver receiver_;
+  core::Host host_;
+  core::PerFamily<std::optional<udp::SocketGroup>> groups_;
+  core::PerFamily<std::optional<base::Watch>> own_sockets_;
+  udp::Sender sender_;
+  udp::Receiver receiver_;
 };
 
 }  // namespace urnic::daemon

@@ -10,12 +10,12 @@
 namespace urnic::daemon {
 namespace {
 
-using control::Verb;
+using fabric::Command;
 
 // Long enough to read the totals of a program that has just ended.
 constexpr Duration linger_time = 5s;
 
-void set_text(control::Reply& reply, std::string_view text) {
+void set_text(fabric::Reply& reply, std::string_view text) {
   text.copy(reply.text.data(), reply.text.size() - 1);
 }
 
@@ -24,22 +24,22 @@ void set_text(control::Reply& reply, std::string_view text) {
 Server::Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals)
     : settings_(std::move(settings)),
       fabric_(settings_),
-      agenda_([] { return std::chrono::steady_clock::now(); }),
+      scheduler_([] { return std::chrono::steady_clock::now(); }),
       listener_(poller_, std::move(listener),
                 [this](base::Descriptor socket) { welcome(std::move(socket)); }),
       signals_(poller_, std::move(signals), [this] { done_ = true; }),
-      linger_(agenda_, [this] { done_ = true; }) {
+      linger_(scheduler_, [this] { done_ = true; }) {
   DeviceFiles::remove_leftovers(fabric_);
 }
 
 void Server::run() {
   while (!done_) {
     tidy();
-    const Time deadline = agenda_.next_deadline();
-    const timespec timeout = to_timespec(std::max(deadline - agenda_.now(), 0ns));
+    const Time deadline = scheduler_.next_deadline();
+    const timespec timeout = to_timespec(std::max(deadline - scheduler_.now(), 0ns));
     pollfd anything{poller_.descriptor(), POLLIN, 0};
     ppoll(&anything, 1, deadline == never ? nullptr : &timeout, nullptr);
-    agenda_.run_timers();
+    scheduler_.run_timers();
     if (!done_) poller_.dispatch();
   }
 }
@@ -61,13 +61,13 @@ void Server::welcome(base::Descriptor socket) {
 }
 
 void Server::serve(Client& client) {
-  control::Call call;
+  fabric::Call call;
   const base::Descriptor& socket = client.connection->descriptor();
   auto received = base::receive_message(socket, writable_bytes_of(call), base::Wait::no);
   if (!received) return;
-  if (received->size != sizeof call || !control::is_well_formed(call)) return see_off(client);
+  if (received->size != sizeof call || !fabric::is_well_formed(call)) return see_off(client);
 
-  control::Reply reply{.sequence = call.sequence};
+  fabric::Reply reply{.sequence = call.sequence};
   std::vector<int> descriptors;
   try {
     descriptors = answer(client, call, std::move(received->descriptors), reply);
@@ -81,51 +81,56 @@ void Server::serve(Client& client) {
   if (!base::send_message(socket, bytes_of(reply), base::Wait::no, descriptors)) see_off(client);
 }
 
-std::vector<int> Server::answer(Client& client, const control::Call& call,
-                                std::vector<base::Descriptor> brought, control::Reply& reply) {
-  switch (call.verb) {
-    case Verb::hold:
+std::vector<int> Server::answer(Client& client, const fabric::Call& call,
+                                std::vector<base::Descriptor> brought, fabric::Reply& reply) {
+  switch (call.command) {
+    case Command::hold:
       if (call.transport == Transport::roce) network();
       hold(client);
       return {};
-    case Verb::join: return join(client, call, std::move(brought), reply);
-    case Verb::look_up: {
+    case Command::join: return join(client, call, std::move(brought), reply);
+    case Command::look_up: {
       const Client* found = member_in(call.slot);
-      return found != nullptr ? std::vector{found->member->board_file.get()} : std::vector<int>{};
+      return found != nullptr ? std::vector{found->member->shared_state_file.get()}
+                              : std::vector<int>{};
     }
-    case Verb::locate_files:
-    case Verb::locate_counters: locate_files(call, reply); return {};
-    case Verb::count: count(call.run, reply); return {};
-    case Verb::bind: reply.port = cm_router_.ports().bind(slot_of(client), call.binding); return {};
-    case Verb::list_listeners: set_text(reply, cm_router_.ports().describe_listeners()); return {};
-    case Verb::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
-    case Verb::announce_call:
+    case Command::locate_files:
+    case Command::locate_counters: locate_files(call, reply); return {};
+    case Command::count: count(call.run, reply); return {};
+    case Command::bind:
+      reply.port = cm_router_.ports().bind(slot_of(client), call.binding);
+      return {};
+    case Command::list_listeners:
+      set_text(reply, cm_router_.ports().describe_listeners());
+      return {};
+    case Command::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
+    case Command::announce_call:
       reply.port = announce_call(slot_of(client), call.introduction);
       return {};
-    case Verb::answer_call:
+    case Command::answer_call:
       reply.introduction = introductions_.answer(call.introduction);
       return {};
-    case Verb::conclude_call:
+    case Command::conclude_call:
       reply.introduction = introductions_.conclude(call.introduction);
       return {};
   }
-  base::refuse(EPROTO, "the daemon does not know call {}", raw(call.verb));
+  base::refuse(EPROTO, "the daemon does not know call {}", raw(call.command));
 }
 
-void Server::locate_files(const control::Call& call, control::Reply& reply) {
+void Server::locate_files(const fabric::Call& call, fabric::Reply& reply) {
   auto files = files_.find(call.transport);
   if (files == files_.end()) {
     files =
-        files_.try_emplace(call.transport, fabric_, port::Host(settings_), call.transport).first;
+        files_.try_emplace(call.transport, fabric_, core::Host(settings_), call.transport).first;
   }
-  if (call.verb == Verb::locate_counters) {
+  if (call.command == Command::locate_counters) {
     count(0, reply);
     files->second.show(reply.totals);
   }
   set_text(reply, files->second.root().native());
 }
 
-uint16_t Server::announce_call(Slot caller, const cm::Introduction& introduction) {
+uint16_t Server::announce_call(Slot caller, const cm::QpExchange& introduction) {
   const cm::PortTable::Entry* listener = cm_router_.ports().listener_for(introduction.route);
   if (listener == nullptr) return 0;
   introductions_.announce(caller, introduction);
@@ -152,23 +157,23 @@ void Server::hold(const Client& client) {
   });
 }
 
-std::vector<int> Server::join(Client& client, const control::Call& call,
-                              std::vector<base::Descriptor> brought, control::Reply& reply) {
+std::vector<int> Server::join(Client& client, const fabric::Call& call,
+                              std::vector<base::Descriptor> brought, fabric::Reply& reply) {
   const Slot slot = call.slot;
   if (client.member || slot == daemon_slot || raw(slot) > last_slot || brought.size() != 1) {
     base::refuse(EPROTO, "the daemon got a malformed request to join");
   }
   // The caller holds the slot's name, so the previous owner has gone, whether we know it or not.
   if (Client* previous = member_in(slot)) see_off(*previous);
-  control::NoticeboardView board(brought.front());
+  fabric::SharedStateView shared_state(brought.front());
   std::vector<int> sockets;
   // iWARP needs no UDP port.
   if (call.transport == Transport::roce) {
-    reply.plug = network().plug();
+    reply.config = network().config();
     sockets = network().sockets_for(slot);
     cm_router_.welcome(slot);
   }
-  client.member = {slot, call.transport, std::move(brought.front()), std::move(board)};
+  client.member = {slot, call.transport, std::move(brought.front()), std::move(shared_state)};
   return sockets;
 }
 
@@ -188,21 +193,21 @@ void Server::see_off(Client& client) {
   client.connection->close();
   const std::optional<Member> member = std::exchange(client.member, std::nullopt);
   if (!member) return;
-  member->board->gauges.counters.add_to(departed_[member->board->run]);
+  member->shared_state->statistics.counters.add_to(departed_[member->shared_state->run]);
   cm_router_.see_off(member->slot);
   introductions_.forget_all(member->slot);
   if (member->transport != Transport::roce) return;
 
-  const control::Will& will = member->board->held_ack;
-  auto packet = will.packet;
-  const size_t size = will.size;
-  if (size >= wire::bth_bytes + wire::icrc_bytes && size <= packet.size()) {
-    network().sender().send({will.path, will.slot, size, Bytes(packet).first(size)});
+  const fabric::ExitPacket& exit_packet = member->shared_state->held_ack;
+  auto packet = exit_packet.packet;
+  const size_t size = exit_packet.size;
+  if (size >= protocol::bth_bytes + protocol::icrc_bytes && size <= packet.size()) {
+    network().sender().send({exit_packet.path, exit_packet.slot, size, Bytes(packet).first(size)});
   }
-  CmRouter::say_farewells(member->board, network());
+  CmRouter::send_exit_messages(member->shared_state, network());
 }
 
-void Server::count(uint64_t run, control::Reply& reply) const {
+void Server::count(uint64_t run, fabric::Reply& reply) const {
   reply.listeners = static_cast<uint32_t>(cm_router_.listeners());
   if (run == 0) own_counters_.add_to(reply.totals);
   for (const auto& [their_run, totals] : departed_) {
@@ -210,15 +215,15 @@ void Server::count(uint64_t run, control::Reply& reply) const {
     for (size_t index = 0; index < totals.size(); ++index) reply.totals[index] += totals[index];
   }
   for (const Client& client : clients_) {
-    if (!client.member || (run != 0 && run != client.member->board->run)) continue;
-    client.member->board->gauges.counters.add_to(reply.totals);
+    if (!client.member || (run != 0 && run != client.member->shared_state->run)) continue;
+    client.member->shared_state->statistics.counters.add_to(reply.totals);
     ++reply.processes;
   }
 }
 
-void Server::accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) {
+void Server::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
   if (!cm_router_.route(packet, origin, bytes, network())) {
-    own_counters_.add(observe::Counter::drops_no_such_qp);
+    own_counters_.add(core::Counter::drops_no_such_qp);
   }
 }
 

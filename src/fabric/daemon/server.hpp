@@ -14,7 +14,7 @@
 
 namespace urnic::daemon {
 
-class Server final : port::PacketSink {
+class Server final : udp::PacketSink {
  public:
   Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals);
 
@@ -26,8 +26,8 @@ class Server final : port::PacketSink {
   struct Member {
     Slot slot;
     Transport transport;
-    base::Descriptor board_file;
-    control::NoticeboardView board;
+    base::Descriptor shared_state_file;
+    fabric::SharedStateView shared_state;
   };
 
   struct Client {
@@ -38,34 +38,34 @@ class Server final : port::PacketSink {
   void welcome(base::Descriptor socket);
   void serve(Client& client);
   // Returns the descriptors to send with the reply.
-  std::vector<int> answer(Client& client, const control::Call& call,
-                          std::vector<base::Descriptor> brought, control::Reply& reply);
+  std::vector<int> answer(Client& client, const fabric::Call& call,
+                          std::vector<base::Descriptor> brought, fabric::Reply& reply);
   void hold(const Client& client);
-  std::vector<int> join(Client& client, const control::Call& call,
-                        std::vector<base::Descriptor> brought, control::Reply& reply);
-  void locate_files(const control::Call& call, control::Reply& reply);
-  uint16_t announce_call(Slot caller, const cm::Introduction& introduction);
-  void count(uint64_t run, control::Reply& reply) const;
+  std::vector<int> join(Client& client, const fabric::Call& call,
+                        std::vector<base::Descriptor> brought, fabric::Reply& reply);
+  void locate_files(const fabric::Call& call, fabric::Reply& reply);
+  uint16_t announce_call(Slot caller, const cm::QpExchange& introduction);
+  void count(uint64_t run, fabric::Reply& reply) const;
   void see_off(Client& client);
   static Slot slot_of(const Client& client);
   Client* member_in(Slot slot);
   Network& network();
   void tidy();
 
-  void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) override;
+  void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
 
   base::Settings settings_;
-  control::Fabric fabric_;
+  fabric::Fabric fabric_;
   base::Poller poller_;
-  base::Agenda agenda_;
+  base::Scheduler scheduler_;
   base::Listener listener_;
   base::Watch signals_;
   std::list<Client> clients_;
   std::list<base::Watch> holders_;
-  observe::Counters own_counters_;
-  std::map<uint64_t, observe::Totals> departed_;  // By run.
+  core::Counters own_counters_;
+  std::map<uint64_t, core::Totals> departed_;  // By run.
   CmRouter cm_router_;
-  cm::Introductions introductions_;
+  cm::QpExchangeTable introductions_;
   std::optional<Network> network_;
   std::map<Transport, DeviceFiles> files_;
   base::Timer linger_;

@@ -47,8 +47,8 @@ std::string why_not_run(const std::string& program, int error) {
 }
 
 void mention_other_releases(const base::Settings& settings) {
-  if (settings.quiet || !control::Fabric(settings).is_used_by_another_protocol()) return;
-  base::say(
+  if (settings.quiet || !fabric::Fabric(settings).is_used_by_another_protocol()) return;
+  base::warn(
       base::format("programs of another release of urnic are in the fabric '{}', and this run "
                    "cannot reach them\n"
                    "  fix: use one release for all that should meet, or a --fabric for each",

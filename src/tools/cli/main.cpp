@@ -29,7 +29,7 @@ void choose(const Option& option, std::string value, Variables& chosen) {
   try {
     base::Settings scratch;
     option.store(scratch, value);
-    const nic::Profile checked(scratch);
+    const core::Profile checked(scratch);
     // Ranks on other hosts get the variable, but may lack the file.
     if (!scratch.faults.empty()) value = faults::load_plan(value).text;
   } catch (const base::Error& error) {
@@ -207,8 +207,8 @@ int carry_out(const Request& request, const CLI::App& app) {
 
 int complain_of_usage(const CLI::App& app, std::string_view mistake) {
   const std::vector<CLI::App*> named = app.get_subcommands();
-  base::say(base::format("{}\nsee `urnic {}--help`", mistake,
-                         named.empty() ? "" : named.front()->get_name() + ' '));
+  base::warn(base::format("{}\nsee `urnic {}--help`", mistake,
+                          named.empty() ? "" : named.front()->get_name() + ' '));
   return status_of_bad_usage;
 }
 
@@ -233,7 +233,7 @@ int main(int count, char** arguments) {
   try {
     return urnic::cli::dispatch({arguments, static_cast<size_t>(count)});
   } catch (const std::exception& error) {
-    urnic::base::say(error.what());
+    urnic::base::warn(error.what());
     return urnic::cli::status_of_own_failure;
   }
 }

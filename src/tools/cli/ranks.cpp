@@ -23,10 +23,10 @@ void leave_input_to_rank_zero() {
 
 void report_failure(int rank, int status) {
   if (WIFSIGNALED(status)) {
-    base::say(base::format("rank {} was ended by signal {} ({})", rank, WTERMSIG(status),
-                           strsignal(WTERMSIG(status))));
+    base::warn(base::format("rank {} was ended by signal {} ({})", rank, WTERMSIG(status),
+                            strsignal(WTERMSIG(status))));
   } else if (WEXITSTATUS(status) != 0) {
-    base::say(base::format("rank {} exited with status {}", rank, WEXITSTATUS(status)));
+    base::warn(base::format("rank {} exited with status {}", rank, WEXITSTATUS(status)));
   }
 }
 

@@ -21,7 +21,7 @@
 namespace urnic::cli {
 namespace {
 
-using observe::Counter;
+using core::Counter;
 
 void prepare_faults(const base::Settings& settings, Variables& variables) {
   const faults::Plan plan = faults::load_plan(settings.faults, settings.transport);
@@ -29,23 +29,23 @@ void prepare_faults(const base::Settings& settings, Variables& variables) {
   variables["URNIC_FAULTS"] = plan.text;
   variables["URNIC_SEED"] = std::to_string(seed);
   if (plan.is_random() && !settings.quiet) {
-    base::say(base::format("injecting faults; to repeat them, use --seed {}", seed));
+    base::warn(base::format("injecting faults; to repeat them, use --seed {}", seed));
   }
 }
 
 // What is wrong with the set-up is told now, before the program hides it.
 base::Settings prepare(Variables& variables) {
   base::Settings settings = base::Settings::from_environment();
-  const nic::Profile checked(settings);
+  const core::Profile checked(settings);
   if (!settings.faults.empty()) prepare_faults(settings, variables);
   for (const std::string& file : {settings.pcap, settings.trace}) {
     if (!file.empty()) require_writable(file);
   }
   mention_other_releases(settings);
-  control::introduce(settings, own_program(), {control::Verb::hold});
-  if (!settings.pcap.empty()) port::Capture::start_afresh(settings.pcap);
+  fabric::connect_to_daemon(settings, own_program(), {fabric::Command::hold});
+  if (!settings.pcap.empty()) trace::Capture::start_afresh(settings.pcap);
   if (!settings.trace.empty() && trace::File::prepare(settings.trace) && !settings.quiet) {
-    base::say(base::format("adding to the trace {}; remove it to start afresh", settings.trace));
+    base::warn(base::format("adding to the trace {}; remove it to start afresh", settings.trace));
   }
   return settings;
 }
@@ -55,11 +55,11 @@ int become(std::span<char* const> command, const Variables& variables) {
   export_all(variables);
   execvp(command.front(), command.data());
   const int error = errno;
-  base::say(why_not_run(command.front(), error));
+  base::warn(why_not_run(command.front(), error));
   return error == ENOENT ? status_of_missing_program : status_of_unrunnable_program;
 }
 
-bool carried_anything(const observe::Totals& totals) {
+bool carried_anything(const core::Totals& totals) {
   return std::ranges::any_of(std::array{Counter::direct_requests, Counter::direct_requests_served,
                                         Counter::wire_requests, Counter::wire_requests_served},
                              [&](Counter counter) { return totals[raw(counter)] != 0; });
@@ -80,16 +80,16 @@ int run_program(std::span<char* const> command, int ranks) {
   const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings.quiet, start);
   if (status != 0 || (!settings.require_traffic && !settings.strict)) return status;
 
-  const observe::Totals totals = count_traffic(settings, run).totals;
+  const core::Totals totals = count_traffic(settings, run).totals;
   if (const uint64_t findings = totals[raw(Counter::strict_findings)]; findings != 0) {
-    base::say(
+    base::warn(
         base::format("the program succeeded, but --strict found misuse {} time{}\n"
                      "  --strict-skip CHECK turns a check off",
                      findings, findings == 1 ? "" : "s"));
     return status_of_a_finding;
   }
   if (!settings.require_traffic || carried_anything(totals)) return 0;
-  base::say(
+  base::warn(
       "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
       "  on one host, middleware prefers shared memory; to force verbs:\n"
       "  UCX:       UCX_TLS=rc_verbs,ud_verbs,self\n"

@@ -21,19 +21,19 @@ using Json = nlohmann::ordered_json;
 constexpr int json_version = 1;
 constexpr size_t max_table_rows = 40;
 
-void add_totals(const observe::Totals& totals, Json& to) {
+void add_totals(const core::Totals& totals, Json& to) {
   for (size_t index = 0; index < totals.size(); ++index) {
-    const auto [group, name] = observe::counter_names[index];
+    const auto [group, name] = core::counter_names[index];
     to[std::string(group)][std::string(name)] = totals[index];
   }
 }
 
-Json describe_qp(Qpn number, const observe::QpStatus& status) {
+Json describe_qp(Qpn number, const core::QpStatus& status) {
   const bool has_peer =
       status.service != Service::ud && status.state >= IBV_QPS_RTR && status.peer != Qpn{};
   Json qp{{"qp", raw(number)},
           {"type", explain::name_of(status.service)},
-          {"state", nic::name_of(static_cast<ibv_qp_state>(status.state))},
+          {"state", core::name_of(static_cast<ibv_qp_state>(status.state))},
           {"peer_qp", has_peer ? Json(raw(status.peer)) : Json()},
           {"peer_address", has_peer ? Json(status.peer_address.text()) : Json()},
           {"path", std::array{Json(), Json("wire"), Json("direct")}[raw(status.route) % 3]},
@@ -47,46 +47,46 @@ Json describe_qp(Qpn number, const observe::QpStatus& status) {
   return qp;
 }
 
-Json describe_member(Slot slot, const control::NoticeboardView& board) {
+Json describe_member(Slot slot, const fabric::SharedStateView& board) {
   Json member{
       {"pid", board->pid},
       {"name", std::string(board->name.data(), strnlen(board->name.data(), board->name.size()))},
       {"qps", Json::array()},
       {"regions", Json::array()}};
   for (uint32_t index = 0; index < qpns_per_slot; ++index) {
-    if (!board->gauges.live_qps[index]) continue;
+    if (!board->statistics.live_qps[index]) continue;
     member["qps"].push_back(
-        describe_qp(qpn_at(slot, static_cast<uint16_t>(index)), board->gauges.qps[index]));
+        describe_qp(qpn_at(slot, static_cast<uint16_t>(index)), board->statistics.qps[index]));
   }
-  nic::KeyView(board->keys.data()).for_each_region([&](const nic::KeyEntry& region) {
+  core::KeyView(board->keys.data()).for_each_region([&](const core::KeyEntry& region) {
     member["regions"].push_back({{"lkey", raw(region.lkey())},
                                  {"rkey", raw(region.name)},
                                  {"address", region.grant.start},
                                  {"length", region.grant.length},
                                  {"access", region.grant.access}});
   });
-  observe::Totals totals{};
-  board->gauges.counters.add_to(totals);
+  core::Totals totals{};
+  board->statistics.counters.add_to(totals);
   add_totals(totals, member);
   return member;
 }
 
 // The noticeboards are read without their owners' help, so a stopped process shows too.
 Json gather(const base::Settings& settings) {
-  const control::Reply counts = count_traffic(settings, 0);
+  const fabric::Reply counts = count_traffic(settings, 0);
   Json stats{{"version", json_version},
              {"fabric", settings.fabric},
              {"processes", counts.processes},
              {"listeners", counts.listeners}};
   add_totals(counts.totals, stats);
   Json& members = stats["members"] = Json::array();
-  const base::Descriptor daemon = base::connect_locally(control::Fabric(settings).daemon_socket());
+  const base::Descriptor daemon = base::connect_locally(fabric::Fabric(settings).daemon_socket());
   for (unsigned number = 1; daemon && number <= last_slot && members.size() < counts.processes;
        ++number) {
     const Slot slot{static_cast<uint8_t>(number)};
-    const auto answer = control::call(daemon, {control::Verb::look_up, slot});
+    const auto answer = fabric::call(daemon, {fabric::Command::look_up, slot});
     if (!answer || answer->descriptors.empty()) continue;
-    members.push_back(describe_member(slot, control::NoticeboardView(answer->descriptors.front())));
+    members.push_back(describe_member(slot, fabric::SharedStateView(answer->descriptors.front())));
   }
   return stats;
 }
@@ -167,11 +167,11 @@ void print_table(const Json& stats) {
 
 }  // namespace
 
-control::Reply count_traffic(const base::Settings& settings, uint64_t run) {
-  const base::Descriptor daemon = base::connect_locally(control::Fabric(settings).daemon_socket());
+fabric::Reply count_traffic(const base::Settings& settings, uint64_t run) {
+  const base::Descriptor daemon = base::connect_locally(fabric::Fabric(settings).daemon_socket());
   if (!daemon) return {};
-  const auto answer = control::call(daemon, {.verb = control::Verb::count, .run = run});
-  return answer ? answer->reply : control::Reply{};
+  const auto answer = fabric::call(daemon, {.verb = fabric::Command::count, .run = run});
+  return answer ? answer->reply : fabric::Reply{};
 }
 
 void print_stats(const StatsOptions& options) {

@@ -7,7 +7,7 @@
 namespace urnic::cli {
 
 // The totals of one run, or with 0 of the whole fabric. They are zero if no daemon runs.
-control::Reply count_traffic(const base::Settings& settings, uint64_t run);
+fabric::Reply count_traffic(const base::Settings& settings, uint64_t run);
 
 struct StatsOptions {
   bool as_json = false;

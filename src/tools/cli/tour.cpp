@@ -43,7 +43,7 @@ int become_workload(const std::string& trace) try {
                            {"URNIC_FAULTS", std::string(tour::fault_plan)},
                            {"URNIC_TRACE", trace}});
 } catch (const std::exception& error) {
-  base::say(error.what());
+  base::warn(error.what());
   return 1;
 }
 

@@ -84,7 +84,7 @@ void view_files(const ViewOptions& options) {
     }
     output.finish();
   }
-  if (options.output.empty() && path != "-") base::say("wrote " + path);
+  if (options.output.empty() && path != "-") base::warn("wrote " + path);
 }
 
 }  // namespace urnic::cli

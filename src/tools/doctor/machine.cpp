@@ -39,14 +39,14 @@ Verdict try_cross_memory_attach() {
 
 Verdict try_udp_batches() {
   constexpr int segment_bytes = 1000;
-  const base::Descriptor socket = port::open_receiving_socket(Family::ipv4);
+  const base::Descriptor socket = udp::open_receiving_socket(Family::ipv4);
   const Address loopback = Address::loopback(Family::ipv4);
-  port::bind_to(socket, loopback, 0);
-  const SocketAddress self = loopback.with_port(port::local_port(socket));
+  udp::bind_to(socket, loopback, 0);
+  const SocketAddress self = loopback.with_port(udp::local_port(socket));
   std::array<std::byte, 4 * segment_bytes> batch{};
   pollfd readable{socket.get(), POLLIN, 0};
   const bool segments =
-      port::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
+      udp::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
       sendto(socket.get(), batch.data(), batch.size(), 0, &self.any, self.size()) > 0;
   if (segments && poll(&readable, 1, 2000) != 1) {
     return {Grade::problem, "a packet to 127.0.0.1 never arrived",
@@ -62,7 +62,7 @@ Verdict try_udp_batches() {
 }
 
 Verdict try_socket_buffers() {
-  const size_t bytes = port::receive_buffer_bytes(port::open_receiving_socket(Family::ipv4));
+  const size_t bytes = udp::receive_buffer_bytes(udp::open_receiving_socket(Family::ipv4));
   const std::string text = base::format("a socket holds {} KiB", bytes / 1024);
   if (bytes >= enough_buffer_bytes) return {Grade::ok, text};
   return {Grade::note, text + "; on the wire, less can be in flight",
@@ -71,13 +71,13 @@ Verdict try_socket_buffers() {
 
 Verdict try_port(const base::Settings& settings, const std::string& urnic) {
   if (!settings.interface.empty()) {
-    control::introduce(settings, urnic, {control::Verb::hold});
+    fabric::connect_to_daemon(settings, urnic, {fabric::Command::hold});
     return {Grade::ok, base::format("this fabric has UDP port {} on {}", settings.udp_port,
                                     settings.interface)};
   }
   try {
-    port::bind_to(port::open_receiving_socket(Family::ipv4), Address::wildcard(Family::ipv4),
-                  settings.udp_port);
+    udp::bind_to(udp::open_receiving_socket(Family::ipv4), Address::wildcard(Family::ipv4),
+                 settings.udp_port);
     return {Grade::ok,
             base::format("UDP port {} is free, for runs with --interface", settings.udp_port)};
   } catch (const base::Error&) {

@@ -8,7 +8,7 @@
 
 namespace urnic::tour {
 
-enum class Mishap : uint8_t { none, loss, no_receive, bad_range };
+enum class DeviceEvent : uint8_t { none, loss, no_receive, bad_range };
 
 struct Lesson {
   std::string_view family;
@@ -17,7 +17,7 @@ struct Lesson {
   uint32_t bytes;
   std::string_view text;
   Tag tag = Tag::none;
-  Mishap mishap = Mishap::none;
+  DeviceEvent mishap = DeviceEvent::none;
 };
 
 inline constexpr uint32_t mtu_bytes = 1024;
@@ -72,15 +72,15 @@ inline constexpr std::array lessons{
         "Errors", "A lost packet", Operation::send, 5000,
         "A packet is dropped on purpose. The responder sees a gap in the PSNs and sends one NAK, "
         "and the requester goes back and repeats all from there.",
-        Tag::none, Mishap::loss},
+        Tag::none, DeviceEvent::loss},
     Lesson{"Errors", "Receiver not ready", Operation::send, 256,
            "No receive is posted yet. The RNR NAK names a time to wait, after which the requester "
            "tries again.",
-           Tag::none, Mishap::no_receive},
+           Tag::none, DeviceEvent::no_receive},
     Lesson{"Errors", "An access error", Operation::write, 256,
            "The range ends beyond the rkey's region. Nothing is written, the NAK is final, and "
            "both QPs enter their error state.",
-           Tag::none, Mishap::bad_range},
+           Tag::none, DeviceEvent::bad_range},
 };
 
 // Hits the second MIDDLE packet of "A lost packet": one earlier SEND has had a MIDDLE.

@@ -20,17 +20,17 @@ void expect(ibv_wc_status status, ibv_wc_status wanted, const Lesson& lesson) {
 void request(Station& station, const Lesson& lesson, uint64_t wr_id) {
   station.meet();
   station.post(lesson, wr_id);
-  if (lesson.mishap == Mishap::no_receive) station.meet();
-  const bool must_fail = lesson.mishap == Mishap::bad_range;
+  if (lesson.mishap == DeviceEvent::no_receive) station.meet();
+  const bool must_fail = lesson.mishap == DeviceEvent::bad_range;
   expect(station.await_completion(), must_fail ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS, lesson);
 }
 
 void respond(Station& station, const Lesson& lesson) {
   const bool takes_receive = lesson.operation == Operation::send || lesson.tag == Tag::immediate;
   if (lesson.tag == Tag::invalidate) station.bind_window();
-  if (takes_receive && lesson.mishap != Mishap::no_receive) station.post_receive();
+  if (takes_receive && lesson.mishap != DeviceEvent::no_receive) station.post_receive();
   station.meet();
-  if (lesson.mishap == Mishap::no_receive) {
+  if (lesson.mishap == DeviceEvent::no_receive) {
     station.meet();
     station.expect_no_completion();
     station.post_receive();

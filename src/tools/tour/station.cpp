@@ -129,7 +129,8 @@ void Station::move_to(ibv_qp_state state, int mask) const {
 void Station::post(const Lesson& lesson, uint64_t wr_id) {
   const uint32_t rkey = peer_.rkey;
   const uint64_t target =
-      peer_.address + (lesson.mishap == Mishap::bad_range ? buffer_bytes - lesson.bytes / 2 : 0);
+      peer_.address +
+      (lesson.mishap == DeviceEvent::bad_range ? buffer_bytes - lesson.bytes / 2 : 0);
   ibv_qp_ex* qp = ibv_qp_to_qp_ex(qp_);
   ibv_wr_start(qp);
   qp->wr_id = wr_id;

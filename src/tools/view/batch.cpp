@@ -12,12 +12,12 @@ namespace urnic::view {
 namespace {
 
 constexpr std::array<size_t, 5> mtus{4096, 2048, 1024, 512, 256};
-constexpr size_t smallest_packet_bytes = wire::bth_bytes + wire::icrc_bytes;
+constexpr size_t smallest_packet_bytes = protocol::bth_bytes + protocol::icrc_bytes;
 constexpr size_t largest_packet_bytes = 4096 + 64;
 
 uint32_t stored_icrc(ConstBytes packet) {
   uint32_t stored = 0;
-  std::memcpy(&stored, packet.last<wire::icrc_bytes>().data(), sizeof stored);
+  std::memcpy(&stored, packet.last<protocol::icrc_bytes>().data(), sizeof stored);
   return stored;
 }
 
@@ -29,14 +29,14 @@ uint32_t correction_for_flags(const Datagram& datagram) {
   const std::array change{datagram.ip_and_udp[flags_offset] ^ std::byte{0x40}};
   if (change[0] == std::byte{0}) return 0;
   const size_t behind =
-      datagram.ip_and_udp.size() - flags_offset - 1 + datagram.size - wire::icrc_bytes;
-  namespace polynomial = wire::polynomial;
-  return polynomial::multiply(~wire::crc32(UINT32_MAX, change),
+      datagram.ip_and_udp.size() - flags_offset - 1 + datagram.size - protocol::icrc_bytes;
+  namespace polynomial = protocol::polynomial;
+  return polynomial::multiply(~protocol::crc32(UINT32_MAX, change),
                               polynomial::power(polynomial::x, 8 * behind));
 }
 
 bool is_one_sound_packet(const Datagram& datagram) {
-  return (wire::compute_icrc(datagram.flow, datagram.ip_id, datagram.front) ^
+  return (protocol::compute_icrc(datagram.flow, datagram.ip_id, datagram.front) ^
           correction_for_flags(datagram)) == stored_icrc(datagram.front);
 }
 
@@ -44,7 +44,7 @@ bool is_one_sound_packet(const Datagram& datagram) {
 // captured.
 bool has_headers_every(const Datagram& datagram, size_t segment_bytes) {
   const ConstBytes bytes = datagram.front;
-  for (size_t at = 0; at + wire::bth_bytes <= bytes.size(); at += segment_bytes) {
+  for (size_t at = 0; at + protocol::bth_bytes <= bytes.size(); at += segment_bytes) {
     const bool same_partition = load_big<2>(&bytes[at + 2]) == load_big<2>(&bytes[2]);
     const size_t size = std::min(segment_bytes, datagram.size - at);
     if (!same_partition || !decode(bytes.subspan(at), size)) return false;
@@ -55,18 +55,18 @@ bool has_headers_every(const Datagram& datagram, size_t segment_bytes) {
 
 // The size of the first packet, where its headers tell it.
 std::optional<size_t> stated_size(const Datagram& datagram) {
-  const wire::Opcode& opcode = wire::opcode_of(raw(datagram.front[0]));
-  if (opcode.role == wire::Role::undefined) return std::nullopt;
-  if (!opcode.has_payload()) return wire::packet_bytes(opcode, 0);
+  const protocol::Opcode& opcode = protocol::opcode_of(raw(datagram.front[0]));
+  if (opcode.role == protocol::Role::undefined) return std::nullopt;
+  if (!opcode.has_payload()) return protocol::packet_bytes(opcode, 0);
   if (closes_message(opcode.position)) {
     const std::optional<Decoded> first = decode(datagram.front, datagram.size);
-    if (!first || !opcode.has(wire::Header::reth) || first->step.has(Step::cut))
+    if (!first || !opcode.has(protocol::Header::reth) || first->step.has(Step::cut))
       return std::nullopt;
-    return wire::packet_bytes(opcode, first->packet.request.length);
+    return protocol::packet_bytes(opcode, first->packet.request.length);
   }
   std::optional<size_t> fitting;
   for (const size_t mtu : mtus) {
-    const size_t size = wire::packet_bytes(opcode, mtu);
+    const size_t size = protocol::packet_bytes(opcode, mtu);
     if (size > datagram.size || !has_headers_every(datagram, size)) continue;
     if (datagram.size % size == 0) return size;
     if (!fitting) fitting = size;
@@ -81,10 +81,10 @@ size_t segment_bytes_of(const Datagram& datagram) {
   // Payload can look like a header, so here the first packet's ICRC has to agree.
   const ConstBytes bytes = datagram.front;
   for (size_t size = smallest_packet_bytes;
-       size <= largest_packet_bytes && size + wire::bth_bytes <= bytes.size(); size += 4) {
+       size <= largest_packet_bytes && size + protocol::bth_bytes <= bytes.size(); size += 4) {
     if (load_big<2>(&bytes[size + 2]) == load_big<2>(&bytes[2]) &&
         has_headers_every(datagram, size) &&
-        wire::check_icrc(datagram.flow, datagram.ip_id, bytes.first(size))) {
+        protocol::check_icrc(datagram.flow, datagram.ip_id, bytes.first(size))) {
       return size;
     }
   }
@@ -95,7 +95,7 @@ size_t segment_bytes_of(const Datagram& datagram) {
 
 void split_batch(const Datagram& datagram, std::vector<Segment>& segments) {
   segments.clear();
-  if (datagram.front.size() < wire::bth_bytes || datagram.size < smallest_packet_bytes ||
+  if (datagram.front.size() < protocol::bth_bytes || datagram.size < smallest_packet_bytes ||
       (datagram.is_whole() && is_one_sound_packet(datagram))) {
     segments.push_back({datagram.front, datagram.size});
     return;
@@ -109,7 +109,7 @@ void split_batch(const Datagram& datagram, std::vector<Segment>& segments) {
       // A batch no longer shows its packets' IP IDs.
       const auto likely_id = static_cast<uint16_t>(datagram.ip_id + segments.size());
       segment.has_bad_icrc =
-          size == datagram.size || !wire::check_icrc(datagram.flow, likely_id, segment.front);
+          size == datagram.size || !protocol::check_icrc(datagram.flow, likely_id, segment.front);
     }
     segments.push_back(segment);
   }

@@ -28,8 +28,8 @@ constexpr std::array<std::string_view, skipped_kinds> skipped_names{
 bool starts_anew(const Stream& stream, const Step& packet) {
   const Step& previous = stream.packets.back();
   if (packet.is_cnp() || previous.is_cnp() || stream.service == Service::ud) return false;
-  const uint64_t before = wire::Psn(previous.psn).widened();
-  const uint64_t psn = wire::Psn(packet.psn).near(before);
+  const uint64_t before = protocol::Psn(previous.psn).widened();
+  const uint64_t psn = protocol::Psn(packet.psn).near(before);
   const bool follows_read = previous.is_request() && previous.opcode().operation == Operation::read;
   return psn + widest_window < before || (psn > before + widest_window && !follows_read);
 }
@@ -52,15 +52,15 @@ size_t drop_repeated_sightings(std::deque<Step>& packets) {
 
 // What follows a FIRST or a MIDDLE in a batch whose other headers the snap length has cut away.
 Step hidden_successor(const Step& before, size_t size) {
-  const wire::Opcode& opcode = before.opcode();
-  const wire::Opcode& middle =
+  const protocol::Opcode& opcode = before.opcode();
+  const protocol::Opcode& middle =
       before.is_request()
-          ? wire::request_opcode(opcode.service, {opcode.operation}, Position::middle)
-          : wire::response_opcode(opcode.service, opcode.role, Position::middle);
+          ? protocol::request_opcode(opcode.service, {opcode.operation}, Position::middle)
+          : protocol::response_opcode(opcode.service, opcode.role, Position::middle);
   return {.time = before.time,
-          .psn = wire::Psn(before.psn + 1).value(),
+          .psn = protocol::Psn(before.psn + 1).value(),
           .bytes = static_cast<uint32_t>(
-              std::min<size_t>(before.bytes, size - wire::packet_bytes(middle, 0))),
+              std::min<size_t>(before.bytes, size - protocol::packet_bytes(middle, 0))),
           .flags = Step::inferred,
           .side = before.side,
           .code = middle.code,
@@ -177,7 +177,7 @@ void CaptureReader::take_packets(const Datagram& datagram, Instant time) {
         stream->source_port = datagram.flow.source_port;
         stream->packets.push_back(step);
       }
-    } else if (segment.front.size() >= std::min(segment.size, wire::bth_bytes)) {
+    } else if (segment.front.size() >= std::min(segment.size, protocol::bth_bytes)) {
       ++tally_.skipped[raw(Skipped::malformed)];
     } else if (stream == nullptr) {
       ++tally_.skipped[raw(Skipped::snapped)];
@@ -193,14 +193,16 @@ void CaptureReader::take_packets(const Datagram& datagram, Instant time) {
 void CaptureReader::take_management(const Segment& segment, const Step& step, uint32_t source,
                                     uint32_t destination) {
   // Up to the communication ids, without which a message belongs nowhere.
-  constexpr size_t least_bytes = wire::cm_packet_bytes - wire::icrc_bytes - wire::mad_bytes + 32;
-  std::array<std::byte, wire::cm_packet_bytes> whole{};
-  wire::Packet packet;
-  std::optional<wire::CmMessage> message;
+  constexpr size_t least_bytes =
+      protocol::cm_packet_bytes - protocol::icrc_bytes - protocol::mad_bytes + 32;
+  std::array<std::byte, protocol::cm_packet_bytes> whole{};
+  protocol::Packet packet;
+  std::optional<protocol::CmMessage> message;
   if (segment.size == whole.size() && segment.front.size() >= least_bytes) {
     copy_bytes(whole.data(), segment.front);
     store_big<2>(&whole[2], 0xffff);
-    if (wire::parse(whole, packet) == wire::Flaw::none) message = wire::parse_cm(packet);
+    if (protocol::parse(whole, packet) == protocol::Flaw::none)
+      message = protocol::parse_cm(packet);
   }
   if (!message) {
     story_.events.push_back(
@@ -213,7 +215,7 @@ void CaptureReader::take_management(const Segment& segment, const Step& step, ui
   const Op& op = handshakes_.add(*message, step, source, destination);
   const Connection& connection = story_.connections[op.connection];
   const bool names_both = connection.requester.qp && connection.responder.qp;
-  if (message->kind != wire::CmMessage::Kind::rep || !names_both) return;
+  if (message->kind != protocol::CmMessage::Kind::rep || !names_both) return;
 
   const QpAt active{connection.requester.party, *connection.requester.qp};
   const QpAt passive{connection.responder.party, *connection.responder.qp};

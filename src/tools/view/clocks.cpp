@@ -33,7 +33,7 @@ void sample(const Writer& writer, Sightings& sent, Sightings& received) {
     const bool is_fpdu = record.kind == Kind::fpdu_sent || record.kind == Kind::fpdu_received;
     const bool is_sent = record.kind == Kind::packet_sent || record.kind == Kind::fpdu_sent;
     // They end with a PSN, an MSN or an address.
-    const size_t telling_bytes = is_fpdu ? 16 : wire::bth_bytes;
+    const size_t telling_bytes = is_fpdu ? 16 : protocol::bth_bytes;
     const ConstBytes headers = record.behind(sizeof(trace::PacketBody));
     if ((!is_sent && !is_fpdu && record.kind != Kind::packet_received) ||
         headers.size() < telling_bytes) {

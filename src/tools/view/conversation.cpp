@@ -9,9 +9,9 @@ namespace urnic::view {
 namespace {
 
 using Kind = Step::Kind;
+using protocol::Fpdu;
+using protocol::Rdmap;
 using trace::StreamStep;
-using wire::Fpdu;
-using wire::Rdmap;
 
 // How many requests may have lost their responses to one gap in a capture.
 constexpr ptrdiff_t requests_searched = 1024;
@@ -22,8 +22,8 @@ bool is_immediate(const Fpdu& fpdu) { return fpdu.row().tag_kind == Tag::immedia
 
 // A Terminate quotes the DDP header. Stacks differ in the length, and in the flag "last".
 bool is_quoted(ConstBytes headers, ConstBytes quote) {
-  constexpr size_t first = wire::fpdu_length_bytes + 1;
-  const size_t end = wire::fpdu_length_bytes + ((raw(headers[2]) & 0x80U) != 0 ? 14 : 18);
+  constexpr size_t first = protocol::fpdu_length_bytes + 1;
+  const size_t end = protocol::fpdu_length_bytes + ((raw(headers[2]) & 0x80U) != 0 ? 14 : 18);
   return quote.size() >= end &&
          std::ranges::equal(headers.first(end).subspan(first), quote.first(end).subspan(first));
 }
@@ -128,7 +128,7 @@ void Requests::open(const Step& step, const Request& request) {
 
 void Requests::take_request(Step step) {
   const Fpdu fpdu = fpdu_of(story_, step);
-  const Request request = wire::request_in(fpdu, step.bytes);
+  const Request request = protocol::request_in(fpdu, step.bytes);
   if (Op* handshake = std::exchange(handshake_, nullptr);
       handshake != nullptr && request.length == 0 && !step.has(Step::after_gap)) {
     op_ = ops_.emplace_back(handshake);
@@ -145,7 +145,7 @@ void Requests::take_request(Step step) {
   if (request.operation == Operation::send) bytes_ = fpdu.offset;
   if (fpdu.opcode == Rdmap::write && step.has(Step::after_gap)) bytes_ = fpdu.offset - op_->address;
   bytes_ += request.length;
-  if (fpdu.row().queue == wire::DdpQueue::sends || op_->awaits_response()) {
+  if (fpdu.row().queue == protocol::DdpQueue::sends || op_->awaits_response()) {
     op_->first_psn = fpdu.msn;
     op_->psns = 1;
   }
@@ -293,7 +293,7 @@ class Conversation {
         if (step.kind != Kind::fpdu || step.side != side) continue;
         const bool fits = is_quoted(story_.headers_of(step), quote);
         if (step.discard == trace::Discard::bad_icrc ||
-            (nic::failed(step.failure) && (fits || quote.empty()))) {
+            (core::failed(step.failure) && (fits || quote.empty()))) {
           return Culprit{index, at};
         }
         if (!fits || (culprit && step.time > terminate.time)) continue;

@@ -52,7 +52,7 @@ Opened open_tcp(const Datagram& outer, ConstBytes tcp, size_t size) {
 size_t stated_size(ConstBytes ip, size_t size) {
   const bool is_ipv4 = raw(ip[0]) >> 4U == 4;
   const size_t stated = load_big<2>(&ip[is_ipv4 ? 2 : 4]);
-  return stated == 0 ? size : std::min(size, stated + (is_ipv4 ? 0 : wire::ipv6_header_bytes));
+  return stated == 0 ? size : std::min(size, stated + (is_ipv4 ? 0 : protocol::ipv6_header_bytes));
 }
 
 // `ip` is what was captured of an IP packet that is at most `size` bytes long.
@@ -64,7 +64,7 @@ Opened open_transport(Datagram& datagram, unsigned protocol, ConstBytes ip, size
   }
   if (protocol == IPPROTO_GRE) return Skipped::tunnel;
   if (protocol != IPPROTO_UDP) return Skipped::other_traffic;
-  if (rest.size() < wire::udp_header_bytes) return Skipped::snapped;
+  if (rest.size() < protocol::udp_header_bytes) return Skipped::snapped;
 
   datagram.flow.source_port = static_cast<uint16_t>(load_big<2>(rest.data()));
   datagram.flow.destination_port = static_cast<uint16_t>(load_big<2>(&rest[2]));
@@ -72,20 +72,20 @@ Opened open_transport(Datagram& datagram, unsigned protocol, ConstBytes ip, size
   if (port == vxlan_port || port == geneve_port) return Skipped::tunnel;
   // The length is 0 in a batch of more than 64 KiB.
   const size_t stated = load_big<2>(&rest[4]);
-  const size_t udp_bytes = stated >= wire::udp_header_bytes ? stated : size - header_bytes;
+  const size_t udp_bytes = stated >= protocol::udp_header_bytes ? stated : size - header_bytes;
   if (udp_bytes > size - header_bytes) {
     return port == base::roce_udp_port ? Skipped::malformed : Skipped::other_traffic;
   }
-  datagram.size = udp_bytes - wire::udp_header_bytes;
-  datagram.ip_and_udp = ip.first(header_bytes + wire::udp_header_bytes);
-  datagram.front = rest.first(std::min(rest.size(), udp_bytes)).subspan(wire::udp_header_bytes);
+  datagram.size = udp_bytes - protocol::udp_header_bytes;
+  datagram.ip_and_udp = ip.first(header_bytes + protocol::udp_header_bytes);
+  datagram.front = rest.first(std::min(rest.size(), udp_bytes)).subspan(protocol::udp_header_bytes);
   return datagram;
 }
 
 Opened open_ipv4(Datagram& datagram, ConstBytes ip, size_t size) {
-  if (ip.size() < wire::ipv4_header_bytes) return Skipped::snapped;
+  if (ip.size() < protocol::ipv4_header_bytes) return Skipped::snapped;
   const size_t header_bytes = size_t{4} * (raw(ip[0]) & 0xfU);
-  if (header_bytes < wire::ipv4_header_bytes) return Skipped::other_traffic;
+  if (header_bytes < protocol::ipv4_header_bytes) return Skipped::other_traffic;
   const unsigned protocol = raw(ip[9]);
   if ((load_big<2>(&ip[6]) & 0x3fff) != 0) {
     return protocol == IPPROTO_UDP ? Skipped::fragment : Skipped::other_traffic;
@@ -98,12 +98,12 @@ Opened open_ipv4(Datagram& datagram, ConstBytes ip, size_t size) {
 }
 
 Opened open_ipv6(Datagram& datagram, ConstBytes ip, size_t size) {
-  if (ip.size() < wire::ipv6_header_bytes) return Skipped::snapped;
+  if (ip.size() < protocol::ipv6_header_bytes) return Skipped::snapped;
   datagram.flow = {.source = Address::from_gid(&ip[8]),
                    .destination = Address::from_gid(&ip[24]),
                    .traffic_class = static_cast<uint8_t>(load_big<2>(ip.data()) >> 4)};
   unsigned protocol = raw(ip[6]);
-  size_t header_bytes = wire::ipv6_header_bytes;
+  size_t header_bytes = protocol::ipv6_header_bytes;
   while (protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
          protocol == IPPROTO_DSTOPTS) {
     if (ip.size() < header_bytes + 2) return Skipped::snapped;

@@ -9,7 +9,7 @@
 namespace urnic::view {
 
 struct Datagram {
-  wire::Flow flow;
+  protocol::Flow flow;
   ConstBytes ip_and_udp;  // The two headers, as they were captured.
   ConstBytes front;       // What was captured of the payload.
   size_t size = 0;        // Of the whole payload.

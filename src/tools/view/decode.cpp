@@ -9,14 +9,15 @@ namespace {
 
 constexpr size_t max_packet_bytes = 65536;
 constexpr size_t partition_offset = 2;
-constexpr size_t longest_quote_bytes = wire::row_of(wire::Rdmap::atomic_request).header_bytes();
+constexpr size_t longest_quote_bytes =
+    protocol::row_of(protocol::Rdmap::atomic_request).header_bytes();
 
 }  // namespace
 
 std::optional<Decoded> decode(ConstBytes front, size_t size) {
-  if (front.size() < wire::bth_bytes || size > max_packet_bytes) return std::nullopt;
+  if (front.size() < protocol::bth_bytes || size > max_packet_bytes) return std::nullopt;
   const uint8_t code = raw(front[0]);
-  const size_t header_bytes = wire::opcode_of(code).header_bytes;
+  const size_t header_bytes = protocol::opcode_of(code).header_bytes;
   Decoded decoded{.headers = front.first(std::min(front.size(), header_bytes))};
   Step& step = decoded.step;
   step.code = code;
@@ -27,7 +28,7 @@ std::optional<Decoded> decode(ConstBytes front, size_t size) {
   copy_bytes(whole.data(), decoded.headers);
   // The adapter is in one partition, but other people's traffic may be in any.
   store_big<2>(&whole[partition_offset], 0xffff);
-  if (wire::parse(ConstBytes(whole).first(size), decoded.packet) != wire::Flaw::none) {
+  if (protocol::parse(ConstBytes(whole).first(size), decoded.packet) != protocol::Flaw::none) {
     return std::nullopt;
   }
   if (step.is_request()) step.side = Side::requester;
@@ -40,22 +41,22 @@ std::optional<Decoded> decode(ConstBytes front, size_t size) {
 
 Request request_of(const Story& story, const Step& step) {
   const std::optional<Decoded> decoded =
-      decode(story.headers_of(step), wire::packet_bytes(step.opcode(), step.bytes));
+      decode(story.headers_of(step), protocol::packet_bytes(step.opcode(), step.bytes));
   return decoded ? decoded->packet.request : Request{.operation = step.opcode().operation};
 }
 
-std::optional<wire::Fpdu> parse_front(ConstBytes front) {
-  wire::Fpdu fpdu;
-  wire::TerminateCause flaw{};
-  return wire::parse_fpdu(front, fpdu, flaw) ? std::optional(fpdu) : std::nullopt;
+std::optional<protocol::Fpdu> parse_front(ConstBytes front) {
+  protocol::Fpdu fpdu;
+  protocol::TerminateCause flaw{};
+  return protocol::parse_fpdu(front, fpdu, flaw) ? std::optional(fpdu) : std::nullopt;
 }
 
 std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
-  using wire::Rdmap;
-  const std::optional<wire::Fpdu> fpdu = parse_front(front);
+  using protocol::Rdmap;
+  const std::optional<protocol::Fpdu> fpdu = parse_front(front);
   if (!fpdu) return std::nullopt;
   const size_t header_bytes = fpdu->row().header_bytes();
-  const size_t end = wire::fpdu_length_bytes + wire::segment_bytes_at(front.data());
+  const size_t end = protocol::fpdu_length_bytes + protocol::segment_bytes_at(front.data());
   const bool is_response =
       fpdu->opcode == Rdmap::read_response || fpdu->opcode == Rdmap::atomic_response;
   Step step{.value = 0,
@@ -69,8 +70,8 @@ std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
   return step;
 }
 
-wire::Fpdu fpdu_of(const Story& story, const Step& step) {
-  wire::Fpdu fpdu = parse_front(story.headers_of(step)).value_or(wire::Fpdu{});
+protocol::Fpdu fpdu_of(const Story& story, const Step& step) {
+  protocol::Fpdu fpdu = parse_front(story.headers_of(step)).value_or(protocol::Fpdu{});
   if (step.is_terminate()) fpdu.cause = iwarp::Termination(fpdu).cause;
   return fpdu;
 }

@@ -62,13 +62,13 @@ constexpr std::array troubles{
     Trouble{"RNR", "attempt", "found no receive posted",
             [](const Step& step) {
               return (is_own_packet(step) && step.is_rnr_nak()) ||
-                     (step.kind == Kind::answer && step.failure == nic::Failure::no_receive);
+                     (step.kind == Kind::answer && step.failure == core::Failure::no_receive);
             },
             nullptr},
     Trouble{"refusal", "message", "dropped by the responder",
             [](const Step& step) {
               return step.is_request() && !is_reliable(step.opcode().service) &&
-                     nic::failed(step.failure);
+                     core::failed(step.failure);
             },
             [](const Story& /*story*/, const Step& step) {
               return std::string(row_of(step.failure).cause);

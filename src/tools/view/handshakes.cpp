@@ -5,7 +5,7 @@
 namespace urnic::view {
 namespace {
 
-using Kind = wire::CmMessage::Kind;
+using Kind = protocol::CmMessage::Kind;
 
 Work work_of(Kind kind) {
   if (kind == Kind::dreq || kind == Kind::drep) return Work::disconnect;
@@ -19,11 +19,11 @@ bool answers(Kind kind) {
 }
 
 // A snap length may have cut it off.
-std::optional<Qpn> qp_in(const wire::CmMessage& message) {
+std::optional<Qpn> qp_in(const protocol::CmMessage& message) {
   return message.qpn == Qpn{} ? std::nullopt : std::optional(message.qpn);
 }
 
-void settle(Op& op, const wire::CmMessage& message) {
+void settle(Op& op, const protocol::CmMessage& message) {
   if (message.kind == Kind::rej || (message.kind == Kind::sidr_rep && message.reason != 0)) {
     op.status = Status::failed;
     op.reason = message.reason;
@@ -40,7 +40,7 @@ Op* Handshakes::find(Work work, uint32_t id) const {
   return found == ops_.end() ? nullptr : found->second;
 }
 
-Op& Handshakes::open(Work work, const wire::CmMessage& message, uint32_t sender,
+Op& Handshakes::open(Work work, const protocol::CmMessage& message, uint32_t sender,
                      uint32_t receiver) {
   const bool from_requester = begins(message.kind) || message.kind == Kind::rtu;
   Connection connection{
@@ -55,7 +55,7 @@ Op& Handshakes::open(Work work, const wire::CmMessage& message, uint32_t sender,
   return op;
 }
 
-const Op& Handshakes::add(const wire::CmMessage& message, Step step, uint32_t sender,
+const Op& Handshakes::add(const protocol::CmMessage& message, Step step, uint32_t sender,
                           uint32_t receiver) {
   const Work work = work_of(message.kind);
   Op* op = answers(message.kind) ? nullptr : find(work, message.local_id);

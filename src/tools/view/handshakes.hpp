@@ -13,10 +13,10 @@ class Handshakes {
   explicit Handshakes(Story& story) : story_(story) {}
 
   // `step` is the message's packet or its arrival. Returns the operation that it belongs to.
-  const Op& add(const wire::CmMessage& message, Step step, uint32_t sender, uint32_t receiver);
+  const Op& add(const protocol::CmMessage& message, Step step, uint32_t sender, uint32_t receiver);
 
  private:
-  Op& open(Work work, const wire::CmMessage& message, uint32_t sender, uint32_t receiver);
+  Op& open(Work work, const protocol::CmMessage& message, uint32_t sender, uint32_t receiver);
   Op* find(Work work, uint32_t id) const;
 
   Story& story_;

@@ -18,7 +18,7 @@ bool is_response(const Step& step) {
 }
 
 // Stands for the packets from `first` to `end`, which were sent before `successor` and not seen.
-Step missing(const Step& successor, const wire::Opcode& opcode, uint64_t first, uint64_t end) {
+Step missing(const Step& successor, const protocol::Opcode& opcode, uint64_t first, uint64_t end) {
   return {.time = successor.time,
           .psn = first,
           .value = static_cast<int64_t>(end - first),
@@ -99,7 +99,8 @@ class GapFinder {
       const Position position =
           op->awaits_response() ? Position::only : position_in(*op, first, end);
       const Request request{.operation = Operation{raw(op->work)}, .tag_kind = op->tag};
-      Step step = missing(successor, wire::request_opcode(service_, request, position), first, end);
+      Step step =
+          missing(successor, protocol::request_opcode(service_, request, position), first, end);
       // Nothing tells what the packets between two operations were.
       if (!is_inside) step.flags |= Step::cut;
       // If it was acknowledged and never sent again, only the capture missed it.
@@ -127,9 +128,9 @@ void blame(Step& request, const Step& nak) {
   } else if (nak.is_sequence_nak()) {
     request.flags |= Step::lost;
   } else if (nak.is_rnr_nak()) {
-    request.failure = nic::Failure::no_receive;
-  } else if (nak.syndrome.detail() <= raw(nic::Nak::remote_operation)) {
-    request.failure = nic::failure_of(nic::Nak{nak.syndrome.detail()});
+    request.failure = core::Failure::no_receive;
+  } else if (nak.syndrome.detail() <= raw(core::Nak::remote_operation)) {
+    request.failure = core::failure_of(core::Nak{nak.syndrome.detail()});
   }
 }
 
@@ -160,7 +161,7 @@ void infer_verdicts(Lane& lane) {
     if (is_response(step) && !step.is_nak() && step.psn >= expected) is_blocked = false;
     if (!step.is_request()) continue;
     const bool got_through =
-        !step.has(Step::lost) && step.discard == Discard::none && !nic::failed(step.failure);
+        !step.has(Step::lost) && step.discard == Discard::none && !core::failed(step.failure);
     if (step.psn < expected) {
       if (got_through) step.discard = Discard::duplicate;
     } else if (is_blocked && step.psn > expected) {
@@ -191,9 +192,9 @@ void infer_missing_responses(Op& op) {
       if (wanted == 0) next = wanted = step.psn;
       if (step.psn > next) {
         const Position position = position_in(op, next, step.psn);
-        steps.push_back(missing(step,
-                                wire::response_opcode(service, wire::Role::read_response, position),
-                                next, step.psn));
+        steps.push_back(missing(
+            step, protocol::response_opcode(service, protocol::Role::read_response, position), next,
+            step.psn));
         // If the READ ended without being asked for again, only the capture missed them.
         const bool was_lost = requests_to_come != 0 || op.status != Status::ok;
         if (was_lost) steps.back().flags |= Step::lost;

@@ -42,7 +42,7 @@ void Progress::show(std::string_view stage, uint64_t done, uint64_t total) {
   if (is_terminal) {
     write_to_terminal("urnic: " + text);
   } else {
-    base::say(text);
+    base::warn(text);
   }
 }
 

@@ -16,7 +16,7 @@ class Acknowledgements {
   Acknowledgements(const Lane& lane, bool decides) : lane_(lane), decides_(decides) {}
 
   void hear(const Step& response, Op* owner) {
-    const bool is_ack = response.opcode().role == wire::Role::acknowledge && !response.is_nak();
+    const bool is_ack = response.opcode().role == protocol::Role::acknowledge && !response.is_nak();
     const uint64_t covered = response.psn + (is_ack ? 1 : 0);
     for (; next_ < lane_.ops.size() && lane_.ops[next_]->end_psn() <= covered; ++next_) {
       cover(*lane_.ops[next_], response, lane_.ops[next_] == owner);
@@ -40,8 +40,8 @@ class Acknowledgements {
 
   void fail(Op& op, const Step& nak) {
     op.status = Status::failed;
-    const bool is_known = nak.syndrome.detail() <= raw(nic::Nak::remote_operation);
-    op.failure = nic::failure_of(is_known ? nic::Nak{nak.syndrome.detail()} : nic::Nak::none);
+    const bool is_known = nak.syndrome.detail() <= raw(core::Nak::remote_operation);
+    op.failure = core::failure_of(is_known ? core::Nak{nak.syndrome.detail()} : core::Nak::none);
     // What had been sent behind it is flushed. Later requests belong to a QP that was reset.
     for (size_t later = next_; later < lane_.ops.size(); ++later) {
       Op& other = *lane_.ops[later];
@@ -60,7 +60,7 @@ void set_datagrams_apart(Lane& lane) {
   uint64_t count = 0;
   for (Step& step : lane.steps) {
     if (step.is_request()) ++count;
-    step.psn = count << 24 | wire::Psn(step.psn).value();
+    step.psn = count << 24 | protocol::Psn(step.psn).value();
   }
 }
 
@@ -83,9 +83,9 @@ Step& Lane::add_packet(Step step) {
   if (step.is_cnp()) {
     step.psn = latest_request_psn;
   } else if (latest_psn == 0) {
-    step.psn = latest_psn = wire::Psn(step.psn).widened() + (uint64_t{1} << 40);
+    step.psn = latest_psn = protocol::Psn(step.psn).widened() + (uint64_t{1} << 40);
   } else {
-    step.psn = latest_psn = wire::Psn(step.psn).near(latest_psn);
+    step.psn = latest_psn = protocol::Psn(step.psn).near(latest_psn);
   }
   if (step.is_request()) latest_request_psn = step.psn;
   if (mtu == 0 && step.opcode().has_payload() && !closes_message(step.opcode().position)) {

@@ -35,7 +35,7 @@ class MessageFinder {
  private:
   bool continues_message(const Step& packet) const {
     if (op_ == nullptr) return false;
-    const wire::Opcode& opcode = packet.opcode();
+    const protocol::Opcode& opcode = packet.opcode();
     const bool is_same_work = op_->work == work_of(opcode.operation);
     if (packet.psn == op_->first_psn) return true;
     if (packet.is_request() && opcode.operation != Operation::read &&
@@ -57,7 +57,7 @@ class MessageFinder {
     if (op_ != nullptr && op_->end_psn() > packet.psn) {
       op_->psns = static_cast<uint32_t>(packet.psn - op_->first_psn);
     }
-    const wire::Opcode& opcode = packet.opcode();
+    const protocol::Opcode& opcode = packet.opcode();
     const Request request = request_of(story_, packet);
     start_was_seen_ = packet.is_request() && opens_message(opcode.position);
     length_is_known_ = start_was_seen_ && opcode.operation != Operation::send &&

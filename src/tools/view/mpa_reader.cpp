@@ -9,10 +9,10 @@
 namespace urnic::view {
 namespace {
 
-using wire::MpaFrame;
-using wire::MpaParse;
+using protocol::MpaFrame;
+using protocol::MpaParse;
 
-constexpr size_t control_end = wire::fpdu_length_bytes + 2;
+constexpr size_t control_end = protocol::fpdu_length_bytes + 2;
 
 // DDP's and RDMAP's versions are 1, and their reserved bits are clear.
 bool has_sound_control(const std::byte* start) {
@@ -24,12 +24,13 @@ bool has_sound_headers(ConstBytes front) {
 }
 
 bool has_no_crc(ConstBytes fpdu) {
-  return load_big<wire::fpdu_crc_bytes>(fpdu.last<wire::fpdu_crc_bytes>().data()) == 0;
+  return load_big<protocol::fpdu_crc_bytes>(fpdu.last<protocol::fpdu_crc_bytes>().data()) == 0;
 }
 
 MpaParse parse_either(ConstBytes bytes, MpaFrame& frame) {
-  const MpaParse request = wire::parse_mpa(bytes, MpaFrame::Kind::request, frame);
-  return request != MpaParse::junk ? request : wire::parse_mpa(bytes, MpaFrame::Kind::reply, frame);
+  const MpaParse request = protocol::parse_mpa(bytes, MpaFrame::Kind::request, frame);
+  return request != MpaParse::junk ? request
+                                   : protocol::parse_mpa(bytes, MpaFrame::Kind::reply, frame);
 }
 
 }  // namespace
@@ -92,7 +93,7 @@ void MpaReader::drain_buffer(bool may_wait) {
 
 size_t MpaReader::read_fpdu(ConstBytes bytes) {
   if (bytes.size() < control_end) return 0;
-  const size_t size = wire::fpdu_bytes_at(bytes.data());
+  const size_t size = protocol::fpdu_bytes_at(bytes.data());
   if (bytes.size() < size && has_sound_control(bytes.data())) return 0;
   Step* step = bytes.size() < size ? nullptr : add_fpdu(bytes.first(size));
   if (step == nullptr) {
@@ -101,7 +102,7 @@ size_t MpaReader::read_fpdu(ConstBytes bytes) {
     leave_unread(1);
     return 1;
   }
-  if (wire::has_good_crc(bytes.first(size))) {
+  if (protocol::has_good_crc(bytes.first(size))) {
     ++tally_.good_crcs;
   } else {
     step->discard = trace::Discard::bad_icrc;
@@ -142,7 +143,7 @@ size_t MpaReader::hunt(ConstBytes bytes, bool may_wait) {
     }
     if (rest.size() < control_end) break;
     if (!has_sound_control(rest.data())) continue;
-    const size_t size = wire::fpdu_bytes_at(rest.data());
+    const size_t size = protocol::fpdu_bytes_at(rest.data());
     if (rest.size() < size) {
       if (may_wait) break;
     } else if (proves_itself(rest.first(size))) {
@@ -158,17 +159,18 @@ size_t MpaReader::hunt(ConstBytes bytes, bool may_wait) {
 bool MpaReader::proves_itself(ConstBytes fpdu) {
   if (!has_sound_headers(fpdu)) return false;
   if (has_no_crc(fpdu)) return has_found_iwarp() && tally_.good_crcs == 0;
-  if (bytes_tried_ > 16 * (place_ + wire::max_fpdu_bytes)) return false;
+  if (bytes_tried_ > 16 * (place_ + protocol::max_fpdu_bytes)) return false;
   bytes_tried_ += fpdu.size();
-  return wire::has_good_crc(fpdu);
+  return protocol::has_good_crc(fpdu);
 }
 
 // Senders try to start each segment with an FPDU. Where there is no CRC to decide, that helps.
 bool MpaReader::starts_with_fpdu(ConstBytes front, size_t size) const {
   if (!has_sound_headers(front)) return false;
-  if (front.size() < size) return has_found_iwarp() || wire::fpdu_bytes_at(front.data()) == size;
+  if (front.size() < size)
+    return has_found_iwarp() || protocol::fpdu_bytes_at(front.data()) == size;
   while (has_sound_headers(front)) {
-    const size_t bytes = wire::fpdu_bytes_at(front.data());
+    const size_t bytes = protocol::fpdu_bytes_at(front.data());
     if (bytes > front.size() || !has_no_crc(front.first(bytes))) return false;
     front = front.subspan(bytes);
   }
@@ -180,16 +182,16 @@ void MpaReader::pass_over(size_t size) {
   drain_buffer(false);
   std::vector<std::byte> front = std::exchange(buffer_, {});
   size_t whole = 0;
-  if (is_in_step_ && front.size() >= wire::fpdu_length_bytes) {
-    whole = wire::fpdu_bytes_at(front.data());
+  if (is_in_step_ && front.size() >= protocol::fpdu_length_bytes) {
+    whole = protocol::fpdu_bytes_at(front.data());
     if (add_fpdu(front) != nullptr) {
       ++tally_.unchecked;
     } else {
       leave_unread(whole);
     }
-  } else if (steps_.empty() && front.size() >= wire::mpa_header_bytes + 4) {
+  } else if (steps_.empty() && front.size() >= protocol::mpa_header_bytes + 4) {
     std::vector<std::byte> padded = front;
-    padded.resize(wire::mpa_header_bytes + wire::max_mpa_private_bytes);
+    padded.resize(protocol::mpa_header_bytes + protocol::max_mpa_private_bytes);
     MpaFrame frame;
     if (parse_either(padded, frame) == MpaParse::whole) whole = read_frame(padded, frame);
   }

@@ -28,7 +28,7 @@ class MpaReader {
 
   bool has_found_iwarp() const { return !steps_.empty(); }
   // Without its private data.
-  const std::optional<wire::MpaFrame>& frame() const { return frame_; }
+  const std::optional<protocol::MpaFrame>& frame() const { return frame_; }
   const Tally& tally() const { return tally_; }
   // Every FPDU whose CRC does not match is marked, whether or not the stream has CRCs.
   std::deque<Step>& steps() { return steps_; }
@@ -37,7 +37,7 @@ class MpaReader {
   // The next three return how many bytes they are done with, or 0 to wait for more.
   size_t read_fpdu(ConstBytes bytes);
   size_t hunt(ConstBytes bytes, bool may_wait);
-  size_t read_frame(ConstBytes bytes, const wire::MpaFrame& frame);
+  size_t read_frame(ConstBytes bytes, const protocol::MpaFrame& frame);
 
   size_t drain(ConstBytes bytes, bool may_wait);
   void drain_buffer(bool may_wait);
@@ -49,7 +49,7 @@ class MpaReader {
 
   Story& story_;
   std::deque<Step> steps_;
-  std::optional<wire::MpaFrame> frame_;
+  std::optional<protocol::MpaFrame> frame_;
   Tally tally_;
   std::vector<std::byte> buffer_;
   uint64_t place_ = 0;   // Of the first byte that is not done with.

@@ -20,7 +20,7 @@ namespace {
 #include "page.inc"
 
 using Kind = Step::Kind;
-using H = wire::Header;
+using H = protocol::Header;
 
 constexpr size_t most_events = 5000;
 
@@ -47,15 +47,15 @@ constexpr std::array<std::pair<uint16_t, std::string_view>, 8> step_flags{
 
 constexpr std::array<std::string_view, 4> positions{"middle", "first", "last", "only"};
 
-std::string_view block_name(nic::Block block) {
+std::string_view block_name(core::Block block) {
   switch (block) {
-    case nic::Block::descriptor_rings: return "rings";
-    case nic::Block::qp_table: return "qpTable";
-    case nic::Block::key_table: return "keyTable";
-    case nic::Block::dma_engine: return "dma";
-    case nic::Block::completion_queue: return "cqe";
-    case nic::Block::retry_timer: return "retry";
-    case nic::Block::rx_parser: return "rx";
+    case core::Block::descriptor_rings: return "rings";
+    case core::Block::qp_table: return "qpTable";
+    case core::Block::key_table: return "keyTable";
+    case core::Block::dma_engine: return "dma";
+    case core::Block::completion_queue: return "cqe";
+    case core::Block::retry_timer: return "retry";
+    case core::Block::rx_parser: return "rx";
   }
   return "qpTable";
 }
@@ -75,7 +75,7 @@ class DataWriter {
   void write_tables() {
     write_opcodes();
     const Json::Scope failures = json_.array("failures");
-    for (const nic::FailureRow& row : nic::failure_table()) {
+    for (const core::FailureRow& row : core::failure_table()) {
       const Json::Scope failure = json_.object();
       json_.add("cause", row.cause)
           .add("block", block_name(row.block))
@@ -170,8 +170,8 @@ class DataWriter {
   void write_opcodes() {
     const Json::Scope opcodes = json_.object("opcodes");
     for (unsigned code = 0; code <= UINT8_MAX; ++code) {
-      const wire::Opcode& opcode = wire::opcode_of(static_cast<uint8_t>(code));
-      if (opcode.role == wire::Role::undefined) continue;
+      const protocol::Opcode& opcode = protocol::opcode_of(static_cast<uint8_t>(code));
+      if (opcode.role == protocol::Role::undefined) continue;
       const Json::Scope object = json_.object(std::to_string(code));
       json_.add("name", opcode.name)
           .add("service", service_name(opcode.service))
@@ -186,11 +186,11 @@ class DataWriter {
     }
   }
 
-  static std::string_view role_name(wire::Role role) {
-    if (role == wire::Role::request) return "request";
-    if (role == wire::Role::read_response) return "response";
-    if (role == wire::Role::congestion_notice) return "cnp";
-    return role == wire::Role::acknowledge ? "ack" : "atomicAck";
+  static std::string_view role_name(protocol::Role role) {
+    if (role == protocol::Role::request) return "request";
+    if (role == protocol::Role::read_response) return "response";
+    if (role == protocol::Role::congestion_notice) return "cnp";
+    return role == protocol::Role::acknowledge ? "ack" : "atomicAck";
   }
 
   void write_end(std::string_view key, const End& end) {
@@ -296,14 +296,14 @@ class DataWriter {
   }
 
   void write_fpdu(const Op& op, const Step& step) {
-    const wire::Fpdu fpdu = fpdu_of(story_, step);
+    const protocol::Fpdu fpdu = fpdu_of(story_, step);
     json_.add("code", step.code)
         .add("headers", hex_of(story_.headers_of(step)))
         .add("name", is_handshake(op.work) ? handshake_message_name(step) : fpdu.row().name)
         .add("position", positions[raw(position_of(step.has(Step::opens), fpdu.is_last))])
         .add_if_set("unread", step.value);
     if (step.is_terminate()) {
-      json_.add("text", wire::words_for(fpdu.cause)).add("cause", raw(fpdu.cause));
+      json_.add("text", protocol::words_for(fpdu.cause)).add("cause", raw(fpdu.cause));
     } else if (!fpdu.row().is_tagged()) {
       json_.add("msn", fpdu.msn);
     }
@@ -321,13 +321,13 @@ class DataWriter {
       json_.add("name", handshake_message_name(step));
       return;
     }
-    if (!step.is_cnp()) json_.add("psn", wire::Psn(step.psn).value());
+    if (!step.is_cnp()) json_.add("psn", protocol::Psn(step.psn).value());
     if (const std::string name = packet_name(step); name != step.opcode().name)
       json_.add("name", name);
     if (step.value > 1) json_.add("count", step.value);
     if (step.is_nak())
       json_.add("nak", step.is_rnr_nak() ? "rnr" : (step.is_sequence_nak() ? "sequence" : "fatal"));
-    if (step.is_rnr_nak()) json_.add("wait", nic::rnr_delay(step.syndrome.detail()).count());
+    if (step.is_rnr_nak()) json_.add("wait", core::rnr_delay(step.syndrome.detail()).count());
   }
 
   const Story& story_;

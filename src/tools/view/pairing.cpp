@@ -7,7 +7,7 @@
 namespace urnic::view {
 namespace {
 
-using wire::Role;
+using protocol::Role;
 
 // So many responses from each end of a stream vote.
 constexpr size_t voters_per_end = 8;
@@ -58,9 +58,9 @@ bool may_pair(const Stream& requests, const Stream& responses) {
 }
 
 bool are_near(const Stream& requests, const Stream& responses) {
-  const uint64_t first = wire::Psn(requests.packets.front().psn).widened();
+  const uint64_t first = protocol::Psn(requests.packets.front().psn).widened();
   const Step& response = responses.packets.front();
-  const uint64_t psn = wire::Psn(response.psn).near(first);
+  const uint64_t psn = protocol::Psn(response.psn).near(first);
   return response.is_cnp() ||
          (psn + nearby_psns > first && psn < first + requests.packets.size() + nearby_psns);
 }

@@ -8,13 +8,13 @@
 namespace urnic::view {
 namespace {
 
-using nic::Failure;
+using core::Failure;
 using trace::Kind;
 
 // A newer urnic may know failures that this one does not.
 Failure failure_in(const Record& record) {
-  return record.detail < nic::failure_table().size() ? Failure{record.detail}
-                                                     : Failure::bad_response;
+  return record.detail < core::failure_table().size() ? Failure{record.detail}
+                                                      : Failure::bad_response;
 }
 
 std::optional<Work> work_in(const Record& record) {
@@ -225,7 +225,7 @@ void Replay::complete(Qp& qp, const Record& record) {
   const Failure failure = failure_in(record);
   Op* op = request_at(qp, record.body<trace::ProgressBody>().position);
   if (op == nullptr) {
-    if (!nic::failed(failure)) return;
+    if (!core::failed(failure)) return;
     story_.events.push_back({record.time_ns, Event::Kind::failure, qp.end, failure_text(failure)});
     return;
   }
@@ -237,9 +237,9 @@ void Replay::complete(Qp& qp, const Record& record) {
   op->completed = record.time_ns;
   op->failure = failure;
   op->status = failure == Failure::flushed ? Status::flushed
-                                           : (nic::failed(failure) ? Status::failed : Status::ok);
+                                           : (core::failed(failure) ? Status::failed : Status::ok);
   if (op->status == Status::failed) qp.latest_failure = {op};
-  if (nic::failed(failure) || (op->flags & trace::PostedBody::signalled) != 0) {
+  if (core::failed(failure) || (op->flags & trace::PostedBody::signalled) != 0) {
     qp.unpolled[0].push_back({op->wr_id, {op}});
   }
 }

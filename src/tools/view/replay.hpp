@@ -83,7 +83,7 @@ class Replay {
   void take_fpdu(uint32_t party, const Record& record);
   void take_handshake(uint32_t party, const Record& record);
   void take_fault(uint32_t party, const Record& record);
-  Lane* lane_of(uint32_t party, const Address& peer, const wire::Packet& packet, bool is_sent);
+  Lane* lane_of(uint32_t party, const Address& peer, const protocol::Packet& packet, bool is_sent);
   Lane& lane_from(Qp& requester, const Address& address, Qpn responder);
   Lane& lane_to(Qp& responder, const Address& address, Qpn requester);
   void number(Qp& requester, Lane& lane, const Step& packet);

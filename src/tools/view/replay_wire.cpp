@@ -27,7 +27,7 @@ void follow_cnp(Lane& lane, Step& cnp, bool is_sent) {
 // Of a packet with a bad ICRC, or one that a fault hit, only the BTH is known.
 std::optional<Decoded> decode_record(const Record& record, ConstBytes headers) {
   if (headers.empty()) return std::nullopt;
-  const size_t least = wire::packet_bytes(wire::opcode_of(raw(headers[0])), 0);
+  const size_t least = protocol::packet_bytes(protocol::opcode_of(raw(headers[0])), 0);
   return decode(headers, std::max<size_t>(record.body<trace::PacketBody>().bytes, least));
 }
 
@@ -63,9 +63,9 @@ Lane& Replay::lane_to(Qp& responder, const Address& address, Qpn requester) {
   return *lane;
 }
 
-Lane* Replay::lane_of(uint32_t party, const Address& peer, const wire::Packet& packet,
+Lane* Replay::lane_of(uint32_t party, const Address& peer, const protocol::Packet& packet,
                       bool is_sent) {
-  const bool is_request = packet.opcode->role == wire::Role::request;
+  const bool is_request = packet.opcode->role == protocol::Role::request;
   const bool is_datagram = is_request && packet.opcode->service == Service::ud;
   Qp* qp = nullptr;
   if (!is_sent || is_datagram) {
@@ -140,15 +140,15 @@ void Replay::take_fpdu(uint32_t party, const Record& record) {
 
 void Replay::take_handshake(uint32_t party, const Record& record) {
   const auto body = record.body<trace::CmBody>();
-  const wire::CmMessage message{.kind = wire::CmMessage::Kind{record.detail},
-                                .local_id = body.local_id,
-                                .remote_id = body.remote_id,
-                                .service_id = body.service_id,
-                                .qpn = record.qp,
-                                .starting_psn = body.starting_psn,
-                                .reason = static_cast<uint16_t>(body.reason)};
+  const protocol::CmMessage message{.kind = protocol::CmMessage::Kind{record.detail},
+                                    .local_id = body.local_id,
+                                    .remote_id = body.remote_id,
+                                    .service_id = body.service_id,
+                                    .qpn = record.qp,
+                                    .starting_psn = body.starting_psn,
+                                    .reason = static_cast<uint16_t>(body.reason)};
   if (!message.has_known_kind()) return;
-  const auto packet = wire::cm_packet(message);
+  const auto packet = protocol::cm_packet(message);
   std::optional<Decoded> decoded = decode(packet, packet.size());
   Step& step = decoded->step;
   step.time = record.time_ns;
@@ -164,7 +164,7 @@ void Replay::take_handshake(uint32_t party, const Record& record) {
 
 void Replay::take_fault(uint32_t party, const Record& record) {
   const ConstBytes rest = record.behind(sizeof(trace::PacketBody));
-  const std::string_view kind = record.text_behind(sizeof(trace::PacketBody) + wire::bth_bytes);
+  const std::string_view kind = record.text_behind(sizeof(trace::PacketBody) + protocol::bth_bytes);
   const auto body = record.body<trace::PacketBody>();
   Step fault{.time = record.time_ns, .value = story_.keep_text(kind), .kind = Step::Kind::fault};
 
@@ -173,7 +173,7 @@ void Replay::take_fault(uint32_t party, const Record& record) {
   }
   std::optional<Decoded> hit;
   if (body.bytes != 0 && processes_[party].transport == Transport::roce)
-    hit = decode_record(record, rest.first(std::min(rest.size(), wire::bth_bytes)));
+    hit = decode_record(record, rest.first(std::min(rest.size(), protocol::bth_bytes)));
   for (const bool is_sent : {true, false}) {
     Lane* lane = hit ? lane_of(party, body.peer, hit->packet, is_sent) : nullptr;
     if (lane == nullptr) continue;
@@ -181,7 +181,7 @@ void Replay::take_fault(uint32_t party, const Record& record) {
         lane->steps.rbegin() + std::min(std::ssize(lane->steps), steps_searched_for_fault);
     const auto packet = std::find_if(lane->steps.rbegin(), last, [&](const Step& step) {
       return step.kind == Step::Kind::packet && step.code == hit->step.code &&
-             wire::Psn(step.psn) == hit->packet.psn;
+             protocol::Psn(step.psn) == hit->packet.psn;
     });
     if (packet == last) continue;
     if (kind.starts_with("drop")) packet->flags |= Step::never_arrives;

@@ -86,7 +86,7 @@ bool never_arrived(const Step& packet, const Op& op, const Party& receiver,
 bool was_ignored(const Step& packet, const Party& receiver) {
   return packet.is_request() && packet.opcode().position != Position::middle &&
          packet.arrived != unknown_time && !packet.has(Step::checked) &&
-         packet.discard == trace::Discard::none && !nic::failed(packet.failure) &&
+         packet.discard == trace::Discard::none && !core::failed(packet.failure) &&
          receiver.traced && !receiver.trace_full_at;
 }
 
@@ -104,7 +104,7 @@ void mark_resends(Op& op) {
 bool is_final_response(const Step& step, const Op& op) {
   const bool is_result =
       step.is_read_response() ||
-      (step.is_on_wire() && step.opcode().role == wire::Role::atomic_acknowledge);
+      (step.is_on_wire() && step.opcode().role == protocol::Role::atomic_acknowledge);
   return is_result && step.psn + 1 == op.end_psn() && closes_message(step.opcode().position) &&
          step.discard == trace::Discard::none && !step.has(Step::lost);
 }
@@ -118,7 +118,7 @@ void judge_from_packets(Op& op) {
   }
   // A traced responder knows more than its NAK told.
   for (const Step& step : op.steps) {
-    const bool is_fatal = nic::failed(step.failure) && step.failure != nic::Failure::no_receive;
+    const bool is_fatal = core::failed(step.failure) && step.failure != core::Failure::no_receive;
     if (op.status == Status::failed && step.is_request() && is_fatal) op.failure = step.failure;
   }
 }

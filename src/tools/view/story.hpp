@@ -99,30 +99,34 @@ struct Step {
   Kind kind = Kind::packet;
   Side side = Side::requester;  // Which acts, or sends.
   uint8_t code = 0;             // An opcode, a trace::Timer, a trace::StreamStep or a QP's state.
-  wire::Syndrome syndrome{};
+  protocol::Syndrome syndrome{};
   trace::Discard discard = trace::Discard::none;
-  nic::Failure failure = nic::Failure::none;
+  core::Failure failure = core::Failure::none;
   uint8_t vantage = 0;  // The interface or the file that a packet was captured on.
 
   bool has(uint16_t flag) const { return (flags & flag) != 0; }
-  const wire::Opcode& opcode() const { return wire::opcode_of(code); }
+  const protocol::Opcode& opcode() const { return protocol::opcode_of(code); }
   bool is_on_wire() const { return kind == Kind::packet || kind == Kind::arrival; }
-  bool is_request() const { return is_on_wire() && opcode().role == wire::Role::request; }
+  bool is_request() const { return is_on_wire() && opcode().role == protocol::Role::request; }
   bool is_read_response() const {
-    return is_on_wire() && opcode().role == wire::Role::read_response;
+    return is_on_wire() && opcode().role == protocol::Role::read_response;
   }
-  bool is_cnp() const { return is_on_wire() && opcode().role == wire::Role::congestion_notice; }
+  bool is_cnp() const { return is_on_wire() && opcode().role == protocol::Role::congestion_notice; }
   bool is_nak() const {
-    return is_on_wire() && opcode().role == wire::Role::acknowledge &&
-           syndrome.kind() != wire::Syndrome::Kind::ack;
+    return is_on_wire() && opcode().role == protocol::Role::acknowledge &&
+           syndrome.kind() != protocol::Syndrome::Kind::ack;
   }
-  bool is_rnr_nak() const { return is_nak() && syndrome.kind() == wire::Syndrome::Kind::rnr_nak; }
+  bool is_rnr_nak() const {
+    return is_nak() && syndrome.kind() == protocol::Syndrome::Kind::rnr_nak;
+  }
   bool is_sequence_nak() const {
-    return is_nak() && !is_rnr_nak() && syndrome.detail() == wire::Syndrome::sequence_error;
+    return is_nak() && !is_rnr_nak() && syndrome.detail() == protocol::Syndrome::sequence_error;
   }
 
-  const wire::RdmapRow& rdmap() const { return wire::row_of(wire::Rdmap{code}); }
-  bool is_terminate() const { return kind == Kind::fpdu && code == raw(wire::Rdmap::terminate); }
+  const protocol::RdmapRow& rdmap() const { return protocol::row_of(protocol::Rdmap{code}); }
+  bool is_terminate() const {
+    return kind == Kind::fpdu && code == raw(protocol::Rdmap::terminate);
+  }
   bool is(trace::StreamStep step) const { return kind == Kind::stream && code == raw(step); }
   bool is_mpa_frame() const { return kind == Kind::stream && code < raw(trace::StreamStep::close); }
 };
@@ -153,7 +157,7 @@ struct Op {
   Work work = Work::send;
   Tag tag = Tag::none;
   Status status = Status::unfinished;
-  nic::Failure failure = nic::Failure::none;
+  core::Failure failure = core::Failure::none;
   uint8_t flags = 0;     // trace::PostedBody's
   bool partial = false;  // Its start or its end was not seen, so its length is a lower bound.
   uint16_t reason = 0;   // Why a connection was rejected.

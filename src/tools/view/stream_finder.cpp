@@ -14,7 +14,7 @@ namespace {
 constexpr size_t most_candidates = 512;
 constexpr size_t most_held_bytes = 64 << 20;
 
-constexpr size_t bytes_that_tell = wire::mpa_header_bytes + 4;
+constexpr size_t bytes_that_tell = protocol::mpa_header_bytes + 4;
 
 // Without both frames, one good CRC shows that they were agreed on.
 bool has_crcs(const MpaReader& one, const MpaReader& other) {
@@ -111,7 +111,7 @@ void StreamFinder::rebuild(TcpConnection& connection, Shortfalls& shortfalls) {
   std::array<Speaker, 2> speakers;
   for (const size_t from : {0, 1}) {
     MpaReader& reader = connection.flows[from].reader();
-    const std::optional<wire::MpaFrame>& theirs = connection.flows[1 - from].reader().frame();
+    const std::optional<protocol::MpaFrame>& theirs = connection.flows[1 - from].reader().frame();
     const auto& [address, port] = connection.key[from];
     std::deque<Step>& steps = reader.steps();
     const auto is_fpdu = [](const Step& step) { return step.kind == Step::Kind::fpdu; };

@@ -82,7 +82,7 @@ void TcpFlow::mark_resent() {
     if (step.kind != Step::Kind::fpdu) continue;
     const auto start = static_cast<int64_t>(step.psn);
     const auto size =
-        static_cast<int64_t>(wire::fpdu_bytes_around(step.rdmap().header_bytes() + step.bytes));
+        static_cast<int64_t>(protocol::fpdu_bytes_around(step.rdmap().header_bytes() + step.bytes));
     while (range != resent_.end() && range->second <= start) ++range;
     if (range != resent_.end() && range->first < start + size) step.flags |= Step::resent;
   }

@@ -17,7 +17,7 @@ std::string_view nak_name(uint8_t code) {
 }
 
 std::string_view rejection_name(const Op& op) {
-  using Message = wire::CmMessage;
+  using Message = protocol::CmMessage;
   if (op.work == Work::resolve) {
     return op.reason == Message::sidr_unsupported ? "nobody listens on the port"
                                                   : "the request was refused";
@@ -34,14 +34,14 @@ std::string_view rejection_name(const Op& op) {
 }
 
 std::string cause_of_terminate(const Story& story, const Op& op, const Step& terminate) {
-  const wire::TerminateCause cause = fpdu_of(story, terminate).cause;
+  const protocol::TerminateCause cause = fpdu_of(story, terminate).cause;
   const auto refused =
       std::ranges::find_if(op.steps, [](const Step& step) { return step.has(Step::terminated); });
   // A traced responder knows more than its Terminate told.
-  const bool is_known = refused != op.steps.end() && nic::failed(refused->failure);
-  const bool had_completed = op.completed != unknown_time && !nic::failed(op.failure);
+  const bool is_known = refused != op.steps.end() && core::failed(refused->failure);
+  const bool had_completed = op.completed != unknown_time && !core::failed(op.failure);
   return base::format("Terminate {:#06x}: {}{}", raw(cause),
-                      is_known ? row_of(refused->failure).cause : wire::words_for(cause),
+                      is_known ? row_of(refused->failure).cause : protocol::words_for(cause),
                       had_completed ? "; its completion showed no error" : "");
 }
 
@@ -79,7 +79,7 @@ std::string_view service_name(Service service) {
 
 std::string_view state_name(uint8_t state) {
   if (state == trace::qp_destroyed) return "destroyed";
-  return state <= IBV_QPS_ERR ? nic::name_of(static_cast<ibv_qp_state>(state)) : "unknown";
+  return state <= IBV_QPS_ERR ? core::name_of(static_cast<ibv_qp_state>(state)) : "unknown";
 }
 
 std::string_view status_name(Status status) {
@@ -116,7 +116,7 @@ std::string_view packet_noun(const Story& story, const Op& op) {
   return story.is_iwarp(op) ? "FPDU" : "packet";
 }
 
-std::string mpa_terms(const wire::MpaFrame& frame) {
+std::string mpa_terms(const protocol::MpaFrame& frame) {
   std::string text = base::format("revision {}", frame.revision);
   if (frame.wants_crcs) text += ", CRCs";
   if (frame.wants_markers) text += ", markers";
@@ -133,7 +133,8 @@ std::string handshake_message_name(const Step& step) {
     return base::format("{}{}", step.is_terminate() ? "" : "empty ", step.rdmap().name);
   constexpr std::array<std::string_view, 9> names{"REQ",  "MRA",  "REJ",      "REP",     "RTU",
                                                   "DREQ", "DREP", "SIDR REQ", "SIDR REP"};
-  return std::string(names.at(static_cast<size_t>(step.value - raw(wire::CmMessage::Kind::req))));
+  return std::string(
+      names.at(static_cast<size_t>(step.value - raw(protocol::CmMessage::Kind::req))));
 }
 
 std::string_view work_name(Work work) {
@@ -151,7 +152,7 @@ std::string op_name(const Op& op) {
 std::string packet_name(const Step& packet) {
   if (packet.is_rnr_nak()) return "RNR NAK";
   if (packet.is_nak()) return base::format("NAK ({})", nak_name(packet.syndrome.detail()));
-  if (packet.opcode().role == wire::Role::acknowledge) return "ACK";
+  if (packet.opcode().role == protocol::Role::acknowledge) return "ACK";
   if (packet.has(Step::inferred) && packet.has(Step::cut)) return "request";
   if (packet.has(Step::inferred) && packet.value > 1) {
     return base::format("{} {}", work_name(work_of(packet.opcode().operation)),
@@ -161,19 +162,20 @@ std::string packet_name(const Step& packet) {
 }
 
 std::string fpdu_name(const Story& story, const Step& step) {
-  const wire::RdmapRow& row = step.rdmap();
+  const protocol::RdmapRow& row = step.rdmap();
   return row.is_tagged() || step.is_terminate()
              ? std::string(row.name)
              : base::format("{} MSN {}", row.name, fpdu_of(story, step).msn);
 }
 
 std::string psn_range(uint64_t first, uint64_t count) {
-  if (count <= 1) return base::format("PSN {}", wire::Psn(first).value());
-  return base::format("PSN {}-{}", wire::Psn(first).value(), wire::Psn(first + count - 1).value());
+  if (count <= 1) return base::format("PSN {}", protocol::Psn(first).value());
+  return base::format("PSN {}-{}", protocol::Psn(first).value(),
+                      protocol::Psn(first + count - 1).value());
 }
 
-std::string failure_text(nic::Failure failure) {
-  const nic::FailureRow& row = row_of(failure);
+std::string failure_text(core::Failure failure) {
+  const core::FailureRow& row = row_of(failure);
   return base::format("{}: {}", completion_status_name(row.requester_status), row.cause);
 }
 
@@ -187,9 +189,9 @@ std::string cause_of(const Story& story, const Op& op) {
   // A NAK tells the requester less than a traced responder knows.
   for (auto step = op.steps.rbegin(); step != op.steps.rend(); ++step) {
     const bool is_the_cause =
-        nic::failed(step->failure) && step->side == Side::requester &&
+        core::failed(step->failure) && step->side == Side::requester &&
         row_of(step->failure).requester_status == row_of(op.failure).requester_status;
-    if (is_the_cause && step->failure != nic::Failure::no_receive)
+    if (is_the_cause && step->failure != core::Failure::no_receive)
       return failure_text(step->failure);
   }
   return failure_text(op.failure);

@@ -22,7 +22,7 @@ std::string_view packet_noun(const Story& story, const Op& op);
 // "REQ", "MPA request", "FIN".
 std::string handshake_message_name(const Step& step);
 // What an MPA frame offers or agrees to: "revision 2, CRCs, IRD 16, ORD 16".
-std::string mpa_terms(const wire::MpaFrame& frame);
+std::string mpa_terms(const protocol::MpaFrame& frame);
 
 // "WRITE", and "WRITE with immediate".
 std::string_view work_name(Work work);
@@ -34,7 +34,7 @@ std::string packet_name(const Step& packet);
 std::string fpdu_name(const Story& story, const Step& step);
 std::string psn_range(uint64_t first, uint64_t count);
 
-std::string failure_text(nic::Failure failure);
+std::string failure_text(core::Failure failure);
 // Of a failed operation.
 std::string cause_of(const Story& story, const Op& op);
 

@@ -10,43 +10,43 @@ namespace {
 
 using Kind = Message::Kind;
 
-class Cm : public testing::Test, Mailer {
+class Cm : public testing::Test, MadSender {
  protected:
   struct Side final : Listener, Observer {
-    Side(Cm& test, Slot slot) : manager(test.agenda, test, slot, 1) { manager.listen(*this); }
+    Side(Cm& test, Slot slot) : manager(test.scheduler, test, slot, 1) { manager.listen(*this); }
 
     Verdict consider(const Message& /*request*/) override { return Verdict::wanted; }
-    void on_request(Connection& asked, const Message& /*request*/) override {
+    void on_request(IbConnection& asked, const Message& /*request*/) override {
       ++requests;
       connection = &asked;
       asked.observe(*this);
     }
-    void on_news(News what, const Message& /*message*/) override { news.push_back(what); }
+    void on_ib_event(IbEvent what, const Message& /*message*/) override { news.push_back(what); }
 
-    Manager manager;
-    Connection* connection = nullptr;
+    IbManager manager;
+    IbConnection* connection = nullptr;
     int requests = 0;
-    std::vector<News> news;
+    std::vector<IbEvent> news;
   };
 
   void send(const Address& to, const Message& message) override {
     const bool is_lost = lost[message.kind]-- > 0;
     for (int copy = 0; !is_lost && copy < copies; ++copy)
-      mail.emplace_back(to, wire::cm_packet(message));
+      mail.emplace_back(to, protocol::cm_packet(message));
   }
-  void bequeath(uint32_t /*local_id*/, const Farewell& /*farewell*/) override {}
+  void set_exit_message(uint32_t /*local_id*/, const ExitMessage& /*exit_message*/) override {}
 
   void run(Duration length) {
-    for (const Time end = now + length; now < end; agenda.run_timers()) {
+    for (const Time end = now + length; now < end; scheduler.run_timers()) {
       for (; !mail.empty(); mail.pop_front()) {
-        wire::Packet packet;
-        wire::parse(mail.front().second, packet);
+        protocol::Packet packet;
+        protocol::parse(mail.front().second, packet);
         const bool is_for_server = mail.front().first == server_address;
         (is_for_server ? server : client)
             .manager.receive(is_for_server ? Address{} : server_address,
-                             wire::parse_cm(packet).value());
+                             protocol::parse_cm(packet).value());
       }
-      now = std::min(end, agenda.next_deadline());
+      now = std::min(end, scheduler.next_deadline());
     }
   }
 
@@ -64,11 +64,11 @@ class Cm : public testing::Test, Mailer {
   }
 
   Time now{1s};
-  base::Agenda agenda{[this] { return now; }};
+  base::Scheduler scheduler{[this] { return now; }};
   const Address server_address = Address::loopback(Family::ipv4);
   std::map<Kind, int> lost;
   int copies = 1;
-  std::deque<std::pair<Address, std::array<std::byte, wire::cm_packet_bytes>>> mail;
+  std::deque<std::pair<Address, std::array<std::byte, protocol::cm_packet_bytes>>> mail;
   Side client{*this, Slot{1}};
   Side server{*this, Slot{2}};
 };
@@ -82,9 +82,10 @@ TEST_F(Cm, EachSideHearsEachThingOnceThoughEveryMessageIsLostAndThenRepeated) {
   server.connection->disconnect();
   run(10s);
   EXPECT_EQ(server.requests, 1);
-  EXPECT_EQ(client.news, (std::vector{News::replied, News::disconnected, News::time_wait_over}));
+  EXPECT_EQ(client.news,
+            (std::vector{IbEvent::replied, IbEvent::disconnected, IbEvent::time_wait_over}));
   EXPECT_EQ(server.news,
-            (std::vector{News::established, News::disconnected, News::time_wait_over}));
+            (std::vector{IbEvent::established, IbEvent::disconnected, IbEvent::time_wait_over}));
   client.connection->release();
   server.connection->release();
   run(10s);
@@ -97,7 +98,7 @@ TEST_F(Cm, ASlowProgramIsWaitedForButSilenceIsNot) {
   EXPECT_TRUE(client.news.empty());
   lost[Kind::mra] = 1000;
   run(80s);
-  EXPECT_EQ(client.news, std::vector{News::unreachable});
+  EXPECT_EQ(client.news, std::vector{IbEvent::unreachable});
 }
 
 TEST_F(Cm, ALostRejectionIsRepeatedInsteadOfANewRequest) {
@@ -106,7 +107,7 @@ TEST_F(Cm, ALostRejectionIsRepeatedInsteadOfANewRequest) {
   server.connection->release();
   run(20s);
   EXPECT_EQ(server.requests, 1);
-  EXPECT_EQ(client.news, std::vector{News::rejected});
+  EXPECT_EQ(client.news, std::vector{IbEvent::rejected});
 }
 
 TEST_F(Cm, BothSidesMayDisconnectAtOnce) {
@@ -114,9 +115,10 @@ TEST_F(Cm, BothSidesMayDisconnectAtOnce) {
   client.connection->disconnect();
   server.connection->disconnect();
   run(10s);
-  EXPECT_EQ(client.news, (std::vector{News::replied, News::disconnected, News::time_wait_over}));
+  EXPECT_EQ(client.news,
+            (std::vector{IbEvent::replied, IbEvent::disconnected, IbEvent::time_wait_over}));
   EXPECT_EQ(server.news,
-            (std::vector{News::established, News::disconnected, News::time_wait_over}));
+            (std::vector{IbEvent::established, IbEvent::disconnected, IbEvent::time_wait_over}));
 }
 
 }  // namespace

@@ -174,7 +174,8 @@ class LossyConversation {
     messages.emplace_back(work, length);
     for (uint32_t offset = 0; offset == 0 || offset < length; offset += mtu) {
       const Position position = position_of(offset == 0, offset + mtu >= length);
-      const uint8_t code = wire::request_opcode(Service::rc, {Operation{raw(work)}}, position).code;
+      const uint8_t code =
+          protocol::request_opcode(Service::rc, {Operation{raw(work)}}, position).code;
       packets_.push_back({code, first_psn_ + static_cast<uint32_t>(packets_.size()),
                           std::min(mtu, length - offset), length});
     }

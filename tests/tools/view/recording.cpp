@@ -13,16 +13,16 @@
 namespace urnic::test {
 namespace {
 
-constexpr size_t ip_and_udp_bytes = wire::ipv4_header_bytes + wire::udp_header_bytes;
+constexpr size_t ip_and_udp_bytes = protocol::ipv4_header_bytes + protocol::udp_header_bytes;
 
 void append(std::string& to, ConstBytes bytes) {
   to.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 
-std::vector<std::byte> with_ip(const wire::Flow& flow, ConstBytes payload, size_t id,
+std::vector<std::byte> with_ip(const protocol::Flow& flow, ConstBytes payload, size_t id,
                                bool may_fragment) {
   std::vector<std::byte> bytes(ip_and_udp_bytes);
-  wire::write_ip_and_udp(flow, payload.size(), static_cast<uint16_t>(id), bytes.data());
+  protocol::write_ip_and_udp(flow, payload.size(), static_cast<uint16_t>(id), bytes.data());
   if (may_fragment) bytes[6] = std::byte{0};
   bytes.insert(bytes.end(), payload.begin(), payload.end());
   return bytes;
@@ -31,8 +31,8 @@ std::vector<std::byte> with_ip(const wire::Flow& flow, ConstBytes payload, size_
 // By the definition, and not by the code under test.
 uint32_t icrc_of(std::vector<std::byte> ip_packet) {
   for (const size_t variant : {1, 8, 10, 11, 26, 27, 32}) ip_packet[variant] = std::byte{0xff};
-  return wire::crc32(wire::crc32(0, bytes_of(UINT64_MAX)),
-                     ConstBytes(ip_packet).first(ip_packet.size() - 4));
+  return protocol::crc32(protocol::crc32(0, bytes_of(UINT64_MAX)),
+                         ConstBytes(ip_packet).first(ip_packet.size() - 4));
 }
 
 }  // namespace
@@ -63,18 +63,19 @@ std::string text_of(const view::Story& story) {
 }
 
 std::vector<std::byte> packet_of(const Sketch& sketch) {
-  const wire::Opcode& opcode = wire::opcode_of(sketch.code);
-  const wire::Packet packet{
+  const protocol::Opcode& opcode = protocol::opcode_of(sketch.code);
+  const protocol::Packet packet{
       .opcode = &opcode,
-      .destination = Qpn{(opcode.role == wire::Role::request ? 0x200 : 0x100) + sketch.connection},
-      .psn = wire::Psn(sketch.psn),
+      .destination =
+          Qpn{(opcode.role == protocol::Role::request ? 0x200 : 0x100) + sketch.connection},
+      .psn = protocol::Psn(sketch.psn),
       .request = {.length = sketch.length},
       .source = Qpn{0x100},
-      .syndrome = wire::Syndrome(sketch.syndrome)};
-  std::vector<std::byte> bytes(wire::packet_bytes(opcode, sketch.payload_bytes));
+      .syndrome = protocol::Syndrome(sketch.syndrome)};
+  std::vector<std::byte> bytes(protocol::packet_bytes(opcode, sketch.payload_bytes));
   // Payload that looks like headers, to tempt whoever splits batches.
-  const Bytes payload = wire::write_headers(packet, sketch.payload_bytes, bytes);
-  for (size_t at = 0; at < payload.size(); ++at) payload[at] = bytes[at % wire::bth_bytes];
+  const Bytes payload = protocol::write_headers(packet, sketch.payload_bytes, bytes);
+  for (size_t at = 0; at < payload.size(); ++at) payload[at] = bytes[at % protocol::bth_bytes];
   return bytes;
 }
 
@@ -86,8 +87,8 @@ Capture::Capture() {
 Capture& Capture::add_batch(const std::vector<Sketch>& sketches, Oddities oddities) {
   constexpr std::array<uint8_t, 4> requester{10, 0, 0, 1};
   constexpr std::array<uint8_t, 4> responder{10, 0, 0, 2};
-  wire::Flow flow{Address::from_ipv4(&requester), Address::from_ipv4(&responder), 50000, 4791};
-  if (wire::opcode_of(sketches.front().code).role != wire::Role::request)
+  protocol::Flow flow{Address::from_ipv4(&requester), Address::from_ipv4(&responder), 50000, 4791};
+  if (protocol::opcode_of(sketches.front().code).role != protocol::Role::request)
     std::swap(flow.source, flow.destination);
   flow.traffic_class = oddities.congested ? 3 : 2;
 

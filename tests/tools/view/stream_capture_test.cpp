@@ -8,10 +8,10 @@
 namespace urnic::test {
 namespace {
 
-using wire::Fpdu;
-using wire::MpaFrame;
-using wire::TerminateCause;
-using enum wire::Rdmap;
+using protocol::Fpdu;
+using protocol::MpaFrame;
+using protocol::TerminateCause;
+using enum protocol::Rdmap;
 
 constexpr Key key{0x1234};
 constexpr Key sink{0x77};
@@ -21,7 +21,7 @@ constexpr std::string_view connected = "CM CONNECT  MPA request, MPA reply  ok\n
 Fpdu write_at(uint64_t address, bool is_last = true) { return {write, is_last, key, address}; }
 Fpdu send_of(uint32_t msn) { return {.opcode = send, .msn = msn}; }
 Fpdu read_of(uint32_t msn, uint32_t bytes) {
-  return {.opcode = wire::Rdmap::read_request,
+  return {.opcode = protocol::Rdmap::read_request,
           .msn = msn,
           .source_stag = key,
           .sink_stag = sink,

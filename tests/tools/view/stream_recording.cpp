@@ -20,15 +20,15 @@ std::string_view without_columns(std::string_view line, size_t count) {
 
 }  // namespace
 
-ByteVector bytes_of_fpdu(const wire::Fpdu& fpdu, size_t payload_bytes) {
+ByteVector bytes_of_fpdu(const protocol::Fpdu& fpdu, size_t payload_bytes) {
   const size_t start = fpdu.row().header_bytes();
   payload_bytes = std::max(payload_bytes, fpdu.payload.size());
-  ByteVector bytes(wire::fpdu_bytes_around(start + payload_bytes));
-  wire::write_fpdu_headers(fpdu, payload_bytes, bytes.data());
+  ByteVector bytes(protocol::fpdu_bytes_around(start + payload_bytes));
+  protocol::write_fpdu_headers(fpdu, payload_bytes, bytes.data());
   // Payload that looks like headers, to tempt whoever searches for them.
   for (size_t at = 0; at < payload_bytes; ++at) bytes[start + at] = bytes[at % start];
   copy_bytes(&bytes[start], fpdu.payload);
-  wire::seal_fpdu(bytes);
+  protocol::seal_fpdu(bytes);
   return bytes;
 }
 
@@ -56,8 +56,8 @@ StreamCapture::StreamCapture(uint32_t first_sequence) : next_{first_sequence, ~f
   for (const Host from : {active, passive}) segments.push_back({from, next_[from]++, syn, {}});
 }
 
-StreamCapture& StreamCapture::handshake(wire::MpaFrame request, wire::MpaFrame reply) {
-  reply.kind = wire::MpaFrame::Kind::reply;
+StreamCapture& StreamCapture::handshake(protocol::MpaFrame request, protocol::MpaFrame reply) {
+  reply.kind = protocol::MpaFrame::Kind::reply;
   return say(active, request).say(passive, reply);
 }
 
@@ -68,18 +68,18 @@ StreamCapture& StreamCapture::say(Host from, ByteVector bytes, uint8_t flags) {
   return *this;
 }
 
-StreamCapture& StreamCapture::say(Host from, const wire::MpaFrame& frame) {
+StreamCapture& StreamCapture::say(Host from, const protocol::MpaFrame& frame) {
   ByteVector bytes(frame.size());
-  wire::write_mpa(frame, bytes);
+  protocol::write_mpa(frame, bytes);
   return say(from, bytes);
 }
 
-StreamCapture& StreamCapture::terminate(Host from, wire::TerminateCause cause, size_t segment) {
-  return say(from, wire::Fpdu{.opcode = wire::Rdmap::terminate,
-                              .msn = 1,
-                              .cause = cause,
-                              .quotes = wire::Fpdu::quotes_ddp_header,
-                              .payload = ConstBytes(segments.at(segment).bytes).first(20)});
+StreamCapture& StreamCapture::terminate(Host from, protocol::TerminateCause cause, size_t segment) {
+  return say(from, protocol::Fpdu{.opcode = protocol::Rdmap::terminate,
+                                  .msn = 1,
+                                  .cause = cause,
+                                  .quotes = protocol::Fpdu::quotes_ddp_header,
+                                  .payload = ConstBytes(segments.at(segment).bytes).first(20)});
 }
 
 void StreamCapture::recut(std::mt19937& random, size_t longest) {

@@ -13,7 +13,7 @@ enum Host : uint8_t { active, passive };
 using ByteVector = std::vector<std::byte>;
 
 // With a sound CRC. The payload is the FPDU's own, or else that many bytes.
-ByteVector bytes_of_fpdu(const wire::Fpdu& fpdu, size_t payload_bytes = 0);
+ByteVector bytes_of_fpdu(const protocol::Fpdu& fpdu, size_t payload_bytes = 0);
 
 // The lines of `urnic view --text`, without what tells where and when.
 std::string gist_of(const view::Story& story);
@@ -32,15 +32,15 @@ class StreamCapture {
   // Starts with the SYNs. The sequence numbers wrap soon.
   explicit StreamCapture(uint32_t first_sequence = 0xffffff00);
 
-  StreamCapture& handshake(wire::MpaFrame request = {}, wire::MpaFrame reply = {});
+  StreamCapture& handshake(protocol::MpaFrame request = {}, protocol::MpaFrame reply = {});
   // Each is one segment.
   StreamCapture& say(Host from, ByteVector bytes, uint8_t flags = 0);
-  StreamCapture& say(Host from, const wire::MpaFrame& frame);
-  StreamCapture& say(Host from, const wire::Fpdu& fpdu, size_t payload_bytes = 0) {
+  StreamCapture& say(Host from, const protocol::MpaFrame& frame);
+  StreamCapture& say(Host from, const protocol::Fpdu& fpdu, size_t payload_bytes = 0) {
     return say(from, bytes_of_fpdu(fpdu, payload_bytes));
   }
   // Quotes this segment's FPDU.
-  StreamCapture& terminate(Host from, wire::TerminateCause cause, size_t segment);
+  StreamCapture& terminate(Host from, protocol::TerminateCause cause, size_t segment);
   StreamCapture& close(Host from) { return say(from, ByteVector(), 0x01); }
   StreamCapture& reset(Host from) { return say(from, ByteVector(), 0x04); }
 

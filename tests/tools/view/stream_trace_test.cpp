@@ -6,12 +6,12 @@
 namespace urnic::test {
 namespace {
 
+using protocol::Fpdu;
+using protocol::Rdmap;
 using trace::Kind;
 using trace::StreamStep;
 using view::Step;
 using view::Story;
-using wire::Fpdu;
-using wire::Rdmap;
 
 constexpr Fpdu first_send{.opcode = Rdmap::send, .msn = 1};
 constexpr Fpdu whole_write{Rdmap::write, true, Key{5}, 0x100};
@@ -152,10 +152,10 @@ TEST_F(StreamTraces, TheResponderKnowsWhichOfEqualWritesItRefused) {
   }
   arrive(whole_write, 8);
   arrive(whole_write, 8);
-  record(passive, Kind::refused, raw(nic::Failure::rkey_unknown), trace::WorkBody{});
+  record(passive, Kind::refused, raw(core::Failure::rkey_unknown), trace::WorkBody{});
   const ByteVector quote = bytes_of_fpdu(whole_write, 8);
   carry({.opcode = Rdmap::terminate,
-         .cause = wire::TerminateCause::stag_invalid,
+         .cause = protocol::TerminateCause::stag_invalid,
          .payload = ConstBytes(quote).first(16)},
         0, passive);
   EXPECT_EQ(gist_of(story()),
@@ -177,7 +177,7 @@ TEST_F(StreamTraces, ADamagedFpduIsKnownByItsPlace) {
   arrive(whole_write, 8);
   record(passive, Kind::fpdu_received, 0, trace::PacketBody{});
   record(passive, Kind::discarded, raw(trace::Discard::bad_icrc), trace::WorkBody{});
-  carry({.opcode = Rdmap::terminate, .cause = wire::TerminateCause::bad_crc}, 0, passive);
+  carry({.opcode = Rdmap::terminate, .cause = protocol::TerminateCause::bad_crc}, 0, passive);
   EXPECT_TRUE(
       gist_of(story()).ends_with("iWARP WRITE  8 B  2 FPDUs  failed\n"
                                  "- failure  Terminate 0x2002: an FPDU has a wrong CRC\n"

@@ -102,7 +102,7 @@ TEST_F(Traces, BeyondTheLimitFailuresAndExplanationsAreStillKept) {
     trace::completed(requester, position, 0);
   }
   post(position);
-  trace::completed(requester, position, raw(nic::Failure::retries_exceeded));
+  trace::completed(requester, position, raw(core::Failure::retries_exceeded));
   trace::explanation("the peer\n  has gone\x1b[2J", requester);
   EXPECT_LE(file.read().size(), 1 << 20);
   const std::string text = text_of(story_of(file));
@@ -145,8 +145,8 @@ int survive_damage(const std::string& sound, size_t start, size_t end) {
 }
 
 TEST_F(Traces, SeededDamageIsSurvived) {
-  trace::cm_sent(here, {.kind = wire::CmMessage::Kind::req, .local_id = 1});
-  trace::cm_received(here, {.kind = wire::CmMessage::Kind::rej, .remote_id = 1});
+  trace::cm_sent(here, {.kind = protocol::CmMessage::Kind::req, .local_id = 1});
+  trace::cm_received(here, {.kind = protocol::CmMessage::Kind::rej, .remote_id = 1});
   for (uint32_t position = 0; position < 4; ++position) {
     post(position);
     send({send_only, position, 8});

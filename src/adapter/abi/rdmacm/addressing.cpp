@@ -74,7 +74,7 @@ ibv_ah_attr Id::address_vector(const Address& destination) const {
 
 void Id::bind(const sockaddr& socket) {
   require_stage(Stage::idle, "rdma_create_id");
-  if (is_datagram()) adapter().profile().require(nic::Feature::ud);
+  if (is_datagram()) adapter().profile().require(core::Feature::ud);
   cm::Binding wanted = binding_;
   wanted.address = address_in(socket);
   wanted.port = port_in(socket);
@@ -111,7 +111,7 @@ void Id::resolve_address(const sockaddr* source, const sockaddr& socket) {
   if (path.reach == Path::Reach::nowhere) {
     destination_ = destination;
     destination_port_ = port_in(socket);
-    explain(nic::Failure::no_route, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
+    explain(core::Failure::no_route, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
     return post(std::make_unique<Event>(*this, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV));
   }
   if (binding_.address.is_wildcard()) {

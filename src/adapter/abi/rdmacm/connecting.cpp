@@ -7,8 +7,8 @@
 namespace urnic::rdmacm {
 namespace {
 
-using nic::Failure;
-using Refusal = cm::Dialogue::Refusal;
+using core::Failure;
+using Refusal = cm::Connection::Refusal;
 
 constexpr int max_backlog = 1024;
 constexpr uint8_t max_retry_count = 7;
@@ -30,7 +30,7 @@ ConstBytes private_data_in(const void* data, uint8_t size) {
 
 }  // namespace
 
-cm::Dialogue& Id::dialogue() const {
+cm::Connection& Id::dialogue() const {
   if (dialogue_ == nullptr) base::refuse(EINVAL, "the id has no connection");
   return *dialogue_;
 }
@@ -54,8 +54,8 @@ bool Id::wants(const cm::Route& route, ibv_qp_type type) const {
   return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD);
 }
 
-void Id::on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
-                    const cm::Offer& request) {
+void Id::on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+                    const cm::ConnParam& request) {
   auto child =
       std::make_unique<Id>(device_, is_synchronous() ? nullptr : &Channel::require(abi().channel),
                            abi().context, abi().ps);
@@ -87,12 +87,12 @@ void Id::on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& rou
 }
 
 uint32_t Id::arbitrary_psn() const {
-  return static_cast<uint32_t>(adapter().nic().agenda.now().time_since_epoch().count()) &
+  return static_cast<uint32_t>(adapter().nic().scheduler.now().time_since_epoch().count()) &
          mask_24_bits;
 }
 
 // What the peer can serve is what this side may ask for, and the other way round.
-void Id::adopt_terms(const cm::Offer& offer, Event& event) {
+void Id::adopt_terms(const cm::ConnParam& offer, Event& event) {
   terms_.remote_qpn = offer.qpn;
   terms_.send_psn = offer.starting_psn;
   terms_.rnr_retry_count = offer.rnr_retry_count;
@@ -111,18 +111,18 @@ void Id::adopt_terms(const cm::Offer& offer, Event& event) {
 }
 
 // What a request and its reply have in common.
-cm::Offer Id::make_offer(const rdma_conn_param* parameters) {
+cm::ConnParam Id::make_offer(const rdma_conn_param* parameters) {
   const rdma_conn_param defaults{
       nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, max_retry_count, max_retry_count,
       0,       0};
   const rdma_conn_param& given = parameters != nullptr ? *parameters : defaults;
   const bool is_reply = stage_ >= Stage::connecting;
-  constexpr uint8_t most = nic::limits::read_depth;
+  constexpr uint8_t most = core::limits::read_depth;
 
-  cm::Offer offer{.type = abi().qp_type,
-                  .qpn = Qpn{qp() != nullptr ? abi().qp->qp_num : given.qp_num & mask_24_bits},
-                  .qkey = RDMA_UDP_QKEY,
-                  .private_data = private_data_in(given.private_data, given.private_data_len)};
+  cm::ConnParam offer{.type = abi().qp_type,
+                      .qpn = Qpn{qp() != nullptr ? abi().qp->qp_num : given.qp_num & mask_24_bits},
+                      .qkey = RDMA_UDP_QKEY,
+                      .private_data = private_data_in(given.private_data, given.private_data_len)};
   if (is_reply) dialogue().require_acceptable(offer.private_data.size());
   if (is_datagram()) return offer;
 
@@ -150,7 +150,7 @@ void Id::connect(const rdma_conn_param* parameters) {
   // A datagram service is found by its address alone.
   if (!is_datagram() || stage_ != Stage::address_resolved)
     require_stage(Stage::route_resolved, "rdma_resolve_route");
-  cm::Offer request = make_offer(parameters);
+  cm::ConnParam request = make_offer(parameters);
   request.mtu = terms_.mtu;
   request.ack_timeout = terms_.ack_timeout;
   request.traffic_class = terms_.traffic_class;
@@ -167,44 +167,45 @@ void Id::connect(const rdma_conn_param* parameters) {
 }
 
 void Id::accept(const rdma_conn_param* parameters) {
-  cm::Dialogue& asking = dialogue();
-  const cm::Offer reply = make_offer(parameters);
+  cm::Connection& asking = dialogue();
+  const cm::ConnParam reply = make_offer(parameters);
   if (!is_datagram()) connect_qp();
   asking.accept(reply);
 }
 
 void Id::disconnect() {
-  cm::Dialogue& ending = dialogue();
+  cm::Connection& ending = dialogue();
   move_qp(IBV_QPS_ERR);
   ending.disconnect();
 }
 
 // Programs try again until a listener is there, and some protocols reject on purpose.
 void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
-  explain::Story story(base::format("no connection with port {} of {} ({}, status {})",
-                                    destination_port_, destination_.text(), event_str(event),
-                                    status));
-  story.narrow_cause("connection");
-  story.narrow_cause(failure);
-  story.add("{}", row_of(failure).cause);
+  explain::Explanation explanation(base::format("no connection with port {} of {} ({}, status {})",
+                                                destination_port_, destination_.text(),
+                                                event_str(event), status));
+  explanation.narrow_cause("connection");
+  explanation.narrow_cause(failure);
+  explanation.add("{}", row_of(failure).cause);
   const bool found_nobody = failure == Failure::no_listener || failure == Failure::port_closed;
   if (found_nobody && host().means_this_adapter(destination_)) {
-    story.add("the fabric is '{}'; {}", adapter().settings().fabric,
-              adapter().ports().describe_listeners());
+    explanation.add("the fabric is '{}'; {}", adapter().settings().fabric,
+                    adapter().ports().describe_listeners());
   }
-  if (failure == Failure::no_route) story.add("{}", explain::why_unreachable(host(), destination_));
-  if (!row_of(failure).fix.empty()) story.add("fix: {}", row_of(failure).fix);
-  adapter().explainer().suspect(story, explain::Explainer::Weight::heavy);
+  if (failure == Failure::no_route)
+    explanation.add("{}", explain::why_unreachable(host(), destination_));
+  if (!row_of(failure).fix.empty()) explanation.add("fix: {}", row_of(failure).fix);
+  adapter().explainer().suspect(explanation, explain::Explainer::Weight::heavy);
 }
 
-void Id::on_report(const cm::Report& report) {
+void Id::on_event(const cm::Event& report) {
   auto event = std::make_unique<Event>(*this, report.event, report.status);
   if (report.event == RDMA_CM_EVENT_ESTABLISHED) stage_ = Stage::established;
   if (failed(report.failure)) explain(report.failure, report.event, report.status);
   if (report.offer || report.event == RDMA_CM_EVENT_ESTABLISHED) {
     adapter().explainer().clear_suspicions();
   }
-  if (const std::optional<cm::Offer>& reply = report.offer; reply && is_datagram()) {
+  if (const std::optional<cm::ConnParam>& reply = report.offer; reply && is_datagram()) {
     event->abi().param.ud = {nullptr, 0, address_vector(peer_gid_), raw(reply->qpn), reply->qkey};
   } else if (reply) {
     adopt_terms(*reply, *event);

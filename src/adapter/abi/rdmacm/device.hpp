@@ -9,7 +9,7 @@ namespace urnic::rdmacm {
 
 class Id;
 
-class Device final : cm::Reception {
+class Device final : cm::Listeners {
  public:
   // Needs the lock. A forked child gets a new one.
   static Device& get();
@@ -26,8 +26,8 @@ class Device final : cm::Reception {
 
   Id* listener_for(const cm::Route& route, ibv_qp_type type) const;
   cm::Verdict consider(const cm::Route& route, ibv_qp_type type) override;
-  void on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
-                  const cm::Offer& request) override;
+  void on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+                  const cm::ConnParam& request) override;
 
   ibv_context* context_;
   std::shared_ptr<runtime::Adapter> adapter_;

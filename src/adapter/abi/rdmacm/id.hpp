@@ -23,7 +23,7 @@ struct Terms {
 };
 
 // Needs the adapter's lock.
-class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
+class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
  public:
   static constexpr std::string_view noun = "rdma_cm_id";
 
@@ -51,13 +51,13 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
   void listen(int backlog);
   bool wants(const cm::Route& route, ibv_qp_type type) const;
   bool backlog_is_full() const { return waiting_requests_ >= backlog_; }
-  void on_request(std::unique_ptr<cm::Dialogue> dialogue, const cm::Route& route,
-                  const cm::Offer& request);
+  void on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+                  const cm::ConnParam& request);
   void connect(const rdma_conn_param* parameters);
   void accept(const rdma_conn_param* parameters);
   void disconnect();
   // Refuses an id that has none.
-  cm::Dialogue& dialogue() const;
+  cm::Connection& dialogue() const;
   // As in librdmacm, a QP follows its connection only when the program takes the event.
   void on_taken(Event& event) noexcept;
 
@@ -83,7 +83,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
 
   void post(std::unique_ptr<Event> event) const { events_->push(std::move(event)); }
   void require_stage(Stage stage, std::string_view needed_call) const;
-  const port::Host& host() const { return adapter().host(); }
+  const core::Host& host() const { return adapter().host(); }
   verbs::Qp* qp() const { return verbs::Qp::find(abi().qp); }
 
   void set_source(const Address& address, uint16_t port);
@@ -93,10 +93,10 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
   void attach_to_group(Event& event) const;
 
   uint32_t arbitrary_psn() const;
-  cm::Offer make_offer(const rdma_conn_param* parameters);
-  void explain(nic::Failure failure, rdma_cm_event_type event, int status) const;
-  void on_report(const cm::Report& report) override;
-  void adopt_terms(const cm::Offer& offer, Event& event);
+  cm::ConnParam make_offer(const rdma_conn_param* parameters);
+  void explain(core::Failure failure, rdma_cm_event_type event, int status) const;
+  void on_event(const cm::Event& report) override;
+  void adopt_terms(const cm::ConnParam& offer, Event& event);
   void finish_connecting(Event& event) const;
 
   Device& device_;
@@ -111,7 +111,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::Client {
   std::map<Address, bool> groups_;  // Whether the QP is to receive from each.
   uint32_t backlog_ = 0;
   uint32_t waiting_requests_ = 0;
-  std::unique_ptr<cm::Dialogue> dialogue_;
+  std::unique_ptr<cm::Connection> dialogue_;
   Terms terms_;
 };
 

@@ -9,7 +9,7 @@ bool provide_cq(rdma_cm_id* id, uint32_t entries, ibv_cq*& cq, ibv_comp_channel*
   if (cq != nullptr) return true;
   channel = ibv_create_comp_channel(id->verbs);
   if (channel == nullptr) return false;
-  const auto size = static_cast<int>(std::clamp(entries, 1U, nic::limits::completions));
+  const auto size = static_cast<int>(std::clamp(entries, 1U, core::limits::completions));
   cq = ibv_create_cq(id->verbs, size, id, channel, 0);
   return cq != nullptr;
 }

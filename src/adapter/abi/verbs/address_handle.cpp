@@ -7,13 +7,13 @@
 namespace urnic::verbs {
 namespace {
 
-ibv_ah_attr reply_address(const port::Host& host, uint8_t port, const ibv_wc& wc,
+ibv_ah_attr reply_address(const core::Host& host, uint8_t port, const ibv_wc& wc,
                           const ibv_grh* grh) {
   require_port(port);
   if ((wc.wc_flags & IBV_WC_GRH) == 0) base::refuse(EINVAL, "the completion has no IBV_WC_GRH");
-  wire::RouteHeader header;
+  protocol::RouteHeader header;
   std::memcpy(header.data(), &required(grh, "grh"), header.size());
-  const std::optional<wire::Flow> flow = wire::parse_route_header(header);
+  const std::optional<protocol::Flow> flow = protocol::parse_route_header(header);
   if (!flow) base::refuse(EINVAL, "grh does not point at the first 40 bytes of a UD receive");
 
   return address_vector(host, flow->source, UINT8_MAX, flow->traffic_class);
@@ -33,11 +33,11 @@ void require_port(uint32_t port) {
   if (port != 1) base::refuse(EINVAL, "the port number is {}, but the only port is 1", port);
 }
 
-ibv_mtu mtu_of(const port::Host& host) { return nic::mtu_holding(host.mtu_bytes()); }
+ibv_mtu mtu_of(const core::Host& host) { return core::mtu_holding(host.mtu_bytes()); }
 
 ibv_gid gid_of(const Address& address) { return std::bit_cast<ibv_gid>(address.gid); }
 
-ibv_ah_attr address_vector(const port::Host& host, const Address& destination, uint8_t hop_limit,
+ibv_ah_attr address_vector(const core::Host& host, const Address& destination, uint8_t hop_limit,
                            uint8_t traffic_class) {
   const uint8_t gid_index =
       destination.family() == host.gids().front().family() || host.gids().size() == 1 ? 0 : 1;
@@ -48,7 +48,7 @@ ibv_ah_attr address_vector(const port::Host& host, const Address& destination, u
   return attributes;
 }
 
-Path path_for(const port::Host& host, const ibv_ah_attr& attributes) {
+Path path_for(const core::Host& host, const ibv_ah_attr& attributes) {
   const std::vector<Address> gids = host.gids();
   if (attributes.is_global == 0) return {gids.front(), Path::Reach::this_host};
 

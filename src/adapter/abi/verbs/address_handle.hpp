@@ -6,14 +6,14 @@
 namespace urnic::verbs {
 
 void require_port(uint32_t port);
-ibv_mtu mtu_of(const port::Host& host);
+ibv_mtu mtu_of(const core::Host& host);
 ibv_gid gid_of(const Address& address);
 
 // Without a GID the destination is this host.
-Path path_for(const port::Host& host, const ibv_ah_attr& attributes);
+Path path_for(const core::Host& host, const ibv_ah_attr& attributes);
 
 // The other way round, from the GID of the destination's IP version.
-ibv_ah_attr address_vector(const port::Host& host, const Address& destination, uint8_t hop_limit,
+ibv_ah_attr address_vector(const core::Host& host, const Address& destination, uint8_t hop_limit,
                            uint8_t traffic_class);
 
 struct Ah final : Object, Handle<Ah, ibv_ah> {

@@ -36,7 +36,7 @@ URNIC_EXPORT ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* handle, void* address, 
                                     int access) {
   const int status = status_call(__func__, [&] {
     const Bytes bytes = object_of<Buffer>(handle).memory.bytes();
-    if (!nic::Grant{.start = address_of(bytes.data()), .length = bytes.size()}.covers(
+    if (!core::Grant{.start = address_of(bytes.data()), .length = bytes.size()}.covers(
             address_of(address), length)) {
       base::refuse(EINVAL, "the range reaches outside the buffer");
     }

@@ -18,7 +18,7 @@ int remember(const char* function, int code, const char* reason) {
   std::snprintf(text.data(), text.size(), "%s failed with %s: %s", function,
                 name != nullptr ? name : "an error", reason);
   // That a GID is not set is an answer, not a refusal.
-  if (code != ENODATA) observe::keep_for_the_end(function, text.data());
+  if (code != ENODATA) log::defer(function, text.data());
   errno = code;
   return code;
 }

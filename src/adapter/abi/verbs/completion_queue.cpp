@@ -8,7 +8,7 @@ namespace {
 constexpr uint64_t timestamp_flags =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
-uint32_t checked_size(const nic::Profile& profile, int64_t entries) {
+uint32_t checked_size(const core::Profile& profile, int64_t entries) {
   if (entries < 1 || static_cast<uint64_t>(entries) > profile.max_cqe) {
     base::refuse(EINVAL, "cqe is {}, but a CQ holds 1 to {}", entries, profile.max_cqe);
   }
@@ -23,7 +23,8 @@ Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
   if ((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0) {
     require_known_bits("flags", wanted.flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED, EOPNOTSUPP);
   }
-  if ((wanted.wc_flags & timestamp_flags) != 0) context.profile().require(nic::Feature::timestamps);
+  if ((wanted.wc_flags & timestamp_flags) != 0)
+    context.profile().require(core::Feature::timestamps);
   base::require_at_most("comp_vector", wanted.comp_vector,
                         static_cast<uint32_t>(context.handle()->num_comp_vectors - 1));
   return context.create<Cq>(wanted);
@@ -31,7 +32,7 @@ Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   return pointer_call("ibv_create_cq_ex", [&]() -> ibv_cq_ex* {
-    Context::of(context).profile().require(nic::Feature::extended_api);
+    Context::of(context).profile().require(core::Feature::extended_api);
     return &create(Context::of(context), required(wanted, "cq_attr")).abi();
   });
 }
@@ -41,7 +42,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
     const ibv_modify_cq_attr& wanted = required(attributes, "attr");
     require_known_bits("attr_mask", wanted.attr_mask, IBV_CQ_ATTR_MODERATE);
     if (wanted.attr_mask == 0) return;
-    object_of<Cq>(cq).context().profile().require(nic::Feature::moderation);
+    object_of<Cq>(cq).context().profile().require(core::Feature::moderation);
     object_of<Cq>(cq).queue.moderate(wanted.moderate.cq_count, 1us * wanted.moderate.cq_period);
   });
 }
@@ -51,7 +52,7 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
     Cq& cq = object_of<Cq>(handle);
     cq.queue.arm(solicited_only != 0);
     if (strict::Auditor* auditor = cq.adapter().auditor()) {
-      if (!cq.queue.empty() && cq.context().profile().checks(nic::Check::wake_ups))
+      if (!cq.queue.empty() && cq.context().profile().checks(core::Check::wake_ups))
         cq.old_entries_timer.start(2s);
       // UCX arms for solicited completions where it knows that none can ever come.
       const bool could_race = cq.channel && solicited_only == 0 && cq.queue.empty();
@@ -93,16 +94,16 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
       parent_domain((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0
                         ? &part<Pd>(context, wanted.parent_domain)
                         : nullptr),
-      queue(adapter().nic().agenda, *this,
+      queue(adapter().nic().scheduler, *this,
             checked_size(context.profile(), static_cast<int32_t>(wanted.cqe)),
             (wanted.wc_flags & timestamp_flags) != 0),
-      old_entries_timer(adapter().nic().agenda, [this] {
-        observe::tell("old entries",
-                      base::format("strict (wake-ups): CQ {} was armed with completions in it, and "
-                                   "has not been polled since\n"
-                                   "  only a new completion gives an event\n  fix: poll once more "
-                                   "after ibv_req_notify_cq",
-                                   static_cast<void*>(handle())));
+      old_entries_timer(adapter().nic().scheduler, [this] {
+        log::report("old entries",
+                    base::format("strict (wake-ups): CQ {} was armed with completions in it, and "
+                                 "has not been polled since\n"
+                                 "  only a new completion gives an event\n  fix: poll once more "
+                                 "after ibv_req_notify_cq",
+                                 static_cast<void*>(handle())));
       }) {
   abi().context = context.handle();
   abi().channel = wanted.channel;
@@ -158,7 +159,7 @@ URNIC_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* cq_c
 URNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int entries) {
   return status_call(__func__, [&] {
     Cq& resized = object_of<Cq>(cq);
-    resized.context().profile().require(nic::Feature::resize);
+    resized.context().profile().require(core::Feature::resize);
     resized.queue.resize(checked_size(resized.context().profile(), entries));
     cq->cqe = entries;
   });

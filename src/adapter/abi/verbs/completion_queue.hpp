@@ -21,10 +21,10 @@ struct Channel final : Object, Handle<Channel, ibv_comp_channel> {
 // An ibv_cq is the start of an ibv_cq_ex.
 struct CqAbi : ibv_cq_ex {
   // What ibv_start_poll or ibv_next_poll took. `mutex` guards it.
-  nic::Completion current;
+  core::Cqe current;
 };
 
-struct Cq final : Object, Handle<Cq, CqAbi>, nic::CompletionSink {
+struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
   static constexpr std::string_view noun = "CQ";
 
   Cq(Context& context, const ibv_cq_init_attr_ex& wanted);
@@ -37,7 +37,7 @@ struct Cq final : Object, Handle<Cq, CqAbi>, nic::CompletionSink {
   Allowance allowance;
   Use<Channel> channel;
   Use<Pd> parent_domain;
-  nic::CompletionQueue queue;
+  core::CompletionQueue queue;
   base::Timer old_entries_timer;  // Under --strict: armed with entries in it, and not polled since.
 };
 

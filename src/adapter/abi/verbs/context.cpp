@@ -10,18 +10,18 @@ namespace {
 
 struct Limit {
   std::string_view of;
-  uint64_t nic::Profile::*most;
+  uint64_t core::Profile::*most;
 };
 
 // By Allowance::Of.
 constexpr std::array<Limit, 7> limits{{
-    {"protection domains (max_pd)", &nic::Profile::max_pd},
-    {"memory regions (max_mr)", &nic::Profile::max_mr},
-    {"memory windows (max_mw)", &nic::Profile::max_mw},
-    {"CQs (max_cq)", &nic::Profile::max_cq},
-    {"SRQs (max_srq)", &nic::Profile::max_srq},
-    {"address handles (max_ah)", &nic::Profile::max_ah},
-    {"bytes of device memory (max_dm_size)", &nic::Profile::max_dm_size},
+    {"protection domains (max_pd)", &core::Profile::max_pd},
+    {"memory regions (max_mr)", &core::Profile::max_mr},
+    {"memory windows (max_mw)", &core::Profile::max_mw},
+    {"CQs (max_cq)", &core::Profile::max_cq},
+    {"SRQs (max_srq)", &core::Profile::max_srq},
+    {"address handles (max_ah)", &core::Profile::max_ah},
+    {"bytes of device memory (max_dm_size)", &core::Profile::max_dm_size},
 }};
 
 // The limits hold for the whole process. A forked child starts afresh.
@@ -113,14 +113,16 @@ int await_acknowledgements(const char* function, std::string_view noun, const vo
     const int status = status_call(function, [&] {
       owed = attempt();
       if (owed == 0 || naps != naps_before_telling) return;
-      explain::Story story(base::format("{} has waited 2 s, and will go on waiting", function));
-      story.add("the program took {} from the {} at {}, and has not acknowledged {}",
-                explain::counted(owed, "event"), noun, handle, owed == 1 ? "it" : "them");
-      story.add("fix: call {} for each",
-                noun == "rdma_cm_id" ? "rdma_ack_cm_event"
-                                     : (noun == "CQ" ? "ibv_ack_cq_events or ibv_ack_async_event"
-                                                     : "ibv_ack_async_event"));
-      observe::tell(function, story.text());
+      explain::Explanation explanation(
+          base::format("{} has waited 2 s, and will go on waiting", function));
+      explanation.add("the program took {} from the {} at {}, and has not acknowledged {}",
+                      explain::counted(owed, "event"), noun, handle, owed == 1 ? "it" : "them");
+      explanation.add("fix: call {} for each",
+                      noun == "rdma_cm_id"
+                          ? "rdma_ack_cm_event"
+                          : (noun == "CQ" ? "ibv_ack_cq_events or ibv_ack_async_event"
+                                          : "ibv_ack_async_event"));
+      log::report(function, explanation.text());
     });
     if (status != 0 || owed == 0) return status;
     const timespec length = to_timespec(nap);

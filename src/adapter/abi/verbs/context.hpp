@@ -79,7 +79,7 @@ class Allowance {
   uint64_t amount_;
 };
 
-class Context final : public Handle<Context, verbs_context>, nic::EventSink {
+class Context final : public Handle<Context, verbs_context>, core::EventSink {
  public:
   static constexpr std::string_view noun = "device context";
 
@@ -93,7 +93,7 @@ class Context final : public Handle<Context, verbs_context>, nic::EventSink {
 
   ibv_context* handle() const { return &abi().context; }
   runtime::Adapter& adapter() const { return *adapter_; }
-  const nic::Profile& profile() const { return adapter_->profile(); }
+  const core::Profile& profile() const { return adapter_->profile(); }
   std::shared_ptr<runtime::Adapter> share_adapter() const { return adapter_; }
   void require_own() const {
     if (adapter_->inherited()) refuse_inherited();

@@ -12,11 +12,11 @@ void require_device(const ibv_device* device) {
 }
 
 // A bad setting is refused when the device is opened.
-const nic::TransportRules& chosen_rules() noexcept {
+const core::TransportRules& chosen_rules() noexcept {
   try {
-    return nic::rules_of(base::Settings::from_environment().transport);
+    return core::rules_of(base::Settings::from_environment().transport);
   } catch (const std::exception&) {
-    return nic::rules_of(Transport::roce);
+    return core::rules_of(Transport::roce);
   }
 }
 
@@ -71,7 +71,7 @@ ibv_context* open_device() {
   } catch (const std::exception& error) {
     // Nobody opens a device just to see it fail.
     if (!base::Settings::is_quiet())
-      base::say(base::format("cannot open {}: {}", device_name, error.what()));
+      base::warn(base::format("cannot open {}: {}", device_name, error.what()));
     throw;
   }
 }
@@ -101,7 +101,7 @@ URNIC_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
   __be64 guid = 0;
   status_call(__func__, [&] {
     require_device(device);
-    guid = htobe64(port::Host(base::Settings::from_environment()).guid());
+    guid = htobe64(core::Host(base::Settings::from_environment()).guid());
   });
   return guid;
 }

@@ -13,9 +13,10 @@ using namespace urnic;
 bool urnic_locate_device_files(const char* wanted, char* root, size_t size) noexcept {
   const bool counts = std::strstr(wanted, "counters") != nullptr;
   try {
-    const control::Reply reply =
-        control::introduce(base::Settings::from_environment(), runtime::daemon_program(),
-                           {counts ? control::Verb::locate_counters : control::Verb::locate_files})
+    const fabric::Reply reply =
+        fabric::connect_to_daemon(
+            base::Settings::from_environment(), fabric::daemon_program(),
+            {counts ? fabric::Command::locate_counters : fabric::Command::locate_files})
             .answer.reply;
     return static_cast<size_t>(std::snprintf(root, size, "%s", reply.text.data())) < size;
   } catch (const std::exception&) {

@@ -26,7 +26,7 @@ std::weak_ptr<XrcMembers>& domain_of_file(int file) {
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
   return pointer_call("ibv_alloc_td", [&] {
     require_known_bits("comp_mask", required(wanted, "init_attr").comp_mask, 0);
-    Context::of(context).profile().require(nic::Feature::parent_domains);
+    Context::of(context).profile().require(core::Feature::parent_domains);
     return &Context::of(context).create<Td>().abi();
   });
 }
@@ -35,7 +35,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
 ibv_pd* alloc_parent_domain(ibv_context* handle, ibv_parent_domain_init_attr* attributes) {
   return pointer_call("ibv_alloc_parent_domain", [&] {
     Context& context = Context::of(handle);
-    context.profile().require(nic::Feature::parent_domains);
+    context.profile().require(core::Feature::parent_domains);
     const ibv_parent_domain_init_attr& wanted = required(attributes, "attr");
     require_known_bits(
         "comp_mask", wanted.comp_mask,
@@ -47,7 +47,7 @@ ibv_pd* alloc_parent_domain(ibv_context* handle, ibv_parent_domain_init_attr* at
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
   return pointer_call("ibv_open_xrcd", [&] {
-    Context::of(context).profile().require(nic::Feature::xrc);
+    Context::of(context).profile().require(core::Feature::xrc);
     return &Context::of(context).create<Xrcd>(required(wanted, "xrcd_init_attr")).abi();
   });
 }
@@ -59,7 +59,7 @@ Pd::Pd(Context& context, Pd* parent, Td* thread_domain)
       allowance(context, Allowance::Of::domains),
       parent(parent),
       thread_domain(thread_domain),
-      domain(parent != nullptr ? parent->domain : nic::Domain{fresh_number()}) {
+      domain(parent != nullptr ? parent->domain : core::Domain{fresh_number()}) {
   abi() = {context.handle(), raw(domain)};
 }
 
@@ -80,7 +80,7 @@ Xrcd::Xrcd(Context& context, const ibv_xrcd_init_attr& wanted) : Object(context)
     base::refuse(EOPNOTSUPP, "urnic cannot open an XRC domain that another process created");
   }
   known = members = std::make_shared<XrcMembers>();
-  members->domain = nic::XrcDomain{fresh_number()};
+  members->domain = core::XrcDomain{fresh_number()};
 }
 
 void add_domain_operations(verbs_context& operations) {

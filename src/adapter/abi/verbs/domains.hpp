@@ -23,14 +23,14 @@ struct Pd final : Object, Handle<Pd, ibv_pd> {
   Allowance allowance;
   Use<Pd> parent;
   Use<Td> thread_domain;
-  nic::Domain domain;
+  core::Domain domain;
 };
 
 struct SharedQp;
 
 // What all the handles of one XRC domain share.
 struct XrcMembers {
-  nic::XrcDomain domain{};
+  core::XrcDomain domain{};
   std::map<Qpn, std::weak_ptr<SharedQp>> targets;
 };
 

@@ -12,7 +12,7 @@ constexpr uint32_t remote_changes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_
 constexpr uint32_t known_access = IBV_ACCESS_LOCAL_WRITE | remote_changes | IBV_ACCESS_REMOTE_READ |
                                   IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
                                   IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
-                                  nic::access_flush_global | nic::access_flush_persistent;
+                                  core::access_flush_global | core::access_flush_persistent;
 constexpr uint32_t optional_access = 0x3ff00000;
 
 // The argument of ibv_reg_mr_ex, which is newer than our header.
@@ -27,15 +27,15 @@ struct RegionRequest {
   void* address;
 };
 
-nic::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova,
-                     uint32_t access) {
+core::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova,
+                      uint32_t access) {
   access &= ~optional_access;
   require_known_bits("access", access, known_access);
   if ((access & remote_changes) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     base::refuse(EINVAL, "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
   }
   const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
-  if (on_demand) pd.context().profile().require(nic::Feature::odp);
+  if (on_demand) pd.context().profile().require(core::Feature::odp);
   const bool is_whole_address_space = on_demand && address == 0 && length == SIZE_MAX;
   if (!is_whole_address_space)
     base::require_at_most("length", length, pd.context().profile().max_mr_size);
@@ -43,7 +43,8 @@ nic::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t i
   if (address + length < address || iova + length < iova) {
     base::refuse(EINVAL, "{} bytes from {:#x} wrap around", length, std::max(address, iova));
   }
-  if (!on_demand) nic::dma::require_mapped(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+  if (!on_demand)
+    core::dma::require_mapped(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
   return {pd.domain, access, iova, length, address};
 }
 
@@ -51,7 +52,7 @@ ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, siz
                         uint64_t iova, unsigned access) {
   return pointer_call(function, [&] {
     Pd& pd = object_of<Pd>(handle);
-    const nic::Grant grant = grant_for(pd, address_of(address), length, iova, access);
+    const core::Grant grant = grant_for(pd, address_of(address), length, iova, access);
     ibv_mr& region = pd.context().create<Mr>(pd, grant, nullptr).abi();
     region.addr = address;
     return &region;
@@ -60,9 +61,9 @@ ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, siz
 
 void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t length, int access) {
   require_known_bits("flags", static_cast<unsigned>(flags), IBV_REREG_MR_FLAGS_SUPPORTED);
-  region.context().profile().require(nic::Feature::rereg);
-  const nic::Grant old = region.entry().grant;
-  if (flags == 0 || region.device_memory || old.host == nic::Segments::nowhere) {
+  region.context().profile().require(core::Feature::rereg);
+  const core::Grant old = region.entry().grant;
+  if (flags == 0 || region.device_memory || old.host == core::Segments::null_address) {
     base::refuse(EINVAL, "flags must name a change, and the region must be of host memory");
   }
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
@@ -71,15 +72,15 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
       (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? part<Pd>(region.context(), new_pd) : *region.pd.get();
   const uint32_t rights =
       (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<uint32_t>(access) : old.access;
-  const nic::Grant grant =
+  const core::Grant grant =
       moves ? grant_for(pd, address_of(address), length, address_of(address), rights)
             : grant_for(pd, old.host, old.length, old.start, rights);
 
-  nic::require_no_windows(region.entry());
+  core::require_no_windows(region.entry());
   region.pin.move_to(grant);
-  region.adapter().shares().remove(region.key);
+  region.adapter().shared_regions().remove(region.key);
   region.adapter().nic().keys.change_region(region.key, grant);
-  region.adapter().shares().add(region.key);
+  region.adapter().shared_regions().add(region.key);
   region.pd = Use(&pd);
   region.abi().pd = &pd.abi();
   region.abi().addr = pointer_at(grant.host);
@@ -89,29 +90,30 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
 ibv_mr* alloc_null_mr(ibv_pd* handle) {
   return pointer_call("ibv_alloc_null_mr", [&] {
     Pd& pd = object_of<Pd>(handle);
-    pd.context().profile().require(nic::Feature::null_region);
-    const nic::Grant grant{pd.domain, IBV_ACCESS_LOCAL_WRITE, 0, SIZE_MAX, nic::Segments::nowhere};
+    pd.context().profile().require(core::Feature::null_region);
+    const core::Grant grant{pd.domain, IBV_ACCESS_LOCAL_WRITE, 0, SIZE_MAX,
+                            core::Segments::null_address};
     return &pd.context().create<Mr>(pd, grant, nullptr).abi();
   });
 }
 
 void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
-  const nic::KeyTable& keys = pd.adapter().nic().keys;
+  const core::KeyTable& keys = pd.adapter().nic().keys;
   const bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-  nic::Segments range;
-  const nic::Failure failure = keys.translate_local(
+  core::Segments range;
+  const core::Failure failure = keys.translate_local(
       pd.domain, writable ? IBV_ACCESS_LOCAL_WRITE : 0, {&sge, 1}, 0, sge.length, range);
-  if (nic::failed(failure)) {
+  if (core::failed(failure)) {
     const bool is_denied =
-        failure == nic::Failure::lkey_wrong_domain || failure == nic::Failure::lkey_lacks_right;
-    const int code = failure == nic::Failure::lkey_unknown ? ENOENT : EFAULT;
+        failure == core::Failure::lkey_wrong_domain || failure == core::Failure::lkey_lacks_right;
+    const int code = failure == core::Failure::lkey_unknown ? ENOENT : EFAULT;
     base::refuse(is_denied ? EPERM : code, "{}", row_of(failure).cause);
   }
   if (sge.length != 0 &&
       (keys.find_local(Key{sge.lkey})->grant.access & IBV_ACCESS_ON_DEMAND) == 0) {
     base::refuse(EINVAL, "lkey {:#x} was not registered with IBV_ACCESS_ON_DEMAND", sge.lkey);
   }
-  if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && !nic::dma::prefetch(range, writable)) {
+  if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && !core::dma::prefetch(range, writable)) {
     base::refuse(EFAULT, "the {} bytes at {:#x} are not all mapped", sge.length, sge.addr);
   }
 }
@@ -119,7 +121,7 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges,
               uint32_t count) {
   return status_call("ibv_advise_mr", [&] {
-    object_of<Pd>(pd).context().profile().require(nic::Feature::odp);
+    object_of<Pd>(pd).context().profile().require(core::Feature::odp);
     if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) base::refuse(EOPNOTSUPP, "unknown advice");
     require_known_bits("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
     for (const ibv_sge& sge : std::span(&required(sges, "sg_list"), count)) {
@@ -131,22 +133,22 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
 ibv_mw* alloc_mw(ibv_pd* handle, ibv_mw_type type) {
   return pointer_call("ibv_alloc_mw", [&] {
     Pd& pd = object_of<Pd>(handle);
-    pd.context().profile().require(nic::Feature::windows);
+    pd.context().profile().require(core::Feature::windows);
     if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) base::refuse(EINVAL, "type must be 1 or 2");
     return &pd.context().create<Mw>(pd, type).abi();
   });
 }
 
 void copy_for_program(void* to, const void* from, size_t length) {
-  if (!nic::guarded_copy(to, from, length)) base::refuse(EFAULT, "host_addr is not accessible");
+  if (!core::guarded_copy(to, from, length)) base::refuse(EFAULT, "host_addr is not accessible");
 }
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
   return pointer_call("ibv_alloc_dm", [&]() -> ibv_dm* {
     const ibv_alloc_dm_attr& wanted = required(attributes, "attr");
     require_known_bits("comp_mask", wanted.comp_mask, 0);
-    const nic::Profile& profile = Context::require(context).profile();
-    profile.require(nic::Feature::device_memory);
+    const core::Profile& profile = Context::require(context).profile();
+    profile.require(core::Feature::device_memory);
     if (wanted.length == 0) base::refuse(EINVAL, "length is 0");
     base::require_at_most("length", wanted.length, profile.max_dm_size);
     base::require_at_most("log_align_req", wanted.log_align_req, 12);
@@ -162,7 +164,7 @@ ibv_mr* reg_dm_mr(ibv_pd* pd_handle, ibv_dm* dm_handle, uint64_t offset, size_t 
     if ((access & IBV_ACCESS_ZERO_BASED) == 0) {
       base::refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED");
     }
-    const nic::Grant grant =
+    const core::Grant grant =
         grant_for(pd, address_of(dm.range(offset, length).data()), length, 0, access);
     return &pd.context().create<Mr>(pd, grant, &dm).abi();
   });
@@ -185,7 +187,7 @@ Dm::Dm(Context& context, size_t length)
 
 Bytes Dm::range(uint64_t offset, size_t length) const {
   const size_t size = memory.bytes().size();
-  if (!nic::Grant{.length = size}.covers(offset, length)) {
+  if (!core::Grant{.length = size}.covers(offset, length)) {
     base::refuse(EFAULT, "{} bytes from offset {} lie outside {} bytes of device memory", length,
                  offset, size);
   }
@@ -200,25 +202,25 @@ std::byte* Dm::words(uint64_t offset, size_t length) const {
   return range(offset, length).data();
 }
 
-Mr::Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory)
+Mr::Mr(Context& context, Pd& pd, const core::Grant& grant, Dm* device_memory)
     : Object(context),
       allowance(context, Allowance::Of::regions),
       pd(&pd),
       device_memory(device_memory),
       pin(device_memory == nullptr ? adapter().auditor() : nullptr, grant),
-      key(adapter().nic().keys.add_region(grant, context.profile().checks(nic::Check::keys))) {
-  abi() = {context.handle(),    &pd.abi(),           nullptr, grant.length,
-           nic::row_index(key), raw(entry().lkey()), raw(key)};
-  adapter().shares().add(key);
+      key(adapter().nic().keys.add_region(grant, context.profile().checks(core::Check::keys))) {
+  abi() = {context.handle(),     &pd.abi(),           nullptr, grant.length,
+           core::row_index(key), raw(entry().lkey()), raw(key)};
+  adapter().shared_regions().add(key);
 }
 
 Mr::~Mr() {
-  adapter().shares().remove(key);
+  adapter().shared_regions().remove(key);
   adapter().nic().keys.remove(key);
 }
 
 void Mr::prepare_to_go() const {
-  nic::require_no_windows(entry());
+  core::require_no_windows(entry());
   if (strict::Auditor* auditor = adapter().auditor()) auditor->on_deregistration(entry());
 }
 
@@ -227,9 +229,9 @@ Mw::Mw(Context& context, Pd& pd, ibv_mw_type type)
       allowance(context, Allowance::Of::windows),
       pd(&pd),
       key(adapter().nic().keys.add_window(pd.domain, type == IBV_MW_TYPE_1
-                                                         ? nic::KeyEntry::Kind::window_type_1
-                                                         : nic::KeyEntry::Kind::window_type_2)) {
-  abi() = {context.handle(), &pd.abi(), raw(key), nic::row_index(key), type};
+                                                         ? core::KeyEntry::Kind::window_type_1
+                                                         : core::KeyEntry::Kind::window_type_2)) {
+  abi() = {context.handle(), &pd.abi(), raw(key), core::row_index(key), type};
 }
 
 Mw::~Mw() { adapter().nic().keys.remove(key); }

@@ -29,11 +29,11 @@ struct Dm final : Object, Handle<Dm, DmAbi> {
 class Pin {
  public:
   // Device memory has no `auditor`.
-  Pin(strict::Auditor* auditor, const nic::Grant& grant) : auditor_(auditor) { move_to(grant); }
+  Pin(strict::Auditor* auditor, const core::Grant& grant) : auditor_(auditor) { move_to(grant); }
   Pin(const Pin&) = delete;
   ~Pin() { move_to({}); }
 
-  void move_to(const nic::Grant& grant) {
+  void move_to(const core::Grant& grant) {
     if (auditor_ != nullptr) bytes_ = auditor_->pin(grant, bytes_);
   }
 
@@ -45,10 +45,10 @@ class Pin {
 struct Mr final : Object, Handle<Mr, ibv_mr> {
   static constexpr std::string_view noun = "memory region";
 
-  Mr(Context& context, Pd& pd, const nic::Grant& grant, Dm* device_memory);
+  Mr(Context& context, Pd& pd, const core::Grant& grant, Dm* device_memory);
   ~Mr() override;
 
-  const nic::KeyEntry& entry() const { return *adapter().nic().keys.find(key); }
+  const core::KeyEntry& entry() const { return *adapter().nic().keys.find(key); }
   bool is_free() const override { return entry().bound_windows == 0; }
   void prepare_to_go() const;
 

@@ -33,7 +33,7 @@ int convert(int value, int Rate::*from, int Rate::*to, int otherwise) {
 }  // namespace
 
 URNIC_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
-  return name_at(urnic::nic::status_words, status);
+  return name_at(urnic::core::status_words, status);
 }
 
 URNIC_EXPORT const char* ibv_event_type_str(ibv_event_type event) {

@@ -9,10 +9,10 @@ namespace urnic::verbs {
 namespace {
 
 // A failure was explained when it happened, but a program's own flush was not.
-void note_flush(nic::Nic& nic, const ibv_wc& wc) {
-  nic::QueuePair* qp = nic.find(Qpn{wc.qp_num});
+void note_flush(core::Nic& nic, const ibv_wc& wc) {
+  core::QueuePair* qp = nic.find(Qpn{wc.qp_num});
   if (qp == nullptr || !qp->take_stopped_by_program()) return;
-  observe::keep_for_the_end(
+  log::defer(
       "flush",
       base::format(
           "wr_id {} on QP {:#x} was flushed, and nothing had failed\n"
@@ -20,8 +20,8 @@ void note_flush(nic::Nic& nic, const ibv_wc& wc) {
           wc.wr_id, wc.qp_num));
 }
 
-const nic::Completion& take_one(Cq& cq) {
-  nic::Completion& completion = cq.queue.pop();
+const core::Cqe& take_one(Cq& cq) {
+  core::Cqe& completion = cq.queue.pop();
   ibv_wc& wc = completion.wc;
   trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
   if (wc.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]]
@@ -64,7 +64,7 @@ int take_completions(const char* function, const void* handle, int room, Take ta
 int next_poll(ibv_cq_ex* handle) {
   auto& cq = *static_cast<CqAbi*>(handle);
   const int count =
-      take_completions("ibv_start_poll", handle, 1, [&](int, const nic::Completion& completion) {
+      take_completions("ibv_start_poll", handle, 1, [&](int, const core::Cqe& completion) {
         cq.current = completion;
         cq.status = completion.wc.status;
         cq.wr_id = completion.wc.wr_id;
@@ -80,7 +80,7 @@ int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attributes) {
   return status;
 }
 
-const nic::Completion& current(ibv_cq_ex* cq) { return static_cast<CqAbi*>(cq)->current; }
+const core::Cqe& current(ibv_cq_ex* cq) { return static_cast<CqAbi*>(cq)->current; }
 
 template <auto Field, typename Result>
 Result read_field(ibv_cq_ex* cq) {
@@ -92,9 +92,9 @@ uint64_t nanoseconds_in(Duration duration) { return static_cast<uint64_t>(durati
 }  // namespace
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
-  return take_completions(
-      "ibv_poll_cq", cq, room,
-      [&](int index, const nic::Completion& completion) { completions[index] = completion.wc; });
+  return take_completions("ibv_poll_cq", cq, room, [&](int index, const core::Cqe& completion) {
+    completions[index] = completion.wc;
+  });
 }
 
 void add_extended_polling(ibv_cq_ex& cq) {

@@ -17,10 +17,10 @@ std::span<const ibv_sge> sges_of(const WorkRequest& request) {
   return {request.sg_list, static_cast<size_t>(request.num_sge)};
 }
 
-const WorkOpcode& checked_opcode(const nic::QueuePair& qp, const ibv_send_wr& request) {
+const WorkOpcode& checked_opcode(const core::QueuePair& qp, const ibv_send_wr& request) {
   if (qp.state() < IBV_QPS_RTS) {
     base::refuse(EINVAL, "QP {:#x} is in {}, and sends only from RTS on", raw(qp.number()),
-                 nic::name_of(qp.state()));
+                 core::name_of(qp.state()));
   }
   // The field may hold any number.
   uint32_t code = 0;
@@ -34,7 +34,7 @@ const WorkOpcode& checked_opcode(const nic::QueuePair& qp, const ibv_send_wr& re
   return opcode;
 }
 
-nic::Bind bind_of(const Qp& qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind_info& info) {
+core::Bind bind_of(const Qp& qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bind_info& info) {
   require_known_bits("mw_access_flags", info.mw_access_flags,
                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                          IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED);
@@ -71,19 +71,19 @@ void describe(const ibv_send_wr& from, const WorkOpcode& opcode, Request& reques
 }
 
 void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
-                  const FlushRange* flush, nic::SendEntry& entry) {
-  auto& request = std::get<Request>(entry.work);
+                  const FlushRange* flush, core::SendWqe& wqe) {
+  auto& request = std::get<Request>(wqe.work);
   describe(from, opcode, request);
   if (const auto lack = qp.context().profile().lacks(request))
     qp.context().profile().require(*lack);
   if (qp.qp().service() == Service::ud) {
-    entry.addressee = {Ah::require(from.wr.ud.ah).path, Qpn{from.wr.ud.remote_qpn & mask_24_bits},
-                       from.wr.ud.remote_qkey};
+    wqe.ud_destination = {Ah::require(from.wr.ud.ah).path,
+                          Qpn{from.wr.ud.remote_qpn & mask_24_bits}, from.wr.ud.remote_qkey};
   }
   if (opcode.operation != Operation::flush) {
     const bool is_inline =
         (from.send_flags & IBV_SEND_INLINE) != 0 && carries_payload(opcode.operation);
-    return qp.qp().sends().attach(entry, sges_of(from), is_inline);
+    return qp.qp().sends().attach(wqe, sges_of(from), is_inline);
   }
   if (flush == nullptr) base::refuse(EINVAL, "a FLUSH is posted with ibv_wr_flush");
   if (flush->placement == 0) base::refuse(EINVAL, "the FLUSH has no placement type");
@@ -117,11 +117,11 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
   });
 }
 
-observe::CallSite audit(const Object& owner, const nic::ReceiveQueue* queue,
-                        const ibv_recv_wr& request) {
+trace::CallSite audit(const Object& owner, const core::ReceiveQueue* queue,
+                      const ibv_recv_wr& request) {
   strict::Auditor* auditor = owner.adapter().auditor();
   return auditor != nullptr && queue != nullptr ? auditor->on_receive(*queue, request)
-                                                : observe::CallSite{};
+                                                : trace::CallSite{};
 }
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
@@ -147,22 +147,22 @@ int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
 // Each type of window has its own call.
 void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_mw_type windows) {
   const WorkOpcode& opcode = checked_opcode(qp.qp(), request);
-  nic::SendEntry& entry = qp.qp().sends().stage(request.wr_id);
-  entry.signalled = qp.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0;
-  entry.fenced = (request.send_flags & IBV_SEND_FENCE) != 0;
+  core::SendWqe& wqe = qp.qp().sends().stage(request.wr_id);
+  wqe.signalled = qp.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0;
+  wqe.fenced = (request.send_flags & IBV_SEND_FENCE) != 0;
   if (request.opcode == IBV_WR_BIND_MW) {
     if (Mw::require(request.bind_mw.mw).abi().type != windows) {
       base::refuse(EINVAL, "a type 1 window is bound with ibv_bind_mw");
     }
-    entry.work = bind_of(qp, request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
+    wqe.work = bind_of(qp, request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
   } else if (request.opcode == IBV_WR_LOCAL_INV) {
-    qp.context().profile().require(nic::Feature::invalidate);
-    entry.work = nic::Invalidate{Key{request.invalidate_rkey}};
+    qp.context().profile().require(core::Feature::invalidate);
+    wqe.work = core::Invalidate{Key{request.invalidate_rkey}};
   } else {
-    fill_request(qp, request, opcode, flush, entry);
+    fill_request(qp, request, opcode, flush, wqe);
   }
-  qp.adapter().health().inspect(entry);
-  if (strict::Auditor* auditor = qp.adapter().auditor()) auditor->on_staged(qp.qp(), entry);
+  qp.adapter().health().inspect(wqe);
+  if (strict::Auditor* auditor = qp.adapter().auditor()) auditor->on_staged(qp.qp(), wqe);
   qp.qp().sends().keep_staged();
 }
 

@@ -9,7 +9,7 @@
 namespace urnic::verbs {
 namespace {
 
-using nic::Feature;
+using core::Feature;
 
 // Locally administered, so no vendor's: clients change their behaviour by vendor.
 constexpr uint32_t vendor_id = 0x027572;
@@ -24,11 +24,11 @@ constexpr uint8_t link_disabled = 3;
 constexpr uint8_t link_up = 5;
 
 ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
-  const nic::Profile& profile = adapter.profile();
+  const core::Profile& profile = adapter.profile();
   const auto if_it_has = [&](Feature feature, unsigned flags) {
     return profile.has(feature) ? flags : 0;
   };
-  const bool waits_for_receives = profile.rules().empty_receive_queue == nic::Failure::no_receive;
+  const bool waits_for_receives = profile.rules().empty_receive_queue == core::Failure::no_receive;
   ibv_device_attr device{};
   version.copy(device.fw_ver, sizeof device.fw_ver - 1);
   device.node_guid = device.sys_image_guid = htobe64(adapter.host().guid());
@@ -61,7 +61,7 @@ ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
   return device;
 }
 
-void add_odp_capabilities(const nic::Profile& profile, ibv_device_attr_ex& device) {
+void add_odp_capabilities(const core::Profile& profile, ibv_device_attr_ex& device) {
   constexpr uint32_t odp_flush = 1U << 6;
   constexpr uint32_t odp_atomic_write = 1U << 7;
   const auto if_it_has = [&](Feature feature, uint32_t flags) {
@@ -80,7 +80,7 @@ void add_odp_capabilities(const nic::Profile& profile, ibv_device_attr_ex& devic
 }
 
 ibv_device_attr_ex extended_attributes(const runtime::Adapter& adapter) {
-  const nic::Profile& profile = adapter.profile();
+  const core::Profile& profile = adapter.profile();
   ibv_device_attr_ex device{};
   device.orig_attr = basic_attributes(adapter);
   device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
@@ -92,7 +92,7 @@ ibv_device_attr_ex extended_attributes(const runtime::Adapter& adapter) {
   if (profile.has(Feature::moderation)) device.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
   if (profile.has(Feature::rate_limit)) {
     device.packet_pacing_caps = {
-        1, nic::limits::rate_kbps,
+        1, core::limits::rate_kbps,
         1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND};
   }
   device.max_dm_size = profile.max_dm_size;
@@ -100,8 +100,8 @@ ibv_device_attr_ex extended_attributes(const runtime::Adapter& adapter) {
   return device;
 }
 
-const port::Host& host_at(ibv_context* context, uint32_t port) {
-  const port::Host& host = Context::require(context).adapter().host();
+const core::Host& host_at(ibv_context* context, uint32_t port) {
+  const core::Host& host = Context::require(context).adapter().host();
   require_port(port);
   return host;
 }
@@ -119,9 +119,9 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, 
     ibv_port_attr port{};
     const bool is_up = Context::require(context).adapter().health().port_is_up();
     port.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
-    const nic::Profile& profile = Context::require(context).profile();
-    port.max_mtu = nic::mtu_holding(static_cast<uint32_t>(profile.max_mtu));
-    const port::Host& host = host_at(context, number);
+    const core::Profile& profile = Context::require(context).profile();
+    port.max_mtu = core::mtu_holding(static_cast<uint32_t>(profile.max_mtu));
+    const core::Host& host = host_at(context, number);
     port.active_mtu = mtu_of(host);
     port.lid = host.lid();
     port.gid_tbl_len = gid_table_length;
@@ -144,14 +144,14 @@ int query_rt_values(ibv_context* context, ibv_values_ex* values) {
     require_known_bits("comp_mask", wanted.comp_mask, IBV_VALUES_MASK_RAW_CLOCK);
     Context::require(context).profile().require(Feature::timestamps);
     // Like hardware, this gives the whole count of cycles in tv_nsec.
-    const Time now = Context::require(context).adapter().nic().agenda.now();
+    const Time now = Context::require(context).adapter().nic().scheduler.now();
     wanted.raw_clock = {0, now.time_since_epoch().count()};
   });
 }
 
 // Nothing for an entry that is not set.
 std::optional<ibv_gid_entry> gid_entry(ibv_context* context, uint32_t port, uint32_t index) {
-  const port::Host& host = host_at(context, port);
+  const core::Host& host = host_at(context, port);
   base::require_at_most("the GID index", index, gid_table_length - 1);
   const std::vector<Address> gids = host.gids();
   if (index >= gids.size()) return std::nullopt;

@@ -11,26 +11,26 @@ namespace {
 bool sends(ibv_qp_type type) { return type != IBV_QPT_XRC_RECV; }
 bool is_xrc(ibv_qp_type type) { return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV; }
 
-void check_operations(const nic::Profile& profile, uint64_t send_ops_flags) {
-  profile.require(nic::Feature::extended_api);
-  if ((send_ops_flags & IBV_QP_EX_WITH_LOCAL_INV) != 0) profile.require(nic::Feature::invalidate);
-  if ((send_ops_flags & IBV_QP_EX_WITH_BIND_MW) != 0) profile.require(nic::Feature::windows);
+void check_operations(const core::Profile& profile, uint64_t send_ops_flags) {
+  profile.require(core::Feature::extended_api);
+  if ((send_ops_flags & IBV_QP_EX_WITH_LOCAL_INV) != 0) profile.require(core::Feature::invalidate);
+  if ((send_ops_flags & IBV_QP_EX_WITH_BIND_MW) != 0) profile.require(core::Feature::windows);
   for (const WorkOpcode& opcode : work_opcodes) {
     const auto lack = profile.lacks({opcode.operation, opcode.tag});
     if (lack && (send_ops_flags & opcode.send_ops_flag) != 0) profile.require(*lack);
   }
 }
 
-void check_kind(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
+void check_kind(const core::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
   const ibv_qp_type type = wanted.qp_type;
   if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && !is_xrc(type)) {
     const bool exists = type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER;
     base::refuse(exists ? EOPNOTSUPP : EINVAL, "qp_type is {}, but urnic has RC, UC, UD and XRC",
                  raw(type));
   }
-  if (type == IBV_QPT_UC) profile.require(nic::Feature::uc);
-  if (type == IBV_QPT_UD) profile.require(nic::Feature::ud);
-  if (is_xrc(type)) profile.require(nic::Feature::xrc);
+  if (type == IBV_QPT_UC) profile.require(core::Feature::uc);
+  if (type == IBV_QPT_UD) profile.require(core::Feature::ud);
+  if (is_xrc(type)) profile.require(core::Feature::xrc);
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0)
     check_operations(profile, wanted.send_ops_flags);
   require_known_bits("comp_mask", wanted.comp_mask,
@@ -45,9 +45,9 @@ void check_kind(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) 
   }
 }
 
-ibv_qp_cap granted_capacity(const nic::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
+ibv_qp_cap granted_capacity(const core::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
   const ibv_qp_cap offered =
-      profile.checks(nic::Check::sizes) ? wanted.cap : nic::rounded_up(wanted.cap);
+      profile.checks(core::Check::sizes) ? wanted.cap : core::rounded_up(wanted.cap);
   ibv_qp_cap granted{};
   const auto grant = [&](std::string_view name, uint32_t ibv_qp_cap::*field, uint64_t limit) {
     base::require_at_most(name, wanted.cap.*field, limit);
@@ -83,11 +83,11 @@ int modify_qp_rate_limit(ibv_qp* handle, ibv_qp_rate_limit_attr* attributes) {
     const Qp& qp = object_of<Qp>(handle);
     const ibv_qp_rate_limit_attr& wanted = required(attributes, "attr");
     require_known_bits("comp_mask", wanted.comp_mask, 0);
-    qp.context().profile().require(nic::Feature::rate_limit);
-    base::require_at_most("rate_limit", wanted.rate_limit, nic::limits::rate_kbps);
+    qp.context().profile().require(core::Feature::rate_limit);
+    base::require_at_most("rate_limit", wanted.rate_limit, core::limits::rate_kbps);
     if (qp.qp().state() != IBV_QPS_RTS || !sends(qp.qp().type())) {
       base::refuse(EINVAL, "only a QP that sends, in RTS, takes a rate limit; this one is in {}",
-                   nic::name_of(qp.qp().state()));
+                   core::name_of(qp.qp().state()));
     }
     qp.qp().limit_rate(wanted.rate_limit, wanted.max_burst_sz);
     qp.adapter().progress().finish_call();
@@ -132,9 +132,9 @@ void SharedQp::raise(ibv_event_type event) {
 
 Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted)
     : Object(context), signals_all(wanted.sq_sig_all != 0) {
-  nic::QueuePairSetup setup{.type = wanted.qp_type,
-                            .capacity = granted_capacity(context.profile(), wanted),
-                            .port_mtu = mtu_of(adapter().host())};
+  core::QueuePairSetup setup{.type = wanted.qp_type,
+                             .capacity = granted_capacity(context.profile(), wanted),
+                             .port_mtu = mtu_of(adapter().host())};
   if (sends(wanted.qp_type)) {
     pd = Use(&part<Pd>(context, wanted.pd));
     send_cq = Use(&part<Cq>(context, wanted.send_cq));
@@ -192,7 +192,7 @@ void Qp::modify(const ibv_qp_attr& values, int mask) const {
   const bool stops = (mask & IBV_QP_STATE) != 0 &&
                      (values.qp_state == IBV_QPS_ERR || values.qp_state == IBV_QPS_RESET);
   if (!stops) adapter().health().require_working();
-  if (qp().state() == IBV_QPS_INIT) adapter().drain_neighbours();
+  if (qp().state() == IBV_QPS_INIT) adapter().drain_local_peers();
   qp().modify(values, mask,
               (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
   if (stops && shared->auditor != nullptr) shared->auditor->forget(qp());
@@ -201,7 +201,7 @@ void Qp::modify(const ibv_qp_attr& values, int mask) const {
 }
 
 void Qp::attach_to_group(const Address& mgid) {
-  context().profile().require(nic::Feature::multicast);
+  context().profile().require(core::Feature::multicast);
   if (qp().type() != IBV_QPT_UD) base::refuse(EINVAL, "only a UD QP can join a multicast group");
   adapter().transport().attach_to_group(qp(), mgid);
   groups.insert(mgid);

@@ -12,8 +12,8 @@ namespace urnic::verbs {
 struct Qp;
 
 // The QP itself. An XRC target has as many handles as it has been opened.
-struct SharedQp final : nic::EventSink {
-  SharedQp(runtime::Adapter& adapter, const nic::QueuePairSetup& setup)
+struct SharedQp final : core::EventSink {
+  SharedQp(runtime::Adapter& adapter, const core::QueuePairSetup& setup)
       : auditor(adapter.auditor()), qp(adapter.nic(), *this, setup) {
     adapter.connect(qp);
   }
@@ -26,7 +26,7 @@ struct SharedQp final : nic::EventSink {
 
   std::vector<Qp*> handles;
   strict::Auditor* auditor;
-  nic::QueuePair qp;
+  core::QueuePair qp;
 };
 
 struct Qp final : Object, Handle<Qp, QpAbi> {
@@ -37,7 +37,7 @@ struct Qp final : Object, Handle<Qp, QpAbi> {
   ~Qp() override;
 
   ibv_qp* handle() const { return &abi().extended.qp_base; }
-  nic::QueuePair& qp() const { return shared->qp; }
+  core::QueuePair& qp() const { return shared->qp; }
   void modify(const ibv_qp_attr& values, int mask) const;
   void attach_to_group(const Address& mgid);
   void detach_from_group(const Address& mgid);

@@ -10,7 +10,7 @@ uint32_t checked_depth(const Context& context, uint32_t depth) {
 }
 
 ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
-  context.profile().require(nic::Feature::srq);
+  context.profile().require(core::Feature::srq);
   const bool has_type = (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
   const bool is_xrc = has_type && wanted.srq_type == IBV_SRQT_XRC;
   if (has_type && !is_xrc && wanted.srq_type != IBV_SRQT_BASIC) {
@@ -23,7 +23,7 @@ ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
     base::refuse(EINVAL, "comp_mask must give the PD, and for XRC also the XRC domain and the CQ");
   }
   base::require_at_most("max_sge", wanted.attr.max_sge, context.profile().max_srq_sge);
-  if (!context.profile().checks(nic::Check::sizes))
+  if (!context.profile().checks(core::Check::sizes))
     wanted.attr.max_sge = std::max(wanted.attr.max_sge, 1U);
   return &context.create<Srq>(wanted, is_xrc).abi();
 }
@@ -83,10 +83,10 @@ URNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) 
 
 URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
   return status_call(__func__, [&] {
-    nic::ReceiveQueue& queue = object_of<Srq>(srq).queue;
+    core::ReceiveQueue& queue = object_of<Srq>(srq).queue;
     const Context& context = object_of<Srq>(srq).context();
     const ibv_srq_attr& wanted = required(attributes, "srq_attr");
-    if ((mask & IBV_SRQ_MAX_WR) != 0) context.profile().require(nic::Feature::resize);
+    if ((mask & IBV_SRQ_MAX_WR) != 0) context.profile().require(core::Feature::resize);
     require_known_bits("srq_attr_mask", static_cast<unsigned>(mask),
                        IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
     const uint32_t depth =
@@ -100,7 +100,7 @@ URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask
 
 URNIC_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
   return status_call(__func__, [&] {
-    const nic::ReceiveQueue& queue = object_of<Srq>(srq).queue;
+    const core::ReceiveQueue& queue = object_of<Srq>(srq).queue;
     required(attributes, "srq_attr") = {queue.depth(), queue.max_sges(), queue.limit()};
   });
 }

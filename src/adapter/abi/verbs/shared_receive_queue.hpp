@@ -6,7 +6,7 @@
 
 namespace urnic::verbs {
 
-struct Srq final : Object, Handle<Srq, ibv_srq>, nic::EventSink {
+struct Srq final : Object, Handle<Srq, ibv_srq>, core::EventSink {
   static constexpr std::string_view noun = "SRQ";
 
   Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc);
@@ -16,7 +16,7 @@ struct Srq final : Object, Handle<Srq, ibv_srq>, nic::EventSink {
 
   Allowance allowance;
   Use<Pd> pd;
-  nic::ReceiveQueue queue;
+  core::ReceiveQueue queue;
   // XRC only.
   Use<Xrcd> xrcd;
   Use<Cq> cq;

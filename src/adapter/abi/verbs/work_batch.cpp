@@ -147,7 +147,7 @@ ibv_send_wr& WorkBatch::add(ibv_wr_opcode opcode) {
 }
 
 void WorkBatch::set_sges(std::span<const ibv_sge> sges) {
-  if (sges.size() > nic::limits::sges)
+  if (sges.size() > core::limits::sges)
     return spoil(EINVAL, "a request has more SGEs than any QP takes");
   item().first_sge = sges_.size();
   item().request.num_sge = static_cast<int>(sges.size());
@@ -159,11 +159,11 @@ void WorkBatch::set_inline(std::span<const ibv_data_buf> buffers) {
   const size_t start = inline_bytes_.size();
   for (const ibv_data_buf& buffer : buffers) {
     const size_t end = inline_bytes_.size();
-    if (buffer.length > nic::limits::inline_bytes - (end - start)) {
+    if (buffer.length > core::limits::inline_bytes - (end - start)) {
       return spoil(EINVAL, "a request has more inline bytes than any QP takes");
     }
     inline_bytes_.resize(end + buffer.length);
-    if (!nic::guarded_copy(inline_bytes_.data() + end, buffer.addr, buffer.length)) {
+    if (!core::guarded_copy(inline_bytes_.data() + end, buffer.addr, buffer.length)) {
       return spoil(EFAULT, "a request's inline bytes are not readable");
     }
   }

@@ -10,7 +10,7 @@
 namespace urnic::explain {
 namespace {
 
-using nic::Failure;
+using core::Failure;
 
 constexpr Duration patience = 2s;
 
@@ -25,17 +25,17 @@ void if_memory_allows(Work work) noexcept {
 }
 
 bool is_from_a_nak(Failure failure) {
-  return nic::is_a_refusal(failure) || failure == Failure::peer_invalid_request ||
+  return core::is_a_refusal(failure) || failure == Failure::peer_invalid_request ||
          failure == Failure::peer_access_error || failure == Failure::peer_operation_error;
 }
 
-Ends ends_of(const nic::QueuePair& requester, const Peer& peer) {
-  if (peer.board == nullptr) return {&requester.status(), nullptr, ""};
-  return {&requester.status(), &peer.status(), base::format(" (pid {})", peer.board->pid)};
+Ends ends_of(const core::QueuePair& requester, const Peer& peer) {
+  if (peer.shared_state == nullptr) return {&requester.status(), nullptr, ""};
+  return {&requester.status(), &peer.status(), base::format(" (pid {})", peer.shared_state->pid)};
 }
 
 // iWARP does not tell a QP's number to its peer.
-std::string name_of_peer(const nic::QueuePair& qp) {
+std::string name_of_peer(const core::QueuePair& qp) {
   if (qp.peer() == Qpn{}) return qp.path().destination.text();
   return base::format("QP {:#x}", raw(qp.peer()));
 }
@@ -46,270 +46,278 @@ std::string extent_of(const Request& request) {
                       request.address, raw(request.rkey));
 }
 
-void add_fix(Failure failure, Story& story) {
-  if (const std::string_view fix = row_of(failure).fix; !fix.empty()) story.add("fix: {}", fix);
+void add_fix(Failure failure, Explanation& explanation) {
+  if (const std::string_view fix = row_of(failure).fix; !fix.empty())
+    explanation.add("fix: {}", fix);
 }
 
-void add_aftermath(nic::QueuePair& qp, bool fails_sends_only, uint32_t flushed, Story& story) {
+void add_aftermath(core::QueuePair& qp, bool fails_sends_only, uint32_t flushed,
+                   Explanation& explanation) {
   const std::string_view state = fails_sends_only ? "SQE" : "error";
   if (!fails_sends_only && !qp.shares_receives()) flushed += qp.receives()->size();
-  if (flushed == 0) return story.add("the QP is now in the {} state", state);
-  story.add("the QP is now in the {} state; {} {} flushed", state,
-            counted(flushed, "later request"), flushed == 1 ? "was" : "were");
+  if (flushed == 0) return explanation.add("the QP is now in the {} state", state);
+  explanation.add("the QP is now in the {} state; {} {} flushed", state,
+                  counted(flushed, "later request"), flushed == 1 ? "was" : "were");
 }
 
 }  // namespace
 
-Explainer::Explainer(nic::Nic& nic, const port::Host& host, control::Noticeboard& board,
-                     Neighbours& neighbours)
+Explainer::Explainer(core::Nic& nic, const core::Host& host, fabric::SharedState& shared_state,
+                     LocalPeers& local_peers)
     : nic_(nic),
       host_(host),
-      board_(board),
-      neighbours_(neighbours),
-      patience_(nic.agenda, [this] { voice_suspicions(Weight::light); }),
-      patience_for_held_qp_(nic.agenda, [this] { tell_of_held_request(); }) {
-  nic.witness = this;
+      shared_state_(shared_state),
+      local_peers_(local_peers),
+      patience_(nic.scheduler, [this] { voice_suspicions(Weight::light); }),
+      patience_for_held_qp_(nic.scheduler, [this] { tell_of_held_request(); }) {
+  nic.error_observer = this;
 }
 
-Explainer::~Explainer() { nic_.witness = &nic::Nic::no_witness(); }
+Explainer::~Explainer() { nic_.error_observer = &core::Nic::null_error_observer(); }
 
-Peer Explainer::peer_of(const nic::QueuePair& qp) {
+Peer Explainer::peer_of(const core::QueuePair& qp) {
   if (qp.service() == Service::ud || qp.path().reach != Path::Reach::this_host) return {qp.peer()};
-  return {qp.peer(), neighbours_.latest_board(slot_of(qp.peer()))};
+  return {qp.peer(), local_peers_.latest_state(slot_of(qp.peer()))};
 }
 
-Failure Explainer::on_failure(nic::QueuePair& qp, const nic::SendEntry& entry, Failure failure,
+Failure Explainer::on_failure(core::QueuePair& qp, const core::SendWqe& wqe, Failure failure,
                               std::string_view detail) {
   if_memory_allows([&] {
-    Story story(base::format("{} failed: {}", name_of(qp, entry),
-                             nic::words_for(entry.status_for(failure))));
-    failure = explain(qp, entry, failure, story);
-    if (!detail.empty()) story.add("{}", detail);
-    story.narrow_cause(failure);
-    if (failure == Failure::retries_exceeded && !story.was_told()) {
-      name_suitor(qp, neighbours_, story);
+    Explanation explanation(
+        base::format("{} failed: {}", name_of(qp, wqe), core::words_for(wqe.status_for(failure))));
+    failure = explain(qp, wqe, failure, explanation);
+    if (!detail.empty()) explanation.add("{}", detail);
+    explanation.narrow_cause(failure);
+    if (failure == Failure::retries_exceeded && !explanation.was_told()) {
+      name_suitor(qp, local_peers_, explanation);
     }
-    if (entry.site != observe::CallSite{}) story.add("posted at {}", describe(entry.site));
-    if (failure == Failure::local_memory_gone && nic_.profile.checks(nic::Check::lifetimes)) {
-      story.blame(nic::Check::lifetimes);
+    if (wqe.site != trace::CallSite{}) explanation.add("posted at {}", describe(wqe.site));
+    if (failure == Failure::local_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
+      explanation.blame(core::Check::lifetimes);
     }
-    add_fix(failure, story);
-    add_aftermath(qp, !is_reliable(qp.service()), qp.sends().size() - 1, story);
-    story.tell(nic_, qp.number());
+    add_fix(failure, explanation);
+    add_aftermath(qp, !is_reliable(qp.service()), qp.sends().size() - 1, explanation);
+    explanation.tell(nic_, qp.number());
   });
   return failure;
 }
 
-Failure Explainer::explain(nic::QueuePair& qp, const nic::SendEntry& entry, Failure failure,
-                           Story& story) {
+Failure Explainer::explain(core::QueuePair& qp, const core::SendWqe& wqe, Failure failure,
+                           Explanation& explanation) {
   const Peer peer = peer_of(qp);
   if (failure == Failure::retries_exceeded) {
-    explain_silence(qp, peer, host_, story);
+    explain_silence(qp, peer, host_, explanation);
   } else if (failure == Failure::rnr_retries_exceeded) {
-    explain_empty_queue(qp, story);
-    story.add("it was asked {} in {} (rnr_retry {})",
-              counted(qp.attributes().rnr_retry + 1U, "time"), in_words(latest_rnr_wait_),
-              qp.attributes().rnr_retry);
+    explain_empty_queue(qp, explanation);
+    explanation.add("it was asked {} in {} (rnr_retry {})",
+                    counted(qp.attributes().rnr_retry + 1U, "time"), in_words(latest_rnr_wait_),
+                    qp.attributes().rnr_retry);
   } else if (failure == Failure::bad_response || failure == Failure::injected) {
-    story.add("{}", row_of(failure).cause);
-    if (failure == Failure::bad_response) compare_mtus(ends_of(qp, peer), story);
+    explanation.add("{}", row_of(failure).cause);
+    if (failure == Failure::bad_response) compare_mtus(ends_of(qp, peer), explanation);
   } else if (!is_from_a_nak(failure)) {
-    explain_own_fault(qp, entry, failure, story);
-  } else if (const auto exact = quote_testimony(qp, entry.request(), failure, story)) {
+    explain_own_fault(qp, wqe, failure, explanation);
+  } else if (const auto exact = quote_error_report(qp, wqe.request(), failure, explanation)) {
     return *exact;
   } else if (qp.peer() == Qpn{}) {
-    story.add("{}; the request had {}", row_of(failure).cause, extent_of(entry.request()));
+    explanation.add("{}; the request had {}", row_of(failure).cause, extent_of(wqe.request()));
   } else {
-    story.add("{}: QP {:#x} at {}, which may say why", row_of(failure).cause, raw(qp.peer()),
-              qp.path().destination.text());
-    story.add("it had {}; path_mtu is {}, and max_rd_atomic {}", extent_of(entry.request()),
-              qp.mtu(), qp.attributes().max_rd_atomic);
+    explanation.add("{}: QP {:#x} at {}, which may say why", row_of(failure).cause, raw(qp.peer()),
+                    qp.path().destination.text());
+    explanation.add("it had {}; path_mtu is {}, and max_rd_atomic {}", extent_of(wqe.request()),
+                    qp.mtu(), qp.attributes().max_rd_atomic);
   }
   return failure;
 }
 
 // Returns the failure that a local responder found, if it has left word of this one.
-std::optional<Failure> Explainer::quote_testimony(nic::QueuePair& qp, const Request& request,
-                                                  Failure failure, Story& story) {
+std::optional<Failure> Explainer::quote_error_report(core::QueuePair& qp, const Request& request,
+                                                     Failure failure, Explanation& explanation) {
   const Peer peer = peer_of(qp);
-  const nic::Testimony testimony = peer.board != nullptr ? peer.testimony() : nic::Testimony{};
-  if (testimony.requester != qp.number() || !nic::is_a_refusal(testimony.failure) ||
-      row_of(testimony.failure).requester_status != row_of(failure).requester_status) {
+  const core::ErrorReport error_report =
+      peer.shared_state != nullptr ? peer.error_report() : core::ErrorReport{};
+  if (error_report.requester != qp.number() || !core::is_a_refusal(error_report.failure) ||
+      row_of(error_report.failure).requester_status != row_of(failure).requester_status) {
     return std::nullopt;
   }
-  explain_refusal(testimony, request, true, ends_of(qp, peer), story);
-  if (testimony.failure == Failure::rkey_unknown && nic_.keys.find(request.rkey) != nullptr) {
-    story.add("{:#x} is this process's own rkey; a request needs the peer's", raw(request.rkey));
+  explain_refusal(error_report, request, true, ends_of(qp, peer), explanation);
+  if (error_report.failure == Failure::rkey_unknown && nic_.keys.find(request.rkey) != nullptr) {
+    explanation.add("{:#x} is this process's own rkey; a request needs the peer's",
+                    raw(request.rkey));
   }
-  return testimony.failure;
+  return error_report.failure;
 }
 
-void Explainer::on_breakdown(nic::QueuePair& qp, const nic::Breakdown& breakdown) {
+void Explainer::on_connection_error(core::QueuePair& qp, const core::ConnectionError& error) {
   if_memory_allows([&] {
-    Failure failure = breakdown.failure;
-    Story story(base::format("QP {:#x} has lost its connection with {}", raw(qp.number()),
-                             name_of_peer(qp)));
-    story.narrow_cause("breakdown");
-    if (const std::optional<Request>& culprit = breakdown.culprit) {
-      story.add("the peer refused a part of an earlier {}: {}",
-                nic::row_of(culprit->operation).name, extent_of(*culprit));
-      if (!awaits_response(culprit->operation)) {
-        story.add("on iWARP such a request succeeds once TCP has it, before the peer checks it");
+    Failure failure = error.failure;
+    Explanation explanation(base::format("QP {:#x} has lost its connection with {}",
+                                         raw(qp.number()), name_of_peer(qp)));
+    explanation.narrow_cause("breakdown");
+    if (const std::optional<Request>& refused_request = error.refused_request) {
+      explanation.add("the peer refused a part of an earlier {}: {}",
+                      core::row_of(refused_request->operation).name, extent_of(*refused_request));
+      if (!awaits_response(refused_request->operation)) {
+        explanation.add(
+            "on iWARP such a request succeeds once TCP has it, before the peer checks it");
       }
-      failure = quote_testimony(qp, *culprit, failure, story).value_or(failure);
+      failure = quote_error_report(qp, *refused_request, failure, explanation).value_or(failure);
     } else {
-      story.add("{}", row_of(failure).cause);
+      explanation.add("{}", row_of(failure).cause);
     }
-    story.add("{}", breakdown.detail);
-    story.narrow_cause(failure);
-    add_fix(failure, story);
-    add_aftermath(qp, false, qp.sends().size(), story);
-    if (failure != Failure::stream_ended) return story.tell(nic_, qp.number());
+    explanation.add("{}", error.detail);
+    explanation.narrow_cause(failure);
+    add_fix(failure, explanation);
+    add_aftermath(qp, false, qp.sends().size(), explanation);
+    if (failure != Failure::stream_ended) return explanation.tell(nic_, qp.number());
     // This is also how every healthy connection ends.
-    if (qp.sends().size() != 0) return suspect(story, Weight::light);
-    observe::keep_for_the_end(story.cause(), story.text());
+    if (qp.sends().size() != 0) return suspect(explanation, Weight::light);
+    log::defer(explanation.cause(), explanation.text());
   });
 }
 
-void Explainer::on_held_back(nic::QueuePair& qp) {
+void Explainer::on_send_blocked(core::QueuePair& qp) {
   held_qp_ = qp.number();
   if (!patience_for_held_qp_.running()) patience_for_held_qp_.start(patience);
 }
 
 void Explainer::tell_of_held_request() {
-  const nic::QueuePair* qp = nic_.find(held_qp_);
-  if (qp == nullptr || !qp->listens_first() || !qp->sends().has_unsent()) return;
+  const core::QueuePair* qp = nic_.find(held_qp_);
+  if (qp == nullptr || !qp->awaits_first_message() || !qp->sends().has_unsent()) return;
   if_memory_allows([&] {
-    Story story(base::format("QP {:#x} cannot send yet: nothing has come from {}",
-                             raw(qp->number()), name_of_peer(*qp)));
-    story.add("{}", row_of(Failure::spoke_first).cause);
-    add_fix(Failure::spoke_first, story);
-    observe::tell("spoke first", story.text(), qp->number());
+    Explanation explanation(base::format("QP {:#x} cannot send yet: nothing has come from {}",
+                                         raw(qp->number()), name_of_peer(*qp)));
+    explanation.add("{}", row_of(Failure::passive_side_sent_first).cause);
+    add_fix(Failure::passive_side_sent_first, explanation);
+    log::report("spoke first", explanation.text(), qp->number());
   });
 }
 
-void Explainer::explain_empty_queue(const nic::QueuePair& qp, Story& story) {
+void Explainer::explain_empty_queue(const core::QueuePair& qp, Explanation& explanation) {
   const Peer peer = peer_of(qp);
   if (!peer.exists()) {
-    return story.add("QP {:#x} at {} has no receive posted", raw(qp.peer()),
-                     qp.path().destination.text());
+    return explanation.add("QP {:#x} at {} has no receive posted", raw(qp.peer()),
+                           qp.path().destination.text());
   }
-  story.add("the {} of QP {:#x} (pid {}) is empty",
-            peer.status().receive_depth == 0 ? "SRQ" : "receive queue", raw(peer.number),
-            peer.board->pid);
+  explanation.add("the {} of QP {:#x} (pid {}) is empty",
+                  peer.status().receive_depth == 0 ? "SRQ" : "receive queue", raw(peer.number),
+                  peer.shared_state->pid);
 }
 
-void Explainer::on_rnr(nic::QueuePair& qp, Duration waited) {
+void Explainer::on_rnr(core::QueuePair& qp, Duration waited) {
   constexpr std::string_view cause = "waiting for a receive/";
   latest_rnr_wait_ = waited;
-  if (waited < patience || observe::was_told(cause)) return;
+  if (waited < patience || log::was_reported(cause)) return;
   if_memory_allows([&] {
-    Story story(base::format("{} has waited {} for a receive", name_of(qp, *qp.sends().oldest()),
-                             in_words(waited)));
-    explain_empty_queue(qp, story);
-    if (qp.attributes().rnr_retry == 7) story.add("with rnr_retry 7 it waits for ever");
-    add_fix(Failure::no_receive, story);
-    observe::tell(cause, story.text(), qp.number());
+    Explanation explanation(base::format("{} has waited {} for a receive",
+                                         name_of(qp, *qp.sends().oldest()), in_words(waited)));
+    explain_empty_queue(qp, explanation);
+    if (qp.attributes().rnr_retry == 7) explanation.add("with rnr_retry 7 it waits for ever");
+    add_fix(Failure::no_receive, explanation);
+    log::report(cause, explanation.text(), qp.number());
   });
 }
 
-void Explainer::on_refusal(nic::QueuePair& qp, const nic::Refusal& refusal) {
+void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
   const Failure failure = refusal.failure;
   const bool is_fatal =
-      is_reliable(qp.service()) || row_of(failure).nak == nic::Nak::remote_operation;
+      is_reliable(qp.service()) || row_of(failure).nak == core::Nak::remote_operation;
   if_memory_allows([&] {
     const bool is_dropped = !is_fatal && failure != Failure::receive_too_small;
-    Story story(base::format(
+    Explanation explanation(base::format(
         "QP {:#x} {} an incoming {}{}", raw(qp.number()), is_dropped ? "dropped" : "refused",
-        qp.service() == Service::ud ? "datagram" : nic::row_of(refusal.request.operation).name,
+        qp.service() == Service::ud ? "datagram" : core::row_of(refusal.request.operation).name,
         qp.service() == Service::ud ? "" : " from " + name_of_peer(qp)));
-    story.narrow_cause(is_fatal ? "refused" : "dropped");
-    story.narrow_cause(failure);
+    explanation.narrow_cause(is_fatal ? "refused" : "dropped");
+    explanation.narrow_cause(failure);
     // An unreliable QP lives to refuse the next message too.
-    if (!is_fatal && is_known(story.cause())) return;
-    if (!is_fatal) story.settle_cause();
+    if (!is_fatal && is_known(explanation.cause())) return;
+    if (!is_fatal) explanation.settle_cause();
 
-    const nic::Testimony& testimony = board_.testimonies[index_of(qp.number())] =
-        testify(qp, refusal);
+    const core::ErrorReport& error_report = shared_state_.error_reports[index_of(qp.number())] =
+        make_error_report(qp, refusal);
     const Peer peer = peer_of(qp);
-    explain_refusal(testimony, refusal.request, refusal.length_is_final,
-                    {peer.exists() ? &peer.status() : nullptr, &qp.status(), ""}, story);
-    if (refusal.receive != nullptr && refusal.receive->site != observe::CallSite{}) {
-      story.add("the receive was posted at {}", describe(refusal.receive->site));
+    explain_refusal(error_report, refusal.request, refusal.length_is_final,
+                    {peer.exists() ? &peer.status() : nullptr, &qp.status(), ""}, explanation);
+    if (refusal.receive != nullptr && refusal.receive->site != trace::CallSite{}) {
+      explanation.add("the receive was posted at {}", describe(refusal.receive->site));
     }
-    if (failure == Failure::receive_memory_gone && nic_.profile.checks(nic::Check::lifetimes)) {
-      story.blame(nic::Check::lifetimes);
+    if (failure == Failure::receive_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
+      explanation.blame(core::Check::lifetimes);
     }
-    add_fix(failure, story);
-    if (is_fatal) add_aftermath(qp, false, qp.sends().size(), story);
+    add_fix(failure, explanation);
+    if (is_fatal) add_aftermath(qp, false, qp.sends().size(), explanation);
 
     // Datagram protocols let a receive queue overflow on purpose, once they are under way.
-    if (failure == Failure::no_receive && nic_.receives != 0) return suspect(story, Weight::light);
-    story.tell(nic_, qp.number());
+    if (failure == Failure::no_receive && nic_.receives != 0)
+      return suspect(explanation, Weight::light);
+    explanation.tell(nic_, qp.number());
   });
 }
 
-void Explainer::on_wrong_qkey(nic::QueuePair& qp, Qpn source, uint32_t qkey) {
+void Explainer::on_wrong_qkey(core::QueuePair& qp, Qpn source, uint32_t qkey) {
   constexpr std::string_view cause = "wrong Q_Key";
-  if (observe::was_told(cause)) return;
+  if (log::was_reported(cause)) return;
   if_memory_allows([&] {
-    Story story(
+    Explanation explanation(
         base::format("QP {:#x} dropped a datagram from QP {:#x}", raw(qp.number()), raw(source)));
-    story.add("it carries the Q_Key {:#x}, but the QP has {:#x}", qkey, qp.attributes().qkey);
-    add_fix(Failure::wrong_qkey, story);
-    observe::tell(cause, story.text(), qp.number());
+    explanation.add("it carries the Q_Key {:#x}, but the QP has {:#x}", qkey, qp.attributes().qkey);
+    add_fix(Failure::wrong_qkey, explanation);
+    log::report(cause, explanation.text(), qp.number());
   });
 }
 
-void Explainer::on_overrun(nic::QueuePair& qp, uint32_t capacity) {
+void Explainer::on_overrun(core::QueuePair& qp, uint32_t capacity) {
   constexpr std::string_view cause = "overrun";
-  if (observe::was_told(cause)) return;
+  if (log::was_reported(cause)) return;
   if_memory_allows([&] {
-    Story story(base::format("a CQ of QP {:#x} has overrun (IBV_EVENT_CQ_ERR)", raw(qp.number())));
-    story.add("its {} were all unpolled when one more came", counted(capacity, "completion"));
-    add_fix(Failure::cq_overrun, story);
-    story.add("each QP that completes on it now enters the error state (IBV_EVENT_QP_FATAL)");
-    observe::tell(cause, story.text(), qp.number());
+    Explanation explanation(
+        base::format("a CQ of QP {:#x} has overrun (IBV_EVENT_CQ_ERR)", raw(qp.number())));
+    explanation.add("its {} were all unpolled when one more came", counted(capacity, "completion"));
+    add_fix(Failure::cq_overrun, explanation);
+    explanation.add("each QP that completes on it now enters the error state (IBV_EVENT_QP_FATAL)");
+    log::report(cause, explanation.text(), qp.number());
   });
 }
 
 // Programs that are shutting down send to peers that have gone.
-void Explainer::on_stray(Qpn destination, const Path& path) {
+void Explainer::on_undeliverable(Qpn destination, const Path& path) {
   if_memory_allows([&] {
     if (is_known("stray/")) return;
-    Story story(base::format("an unreliable message for QP {:#x} was dropped", raw(destination)));
-    story.narrow_cause("stray");
+    Explanation explanation(
+        base::format("an unreliable message for QP {:#x} was dropped", raw(destination)));
+    explanation.narrow_cause("stray");
     if (path.reach == Path::Reach::nowhere) {
-      story.add("{}", why_unreachable(host_, path.destination));
+      explanation.add("{}", why_unreachable(host_, path.destination));
     } else {
-      story.add("{}", row_of(Failure::no_such_qp).cause);
-      add_fix(Failure::no_such_qp, story);
+      explanation.add("{}", row_of(Failure::no_such_qp).cause);
+      add_fix(Failure::no_such_qp, explanation);
     }
     if (path.reach == Path::Reach::this_host &&
-        Peer{destination, neighbours_.latest_board(slot_of(destination))}.has_come_and_gone()) {
-      return observe::keep_for_the_end(story.cause(), story.text());
+        Peer{destination, local_peers_.latest_state(slot_of(destination))}.has_come_and_gone()) {
+      return log::defer(explanation.cause(), explanation.text());
     }
-    suspect(story, nic_.receives == 0 ? Weight::heavy : Weight::light);
+    suspect(explanation, nic_.receives == 0 ? Weight::heavy : Weight::light);
   });
 }
 
 bool Explainer::is_known(std::string_view cause) const {
   const auto suspicion = suspicions_.find(cause);
-  return observe::was_told(cause) ||
+  return log::was_reported(cause) ||
          (suspicion != suspicions_.end() && suspicion->second.receives == nic_.receives);
 }
 
-void Explainer::suspect(const Story& story, Weight weight) {
-  if (story.was_told()) return;
-  suspicions_.insert_or_assign(story.cause(), Suspicion{story, weight, nic_.receives});
-  observe::keep_for_the_end(story.cause(), story.text());
+void Explainer::suspect(const Explanation& explanation, Weight weight) {
+  if (explanation.was_told()) return;
+  suspicions_.insert_or_assign(explanation.cause(), Suspicion{explanation, weight, nic_.receives});
+  log::defer(explanation.cause(), explanation.text());
   if (!patience_.running()) patience_.start(patience);
 }
 
 void Explainer::voice_suspicions(Weight least) {
   for (const auto& [cause, suspicion] : std::exchange(suspicions_, {})) {
     if (suspicion.receives == nic_.receives && suspicion.weight >= least)
-      suspicion.story.tell(nic_);
+      suspicion.explanation.tell(nic_);
   }
 }
 

@@ -10,54 +10,54 @@
 
 namespace urnic::explain {
 
-class Explainer final : public nic::Witness {
+class Explainer final : public core::ErrorObserver {
  public:
-  Explainer(nic::Nic& nic, const port::Host& host, control::Noticeboard& board,
-            Neighbours& neighbours);
+  Explainer(core::Nic& nic, const core::Host& host, fabric::SharedState& shared_state,
+            LocalPeers& local_peers);
   Explainer(const Explainer&) = delete;
   ~Explainer() override;
 
-  nic::Failure on_failure(nic::QueuePair& qp, const nic::SendEntry& entry, nic::Failure failure,
-                          std::string_view detail) override;
-  void on_breakdown(nic::QueuePair& qp, const nic::Breakdown& breakdown) override;
-  void on_held_back(nic::QueuePair& qp) override;
-  void on_refusal(nic::QueuePair& qp, const nic::Refusal& refusal) override;
-  void on_rnr(nic::QueuePair& qp, Duration waited) override;
-  void on_wrong_qkey(nic::QueuePair& qp, Qpn source, uint32_t qkey) override;
-  void on_overrun(nic::QueuePair& qp, uint32_t capacity) override;
-  void on_stray(Qpn destination, const Path& path) override;
+  core::Failure on_failure(core::QueuePair& qp, const core::SendWqe& wqe, core::Failure failure,
+                           std::string_view detail) override;
+  void on_connection_error(core::QueuePair& qp, const core::ConnectionError& error) override;
+  void on_send_blocked(core::QueuePair& qp) override;
+  void on_refusal(core::QueuePair& qp, const core::Refusal& refusal) override;
+  void on_rnr(core::QueuePair& qp, Duration waited) override;
+  void on_wrong_qkey(core::QueuePair& qp, Qpn source, uint32_t qkey) override;
+  void on_overrun(core::QueuePair& qp, uint32_t capacity) override;
+  void on_undeliverable(Qpn destination, const Path& path) override;
 
   // Whether a program that ends well is still told of a suspicion.
   enum class Weight : bool { light, heavy };
 
   // For what healthy programs shrug off, such as a refused connection that is tried again. It is
   // told if the program fails, or if no message or connection comes in the next seconds.
-  void suspect(const Story& story, Weight weight);
+  void suspect(const Explanation& explanation, Weight weight);
   void clear_suspicions() { suspicions_.clear(); }
   // The program is closing the device, or exiting.
   void conclude() noexcept;
 
  private:
   struct Suspicion {
-    Story story;
+    Explanation explanation;
     Weight weight;
     uint64_t receives;  // How many messages had come before it.
   };
 
-  Peer peer_of(const nic::QueuePair& qp);
-  nic::Failure explain(nic::QueuePair& qp, const nic::SendEntry& entry, nic::Failure failure,
-                       Story& story);
-  std::optional<nic::Failure> quote_testimony(nic::QueuePair& qp, const Request& request,
-                                              nic::Failure failure, Story& story);
+  Peer peer_of(const core::QueuePair& qp);
+  core::Failure explain(core::QueuePair& qp, const core::SendWqe& wqe, core::Failure failure,
+                        Explanation& explanation);
+  std::optional<core::Failure> quote_error_report(core::QueuePair& qp, const Request& request,
+                                                  core::Failure failure, Explanation& explanation);
   void tell_of_held_request();
-  void explain_empty_queue(const nic::QueuePair& qp, Story& story);
+  void explain_empty_queue(const core::QueuePair& qp, Explanation& explanation);
   bool is_known(std::string_view cause) const;
   void voice_suspicions(Weight least);
 
-  nic::Nic& nic_;
-  const port::Host& host_;
-  control::Noticeboard& board_;
-  Neighbours& neighbours_;
+  core::Nic& nic_;
+  const core::Host& host_;
+  fabric::SharedState& shared_state_;
+  LocalPeers& local_peers_;
   Duration latest_rnr_wait_{};
   std::map<std::string, Suspicion, std::less<>> suspicions_;  // By cause.
   base::Timer patience_;

@@ -5,13 +5,13 @@
 
 namespace urnic::explain {
 
-bool Story::was_told() const { return observe::was_told(cause_); }
+bool Explanation::was_told() const { return log::was_reported(cause_); }
 
-void Story::tell(nic::Nic& nic, Qpn qp) const {
-  if (!check_) return observe::tell(cause_, text_, qp);
-  nic.counters.add(observe::Counter::strict_findings);
-  const std::string_view name = nic::check_names[raw(*check_)];
-  observe::tell_finding(cause_, base::format("strict ({}): {}", name, text_), qp);
+void Explanation::tell(core::Nic& nic, Qpn qp) const {
+  if (!check_) return log::report(cause_, text_, qp);
+  nic.counters.add(core::Counter::strict_findings);
+  const std::string_view name = core::check_names[raw(*check_)];
+  log::report_finding(cause_, base::format("strict ({}): {}", name, text_), qp);
 }
 
 std::string counted(uint64_t count, std::string_view noun) {
@@ -31,8 +31,8 @@ std::string names_of_rights(uint32_t rights, std::string_view prefix) {
       {IBV_ACCESS_REMOTE_READ, "REMOTE_READ"},
       {IBV_ACCESS_REMOTE_ATOMIC, "REMOTE_ATOMIC"},
       {IBV_ACCESS_MW_BIND, "MW_BIND"},
-      {nic::access_flush_global, "FLUSH_GLOBAL"},
-      {nic::access_flush_persistent, "FLUSH_PERSISTENT"},
+      {core::access_flush_global, "FLUSH_GLOBAL"},
+      {core::access_flush_persistent, "FLUSH_PERSISTENT"},
   }};
   std::string names;
   for (const auto& [bit, name] : all) {
@@ -47,12 +47,12 @@ std::string_view name_of(Service service) {
   return raw(service) < names.size() ? names[raw(service)] : "unknown";
 }
 
-std::string name_of(const nic::QueuePair& qp, const nic::SendEntry& entry) {
+std::string name_of(const core::QueuePair& qp, const core::SendWqe& wqe) {
   std::string_view work =
-      std::holds_alternative<nic::Bind>(entry.work) ? "BIND" : "LOCAL INVALIDATE";
-  if (const auto* request = std::get_if<Request>(&entry.work))
-    work = nic::row_of(request->operation).name;
-  return base::format("{} (wr_id {}) on QP {:#x}", work, entry.wr_id, raw(qp.number()));
+      std::holds_alternative<core::Bind>(wqe.work) ? "BIND" : "LOCAL INVALIDATE";
+  if (const auto* request = std::get_if<Request>(&wqe.work))
+    work = core::row_of(request->operation).name;
+  return base::format("{} (wr_id {}) on QP {:#x}", work, wqe.wr_id, raw(qp.number()));
 }
 
 }  // namespace urnic::explain

@@ -6,9 +6,9 @@
 
 namespace urnic::explain {
 
-class Story {
+class Explanation {
  public:
-  explicit Story(std::string headline) : text_(std::move(headline)) {}
+  explicit Explanation(std::string headline) : text_(std::move(headline)) {}
 
   template <typename... Args>
   void add(fmt::format_string<Args...> pattern, Args&&... arguments) {
@@ -26,9 +26,9 @@ class Story {
   void settle_cause() { cause_is_final_ = true; }
 
   // Makes it a finding, because a check of --strict brought it about.
-  void blame(nic::Check check) {
+  void blame(core::Check check) {
     check_ = check;
-    narrow_cause(nic::check_names[raw(check)]);
+    narrow_cause(core::check_names[raw(check)]);
   }
   bool was_told() const;
 
@@ -36,13 +36,13 @@ class Story {
   const std::string& text() const { return text_; }
 
   // Does nothing but count a finding if the cause has been told.
-  void tell(nic::Nic& nic, Qpn qp = {}) const;
+  void tell(core::Nic& nic, Qpn qp = {}) const;
 
  private:
   std::string text_;
   std::string cause_;
   bool cause_is_final_ = false;
-  std::optional<nic::Check> check_;
+  std::optional<core::Check> check_;
 };
 
 // "1 byte", "2 bytes".
@@ -52,6 +52,6 @@ std::string names_of_rights(uint32_t rights, std::string_view prefix = "IBV_ACCE
 std::string_view name_of(Service service);
 
 // "RDMA WRITE (wr_id 42) on QP 0x1a0003".
-std::string name_of(const nic::QueuePair& qp, const nic::SendEntry& entry);
+std::string name_of(const core::QueuePair& qp, const core::SendWqe& wqe);
 
 }  // namespace urnic::explain

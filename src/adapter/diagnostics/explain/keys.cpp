@@ -3,103 +3,106 @@
 namespace urnic::explain {
 namespace {
 
-using State = nic::KeyFacts::State;
+using State = core::KeyDiagnosis::State;
 
-std::string_view word_for(nic::KeyKind kind) {
-  return kind == nic::KeyKind::lkey ? "lkey" : "rkey";
+std::string_view word_for(core::KeyKind kind) {
+  return kind == core::KeyKind::lkey ? "lkey" : "rkey";
 }
 
 std::string name_of_key(const Access& access) {
   return base::format("{} {:#x}{}", word_for(access.kind), raw(access.key), access.owner);
 }
 
-void explain_bounds(const Access& access, const nic::Grant& grant, Story& story) {
+void explain_bounds(const Access& access, const core::Grant& grant, Explanation& explanation) {
   const std::string_view whose = access.owner.empty() ? "its" : "the peer's";
   const uint64_t offset = access.address - grant.start;
   const std::string range =
       base::format("{} at {:#x},", counted(access.length, "byte"), access.address);
   if (access.address >= grant.start && offset < grant.length) {
-    story.add("it ends {} past {} region: {}",
-              counted(offset + access.length - grant.length, "byte"), whose, range);
+    explanation.add("it ends {} past {} region: {}",
+                    counted(offset + access.length - grant.length, "byte"), whose, range);
   } else if (access.address < grant.start && grant.start - access.address < access.length) {
-    story.add("it starts {} before {} region: {}", counted(grant.start - access.address, "byte"),
-              whose, range);
+    explanation.add("it starts {} before {} region: {}",
+                    counted(grant.start - access.address, "byte"), whose, range);
   } else {
-    story.add("it lies outside {} region: {}", whose, range);
+    explanation.add("it lies outside {} region: {}", whose, range);
   }
-  story.add("but {} covers {} from {}", name_of_key(access), counted(grant.length, "byte"),
-            offset == 0 ? "there" : base::format("{:#x}", grant.start));
+  explanation.add("but {} covers {} from {}", name_of_key(access), counted(grant.length, "byte"),
+                  offset == 0 ? "there" : base::format("{:#x}", grant.start));
 
   const uint64_t swapped = __builtin_bswap64(access.address);
   if (grant.covers(swapped, access.length)) {
-    story.narrow_cause("swapped");
-    story.add("byte-swapped, the address is {:#x}, which would fit: check its byte order", swapped);
+    explanation.narrow_cause("swapped");
+    explanation.add("byte-swapped, the address is {:#x}, which would fit: check its byte order",
+                    swapped);
   } else if (grant.start > grant.length && access.address < grant.length) {
-    story.narrow_cause("offset");
-    story.add("the address looks like an offset: add the region's address to it");
+    explanation.narrow_cause("offset");
+    explanation.add("the address looks like an offset: add the region's address to it");
   } else if (grant.start == 0 && access.address - grant.host < grant.length) {
-    story.add("the region is zero-based: give an offset, not an address");
+    explanation.add("the region is zero-based: give an offset, not an address");
   }
 }
 
-void explain_live_key(const Access& access, const nic::Grant& grant, Story& story) {
+void explain_live_key(const Access& access, const core::Grant& grant, Explanation& explanation) {
   if (grant.domain != access.domain) {
-    story.add("{} belongs to protection domain {}, but the QP to domain {}", name_of_key(access),
-              raw(grant.domain), raw(access.domain));
+    explanation.add("{} belongs to protection domain {}, but the QP to domain {}",
+                    name_of_key(access), raw(grant.domain), raw(access.domain));
   } else if (const uint32_t missing = access.rights & ~grant.access; missing != 0) {
-    story.add("{} was registered without {}; it has {}", name_of_key(access),
-              names_of_rights(missing), names_of_rights(grant.access));
+    explanation.add("{} was registered without {}; it has {}", name_of_key(access),
+                    names_of_rights(missing), names_of_rights(grant.access));
   } else if (!grant.covers(access.address, access.length)) {
-    explain_bounds(access, grant, story);
+    explain_bounds(access, grant, explanation);
   } else {
-    story.add("{} is a type 2 window that another QP has bound", name_of_key(access));
+    explanation.add("{} is a type 2 window that another QP has bound", name_of_key(access));
   }
 }
 
 }  // namespace
 
-void explain_key(const Access& access, const nic::KeyFacts& facts, Story& story) {
-  story.narrow_cause(facts.state);
+void explain_key(const Access& access, const core::KeyDiagnosis& facts, Explanation& explanation) {
+  explanation.narrow_cause(facts.state);
   const std::string key = name_of_key(access);
   switch (facts.state) {
-    case State::live: explain_live_key(access, facts.grant, story); break;
+    case State::live: explain_live_key(access, facts.grant, explanation); break;
     case State::deregistered:
-      story.add("{} was deregistered; it covered {} from {:#x}", key,
-                counted(facts.grant.length, "byte"), facts.grant.start);
+      explanation.add("{} was deregistered; it covered {} from {:#x}", key,
+                      counted(facts.grant.length, "byte"), facts.grant.start);
       break;
     case State::unbound_window:
-      story.add("{} is a window that is not bound, or was invalidated", key);
+      explanation.add("{} is a window that is not bound, or was invalidated", key);
       break;
     case State::byte_swapped:
-      return story.add(
+      return explanation.add(
           "{} names no region, but byte-swapped it is {:#x}, which does: check its byte order", key,
           __builtin_bswap32(raw(access.key)));
     case State::other_kind:
-      if (access.kind == nic::KeyKind::lkey && facts.covering == Key{}) {
-        story.add("{} is the rkey of a region or a window, not an lkey", key);
+      if (access.kind == core::KeyKind::lkey && facts.covering == Key{}) {
+        explanation.add("{} is the rkey of a region or a window, not an lkey", key);
         break;
       }
-      story.blame(nic::Check::keys);
-      story.add("{} is that region's {}; the two are equal only on some adapters", key,
-                access.kind == nic::KeyKind::lkey ? "rkey" : "lkey");
+      explanation.blame(core::Check::keys);
+      explanation.add("{} is that region's {}; the two are equal only on some adapters", key,
+                      access.kind == core::KeyKind::lkey ? "rkey" : "lkey");
       break;
-    default: story.add("{} names no region", key);
+    default: explanation.add("{} names no region", key);
   }
   if (facts.covering != Key{} && facts.covering != access.key) {
-    story.add("the region that holds the {} at {:#x} has {} {:#x}", counted(access.length, "byte"),
-              access.address, word_for(access.kind), raw(facts.covering));
+    explanation.add("the region that holds the {} at {:#x} has {} {:#x}",
+                    counted(access.length, "byte"), access.address, word_for(access.kind),
+                    raw(facts.covering));
   } else if (facts.state != State::live) {
-    story.add("no region holds the {} at {:#x}", counted(access.length, "byte"), access.address);
+    explanation.add("no region holds the {} at {:#x}", counted(access.length, "byte"),
+                    access.address);
   }
 }
 
-std::optional<BadSge> find_bad_sge(const nic::KeyView& keys, nic::Domain domain, uint32_t rights,
+std::optional<BadSge> find_bad_sge(const core::KeyView& keys, core::Domain domain, uint32_t rights,
                                    std::span<const ibv_sge> sges, uint64_t size) {
   for (uint32_t index = 0; index < sges.size() && size != 0; ++index) {
     ibv_sge used = sges[index];
     used.length = static_cast<uint32_t>(std::min<uint64_t>(used.length, size));
     size -= used.length;
-    nic::Segments ignored;
+    core::Segments ignored;
     if (failed(keys.translate_local(domain, rights, {&used, 1}, 0, used.length, ignored))) {
       return BadSge{index, used};
     }

@@ -7,23 +7,23 @@
 namespace urnic::explain {
 
 struct Access {
-  nic::KeyKind kind;
+  core::KeyKind kind;
   Key key;
   uint64_t address;
   uint64_t length;
   uint32_t rights;
-  nic::Domain domain;  // The QP's.
-  std::string owner;   // Follows the key's number: " (pid 4711)", or nothing.
+  core::Domain domain;  // The QP's.
+  std::string owner;    // Follows the key's number: " (pid 4711)", or nothing.
 };
 
-void explain_key(const Access& access, const nic::KeyFacts& facts, Story& story);
+void explain_key(const Access& access, const core::KeyDiagnosis& facts, Explanation& explanation);
 
 // The first SGE of a list that its key refuses, as far as `size` bytes need the list.
 struct BadSge {
   uint32_t index;
   ibv_sge sge;
 };
-std::optional<BadSge> find_bad_sge(const nic::KeyView& keys, nic::Domain domain, uint32_t rights,
+std::optional<BadSge> find_bad_sge(const core::KeyView& keys, core::Domain domain, uint32_t rights,
                                    std::span<const ibv_sge> sges, uint64_t size);
 
 }  // namespace urnic::explain

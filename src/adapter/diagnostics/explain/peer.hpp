@@ -5,27 +5,32 @@
 
 namespace urnic::explain {
 
-class Neighbours {
+class LocalPeers {
  public:
   // Of the process that has `slot`, or else of one that had it and was known to us; or null.
-  virtual const control::Noticeboard* latest_board(Slot slot) = 0;
+  virtual const fabric::SharedState* latest_state(Slot slot) = 0;
 
  protected:
-  ~Neighbours() = default;
+  ~LocalPeers() = default;
 };
 
 // The QP at the other end of a connection, as far as it can be seen from here.
 struct Peer {
   Qpn number{};
-  const control::Noticeboard* board = nullptr;
+  const fabric::SharedState* shared_state = nullptr;
 
-  bool exists() const { return board != nullptr && board->gauges.live_qps[index_of(number)]; }
+  bool exists() const {
+    return shared_state != nullptr && shared_state->statistics.live_qps[index_of(number)];
+  }
   // It was ready to receive once, and has been destroyed or its process has ended.
   bool has_come_and_gone() const {
-    return board != nullptr && status().state >= IBV_QPS_RTR && !(exists() && board->owner_lives());
+    return shared_state != nullptr && status().state >= IBV_QPS_RTR &&
+           !(exists() && shared_state->is_alive());
   }
-  const observe::QpStatus& status() const { return board->gauges.qps[index_of(number)]; }
-  const nic::Testimony& testimony() const { return board->testimonies[index_of(number)]; }
+  const core::QpStatus& status() const { return shared_state->statistics.qps[index_of(number)]; }
+  const core::ErrorReport& error_report() const {
+    return shared_state->error_reports[index_of(number)];
+  }
 };
 
 }  // namespace urnic::explain

@@ -7,173 +7,177 @@
 namespace urnic::explain {
 namespace {
 
-using nic::Failure;
-using nic::KeyKind;
+using core::Failure;
+using core::KeyKind;
 
 uint32_t rights_for(const Request& request) {
-  if (request.operation != Operation::flush) return nic::row_of(request.operation).remote_rights;
-  return nic::rights_to_flush(request.flush);
+  if (request.operation != Operation::flush) return core::row_of(request.operation).remote_rights;
+  return core::rights_to_flush(request.flush);
 }
 
-void explain_sge(const BadSge& bad, const Access& like, const nic::KeyFacts& facts,
-                 std::string_view list, Story& story) {
-  story.add("SGE {} of the {} has {} at {:#x}:", bad.index, list, counted(bad.sge.length, "byte"),
-            bad.sge.addr);
+void explain_sge(const BadSge& bad, const Access& like, const core::KeyDiagnosis& facts,
+                 std::string_view list, Explanation& explanation) {
+  explanation.add("SGE {} of the {} has {} at {:#x}:", bad.index, list,
+                  counted(bad.sge.length, "byte"), bad.sge.addr);
   explain_key({KeyKind::lkey, Key{bad.sge.lkey}, bad.sge.addr, bad.sge.length, like.rights,
                like.domain, like.owner},
-              facts, story);
+              facts, explanation);
 }
 
-nic::KeyFacts facts_about(const nic::KeyView& keys, const ibv_sge& sge) {
-  return investigate(keys, KeyKind::lkey, Key{sge.lkey}, sge.addr, sge.length);
+core::KeyDiagnosis facts_about(const core::KeyView& keys, const ibv_sge& sge) {
+  return diagnose_key(keys, KeyKind::lkey, Key{sge.lkey}, sge.addr, sge.length);
 }
 
-void explain_length(const nic::QueuePair& qp, const Request& request, Story& story) {
-  if (nic::row_of(request.operation).is_one_word) {
-    story.add("its SGEs hold {}, but must hold 8", counted(request.length, "byte"));
+void explain_length(const core::QueuePair& qp, const Request& request, Explanation& explanation) {
+  if (core::row_of(request.operation).is_one_word) {
+    explanation.add("its SGEs hold {}, but must hold 8", counted(request.length, "byte"));
   } else {
-    story.add(
+    explanation.add(
         "it has {} bytes, but {} is {}", request.length,
         qp.service() == Service::ud ? "a datagram must fit the port's MTU, which" : "max_msg_sz",
         qp.max_message_bytes());
   }
 }
 
-void explain_bind(const nic::QueuePair& qp, const nic::Bind& bind, Story& story) {
-  const nic::KeyTable& keys = qp.nic().keys;
-  const nic::KeyEntry& window = keys.row(nic::row_index(bind.window));
-  if (window.kind == nic::KeyEntry::Kind::window_type_2 && window.live.load() != Key{}) {
-    return story.add("the window is still bound, with rkey {:#x}; invalidate it first",
-                     raw(window.name));
+void explain_bind(const core::QueuePair& qp, const core::Bind& bind, Explanation& explanation) {
+  const core::KeyTable& keys = qp.nic().keys;
+  const core::KeyEntry& window = keys.row(core::row_index(bind.window));
+  if (window.kind == core::KeyEntry::Kind::window_type_2 && window.live.load() != Key{}) {
+    return explanation.add("the window is still bound, with rkey {:#x}; invalidate it first",
+                           raw(window.name));
   }
-  const nic::KeyEntry* region = keys.find(bind.region);
-  const uint32_t rights = nic::rights_to_bind(bind);
+  const core::KeyEntry* region = keys.find(bind.region);
+  const uint32_t rights = core::rights_to_bind(bind);
   if (region == nullptr ||
       (region->grant.domain == qp.domain() && (rights & ~region->grant.access) == 0 &&
        region->grant.covers(bind.address, bind.length))) {
-    return story.add(
+    return explanation.add(
         "a window needs a live region in its own and the QP's protection domain; type 2 "
         "needs a length, and type 1 cannot be zero-based");
   }
   explain_key({KeyKind::rkey, bind.region, bind.address, bind.length, rights, qp.domain(), ""},
-              {nic::KeyFacts::State::live, region->grant}, story);
+              {core::KeyDiagnosis::State::live, region->grant}, explanation);
 }
 
-void explain_short_receive(const nic::Testimony& testimony, const Request& request,
-                           bool length_is_final, const Ends& ends, Story& story) {
+void explain_short_receive(const core::ErrorReport& error_report, const Request& request,
+                           bool length_is_final, const Ends& ends, Explanation& explanation) {
   const std::string receive =
-      base::format("the receive with wr_id {}{} holds {}", testimony.receive_id, ends.owner,
-                   counted(testimony.receive_capacity, "byte"));
+      base::format("the receive with wr_id {}{} holds {}", error_report.receive_id, ends.owner,
+                   counted(error_report.receive_capacity, "byte"));
   if (ends.responder->service != Service::ud) {
-    return story.add("the message has {}{} bytes, but {}", length_is_final ? "" : "at least ",
-                     request.length, receive);
+    return explanation.add("the message has {}{} bytes, but {}", length_is_final ? "" : "at least ",
+                           request.length, receive);
   }
-  constexpr size_t header_bytes = sizeof(wire::RouteHeader);
-  story.add("the datagram has {}, but {}", counted(request.length, "byte"), receive);
-  story.add("a UD receive starts with a {}-byte header, so it needs {}", header_bytes,
-            header_bytes + request.length);
+  constexpr size_t header_bytes = sizeof(protocol::RouteHeader);
+  explanation.add("the datagram has {}, but {}", counted(request.length, "byte"), receive);
+  explanation.add("a UD receive starts with a {}-byte header, so it needs {}", header_bytes,
+                  header_bytes + request.length);
 }
 
 }  // namespace
 
-void explain_own_fault(const nic::QueuePair& qp, const nic::SendEntry& entry, Failure failure,
-                       Story& story) {
-  if (failure == Failure::bad_bind) return explain_bind(qp, std::get<nic::Bind>(entry.work), story);
-  if (const auto* invalidate = std::get_if<nic::Invalidate>(&entry.work)) {
-    return story.add("the key is {:#x}; {}", raw(invalidate->key), row_of(failure).cause);
+void explain_own_fault(const core::QueuePair& qp, const core::SendWqe& wqe, Failure failure,
+                       Explanation& explanation) {
+  if (failure == Failure::bad_bind)
+    return explain_bind(qp, std::get<core::Bind>(wqe.work), explanation);
+  if (const auto* invalidate = std::get_if<core::Invalidate>(&wqe.work)) {
+    return explanation.add("the key is {:#x}; {}", raw(invalidate->key), row_of(failure).cause);
   }
-  if (failure == Failure::bad_length) return explain_length(qp, entry.request(), story);
+  if (failure == Failure::bad_length) return explain_length(qp, wqe.request(), explanation);
 
-  const nic::KeyTable& keys = qp.nic().keys;
+  const core::KeyTable& keys = qp.nic().keys;
   const bool is_by_transports_rule = failure == Failure::read_target_lacks_right;
-  if (is_by_transports_rule) story.add("{}", row_of(failure).cause);
+  if (is_by_transports_rule) explanation.add("{}", row_of(failure).cause);
   const uint32_t rights = is_by_transports_rule
                               ? qp.nic().profile.rules().read_target_rights
-                              : nic::row_of(entry.request().operation).local_rights;
-  if (const auto bad =
-          find_bad_sge(keys, qp.domain(), rights, entry.sges(), entry.request().length)) {
+                              : core::row_of(wqe.request().operation).local_rights;
+  if (const auto bad = find_bad_sge(keys, qp.domain(), rights, wqe.sges(), wqe.request().length)) {
     return explain_sge(*bad, {.rights = rights, .domain = qp.domain()}, facts_about(keys, bad->sge),
-                       "request", story);
+                       "request", explanation);
   }
-  story.add("{}", row_of(failure).cause);
-  for (const ibv_sge& sge : entry.sges())
-    story.add("  {} at {:#x}", counted(sge.length, "byte"), sge.addr);
+  explanation.add("{}", row_of(failure).cause);
+  for (const ibv_sge& sge : wqe.sges())
+    explanation.add("  {} at {:#x}", counted(sge.length, "byte"), sge.addr);
 }
 
-nic::Testimony testify(const nic::QueuePair& qp, const nic::Refusal& refusal) {
-  const nic::KeyTable& keys = qp.nic().keys;
+core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refusal& refusal) {
+  const core::KeyTable& keys = qp.nic().keys;
   const Request& request = refusal.request;
-  nic::Testimony testimony{qp.peer(), refusal.failure, qp.attributes().qp_access_flags,
-                           refusal.domain};
+  core::ErrorReport error_report{qp.peer(), refusal.failure, qp.attributes().qp_access_flags,
+                                 refusal.domain};
   if (refusal.receive != nullptr) {
-    testimony.receive_id = refusal.receive->wr_id;
-    testimony.receive_capacity = refusal.receive->capacity;
+    error_report.receive_id = refusal.receive->wr_id;
+    error_report.receive_capacity = refusal.receive->capacity;
   }
-  if (row_of(refusal.failure).nak == nic::Nak::remote_access) {
-    testimony.key = investigate(keys, KeyKind::rkey, request.rkey, request.address, request.length);
+  if (row_of(refusal.failure).nak == core::Nak::remote_access) {
+    error_report.key =
+        diagnose_key(keys, KeyKind::rkey, request.rkey, request.address, request.length);
   } else if (refusal.failure == Failure::receive_key_refused) {
-    const size_t header_bytes = qp.service() == Service::ud ? sizeof(wire::RouteHeader) : 0;
+    const size_t header_bytes = qp.service() == Service::ud ? sizeof(protocol::RouteHeader) : 0;
     const BadSge bad = find_bad_sge(keys, refusal.domain, IBV_ACCESS_LOCAL_WRITE,
                                     refusal.receive->sges(), header_bytes + request.length)
                            .value_or(BadSge{});
-    testimony.sge = bad.sge;
-    testimony.sge_index = bad.index;
-    testimony.key = facts_about(keys, bad.sge);
+    error_report.sge = bad.sge;
+    error_report.sge_index = bad.index;
+    error_report.key = facts_about(keys, bad.sge);
   }
-  return testimony;
+  return error_report;
 }
 
-void compare_mtus(const Ends& ends, Story& story) {
+void compare_mtus(const Ends& ends, Explanation& explanation) {
   if (ends.requester == nullptr || ends.responder == nullptr) {
-    story.add("path_mtu is {} here; check that it is the same at the other end",
-              (ends.requester != nullptr ? ends.requester : ends.responder)->mtu);
+    explanation.add("path_mtu is {} here; check that it is the same at the other end",
+                    (ends.requester != nullptr ? ends.requester : ends.responder)->mtu);
   } else if (ends.requester->mtu != ends.responder->mtu) {
-    story.add("the path MTUs differ: the requester has {}, and the responder{} has {}",
-              ends.requester->mtu, ends.owner, ends.responder->mtu);
+    explanation.add("the path MTUs differ: the requester has {}, and the responder{} has {}",
+                    ends.requester->mtu, ends.owner, ends.responder->mtu);
   }
 }
 
-void explain_refusal(const nic::Testimony& testimony, const Request& request, bool length_is_final,
-                     const Ends& ends, Story& story) {
-  const std::string_view cause = row_of(testimony.failure).cause;
-  switch (testimony.failure) {
+void explain_refusal(const core::ErrorReport& error_report, const Request& request,
+                     bool length_is_final, const Ends& ends, Explanation& explanation) {
+  const std::string_view cause = row_of(error_report.failure).cause;
+  switch (error_report.failure) {
     case Failure::rkey_unknown:
     case Failure::rkey_wrong_domain:
     case Failure::rkey_out_of_bounds:
     case Failure::rkey_lacks_right:
       return explain_key({KeyKind::rkey, request.rkey, request.address, request.length,
-                          rights_for(request), testimony.domain, ends.owner},
-                         testimony.key, story);
+                          rights_for(request), error_report.domain, ends.owner},
+                         error_report.key, explanation);
     case Failure::receive_key_refused:
       return explain_sge(
-          {testimony.sge_index, testimony.sge},
-          {.rights = IBV_ACCESS_LOCAL_WRITE, .domain = testimony.domain, .owner = ends.owner},
-          testimony.key, base::format("receive (wr_id {})", testimony.receive_id), story);
+          {error_report.sge_index, error_report.sge},
+          {.rights = IBV_ACCESS_LOCAL_WRITE, .domain = error_report.domain, .owner = ends.owner},
+          error_report.key, base::format("receive (wr_id {})", error_report.receive_id),
+          explanation);
     case Failure::receive_too_small:
-      return explain_short_receive(testimony, request, length_is_final, ends, story);
+      return explain_short_receive(error_report, request, length_is_final, ends, explanation);
     case Failure::qp_lacks_right:
-      return story.add("the responder's QP{} lacks {}; its qp_access_flags are {}", ends.owner,
-                       names_of_rights(rights_for(request)),
-                       names_of_rights(testimony.access_flags));
+      return explanation.add("the responder's QP{} lacks {}; its qp_access_flags are {}",
+                             ends.owner, names_of_rights(rights_for(request)),
+                             names_of_rights(error_report.access_flags));
     case Failure::too_many_reads:
-      story.add("the responder{} takes {} at once (max_dest_rd_atomic),", ends.owner,
-                counted(ends.responder->responder_depth, "READ"));
-      return story.add(
+      explanation.add("the responder{} takes {} at once (max_dest_rd_atomic),", ends.owner,
+                      counted(ends.responder->responder_depth, "READ"));
+      return explanation.add(
           "but the requester's max_rd_atomic is {}",
           ends.requester != nullptr ? std::to_string(ends.requester->read_depth) : "more");
-    case Failure::malformed_request: story.add("{}", cause); return compare_mtus(ends, story);
+    case Failure::malformed_request:
+      explanation.add("{}", cause);
+      return compare_mtus(ends, explanation);
     case Failure::receive_memory_gone:
-      return story.add("{}: wr_id {}{}", cause, testimony.receive_id, ends.owner);
+      return explanation.add("{}: wr_id {}{}", cause, error_report.receive_id, ends.owner);
     case Failure::bad_remote_invalidate:
-      return story.add("{}: {:#x}{}", cause, request.tag, ends.owner);
+      return explanation.add("{}: {:#x}{}", cause, request.tag, ends.owner);
     case Failure::no_such_srq:
-      return story.add("{}: {:#x}{}", cause, request.srq_number, ends.owner);
+      return explanation.add("{}: {:#x}{}", cause, request.srq_number, ends.owner);
     case Failure::no_receive:
     case Failure::unexpected_send:
-    case Failure::feature_missing: return story.add("{}{}", cause, ends.owner);
+    case Failure::feature_missing: return explanation.add("{}{}", cause, ends.owner);
     default:
-      story.add("{}: {} at {:#x}{}", cause, counted(request.length, "byte"), request.address,
-                ends.owner);
+      explanation.add("{}: {} at {:#x}{}", cause, counted(request.length, "byte"), request.address,
+                      ends.owner);
   }
 }
 

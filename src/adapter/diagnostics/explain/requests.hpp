@@ -8,23 +8,23 @@
 namespace urnic::explain {
 
 // For a failure in the requester's own SGEs, lengths and windows.
-void explain_own_fault(const nic::QueuePair& qp, const nic::SendEntry& entry, nic::Failure failure,
-                       Story& story);
+void explain_own_fault(const core::QueuePair& qp, const core::SendWqe& wqe, core::Failure failure,
+                       Explanation& explanation);
 
-nic::Testimony testify(const nic::QueuePair& qp, const nic::Refusal& refusal);
+core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refusal& refusal);
 
 // The two ends of a refused request. Either status is null if that end is on another host.
 struct Ends {
-  const observe::QpStatus* requester;
-  const observe::QpStatus* responder;
+  const core::QpStatus* requester;
+  const core::QpStatus* responder;
   std::string owner;  // Names the responder's process, if it is not the teller's.
 };
 
 // Both ends tell the same story. A responder on the wire may know only the start of `request`.
-void explain_refusal(const nic::Testimony& testimony, const Request& request, bool length_is_final,
-                     const Ends& ends, Story& story);
+void explain_refusal(const core::ErrorReport& error_report, const Request& request,
+                     bool length_is_final, const Ends& ends, Explanation& explanation);
 
 // Adds what differs, if anything does.
-void compare_mtus(const Ends& ends, Story& story);
+void compare_mtus(const Ends& ends, Explanation& explanation);
 
 }  // namespace urnic::explain

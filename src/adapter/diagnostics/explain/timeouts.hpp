@@ -7,14 +7,14 @@
 
 namespace urnic::explain {
 
-void explain_silence(const nic::QueuePair& qp, const Peer& peer, const port::Host& host,
-                     Story& story);
+void explain_silence(const core::QueuePair& qp, const Peer& peer, const core::Host& host,
+                     Explanation& explanation);
 
 // Names a local QP that is connected to this one, if that is not its `peer`. Asks the daemon about
 // every slot, so it is only for a story that will be told.
-void name_suitor(const nic::QueuePair& qp, Neighbours& neighbours, Story& story);
+void name_suitor(const core::QueuePair& qp, LocalPeers& local_peers, Explanation& explanation);
 
 // Why no packet can go to `address`, and what would work.
-std::string why_unreachable(const port::Host& host, const Address& address);
+std::string why_unreachable(const core::Host& host, const Address& address);
 
 }  // namespace urnic::explain

@@ -8,7 +8,7 @@
 namespace urnic::faults {
 namespace {
 
-using observe::Counter;
+using core::Counter;
 
 // Long enough for the next packets to overtake.
 constexpr Duration reorder_delay = 100us;
@@ -17,14 +17,14 @@ constexpr size_t max_held_bytes = 64 << 20;
 
 }  // namespace
 
-LossyPort::LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::Agenda& agenda,
-                     observe::Counters& counters)
+LossyPort::LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::Scheduler& scheduler,
+                     core::Counters& counters)
     : plan_(plan),
-      seed_(Dice(seed).roll()),
+      seed_(Rng(seed).next()),
       inner_(inner),
-      agenda_(agenda),
+      scheduler_(scheduler),
       counters_(counters),
-      timer_(agenda, [this] { release_until(agenda_.now()); }) {}
+      timer_(scheduler, [this] { release_until(scheduler_.now()); }) {}
 
 LossyPort::Fate LossyPort::draw_fate(ConstBytes packet) {
   const uint8_t opcode = raw(packet.front());
@@ -32,11 +32,11 @@ LossyPort::Fate LossyPort::draw_fate(ConstBytes packet) {
   const auto is_aimed_here = [&](const PacketDrop& drop) {
     return drop.opcode == opcode && drop.nth == nth;
   };
-  Dice dice(seed_ ^ Dice(nth << 8 | opcode).roll());
-  if (dice.hits(plan_.loss) || std::ranges::any_of(plan_.drops, is_aimed_here))
+  Rng rng(seed_ ^ Rng(nth << 8 | opcode).next());
+  if (rng.hits(plan_.loss) || std::ranges::any_of(plan_.drops, is_aimed_here))
     return {.lost = true};
-  Fate fate{false, dice.hits(plan_.reorder), dice.hits(plan_.duplicate), dice.hits(plan_.ecn)};
-  if (dice.hits(plan_.corrupt)) fate.damaged_bit = static_cast<uint32_t>(dice.roll());
+  Fate fate{false, rng.hits(plan_.reorder), rng.hits(plan_.duplicate), rng.hits(plan_.ecn)};
+  if (rng.hits(plan_.corrupt)) fate.damaged_bit = static_cast<uint32_t>(rng.next());
   return fate;
 }
 
@@ -81,7 +81,7 @@ void LossyPort::inflict(const Fate& fate, roce::Batch packet) {
 void LossyPort::pass_on(const roce::Batch& batch, Duration delay) {
   if (delay == 0ns) return inner_.send(batch);
   if (held_bytes_ > max_held_bytes) return counters_.add(Counter::faults_lost, batch.size());
-  held_.insert({agenda_.now() + delay, {batch, {batch.packets.begin(), batch.packets.end()}}});
+  held_.insert({scheduler_.now() + delay, {batch, {batch.packets.begin(), batch.packets.end()}}});
   held_bytes_ += batch.packets.size();
   timer_.start_at(held_.begin()->first);
 }

@@ -15,19 +15,19 @@ namespace urnic::faults {
 
 class LossyPort final : public roce::Port {
  public:
-  LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::Agenda& agenda,
-            observe::Counters& counters);
+  LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::Scheduler& scheduler,
+            core::Counters& counters);
   LossyPort(const LossyPort&) = delete;
-  ~LossyPort() { hurry(); }
+  ~LossyPort() { flush_at_exit(); }
 
   // Sends what is delayed, so that a program may end as soon as it has its message.
-  void hurry() { release_until(never); }
+  void flush_at_exit() { release_until(never); }
 
   void send(const roce::Batch& batch) override;
   bool reserve(const Path& path, Qpn qp, size_t bytes) override {
     return inner_.reserve(path, qp, bytes);
   }
-  void bequeath(const roce::Batch& packet) override { inner_.bequeath(packet); }
+  void set_exit_message(const roce::Batch& packet) override { inner_.set_exit_message(packet); }
   size_t window_bytes() const override { return inner_.window_bytes(); }
 
  private:
@@ -54,8 +54,8 @@ class LossyPort final : public roce::Port {
   const Plan& plan_;
   uint64_t seed_;
   roce::Port& inner_;
-  base::Agenda& agenda_;
-  observe::Counters& counters_;
+  base::Scheduler& scheduler_;
+  core::Counters& counters_;
   std::array<uint64_t, 256> sent_by_opcode_{};
   std::multimap<Time, Parcel> held_;
   size_t held_bytes_ = 0;

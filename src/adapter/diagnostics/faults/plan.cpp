@@ -89,9 +89,9 @@ void set_chance(Plan& plan, std::string_view text) {
   plan.*Chance = parse_chance(text);
 }
 
-template <Mishap::Kind Kind>
-void add_mishap(Plan& plan, std::string_view text) {
-  plan.mishaps.push_back({Kind, parse_duration(text, 24h)});
+template <DeviceEvent::Kind Kind>
+void add_device_event(Plan& plan, std::string_view text) {
+  plan.device_events.push_back({Kind, parse_duration(text, 24h)});
 }
 
 void add_drop(Plan& plan, std::string_view text) {
@@ -142,9 +142,9 @@ constexpr std::array items{
     Item{"drop", true, add_drop, Transport::roce},
     Item{"fail-call", true, add_call},
     Item{"fail-request", true, add_request},
-    Item{"port-down", true, add_mishap<Mishap::Kind::port_down>},
-    Item{"port-up", true, add_mishap<Mishap::Kind::port_up>},
-    Item{"fatal", false, add_mishap<Mishap::Kind::fatal>},
+    Item{"port-down", true, add_device_event<DeviceEvent::Kind::port_down>},
+    Item{"port-up", true, add_device_event<DeviceEvent::Kind::port_up>},
+    Item{"fatal", false, add_device_event<DeviceEvent::Kind::fatal>},
 };
 
 const Item& item_named(std::string_view name) {
@@ -180,15 +180,14 @@ void parse_item(std::string_view text, std::optional<Transport> transport,
   if (&item != items.data()) plan.text += "," + std::string(text);
 }
 
-void check_order_of_mishaps(std::vector<Mishap>& mishaps) {
-  std::ranges::stable_sort(mishaps, {}, &Mishap::after);
+void check_order_of_events(std::vector<DeviceEvent>& device_events) {
+  std::ranges::stable_sort(device_events, {}, &DeviceEvent::after);
   bool is_down = false;
-  for (const Mishap& mishap : mishaps) {
-    if (mishap.kind == Mishap::Kind::fatal) continue;
-    const bool goes_down = mishap.kind == Mishap::Kind::port_down;
+  for (const DeviceEvent& event : device_events) {
+    if (event.kind == DeviceEvent::Kind::fatal) continue;
+    const bool goes_down = event.kind == DeviceEvent::Kind::port_down;
     if (std::exchange(is_down, goes_down) == goes_down) {
-      refuse(EINVAL, "the port is already {} at {} ms", is_down ? "down" : "up",
-             mishap.after / 1ms);
+      refuse(EINVAL, "the port is already {} at {} ms", is_down ? "down" : "up", event.after / 1ms);
     }
   }
 }
@@ -249,7 +248,7 @@ Plan Plan::parse(std::string_view text, std::optional<Transport> transport) {
       refuse(EINVAL, "line {}: {}", number, error.what());
     }
   }
-  check_order_of_mishaps(plan.mishaps);
+  check_order_of_events(plan.device_events);
   return plan;
 }
 

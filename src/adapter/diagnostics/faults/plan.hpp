@@ -33,7 +33,7 @@ struct RequestFailure {
   uint64_t nth;
 };
 
-struct Mishap {
+struct DeviceEvent {
   enum class Kind : uint8_t { port_down, port_up, fatal };
 
   Kind kind;
@@ -55,7 +55,7 @@ struct Plan {
   std::vector<PacketDrop> drops;
   std::vector<CallFailure> calls;
   std::vector<RequestFailure> requests;
-  std::vector<Mishap> mishaps;  // Earliest first.
+  std::vector<DeviceEvent> device_events;  // Earliest first.
 
   // Its items on one line, which needs no file and fits any environment.
   std::string text = base::format("version={}", plan_version);

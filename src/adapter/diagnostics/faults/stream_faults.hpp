@@ -8,18 +8,18 @@
 
 namespace urnic::faults {
 
-class StreamFaults final : public stream::Meddler {
+class StreamFaults final : public tcp::FaultInjector {
  public:
-  StreamFaults(const Plan& plan, uint64_t seed, observe::Counters& counters)
-      : plan_(plan), dice_(seed), counters_(counters) {}
+  StreamFaults(const Plan& plan, uint64_t seed, core::Counters& counters)
+      : plan_(plan), rng_(seed), counters_(counters) {}
 
-  bool meddle(const Address& peer, Bytes fpdu) override;
+  bool inject(const Address& peer, Bytes fpdu) override;
   Duration delay() const override { return plan_.delay; }
 
  private:
   const Plan& plan_;
-  Dice dice_;
-  observe::Counters& counters_;
+  Rng rng_;
+  core::Counters& counters_;
   uint64_t fpdus_ = 0;
 };
 

@@ -56,10 +56,10 @@ uint8_t opcode_named(std::string_view name) {
   constexpr std::array<std::string_view, 4> services{"rc_", "uc_", "ud_", "xrc_"};
   Names<uint8_t> opcodes;
   for (unsigned code = 0; code <= UINT8_MAX; ++code) {
-    const wire::Opcode& opcode = wire::opcode_of(static_cast<uint8_t>(code));
-    if (opcode.role == wire::Role::undefined) continue;
+    const protocol::Opcode& opcode = protocol::opcode_of(static_cast<uint8_t>(code));
+    if (opcode.role == protocol::Role::undefined) continue;
     const std::string_view service =
-        &opcode == &wire::cnp_opcode() ? "" : services[raw(opcode.service)];
+        &opcode == &protocol::cnp_opcode() ? "" : services[raw(opcode.service)];
     opcodes.add(std::string(service) + base::keyword_of(opcode.name), opcode.code);
   }
   return opcodes.find("opcode", name, "rc_");
@@ -73,10 +73,10 @@ std::string function_named(std::string_view name) {
 
 ibv_wc_status status_named(std::string_view name) {
   Names<ibv_wc_status> statuses;
-  for (size_t number = 1; number < nic::status_names.size(); ++number) {
+  for (size_t number = 1; number < core::status_names.size(); ++number) {
     const auto status = static_cast<ibv_wc_status>(number);
     if (base::trimmed(name) == std::to_string(number)) return status;
-    statuses.add(base::format("IBV_WC_{}", nic::status_names[number]), status);
+    statuses.add(base::format("IBV_WC_{}", core::status_names[number]), status);
   }
   return statuses.find("failed status", name, "ibv_wc_");
 }

@@ -6,9 +6,9 @@
 namespace urnic::strict {
 namespace {
 
+using core::Check;
 using explain::counted;
-using explain::Story;
-using nic::Check;
+using explain::Explanation;
 
 // Long enough for a program to do whatever it does right after posting.
 constexpr Duration hold_time = 200us;
@@ -17,28 +17,28 @@ constexpr uint64_t armings_per_empty_wake_up = 3;
 
 }  // namespace
 
-Auditor::Auditor(nic::Nic& nic) : nic_(nic), hold_(nic.agenda, [this] { release_held(); }) {
+Auditor::Auditor(core::Nic& nic) : nic_(nic), hold_(nic.scheduler, [this] { release_held(); }) {
   nic.inspector = this;
 }
 
-void Auditor::report(Check check, Story story, observe::CallSite site, Qpn qp) {
-  story.blame(check);
-  story.narrow_cause(site);
-  if (!story.was_told()) story.add("posted at {}", describe(site));
-  story.tell(nic_, qp);
+void Auditor::report(Check check, Explanation explanation, trace::CallSite site, Qpn qp) {
+  explanation.blame(check);
+  explanation.narrow_cause(site);
+  if (!explanation.was_told()) explanation.add("posted at {}", describe(site));
+  explanation.tell(nic_, qp);
 }
 
-void Auditor::on_refused_send(nic::QueuePair& qp, const ibv_send_wr& request) {
+void Auditor::on_refused_send(core::QueuePair& qp, const ibv_send_wr& request) {
   const ibv_qp_cap& exact = qp.attributes().cap;
   const std::string name = base::format("wr_id {} on QP {:#x}", request.wr_id, raw(qp.number()));
   if (checks(Check::send_slots) && qp.sends().is_full_for_ever()) {
-    Story story(base::format("{} found the send queue full for ever", name));
-    story.add(
+    Explanation explanation(base::format("{} found the send queue full for ever", name));
+    explanation.add(
         "all its {} hold unsignalled requests, and only polling a later completion frees those",
         counted(exact.max_send_wr, "slot"));
-    story.add("fix: set IBV_SEND_SIGNALED at least once in every {}, and poll",
-              counted(exact.max_send_wr, "request"));
-    return report(Check::send_slots, story, observe::current_call_site(), qp.number());
+    explanation.add("fix: set IBV_SEND_SIGNALED at least once in every {}, and poll",
+                    counted(exact.max_send_wr, "request"));
+    return report(Check::send_slots, explanation, trace::current_call_site(), qp.number());
   }
   if (!checks(Check::sizes) || request.num_sge <= 0 || request.sg_list == nullptr) return;
 
@@ -48,55 +48,54 @@ void Auditor::on_refused_send(nic::QueuePair& qp, const ibv_send_wr& request) {
   const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
   const uint64_t wanted = is_inline ? length : static_cast<uint64_t>(request.num_sge);
   const uint32_t asked = is_inline ? exact.max_inline_data : exact.max_send_sge;
-  const ibv_qp_cap usual = nic::rounded_up(exact);
+  const ibv_qp_cap usual = core::rounded_up(exact);
   if (wanted <= asked || wanted > (is_inline ? usual.max_inline_data : usual.max_send_sge)) return;
-  Story story(base::format("{} has {}, but the QP was created with {} {}", name,
-                           counted(wanted, is_inline ? "inline byte" : "SGE"),
-                           is_inline ? "max_inline_data" : "max_send_sge", asked));
-  story.add("fix: ask for what is needed; only some adapters round up");
-  report(Check::sizes, story, observe::current_call_site(), qp.number());
+  Explanation explanation(base::format("{} has {}, but the QP was created with {} {}", name,
+                                       counted(wanted, is_inline ? "inline byte" : "SGE"),
+                                       is_inline ? "max_inline_data" : "max_send_sge", asked));
+  explanation.add("fix: ask for what is needed; only some adapters round up");
+  report(Check::sizes, explanation, trace::current_call_site(), qp.number());
 }
 
-observe::CallSite Auditor::on_receive(const nic::ReceiveQueue& queue, const ibv_recv_wr& request) {
-  const observe::CallSite site = observe::current_call_site();
+trace::CallSite Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request) {
+  const trace::CallSite site = trace::current_call_site();
   if (!checks(Check::sizes) || request.num_sge != 1 || queue.max_sges() != 0) return site;
-  Story story(base::format("the receive with wr_id {} has 1 SGE, but its queue was created for 0",
-                           request.wr_id));
-  story.add("fix: ask for what is needed; only some adapters round up");
-  report(Check::sizes, story, site);
+  Explanation explanation(base::format(
+      "the receive with wr_id {} has 1 SGE, but its queue was created for 0", request.wr_id));
+  explanation.add("fix: ask for what is needed; only some adapters round up");
+  report(Check::sizes, explanation, site);
   return site;
 }
 
-void Auditor::on_staged(nic::QueuePair& qp, nic::SendEntry& entry) {
-  entry.site = observe::current_call_site();
-  if (!std::holds_alternative<Request>(entry.work) || qp.state() != IBV_QPS_RTS) return;
-  if (checks(Check::send_buffers))
-    entry.checksum = checksum_of(qp, entry, entry.sges()).value_or(0);
-  if (checks(Check::read_order)) check_read_order(qp, entry);
+void Auditor::on_staged(core::QueuePair& qp, core::SendWqe& wqe) {
+  wqe.site = trace::current_call_site();
+  if (!std::holds_alternative<Request>(wqe.work) || qp.state() != IBV_QPS_RTS) return;
+  if (checks(Check::send_buffers)) wqe.checksum = checksum_of(qp, wqe, wqe.sges()).value_or(0);
+  if (checks(Check::read_order)) check_read_order(qp, wqe);
   if (fresh_.size() < max_fresh)
-    fresh_.push_back({&qp, entry, {entry.sges().begin(), entry.sges().end()}});
+    fresh_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}});
 }
 
-void Auditor::commit(nic::QueuePair& qp) {
-  nic::SendQueue& sends = qp.sends();
+void Auditor::commit(core::QueuePair& qp) {
+  core::SendQueue& sends = qp.sends();
   // Holding must not be what fills the queue.
   const bool holds = (checks(Check::send_buffers) || checks(Check::read_order)) &&
                      sends.size() + 1 < qp.attributes().cap.max_send_wr / 2;
   if (holds && (held_.empty() || held_.back() != &qp)) held_.push_back(&qp);
   if (holds && !hold_.running()) hold_.start(hold_time);
-  sends.commit(holds ? nic::SendQueue::Doorbell::later : nic::SendQueue::Doorbell::now);
+  sends.commit(holds ? core::SendQueue::Doorbell::later : core::SendQueue::Doorbell::now);
 }
 
 void Auditor::release_held() {
   hold_.stop();
-  for (nic::QueuePair* qp : std::exchange(held_, {})) {
-    if (qp->state() == IBV_QPS_RTS) qp->carrier().ring_doorbell();
+  for (core::QueuePair* qp : std::exchange(held_, {})) {
+    if (qp->state() == IBV_QPS_RTS) qp->transport().ring_doorbell();
   }
 }
 
 void Auditor::on_poll() {
   for (const Fresh& each : std::exchange(fresh_, {}))
-    verify_unchanged(*each.qp, each.entry, each.sges);
+    verify_unchanged(*each.qp, each.wqe, each.sges);
   release_held();
 }
 
@@ -106,13 +105,13 @@ void Auditor::on_completions_taken() {
   });
 }
 
-void Auditor::on_success(nic::QueuePair& qp, const nic::SendEntry& entry) {
-  if (!std::holds_alternative<Request>(entry.work)) return;
-  verify_unchanged(qp, entry, entry.sges());
-  if (entry.request().operation == Operation::read) let_writes_win(qp, entry);
+void Auditor::on_success(core::QueuePair& qp, const core::SendWqe& wqe) {
+  if (!std::holds_alternative<Request>(wqe.work)) return;
+  verify_unchanged(qp, wqe, wqe.sges());
+  if (wqe.request().operation == Operation::read) let_writes_win(qp, wqe);
 }
 
-void Auditor::forget(const nic::QueuePair& qp) {
+void Auditor::forget(const core::QueuePair& qp) {
   std::erase_if(fresh_, [&](const Fresh& each) { return each.qp == &qp; });
   std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
   std::erase(held_, &qp);
@@ -134,7 +133,7 @@ void Auditor::poison(ibv_wc& wc) const {
   wc.status = defined.status;
   wc.qp_num = defined.qp_num;
   wc.vendor_err = defined.vendor_err;
-  observe::keep_for_the_end(
+  log::defer(
       "poison",
       base::format("strict (completion-fields): the failed completion of wr_id {} on QP {:#x} was "
                    "poisoned\n  only its wr_id, status, qp_num and vendor_err are defined",
@@ -143,9 +142,9 @@ void Auditor::poison(ibv_wc& wc) const {
 
 bool Auditor::wakes_for_nothing() {
   if (!checks(Check::wake_ups) || armings_++ % armings_per_empty_wake_up != 0) return false;
-  observe::keep_for_the_end("wake-up",
-                            "strict (wake-ups): a CQ gave an event with no completion behind it\n"
-                            "  after an event, a poll may find nothing");
+  log::defer("wake-up",
+             "strict (wake-ups): a CQ gave an event with no completion behind it\n"
+             "  after an event, a poll may find nothing");
   return true;
 }
 

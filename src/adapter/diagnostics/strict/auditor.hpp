@@ -10,20 +10,20 @@
 
 namespace urnic::strict {
 
-class Auditor final : nic::Inspector {
+class Auditor final : core::WqeObserver {
  public:
-  explicit Auditor(nic::Nic& nic);
+  explicit Auditor(core::Nic& nic);
   Auditor(const Auditor&) = delete;
   ~Auditor() { nic_.inspector = nullptr; }
 
   // A call to post has been refused. Reports it if a lenient adapter would have taken it.
-  void on_refused_send(nic::QueuePair& qp, const ibv_send_wr& request);
+  void on_refused_send(core::QueuePair& qp, const ibv_send_wr& request);
   // A receive is about to be posted. Returns from where.
-  observe::CallSite on_receive(const nic::ReceiveQueue& queue, const ibv_recv_wr& request);
+  trace::CallSite on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request);
 
-  void on_staged(nic::QueuePair& qp, nic::SendEntry& entry);
+  void on_staged(core::QueuePair& qp, core::SendWqe& wqe);
   // Commits the staged requests, but lets them go only a little later.
-  void commit(nic::QueuePair& qp);
+  void commit(core::QueuePair& qp);
 
   // The program looks for completions, or is about to sleep for them.
   void on_poll();
@@ -34,17 +34,17 @@ class Auditor final : nic::Inspector {
 
   // Refuses with ENOMEM what hardware could not pin. Returns what `grant` pins in place of
   // `before`.
-  uint64_t pin(const nic::Grant& grant, uint64_t before);
-  void on_deregistration(const nic::KeyEntry& region);
+  uint64_t pin(const core::Grant& grant, uint64_t before);
+  void on_deregistration(const core::KeyEntry& region);
 
   // The QP is going, or has given up its requests.
-  void forget(const nic::QueuePair& qp);
+  void forget(const core::QueuePair& qp);
 
  private:
   // A request that has been posted since the last poll, so the program cannot know it to be over.
   struct Fresh {
-    const nic::QueuePair* qp;
-    nic::SendEntry entry;
+    const core::QueuePair* qp;
+    core::SendWqe wqe;
     std::vector<ibv_sge> sges;
   };
 
@@ -55,28 +55,29 @@ class Auditor final : nic::Inspector {
 
   // A READ of which the program has seen no completion.
   struct Read {
-    const nic::QueuePair* qp;
-    const nic::SendEntry* slot;  // Null once it has succeeded.
-    nic::SendEntry entry;
+    const core::QueuePair* qp;
+    const core::SendWqe* slot;  // Null once it has succeeded.
+    core::SendWqe wqe;
     std::vector<Overtaker> overtakers;
   };
 
-  bool checks(nic::Check check) const { return nic_.profile.checks(check); }
-  void on_success(nic::QueuePair& qp, const nic::SendEntry& entry) override;
-  void report(nic::Check check, explain::Story story, observe::CallSite site, Qpn qp = {});
+  bool checks(core::Check check) const { return nic_.profile.checks(check); }
+  void on_success(core::QueuePair& qp, const core::SendWqe& wqe) override;
+  void report(core::Check check, explain::Explanation explanation, trace::CallSite site,
+              Qpn qp = {});
 
-  std::optional<uint32_t> checksum_of(const nic::QueuePair& qp, const nic::SendEntry& entry,
+  std::optional<uint32_t> checksum_of(const core::QueuePair& qp, const core::SendWqe& wqe,
                                       std::span<const ibv_sge> sges) const;
-  void verify_unchanged(const nic::QueuePair& qp, const nic::SendEntry& entry,
+  void verify_unchanged(const core::QueuePair& qp, const core::SendWqe& wqe,
                         std::span<const ibv_sge> sges);
   void release_held();
 
-  void check_read_order(nic::QueuePair& qp, nic::SendEntry& entry);
-  void let_writes_win(nic::QueuePair& qp, const nic::SendEntry& entry);
+  void check_read_order(core::QueuePair& qp, core::SendWqe& wqe);
+  void let_writes_win(core::QueuePair& qp, const core::SendWqe& wqe);
 
-  nic::Nic& nic_;
+  core::Nic& nic_;
   std::vector<Fresh> fresh_;
-  std::vector<nic::QueuePair*> held_;
+  std::vector<core::QueuePair*> held_;
   base::Timer hold_;
   std::list<Read> reads_;
   uint64_t armings_ = 0;

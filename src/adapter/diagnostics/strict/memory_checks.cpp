@@ -12,10 +12,10 @@
 namespace urnic::strict {
 namespace {
 
+using core::Check;
 using explain::counted;
+using explain::Explanation;
 using explain::name_of;
-using explain::Story;
-using nic::Check;
 
 // Linux's own, since 5.16.
 constexpr rlim_t default_memlock_bytes = 8 << 20;
@@ -36,10 +36,10 @@ const ibv_sge* find_key(std::span<const ibv_sge> sges, Key lkey) {
 }  // namespace
 
 // Nothing if the request reads no buffer, or can no longer reach it.
-std::optional<uint32_t> Auditor::checksum_of(const nic::QueuePair& qp, const nic::SendEntry& entry,
+std::optional<uint32_t> Auditor::checksum_of(const core::QueuePair& qp, const core::SendWqe& wqe,
                                              std::span<const ibv_sge> sges) const {
-  const Request& request = entry.request();
-  if (entry.inlined || !carries_payload(request.operation) ||
+  const Request& request = wqe.request();
+  if (wqe.inlined || !carries_payload(request.operation) ||
       request.length > qp.max_message_bytes()) {
     return std::nullopt;
   }
@@ -48,79 +48,79 @@ std::optional<uint32_t> Auditor::checksum_of(const nic::QueuePair& qp, const nic
   for (uint64_t offset = 0; offset < request.length; offset += piece.size()) {
     const Bytes part =
         Bytes(piece).first(std::min<uint64_t>(piece.size(), request.length - offset));
-    nic::Segments source;
+    core::Segments source;
     if (failed(nic_.keys.translate_local(qp.domain(), 0, sges, offset, part.size(), source)) ||
-        !nic::dma::gather(source, part)) {
+        !core::dma::gather(source, part)) {
       return std::nullopt;
     }
-    checksum = wire::crc32(checksum, part);
+    checksum = protocol::crc32(checksum, part);
   }
   // 0 stands for none.
   return checksum == 0 ? 1 : checksum;
 }
 
-void Auditor::verify_unchanged(const nic::QueuePair& qp, const nic::SendEntry& entry,
+void Auditor::verify_unchanged(const core::QueuePair& qp, const core::SendWqe& wqe,
                                std::span<const ibv_sge> sges) {
-  if (entry.checksum == 0 ||
-      checksum_of(qp, entry, sges).value_or(entry.checksum) == entry.checksum)
+  if (wqe.checksum == 0 || checksum_of(qp, wqe, sges).value_or(wqe.checksum) == wqe.checksum)
     return;
-  Story story(base::format("the buffer of {} changed before its completion", name_of(qp, entry)));
-  story.add("an adapter may read its {} at {:#x} at any time until then",
-            counted(entry.request().length, "byte"), sges.front().addr);
-  story.add("fix: poll the completion first, or send with IBV_SEND_INLINE");
-  report(Check::send_buffers, story, entry.site, qp.number());
+  Explanation explanation(
+      base::format("the buffer of {} changed before its completion", name_of(qp, wqe)));
+  explanation.add("an adapter may read its {} at {:#x} at any time until then",
+                  counted(wqe.request().length, "byte"), sges.front().addr);
+  explanation.add("fix: poll the completion first, or send with IBV_SEND_INLINE");
+  report(Check::send_buffers, explanation, wqe.site, qp.number());
 }
 
-void Auditor::check_read_order(nic::QueuePair& qp, nic::SendEntry& entry) {
-  const Request& request = entry.request();
-  if (entry.fenced) std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
-  if (request.operation == Operation::read) return reads_.push_back({&qp, &entry, entry, {}});
+void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe) {
+  const Request& request = wqe.request();
+  if (wqe.fenced) std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
+  if (request.operation == Operation::read) return reads_.push_back({&qp, &wqe, wqe, {}});
   if (request.operation == Operation::send || request.operation == Operation::flush) return;
 
   for (Read& read : reads_) {
-    const Request& wanted = read.entry.request();
+    const Request& wanted = read.wqe.request();
     if (read.qp != &qp || wanted.rkey != request.rkey || request.length == 0 ||
         wanted.length == 0 || wanted.address >= request.address + request.length ||
         request.address >= wanted.address + wanted.length) {
       continue;
     }
-    Story story(base::format("{} may overtake the READ (wr_id {}) before it",
-                             explain::name_of(qp, entry), read.entry.wr_id));
-    story.add("it changes {} at {:#x}, while the READ wants {} at {:#x}",
-              counted(request.length, "byte"), request.address, counted(wanted.length, "byte"),
-              wanted.address);
-    story.add("fix: give it IBV_SEND_FENCE, or poll the READ's completion first");
-    report(Check::read_order, story, entry.site, qp.number());
+    Explanation explanation(base::format("{} may overtake the READ (wr_id {}) before it",
+                                         explain::name_of(qp, wqe), read.wqe.wr_id));
+    explanation.add("it changes {} at {:#x}, while the READ wants {} at {:#x}",
+                    counted(request.length, "byte"), request.address,
+                    counted(wanted.length, "byte"), wanted.address);
+    explanation.add("fix: give it IBV_SEND_FENCE, or poll the READ's completion first");
+    report(Check::read_order, explanation, wqe.site, qp.number());
 
     if (!carries_payload(request.operation) || request.length > qp.max_message_bytes()) continue;
     Overtaker overtaker{request, std::vector<std::byte>(request.length)};
-    if (qp.sends().fetch(entry, 0, overtaker.payload))
+    if (qp.sends().fetch(wqe, 0, overtaker.payload))
       read.overtakers.push_back(std::move(overtaker));
   }
 }
 
 // Laying the WRITE over the READ's result looks the same as doing the WRITE first.
-void Auditor::let_writes_win(nic::QueuePair& qp, const nic::SendEntry& entry) {
-  const auto read = std::ranges::find(reads_, &entry, &Read::slot);
+void Auditor::let_writes_win(core::QueuePair& qp, const core::SendWqe& wqe) {
+  const auto read = std::ranges::find(reads_, &wqe, &Read::slot);
   if (read == reads_.end()) return;
   read->slot = nullptr;
-  const Request& wanted = entry.request();
+  const Request& wanted = wqe.request();
   for (const auto& [write, payload] : read->overtakers) {
     const uint64_t start = std::max(wanted.address, write.address);
     const uint64_t size =
         std::min(wanted.address + wanted.length, write.address + write.length) - start;
-    nic::Segments target;
-    if (!failed(nic_.keys.translate_local(qp.domain(), IBV_ACCESS_LOCAL_WRITE, entry.sges(),
+    core::Segments target;
+    if (!failed(nic_.keys.translate_local(qp.domain(), IBV_ACCESS_LOCAL_WRITE, wqe.sges(),
                                           start - wanted.address, size, target))) {
-      nic::dma::scatter(ConstBytes(payload).subspan(start - write.address, size), target);
+      core::dma::scatter(ConstBytes(payload).subspan(start - write.address, size), target);
     }
   }
 }
 
-uint64_t Auditor::pin(const nic::Grant& grant, uint64_t before) {
+uint64_t Auditor::pin(const core::Grant& grant, uint64_t before) {
   uint64_t bytes = 0;
   if (checks(Check::memlock) && (grant.access & IBV_ACCESS_ON_DEMAND) == 0 && grant.length != 0 &&
-      grant.host != nic::Segments::nowhere) {
+      grant.host != core::Segments::null_address) {
     bytes = round_up(grant.host % base::page_bytes() + grant.length, base::page_bytes());
   }
   rlimit limit{};
@@ -133,39 +133,39 @@ uint64_t Auditor::pin(const nic::Grant& grant, uint64_t before) {
         "strict (memlock): hardware would pin {} KiB on top of {} KiB, but `ulimit -l` is {}\n"
         "  called at {}\n  fix: register less at once, or have users raise the limit",
         bytes / 1024, (pinned_bytes_ - before) / 1024, limit.rlim_cur / 1024,
-        describe(observe::current_call_site()));
+        describe(trace::current_call_site()));
   }
   pinned_bytes_ += bytes - before;
   return bytes;
 }
 
-void Auditor::on_deregistration(const nic::KeyEntry& region) {
+void Auditor::on_deregistration(const core::KeyEntry& region) {
   if (!checks(Check::lifetimes)) return;
   bool found = false;
-  const auto check = [&](std::span<const ibv_sge> sges, observe::CallSite site, Qpn qp, auto name) {
+  const auto check = [&](std::span<const ibv_sge> sges, trace::CallSite site, Qpn qp, auto name) {
     const ibv_sge* sge = found ? nullptr : find_key(sges, region.lkey());
     if (sge == nullptr) return;
     found = true;
-    Story story(base::format("a region was deregistered while {} still names it", name()));
-    story.add("the request has {} at {:#x}, with lkey {:#x}", counted(sge->length, "byte"),
-              sge->addr, sge->lkey);
-    story.add("fix: first poll its completion, or destroy the QP");
-    story.add("deregistered at {}", describe(observe::current_call_site()));
-    report(Check::lifetimes, story, site, qp);
+    Explanation explanation(
+        base::format("a region was deregistered while {} still names it", name()));
+    explanation.add("the request has {} at {:#x}, with lkey {:#x}", counted(sge->length, "byte"),
+                    sge->addr, sge->lkey);
+    explanation.add("fix: first poll its completion, or destroy the QP");
+    explanation.add("deregistered at {}", describe(trace::current_call_site()));
+    report(Check::lifetimes, explanation, site, qp);
   };
   for (const Fresh& each : fresh_) {
-    check(each.sges, each.entry.site, each.qp->number(),
-          [&] { return name_of(*each.qp, each.entry); });
+    check(each.sges, each.wqe.site, each.qp->number(), [&] { return name_of(*each.qp, each.wqe); });
   }
-  std::set<const nic::ReceiveQueue*> seen;
-  nic_.for_each_qp([&](nic::QueuePair& qp) {
-    qp.sends().for_each([&](const nic::SendEntry& entry) {
-      check(entry.sges(), entry.site, qp.number(), [&] { return name_of(qp, entry); });
+  std::set<const core::ReceiveQueue*> seen;
+  nic_.for_each_qp([&](core::QueuePair& qp) {
+    qp.sends().for_each([&](const core::SendWqe& wqe) {
+      check(wqe.sges(), wqe.site, qp.number(), [&] { return name_of(qp, wqe); });
     });
     if (qp.receives() == nullptr || !qp.accepts_requests() || !seen.insert(qp.receives()).second)
       return;
     qp.receives()->for_each(
-        [&](uint64_t wr_id, std::span<const ibv_sge> sges, observe::CallSite site) {
+        [&](uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site) {
           check(sges, site, qp.number(), [&] {
             return base::format("the receive (wr_id {}) on QP {:#x}", wr_id, raw(qp.number()));
           });

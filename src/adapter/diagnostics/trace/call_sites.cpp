@@ -12,7 +12,7 @@
 #include "base/bytes.hpp"
 #include "base/text.hpp"
 
-namespace urnic::observe {
+namespace urnic::trace {
 namespace {
 
 constexpr size_t shown_frames = 3;
@@ -113,4 +113,4 @@ std::string describe(CallSite site) {
   return text;
 }
 
-}  // namespace urnic::observe
+}  // namespace urnic::trace

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace urnic::observe {
+namespace urnic::trace {
 
 // 0 is unknown.
 enum class CallSite : uint32_t {};
@@ -15,4 +15,4 @@ CallSite current_call_site();
 // "FILE:LINE in FUNCTION" where there is debug information, and else "MODULE+OFFSET".
 std::string describe(CallSite site);
 
-}  // namespace urnic::observe
+}  // namespace urnic::trace

@@ -11,7 +11,7 @@
 #include "protocol/crc32.hpp"
 #include "protocol/fields.hpp"
 
-namespace urnic::port {
+namespace urnic::trace {
 namespace {
 
 // Nanosecond timestamps, version 2.4, no time zone, the snapshot length, Ethernet.
@@ -22,8 +22,8 @@ constexpr size_t ethernet_bytes = 14;
 constexpr off_t setting_up = 0;
 constexpr off_t in_use = 1;
 
-off_t sender_lock(const wire::Flow& flow) {
-  return 2 + (off_t{wire::crc32(0, flow.source.gid)} << 16 | flow.source_port);
+off_t sender_lock(const protocol::Flow& flow) {
+  return 2 + (off_t{protocol::crc32(0, flow.source.gid)} << 16 | flow.source_port);
 }
 
 // Returns the type of a lock that is in the way, for F_OFD_GETLK.
@@ -45,7 +45,7 @@ void write_header_if_empty(const base::Descriptor& file, const std::string& path
 }
 
 // A locally administered MAC address made from the IP address.
-void write_mac(wire::FieldWriter& fields, const Address& address) {
+void write_mac(protocol::FieldWriter& fields, const Address& address) {
   fields.field<2>(0x0200).bytes(ConstBytes(address.gid).last<4>());
 }
 
@@ -67,41 +67,42 @@ Capture::Capture(const std::string& path)
   lock_byte(file_, F_OFD_SETLK, F_UNLCK, setting_up);
 }
 
-void Capture::announce_sender(const wire::Flow& flow) const {
+void Capture::announce_sender(const protocol::Flow& flow) const {
   lock_byte(file_, F_OFD_SETLK, F_RDLCK, sender_lock(flow));
 }
 
-bool Capture::sender_records(const wire::Flow& flow) const {
+bool Capture::sender_records(const protocol::Flow& flow) const {
   return lock_byte(lock_probe_, F_OFD_GETLK, F_WRLCK, sender_lock(flow)) != F_UNLCK;
 }
 
-void Capture::record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet) {
+void Capture::record(const protocol::Flow& flow, uint16_t ip_id, ConstBytes packet) {
   if (failed_) return;
-  const Bytes ip_packet = begin_record(flow, wire::udp_header_bytes + packet.size());
-  copy_bytes(&ip_packet[wire::write_ip_and_udp(flow, packet.size(), ip_id, ip_packet.data())],
+  const Bytes ip_packet = begin_record(flow, protocol::udp_header_bytes + packet.size());
+  copy_bytes(&ip_packet[protocol::write_ip_and_udp(flow, packet.size(), ip_id, ip_packet.data())],
              packet);
-  wire::set_udp_checksum(flow.destination.family(), ip_packet);
+  protocol::set_udp_checksum(flow.destination.family(), ip_packet);
   finish_record();
 }
 
-void Capture::record_tcp(const wire::Flow& flow, const wire::TcpHeader& header,
+void Capture::record_tcp(const protocol::Flow& flow, const protocol::TcpHeader& header,
                          ConstBytes payload) {
   if (failed_) return;
-  wire::write_tcp_packet(flow, header, payload, begin_record(flow, header.size() + payload.size()));
+  protocol::write_tcp_packet(flow, header, payload,
+                             begin_record(flow, header.size() + payload.size()));
   finish_record();
 }
 
-Bytes Capture::begin_record(const wire::Flow& flow, size_t carried_bytes) {
+Bytes Capture::begin_record(const protocol::Flow& flow, size_t carried_bytes) {
   const Family family = flow.destination.family();
   const auto frame_bytes =
-      static_cast<uint32_t>(ethernet_bytes + wire::ip_header_bytes(family) + carried_bytes);
+      static_cast<uint32_t>(ethernet_bytes + protocol::ip_header_bytes(family) + carried_bytes);
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   const std::array header{static_cast<uint32_t>(now.tv_sec), static_cast<uint32_t>(now.tv_nsec),
                           frame_bytes, frame_bytes};
 
   record_.resize(sizeof header + frame_bytes);
-  wire::FieldWriter fields(record_.data());
+  protocol::FieldWriter fields(record_.data());
   fields.bytes(bytes_of(header));
   write_mac(fields, flow.destination);
   write_mac(fields, flow.source);
@@ -112,9 +113,9 @@ Bytes Capture::begin_record(const wire::Flow& flow, size_t carried_bytes) {
 void Capture::finish_record() {
   failed_ = !base::write_all(file_.get(), record_);
   if (failed_) {
-    base::say(base::format("the capture {} ends here: {}", path_,
-                           std::generic_category().message(errno)));
+    base::warn(base::format("the capture {} ends here: {}", path_,
+                            std::generic_category().message(errno)));
   }
 }
 
-}  // namespace urnic::port
+}  // namespace urnic::trace

@@ -7,7 +7,7 @@
 #include "base/descriptor.hpp"
 #include "protocol/ip.hpp"
 
-namespace urnic::port {
+namespace urnic::trace {
 
 class Capture {
  public:
@@ -17,15 +17,16 @@ class Capture {
   static void start_afresh(const std::string& path);
 
   // Senders record, and say so with a lock on the file. A receiver records only what they do not.
-  void announce_sender(const wire::Flow& flow) const;
-  bool sender_records(const wire::Flow& flow) const;
+  void announce_sender(const protocol::Flow& flow) const;
+  bool sender_records(const protocol::Flow& flow) const;
 
-  void record(const wire::Flow& flow, uint16_t ip_id, ConstBytes packet);
-  void record_tcp(const wire::Flow& flow, const wire::TcpHeader& header, ConstBytes payload);
+  void record(const protocol::Flow& flow, uint16_t ip_id, ConstBytes packet);
+  void record_tcp(const protocol::Flow& flow, const protocol::TcpHeader& header,
+                  ConstBytes payload);
 
  private:
   // Returns the place of the IP packet, which carries `carried_bytes`.
-  Bytes begin_record(const wire::Flow& flow, size_t carried_bytes);
+  Bytes begin_record(const protocol::Flow& flow, size_t carried_bytes);
   void finish_record();
 
   std::string path_;
@@ -35,4 +36,4 @@ class Capture {
   bool failed_ = false;
 };
 
-}  // namespace urnic::port
+}  // namespace urnic::trace

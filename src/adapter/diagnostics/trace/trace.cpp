@@ -17,7 +17,7 @@ namespace {
 using Worth = File::Worth;
 
 constexpr size_t max_name_bytes = 255;
-// nic::Failure::flushed, of which one real failure can bring thousands.
+// core::Failure::flushed, of which one real failure can bring thousands.
 constexpr uint8_t flushed = 1;
 
 ConstBytes text_bytes(std::string_view text) {
@@ -62,7 +62,7 @@ void start(const base::Settings& settings, const std::optional<Address>& ipv4,
   try {
     detail::file = new File(settings.trace, settings.trace_limit_bytes, copy, settings.quiet);
   } catch (const std::exception& error) {
-    return base::say(base::format("this process is not traced: {}", error.what()));
+    return base::warn(base::format("this process is not traced: {}", error.what()));
   }
   introduce_process(settings, {ipv4.value_or(Address{}), ipv6.value_or(Address{})});
 }
@@ -77,9 +77,9 @@ void record(Kind kind, uint8_t detail, Qpn qp, ConstBytes body) {
 }
 
 void record_packet(Kind kind, const Address& peer, ConstBytes packet) {
-  if (packet.size() < wire::bth_bytes) return;
-  const size_t header_bytes = std::clamp<size_t>(wire::opcode_of(raw(packet[0])).header_bytes,
-                                                 wire::bth_bytes, packet.size());
+  if (packet.size() < protocol::bth_bytes) return;
+  const size_t header_bytes = std::clamp<size_t>(protocol::opcode_of(raw(packet[0])).header_bytes,
+                                                 protocol::bth_bytes, packet.size());
   const PacketBody body{peer, static_cast<uint32_t>(packet.size())};
   file->append({.kind = kind}, bytes_of(body), packet.first(header_bytes), Worth::routine);
 }
@@ -89,7 +89,7 @@ void record_fpdu(Kind kind, Qpn qp, const Address& peer, ConstBytes whole, size_
   file->append({.kind = kind, .qp = qp}, bytes_of(body), whole.first(kept), Worth::routine);
 }
 
-void record_cm(Kind kind, const Address& peer, const wire::CmMessage& message) {
+void record_cm(Kind kind, const Address& peer, const protocol::CmMessage& message) {
   const CmBody body{
       peer,          message.service_id, message.local_id, message.remote_id, message.starting_psn,
       message.reason};
@@ -99,7 +99,7 @@ void record_cm(Kind kind, const Address& peer, const wire::CmMessage& message) {
 void record_fault(std::string_view kind, Qpn qp, const Address& peer, ConstBytes packet) {
   struct {
     PacketBody packet;
-    std::array<std::byte, wire::bth_bytes> bth;
+    std::array<std::byte, protocol::bth_bytes> bth;
   } body{{peer, static_cast<uint32_t>(packet.size())}, {}};
   copy_bytes(body.bth.data(), packet.first(std::min(packet.size(), body.bth.size())));
   file->append({.kind = Kind::fault, .qp = qp}, bytes_of(body), text_bytes(kind), Worth::routine);

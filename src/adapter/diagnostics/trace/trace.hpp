@@ -20,7 +20,7 @@ inline File* file = nullptr;
 void record(Kind kind, uint8_t detail, Qpn qp, ConstBytes body);
 void record_packet(Kind kind, const Address& peer, ConstBytes packet);
 void record_fpdu(Kind kind, Qpn qp, const Address& peer, ConstBytes whole, size_t kept);
-void record_cm(Kind kind, const Address& peer, const wire::CmMessage& message);
+void record_cm(Kind kind, const Address& peer, const protocol::CmMessage& message);
 void record_fault(std::string_view kind, Qpn qp, const Address& peer, ConstBytes packet);
 void record_explanation(std::string_view text, Qpn qp);
 
@@ -103,11 +103,11 @@ inline void discarded(Discard why) {
   if (on()) detail::record(Kind::discarded, raw(why), {}, {});
 }
 
-inline void cm_sent(const Address& to, const wire::CmMessage& message) {
+inline void cm_sent(const Address& to, const protocol::CmMessage& message) {
   if (on()) detail::record_cm(Kind::cm_sent, to, message);
 }
 
-inline void cm_received(const Address& from, const wire::CmMessage& message) {
+inline void cm_received(const Address& from, const protocol::CmMessage& message) {
   if (on()) detail::record_cm(Kind::cm_received, from, message);
 }
 

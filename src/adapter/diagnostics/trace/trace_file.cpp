@@ -144,8 +144,8 @@ void File::make_room() {
     room_ = !is_first || add_chunk(limit_bytes_) ? Room::for_notable : Room::none;
     if (room_ != Room::none) write({.kind = Kind::full}, {}, {});
     if (!quiet_) {
-      base::say(base::format("the trace {} is at its limit of {} MiB; --trace-limit raises it",
-                             path_, limit_bytes_ >> 20));
+      base::warn(base::format("the trace {} is at its limit of {} MiB; --trace-limit raises it",
+                              path_, limit_bytes_ >> 20));
     }
     if (room_ != Room::none && !is_first && !add_chunk(limit_bytes_)) room_ = Room::none;
   }
@@ -174,7 +174,7 @@ bool File::add_chunk(uint64_t limit_bytes) {
 bool File::give_up(std::string_view cause) {
   room_ = Room::none;
   free_ = {};
-  base::say(base::format("the trace {} ends here: {}", path_, cause));
+  base::warn(base::format("the trace {} ends here: {}", path_, cause));
   return false;
 }
 

@@ -2,10 +2,10 @@
 
 #include "adapter/transport/iwarp/tcp/tcp.hpp"
 
-namespace urnic::runtime {
+namespace urnic::iwarp {
 namespace {
 
-using State = iwarp::Connection::State;
+using State = Connection::State;
 
 // Each holds a descriptor of the program's. One more pushes out the one that has stalled longest.
 constexpr size_t max_callers = 256;
@@ -13,31 +13,31 @@ constexpr Duration wait_for_backlog = 5ms;
 
 }  // namespace
 
-IwarpTransport::IwarpTransport(const Parts& parts)
+IwarpTransport::IwarpTransport(const transport::Parts& parts)
     : parts_(parts),
       capture_(parts.settings.pcap.empty()
                    ? std::nullopt
-                   : std::make_optional<port::Capture>(parts.settings.pcap)),
+                   : std::make_optional<trace::Capture>(parts.settings.pcap)),
       faults_(parts.settings.faults.empty()
                   ? std::nullopt
                   : std::make_optional<faults::StreamFaults>(
                         parts.plan, faults::seed_for(parts.settings, parts.nic.slot()),
                         parts.nic.counters)),
-      hub_(parts.nic.agenda, capture_ ? &*capture_ : nullptr, faults_ ? &*faults_ : nullptr),
+      set_(parts.nic.scheduler, capture_ ? &*capture_ : nullptr, faults_ ? &*faults_ : nullptr),
       ports_(parts,
              [this](base::Descriptor socket, const cm::Binding& listener) {
                on_caller(std::move(socket), listener);
              }),
-      attendance_(parts.nic.agenda, [this] { attend_to_callers(); }) {
-  parts.membership.join([](const port::Plug&, const std::vector<base::Descriptor>&) {});
+      attendance_(parts.nic.scheduler, [this] { attend_to_callers(); }) {
+  parts.membership.join([](const udp::SocketConfig&, const std::vector<base::Descriptor>&) {});
 }
 
 void IwarpTransport::on_caller(base::Descriptor socket, const cm::Binding& listener) {
-  const std::optional<stream::TcpName> peer = stream::peer_name(socket);
+  const std::optional<tcp::TcpName> peer = tcp::peer_name(socket);
   if (!peer) return;
   if (callers_.size() >= max_callers) {
     // In a burst, the requests of earlier callers are there but unread.
-    hub_.serve(true);
+    set_.serve(true);
     attend_to_callers();
   }
   if (callers_.size() >= max_callers) {
@@ -45,9 +45,9 @@ void IwarpTransport::on_caller(base::Descriptor socket, const cm::Binding& liste
     if (stalled == callers_.end()) return;
     callers_.erase(stalled);
   }
-  const stream::TcpName own = stream::own_name(socket);
-  iwarp::Pipe& pipe =
-      hub_.adopt(std::move(socket), {own.address, peer->address, own.port, peer->port}, false);
+  const tcp::TcpName own = tcp::own_name(socket);
+  Pipe& pipe =
+      set_.adopt(std::move(socket), {own.address, peer->address, own.port, peer->port}, false);
   callers_.push_back(
       std::make_unique<IncomingCall>(parts_, pipe, listener, [this] { attendance_.start(0ns); }));
 }
@@ -56,7 +56,7 @@ void IwarpTransport::attend_to_callers() {
   callers_.remove_if([this](std::unique_ptr<IncomingCall>& caller) {
     if (caller->state() != State::deciding) return caller->state() == State::over;
     const cm::Route route = caller->route();
-    const cm::Offer request = caller->request();
+    const cm::ConnParam request = caller->request();
     const cm::Verdict verdict = reception_->consider(route, request.type);
     if (verdict == cm::Verdict::too_busy) attendance_.start(wait_for_backlog);
     if (verdict == cm::Verdict::wanted) reception_->on_request(std::move(caller), route, request);
@@ -65,9 +65,9 @@ void IwarpTransport::attend_to_callers() {
 }
 
 void IwarpTransport::abandon() {
-  hub_.abandon();
+  set_.abandon();
   ports_.abandon();
   capture_.reset();
 }
 
-}  // namespace urnic::runtime
+}  // namespace urnic::iwarp

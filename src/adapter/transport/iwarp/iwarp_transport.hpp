@@ -5,47 +5,48 @@
 #include "adapter/transport/iwarp/tcp_connection.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
-namespace urnic::runtime {
+namespace urnic::iwarp {
 
-class IwarpTransport final : public WireTransport {
+class IwarpTransport final : public transport::WireTransport {
  public:
-  explicit IwarpTransport(const Parts& parts);
+  explicit IwarpTransport(const transport::Parts& parts);
 
-  std::unique_ptr<nic::Carrier> carrier_for(nic::QueuePair& qp,
-                                            std::function<bool()> /*peer_is_listening*/) override {
-    return std::make_unique<iwarp::Endpoint>(qp);
+  std::unique_ptr<core::QpTransport> create_qp_transport(
+      core::QueuePair& qp, std::function<bool()> /*peer_is_listening*/) override {
+    return std::make_unique<Endpoint>(qp);
   }
 
-  bool receive(bool thorough) override { return hub_.serve(thorough); }
-  std::array<int, 2> descriptors() const override { return {hub_.descriptor(), -1}; }
+  bool receive(bool thorough) override { return set_.serve(thorough); }
+  std::array<int, 2> descriptors() const override { return {set_.descriptor(), -1}; }
 
-  bool link_is_up() const override { return hub_.link_is_up(); }
-  void set_link(bool up) override { hub_.set_link(up); }
+  bool link_is_up() const override { return set_.link_is_up(); }
+  void set_link(bool up) override { set_.set_link(up); }
 
   void bind(cm::Binding& binding) override { ports_.bind(binding); }
   void release(const cm::Binding& binding) override { ports_.release(binding); }
-  void listen(cm::Reception& reception) override { reception_ = &reception; }
-  std::unique_ptr<cm::Dialogue> connect(const cm::Binding& binding, const cm::Route& route,
-                                        const cm::Offer& request, cm::Client& client) override {
-    return std::make_unique<OutgoingCall>(parts_, hub_, ports_, binding, route, request, client);
+  void listen(cm::Listeners& reception) override { reception_ = &reception; }
+  std::unique_ptr<cm::Connection> connect(const cm::Binding& binding, const cm::Route& route,
+                                          const cm::ConnParam& request,
+                                          cm::EventHandler& client) override {
+    return std::make_unique<OutgoingCall>(parts_, set_, ports_, binding, route, request, client);
   }
 
-  void hurry() override { hub_.hurry(); }
+  void flush_at_exit() override { set_.flush_at_exit(); }
   void abandon() override;
 
  private:
   void on_caller(base::Descriptor socket, const cm::Binding& listener);
   void attend_to_callers();
 
-  Parts parts_;
-  std::optional<port::Capture> capture_;
+  transport::Parts parts_;
+  std::optional<trace::Capture> capture_;
   std::optional<faults::StreamFaults> faults_;
-  stream::Hub hub_;
+  tcp::SocketSet set_;
   TcpPorts ports_;
-  cm::Reception* reception_ = nullptr;
+  cm::Listeners* reception_ = nullptr;
   base::Timer attendance_;
   // Those whose request has not come, or whose listener has a full backlog. Oldest first.
   std::list<std::unique_ptr<IncomingCall>> callers_;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::iwarp

@@ -4,10 +4,10 @@
 #include "adapter/transport/path_selector.hpp"
 #include "base/error.hpp"
 
-namespace urnic::runtime {
+namespace urnic::iwarp {
 namespace {
 
-using control::Verb;
+using fabric::Command;
 
 // On hardware a connection takes milliseconds, and programs such as perftest count on that time to
 // start listening.
@@ -16,31 +16,33 @@ constexpr Duration time_between_looks = 10ms;
 
 }  // namespace
 
-control::Reply IwarpCall::ask_daemon(Verb verb) const noexcept {
+fabric::Reply IwarpCall::ask_daemon(Command command) const noexcept {
   try {
-    const auto answer = parts_.membership.call({.verb = verb, .introduction = introduction_});
-    return answer ? answer->reply : control::Reply{};
+    const auto answer = parts_.membership.call({.command = command, .introduction = introduction_});
+    return answer ? answer->reply : fabric::Reply{};
   } catch (const std::exception&) {
     return {};
   }
 }
 
-std::optional<nic::Addressee> IwarpCall::neighbour(Qpn qpn) const {
+std::optional<core::UdDestination> IwarpCall::local_peer(Qpn qpn) const {
   if (qpn == Qpn{}) return std::nullopt;
   // What is on its way to the QP's earlier life must not reach this one.
-  parts_.exchange.drain();
+  parts_.channels.drain();
   const Address& address = introduction_.route.destination;
-  return nic::Addressee{parts_.host.path_to(address, address.family()), qpn};
+  return core::UdDestination{parts_.host.path_to(address, address.family()), qpn};
 }
 
-iwarp::Endpoint& IwarpCall::endpoint_of(nic::QueuePair& qp) {
-  return static_cast<iwarp::Endpoint&>(runtime::Connection::of(qp).wire());
+Endpoint& IwarpCall::endpoint_of(core::QueuePair& qp) {
+  return static_cast<Endpoint&>(transport::PathSelector::of(qp).wire());
 }
 
-OutgoingCall::OutgoingCall(const Parts& parts, stream::Hub& hub, TcpPorts& ports,
+OutgoingCall::OutgoingCall(const transport::Parts& parts, tcp::SocketSet& sockets, TcpPorts& ports,
                            const cm::Binding& binding, const cm::Route& route,
-                           const cm::Offer& request, cm::Client& client)
-    : IwarpCall(parts), hub_(hub), next_look_(parts.nic.agenda, [this] { find_listener(); }) {
+                           const cm::ConnParam& request, cm::EventHandler& client)
+    : IwarpCall(parts),
+      set_(sockets),
+      next_look_(parts.nic.scheduler, [this] { find_listener(); }) {
   prepare_call(request, client);
   const bool is_local = parts.host.means_this_adapter(route.destination);
   flow_ = {.source = is_local ? ports.real_address(route.destination) : route.source_gid,
@@ -48,19 +50,19 @@ OutgoingCall::OutgoingCall(const Parts& parts, stream::Hub& hub, TcpPorts& ports
            .destination_port = route.destination_port,
            .traffic_class = request.traffic_class};
   socket_ = ports.socket_for_call(binding, flow_.source);
-  flow_.source_port = stream::own_name(socket_).port;
+  flow_.source_port = tcp::own_name(socket_).port;
   introduction_ = {flow_.source, flow_.source_port, route, request.qpn};
   introduction_.route.space = cm::iwarp_space;
   is_local ? find_listener() : connect();
 }
 
 OutgoingCall::~OutgoingCall() {
-  if (is_announced_) ask_daemon(Verb::conclude_call);
+  if (is_announced_) ask_daemon(Command::conclude_call);
 }
 
 // Without a listener in the fabric, the port may be another iWARP stack's.
 void OutgoingCall::find_listener() {
-  const uint16_t tcp_port = ask_daemon(Verb::announce_call).port;
+  const uint16_t tcp_port = ask_daemon(Command::announce_call).port;
   is_announced_ = tcp_port != 0;
   if (is_announced_) {
     flow_.destination = flow_.source;
@@ -77,19 +79,19 @@ void OutgoingCall::find_listener() {
 }
 
 void OutgoingCall::connect() {
-  if (const int error = stream::connect_tcp(socket_, flow_)) return give_up(error);
-  dial(hub_.adopt(std::move(socket_), flow_, true));
+  if (const int error = tcp::connect_tcp(socket_, flow_)) return give_up(error);
+  dial(set_.adopt(std::move(socket_), flow_, true));
 }
 
-std::optional<nic::Addressee> OutgoingCall::meet_neighbour(Qpn /*own*/) {
+std::optional<core::UdDestination> OutgoingCall::find_local_peer(Qpn /*own*/) {
   if (!std::exchange(is_announced_, false)) return std::nullopt;
-  return neighbour(ask_daemon(Verb::conclude_call).introduction.listener);
+  return local_peer(ask_daemon(Command::conclude_call).introduction.listener);
 }
 
-IncomingCall::IncomingCall(const Parts& parts, iwarp::Pipe& pipe, const cm::Binding& listener,
+IncomingCall::IncomingCall(const transport::Parts& parts, Pipe& pipe, const cm::Binding& listener,
                            std::function<void()> on_change)
     : IwarpCall(parts), on_change_(std::move(on_change)) {
-  const wire::Flow& flow = pipe.flow();
+  const protocol::Flow& flow = pipe.flow();
   route_ = {.space = listener.space,
             .source_port = flow.destination_port,
             .destination_port = listener.port,
@@ -101,7 +103,7 @@ IncomingCall::IncomingCall(const Parts& parts, iwarp::Pipe& pipe, const cm::Bind
 
 void IncomingCall::on_request_or_loss() {
   if (state() == State::deciding && parts_.host.means_this_adapter(route_.source)) {
-    const cm::Introduction known = ask_daemon(Verb::answer_call).introduction;
+    const cm::QpExchange known = ask_daemon(Command::answer_call).introduction;
     if (known.caller != Qpn{}) {
       introduction_ = known;
       route_.source = known.route.source;
@@ -113,10 +115,10 @@ void IncomingCall::on_request_or_loss() {
   on_change_();
 }
 
-std::optional<nic::Addressee> IncomingCall::meet_neighbour(Qpn own) {
+std::optional<core::UdDestination> IncomingCall::find_local_peer(Qpn own) {
   if (introduction_.caller == Qpn{}) return std::nullopt;
   introduction_.listener = own;
-  return neighbour(ask_daemon(Verb::answer_call).introduction.caller);
+  return local_peer(ask_daemon(Command::answer_call).introduction.caller);
 }
 
-}  // namespace urnic::runtime
+}  // namespace urnic::iwarp

@@ -6,38 +6,39 @@
 #include "adapter/transport/iwarp/tcp/socket_set.hpp"
 #include "adapter/transport/iwarp/tcp_ports.hpp"
 
-namespace urnic::runtime {
+namespace urnic::iwarp {
 
-class IwarpCall : public iwarp::Connection {
+class IwarpCall : public Connection {
  protected:
-  explicit IwarpCall(const Parts& parts) : Connection(parts.nic), parts_(parts) {}
+  explicit IwarpCall(const transport::Parts& parts) : Connection(parts.nic), parts_(parts) {}
 
   // Gives an empty reply while there is no daemon, and the connection then takes the wire.
-  control::Reply ask_daemon(control::Verb verb) const noexcept;
-  std::optional<nic::Addressee> neighbour(Qpn qpn) const;
+  fabric::Reply ask_daemon(fabric::Command command) const noexcept;
+  std::optional<core::UdDestination> local_peer(Qpn qpn) const;
 
-  const Parts& parts_;
-  cm::Introduction introduction_;
+  const transport::Parts& parts_;
+  cm::QpExchange introduction_;
 
  private:
-  iwarp::Endpoint& endpoint_of(nic::QueuePair& qp) override;
-  void drain_neighbours() override { parts_.exchange.drain(); }
+  Endpoint& endpoint_of(core::QueuePair& qp) override;
+  void drain_local_peers() override { parts_.channels.drain(); }
 };
 
 class OutgoingCall final : public IwarpCall {
  public:
-  OutgoingCall(const Parts& parts, stream::Hub& hub, TcpPorts& ports, const cm::Binding& binding,
-               const cm::Route& route, const cm::Offer& request, cm::Client& client);
+  OutgoingCall(const transport::Parts& parts, tcp::SocketSet& sockets, TcpPorts& ports,
+               const cm::Binding& binding, const cm::Route& route, const cm::ConnParam& request,
+               cm::EventHandler& client);
   ~OutgoingCall() override;
 
  private:
   void find_listener();
   void connect();
-  std::optional<nic::Addressee> meet_neighbour(Qpn own) override;
+  std::optional<core::UdDestination> find_local_peer(Qpn own) override;
 
-  stream::Hub& hub_;
+  tcp::SocketSet& set_;
   base::Descriptor socket_;  // Until it is connected.
-  wire::Flow flow_;
+  protocol::Flow flow_;
   bool is_announced_ = false;
   unsigned looks_ = 0;
   base::Timer next_look_;
@@ -46,7 +47,7 @@ class OutgoingCall final : public IwarpCall {
 class IncomingCall final : public IwarpCall {
  public:
   // `on_change` is called when the request has come, or never will.
-  IncomingCall(const Parts& parts, iwarp::Pipe& pipe, const cm::Binding& listener,
+  IncomingCall(const transport::Parts& parts, Pipe& pipe, const cm::Binding& listener,
                std::function<void()> on_change);
 
   // Once the request has come.
@@ -54,10 +55,10 @@ class IncomingCall final : public IwarpCall {
 
  private:
   void on_request_or_loss() override;
-  std::optional<nic::Addressee> meet_neighbour(Qpn own) override;
+  std::optional<core::UdDestination> find_local_peer(Qpn own) override;
 
   cm::Route route_;
   std::function<void()> on_change_;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::iwarp

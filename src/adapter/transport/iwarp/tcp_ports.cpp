@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/local_socket.hpp"
 
-namespace urnic::runtime {
+namespace urnic::iwarp {
 namespace {
 
 constexpr int max_tries = 16;
@@ -22,9 +22,9 @@ cm::Binding in_iwarps_space(cm::Binding binding) {
 std::vector<base::Descriptor> listen_on(const std::vector<Address>& addresses, uint16_t port) {
   std::vector<base::Descriptor> sockets;
   for (const Address& address : addresses) {
-    const base::Descriptor& socket = sockets.emplace_back(stream::bind_tcp(address, port));
-    if (!socket || !stream::listen_tcp(socket)) return {};
-    port = stream::own_name(socket).port;
+    const base::Descriptor& socket = sockets.emplace_back(tcp::bind_tcp(address, port));
+    if (!socket || !tcp::listen_tcp(socket)) return {};
+    port = tcp::own_name(socket).port;
   }
   return sockets;
 }
@@ -74,10 +74,10 @@ void TcpPorts::bind(cm::Binding& binding) {
 // A port that the kernel has free may still be a listener's name in the fabric.
 void TcpPorts::choose_port(cm::Binding& binding, Holding& holding) {
   for (int tries = 1;; ++tries) {
-    holding.reservation = stream::bind_tcp(Address::wildcard(binding.address.family()), 0);
+    holding.reservation = tcp::bind_tcp(Address::wildcard(binding.address.family()), 0);
     if (!holding.reservation) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
     holding.port_was_chosen = true;
-    binding.port = stream::own_name(holding.reservation).port;
+    binding.port = tcp::own_name(holding.reservation).port;
     try {
       return register_with_daemon(binding);
     } catch (const base::Error& error) {
@@ -95,20 +95,20 @@ void TcpPorts::start_listening(cm::Binding& binding, Holding& holding) {
   if (mark || !may_move) sockets = listen_on(addresses, binding.port);
   for (int tries = 0; sockets.empty() && may_move && tries < max_tries; ++tries) {
     sockets = listen_on(addresses, 0);
-    if (!sockets.empty()) mark = base::listen_locally(mark_of(stream::own_name(sockets[0]).port));
+    if (!sockets.empty()) mark = base::listen_locally(mark_of(tcp::own_name(sockets[0]).port));
   }
   if (sockets.empty()) {
     base::refuse(EADDRINUSE, "TCP port {} is in use; on iWARP, librdmacm's ports are TCP's",
                  binding.port);
   }
-  binding.tcp_port = stream::own_name(sockets.front()).port;
+  binding.tcp_port = tcp::own_name(sockets.front()).port;
 
   std::list<base::Listener> listeners;
   for (base::Descriptor& socket : sockets) {
     listeners.emplace_back(
         parts_.poller, std::move(socket),
         [this, binding](base::Descriptor caller) { on_caller_(std::move(caller), binding); },
-        stream::accept_tcp);
+        tcp::accept_tcp);
   }
   register_with_daemon(binding);
   holding = {{}, false, std::move(mark), std::move(listeners)};
@@ -124,11 +124,11 @@ base::Descriptor TcpPorts::socket_for_call(const cm::Binding& binding, const Add
   Holding& holding = holdings_.at(binding.token);
   base::Descriptor socket;
   if (holding.port_was_chosen || !binding.shares_port) {
-    socket = stream::bind_tcp(source,
-                              source.is_loopback() && !holding.port_was_chosen ? 0 : binding.port);
+    socket =
+        tcp::bind_tcp(source, source.is_loopback() && !holding.port_was_chosen ? 0 : binding.port);
   }
   holding.reservation.close();
-  if (!socket) socket = stream::bind_tcp(source, 0);
+  if (!socket) socket = tcp::bind_tcp(source, 0);
   if (!socket) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
   return socket;
 }
@@ -141,4 +141,4 @@ void TcpPorts::abandon() {
   }
 }
 
-}  // namespace urnic::runtime
+}  // namespace urnic::iwarp

@@ -8,14 +8,14 @@
 #include "adapter/transport/parts.hpp"
 #include "base/listener.hpp"
 
-namespace urnic::runtime {
+namespace urnic::iwarp {
 
 class TcpPorts {
  public:
   // Gets each caller's socket, and the program's port that it came to.
   using OnCaller = std::function<void(base::Descriptor, const cm::Binding&)>;
 
-  TcpPorts(const Parts& parts, OnCaller on_caller)
+  TcpPorts(const transport::Parts& parts, OnCaller on_caller)
       : parts_(parts), on_caller_(std::move(on_caller)) {}
 
   void bind(cm::Binding& binding);
@@ -44,9 +44,9 @@ class TcpPorts {
   std::vector<Address> real_addresses(const cm::Binding& binding) const;
   void start_listening(cm::Binding& binding, Holding& holding);
 
-  Parts parts_;
+  transport::Parts parts_;
   OnCaller on_caller_;
   std::map<uint64_t, Holding> holdings_;  // By token.
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::iwarp

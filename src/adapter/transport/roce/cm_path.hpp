@@ -5,29 +5,29 @@
 #include "adapter/transport/direct/engine/channel_set.hpp"
 #include "adapter/transport/roce/wire_path.hpp"
 
-namespace urnic::runtime {
+namespace urnic::roce {
 
-class CmPath final : cm::Mailer {
+class CmPath final : cm::MadSender {
  public:
-  CmPath(const port::Host& host, nic::Nic& nic, Membership& membership, WirePath& wire,
-         direct::Exchange& exchange);
+  CmPath(const core::Host& host, core::Nic& nic, fabric::Membership& membership, WirePath& wire,
+         direct::ChannelSet& channels);
 
-  cm::Manager& manager() { return manager_; }
+  cm::IbManager& manager() { return manager_; }
 
  private:
   void send(const Address& to, const cm::Message& message) override;
-  void bequeath(uint32_t local_id, const cm::Farewell& farewell) override;
-  void receive(const wire::Packet& packet, const Origin& origin);
+  void set_exit_message(uint32_t local_id, const cm::ExitMessage& exit_message) override;
+  void receive(const protocol::Packet& packet, const Origin& origin);
 
-  const port::Host& host_;
-  observe::Counters& counters_;
-  Membership& membership_;
-  roce::Transmitter& transmitter_;
-  direct::Exchange& exchange_;
-  cm::Manager manager_;
+  const core::Host& host_;
+  core::Counters& counters_;
+  fabric::Membership& membership_;
+  Transmitter& transmitter_;
+  direct::ChannelSet& channels_;
+  cm::IbManager manager_;
   // Places in the noticeboard's list of farewells.
   std::map<uint32_t, uint32_t> place_by_id_;
   std::vector<uint32_t> vacant_places_;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::roce

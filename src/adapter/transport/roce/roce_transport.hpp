@@ -7,19 +7,19 @@
 #include "adapter/transport/roce/engine/endpoint.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
-namespace urnic::runtime {
+namespace urnic::roce {
 
-class RoceTransport final : public WireTransport {
+class RoceTransport final : public transport::WireTransport {
  public:
-  explicit RoceTransport(const Parts& parts)
+  explicit RoceTransport(const transport::Parts& parts)
       : ports_(parts.ports),
         wire_(parts.settings, parts.plan, parts.host, parts.nic, parts.poller, parts.membership),
-        cm_(parts.host, parts.nic, parts.membership, wire_, parts.exchange),
-        translator_(cm_.manager(), parts.host.guid(), nic::mtu_holding(parts.host.mtu_bytes())) {}
+        cm_(parts.host, parts.nic, parts.membership, wire_, parts.channels),
+        translator_(cm_.manager(), parts.host.guid(), core::mtu_holding(parts.host.mtu_bytes())) {}
 
-  std::unique_ptr<nic::Carrier> carrier_for(nic::QueuePair& qp,
-                                            std::function<bool()> peer_is_listening) override {
-    return std::make_unique<roce::Endpoint>(qp, wire_.transmitter(), std::move(peer_is_listening));
+  std::unique_ptr<core::QpTransport> create_qp_transport(
+      core::QueuePair& qp, std::function<bool()> peer_is_listening) override {
+    return std::make_unique<Endpoint>(qp, wire_.transmitter(), std::move(peer_is_listening));
   }
 
   bool receive(bool thorough) override { return wire_.receive(thorough); }
@@ -33,29 +33,30 @@ class RoceTransport final : public WireTransport {
   bool link_is_up() const override { return wire_.link_is_up(); }
   void set_link(bool up) override { wire_.set_link(up); }
 
-  void attach_to_group(nic::QueuePair& qp, const Address& mgid) override {
+  void attach_to_group(core::QueuePair& qp, const Address& mgid) override {
     wire_.attach_to_group(qp, mgid);
   }
-  void detach_from_group(nic::QueuePair& qp, const Address& mgid) override {
+  void detach_from_group(core::QueuePair& qp, const Address& mgid) override {
     wire_.detach_from_group(qp, mgid);
   }
 
   void bind(cm::Binding& binding) override { ports_.bind(binding); }
   void release(const cm::Binding& binding) override { ports_.release(binding); }
-  void listen(cm::Reception& reception) override { translator_.listen(reception); }
-  std::unique_ptr<cm::Dialogue> connect(const cm::Binding& /*binding*/, const cm::Route& route,
-                                        const cm::Offer& request, cm::Client& client) override {
+  void listen(cm::Listeners& reception) override { translator_.listen(reception); }
+  std::unique_ptr<cm::Connection> connect(const cm::Binding& /*binding*/, const cm::Route& route,
+                                          const cm::ConnParam& request,
+                                          cm::EventHandler& client) override {
     return translator_.connect(route, request, client);
   }
 
-  void hurry() override { wire_.hurry(); }
+  void flush_at_exit() override { wire_.flush_at_exit(); }
   void abandon() override { wire_.abandon(); }
 
  private:
-  Ports& ports_;
+  fabric::Ports& ports_;
   WirePath wire_;
   CmPath cm_;
-  cm::Translator translator_;
+  cm::IbCm translator_;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::roce

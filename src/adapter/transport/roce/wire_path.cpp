@@ -5,10 +5,10 @@
 #include "adapter/transport/roce/engine/endpoint.hpp"
 #include "base/error.hpp"
 
-namespace urnic::runtime {
+namespace urnic::roce {
 namespace {
 
-using observe::Counter;
+using core::Counter;
 
 // More in flight than this only pushes the bytes out of the processor's cache.
 constexpr size_t max_window_bytes = 1024 * 1024;
@@ -21,30 +21,30 @@ constexpr unsigned max_batches_at_once = 8;
 constexpr Duration max_pause = 1s;
 
 std::unique_ptr<faults::LossyPort> lossy_port_for(const base::Settings& settings,
-                                                  const faults::Plan& plan, nic::Nic& nic,
-                                                  roce::Port& inner) {
+                                                  const faults::Plan& plan, core::Nic& nic,
+                                                  Port& inner) {
   if (settings.faults.empty()) return nullptr;
   const uint64_t seed = faults::seed_for(settings, nic.slot());
-  return std::make_unique<faults::LossyPort>(plan, seed, inner, nic.agenda, nic.counters);
+  return std::make_unique<faults::LossyPort>(plan, seed, inner, nic.scheduler, nic.counters);
 }
 
-std::optional<port::Capture> capture_for(const base::Settings& settings) {
+std::optional<trace::Capture> capture_for(const base::Settings& settings) {
   if (settings.pcap.empty()) return std::nullopt;
-  return port::Capture(settings.pcap);
+  return trace::Capture(settings.pcap);
 }
 
-void hand_to(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin) {
-  Connection& connection = Connection::of(qp);
-  if (packet.opcode->role == wire::Role::request && !connection.expects_request_packets()) {
+void hand_to(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
+  transport::PathSelector& connection = transport::PathSelector::of(qp);
+  if (packet.opcode->role == protocol::Role::request && !connection.expects_request_packets()) {
     return qp.count(Counter::drops_wrong_source);
   }
-  static_cast<roce::Endpoint&>(connection.wire()).receive(packet, origin);
+  static_cast<Endpoint&>(connection.wire()).receive(packet, origin);
 }
 
 }  // namespace
 
-WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, const port::Host& host,
-                   nic::Nic& nic, base::Poller& poller, Membership& membership)
+WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, const core::Host& host,
+                   core::Nic& nic, base::Poller& poller, fabric::Membership& membership)
     : host_(host),
       nic_(nic),
       poller_(poller),
@@ -54,26 +54,26 @@ WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, con
       receiver_(host, nic.slot(), sender_, *this, nic.counters, capture_ ? &*capture_ : nullptr),
       buffer_bytes_(plan.buffer_bytes),
       lossy_port_(lossy_port_for(settings, plan, nic, *this)),
-      transmitter_(nic.agenda, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
+      transmitter_(nic.scheduler, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
   transmitter_.expect_quick_replies(true);
-  membership.join([this](const port::Plug& plug, std::vector<base::Descriptor> sockets) {
-    use_sockets(plug, std::move(sockets));
+  membership.join([this](const udp::SocketConfig& config, std::vector<base::Descriptor> sockets) {
+    use_sockets(config, std::move(sockets));
   });
 }
 
-void WirePath::use_sockets(const port::Plug& plug, std::vector<base::Descriptor> sockets) {
+void WirePath::use_sockets(const udp::SocketConfig& config, std::vector<base::Descriptor> sockets) {
   inlets_ = {};
-  if (plug == port::Plug{}) return;
+  if (config == udp::SocketConfig{}) return;
   auto next = sockets.begin();
   for (const Family family : families) {
-    if (plug.ports[family] == 0) continue;
+    if (config.ports[family] == 0) continue;
     if (next == sockets.end()) base::refuse(EMFILE, "no descriptor is left for the UDP port");
-    if (buffer_bytes_ != 0) port::set_receive_buffer(*next, buffer_bytes_);
+    if (buffer_bytes_ != 0) udp::set_receive_buffer(*next, buffer_bytes_);
     // The peer's buffer is taken to be like ours.
-    window_bytes_ = std::min(port::receive_buffer_bytes(*next) / 2, max_window_bytes);
+    window_bytes_ = std::min(udp::receive_buffer_bytes(*next) / 2, max_window_bytes);
     inlets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
   }
-  sender_.plug_in(plug);
+  sender_.configure(config);
   for (auto& [address, group] : groups_) listen_to(address, group);
 }
 
@@ -97,14 +97,15 @@ bool WirePath::receive_from(Inlet& inlet, bool thorough) {
   unsigned taken = 0;
   while (taken < wanted && receiver_.receive(inlet.socket, inlet.address)) ++taken;
   if (taken < wanted) {
-    std::atomic<uint32_t>& drains = membership_.board().socket_drains[inlet.address.family()];
+    std::atomic<uint32_t>& drains =
+        membership_.shared_state().socket_drains[inlet.address.family()];
     drains.store(drains.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
   if (taken != 0) inlet.quiet_polls = taken < wanted ? 1 : 0;
   return taken != 0;
 }
 
-void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) {
+void WirePath::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
   if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down);
   trace::packet_received(origin.source, bytes);
   if (origin.destination.is_multicast()) {
@@ -112,23 +113,24 @@ void WirePath::accept(const wire::Packet& packet, const Origin& origin, ConstByt
     if (group == groups_.end() || packet.destination != multicast_qpn) {
       return nic_.counters.add(Counter::drops_no_such_qp);
     }
-    for (nic::QueuePair* member : group->second.members) {
+    for (core::QueuePair* member : group->second.members) {
       hand_to(*member, packet, origin);
     }
-  } else if (nic::QueuePair* qp = nic_.find(packet.destination)) {
+  } else if (core::QueuePair* qp = nic_.find(packet.destination)) {
     hand_to(*qp, packet, origin);
   } else if (packet.destination == management_qpn) {
     on_management_packet_(packet, origin);
   } else {
     trace::discarded(trace::Discard::no_qp);
     if (packet.opcode->service == Service::ud || packet.opcode->service == Service::uc) {
-      nic_.witness->on_stray(packet.destination, {origin.destination, Path::Reach::this_host});
+      nic_.error_observer->on_undeliverable(packet.destination,
+                                            {origin.destination, Path::Reach::this_host});
     }
     nic_.counters.add(Counter::drops_no_such_qp);
   }
 }
 
-void WirePath::send(const roce::Batch& batch) {
+void WirePath::send(const Batch& batch) {
   if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down, batch.size());
   // An answer is likely.
   uint32_t& quiet_polls = inlets_[batch.path.destination.family()].quiet_polls;
@@ -137,33 +139,33 @@ void WirePath::send(const roce::Batch& batch) {
 }
 
 bool WirePath::reserve(const Path& path, Qpn qp, size_t bytes) {
-  if (path.reach == Path::Reach::nowhere) nic_.witness->on_stray(qp, path);
+  if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
-  const direct::SharedBoard& board = membership_.neighbour(slot_of(qp));
-  if (!board) {
-    nic_.witness->on_stray(qp, path);
+  const direct::SharedStatePtr& shared_state = membership_.local_peer(slot_of(qp));
+  if (!shared_state) {
+    nic_.error_observer->on_undeliverable(qp, path);
     return true;
   }
   Backlog& backlog = backlogs_[raw(slot_of(qp))];
   const uint32_t drains =
-      (*board)->socket_drains[path.destination.family()].load(std::memory_order_relaxed);
+      (*shared_state)->socket_drains[path.destination.family()].load(std::memory_order_relaxed);
   if (drains != backlog.drains_seen) backlog = {drains};
   if (backlog.bytes < window_bytes_ / 2) {
     backlog.bytes += bytes;
     return true;
   }
-  const Time now = nic_.agenda.now();
+  const Time now = nic_.scheduler.now();
   backlog.full_since = std::min(backlog.full_since, now);
   return now - backlog.full_since > max_pause;
 }
 
-void WirePath::bequeath(const roce::Batch& packet) {
-  control::Will& will = membership_.board().held_ack;
-  will.size.store(0, std::memory_order_release);
-  will.path = packet.path;
-  will.slot = packet.slot;
-  copy_bytes(will.packet.data(), packet.packets);
-  will.size.store(static_cast<uint32_t>(packet.packets.size()), std::memory_order_release);
+void WirePath::set_exit_message(const Batch& packet) {
+  fabric::ExitPacket& exit_packet = membership_.shared_state().held_ack;
+  exit_packet.size.store(0, std::memory_order_release);
+  exit_packet.path = packet.path;
+  exit_packet.slot = packet.slot;
+  copy_bytes(exit_packet.packet.data(), packet.packets);
+  exit_packet.size.store(static_cast<uint32_t>(packet.packets.size()), std::memory_order_release);
 }
 
 Address WirePath::group_for(const Address& mgid) const {
@@ -174,7 +176,7 @@ Address WirePath::group_for(const Address& mgid) const {
 
 void WirePath::listen_to(const Address& address, Group& group) {
   base::Descriptor socket =
-      port::open_group_socket(host_, address, sender_.plug().ports[address.family()]);
+      udp::open_group_socket(host_, address, sender_.config().ports[address.family()]);
   group.socket.emplace(poller_, std::move(socket), [this, &group, address] {
     for (unsigned taken = 0; taken < max_batches_at_once; ++taken) {
       if (!receiver_.receive(group.socket->descriptor(), address)) break;
@@ -182,7 +184,7 @@ void WirePath::listen_to(const Address& address, Group& group) {
   });
 }
 
-void WirePath::attach_to_group(nic::QueuePair& qp, const Address& mgid) {
+void WirePath::attach_to_group(core::QueuePair& qp, const Address& mgid) {
   const Address address = group_for(mgid);
   if (!groups_.contains(address)) {
     if (groups_.size() == nic_.profile.max_mcast_grp) {
@@ -195,7 +197,7 @@ void WirePath::attach_to_group(nic::QueuePair& qp, const Address& mgid) {
       throw;
     }
   }
-  std::vector<nic::QueuePair*>& members = groups_[address].members;
+  std::vector<core::QueuePair*>& members = groups_[address].members;
   if (std::ranges::find(members, &qp) != members.end()) return;
   if (members.size() == nic_.profile.max_mcast_qp_attach) {
     base::refuse(ENOMEM, "the group has {} QPs, which is the limit", members.size());
@@ -203,7 +205,7 @@ void WirePath::attach_to_group(nic::QueuePair& qp, const Address& mgid) {
   members.push_back(&qp);
 }
 
-void WirePath::detach_from_group(nic::QueuePair& qp, const Address& mgid) {
+void WirePath::detach_from_group(core::QueuePair& qp, const Address& mgid) {
   const auto group = groups_.find(group_for(mgid));
   if (group == groups_.end()) return;
   std::erase(group->second.members, &qp);
@@ -216,4 +218,4 @@ void WirePath::abandon() {
   capture_.reset();
 }
 
-}  // namespace urnic::runtime
+}  // namespace urnic::roce

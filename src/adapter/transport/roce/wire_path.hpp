@@ -8,16 +8,16 @@
 #include "adapter/transport/roce/udp/receiver.hpp"
 #include "fabric/membership.hpp"
 
-namespace urnic::runtime {
+namespace urnic::roce {
 
-class WirePath final : roce::Port, port::PacketSink {
+class WirePath final : Port, udp::PacketSink {
  public:
-  WirePath(const base::Settings& settings, const faults::Plan& plan, const port::Host& host,
-           nic::Nic& nic, base::Poller& poller, Membership& membership);
+  WirePath(const base::Settings& settings, const faults::Plan& plan, const core::Host& host,
+           core::Nic& nic, base::Poller& poller, fabric::Membership& membership);
 
-  roce::Transmitter& transmitter() { return transmitter_; }
+  Transmitter& transmitter() { return transmitter_; }
 
-  using OnPacket = std::function<void(const wire::Packet&, const Origin&)>;
+  using OnPacket = std::function<void(const protocol::Packet&, const Origin&)>;
   void on_management_packet(OnPacket handler) { on_management_packet_ = std::move(handler); }
 
   // While the link is down, nothing leaves and nothing arrives.
@@ -31,13 +31,13 @@ class WirePath final : roce::Port, port::PacketSink {
   // now and then at a socket that has been quiet, because each look is a system call.
   bool receive(bool thorough);
 
-  void attach_to_group(nic::QueuePair& qp, const Address& mgid);
-  void detach_from_group(nic::QueuePair& qp, const Address& mgid);
+  void attach_to_group(core::QueuePair& qp, const Address& mgid);
+  void detach_from_group(core::QueuePair& qp, const Address& mgid);
 
   // The process is exiting.
-  void hurry() {
+  void flush_at_exit() {
     transmitter_.flush();
-    if (lossy_port_) lossy_port_->hurry();
+    if (lossy_port_) lossy_port_->flush_at_exit();
   }
   // In a forked child.
   void abandon();
@@ -51,7 +51,7 @@ class WirePath final : roce::Port, port::PacketSink {
 
   struct Group {
     std::optional<base::Watch> socket;
-    std::vector<nic::QueuePair*> members;
+    std::vector<core::QueuePair*> members;
   };
 
   // What has been sent to a neighbour since it last found its socket empty.
@@ -61,33 +61,33 @@ class WirePath final : roce::Port, port::PacketSink {
     Time full_since = never;
   };
 
-  void send(const roce::Batch& batch) override;
+  void send(const Batch& batch) override;
   bool reserve(const Path& path, Qpn qp, size_t bytes) override;
-  void bequeath(const roce::Batch& packet) override;
+  void set_exit_message(const Batch& packet) override;
   size_t window_bytes() const override { return window_bytes_; }
-  void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) override;
+  void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
 
-  void use_sockets(const port::Plug& plug, std::vector<base::Descriptor> sockets);
+  void use_sockets(const udp::SocketConfig& config, std::vector<base::Descriptor> sockets);
   bool receive_from(Inlet& inlet, bool thorough);
   void listen_to(const Address& address, Group& group);
   Address group_for(const Address& mgid) const;
 
-  const port::Host& host_;
-  nic::Nic& nic_;
+  const core::Host& host_;
+  core::Nic& nic_;
   base::Poller& poller_;
-  Membership& membership_;
-  std::optional<port::Capture> capture_;
-  port::Sender sender_;
-  port::Receiver receiver_;
+  fabric::Membership& membership_;
+  std::optional<trace::Capture> capture_;
+  udp::Sender sender_;
+  udp::Receiver receiver_;
   OnPacket on_management_packet_;
-  port::PerFamily<Inlet> inlets_{};
+  core::PerFamily<Inlet> inlets_{};
   size_t window_bytes_ = 0;
   std::map<Address, Group> groups_;
   std::array<Backlog, 256> backlogs_{};
   size_t buffer_bytes_;
   bool link_is_up_ = true;
   std::unique_ptr<faults::LossyPort> lossy_port_;
-  roce::Transmitter transmitter_;
+  Transmitter transmitter_;
 };
 
-}  // namespace urnic::runtime
+}  // namespace urnic::roce

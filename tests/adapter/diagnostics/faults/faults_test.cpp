@@ -42,9 +42,9 @@ TEST(Plan, EveryItemIsRead) {
             std::tuple("ibv_reg_mr", ENOMEM, EAGAIN));
   EXPECT_EQ(std::pair(plan.requests.at(0).status, plan.requests.at(1).status),
             std::pair(IBV_WC_RETRY_EXC_ERR, IBV_WC_REM_ACCESS_ERR));
-  EXPECT_EQ(
-      std::tuple(plan.mishaps.at(0).after, plan.mishaps.at(1).after, plan.mishaps.at(2).after),
-      std::tuple(50us, 2s, 60s));
+  EXPECT_EQ(std::tuple(plan.device_events.at(0).after, plan.device_events.at(1).after,
+                       plan.device_events.at(2).after),
+            std::tuple(50us, 2s, 60s));
 }
 
 TEST(Plan, AFileIsReadHoweverItWasSaved) {
@@ -103,17 +103,18 @@ struct Arrival {
 class Trial final : roce::Port {
  public:
   Trial(const char* text, uint64_t seed, size_t batch_size = 10) : plan_(Plan::parse(text)) {
-    LossyPort port(plan_, seed, *this, agenda_, counters);
+    LossyPort port(plan_, seed, *this, scheduler_, counters);
     for (uint32_t number = 0; number < 10'000;) {
       std::vector<std::byte> bytes(4 * (batch_size + 1), std::byte{0x11});
       for (size_t at = 0; at < batch_size; ++at) store_big<4>(&bytes[4 * at], 7 << 24 | number++);
       port.send({{}, {}, 4, bytes});
     }
-    for (; agenda_.next_deadline() != never; agenda_.run_timers()) now_ = agenda_.next_deadline();
+    for (; scheduler_.next_deadline() != never; scheduler_.run_timers())
+      now_ = scheduler_.next_deadline();
   }
 
   std::vector<Arrival> arrivals;
-  observe::Counters counters;
+  core::Counters counters;
 
  private:
   void send(const roce::Batch& batch) override {
@@ -127,7 +128,7 @@ class Trial final : roce::Port {
 
   Plan plan_;
   Time now_{};
-  base::Agenda agenda_{[this] { return now_; }};
+  base::Scheduler scheduler_{[this] { return now_; }};
 };
 
 TEST(LossyPort, EachFaultComesAsOftenAsPlanned) {
@@ -157,12 +158,12 @@ TEST(LossyPort, ASeedRepeatsItsFaultsWhateverComesBetweenThePackets) {
 }
 
 TEST(LossyPort, NoDamageGetsPastTheIcrc) {
-  const wire::Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)};
+  const protocol::Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)};
   std::vector<std::byte> packet(300);
   for (uint32_t bit = 0; bit < 8 * packet.size(); ++bit) {
-    wire::seal(flow, 3, packet);
-    wire::damage(flow, bit, packet);
-    ASSERT_FALSE(wire::check_icrc(flow, 3, packet)) << bit;
+    protocol::seal(flow, 3, packet);
+    protocol::damage(flow, bit, packet);
+    ASSERT_FALSE(protocol::check_icrc(flow, 3, packet)) << bit;
   }
 }
 

@@ -10,16 +10,16 @@
 namespace urnic {
 namespace {
 
-using wire::MpaFrame;
-using wire::MpaParse;
+using protocol::MpaFrame;
+using protocol::MpaParse;
 
 TEST(Crc32c, GivesTheValuesOfRfc3720) {
   std::array<uint8_t, 32> bytes{};
-  EXPECT_EQ(wire::crc32c(bytes_of(bytes)), 0x8a9136aa);
+  EXPECT_EQ(protocol::crc32c(bytes_of(bytes)), 0x8a9136aa);
   bytes.fill(0xff);
-  EXPECT_EQ(wire::crc32c(bytes_of(bytes)), 0x62a8ab43);
+  EXPECT_EQ(protocol::crc32c(bytes_of(bytes)), 0x62a8ab43);
   std::iota(bytes.begin(), bytes.end(), 0);
-  EXPECT_EQ(wire::crc32c(bytes_of(bytes)), 0x46dd794e);
+  EXPECT_EQ(protocol::crc32c(bytes_of(bytes)), 0x46dd794e);
 }
 
 TEST(Crc32c, TheInstructionAndTheTableAgreeAtEveryLength) {
@@ -27,7 +27,7 @@ TEST(Crc32c, TheInstructionAndTheTableAgreeAtEveryLength) {
   for (size_t at = 0; at < bytes.size(); ++at) bytes[at] = static_cast<std::byte>(at * at >> 3);
   for (size_t size = 0; size + 3 < bytes.size(); ++size) {
     const ConstBytes part = ConstBytes(bytes).subspan(size % 4, size);
-    ASSERT_EQ(wire::crc32c(part), wire::crc32c_by_table(part)) << size;
+    ASSERT_EQ(protocol::crc32c(part), protocol::crc32c_by_table(part)) << size;
   }
 }
 
@@ -39,13 +39,13 @@ TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
                       .ready_messages = MpaFrame::by_read,
                       .private_data = bytes_of(data)};
   std::vector<std::byte> bytes(sent.size());
-  wire::write_mpa(sent, bytes);
+  protocol::write_mpa(sent, bytes);
   EXPECT_EQ(load_big<8>(&bytes[16]), 0x5002'0008'bfff'4002);
   MpaFrame seen;
   for (size_t size = 0; size <= bytes.size(); ++size) {
     const ConstBytes part = ConstBytes(bytes).first(size);
-    EXPECT_EQ(wire::parse_mpa(part, MpaFrame::Kind::reply, seen) == MpaParse::junk, size > 9);
-    EXPECT_EQ(wire::parse_mpa(part, MpaFrame::Kind::request, seen),
+    EXPECT_EQ(protocol::parse_mpa(part, MpaFrame::Kind::reply, seen) == MpaParse::junk, size > 9);
+    EXPECT_EQ(protocol::parse_mpa(part, MpaFrame::Kind::request, seen),
               size < bytes.size() ? MpaParse::partial : MpaParse::whole);
   }
   EXPECT_EQ(std::tuple(seen.inbound_reads, seen.ready_messages, seen.private_data.size()),
@@ -53,12 +53,13 @@ TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
 }
 
 TEST(Terminate, ARefusalKeepsItsStatusAcrossTheWire) {
-  for (const nic::FailureRow& row : nic::failure_table()) {
-    if (row.nak == nic::Nak::none || row.nak == nic::Nak::not_ready) continue;
-    const bool is_of_a_send = row.failure == nic::Failure::unexpected_send;
-    const wire::Fpdu offender{is_of_a_send ? wire::Rdmap::send : wire::Rdmap::read_request};
+  for (const core::FailureRow& row : core::failure_table()) {
+    if (row.nak == core::Nak::none || row.nak == core::Nak::not_ready) continue;
+    const bool is_of_a_send = row.failure == core::Failure::unexpected_send;
+    const protocol::Fpdu offender{is_of_a_send ? protocol::Rdmap::send
+                                               : protocol::Rdmap::read_request};
     std::array<std::byte, 64> headers{};
-    wire::write_fpdu_headers(offender, 0, headers.data());
+    protocol::write_fpdu_headers(offender, 0, headers.data());
     const iwarp::Termination seen(
         iwarp::terminate_for(iwarp::cause_for(row.failure, offender), headers));
     EXPECT_EQ(row_of(seen.failure).requester_status, row.requester_status) << row.cause;
@@ -67,8 +68,8 @@ TEST(Terminate, ARefusalKeepsItsStatusAcrossTheWire) {
 }
 
 TEST(Terminate, SoftIwarpsReversedFieldsAreUnderstood) {
-  const iwarp::Termination seen({.cause = wire::TerminateCause{0x2102}, .quotes = 0x0300});
-  EXPECT_EQ(seen.failure, nic::Failure::unexpected_send);
+  const iwarp::Termination seen({.cause = protocol::TerminateCause{0x2102}, .quotes = 0x0300});
+  EXPECT_EQ(seen.failure, core::Failure::unexpected_send);
 }
 
 }  // namespace

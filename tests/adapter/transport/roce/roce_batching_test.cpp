@@ -14,7 +14,7 @@ class Batching : public testing::Test {
   void post_writes(RocePair::Side& from, const RocePair::Side& to, int count) {
     for (; count > 0; --count) {
       from.post(to.request(write, 0, 8));
-      pair.agenda.run_tasks();
+      pair.scheduler.run_tasks();
       from.transmitter.flush_lazily();
     }
   }

@@ -3,7 +3,7 @@
 namespace urnic::roce {
 namespace {
 
-constexpr nic::Domain domain{1};
+constexpr core::Domain domain{1};
 constexpr uint32_t all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                 IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
                                 IBV_ACCESS_MW_BIND;
@@ -13,9 +13,9 @@ constexpr uint32_t all_rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
 RocePair::Side::Side(RocePair& pair, Slot slot)
     : memory(1 << 19),
       key(keys.add_region({domain, all_rights, 0, memory.size(), address_of(memory.data())})),
-      nic(pair.agenda, gauges.as<observe::Gauges>(), keys, slot, 0),
-      cq(pair.agenda, *this, 512, false),
-      transmitter(pair.agenda, *this),
+      nic(pair.scheduler, statistics.as<core::Statistics>(), keys, slot, 0),
+      cq(pair.scheduler, *this, 512, false),
+      transmitter(pair.scheduler, *this),
       qp(nic, *this,
          {.domain = domain, .send_cq = &cq, .receive_cq = &cq, .capacity = {128, 128, 1, 1, 0}}),
       pair_(pair) {
@@ -35,9 +35,9 @@ void RocePair::Side::connect(const Side& peer, ibv_qp_attr values) {
                         IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-void RocePair::Side::post(const std::variant<Request, nic::Bind, nic::Invalidate>& work,
+void RocePair::Side::post(const std::variant<Request, core::Bind, core::Invalidate>& work,
                           uint64_t offset, uint64_t id) {
-  nic::SendEntry& entry = qp.sends().stage(id);
+  core::SendWqe& entry = qp.sends().stage(id);
   entry.work = work;
   entry.signalled = true;
   if (const auto* request = std::get_if<Request>(&work)) {
@@ -81,7 +81,7 @@ ibv_qp_attr RocePair::usual_attributes() {
 }
 
 void RocePair::drop_next(std::string_view opcode, int skipped) {
-  fate = [=, otherwise = fate](const wire::Packet& packet) mutable {
+  fate = [=, otherwise = fate](const protocol::Packet& packet) mutable {
     return packet.opcode->name == opcode && skipped-- == 0 ? std::vector<Duration>{}
                                                            : otherwise(packet);
   };
@@ -92,7 +92,7 @@ void RocePair::carry(const Batch& batch) {
   for (ConstBytes rest = batch.packets; !rest.empty();) {
     const ConstBytes bytes = rest.first(std::min(rest.size(), batch.segment_bytes));
     rest = rest.subspan(bytes.size());
-    ASSERT_EQ(wire::parse(bytes, log.emplace_back()), wire::Flaw::none);
+    ASSERT_EQ(protocol::parse(bytes, log.emplace_back()), protocol::Flaw::none);
     for (const Duration delay : fate(log.back())) {
       in_flight.emplace(now + delay, std::vector(bytes.begin(), bytes.end()));
     }
@@ -102,26 +102,26 @@ void RocePair::carry(const Batch& batch) {
 void RocePair::run(Duration limit) {
   const Time end = now + limit;
   for (;;) {
-    while (agenda.run_tasks()) continue;
+    while (scheduler.run_tasks()) continue;
     a.transmitter.flush();
     b.transmitter.flush();
     const Time next =
-        std::min(agenda.next_deadline(), in_flight.empty() ? never : in_flight.begin()->first);
+        std::min(scheduler.next_deadline(), in_flight.empty() ? never : in_flight.begin()->first);
     now = std::clamp(next, now, end);
     if (next > end) return;
     for (; !in_flight.empty() && in_flight.begin()->first <= now;
          in_flight.erase(in_flight.begin())) {
-      wire::Packet packet;
-      wire::parse(in_flight.begin()->second, packet);
+      protocol::Packet packet;
+      protocol::parse(in_flight.begin()->second, packet);
       Side& side = packet.destination == a.qp.number() ? a : b;
-      static_cast<Endpoint&>(side.qp.carrier()).receive(packet, {});
+      static_cast<Endpoint&>(side.qp.transport()).receive(packet, {});
     }
-    agenda.run_timers();
+    scheduler.run_timers();
   }
 }
 
-std::vector<wire::Packet> RocePair::sent(std::string_view opcode) const {
-  std::vector<wire::Packet> found;
+std::vector<protocol::Packet> RocePair::sent(std::string_view opcode) const {
+  std::vector<protocol::Packet> found;
   std::ranges::copy_if(log, std::back_inserter(found),
                        [&](const auto& packet) { return packet.opcode->name == opcode; });
   return found;

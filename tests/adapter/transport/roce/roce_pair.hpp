@@ -10,17 +10,17 @@
 namespace urnic::roce {
 
 // What the network does with a packet: the delay of each copy that arrives.
-using Fate = std::function<std::vector<Duration>(const wire::Packet&)>;
+using Fate = std::function<std::vector<Duration>(const protocol::Packet&)>;
 
 class RocePair {
  public:
-  class Side final : Port, nic::CompletionSink {
+  class Side final : Port, core::CompletionSink {
    public:
     Side(RocePair& pair, Slot slot);
 
     void connect(const Side& peer, ibv_qp_attr values);
     // The local bytes lie at `offset`.
-    void post(const std::variant<Request, nic::Bind, nic::Invalidate>& work, uint64_t offset = 0,
+    void post(const std::variant<Request, core::Bind, core::Invalidate>& work, uint64_t offset = 0,
               uint64_t id = 0);
     void receive(uint64_t offset, uint32_t length, uint64_t id = 0);
     std::vector<ibv_wc> take_completions();
@@ -28,14 +28,14 @@ class RocePair {
     Request request(Operation operation, uint64_t offset, uint32_t length) const;
 
     std::vector<std::byte> memory;
-    base::Mapping gauges{sizeof(observe::Gauges)};
-    base::Mapping key_rows{sizeof(nic::KeyEntry) * nic::key_rows};
-    nic::KeyTable keys{&key_rows.as<nic::KeyEntry>(), [] {}};
+    base::Mapping statistics{sizeof(core::Statistics)};
+    base::Mapping key_rows{sizeof(core::KeyEntry) * core::key_rows};
+    core::KeyTable keys{&key_rows.as<core::KeyEntry>(), [] {}};
     Key key;
-    nic::Nic nic;
-    nic::CompletionQueue cq;
+    core::Nic nic;
+    core::CompletionQueue cq;
     Transmitter transmitter;
-    nic::QueuePair qp;
+    core::QueuePair qp;
 
    private:
     void send(const Batch& batch) override { pair_.carry(batch); }
@@ -48,7 +48,7 @@ class RocePair {
 
   explicit RocePair(const ibv_qp_attr& values = usual_attributes());
   ~RocePair() {
-    fate = [](const wire::Packet&) { return std::vector<Duration>{}; };
+    fate = [](const protocol::Packet&) { return std::vector<Duration>{}; };
   }
 
   static ibv_qp_attr usual_attributes();
@@ -57,12 +57,12 @@ class RocePair {
   // Runs until nothing is left to do, or the time is up.
   void run(Duration limit = 1h);
   // The packets sent so far with this opcode's name.
-  std::vector<wire::Packet> sent(std::string_view opcode) const;
+  std::vector<protocol::Packet> sent(std::string_view opcode) const;
 
   Time now{1s};
-  base::Agenda agenda{[this] { return now; }};
-  Fate fate = [](const wire::Packet&) { return std::vector<Duration>{1us}; };
-  std::vector<wire::Packet> log;
+  base::Scheduler scheduler{[this] { return now; }};
+  Fate fate = [](const protocol::Packet&) { return std::vector<Duration>{1us}; };
+  std::vector<protocol::Packet> log;
   std::vector<size_t> batch_sizes;  // In packets.
   std::multimap<Time, std::vector<std::byte>> in_flight;
   Side a{*this, Slot{1}};

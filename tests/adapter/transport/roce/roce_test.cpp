@@ -38,8 +38,8 @@ TEST(Roce, NothingIsResentDuringAnRnrWaitThatOutlastsTheTimeout) {
 }
 
 TEST(Roce, RnrDelaysAreTheSpecifications) {
-  EXPECT_EQ(std::tuple(nic::rnr_delay(1), nic::rnr_delay(5), nic::rnr_delay(12), nic::rnr_delay(31),
-                       nic::rnr_delay(0)),
+  EXPECT_EQ(std::tuple(core::rnr_delay(1), core::rnr_delay(5), core::rnr_delay(12),
+                       core::rnr_delay(31), core::rnr_delay(0)),
             std::tuple(10us, 60us, 640us, 491520us, 655360us));
 }
 
@@ -61,7 +61,7 @@ TEST(Roce, AnAckPastAnUnansweredReadRetriesFromThatRead) {
   expect_all_succeeded(pair.a, 1);
   pair.run(10us);
   expect_all_succeeded(pair.a, 2);
-  EXPECT_EQ(pair.sent("READ request").at(1).psn, wire::Psn(41));
+  EXPECT_EQ(pair.sent("READ request").at(1).psn, protocol::Psn(41));
 }
 
 TEST(Roce, AReadThatIsCutOffAsksForTheRestOnly) {
@@ -71,7 +71,7 @@ TEST(Roce, AReadThatIsCutOffAsksForTheRestOnly) {
   pair.a.post(pair.b.request(read, 0, 1200));
   pair.run();
   expect_all_succeeded(pair.a, 1);
-  const wire::Packet again = pair.sent("READ request").at(1);
+  const protocol::Packet again = pair.sent("READ request").at(1);
   EXPECT_EQ(std::tuple(again.psn.value(), again.request.address, again.request.length),
             std::tuple(42, 512, 688));
   EXPECT_EQ(std::ranges::count(pair.a.memory, std::byte{7}), 1200);
@@ -79,13 +79,14 @@ TEST(Roce, AReadThatIsCutOffAsksForTheRestOnly) {
 
 TEST(Roce, ARewindDoesNotRepeatLocalWork) {
   RocePair pair;
-  const Key window = pair.a.keys.add_window(pair.a.qp.domain(), nic::KeyEntry::Kind::window_type_2);
+  const Key window =
+      pair.a.keys.add_window(pair.a.qp.domain(), core::KeyEntry::Kind::window_type_2);
   pair.drop_next("Acknowledge");
   pair.drop_next("Acknowledge", 2);
   pair.a.post(pair.b.request(write, 0, 8));
-  pair.a.post(nic::Bind{window, window, pair.a.key, IBV_ACCESS_REMOTE_READ, 0, 8});
+  pair.a.post(core::Bind{window, window, pair.a.key, IBV_ACCESS_REMOTE_READ, 0, 8});
   pair.a.post(pair.b.request(write, 0, 8));
-  pair.a.post(nic::Invalidate{window});
+  pair.a.post(core::Invalidate{window});
   pair.run();
   expect_all_succeeded(pair.a, 4);
   EXPECT_EQ(pair.sent("WRITE ONLY").size(), 4);
@@ -105,7 +106,7 @@ TEST(Roce, AGapIsToldOnceAndManyMessagesShareAnAck) {
   for (int count = 0; count < 10; ++count) pair.a.post(pair.b.request(write, 0, 8));
   pair.run();
   expect_all_succeeded(pair.a, 10);
-  const std::vector<wire::Packet> answers = pair.sent("Acknowledge");
+  const std::vector<protocol::Packet> answers = pair.sent("Acknowledge");
   ASSERT_EQ(answers.size(), 2);
   EXPECT_EQ(std::tuple(answers[0].syndrome.byte(), answers[0].psn.value(), answers[1].msn),
             std::tuple(0x60, 40, 10));
@@ -113,7 +114,7 @@ TEST(Roce, AGapIsToldOnceAndManyMessagesShareAnAck) {
 
 TEST(Roce, RetriesRunOutAfterTheirTimeouts) {
   RocePair pair;
-  pair.fate = [](const wire::Packet&) { return std::vector<Duration>{}; };
+  pair.fate = [](const protocol::Packet&) { return std::vector<Duration>{}; };
   pair.a.post(pair.b.request(write, 0, 8));
   pair.run(8 * timeout_of_exponent(14) - 1us);
   EXPECT_TRUE(pair.a.cq.empty());

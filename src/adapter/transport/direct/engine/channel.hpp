@@ -51,7 +51,7 @@ struct ResponseHeader {
     result,
     refusal,
     // No QP there is connected to the requester's. On a wire there would be no answer.
-    silence,
+    no_such_qp,
     // The bytes could not be fetched, this time or ever, and must come through the ring.
     fetch_failed,
     fetch_forbidden,
@@ -59,13 +59,13 @@ struct ResponseHeader {
 
   uint64_t request;  // Its position in the ring.
   Kind kind;
-  nic::Failure failure;
+  core::Failure failure;
   uint8_t rnr_timer;
 };
 
 // A part of a long copy, which its owner leaves to the other side in case that has a core free.
 // The owner writes the fields and opens it. Then whoever changes the state first does the copy.
-struct Offer {
+struct SplitCopy {
   enum class State : uint32_t { none, open, taken, done };
 
   std::atomic<State> state;
@@ -77,10 +77,10 @@ struct Offer {
 // What one side of a channel tells the other outside the rings.
 struct Signals {
   // Odd while this side copies to or from the other's memory.
-  alignas(apart) std::atomic<uint32_t> copies;
+  alignas(false_sharing_bytes) std::atomic<uint32_t> copies;
   // This side's thread sleeps. The other side clears it, and sends a byte on the socket.
-  alignas(apart) std::atomic<bool> wants_doorbell;
-  alignas(apart) Offer offer;
+  alignas(false_sharing_bytes) std::atomic<bool> wants_doorbell;
+  alignas(false_sharing_bytes) SplitCopy split;
 };
 
 struct ChannelMemory {

@@ -10,42 +10,42 @@
 
 namespace urnic::direct {
 
-Link::Link(base::Poller& poller, Side side, base::Descriptor socket,
-           const base::Descriptor& channel, SharedBoard board, bool is_self)
+ChannelEnd::ChannelEnd(base::Poller& poller, Side side, base::Descriptor socket,
+                       const base::Descriptor& channel, SharedStatePtr shared_state, bool is_self)
     : mapping_(channel, sizeof(ChannelMemory), base::Mapping::Access::read_write),
       ours_(side == Side::requester ? memory().requester : memory().responder),
       theirs_(side == Side::requester ? memory().responder : memory().requester),
-      board_(std::move(board)),
+      shared_state_(std::move(shared_state)),
       pid_(base::peer_pid(socket)),
       is_self_(is_self),
       forbidden_(pid_ == 0),
       watch_(poller, std::move(socket), [this] { drain_socket(); }),
-      views_(pid_) {}
+      mappings_(pid_) {}
 
-void Link::send_doorbell() const {
+void ChannelEnd::send_doorbell() const {
   base::send_message(watch_.descriptor(), bytes_of(uint8_t{0}), base::Wait::no);
 }
 
-void Link::ring_once() const {
+void ChannelEnd::ring_once() const {
   if (theirs_.wants_doorbell.exchange(false)) send_doorbell();
 }
 
-void Link::drain_socket() {
+void ChannelEnd::drain_socket() {
   uint8_t doorbell = 0;
   const auto received =
       base::receive_message(watch_.descriptor(), writable_bytes_of(doorbell), base::Wait::no);
   if (received && received->size == 0) watch_.close();
-  const uint32_t files_closed = board()->files_closed.load(std::memory_order_acquire);
-  if (std::exchange(files_closed_, files_closed) != files_closed) views_.clear();
+  const uint32_t files_closed = shared_state()->files_closed.load(std::memory_order_acquire);
+  if (std::exchange(files_closed_, files_closed) != files_closed) mappings_.clear();
 }
 
-bool Link::hung_up() const {
+bool ChannelEnd::hung_up() const {
   pollfd state{watch_.descriptor().get(), POLLRDHUP, 0};
   timespec at_once{};
   return closed() || syscall(SYS_ppoll, &state, 1, &at_once, nullptr, 0) > 0;
 }
 
-void Link::wait_out_copy(bool quietly) const {
+void ChannelEnd::wait_for_copy(bool quietly) const {
   const uint32_t seen = theirs_.copies.load();
   if (seen % 2 == 0) return;
   Time speak_at = quietly ? never : std::chrono::steady_clock::now() + 2s;
@@ -55,9 +55,9 @@ void Link::wait_out_copy(bool quietly) const {
     if (hung_up()) return;
     if (std::chrono::steady_clock::now() < speak_at) continue;
     speak_at = never;
-    base::say(base::format(
+    base::warn(base::format(
         "waiting for process {}, which was stopped while it copied to or from this one's memory",
-        board()->pid));
+        shared_state()->pid));
   }
 }
 

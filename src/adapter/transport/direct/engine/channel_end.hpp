@@ -10,15 +10,15 @@
 
 namespace urnic::direct {
 
-using SharedBoard = std::shared_ptr<const control::NoticeboardView>;
+using SharedStatePtr = std::shared_ptr<const fabric::SharedStateView>;
 
 // Memory of the other process.
 struct Remote {
-  nic::Segments segments;
-  const control::Backing* backing = nullptr;  // Only with one segment.
+  core::Segments segments;
+  const fabric::Backing* backing = nullptr;  // Only with one segment.
 };
 
-class Link {
+class ChannelEnd {
  public:
   enum class Side : bool { requester, responder };
   enum class Direction : bool { read, write };
@@ -26,25 +26,25 @@ class Link {
   enum class Outcome : uint8_t { copied, mapped, failed, forbidden };
 
   // While one exists, the other process lets go of no key or QP, and swaps no pages.
-  class Visit {
+  class CopyGuard {
    public:
-    explicit Visit(Link& link) : link_(link) {
-      link_.ours_.copies.store(++link_.copies_, std::memory_order_relaxed);
+    explicit CopyGuard(ChannelEnd& end) : end_(end) {
+      end_.ours_.copies.store(++end_.copies_, std::memory_order_relaxed);
       // Either the owner sees this count, or we see what it has withdrawn.
       std::atomic_thread_fence(std::memory_order_seq_cst);
     }
-    Visit(const Visit&) = delete;
-    ~Visit() { link_.ours_.copies.store(++link_.copies_, std::memory_order_release); }
+    CopyGuard(const CopyGuard&) = delete;
+    ~CopyGuard() { end_.ours_.copies.store(++end_.copies_, std::memory_order_release); }
 
    private:
-    Link& link_;
+    ChannelEnd& end_;
   };
 
-  Link(base::Poller& poller, Side side, base::Descriptor socket, const base::Descriptor& channel,
-       SharedBoard board, bool is_self);
+  ChannelEnd(base::Poller& poller, Side side, base::Descriptor socket,
+             const base::Descriptor& channel, SharedStatePtr shared_state, bool is_self);
 
   ChannelMemory& memory() const { return mapping_.as<ChannelMemory>(); }
-  const control::NoticeboardView& board() const { return *board_; }
+  const fabric::SharedStateView& shared_state() const { return *shared_state_; }
   // The other process has gone, or has closed its adapter.
   bool closed() const { return !watch_.descriptor(); }
 
@@ -61,30 +61,30 @@ class Link {
 
   // These need a visit that began before `remote` was checked. After a failure, some of the bytes
   // may still be landing, but only until the other side next looks at the rings.
-  Outcome copy(Direction direction, const nic::Segments& local, const Remote& remote);
+  Outcome copy(Direction direction, const core::Segments& local, const Remote& remote);
   // Where we see all of `remote`, or null.
-  std::byte* view_of(const Remote& remote);
+  std::byte* mapping_of(const Remote& remote);
 
   // Does our part of the other side's long copy, if it has offered one.
   bool help() {
-    return theirs_.offer.state.load(std::memory_order_relaxed) == Offer::State::open &&
-           take_offer();
+    return theirs_.split.state.load(std::memory_order_relaxed) == SplitCopy::State::open &&
+           take_split_copy();
   }
 
   // Returns once the visit that the other side is paying, if any, is over.
-  void wait_out_copy(bool quietly) const;
+  void wait_for_copy(bool quietly) const;
 
  private:
-  std::optional<Outcome> copy_mostly_mapped(Direction direction, const nic::Segments& local,
+  std::optional<Outcome> copy_mostly_mapped(Direction direction, const core::Segments& local,
                                             const Remote& remote);
-  Outcome attach(Direction direction, const nic::Segments& local, const nic::Segments& remote);
+  Outcome attach(Direction direction, const core::Segments& local, const core::Segments& remote);
   Outcome attach_with_help(Direction direction, const iovec& local, const iovec& remote);
-  Outcome attach_in_order(Direction direction, const nic::Segments& local,
-                          const nic::Segments& remote);
+  Outcome attach_in_order(Direction direction, const core::Segments& local,
+                          const core::Segments& remote);
   Outcome call_kernel(Direction direction, std::span<const iovec> local,
                       std::span<const iovec> remote);
-  bool take_offer();
-  Offer::State await_helper() const;
+  bool take_split_copy();
+  SplitCopy::State await_helper() const;
   void ring_once() const;
   void drain_socket();
   bool hung_up() const;
@@ -92,14 +92,14 @@ class Link {
   base::Mapping mapping_;
   Signals& ours_;
   Signals& theirs_;
-  SharedBoard board_;
+  SharedStatePtr shared_state_;
   pid_t pid_;
   bool is_self_;
   bool forbidden_;
   uint32_t copies_ = 0;
   uint32_t files_closed_ = 0;  // As last seen on the noticeboard.
   base::Watch watch_;
-  Views views_;
+  PeerMappings mappings_;
 };
 
 }  // namespace urnic::direct

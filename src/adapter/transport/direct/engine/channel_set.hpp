@@ -10,14 +10,14 @@
 
 namespace urnic::direct {
 
-class Exchange {
+class ChannelSet {
  public:
   // `listener` holds this process's slot, and `board` is its noticeboard.
-  Exchange(nic::Nic& nic, base::Poller& poller, const control::Fabric& fabric,
-           base::Descriptor listener, const base::Descriptor& board, bool quiet);
+  ChannelSet(core::Nic& nic, base::Poller& poller, const fabric::Fabric& fabric,
+             base::Descriptor listener, const base::Descriptor& shared_state, bool quiet);
 
   // The channel to the owner of `board`, or null if it cannot be had.
-  std::shared_ptr<Outbound> channel_to(Slot slot, const SharedBoard& board);
+  std::shared_ptr<OutboundChannel> channel_to(Slot slot, const SharedStatePtr& shared_state);
 
   // Returns whether anything happened.
   bool progress();
@@ -29,7 +29,7 @@ class Exchange {
   bool ask_for_doorbells();
 
   // Returns once no neighbour is in a copy that it began before the call.
-  void wait_out_copies();
+  void wait_for_copies();
   // Has each neighbour that sends to us look at our noticeboard again.
   void wake_requesters();
 
@@ -38,15 +38,15 @@ class Exchange {
   void greet_callers();
   void greet(base::Watch& caller);
 
-  nic::Nic& nic_;
+  core::Nic& nic_;
   base::Poller& poller_;
-  const control::Fabric& fabric_;
-  const base::Descriptor& board_;
+  const fabric::Fabric& fabric_;
+  const base::Descriptor& shared_state_;
   bool quiet_;
   base::Listener listener_;
   std::list<base::Watch> callers_;  // Connected, but yet to say hello.
-  std::vector<std::unique_ptr<Inbound>> inbound_;
-  std::vector<std::shared_ptr<Outbound>> outbound_;
+  std::vector<std::unique_ptr<InboundChannel>> inbound_;
+  std::vector<std::shared_ptr<OutboundChannel>> outbound_;
 };
 
 }  // namespace urnic::direct

@@ -9,15 +9,15 @@
 namespace urnic::direct {
 namespace {
 
-using Direction = Link::Direction;
-using Outcome = Link::Outcome;
-using State = Offer::State;
+using Direction = ChannelEnd::Direction;
+using Outcome = ChannelEnd::Outcome;
+using State = SplitCopy::State;
 
 // Below this, a second system call costs more than a second core saves.
 constexpr size_t min_shared_copy_bytes = 128 * 1024;
 
 // A helper that takes longer has been stopped, or has lost its core.
-constexpr Duration patience_with_helper = 10ms;
+constexpr Duration helper_timeout = 10ms;
 
 // Below this, the system calls for a region's partial pages cost more than its view saves.
 constexpr size_t min_partly_mapped_bytes = 64 * 1024;
@@ -36,140 +36,142 @@ base::Range range_of(const iovec& piece) {
   return {address_of(piece.iov_base), address_of(piece.iov_base) + piece.iov_len};
 }
 
-bool copy_here(Direction direction, const nic::Segments& local, const nic::Segments& remote) {
-  return direction == Direction::write ? nic::dma::copy(local, remote)
-                                       : nic::dma::copy(remote, local);
+bool copy_here(Direction direction, const core::Segments& local, const core::Segments& remote) {
+  return direction == Direction::write ? core::dma::copy(local, remote)
+                                       : core::dma::copy(remote, local);
 }
 
 }  // namespace
 
-std::byte* Link::view_of(const Remote& remote) {
-  if (remote.backing == nullptr || !board()->owner_lives()) return nullptr;
+std::byte* ChannelEnd::mapping_of(const Remote& remote) {
+  if (remote.backing == nullptr || !shared_state()->is_alive()) return nullptr;
   const base::Range wanted = range_of(remote.segments.pieces().front());
   if (wanted.within(remote.backing->bytes) != wanted) return nullptr;
-  return is_self_ ? pointer_at(wanted.begin) : views_.find(*remote.backing, wanted.begin);
+  return is_self_ ? pointer_at(wanted.begin) : mappings_.find(*remote.backing, wanted.begin);
 }
 
-Outcome Link::copy(Direction direction, const nic::Segments& local, const Remote& remote) {
+Outcome ChannelEnd::copy(Direction direction, const core::Segments& local, const Remote& remote) {
   if (is_self_) {
     return copy_here(direction, local, remote.segments) ? Outcome::copied : Outcome::failed;
   }
-  if (std::byte* view = view_of(remote)) {
-    const nic::Segments seen({view, remote.segments.pieces().front().iov_len});
+  if (std::byte* mapping = mapping_of(remote)) {
+    const core::Segments seen({mapping, remote.segments.pieces().front().iov_len});
     return copy_here(direction, local, seen) ? Outcome::mapped : Outcome::failed;
   }
   if (forbidden_) return Outcome::forbidden;
   if (local.touches_null_region() || remote.segments.touches_null_region() ||
-      !board()->owner_lives() || board()->is_swapping.load(std::memory_order_acquire)) {
+      !shared_state()->is_alive() || shared_state()->is_swapping.load(std::memory_order_acquire)) {
     return Outcome::failed;
   }
   if (const auto outcome = copy_mostly_mapped(direction, local, remote)) return *outcome;
   return attach(direction, local, remote.segments);
 }
 
-std::optional<Outcome> Link::copy_mostly_mapped(Direction direction, const nic::Segments& local,
-                                                const Remote& remote) {
+std::optional<Outcome> ChannelEnd::copy_mostly_mapped(Direction direction,
+                                                      const core::Segments& local,
+                                                      const Remote& remote) {
   if (remote.backing == nullptr) return std::nullopt;
   const base::Range whole = range_of(remote.segments.pieces().front());
   const base::Range middle = whole.within(remote.backing->bytes);
   if (middle.size() < min_partly_mapped_bytes) return std::nullopt;
-  std::byte* view = views_.find(*remote.backing, middle.begin);
-  if (view == nullptr) return std::nullopt;
+  std::byte* mapping = mappings_.find(*remote.backing, middle.begin);
+  if (mapping == nullptr) return std::nullopt;
 
   const auto local_part = [&](base::Range part) {
     return local.slice(part.begin - whole.begin, part.size());
   };
   const auto attach_edge = [&](base::Range edge) {
     std::atomic_thread_fence(std::memory_order_release);
-    const nic::Segments there({pointer_at(edge.begin), edge.size()});
+    const core::Segments there({pointer_at(edge.begin), edge.size()});
     return edge.empty() || attach(direction, local_part(edge), there) == Outcome::copied;
   };
   const bool copied =
       attach_edge({whole.begin, middle.begin}) &&
-      copy_here(direction, local_part(middle), nic::Segments({view, middle.size()})) &&
+      copy_here(direction, local_part(middle), core::Segments({mapping, middle.size()})) &&
       attach_edge({middle.end, whole.end});
   return copied ? Outcome::mapped : Outcome::failed;
 }
 
-Outcome Link::attach(Direction direction, const nic::Segments& local, const nic::Segments& remote) {
+Outcome ChannelEnd::attach(Direction direction, const core::Segments& local,
+                           const core::Segments& remote) {
   const bool can_be_shared = local.pieces().size() == 1 && remote.pieces().size() == 1 &&
                              local.size() >= min_shared_copy_bytes &&
-                             ours_.offer.state.load(std::memory_order_acquire) != State::taken;
+                             ours_.split.state.load(std::memory_order_acquire) != State::taken;
   return can_be_shared ? attach_with_help(direction, local.pieces()[0], remote.pieces()[0])
                        : attach_in_order(direction, local, remote);
 }
 
 // We copy the front while the back is on offer. If nobody has taken it by then, we copy that too.
-Outcome Link::attach_with_help(Direction direction, const iovec& local, const iovec& remote) {
+Outcome ChannelEnd::attach_with_help(Direction direction, const iovec& local, const iovec& remote) {
   const size_t size = local.iov_len;
   const size_t half = round_up(size / 2, base::page_bytes());
-  const size_t tail = size - nic::tail_bytes;
-  Offer& offer = ours_.offer;
-  offer.helper_writes = direction == Direction::read;
-  offer.helpers_part = part_of(remote, half, tail);
-  offer.owners_address = part_of(local, half, tail).iov_base;
-  offer.state.store(State::open, std::memory_order_release);
+  const size_t tail = size - core::tail_bytes;
+  SplitCopy& split = ours_.split;
+  split.helper_writes = direction == Direction::read;
+  split.helpers_part = part_of(remote, half, tail);
+  split.owners_address = part_of(local, half, tail).iov_base;
+  split.state.store(State::open, std::memory_order_release);
   ring();
 
   const Outcome front = call_kernel(direction, std::array{part_of(local, 0, half)},
                                     std::array{part_of(remote, 0, half)});
   State state = State::open;
-  if (!offer.state.compare_exchange_strong(state, State::none)) state = await_helper();
+  if (!split.state.compare_exchange_strong(state, State::none)) state = await_helper();
   if (front != Outcome::copied) return front;
   if (state == State::taken) return Outcome::failed;
 
   const size_t rest = state == State::done ? tail : half;
   std::atomic_thread_fence(std::memory_order_release);
-  return attach_in_order(direction, nic::Segments(part_of(local, rest, size)),
-                         nic::Segments(part_of(remote, rest, size)));
+  return attach_in_order(direction, core::Segments(part_of(local, rest, size)),
+                         core::Segments(part_of(remote, rest, size)));
 }
 
-State Link::await_helper() const {
-  const Time end = std::chrono::steady_clock::now() + patience_with_helper;
+State ChannelEnd::await_helper() const {
+  const Time end = std::chrono::steady_clock::now() + helper_timeout;
   for (base::Backoff backoff;; backoff.wait()) {
-    const State state = ours_.offer.state.load(std::memory_order_acquire);
+    const State state = ours_.split.state.load(std::memory_order_acquire);
     if (state != State::taken || std::chrono::steady_clock::now() >= end) return state;
   }
 }
 
 // The other side has checked both keys, and its visit outlasts the offer. Ours covers the rest.
-bool Link::take_offer() {
+bool ChannelEnd::take_split_copy() {
   if (forbidden_) return false;
-  const Visit visit(*this);
-  Offer& offer = theirs_.offer;
+  const CopyGuard guard(*this);
+  SplitCopy& split = theirs_.split;
   State state = State::open;
-  if (!offer.state.compare_exchange_strong(state, State::taken)) return false;
-  const iovec local = offer.helpers_part;
-  const iovec remote{offer.owners_address, local.iov_len};
-  const bool copied = local.iov_len <= max_copy_bytes && board()->owner_lives() &&
-                      call_kernel(offer.helper_writes != 0 ? Direction::write : Direction::read,
+  if (!split.state.compare_exchange_strong(state, State::taken)) return false;
+  const iovec local = split.helpers_part;
+  const iovec remote{split.owners_address, local.iov_len};
+  const bool copied = local.iov_len <= max_copy_bytes && shared_state()->is_alive() &&
+                      call_kernel(split.helper_writes != 0 ? Direction::write : Direction::read,
                                   {&local, 1}, {&remote, 1}) == Outcome::copied;
-  offer.state.store(copied ? State::done : State::none, std::memory_order_release);
+  split.state.store(copied ? State::done : State::none, std::memory_order_release);
   return true;
 }
 
 // The kernel copies piece after piece, but with no barrier between them.
-Outcome Link::attach_in_order(Direction direction, const nic::Segments& local,
-                              const nic::Segments& remote) {
+Outcome ChannelEnd::attach_in_order(Direction direction, const core::Segments& local,
+                                    const core::Segments& remote) {
   const size_t size = local.size();
-  if (size <= nic::tail_bytes) return call_kernel(direction, local.pieces(), remote.pieces());
+  if (size <= core::tail_bytes) return call_kernel(direction, local.pieces(), remote.pieces());
   if constexpr (stores_keep_their_order) {
     const bool writes = direction == Direction::write;
-    const nic::Segments target = (writes ? remote : local).with_tail_apart();
+    const core::Segments target = (writes ? remote : local).with_tail_apart();
     return call_kernel(direction, (writes ? local : target).pieces(),
                        (writes ? target : remote).pieces());
   }
-  const size_t body = size - nic::tail_bytes;
+  const size_t body = size - core::tail_bytes;
   const Outcome outcome =
       call_kernel(direction, local.slice(0, body).pieces(), remote.slice(0, body).pieces());
   if (outcome != Outcome::copied) return outcome;
   std::atomic_thread_fence(std::memory_order_release);
-  return call_kernel(direction, local.slice(body, nic::tail_bytes).pieces(),
-                     remote.slice(body, nic::tail_bytes).pieces());
+  return call_kernel(direction, local.slice(body, core::tail_bytes).pieces(),
+                     remote.slice(body, core::tail_bytes).pieces());
 }
 
-Outcome Link::call_kernel(Direction direction, std::span<const iovec> local,
-                          std::span<const iovec> remote) {
+Outcome ChannelEnd::call_kernel(Direction direction, std::span<const iovec> local,
+                                std::span<const iovec> remote) {
   size_t size = 0;
   for (const iovec& piece : local) size += piece.iov_len;
   const long copied =

@@ -5,13 +5,13 @@
 namespace urnic::direct {
 namespace {
 
-using nic::failed;
-using nic::Failure;
+using core::failed;
+using core::Failure;
 using Kind = ResponseHeader::Kind;
 
 // A turn ends soon enough for the program to post more receives, and for other channels to run.
-constexpr unsigned turn_messages = 32;
-constexpr size_t turn_bytes = 64 * 1024;
+constexpr unsigned budget_messages = 32;
+constexpr size_t budget_bytes = 64 * 1024;
 
 // Zeroes if the payload is too short.
 template <typename Value>
@@ -29,16 +29,17 @@ uint32_t result_bytes(Operation operation, ConstBytes payload) {
 
 }  // namespace
 
-Inbound::Inbound(nic::Nic& nic, base::Poller& poller, Slot requester, base::Descriptor socket,
-                 const base::Descriptor& channel, SharedBoard board)
+InboundChannel::InboundChannel(core::Nic& nic, base::Poller& poller, Slot requester,
+                               base::Descriptor socket, const base::Descriptor& channel,
+                               SharedStatePtr shared_state)
     : nic_(nic),
       requester_(requester),
-      link_(poller, Link::Side::responder, std::move(socket), channel, std::move(board),
-            requester == nic.slot()),
-      requests_(link_.memory().requests),
-      responses_(link_.memory().responses) {}
+      end_(poller, ChannelEnd::Side::responder, std::move(socket), channel, std::move(shared_state),
+           requester == nic.slot()),
+      requests_(end_.memory().requests),
+      responses_(end_.memory().responses) {}
 
-bool Inbound::serve_some() {
+bool InboundChannel::serve_some() {
   unsigned served = 0;
   moved_bytes_ = 0;
   do {
@@ -46,14 +47,14 @@ bool Inbound::serve_some() {
     if (!serve(message)) break;
     moved_bytes_ += message.payload.size();
     requests_.pop();
-  } while (++served < turn_messages && moved_bytes_ < turn_bytes && requests_.has_message());
+  } while (++served < budget_messages && moved_bytes_ < budget_bytes && requests_.has_message());
   if (served == 0) return false;
   requests_.acknowledge();
-  link_.ring();
+  end_.ring();
   return true;
 }
 
-bool Inbound::serve(const Message& message) {
+bool InboundChannel::serve(const Message& message) {
   const RequestHeader& header = message.header;
   const bool restarts = (header.flags & RequestHeader::restarts) != 0;
   if (skipping_[header.source] && !restarts) return true;
@@ -67,15 +68,15 @@ bool Inbound::serve(const Message& message) {
   }
   if (restarts) skipping_[header.source] = false;
 
-  nic::QueuePair* qp = nic_.find(qpn_at(nic_.slot(), header.target));
+  core::QueuePair* qp = nic_.find(qpn_at(nic_.slot(), header.target));
   if (qp == nullptr || !qp->accepts_requests() || qp->peer() != qpn_at(requester_, header.source) ||
       qp->path().reach != Path::Reach::this_host) {
-    refuse(header, Kind::silence);
+    refuse(header, Kind::no_such_qp);
     return true;
   }
   trace::piece_taken(qp->number(), requests_.position());
   qp->note_arrival();
-  if (closes_message(header.position)) nic_.counters.add(observe::Counter::direct_requests_served);
+  if (closes_message(header.position)) nic_.counters.add(core::Counter::direct_requests_served);
   if (restarts) qp->responder().abandon_message();
   std::optional<Request> request = request_in(header);
   const Failure failure =
@@ -91,9 +92,9 @@ bool Inbound::serve(const Message& message) {
   return true;
 }
 
-Failure Inbound::answer(nic::QueuePair& qp, Request& request, const Message& message,
-                        Bytes result) {
-  nic::Responder& responder = qp.responder();
+Failure InboundChannel::answer(core::QueuePair& qp, Request& request, const Message& message,
+                               Bytes result) {
+  core::Responder& responder = qp.responder();
   if (!awaits_response(request.operation)) {
     return (message.header.flags & RequestHeader::by_reference) != 0
                ? fetch(qp, request, message)
@@ -124,8 +125,8 @@ Failure Inbound::answer(nic::QueuePair& qp, Request& request, const Message& mes
   return failure;
 }
 
-Failure Inbound::fetch(nic::QueuePair& qp, const Request& request, const Message& message) {
-  std::array<ibv_sge, nic::limits::sges> storage;
+Failure InboundChannel::fetch(core::QueuePair& qp, const Request& request, const Message& message) {
+  std::array<ibv_sge, core::limits::sges> storage;
   if (message.payload.size() < sizeof(Extent) ||
       message.payload.size() > sizeof(Extent) + sizeof storage) {
     return Failure::malformed_request;
@@ -139,32 +140,34 @@ Failure Inbound::fetch(nic::QueuePair& qp, const Request& request, const Message
   if (uint64_t{extent.offset} + extent.size > length) return Failure::malformed_request;
 
   const Position position = message.header.position;
-  nic::Segments target;
+  core::Segments target;
   const Failure failure = qp.responder().admit(request, position, extent.size, target);
   if (failed(failure)) return failure;
 
-  const Link::Outcome outcome = [&] {
-    const Link::Visit visit(link_);
+  const ChannelEnd::Outcome outcome = [&] {
+    const ChannelEnd::CopyGuard guard(end_);
     // A QP that has stopped has given its buffers back to its program.
-    const control::QpNotice& sender = link_.board()->qps[message.header.source];
+    const fabric::PublishedQp& sender = end_.shared_state()->qps[message.header.source];
     Remote source;
     const bool is_there = sender.is_connected_to(qp.number()) &&
-                          !failed(nic::KeyView(link_.board()->keys.data())
+                          !failed(core::KeyView(end_.shared_state()->keys.data())
                                       .translate_local(sender.domain, 0, sges, extent.offset,
                                                        extent.size, source.segments));
-    return is_there ? link_.copy(Link::Direction::read, target, source) : Link::Outcome::failed;
+    return is_there ? end_.copy(ChannelEnd::Direction::read, target, source)
+                    : ChannelEnd::Outcome::failed;
   }();
-  if (outcome != Link::Outcome::copied) {
+  if (outcome != ChannelEnd::Outcome::copied) {
     refuse(message.header,
-           outcome == Link::Outcome::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);
+           outcome == ChannelEnd::Outcome::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);
     return Failure::none;
   }
   moved_bytes_ += extent.size;
-  nic_.counters.add(observe::Counter::direct_single_copy_bytes, extent.size);
+  nic_.counters.add(core::Counter::direct_single_copy_bytes, extent.size);
   return qp.responder().commit(request, position, extent.size);
 }
 
-void Inbound::refuse(const RequestHeader& request, Kind kind, Failure failure, uint8_t rnr_timer) {
+void InboundChannel::refuse(const RequestHeader& request, Kind kind, Failure failure,
+                            uint8_t rnr_timer) {
   skipping_[request.source] = true;
   responses_.publish({requests_.position(), kind, failure, rnr_timer}, 0);
 }

@@ -8,12 +8,12 @@
 
 namespace urnic::direct {
 
-class Inbound {
+class InboundChannel {
  public:
-  Inbound(nic::Nic& nic, base::Poller& poller, Slot requester, base::Descriptor socket,
-          const base::Descriptor& channel, SharedBoard board);
+  InboundChannel(core::Nic& nic, base::Poller& poller, Slot requester, base::Descriptor socket,
+                 const base::Descriptor& channel, SharedStatePtr shared_state);
 
-  Link& link() { return link_; }
+  ChannelEnd& end() { return end_; }
 
   // Serves some of what waits. Returns whether there was any.
   bool progress() { return requests_.has_message() && serve_some(); }
@@ -29,14 +29,14 @@ class Inbound {
   bool serve_some();
   // Returns false, having done nothing, if there is no room for a response.
   bool serve(const Message& message);
-  nic::Failure answer(nic::QueuePair& qp, Request& request, const Message& message, Bytes result);
-  nic::Failure fetch(nic::QueuePair& qp, const Request& request, const Message& message);
+  core::Failure answer(core::QueuePair& qp, Request& request, const Message& message, Bytes result);
+  core::Failure fetch(core::QueuePair& qp, const Request& request, const Message& message);
   void refuse(const RequestHeader& request, ResponseHeader::Kind kind,
-              nic::Failure failure = nic::Failure::none, uint8_t rnr_timer = 0);
+              core::Failure failure = core::Failure::none, uint8_t rnr_timer = 0);
 
-  nic::Nic& nic_;
+  core::Nic& nic_;
   Slot requester_;
-  Link link_;
+  ChannelEnd end_;
   RingReader<RequestHeader> requests_;
   RingWriter<ResponseHeader> responses_;
   std::bitset<qpns_per_slot> skipping_;  // By the requester's QP.

@@ -4,13 +4,15 @@
 
 namespace urnic::direct {
 
-Outbound::Outbound(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
-                   SharedBoard board, bool is_self)
-    : link_(poller, Link::Side::requester, std::move(socket), channel, std::move(board), is_self),
-      requests_(link_.memory().requests),
-      responses_(link_.memory().responses) {}
+OutboundChannel::OutboundChannel(base::Poller& poller, base::Descriptor socket,
+                                 const base::Descriptor& channel, SharedStatePtr shared_state,
+                                 bool is_self)
+    : end_(poller, ChannelEnd::Side::requester, std::move(socket), channel, std::move(shared_state),
+           is_self),
+      requests_(end_.memory().requests),
+      responses_(end_.memory().responses) {}
 
-void Outbound::forget(const Requester& requester) {
+void OutboundChannel::forget(const Requester& requester) {
   for (uint64_t position = retired_; position != requests_.position(); ++position) {
     Pending& pending = pending_[position % ring_lines];
     if (pending.requester == &requester) pending.requester = nullptr;
@@ -19,7 +21,7 @@ void Outbound::forget(const Requester& requester) {
   std::erase(waiting_again_, &requester);
 }
 
-bool Outbound::collect() {
+bool OutboundChannel::collect() {
   const uint64_t before = retired_;
   // Read first: a refusal of any request that this counts is then already in the other ring.
   const uint64_t consumed = requests_.read_consumed();
@@ -36,7 +38,7 @@ bool Outbound::collect() {
     } while (responses_.has_message());
     responses_.acknowledge();
     // The responder may be waiting for that room.
-    if (retired_ != requests_.position()) link_.ring();
+    if (retired_ != requests_.position()) end_.ring();
   }
   retire_before(consumed);
   if (retired_ == before) return false;
@@ -45,25 +47,25 @@ bool Outbound::collect() {
   return true;
 }
 
-void Outbound::retire_before(uint64_t position) {
+void OutboundChannel::retire_before(uint64_t position) {
   while (retired_ < position) {
     const Pending pending = pending_[retired_++ % ring_lines];
     if (pending.requester != nullptr && pending.ends_request) pending.requester->complete_oldest();
   }
 }
 
-void Outbound::wake_waiting() {
+void OutboundChannel::wake_waiting() {
   for (auto* line : {&waiting_, &waiting_again_}) {
     for (Requester* requester : *line) requester->on_room();
     line->clear();
   }
 }
 
-void Outbound::abandon() {
+void OutboundChannel::abandon() {
   progress();
   while (retired_ != requests_.position()) {
     const Pending pending = pending_[retired_++ % ring_lines];
-    if (pending.requester != nullptr) pending.requester->on_silence();
+    if (pending.requester != nullptr) pending.requester->on_no_response();
   }
   wake_waiting();
 }

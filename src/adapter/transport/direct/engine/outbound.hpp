@@ -10,7 +10,7 @@ namespace urnic::direct {
 
 class Requester;
 
-class Outbound {
+class OutboundChannel {
  public:
   // What to do when a request has been consumed or answered.
   struct Pending {
@@ -19,17 +19,17 @@ class Outbound {
     bool ends_request = false;
   };
 
-  Outbound(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
-           SharedBoard board, bool is_self);
+  OutboundChannel(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
+                  SharedStatePtr shared_state, bool is_self);
 
   uint64_t position() const { return requests_.position(); }
-  Link& link() { return link_; }
+  ChannelEnd& end() { return end_; }
 
   std::optional<Bytes> reserve(uint32_t payload_bytes) { return requests_.reserve(payload_bytes); }
   void publish(const RequestHeader& header, uint32_t payload_bytes, const Pending& pending) {
     pending_[requests_.position() % ring_lines] = pending;
     requests_.publish(header, payload_bytes);
-    link_.ring();
+    end_.ring();
   }
   // Rings the requester's doorbell when there may be room again. One that has just had some goes
   // behind the others, so that a busy QP cannot keep the ring to itself.
@@ -51,7 +51,7 @@ class Outbound {
   void retire_before(uint64_t position);
   void wake_waiting();
 
-  Link link_;
+  ChannelEnd end_;
   RingWriter<RequestHeader> requests_;
   RingReader<ResponseHeader> responses_;
   uint64_t retired_ = 0;

@@ -6,9 +6,9 @@
 namespace urnic::direct {
 namespace {
 
-using nic::failed;
-using nic::Failure;
-using observe::Counter;
+using core::Counter;
+using core::failed;
+using core::Failure;
 using Kind = ResponseHeader::Kind;
 
 // Below this, two copies through the ring beat one system call.
@@ -22,48 +22,48 @@ constexpr uint64_t must_go_by_value = 1;
 
 }  // namespace
 
-Requester::Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound)
+Requester::Requester(core::QueuePair& qp, std::shared_ptr<OutboundChannel> outbound)
     : qp_(qp),
       sends_(qp.sends()),
       outbound_(std::move(outbound)),
       retries_(qp),
-      turn_(qp.nic().agenda, [this] { take_turn(); }),
-      pause_(qp.nic().agenda,
+      task_(qp.nic().scheduler, [this] { run(); }),
+      pause_(qp.nic().scheduler,
              [this] {
-               if (std::exchange(paused_for_silence_, false) && !retries_.spend_on_timeout()) {
+               if (std::exchange(awaits_timeout_, false) && !retries_.spend_on_timeout()) {
                  return fail(Failure::retries_exceeded);
                }
-               turn_.schedule();
+               task_.schedule();
              }),
-      pacer_(qp.nic().agenda, turn_) {}
+      pacer_(qp.nic().scheduler, task_) {}
 
 void Requester::stop() {
   outbound_->forget(*this);
-  turn_.cancel();
+  task_.cancel();
   pause_.stop();
   pacer_.stop();
   awaits_room_ = false;
 }
 
-void Requester::take_turn() {
+void Requester::run() {
   if (pause_.running() || awaits_room_) return;
   uint64_t copied_bytes = 0;
   bool had_room = false;
-  while (nic::SendEntry* entry = sends_.next()) {
-    if (outbound_->link().closed()) {
+  while (core::SendWqe* wqe = sends_.next()) {
+    if (outbound_->end().closed()) {
       // What is in flight is settled first, when the channel is abandoned.
-      if (sends_.in_flight() == 0) on_silence();
+      if (sends_.in_flight() == 0) on_no_response();
       return;
     }
-    if (copied_bytes >= max_copy_bytes) return turn_.schedule();
+    if (copied_bytes >= max_copy_bytes) return task_.schedule();
     if (!pacer_.admits(qp_.rate_limit())) return;
-    if (method_ == Method::undecided) method_ = choose_method(*entry);
+    if (method_ == Method::undecided) method_ = choose_method(*wqe);
     if (method_ == Method::undecided) return;
-    if (method_ == Method::alone && nic::row_of(entry->request().operation).is_one_word) {
-      run_atomic_alone(*entry);
-    } else if (method_ == Method::alone) {
-      copied_bytes += copy_alone(*entry);
-    } else if (send_piece(*entry)) {
+    if (method_ == Method::direct_access && core::row_of(wqe->request().operation).is_one_word) {
+      run_atomic_directly(*wqe);
+    } else if (method_ == Method::direct_access) {
+      copied_bytes += copy_directly(*wqe);
+    } else if (send_piece(*wqe)) {
       had_room = true;
     } else {
       awaits_room_ = true;
@@ -73,28 +73,28 @@ void Requester::take_turn() {
 }
 
 bool Requester::is_mapped(const Request& request) const {
-  return outbound_->link().board()->backing_of(request.rkey) != nullptr;
+  return outbound_->end().shared_state()->backing_of(request.rkey) != nullptr;
 }
 
-bool Requester::can_go_alone(const Request& request) const {
+bool Requester::can_bypass_ring(const Request& request) const {
   // The first request goes through the ring, so that the responder knows of us before we copy.
   if (restarts_ || request.tag_kind != Tag::none || qp_.service() == Service::xrc) return false;
-  Link& link = outbound_->link();
-  if (nic::row_of(request.operation).is_one_word) {
-    return is_mapped(request) && !link.board()->checks_atomics;
+  ChannelEnd& end = outbound_->end();
+  if (core::row_of(request.operation).is_one_word) {
+    return is_mapped(request) && !end.shared_state()->checks_atomics;
   }
   return (request.operation == Operation::read || request.operation == Operation::write) &&
-         (link.may_copy() || is_mapped(request));
+         (end.may_copy() || is_mapped(request));
 }
 
-Requester::Method Requester::choose_method(const nic::SendEntry& entry) {
-  const Request& request = entry.request();
+Requester::Method Requester::choose_method(const core::SendWqe& wqe) {
+  const Request& request = wqe.request();
   // Only the ring moves bytes in pieces that are small enough to pace.
-  if (entry.ticket == must_go_by_value || qp_.rate_limit().limits()) return Method::by_value;
+  if (wqe.ticket == must_go_by_value || qp_.rate_limit().limits()) return Method::by_value;
   const bool is_long = request.length >= min_reference_bytes;
   uint32_t in_a_row = 0;
-  if (can_go_alone(request)) {
-    if (sends_.in_flight() == 0) return Method::alone;
+  if (can_bypass_ring(request)) {
+    if (sends_.in_flight() == 0) return Method::direct_access;
     if (is_mapped(request)) in_a_row = mapped_in_a_row_ + 1;
     // Worth waiting for the ring to drain, or a stream would never leave it.
     if (is_long || in_a_row > stream_requests) return Method::undecided;
@@ -106,32 +106,33 @@ Requester::Method Requester::choose_method(const nic::SendEntry& entry) {
 }
 
 bool Requester::locate(const Request& request, uint32_t size, Remote& remote) const {
-  const control::NoticeboardView& board = outbound_->link().board();
-  const control::QpNotice& peer = board->qps[index_of(qp_.peer())];
-  if (!peer.is_connected_to(qp_.number()) || !nic::qp_permits(peer.access, request.operation) ||
-      failed(nic::KeyView(board->keys.data())
+  const fabric::SharedStateView& shared_state = outbound_->end().shared_state();
+  const fabric::PublishedQp& peer = shared_state->qps[index_of(qp_.peer())];
+  if (!peer.is_connected_to(qp_.number()) || !core::qp_permits(peer.access, request.operation) ||
+      failed(core::KeyView(shared_state->keys.data())
                  .translate_remote({peer.domain, qp_.peer()},
-                                   nic::row_of(request.operation).remote_rights, request.rkey,
+                                   core::row_of(request.operation).remote_rights, request.rkey,
                                    request.address, request.length, offset_, size,
                                    remote.segments))) {
     return false;
   }
-  if (size != 0) remote.backing = board->backing_of(request.rkey);
+  if (size != 0) remote.backing = shared_state->backing_of(request.rkey);
   return true;
 }
 
-uint32_t Requester::copy_alone(nic::SendEntry& entry) {
-  const Request& request = entry.request();
+uint32_t Requester::copy_directly(core::SendWqe& wqe) {
+  const Request& request = wqe.request();
   const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
-  const auto direction =
-      request.operation == Operation::write ? Link::Direction::write : Link::Direction::read;
-  Link::Outcome outcome = Link::Outcome::failed;
-  if (nic::Segments local; sends_.locate(entry, offset_, size, local)) {
-    const Link::Visit visit(outbound_->link());
+  const auto direction = request.operation == Operation::write ? ChannelEnd::Direction::write
+                                                               : ChannelEnd::Direction::read;
+  ChannelEnd::Outcome outcome = ChannelEnd::Outcome::failed;
+  if (core::Segments local; sends_.locate(wqe, offset_, size, local)) {
+    const ChannelEnd::CopyGuard guard(outbound_->end());
     Remote remote;
-    if (locate(request, size, remote)) outcome = outbound_->link().copy(direction, local, remote);
+    if (locate(request, size, remote)) outcome = outbound_->end().copy(direction, local, remote);
   }
-  const bool copied = outcome == Link::Outcome::copied || outcome == Link::Outcome::mapped;
+  const bool copied =
+      outcome == ChannelEnd::Outcome::copied || outcome == ChannelEnd::Outcome::mapped;
   if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
   if (copied) trace::copied(qp_.number(), sends_.position(), size);
   offset_ += size;
@@ -139,59 +140,59 @@ uint32_t Requester::copy_alone(nic::SendEntry& entry) {
 
   offset_ = 0;
   method_ = Method::undecided;
-  if (outcome == Link::Outcome::mapped) qp_.count(Counter::direct_mapped_requests);
+  if (outcome == ChannelEnd::Outcome::mapped) qp_.count(Counter::direct_mapped_requests);
   if (copied) {
     complete_oldest();
   } else {
-    entry.ticket = must_go_by_value;
+    wqe.ticket = must_go_by_value;
   }
   return size;
 }
 
-void Requester::run_atomic_alone(nic::SendEntry& entry) {
-  const Request& request = entry.request();
+void Requester::run_atomic_directly(core::SendWqe& wqe) {
+  const Request& request = wqe.request();
   const bool only_writes = request.operation == Operation::atomic_write;
   method_ = Method::undecided;
   uint64_t value = request.operand;
-  if (only_writes && !sends_.fetch(entry, 0, writable_bytes_of(value))) return;
+  if (only_writes && !sends_.fetch(wqe, 0, writable_bytes_of(value))) return;
 
   std::optional<uint64_t> original;
   {
-    const Link::Visit visit(outbound_->link());
+    const ChannelEnd::CopyGuard guard(outbound_->end());
     Remote remote;
     std::byte* word =
-        locate(request, sizeof value, remote) ? outbound_->link().view_of(remote) : nullptr;
+        locate(request, sizeof value, remote) ? outbound_->end().mapping_of(remote) : nullptr;
     if (word != nullptr && (request.address | address_of(word)) % sizeof value == 0) {
-      original = nic::dma::apply_atomic(word, request.operation, value, request.compare);
+      original = core::dma::apply_atomic(word, request.operation, value, request.compare);
     }
   }
   if (!original) {
-    entry.ticket = must_go_by_value;
+    wqe.ticket = must_go_by_value;
     return;
   }
   trace::copied(qp_.number(), sends_.position(), sizeof value);
   // It has happened, so it must not be sent again.
-  if (!only_writes && !sends_.store(entry, 0, bytes_of(*original))) return fail(entry.failure);
+  if (!only_writes && !sends_.store(wqe, 0, bytes_of(*original))) return fail(wqe.failure);
   qp_.count(Counter::direct_mapped_requests);
   complete_oldest();
 }
 
 // Returns false if the ring has no room.
-bool Requester::send_piece(nic::SendEntry& entry) {
-  const Request& request = entry.request();
+bool Requester::send_piece(core::SendWqe& wqe) {
+  const Request& request = wqe.request();
   const bool by_reference = method_ == Method::by_reference;
   const uint32_t rest = request.operation == Operation::flush ? 0 : request.length - offset_;
   const uint32_t size = std::min(rest, by_reference ? max_copy_bytes : max_payload_bytes);
 
   uint32_t payload_bytes = size;
-  if (by_reference) payload_bytes = sizeof(Extent) + entry.sge_count * uint32_t{sizeof(ibv_sge)};
+  if (by_reference) payload_bytes = sizeof(Extent) + wqe.sge_count * uint32_t{sizeof(ibv_sge)};
   if (request.operation == Operation::read) payload_bytes = sizeof(Extent);
   if (is_atomic(request.operation)) payload_bytes = sizeof(Operands);
   const std::optional<Bytes> payload = outbound_->reserve(payload_bytes);
   if (!payload) return false;
 
   const bool ends_request = size == rest;
-  if (fill_payload(entry, size, *payload)) {
+  if (fill_payload(wqe, size, *payload)) {
     RequestHeader header = header_of(request);
     header.target = index_of(qp_.peer());
     header.source = index_of(qp_.number());
@@ -213,17 +214,17 @@ bool Requester::send_piece(nic::SendEntry& entry) {
   return true;
 }
 
-bool Requester::fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload) {
-  const Request& request = entry.request();
+bool Requester::fill_payload(core::SendWqe& wqe, uint32_t size, Bytes payload) {
+  const Request& request = wqe.request();
   if (is_atomic(request.operation)) {
     copy_bytes(payload.data(), bytes_of(Operands{request.operand, request.compare}));
   } else if (request.operation == Operation::read) {
     copy_bytes(payload.data(), bytes_of(Extent{offset_, size}));
   } else if (method_ == Method::by_reference) {
     copy_bytes(payload.data(), bytes_of(Extent{offset_, size}));
-    copy_bytes(&payload[sizeof(Extent)], std::as_bytes(entry.sges()));
+    copy_bytes(&payload[sizeof(Extent)], std::as_bytes(wqe.sges()));
   } else {
-    return sends_.fetch(entry, offset_, payload);
+    return sends_.fetch(wqe, offset_, payload);
   }
   return true;
 }
@@ -234,53 +235,54 @@ void Requester::complete_oldest() {
   if (request.operation != Operation::flush) qp_.count(Counter::direct_bytes, request.length);
   retries_.refill();
   sends_.complete_oldest();
-  if (sends_.has_unsent() && !awaits_room_) turn_.schedule();
+  if (sends_.has_unsent() && !awaits_room_) task_.schedule();
 }
 
 void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
-                            const Outbound::Pending& pending) {
+                            const OutboundChannel::Pending& pending) {
   // An unreliable QP may have given the request up.
   if (sends_.oldest() == nullptr) return;
-  nic::SendEntry& entry = *sends_.oldest();
+  core::SendWqe& wqe = *sends_.oldest();
   switch (response.kind) {
     case Kind::result: {
-      const Request& request = entry.request();
-      if (!awaits_response(request.operation) || entry.inlined ||
+      const Request& request = wqe.request();
+      if (!awaits_response(request.operation) || wqe.inlined ||
           payload.size() != std::min(request.length - pending.offset, max_payload_bytes)) {
         break;
       }
       trace::piece_answered(qp_.number(), 0, payload.size());
-      if (!sends_.store(entry, pending.offset, payload)) return fail(entry.failure);
+      if (!sends_.store(wqe, pending.offset, payload)) return fail(wqe.failure);
       if (pending.ends_request) complete_oldest();
       return;
     }
     case Kind::refusal:
-      if (!nic::is_a_refusal(response.failure)) break;
+      if (!core::is_a_refusal(response.failure)) break;
       trace::piece_answered(qp_.number(), raw(response.failure), 0);
       if (response.failure != Failure::no_receive) return fail(response.failure);
       qp_.count(Counter::direct_rnr_waits);
       if (!retries_.spend_on_rnr()) return fail(Failure::rnr_retries_exceeded);
       go_back();
-      trace::timer(qp_.number(), trace::Timer::rnr_wait, nic::rnr_delay(response.rnr_timer & 0x1f));
-      return pause_.start(nic::rnr_delay(response.rnr_timer & 0x1f));
-    case Kind::silence: return on_silence();
+      trace::timer(qp_.number(), trace::Timer::rnr_wait,
+                   core::rnr_delay(response.rnr_timer & 0x1f));
+      return pause_.start(core::rnr_delay(response.rnr_timer & 0x1f));
+    case Kind::no_such_qp: return on_no_response();
     case Kind::fetch_failed:
-    case Kind::fetch_forbidden: entry.ticket = must_go_by_value; return go_back();
+    case Kind::fetch_forbidden: wqe.ticket = must_go_by_value; return go_back();
   }
   fail(Failure::bad_response);
 }
 
 // Takes as long as a timeout on the wire would, since the peer's QP may yet come back.
-void Requester::on_silence() {
+void Requester::on_no_response() {
   if (sends_.oldest() == nullptr) return;
   go_back();
   if (!is_reliable(qp_.service())) {
-    qp_.nic().witness->on_stray(qp_.peer(), qp_.path());
+    qp_.nic().error_observer->on_undeliverable(qp_.peer(), qp_.path());
     return complete_oldest();
   }
-  const std::optional<Duration> timeout = nic::timeout_of(qp_);
+  const std::optional<Duration> timeout = core::rto_of(qp_);
   // Even a QP that would wait for ever gives up on a process that is known to be dead.
-  paused_for_silence_ = timeout || outbound_->link().closed();
+  awaits_timeout_ = timeout || outbound_->end().closed();
   trace::timer(qp_.number(), trace::Timer::silence, timeout.value_or(10ms));
   pause_.start(timeout.value_or(10ms));
 }
@@ -288,13 +290,13 @@ void Requester::on_silence() {
 // An unreliable QP's carrier is not stopped for it, and must not hear of its flushed requests.
 void Requester::fail(Failure failure) {
   go_back();
-  turn_.cancel();
+  task_.cancel();
   sends_.fail_oldest(failure);
 }
 
 void Requester::on_room() {
   awaits_room_ = false;
-  turn_.schedule();
+  task_.schedule();
 }
 
 void Requester::go_back() {
@@ -303,7 +305,7 @@ void Requester::go_back() {
   offset_ = 0;
   method_ = Method::undecided;
   restarts_ = true;
-  turn_.schedule();
+  task_.schedule();
 }
 
 }  // namespace urnic::direct

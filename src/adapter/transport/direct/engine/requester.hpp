@@ -13,44 +13,44 @@ namespace urnic::direct {
 
 class Requester {
  public:
-  Requester(nic::QueuePair& qp, std::shared_ptr<Outbound> outbound);
+  Requester(core::QueuePair& qp, std::shared_ptr<OutboundChannel> outbound);
   Requester(const Requester&) = delete;
   ~Requester() { stop(); }
 
-  void ring_doorbell() { turn_.schedule(); }
+  void ring_doorbell() { task_.schedule(); }
   void stop();
 
   // From the channel.
   void complete_oldest();
   void on_response(const ResponseHeader& response, ConstBytes payload,
-                   const Outbound::Pending& pending);
-  void on_silence();
+                   const OutboundChannel::Pending& pending);
+  void on_no_response();
   void on_room();
 
  private:
-  enum class Method : uint8_t { undecided, alone, by_reference, by_value };
+  enum class Method : uint8_t { undecided, direct_access, by_reference, by_value };
 
-  void take_turn();
-  Method choose_method(const nic::SendEntry& entry);
+  void run();
+  Method choose_method(const core::SendWqe& wqe);
   // Returns how many bytes it tried to move.
-  uint32_t copy_alone(nic::SendEntry& entry);
-  void run_atomic_alone(nic::SendEntry& entry);
+  uint32_t copy_directly(core::SendWqe& wqe);
+  void run_atomic_directly(core::SendWqe& wqe);
   // Does the responder's checks. Needs a visit.
   bool locate(const Request& request, uint32_t size, Remote& remote) const;
-  bool can_go_alone(const Request& request) const;
+  bool can_bypass_ring(const Request& request) const;
   bool is_mapped(const Request& request) const;
-  bool send_piece(nic::SendEntry& entry);
-  bool fill_payload(nic::SendEntry& entry, uint32_t size, Bytes payload);
+  bool send_piece(core::SendWqe& wqe);
+  bool fill_payload(core::SendWqe& wqe, uint32_t size, Bytes payload);
   void go_back();
-  void fail(nic::Failure failure);
+  void fail(core::Failure failure);
 
-  nic::QueuePair& qp_;
-  nic::SendQueue& sends_;
-  std::shared_ptr<Outbound> outbound_;
-  nic::RetryBudget retries_;
-  base::Task turn_;
+  core::QueuePair& qp_;
+  core::SendQueue& sends_;
+  std::shared_ptr<OutboundChannel> outbound_;
+  core::RetryBudget retries_;
+  base::Task task_;
   base::Timer pause_;
-  nic::Pacer pacer_;
+  core::Pacer pacer_;
 
   // Of the request that is being sent.
   Method method_ = Method::undecided;
@@ -59,7 +59,7 @@ class Requester {
   uint32_t mapped_in_a_row_ = 0;  // Requests that took the ring, though they could go alone.
   bool restarts_ = true;
   bool awaits_room_ = false;
-  bool paused_for_silence_ = false;
+  bool awaits_timeout_ = false;
 };
 
 }  // namespace urnic::direct

@@ -17,7 +17,7 @@ inline constexpr uint32_t arena_bytes = 256 * 1024;
 inline constexpr uint32_t max_payload_bytes = 16 * 1024;
 
 // Processors fetch lines in pairs, so what different sides write lies this far apart.
-inline constexpr size_t apart = 2 * cache_line_bytes;
+inline constexpr size_t false_sharing_bytes = 2 * cache_line_bytes;
 
 // Asks for a line that is about to be written, so that the next locked instruction need not wait
 // for it to come from another core.
@@ -32,15 +32,15 @@ inline void prefetch_to_write(const void* line) {
 template <typename Header>
 struct RingMemory {
   struct alignas(cache_line_bytes) Line {
-    std::atomic<uint32_t> stamp;  // The low bits of its position plus one, written last.
+    std::atomic<uint32_t> sequence;  // The low bits of its position plus one, written last.
     uint32_t payload_bytes;
     Header header;
     // The payload if it fits, or else its offset in the arena.
     std::array<std::byte, cache_line_bytes - 8 - sizeof(Header)> tail;
   };
 
-  alignas(apart) std::atomic<uint64_t> consumed;  // The reader's.
-  alignas(apart) std::array<Line, ring_lines> lines;
+  alignas(false_sharing_bytes) std::atomic<uint64_t> consumed;  // The reader's.
+  alignas(false_sharing_bytes) std::array<Line, ring_lines> lines;
   std::array<std::byte, arena_bytes> arena;
 };
 
@@ -82,7 +82,7 @@ class RingWriter {
     next.payload_bytes = payload_bytes;
     next.header = header;
     arena_ends_[written_ % ring_lines] = arena_written_ = reserved_end_;
-    next.stamp.store(static_cast<uint32_t>(++written_), std::memory_order_release);
+    next.sequence.store(static_cast<uint32_t>(++written_), std::memory_order_release);
     prefetch_to_write(&memory_.lines[(written_ + lines_ahead) % ring_lines]);
   }
 
@@ -114,7 +114,7 @@ class RingReader {
 
   uint64_t position() const { return read_; }
   bool has_message() const {
-    return line().stamp.load(std::memory_order_acquire) == static_cast<uint32_t>(read_ + 1);
+    return line().sequence.load(std::memory_order_acquire) == static_cast<uint32_t>(read_ + 1);
   }
 
   Message peek() const {

@@ -24,7 +24,7 @@ constexpr uint64_t step_bytes = 64 << 20;
 Range step_at(uint64_t begin, Range whole) { return whole.within({begin, begin + step_bytes}); }
 
 std::byte* map_private(size_t size) {
-  return base::map_unseen(nullptr, size, read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return base::raw_mmap(nullptr, size, read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 // One call, so that a thread that reads there never sees anything else.
@@ -34,7 +34,7 @@ bool move_over(std::byte* copy, Range place, int protection) {
       syscall(SYS_mremap, copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, place.begin) != -1) {
     return true;
   }
-  base::unmap_unseen(copy, size);
+  base::raw_munmap(copy, size);
   return false;
 }
 
@@ -64,7 +64,7 @@ std::span<ChildCopy> child_copies;
 
 void forget_child_copies() {
   const std::span<ChildCopy> copies = std::exchange(child_copies, {});
-  if (!copies.empty()) base::unmap_unseen(copies.data(), copies.size_bytes());
+  if (!copies.empty()) base::raw_munmap(copies.data(), copies.size_bytes());
 }
 
 }  // namespace
@@ -91,8 +91,8 @@ bool PageFile::swap_in(Range pages, const base::PageMap& page_map) const {
          used = page_map.first_used({used.end, step.end})) {
       if (!transfer(SYS_pwrite64, file_, used, pointer_at(used.begin))) return false;
     }
-    if (base::map_unseen(pointer_at(step.begin), step.size(), read_write, MAP_SHARED | MAP_FIXED,
-                         file_.get(), step.begin) == nullptr) {
+    if (base::raw_mmap(pointer_at(step.begin), step.size(), read_write, MAP_SHARED | MAP_FIXED,
+                       file_.get(), step.begin) == nullptr) {
       return false;
     }
   }
@@ -111,7 +111,7 @@ std::byte* PageFile::copy_of(Range offsets) const {
     const off_t hole = lseek(file_.get(), data, SEEK_HOLE);
     const Range used = offsets.within({static_cast<uint64_t>(data), static_cast<uint64_t>(hole)});
     if (hole < 0 || !transfer(SYS_pread64, file_, used, copy + (used.begin - offsets.begin))) {
-      base::unmap_unseen(std::exchange(copy, nullptr), offsets.size());
+      base::raw_munmap(std::exchange(copy, nullptr), offsets.size());
     }
     next = used.end;
   }
@@ -165,7 +165,7 @@ void PageFile::copy_for_child() const noexcept {
 
 void PageFile::drop_copies_in_parent() noexcept {
   for (const ChildCopy& copy : child_copies) {
-    if (copy.pages != nullptr) base::unmap_unseen(copy.pages, copy.place.size());
+    if (copy.pages != nullptr) base::raw_munmap(copy.pages, copy.place.size());
   }
   forget_child_copies();
 }
@@ -176,11 +176,11 @@ void PageFile::adopt_copies_in_child() noexcept {
     const bool is_inherited =
         syscall(SYS_msync, copy.place.begin, copy.place.size(), MS_ASYNC) == 0;
     if (!is_inherited) {
-      if (copy.pages != nullptr) base::unmap_unseen(copy.pages, copy.place.size());
+      if (copy.pages != nullptr) base::raw_munmap(copy.pages, copy.place.size());
     } else if (copy.pages == nullptr || !move_over(copy.pages, copy.place, copy.protection)) {
       // At least the child's writes stay its own.
-      base::map_unseen(pointer_at(copy.place.begin), copy.place.size(), copy.protection,
-                       MAP_PRIVATE | MAP_FIXED, copy.file, copy.offset);
+      base::raw_mmap(pointer_at(copy.place.begin), copy.place.size(), copy.protection,
+                     MAP_PRIVATE | MAP_FIXED, copy.file, copy.offset);
     }
   }
   forget_child_copies();

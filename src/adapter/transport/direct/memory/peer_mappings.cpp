@@ -48,18 +48,18 @@ LockedFiles locked_files;
 
 }  // namespace
 
-const Views::View Views::none{};
+const PeerMappings::Mapping PeerMappings::none{};
 
-const Views::View& Views::look_up(const Stretch& stretch, int descriptor) {
-  const auto known = std::span(views_).first(count_);
-  const auto found = std::ranges::find(known, stretch, &View::stretch);
+const PeerMappings::Mapping& PeerMappings::look_up(const Stretch& stretch, int descriptor) {
+  const auto known = std::span(mappings_).first(count_);
+  const auto found = std::ranges::find(known, stretch, &Mapping::stretch);
   if (found != known.end()) return *(latest_ = &*found);
-  if (count_ == views_.size()) return none;
-  views_[count_] = {stretch, map(stretch, descriptor)};
-  return *(latest_ = &views_[count_++]);
+  if (count_ == mappings_.size()) return none;
+  mappings_[count_] = {stretch, map(stretch, descriptor)};
+  return *(latest_ = &mappings_[count_++]);
 }
 
-std::byte* Views::map(const Stretch& stretch, int descriptor) const {
+std::byte* PeerMappings::map(const Stretch& stretch, int descriptor) const {
   base::Descriptor opened;
   int file = locked_files.find(stretch.file, stretch.writable);
   if (file < 0) {
@@ -73,18 +73,18 @@ std::byte* Views::map(const Stretch& stretch, int descriptor) const {
     locked_files.keep_if_locked(opened);
   }
   std::byte* start =
-      base::map_unseen(nullptr, view_bytes, PROT_READ | (stretch.writable ? PROT_WRITE : 0),
-                       MAP_SHARED, file, stretch.offset);
+      base::raw_mmap(nullptr, mapping_bytes, PROT_READ | (stretch.writable ? PROT_WRITE : 0),
+                     MAP_SHARED, file, stretch.offset);
   if (start == nullptr) return nullptr;
   for (const int advice : {MADV_DONTFORK, MADV_DONTDUMP}) {
-    syscall(SYS_madvise, start, view_bytes, advice);
+    syscall(SYS_madvise, start, mapping_bytes, advice);
   }
   return start;
 }
 
-void Views::clear() {
-  for (const View& view : std::span(views_).first(std::exchange(count_, 0))) {
-    if (view.start != nullptr) base::unmap_unseen(view.start, view_bytes);
+void PeerMappings::clear() {
+  for (const Mapping& mapping : std::span(mappings_).first(std::exchange(count_, 0))) {
+    if (mapping.start != nullptr) base::raw_munmap(mapping.start, mapping_bytes);
   }
   latest_ = &none;
 }

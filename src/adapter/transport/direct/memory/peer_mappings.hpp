@@ -11,25 +11,26 @@ namespace urnic::direct {
 // One copy holds the adapter's lock, so it is kept to a fraction of a millisecond.
 inline constexpr uint32_t max_copy_bytes = 2 * 1024 * 1024;
 
-class Views {
+class PeerMappings {
  public:
-  explicit Views(pid_t owner) : owner_(owner) {}
-  Views(const Views&) = delete;
-  ~Views() { clear(); }
+  explicit PeerMappings(pid_t owner) : owner_(owner) {}
+  PeerMappings(const PeerMappings&) = delete;
+  ~PeerMappings() { clear(); }
 
   // Where we see the owner's `address` and max_copy_bytes after it, or null.
-  std::byte* find(const control::Backing& backing, uint64_t address) {
+  std::byte* find(const fabric::Backing& backing, uint64_t address) {
     const uint64_t offset = backing.offset + (address - backing.bytes.begin);
     const Stretch wanted{backing.file, offset - offset % stretch_bytes, backing.writable};
-    const View& view = latest_->stretch == wanted ? *latest_ : look_up(wanted, backing.descriptor);
-    return view.start != nullptr ? view.start + offset % stretch_bytes : nullptr;
+    const Mapping& mapping =
+        latest_->stretch == wanted ? *latest_ : look_up(wanted, backing.descriptor);
+    return mapping.start != nullptr ? mapping.start + offset % stretch_bytes : nullptr;
   }
 
   void clear();
 
  private:
   static constexpr uint64_t stretch_bytes = 256 << 20;
-  static constexpr uint64_t view_bytes = stretch_bytes + max_copy_bytes;
+  static constexpr uint64_t mapping_bytes = stretch_bytes + max_copy_bytes;
 
   struct Stretch {
     base::FileId file;
@@ -39,20 +40,20 @@ class Views {
     bool operator==(const Stretch&) const = default;
   };
 
-  struct View {
+  struct Mapping {
     Stretch stretch;
     std::byte* start = nullptr;  // Null if it cannot be mapped.
   };
 
-  static const View none;
+  static const Mapping none;
 
-  const View& look_up(const Stretch& stretch, int descriptor);
+  const Mapping& look_up(const Stretch& stretch, int descriptor);
   std::byte* map(const Stretch& stretch, int descriptor) const;
 
   pid_t owner_;
-  const View* latest_ = &none;
+  const Mapping* latest_ = &none;
   size_t count_ = 0;
-  std::array<View, 128> views_;
+  std::array<Mapping, 128> mappings_;
 };
 
 }  // namespace urnic::direct

@@ -34,15 +34,15 @@ std::atomic<const PageFile*> pages_in_use = nullptr;
 // Keeps neighbours from copying, since what they wrote to a page during its swap would be lost.
 class Pause {
  public:
-  Pause(control::Noticeboard& board, Exchange& exchange) : board_(board) {
-    board_.is_swapping = true;
-    exchange.wait_out_copies();
+  Pause(fabric::SharedState& shared_state, ChannelSet& channels) : shared_state_(shared_state) {
+    shared_state_.is_swapping = true;
+    channels.wait_for_copies();
   }
   Pause(const Pause&) = delete;
-  ~Pause() { board_.is_swapping = false; }
+  ~Pause() { shared_state_.is_swapping = false; }
 
  private:
-  control::Noticeboard& board_;
+  fabric::SharedState& shared_state_;
 };
 
 Range whole_pages_in(Range bytes) {
@@ -106,22 +106,23 @@ base::Descriptor find_file(const Area& area) {
 
 }  // namespace
 
-Shares::Shares(const base::Settings& settings, control::Noticeboard& board, Exchange& exchange)
+SharedRegions::SharedRegions(const base::Settings& settings, fabric::SharedState& shared_state,
+                             ChannelSet& channels)
     : enabled_(!settings.forces_wire()),
       swaps_(settings.map_memory),
-      board_(board),
-      exchange_(exchange) {
-  board.checks_atomics = !settings.without.empty();
+      shared_state_(shared_state),
+      channels_(channels) {
+  shared_state.checks_atomics = !settings.without.empty();
 }
 
-Shares::~Shares() {
+SharedRegions::~SharedRegions() {
   const PageFile* ours = page_file_ ? &*page_file_ : nullptr;
   pages_in_use.compare_exchange_strong(ours, nullptr);
 }
 
-void Shares::add(Key region) noexcept {
-  const uint32_t row = nic::row_index(region);
-  const nic::Grant& grant = board_.keys[row].grant;
+void SharedRegions::add(Key region) noexcept {
+  const uint32_t row = core::row_index(region);
+  const core::Grant& grant = shared_state_.keys[row].grant;
   // A region on demand follows the program's mappings, whatever becomes of them.
   if (!enabled_ || grant.length == 0 || (grant.access & rights_of_peers) == 0 ||
       (grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
@@ -136,7 +137,7 @@ void Shares::add(Key region) noexcept {
   errno = errno_before;
 }
 
-void Shares::share(uint32_t row, Range bytes) {
+void SharedRegions::share(uint32_t row, Range bytes) {
   const Range pages = swaps_ ? whole_pages_in(bytes) : Range{};
   // Most regions end here, which spares older kernels the list of all mappings.
   if (pages.empty() && base::PageMap().is_private(bytes.begin)) return;
@@ -150,7 +151,7 @@ void Shares::share(uint32_t row, Range bytes) {
   }
 }
 
-void Shares::share_file(uint32_t row, Range bytes, const Area& area) {
+void SharedRegions::share_file(uint32_t row, Range bytes, const Area& area) {
   auto file = std::ranges::find(files_, area.file, &File::id);
   std::list<File> fresh;
   if (file == files_.end()) {
@@ -158,15 +159,15 @@ void Shares::share_file(uint32_t row, Range bytes, const Area& area) {
     file = fresh.insert(fresh.end(), {area.file, find_file(area)});
     if (!file->path) return;
   }
-  shares_[row] = {{}, &*file};
+  shared_regions_[row] = {{}, &*file};
   files_.splice(files_.end(), fresh);
   ++file->users;
   bytes = bytes.within(area.range);
-  board_.backings[row].publish({bytes, area.offset_of(bytes.begin), file->id, file->path.get(),
-                                (area.protection & PROT_WRITE) != 0});
+  shared_state_.backings[row].publish({bytes, area.offset_of(bytes.begin), file->id,
+                                       file->path.get(), (area.protection & PROT_WRITE) != 0});
 }
 
-void Shares::share_by_swapping(uint32_t row, Range pages, const std::vector<Area>& areas) {
+void SharedRegions::share_by_swapping(uint32_t row, Range pages, const std::vector<Area>& areas) {
   if (!has_room_for_mappings()) return;
   if (!page_file_) page_file_.emplace();
   pages = longest_run(pages, areas, *page_file_);
@@ -174,14 +175,14 @@ void Shares::share_by_swapping(uint32_t row, Range pages, const std::vector<Area
 
   // Memory may have come to lie where the program has unmapped or moved pages of ours.
   const bool is_reused = has_stranded_pages_ || swapped_.touches(pages);
-  Share& share = shares_[row];
+  Share& share = shared_regions_[row];
   swapped_.add(pages);
   share.pages = pages;
   pages_in_use = &*page_file_;
 
   const base::PageMap page_map;
   if (!page_map) base::throw_errno("read the page map");
-  const Pause pause(board_, exchange_);
+  const Pause pause(shared_state_, channels_);
   for (const Area& area : areas) {
     const Range part = area.range.within(pages);
     if (part.empty() || area.shared) continue;
@@ -189,11 +190,11 @@ void Shares::share_by_swapping(uint32_t row, Range pages, const std::vector<Area
       base::throw_errno("swap pages");
     }
   }
-  board_.backings[row].publish(
+  shared_state_.backings[row].publish(
       {pages, pages.begin, page_file_->id(), page_file_->descriptor().get(), true});
 }
 
-bool Shares::has_room_for_mappings() {
+bool SharedRegions::has_room_for_mappings() {
   if (++swaps_since_count_ == swaps_between_counts) {
     swaps_since_count_ = 0;
     const std::optional<std::vector<Area>> areas = base::areas_in(base::all_addresses);
@@ -202,21 +203,21 @@ bool Shares::has_room_for_mappings() {
   return !is_crowded_;
 }
 
-void Shares::remove(Key region) noexcept {
-  const auto entry = shares_.extract(nic::row_index(region));
+void SharedRegions::remove(Key region) noexcept {
+  const auto entry = shared_regions_.extract(core::row_index(region));
   if (entry.empty()) return;
-  board_.backings[entry.key()].withdraw();
-  const Pause pause(board_, exchange_);
+  shared_state_.backings[entry.key()].withdraw();
+  const Pause pause(shared_state_, channels_);
   const auto [pages, file] = entry.mapped();
   if (!pages.empty()) release(pages);
   if (file == nullptr || --file->users != 0) return;
   files_.remove_if([](const File& held) { return held.users == 0; });
   // A neighbour's view would keep the file's memory alive.
-  board_.files_closed.fetch_add(1, std::memory_order_release);
-  exchange_.wake_requesters();
+  shared_state_.files_closed.fetch_add(1, std::memory_order_release);
+  channels_.wake_requesters();
 }
 
-void Shares::release(Range pages) noexcept {
+void SharedRegions::release(Range pages) noexcept {
   swapped_.remove(pages, [this](Range bare) {
     try {
       has_stranded_pages_ |= !page_file_->swap_out(bare);
@@ -227,18 +228,18 @@ void Shares::release(Range pages) noexcept {
   if (swapped_.empty() && !has_stranded_pages_) pages_in_use = nullptr;
 }
 
-void Shares::before_fork() {
+void SharedRegions::before_fork() {
   if (const PageFile* file = pages_in_use) file->copy_for_child();
 }
 
-void Shares::after_fork_in_parent() { PageFile::drop_copies_in_parent(); }
+void SharedRegions::after_fork_in_parent() { PageFile::drop_copies_in_parent(); }
 
-void Shares::after_fork_in_child() {
+void SharedRegions::after_fork_in_child() {
   PageFile::adopt_copies_in_child();
   pages_in_use = nullptr;
 }
 
-void Shares::abandon() {
+void SharedRegions::abandon() {
   page_file_.reset();
   files_.clear();
 }

@@ -9,11 +9,12 @@
 
 namespace urnic::direct {
 
-class Shares {
+class SharedRegions {
  public:
-  Shares(const base::Settings& settings, control::Noticeboard& board, Exchange& exchange);
-  Shares(const Shares&) = delete;
-  ~Shares();
+  SharedRegions(const base::Settings& settings, fabric::SharedState& shared_state,
+                ChannelSet& channels);
+  SharedRegions(const SharedRegions&) = delete;
+  ~SharedRegions();
 
   // Once a region has its key.
   void add(Key region) noexcept;
@@ -48,9 +49,9 @@ class Shares {
 
   bool enabled_;
   bool swaps_;
-  control::Noticeboard& board_;
-  Exchange& exchange_;
-  std::map<uint32_t, Share> shares_;  // By the row of the key.
+  fabric::SharedState& shared_state_;
+  ChannelSet& channels_;
+  std::map<uint32_t, Share> shared_regions_;  // By the row of the key.
   std::list<File> files_;
   std::optional<PageFile> page_file_;
   Coverage swapped_;

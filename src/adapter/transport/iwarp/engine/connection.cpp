@@ -7,9 +7,9 @@
 namespace urnic::iwarp {
 namespace {
 
-using nic::Failure;
+using core::Failure;
+using protocol::MpaFrame;
 using trace::StreamStep;
-using wire::MpaFrame;
 using Ready = Endpoint::Ready;
 using enum Connection::State;
 
@@ -31,8 +31,8 @@ uint8_t choose_ready_message(uint8_t offered) {
 
 }  // namespace
 
-Connection::Connection(nic::Nic& nic)
-    : nic_(nic), patience_(nic.agenda, [this] { give_up(ETIMEDOUT); }) {}
+Connection::Connection(core::Nic& nic)
+    : nic_(nic), patience_(nic.scheduler, [this] { give_up(ETIMEDOUT); }) {}
 
 Connection::~Connection() {
   client_ = nullptr;
@@ -47,27 +47,27 @@ void Connection::use(Pipe& pipe) {
   pipe.read_with(*this);
 }
 
-nic::QueuePair& Connection::qp_to_connect(Qpn number) const {
-  nic::QueuePair* qp = nic_.find(number);
+core::QueuePair& Connection::qp_to_connect(Qpn number) const {
+  core::QueuePair* qp = nic_.find(number);
   if (qp == nullptr) {
     base::refuse(EINVAL, "an iWARP connection needs a QP: call rdma_create_qp, or give a qp_num");
   }
   if (qp->state() > IBV_QPS_INIT) {
     base::refuse(EINVAL, "QP {:#x} is in {}; only one in RESET or INIT can be connected",
-                 raw(number), nic::name_of(qp->state()));
+                 raw(number), core::name_of(qp->state()));
   }
   return *qp;
 }
 
 // Without it a listener cannot speak first, which is the harshest legal choice.
 bool Connection::offers_peer_to_peer() const {
-  return nic_.profile.has(nic::Feature::peer_to_peer) &&
-         !nic_.profile.checks(nic::Check::first_send);
+  return nic_.profile.has(core::Feature::peer_to_peer) &&
+         !nic_.profile.checks(core::Check::first_send);
 }
 
 // Revision 1 says nothing of read depths, and leaves them to the programs.
-cm::Offer Connection::offer_in(const MpaFrame& frame) const {
-  constexpr uint8_t most = nic::limits::read_depth;
+cm::ConnParam Connection::offer_in(const MpaFrame& frame) const {
+  constexpr uint8_t most = core::limits::read_depth;
   return {.responder_resources = frame.is_enhanced ? depth_within(frame.inbound_reads, most) : most,
           .initiator_depth = frame.is_enhanced ? depth_within(frame.outbound_reads, most) : most,
           .private_data =
@@ -93,11 +93,11 @@ void Connection::record(trace::Kind kind, const MpaFrame& frame) const {
 
 void Connection::send(const MpaFrame& frame) {
   record(trace::Kind::stream_sent, frame);
-  wire::write_mpa(frame, pipe_->room().first(frame.size()));
+  protocol::write_mpa(frame, pipe_->room().first(frame.size()));
   pipe_->commit(frame.size());
 }
 
-void Connection::prepare_call(const cm::Offer& request, cm::Client& client) {
+void Connection::prepare_call(const cm::ConnParam& request, cm::EventHandler& client) {
   qpn_ = qp_to_connect(request.qpn).number();
   client_ = &client;
   private_data_.assign(request.private_data.begin(), request.private_data.end());
@@ -126,11 +126,11 @@ size_t Connection::on_bytes(ConstBytes arrived) {
   if (state_ == State::open) return endpoint_->on_bytes(arrived);
   const auto kind = state_ == calling ? MpaFrame::Kind::reply : MpaFrame::Kind::request;
   // A caller must wait for the reply.
-  const wire::MpaParse outcome =
-      state_ == deciding ? wire::MpaParse::junk : wire::parse_mpa(arrived, kind, theirs_);
-  if (outcome == wire::MpaParse::partial) return 0;
-  if (outcome == wire::MpaParse::junk) {
-    nic_.counters.add(observe::Counter::drops_malformed);
+  const protocol::MpaParse outcome =
+      state_ == deciding ? protocol::MpaParse::junk : protocol::parse_mpa(arrived, kind, theirs_);
+  if (outcome == protocol::MpaParse::partial) return 0;
+  if (outcome == protocol::MpaParse::junk) {
+    nic_.counters.add(core::Counter::drops_malformed);
     give_up(EPROTO);
     return arrived.size();
   }
@@ -157,11 +157,11 @@ void Connection::require_acceptable(size_t /*private_bytes*/) const {
 }
 
 // As in Linux, depths that do not fit the caller's are made to.
-void Connection::accept(const cm::Offer& reply) {
+void Connection::accept(const cm::ConnParam& reply) {
   require_acceptable(reply.private_data.size());
-  nic::QueuePair& qp = qp_to_connect(reply.qpn);
+  core::QueuePair& qp = qp_to_connect(reply.qpn);
   qpn_ = qp.number();
-  const cm::Offer asked = request();
+  const cm::ConnParam asked = request();
   const uint8_t needed = theirs_.is_enhanced ? asked.initiator_depth : 0;
   ours_.inbound_reads =
       depth_within(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
@@ -172,9 +172,9 @@ void Connection::accept(const cm::Offer& reply) {
   }
   ours_.private_data = reply.private_data;
   send(ours_);
-  qp.listen_first();
+  qp.await_first_message();
   open(qp, ours_.peer_to_peer ? Ready::peer : Ready::nobody);
-  client_->on_report({RDMA_CM_EVENT_ESTABLISHED});
+  client_->on_event({RDMA_CM_EVENT_ESTABLISHED});
 }
 
 void Connection::reject(Refusal /*refusal*/, ConstBytes private_data) {
@@ -186,7 +186,7 @@ void Connection::reject(Refusal /*refusal*/, ConstBytes private_data) {
 }
 
 void Connection::on_reply() {
-  const cm::Offer reply = offer_in(theirs_);
+  const cm::ConnParam reply = offer_in(theirs_);
   if (theirs_.rejects) {
     return fail(RDMA_CM_EVENT_REJECTED, ECONNRESET, Failure::stream_rejected, reply.private_data);
   }
@@ -197,24 +197,24 @@ void Connection::on_reply() {
     return give_up(EPROTO);
   }
   // The program has had time to destroy or stop it.
-  nic::QueuePair* qp = nic_.find(qpn_);
+  core::QueuePair* qp = nic_.find(qpn_);
   if (qp == nullptr || qp->state() > IBV_QPS_INIT) return give_up(ECONNABORTED);
   ours_.inbound_reads = std::max(ours_.inbound_reads, theirs_.outbound_reads);
   ours_.outbound_reads = std::min<uint16_t>(ours_.outbound_reads, reply.responder_resources);
   open(*qp, is_peer_to_peer ? Ready::this_side : Ready::nobody);
-  client_->on_report({.event = RDMA_CM_EVENT_ESTABLISHED, .offer = reply});
+  client_->on_event({.event = RDMA_CM_EVENT_ESTABLISHED, .offer = reply});
 }
 
-void Connection::open(nic::QueuePair& qp, Ready ready) {
+void Connection::open(core::QueuePair& qp, Ready ready) {
   state_ = State::open;
   endpoint_ = &endpoint_of(qp);
   endpoint_->attach(*pipe_, ready, [this] {
     endpoint_ = nullptr;
     hang_up();
-    if (client_ != nullptr) client_->on_report({RDMA_CM_EVENT_DISCONNECTED});
+    if (client_ != nullptr) client_->on_event({RDMA_CM_EVENT_DISCONNECTED});
   });
-  const nic::Addressee stranger{{flow_.destination, Path::Reach::network}};
-  qp.connect_stream(meet_neighbour(qp.number()).value_or(stranger),
+  const core::UdDestination stranger{{flow_.destination, Path::Reach::network}};
+  qp.connect_stream(find_local_peer(qp.number()).value_or(stranger),
                     static_cast<uint8_t>(ours_.outbound_reads),
                     static_cast<uint8_t>(ours_.inbound_reads));
   pipe_->flush();
@@ -236,7 +236,7 @@ void Connection::on_end(int error, bool in_mid_frame) {
   record(trace::Kind::stream_received, error == 0 ? StreamStep::close : StreamStep::reset);
   if (state_ != State::open) return give_up(error != 0 ? error : ECONNRESET);
   // What a neighbour sent or answered before it closed comes first, and may stop the QP.
-  drain_neighbours();
+  drain_local_peers();
   if (endpoint_ != nullptr) endpoint_->on_end(error, in_mid_frame);
 }
 
@@ -257,8 +257,7 @@ void Connection::give_up(int error) {
 
 void Connection::fail(rdma_cm_event_type event, int error, Failure failure, ConstBytes data) {
   hang_up();
-  client_->on_report(
-      {.event = event, .status = -error, .failure = failure, .rejection_data = data});
+  client_->on_event({.event = event, .status = -error, .failure = failure, .rejection_data = data});
 }
 
 void Connection::hang_up() {

@@ -8,45 +8,45 @@
 
 namespace urnic::iwarp {
 
-class Connection : public cm::Dialogue, Reader {
+class Connection : public cm::Connection, Reader {
  public:
   enum class State : uint8_t { calling, awaiting_request, deciding, open, over };
 
   // librdmacm counts private data in one byte.
   static constexpr size_t max_private_bytes = 255;
 
-  explicit Connection(nic::Nic& nic);
+  explicit Connection(core::Nic& nic);
   Connection(const Connection&) = delete;
   ~Connection() override;
 
   State state() const { return state_; }
 
   // The active side. A pipe comes later through dial(), or else the reason through give_up().
-  void prepare_call(const cm::Offer& request, cm::Client& client);
+  void prepare_call(const cm::ConnParam& request, cm::EventHandler& client);
   void dial(Pipe& pipe);
   void give_up(int error);
 
   // The passive side.
   void answer(Pipe& pipe);
   // What the caller asks for, once the state is `deciding`.
-  cm::Offer request() const { return offer_in(theirs_); }
-  const wire::Flow& flow() const { return flow_; }
+  cm::ConnParam request() const { return offer_in(theirs_); }
+  const protocol::Flow& flow() const { return flow_; }
 
   bool knows_peer() const override { return true; }
   bool awaits_establish() const override { return false; }
-  void serve(cm::Client& client) override { client_ = &client; }
+  void serve(cm::EventHandler& client) override { client_ = &client; }
   void require_acceptable(size_t private_bytes) const override;
-  void accept(const cm::Offer& reply) override;
+  void accept(const cm::ConnParam& reply) override;
   void reject(Refusal refusal, ConstBytes private_data) override;
   void establish() override;
   void disconnect() override;
 
  protected:
-  virtual Endpoint& endpoint_of(nic::QueuePair& qp) = 0;
+  virtual Endpoint& endpoint_of(core::QueuePair& qp) = 0;
   // The peer's QP and the path to it, if it is a neighbour's. `own` is about to leave INIT.
-  virtual std::optional<nic::Addressee> meet_neighbour(Qpn /*own*/) { return {}; }
+  virtual std::optional<core::UdDestination> find_local_peer(Qpn /*own*/) { return {}; }
   // Serves what a neighbour has sent by the direct path.
-  virtual void drain_neighbours() {}
+  virtual void drain_local_peers() {}
   // The state has left `awaiting_request`.
   virtual void on_request_or_loss() {}
 
@@ -56,28 +56,28 @@ class Connection : public cm::Dialogue, Reader {
   void on_end(int error, bool in_mid_frame) override;
 
   void use(Pipe& pipe);
-  nic::QueuePair& qp_to_connect(Qpn number) const;
-  cm::Offer offer_in(const wire::MpaFrame& frame) const;
+  core::QueuePair& qp_to_connect(Qpn number) const;
+  cm::ConnParam offer_in(const protocol::MpaFrame& frame) const;
   bool offers_peer_to_peer() const;
-  void send(const wire::MpaFrame& frame);
-  void record(trace::Kind kind, const wire::MpaFrame& frame) const;
+  void send(const protocol::MpaFrame& frame);
+  void record(trace::Kind kind, const protocol::MpaFrame& frame) const;
   void record(trace::Kind kind, trace::StreamStep step, trace::StreamBody body = {}) const;
 
   void on_request();
   void on_reply();
-  void open(nic::QueuePair& qp, Endpoint::Ready ready);
+  void open(core::QueuePair& qp, Endpoint::Ready ready);
   void hang_up();
-  void fail(rdma_cm_event_type event, int error, nic::Failure failure, ConstBytes data = {});
+  void fail(rdma_cm_event_type event, int error, core::Failure failure, ConstBytes data = {});
 
-  nic::Nic& nic_;
+  core::Nic& nic_;
   State state_ = State::over;
   Pipe* pipe_ = nullptr;
-  wire::Flow flow_;
-  cm::Client* client_ = nullptr;
+  protocol::Flow flow_;
+  cm::EventHandler* client_ = nullptr;
   Endpoint* endpoint_ = nullptr;
   Qpn qpn_{};
-  wire::MpaFrame ours_;
-  wire::MpaFrame theirs_;
+  protocol::MpaFrame ours_;
+  protocol::MpaFrame theirs_;
   std::vector<std::byte> private_data_;  // Of the request until it is answered, then of the reply.
   base::Timer patience_;
 };

@@ -9,24 +9,24 @@
 namespace urnic::iwarp {
 namespace {
 
-using nic::Failure;
-using observe::Counter;
-using wire::Rdmap;
-using wire::TerminateCause;
+using core::Counter;
+using core::Failure;
+using protocol::Rdmap;
+using protocol::TerminateCause;
 
 constexpr Duration first_nudge_delay = 100ms;
 constexpr Duration last_nudge_delay = 800ms;
 
-bool is_response(const wire::Fpdu& fpdu) {
+bool is_response(const protocol::Fpdu& fpdu) {
   return fpdu.opcode == Rdmap::read_response || fpdu.opcode == Rdmap::atomic_response;
 }
 
 }  // namespace
 
-Endpoint::Endpoint(nic::QueuePair& qp)
+Endpoint::Endpoint(core::QueuePair& qp)
     : qp_(qp),
-      turn_(qp.nic().agenda, [this] { take_turn(); }),
-      nudge_timer_(qp.nic().agenda, [this] { nudge(); }) {}
+      task_(qp.nic().scheduler, [this] { run(); }),
+      nudge_timer_(qp.nic().scheduler, [this] { nudge(); }) {}
 
 void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
   engines_.emplace(qp_, pipe, ready == Ready::peer);
@@ -36,7 +36,7 @@ void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
 }
 
 void Endpoint::start_sending() {
-  const bool has_called_a_stranger = !qp_.listens_first() && qp_.peer() == Qpn{};
+  const bool has_called_a_stranger = !qp_.awaits_first_message() && qp_.peer() == Qpn{};
   if (has_called_a_stranger) nudge_timer_.start(nudge_delay_ = first_nudge_delay);
 }
 
@@ -54,17 +54,17 @@ void Endpoint::nudge() {
 
 void Endpoint::ring_doorbell() {
   carries_requests_ = true;
-  turn_.schedule();
+  task_.schedule();
 }
 
 void Endpoint::stop() {
-  turn_.cancel();
+  task_.cancel();
   nudge_timer_.stop();
   if (is_running()) std::exchange(on_stop_, nullptr)();
 }
 
 // A turn fills the pipe once, so that other QPs and the program get theirs.
-void Endpoint::take_turn() {
+void Endpoint::run() {
   if (!is_running()) return;
   Framer& framer = engines_->framer;
   bool has_more = true;
@@ -72,34 +72,34 @@ void Endpoint::take_turn() {
   if (!is_running()) return;
   Pipe& pipe = framer.pipe();
   pipe.flush();
-  const bool completed = engines_->requester.complete_departed();
-  const bool may_go_on = has_more ? pipe.departed() == pipe.committed() : completed;
-  if (may_go_on && (has_more || qp_.sends().has_unsent())) turn_.schedule();
+  const bool completed = engines_->requester.complete_sent();
+  const bool may_go_on = has_more ? pipe.bytes_sent() == pipe.committed() : completed;
+  if (may_go_on && (has_more || qp_.sends().has_unsent())) task_.schedule();
 }
 
 // Messages take turns whole, because not every stack can take them mixed.
 bool Endpoint::send_next() {
   auto& [framer, requester, responder, expected, responder_is_next] = *engines_;
-  const bool responder_goes = responder.owes_response() && !requester.in_message() &&
+  const bool responder_goes = responder.has_pending_response() && !requester.in_message() &&
                               (responder_is_next || responder.in_message());
   if (!responder_goes && carries_requests_ && requester.send_next()) {
     responder_is_next = true;
     return is_running();
   }
-  if (!is_running() || !responder.owes_response()) return false;
+  if (!is_running() || !responder.has_pending_response()) return false;
   responder_is_next = false;
-  if (const auto objection = responder.send_next()) refuse(*objection);
+  if (const auto refused = responder.send_next()) refuse(*refused);
   return is_running();
 }
 
 void Endpoint::on_room() {
-  engines_->requester.complete_departed();
-  turn_.schedule();
+  engines_->requester.complete_sent();
+  task_.schedule();
 }
 
 size_t Endpoint::on_bytes(ConstBytes arrived) {
-  if (arrived.size() < wire::fpdu_length_bytes) return 0;
-  const size_t size = wire::fpdu_bytes_at(arrived.data());
+  if (arrived.size() < protocol::fpdu_length_bytes) return 0;
+  const size_t size = protocol::fpdu_bytes_at(arrived.data());
   if (arrived.size() < size) return 0;
   qp_.nic().counters.add(Counter::wire_packets_received);
   qp_.nic().counters.add(Counter::wire_octets_received, size);
@@ -109,36 +109,38 @@ size_t Endpoint::on_bytes(ConstBytes arrived) {
 }
 
 void Endpoint::take(ConstBytes whole) {
-  if (!wire::has_good_crc(whole)) return break_off(TerminateCause::bad_crc, {});
-  wire::Fpdu fpdu;
-  if (TerminateCause flaw{}; !wire::parse_fpdu(whole, fpdu, flaw)) return break_off(flaw, {});
+  if (!protocol::has_good_crc(whole)) return terminate_stream(TerminateCause::bad_crc, {});
+  protocol::Fpdu fpdu;
+  if (TerminateCause flaw{}; !protocol::parse_fpdu(whole, fpdu, flaw))
+    return terminate_stream(flaw, {});
   engines_->framer.record(trace::Kind::fpdu_received, fpdu.row(), whole);
   if (fpdu.opcode == Rdmap::terminate) return on_terminate(fpdu);
   if (!fpdu.row().is_tagged()) {
     uint32_t& expected = engines_->expected.of(fpdu.row().queue);
-    if (fpdu.msn != expected) return break_off(TerminateCause::bad_msn, whole);
+    if (fpdu.msn != expected) return terminate_stream(TerminateCause::bad_msn, whole);
     if (fpdu.is_last) ++expected;
   }
 
   if (is_response(fpdu)) {
-    if (!engines_->requester.receive(fpdu)) return break_off(TerminateCause::stag_invalid, whole);
-    if (fpdu.is_last && qp_.sends().has_unsent()) turn_.schedule();
-  } else if (const auto objection = engines_->responder.receive(fpdu)) {
-    refuse(*objection);
-  } else if (engines_->responder.owes_response()) {
-    turn_.schedule();
+    if (!engines_->requester.receive(fpdu))
+      return terminate_stream(TerminateCause::stag_invalid, whole);
+    if (fpdu.is_last && qp_.sends().has_unsent()) task_.schedule();
+  } else if (const auto refused = engines_->responder.receive(fpdu)) {
+    refuse(*refused);
+  } else if (engines_->responder.has_pending_response()) {
+    task_.schedule();
   }
 }
 
-void Endpoint::refuse(const Objection& objection) {
-  const wire::Fpdu& offender = objection.offender;
-  std::array<std::byte, wire::row_of(Rdmap::atomic_request).header_bytes()> headers{};
-  wire::write_fpdu_headers(offender, offender.payload.size(), headers.data());
-  engines_->framer.add(terminate_for(cause_for(objection.failure, offender), headers));
-  qp_.responder().fail(objection.failure);
+void Endpoint::refuse(const RefusedFpdu& refused) {
+  const protocol::Fpdu& offender = refused.offender;
+  std::array<std::byte, protocol::row_of(Rdmap::atomic_request).header_bytes()> headers{};
+  protocol::write_fpdu_headers(offender, offender.payload.size(), headers.data());
+  engines_->framer.add(terminate_for(cause_for(refused.failure, offender), headers));
+  qp_.responder().fail(refused.failure);
 }
 
-void Endpoint::break_off(TerminateCause cause, ConstBytes offender) {
+void Endpoint::terminate_stream(TerminateCause cause, ConstBytes offender) {
   const bool is_damaged = cause == TerminateCause::bad_crc;
   qp_.nic().counters.add(is_damaged ? Counter::drops_bad_icrc : Counter::drops_malformed);
   if (offender.empty()) {
@@ -147,32 +149,34 @@ void Endpoint::break_off(TerminateCause cause, ConstBytes offender) {
     trace::discarded(trace::Discard::bad_icrc);
   }
   engines_->framer.add(terminate_for(cause, offender));
-  qp_.break_down({Failure::stream_damaged, base::format("here, {}", wire::words_for(cause))});
+  qp_.fail_connection(
+      {Failure::stream_damaged, base::format("here, {}", protocol::words_for(cause))});
 }
 
-void Endpoint::on_terminate(const wire::Fpdu& terminate) {
+void Endpoint::on_terminate(const protocol::Fpdu& terminate) {
   const Termination termination(terminate);
   qp_.count(Counter::wire_naks_received);
-  engines_->requester.complete_departed();
-  nic::Breakdown breakdown{termination.failure, base::format("its Terminate ({:#06x}) says that {}",
-                                                             raw(termination.cause),
-                                                             wire::words_for(termination.cause))};
-  const std::optional<wire::Fpdu>& offender = termination.offender;
+  engines_->requester.complete_sent();
+  core::ConnectionError error{
+      termination.failure,
+      base::format("its Terminate ({:#06x}) says that {}", raw(termination.cause),
+                   protocol::words_for(termination.cause))};
+  const std::optional<protocol::Fpdu>& offender = termination.offender;
   if (offender && !is_response(*offender) && termination.failure != Failure::stream_damaged) {
     if (engines_->requester.is_oldest(*offender)) {
-      return qp_.sends().fail_oldest(breakdown.failure, breakdown.detail);
+      return qp_.sends().fail_oldest(error.failure, error.detail);
     }
-    breakdown.culprit = wire::request_in(*offender, termination.offender_payload_bytes);
+    error.refused_request = protocol::request_in(*offender, termination.offender_payload_bytes);
   }
-  qp_.break_down(breakdown);
+  qp_.fail_connection(error);
 }
 
 void Endpoint::on_end(int error, bool in_mid_frame) {
-  engines_->requester.complete_departed();
+  engines_->requester.complete_sent();
   std::string detail = error == 0 ? "the peer closed its TCP connection"
                                   : "TCP says: " + std::generic_category().message(error);
   if (in_mid_frame) detail += ", in the middle of an FPDU";
-  qp_.break_down({Failure::stream_ended, detail});
+  qp_.fail_connection({Failure::stream_ended, detail});
 }
 
 }  // namespace urnic::iwarp

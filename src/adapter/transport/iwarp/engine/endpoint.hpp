@@ -7,16 +7,16 @@
 
 namespace urnic::iwarp {
 
-class Endpoint final : public nic::Carrier {
+class Endpoint final : public core::QpTransport {
  public:
-  explicit Endpoint(nic::QueuePair& qp);
+  explicit Endpoint(core::QueuePair& qp);
 
   // Who says "ready to receive", in peer-to-peer mode.
   enum class Ready : uint8_t { nobody, this_side, peer };
 
   // Comes before the QP leaves INIT. `on_stop` is called once, when the QP stops.
   void attach(Pipe& pipe, Ready ready, std::function<void()> on_stop);
-  nic::QueuePair& qp() const { return qp_; }
+  core::QueuePair& qp() const { return qp_; }
 
   void start_receiving() override {}
   void start_sending() override;
@@ -31,7 +31,7 @@ class Endpoint final : public nic::Carrier {
 
  private:
   struct Engines {
-    Engines(nic::QueuePair& qp, Pipe& pipe, bool expects_ready_message)
+    Engines(core::QueuePair& qp, Pipe& pipe, bool expects_ready_message)
         : framer(qp, pipe), requester(qp, framer), responder(qp, framer, expects_ready_message) {}
 
     Framer framer;
@@ -42,19 +42,19 @@ class Endpoint final : public nic::Carrier {
   };
 
   bool is_running() const { return static_cast<bool>(on_stop_); }
-  void take_turn();
+  void run();
   bool send_next();
   void nudge();
   void take(ConstBytes whole);
-  void on_terminate(const wire::Fpdu& terminate);
-  void refuse(const Objection& objection);
-  void break_off(wire::TerminateCause cause, ConstBytes offender);
+  void on_terminate(const protocol::Fpdu& terminate);
+  void refuse(const RefusedFpdu& refused);
+  void terminate_stream(protocol::TerminateCause cause, ConstBytes offender);
 
-  nic::QueuePair& qp_;
+  core::QueuePair& qp_;
   std::optional<Engines> engines_;
   std::function<void()> on_stop_;
   bool carries_requests_ = false;  // The QP's own may take the direct path instead.
-  base::Task turn_;
+  base::Task task_;
   base::Timer nudge_timer_;
   Duration nudge_delay_{};
 };

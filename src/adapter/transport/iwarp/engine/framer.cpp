@@ -7,7 +7,8 @@ namespace {
 
 // An FPDU should fit a TCP segment. Up to this size it also stays in the cache from copy to CRC.
 uint32_t payload_fitting(size_t segment_bytes) {
-  constexpr size_t overhead = wire::row_of(wire::Rdmap::send).header_bytes() + wire::fpdu_crc_bytes;
+  constexpr size_t overhead =
+      protocol::row_of(protocol::Rdmap::send).header_bytes() + protocol::fpdu_crc_bytes;
   constexpr size_t most = 32 * 1024;
   return static_cast<uint32_t>(std::clamp<size_t>(segment_bytes, 128, most + overhead) - overhead) &
          ~3U;
@@ -15,33 +16,34 @@ uint32_t payload_fitting(size_t segment_bytes) {
 
 }  // namespace
 
-Framer::Framer(nic::QueuePair& qp, Pipe& pipe)
+Framer::Framer(core::QueuePair& qp, Pipe& pipe)
     : qp_(qp), pipe_(pipe), max_payload_bytes_(payload_fitting(pipe.segment_bytes())) {}
 
-Bytes Framer::begin(wire::Fpdu fpdu, size_t payload_bytes) {
+Bytes Framer::begin(protocol::Fpdu fpdu, size_t payload_bytes) {
   begun_row_ = &fpdu.row();
   begun_is_last_ = fpdu.is_last;
   if (!begun_row_->is_tagged()) fpdu.msn = msns_.of(begun_row_->queue);
-  begun_ = pipe_.room().first(wire::fpdu_bytes_around(begun_row_->header_bytes() + payload_bytes));
-  wire::write_fpdu_headers(fpdu, payload_bytes, begun_.data());
+  begun_ =
+      pipe_.room().first(protocol::fpdu_bytes_around(begun_row_->header_bytes() + payload_bytes));
+  protocol::write_fpdu_headers(fpdu, payload_bytes, begun_.data());
   return begun_.subspan(begun_row_->header_bytes(), payload_bytes);
 }
 
 void Framer::commit() {
-  wire::seal_fpdu(begun_);
+  protocol::seal_fpdu(begun_);
   if (begun_is_last_ && !begun_row_->is_tagged()) ++msns_.of(begun_row_->queue);
-  qp_.nic().counters.add(observe::Counter::wire_packets_sent);
-  qp_.nic().counters.add(observe::Counter::wire_octets_sent, begun_.size());
+  qp_.nic().counters.add(core::Counter::wire_packets_sent);
+  qp_.nic().counters.add(core::Counter::wire_octets_sent, begun_.size());
   record(trace::Kind::fpdu_sent, *begun_row_, begun_);
   pipe_.commit(begun_.size());
 }
 
-void Framer::record(trace::Kind kind, const wire::RdmapRow& row, ConstBytes whole) const {
+void Framer::record(trace::Kind kind, const protocol::RdmapRow& row, ConstBytes whole) const {
   if (!trace::on()) return;
   // What a Terminate quotes is headers too.
-  constexpr size_t longest_quote = wire::row_of(wire::Rdmap::atomic_request).header_bytes();
-  const size_t quote_bytes = row.queue == wire::DdpQueue::terminates ? longest_quote : 0;
-  const size_t end = wire::fpdu_length_bytes + wire::segment_bytes_at(whole.data());
+  constexpr size_t longest_quote = protocol::row_of(protocol::Rdmap::atomic_request).header_bytes();
+  const size_t quote_bytes = row.queue == protocol::DdpQueue::terminates ? longest_quote : 0;
+  const size_t end = protocol::fpdu_length_bytes + protocol::segment_bytes_at(whole.data());
   trace::fpdu(kind, qp_.number(), pipe_.flow().destination, whole,
               std::min(row.header_bytes() + quote_bytes, end));
 }

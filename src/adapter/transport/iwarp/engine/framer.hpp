@@ -10,42 +10,42 @@
 namespace urnic::iwarp {
 
 // The next number in each of DDP's untagged queues.
-struct Msns : std::array<uint32_t, wire::ddp_queue_count> {
+struct Msns : std::array<uint32_t, protocol::ddp_queue_count> {
   Msns() { fill(1); }
-  uint32_t& of(wire::DdpQueue queue) { return (*this)[raw(queue)]; }
+  uint32_t& of(protocol::DdpQueue queue) { return (*this)[raw(queue)]; }
 };
 
 class Framer {
  public:
-  Framer(nic::QueuePair& qp, Pipe& pipe);
+  Framer(core::QueuePair& qp, Pipe& pipe);
 
   Pipe& pipe() const { return pipe_; }
   uint32_t max_payload_bytes() const { return max_payload_bytes_; }
   bool has_sent() const { return begun_row_ != nullptr; }
-  uint32_t next_msn(wire::DdpQueue queue) { return msns_.of(queue); }
+  uint32_t next_msn(protocol::DdpQueue queue) { return msns_.of(queue); }
   // For the largest FPDU, the Immediate Data that may follow it, and a Terminate.
   bool has_room() const { return pipe_.room().size() >= max_payload_bytes_ + spare_bytes; }
 
   // Numbers an FPDU, starts it, and returns the place of its payload. It counts once commit() is
   // called.
-  Bytes begin(wire::Fpdu fpdu, size_t payload_bytes);
+  Bytes begin(protocol::Fpdu fpdu, size_t payload_bytes);
   void commit();
-  void add(const wire::Fpdu& fpdu) {
+  void add(const protocol::Fpdu& fpdu) {
     copy_bytes(begin(fpdu, fpdu.payload.size()).data(), fpdu.payload);
     commit();
   }
 
-  void record(trace::Kind kind, const wire::RdmapRow& row, ConstBytes whole) const;
+  void record(trace::Kind kind, const protocol::RdmapRow& row, ConstBytes whole) const;
 
  private:
   static constexpr size_t spare_bytes = 256;
 
-  nic::QueuePair& qp_;
+  core::QueuePair& qp_;
   Pipe& pipe_;
   uint32_t max_payload_bytes_;
   Msns msns_;
   Bytes begun_;
-  const wire::RdmapRow* begun_row_ = nullptr;
+  const protocol::RdmapRow* begun_row_ = nullptr;
   bool begun_is_last_ = false;
 };
 

@@ -21,7 +21,7 @@ class Reader {
 class Pipe {
  public:
   // `flow` runs from this side to the peer.
-  virtual const wire::Flow& flow() const = 0;
+  virtual const protocol::Flow& flow() const = 0;
   // The most that one TCP segment holds.
   virtual size_t segment_bytes() const = 0;
   virtual void read_with(Reader& reader) = 0;
@@ -34,7 +34,7 @@ class Pipe {
   virtual void flush() = 0;
   // How many bytes have been committed, and how many of them TCP has taken.
   virtual uint64_t committed() const = 0;
-  virtual uint64_t departed() const = 0;
+  virtual uint64_t bytes_sent() const = 0;
 
   // What was committed still leaves, and then the stream ends. The reader hears no more, and may
   // use the pipe only until it returns to the agenda.

@@ -3,16 +3,16 @@
 namespace urnic::iwarp {
 namespace {
 
-using observe::Counter;
-using wire::Fpdu;
-using wire::Rdmap;
+using core::Counter;
+using protocol::Fpdu;
+using protocol::Rdmap;
 
 // An empty message needs no key, but some adapters refuse STag 0 even so.
 Key stag_for(Key key) { return key == Key{} ? Key{1} : key; }
 
 // A response names its place by the first SGE, and goes on from there over the others.
-ibv_sge sink_of(const nic::SendEntry& entry) {
-  ibv_sge sink = entry.sges().empty() ? ibv_sge{} : entry.sges().front();
+ibv_sge sink_of(const core::SendWqe& wqe) {
+  ibv_sge sink = wqe.sges().empty() ? ibv_sge{} : wqe.sges().front();
   sink.lkey = raw(stag_for(Key{sink.lkey}));
   return sink;
 }
@@ -27,48 +27,48 @@ Rdmap send_opcode(const Request& request) {
 }  // namespace
 
 bool Requester::send_next() {
-  nic::SendEntry* entry = sends_.next();
-  if (entry == nullptr) return false;
-  return awaits_response(entry->request().operation) ? send_question(*entry) : send_payload(*entry);
+  core::SendWqe* wqe = sends_.next();
+  if (wqe == nullptr) return false;
+  return awaits_response(wqe->request().operation) ? send_read_or_atomic(*wqe) : send_payload(*wqe);
 }
 
 void Requester::send_empty_write() { framer_.add({.opcode = Rdmap::write, .stag = stag_for({})}); }
 
-bool Requester::send_question(const nic::SendEntry& entry) {
-  if (questions_ >= qp_.read_depth()) return false;
-  const Request& request = entry.request();
+bool Requester::send_read_or_atomic(const core::SendWqe& wqe) {
+  if (outstanding_reads_ >= qp_.read_depth()) return false;
+  const Request& request = wqe.request();
   Fpdu fpdu{.source_stag = stag_for(request.rkey), .source_offset = request.address};
   if (request.operation == Operation::read) {
     fpdu.opcode = Rdmap::read_request;
-    fpdu.sink_stag = Key{sink_of(entry).lkey};
-    fpdu.sink_offset = sink_of(entry).addr;
+    fpdu.sink_stag = Key{sink_of(wqe).lkey};
+    fpdu.sink_offset = sink_of(wqe).addr;
     fpdu.read_bytes = request.length;
   } else {
     const bool swaps = request.operation == Operation::compare_swap;
     fpdu.opcode = Rdmap::atomic_request;
     fpdu.atomic_kind = swaps ? Fpdu::compare_swap : Fpdu::fetch_add;
-    fpdu.request_id = framer_.next_msn(wire::DdpQueue::reads);
+    fpdu.request_id = framer_.next_msn(protocol::DdpQueue::reads);
     fpdu.operand = request.operand;
     fpdu.operand_mask = swaps ? UINT64_MAX : 0;
     fpdu.compare = request.compare;
     fpdu.compare_mask = UINT64_MAX;
   }
   framer_.add(fpdu);
-  ++questions_;
+  ++outstanding_reads_;
   ++in_flight_;
   sends_.advance();
   return true;
 }
 
-bool Requester::send_payload(nic::SendEntry& entry) {
-  const Request& request = entry.request();
+bool Requester::send_payload(core::SendWqe& wqe) {
+  const Request& request = wqe.request();
   const uint32_t size = std::min(request.length - sent_bytes_, framer_.max_payload_bytes());
   const bool is_last = sent_bytes_ + size == request.length;
   const Fpdu fpdu =
       request.operation == Operation::write
           ? Fpdu{Rdmap::write, is_last, stag_for(request.rkey), request.address + sent_bytes_}
           : Fpdu{send_opcode(request), is_last, Key{request.tag}, sent_bytes_};
-  if (!sends_.fetch(entry, sent_bytes_, framer_.begin(fpdu, size))) {
+  if (!sends_.fetch(wqe, sent_bytes_, framer_.begin(fpdu, size))) {
     // The message will never be finished, and must not hold up responses until it has failed.
     sent_bytes_ = 0;
     return true;
@@ -80,18 +80,18 @@ bool Requester::send_payload(nic::SendEntry& entry) {
     framer_.add({.opcode = request.solicited ? Rdmap::immediate_solicited : Rdmap::immediate,
                  .immediate = request.tag});
   }
-  entry.ticket = framer_.pipe().committed();
+  wqe.ticket = framer_.pipe().committed();
   ++in_flight_;
   sends_.advance();
   return true;
 }
 
-bool Requester::complete_departed() {
-  const uint64_t departed = framer_.pipe().departed();
+bool Requester::complete_sent() {
+  const uint64_t bytes_sent = framer_.pipe().bytes_sent();
   bool completed = false;
   for (; in_flight_ != 0; completed = true) {
-    const nic::SendEntry& oldest = *sends_.oldest();
-    if (awaits_response(oldest.request().operation) || oldest.ticket > departed) break;
+    const core::SendWqe& oldest = *sends_.oldest();
+    if (awaits_response(oldest.request().operation) || oldest.ticket > bytes_sent) break;
     complete_oldest();
   }
   return completed;
@@ -105,16 +105,16 @@ void Requester::complete_oldest() {
 }
 
 bool Requester::receive(const Fpdu& response) {
-  complete_departed();
-  if (questions_ == 0) return false;
-  nic::SendEntry& entry = *sends_.oldest();
-  const Request& request = entry.request();
+  complete_sent();
+  if (outstanding_reads_ == 0) return false;
+  core::SendWqe& wqe = *sends_.oldest();
+  const Request& request = wqe.request();
   ConstBytes bytes = response.payload;
   if (response.opcode == Rdmap::atomic_response) {
-    if (!is_atomic(request.operation) || response.request_id != oldest_question_msn()) return false;
+    if (!is_atomic(request.operation) || response.request_id != oldest_read_msn()) return false;
     bytes = bytes_of(response.operand);
   } else {
-    const ibv_sge sink = sink_of(entry);
+    const ibv_sge sink = sink_of(wqe);
     const bool is_aimed_rightly =
         raw(response.stag) == sink.lkey && response.offset == sink.addr + received_bytes_;
     const uint32_t rest = request.length - received_bytes_;
@@ -123,34 +123,34 @@ bool Requester::receive(const Fpdu& response) {
       return false;
     }
   }
-  if (!sends_.store(entry, received_bytes_, bytes)) {
-    sends_.fail_oldest(entry.failure);
+  if (!sends_.store(wqe, received_bytes_, bytes)) {
+    sends_.fail_oldest(wqe.failure);
     return true;
   }
   received_bytes_ += static_cast<uint32_t>(bytes.size());
   if (!response.is_last) return true;
   received_bytes_ = 0;
-  --questions_;
+  --outstanding_reads_;
   complete_oldest();
-  complete_departed();
+  complete_sent();
   return true;
 }
 
 bool Requester::is_oldest(const Fpdu& quoted) {
-  const nic::SendEntry* oldest = sends_.oldest();
+  const core::SendWqe* oldest = sends_.oldest();
   if (oldest == nullptr) return false;
   const Request& request = oldest->request();
-  if (quoted.row().queue == wire::DdpQueue::reads) {
-    return awaits_response(request.operation) && questions_ != 0 &&
-           quoted.msn == oldest_question_msn();
+  if (quoted.row().queue == protocol::DdpQueue::reads) {
+    return awaits_response(request.operation) && outstanding_reads_ != 0 &&
+           quoted.msn == oldest_read_msn();
   }
   if (quoted.opcode == Rdmap::write) {
     return request.operation == Operation::write && quoted.stag == request.rkey &&
            quoted.offset - request.address < request.length;
   }
   return request.operation == Operation::send && in_flight_ == 0 &&
-         quoted.row().queue == wire::DdpQueue::sends &&
-         quoted.msn == framer_.next_msn(wire::DdpQueue::sends);
+         quoted.row().queue == protocol::DdpQueue::sends &&
+         quoted.msn == framer_.next_msn(protocol::DdpQueue::sends);
 }
 
 }  // namespace urnic::iwarp

@@ -8,7 +8,7 @@ namespace urnic::iwarp {
 
 class Requester {
  public:
-  Requester(nic::QueuePair& qp, Framer& framer) : qp_(qp), sends_(qp.sends()), framer_(framer) {}
+  Requester(core::QueuePair& qp, Framer& framer) : qp_(qp), sends_(qp.sends()), framer_(framer) {}
 
   // Adds the next FPDU, and returns false if there is none. This may fail the QP.
   bool send_next();
@@ -17,27 +17,29 @@ class Requester {
   void send_empty_write();
 
   // Returns whether any request completed.
-  bool complete_departed();
+  bool complete_sent();
 
   // Returns false if the response fits no request. This may fail the QP.
-  bool receive(const wire::Fpdu& response);
+  bool receive(const protocol::Fpdu& response);
 
   // Whether an FPDU that a Terminate quotes is part of the oldest request.
-  bool is_oldest(const wire::Fpdu& quoted);
+  bool is_oldest(const protocol::Fpdu& quoted);
 
  private:
-  bool send_question(const nic::SendEntry& entry);
-  bool send_payload(nic::SendEntry& entry);
-  uint32_t oldest_question_msn() { return framer_.next_msn(wire::DdpQueue::reads) - questions_; }
+  bool send_read_or_atomic(const core::SendWqe& wqe);
+  bool send_payload(core::SendWqe& wqe);
+  uint32_t oldest_read_msn() {
+    return framer_.next_msn(protocol::DdpQueue::reads) - outstanding_reads_;
+  }
   void complete_oldest();
 
-  nic::QueuePair& qp_;
-  nic::SendQueue& sends_;
+  core::QueuePair& qp_;
+  core::SendQueue& sends_;
   Framer& framer_;
   uint32_t sent_bytes_ = 0;      // Of the next request.
   uint32_t received_bytes_ = 0;  // Of the oldest one's response.
   uint32_t in_flight_ = 0;
-  uint32_t questions_ = 0;  // Those in flight that await a response: READs and atomics.
+  uint32_t outstanding_reads_ = 0;  // Those in flight that await a response: READs and atomics.
 };
 
 }  // namespace urnic::iwarp

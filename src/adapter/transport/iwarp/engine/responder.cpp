@@ -5,10 +5,10 @@
 namespace urnic::iwarp {
 namespace {
 
-using nic::failed;
-using nic::Failure;
-using wire::Fpdu;
-using wire::Rdmap;
+using core::failed;
+using core::Failure;
+using protocol::Fpdu;
+using protocol::Rdmap;
 
 // Verbs has no masked atomics.
 bool is_plain_atomic(const Fpdu& fpdu) {
@@ -24,11 +24,11 @@ bool is_empty_send_or_write(const Fpdu& fpdu) {
 
 }  // namespace
 
-std::optional<Objection> Responder::receive(const Fpdu& fpdu) {
+std::optional<RefusedFpdu> Responder::receive(const Fpdu& fpdu) {
   qp_.note_arrival();
   if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return {};
 
-  Request request = wire::request_in(fpdu, fpdu.payload.size());
+  Request request = protocol::request_in(fpdu, fpdu.payload.size());
   Position position = Position::only;
   Failure failure = Failure::none;
   if (fpdu.opcode == Rdmap::write) {
@@ -40,11 +40,11 @@ std::optional<Objection> Responder::receive(const Fpdu& fpdu) {
     position = position_of(!qp_.responder().in_message(), fpdu.is_last);
     failure = take_send(fpdu, request, position);
   } else {
-    failure = take_question(fpdu, request);
+    failure = take_read_or_atomic(fpdu, request);
   }
-  if (failed(failure)) return object(failure, fpdu, request, position);
+  if (failed(failure)) return refuse(failure, fpdu, request, position);
   if (fpdu.is_last && request.tag_kind != Tag::immediate) {
-    qp_.nic().counters.add(observe::Counter::wire_requests_served);
+    qp_.nic().counters.add(core::Counter::wire_requests_served);
   }
   return {};
 }
@@ -64,14 +64,14 @@ Failure Responder::take_write(const Fpdu& fpdu, const Request& request) {
 }
 
 Failure Responder::take_immediate(const Request& request) {
-  nic::Segments nothing;
+  core::Segments nothing;
   const Failure failure = qp_.responder().admit(request, Position::only, 0, nothing);
   if (failed(failure)) return failure;
   return qp_.responder().commit(request, Position::only, std::exchange(write_bytes_, 0));
 }
 
-Failure Responder::take_question(Fpdu fpdu, const Request& request) {
-  if (debts_.size() >= qp_.responder_depth()) return Failure::too_many_reads;
+Failure Responder::take_read_or_atomic(Fpdu fpdu, const Request& request) {
+  if (pending_responses_.size() >= qp_.responder_depth()) return Failure::too_many_reads;
   Failure failure = Failure::malformed_request;
   if (request.operation == Operation::read) {
     // This checks the whole range, before anything that follows it is done.
@@ -79,37 +79,37 @@ Failure Responder::take_question(Fpdu fpdu, const Request& request) {
   } else if (is_plain_atomic(fpdu)) {
     failure = qp_.responder().execute(request, {}, fpdu.operand);
   }
-  if (!failed(failure)) debts_.push_back(fpdu);
+  if (!failed(failure)) pending_responses_.push_back(fpdu);
   return failure;
 }
 
-std::optional<Objection> Responder::send_next() {
-  const Fpdu& question = debts_.front();
-  if (question.opcode == Rdmap::atomic_request) {
+std::optional<RefusedFpdu> Responder::send_next() {
+  const Fpdu& read_request = pending_responses_.front();
+  if (read_request.opcode == Rdmap::atomic_request) {
     framer_.add({.opcode = Rdmap::atomic_response,
-                 .request_id = question.request_id,
-                 .operand = question.operand});
-    debts_.pop_front();
+                 .request_id = read_request.request_id,
+                 .operand = read_request.operand});
+    pending_responses_.pop_front();
     return {};
   }
-  const Request request = wire::request_in(question, 0);
+  const Request request = protocol::request_in(read_request, 0);
   const uint32_t size = std::min(request.length - sent_bytes_, framer_.max_payload_bytes());
   const bool is_last = sent_bytes_ + size == request.length;
-  const Bytes payload = framer_.begin(
-      {Rdmap::read_response, is_last, question.sink_stag, question.sink_offset + sent_bytes_},
-      size);
+  const Bytes payload = framer_.begin({Rdmap::read_response, is_last, read_request.sink_stag,
+                                       read_request.sink_offset + sent_bytes_},
+                                      size);
   if (const Failure failure = qp_.responder().read(request, sent_bytes_, payload);
       failed(failure)) {
-    return object(failure, question, request, Position::only);
+    return refuse(failure, read_request, request, Position::only);
   }
   framer_.commit();
   sent_bytes_ = is_last ? 0 : sent_bytes_ + size;
-  if (is_last) debts_.pop_front();
+  if (is_last) pending_responses_.pop_front();
   return {};
 }
 
-Objection Responder::object(Failure failure, const Fpdu& fpdu, const Request& request,
-                            Position position) const {
+RefusedFpdu Responder::refuse(Failure failure, const Fpdu& fpdu, const Request& request,
+                              Position position) const {
   qp_.responder().report(failure, request, position, fpdu.payload.size());
   trace::refused(qp_.number(), raw(failure));
   return {failure, fpdu};

@@ -7,39 +7,39 @@
 namespace urnic::iwarp {
 
 // A request that the responder will not carry out. The witness has seen it.
-struct Objection {
-  nic::Failure failure;
-  wire::Fpdu offender;
+struct RefusedFpdu {
+  core::Failure failure;
+  protocol::Fpdu offender;
 };
 
 class Responder {
  public:
-  Responder(nic::QueuePair& qp, Framer& framer, bool expects_ready_message)
+  Responder(core::QueuePair& qp, Framer& framer, bool expects_ready_message)
       : qp_(qp), framer_(framer), expects_ready_message_(expects_ready_message) {}
 
-  std::optional<Objection> receive(const wire::Fpdu& fpdu);
+  std::optional<RefusedFpdu> receive(const protocol::Fpdu& fpdu);
 
-  bool owes_response() const { return !debts_.empty(); }
+  bool has_pending_response() const { return !pending_responses_.empty(); }
   bool in_message() const { return sent_bytes_ != 0; }
   // Adds the next FPDU of what it owes.
-  std::optional<Objection> send_next();
+  std::optional<RefusedFpdu> send_next();
 
  private:
-  nic::Failure take_send(const wire::Fpdu& fpdu, const Request& request, Position position);
-  nic::Failure take_write(const wire::Fpdu& fpdu, const Request& request);
-  nic::Failure take_immediate(const Request& request);
-  nic::Failure take_question(wire::Fpdu fpdu, const Request& request);
-  Objection object(nic::Failure failure, const wire::Fpdu& fpdu, const Request& request,
-                   Position position) const;
+  core::Failure take_send(const protocol::Fpdu& fpdu, const Request& request, Position position);
+  core::Failure take_write(const protocol::Fpdu& fpdu, const Request& request);
+  core::Failure take_immediate(const Request& request);
+  core::Failure take_read_or_atomic(protocol::Fpdu fpdu, const Request& request);
+  RefusedFpdu refuse(core::Failure failure, const protocol::Fpdu& fpdu, const Request& request,
+                     Position position) const;
 
-  nic::QueuePair& qp_;
+  core::QueuePair& qp_;
   Framer& framer_;
   bool expects_ready_message_;
   uint32_t send_bytes_ = 0;   // Of the Send that is arriving.
   uint32_t write_bytes_ = 0;  // Of the latest Write, which Immediate Data may follow.
   bool in_write_ = false;
   // Read Requests, and Atomic Requests with the old value in place of their operand.
-  base::FixedQueue<wire::Fpdu, nic::limits::read_depth> debts_;
+  base::FixedQueue<protocol::Fpdu, core::limits::read_depth> pending_responses_;
   uint32_t sent_bytes_ = 0;  // Of the first debt.
 };
 

@@ -3,12 +3,12 @@
 namespace urnic::iwarp {
 namespace {
 
-using nic::Failure;
-using wire::TerminateCause;
+using core::Failure;
+using protocol::TerminateCause;
 using enum TerminateCause;
 
 // Soft-iWARP writes the fields of a Terminate from the lowest bit up, which shows in its flags.
-TerminateCause cause_in(const wire::Fpdu& terminate) {
+TerminateCause cause_in(const protocol::Fpdu& terminate) {
   constexpr uint16_t reversed_flags = 0x0700;
   const uint16_t cause = raw(terminate.cause);
   if ((terminate.quotes & reversed_flags) == 0) return terminate.cause;
@@ -16,8 +16,8 @@ TerminateCause cause_in(const wire::Fpdu& terminate) {
                                      (cause & 0xff));
 }
 
-Failure failure_behind(TerminateCause cause, const std::optional<wire::Fpdu>& offender) {
-  if (cause == no_buffer && (!offender || offender->row().queue == wire::DdpQueue::sends)) {
+Failure failure_behind(TerminateCause cause, const std::optional<protocol::Fpdu>& offender) {
+  if (cause == no_buffer && (!offender || offender->row().queue == protocol::DdpQueue::sends)) {
     return Failure::unexpected_send;
   }
   switch (raw(cause) >> 8) {
@@ -33,7 +33,7 @@ Failure failure_behind(TerminateCause cause, const std::optional<wire::Fpdu>& of
 }  // namespace
 
 // DDP checks where a tagged segment lands, and RDMAP what a Read or an atomic is aimed at.
-TerminateCause cause_for(Failure failure, const wire::Fpdu& offender) {
+TerminateCause cause_for(Failure failure, const protocol::Fpdu& offender) {
   const bool is_tagged = offender.row().is_tagged();
   switch (failure) {
     case Failure::rkey_unknown:
@@ -47,34 +47,34 @@ TerminateCause cause_for(Failure failure, const wire::Fpdu& offender) {
     case Failure::bad_remote_invalidate: return cannot_invalidate;
     case Failure::feature_missing: return unexpected_opcode;
     default:
-      return row_of(failure).nak == nic::Nak::invalid_request ? stream_catastrophe
-                                                              : local_catastrophe;
+      return row_of(failure).nak == core::Nak::invalid_request ? stream_catastrophe
+                                                               : local_catastrophe;
   }
 }
 
-wire::Fpdu terminate_for(TerminateCause cause, ConstBytes offender) {
-  wire::Fpdu terminate{.opcode = wire::Rdmap::terminate, .cause = cause};
-  wire::Fpdu parsed;
-  if (TerminateCause flaw{}; !wire::parse_fpdu(offender, parsed, flaw)) return terminate;
-  const wire::RdmapRow& row = parsed.row();
-  const bool has_own_header = row.queue == wire::DdpQueue::reads;
-  terminate.quotes = wire::Fpdu::quotes_ddp_header;
-  if (has_own_header) terminate.quotes |= wire::Fpdu::quotes_rdmap_header;
+protocol::Fpdu terminate_for(TerminateCause cause, ConstBytes offender) {
+  protocol::Fpdu terminate{.opcode = protocol::Rdmap::terminate, .cause = cause};
+  protocol::Fpdu parsed;
+  if (TerminateCause flaw{}; !protocol::parse_fpdu(offender, parsed, flaw)) return terminate;
+  const protocol::RdmapRow& row = parsed.row();
+  const bool has_own_header = row.queue == protocol::DdpQueue::reads;
+  terminate.quotes = protocol::Fpdu::quotes_ddp_header;
+  if (has_own_header) terminate.quotes |= protocol::Fpdu::quotes_rdmap_header;
   terminate.payload = offender.first(row.header_bytes() - (has_own_header ? 0 : row.own_bytes));
   return terminate;
 }
 
-Termination::Termination(const wire::Fpdu& terminate) : cause(cause_in(terminate)) {
+Termination::Termination(const protocol::Fpdu& terminate) : cause(cause_in(terminate)) {
   // Headers that the quote leaves out read as zero.
-  std::array<std::byte, wire::row_of(wire::Rdmap::atomic_request).header_bytes()> quote{};
+  std::array<std::byte, protocol::row_of(protocol::Rdmap::atomic_request).header_bytes()> quote{};
   copy_bytes(quote.data(),
              terminate.payload.first(std::min(terminate.payload.size(), quote.size())));
-  wire::Fpdu parsed;
-  if (TerminateCause flaw{}; wire::parse_fpdu(quote, parsed, flaw)) {
+  protocol::Fpdu parsed;
+  if (TerminateCause flaw{}; protocol::parse_fpdu(quote, parsed, flaw)) {
     parsed.payload = {};
     offender = parsed;
-    offender_payload_bytes = wire::fpdu_length_bytes + wire::segment_bytes_at(quote.data()) -
-                             parsed.row().header_bytes();
+    offender_payload_bytes = protocol::fpdu_length_bytes +
+                             protocol::segment_bytes_at(quote.data()) - parsed.row().header_bytes();
   }
   failure = failure_behind(cause, offender);
 }

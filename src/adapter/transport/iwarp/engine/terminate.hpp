@@ -9,18 +9,18 @@
 namespace urnic::iwarp {
 
 // The Terminate that refuses `offender`, an FPDU that passed its CRC, for this failure.
-wire::TerminateCause cause_for(nic::Failure failure, const wire::Fpdu& offender);
+protocol::TerminateCause cause_for(core::Failure failure, const protocol::Fpdu& offender);
 
 // A Terminate that quotes the headers at the start of `offender`, if it is not empty.
-wire::Fpdu terminate_for(wire::TerminateCause cause, ConstBytes offender);
+protocol::Fpdu terminate_for(protocol::TerminateCause cause, ConstBytes offender);
 
 // What a peer's Terminate tells.
 struct Termination {
-  explicit Termination(const wire::Fpdu& terminate);
+  explicit Termination(const protocol::Fpdu& terminate);
 
-  wire::TerminateCause cause;
-  nic::Failure failure;
-  std::optional<wire::Fpdu> offender;
+  protocol::TerminateCause cause;
+  core::Failure failure;
+  std::optional<protocol::Fpdu> offender;
   size_t offender_payload_bytes = 0;
 };
 

@@ -4,21 +4,22 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 
 // Sixteen FPDUs for each system call. Fewer make a bulk stream slower.
-inline constexpr size_t spool_bytes = 520 * 1024;
+inline constexpr size_t buffer_bytes = 520 * 1024;
 
-class Spool {
+class Buffer {
  public:
-  using Memory = std::array<std::byte, spool_bytes>;
+  using Memory = std::array<std::byte, buffer_bytes>;
   using Spare = std::unique_ptr<Memory>;
 
-  explicit Spool(Spare& spare) : spare_(spare) {}
+  explicit Buffer(Spare& spare) : spare_(spare) {}
 
   size_t size() const { return end_ - begin_; }
   Bytes held() const { return memory_ ? Bytes(*memory_).subspan(begin_, size()) : Bytes(); }
@@ -48,4 +49,4 @@ class Spool {
   size_t end_ = 0;
 };
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

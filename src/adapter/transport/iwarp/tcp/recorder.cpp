@@ -1,8 +1,8 @@
 #include "adapter/transport/iwarp/tcp/recorder.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 
-Recorder::Recorder(port::Capture& capture, const wire::Flow& flow, bool is_caller)
+Recorder::Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_caller)
     : capture_(capture),
       ours_{flow},
       theirs_{{flow.destination, flow.source, flow.destination_port, flow.source_port}},
@@ -18,7 +18,7 @@ void Recorder::ask_whether_peer_records() {
 
 void Recorder::received(ConstBytes frame) {
   ask_whether_peer_records();
-  add(theirs_, ours_, frame, wire::tcp_push);
+  add(theirs_, ours_, frame, protocol::tcp_push);
 }
 
 void Recorder::received_end(uint8_t flag) {
@@ -27,9 +27,9 @@ void Recorder::received_end(uint8_t flag) {
 }
 
 void Recorder::add_handshake(const Direction& caller, const Direction& listener) {
-  capture_.record_tcp(caller.flow, {0, 0, wire::tcp_syn}, {});
-  capture_.record_tcp(listener.flow, {0, 1, wire::tcp_syn | wire::tcp_ack}, {});
-  capture_.record_tcp(caller.flow, {1, 1, wire::tcp_ack}, {});
+  capture_.record_tcp(caller.flow, {0, 0, protocol::tcp_syn}, {});
+  capture_.record_tcp(listener.flow, {0, 1, protocol::tcp_syn | protocol::tcp_ack}, {});
+  capture_.record_tcp(caller.flow, {1, 1, protocol::tcp_ack}, {});
 }
 
 void Recorder::add(Direction& from, const Direction& to, ConstBytes payload, uint8_t flags) {
@@ -39,13 +39,13 @@ void Recorder::add(Direction& from, const Direction& to, ConstBytes payload, uin
   do {
     const ConstBytes part = payload.first(std::min(payload.size(), max_payload_bytes));
     if (from.is_recorded_here) {
-      capture_.record_tcp(from.flow,
-                          {from.sequence, to.sequence, static_cast<uint8_t>(flags | wire::tcp_ack)},
-                          part);
+      capture_.record_tcp(
+          from.flow, {from.sequence, to.sequence, static_cast<uint8_t>(flags | protocol::tcp_ack)},
+          part);
     }
-    from.sequence += static_cast<uint32_t>(part.size()) + (flags == wire::tcp_fin ? 1 : 0);
+    from.sequence += static_cast<uint32_t>(part.size()) + (flags == protocol::tcp_fin ? 1 : 0);
     payload = payload.subspan(part.size());
   } while (!payload.empty());
 }
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

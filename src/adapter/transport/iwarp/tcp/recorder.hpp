@@ -4,14 +4,14 @@
 
 #include "adapter/diagnostics/trace/capture.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 
 class Recorder {
  public:
   // `flow` runs from this side to the peer.
-  Recorder(port::Capture& capture, const wire::Flow& flow, bool is_caller);
+  Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_caller);
 
-  void sent(ConstBytes frame) { add(ours_, theirs_, frame, wire::tcp_push); }
+  void sent(ConstBytes frame) { add(ours_, theirs_, frame, protocol::tcp_push); }
   void received(ConstBytes frame);
   // `flag` is tcp_fin or tcp_reset.
   void sent_end(uint8_t flag) { add(ours_, theirs_, {}, flag); }
@@ -19,7 +19,7 @@ class Recorder {
 
  private:
   struct Direction {
-    wire::Flow flow;
+    protocol::Flow flow;
     uint32_t sequence = 1;
     bool is_recorded_here = true;
   };
@@ -28,11 +28,11 @@ class Recorder {
   void add(Direction& from, const Direction& to, ConstBytes payload, uint8_t flags);
   void add_handshake(const Direction& caller, const Direction& listener);
 
-  port::Capture& capture_;
+  trace::Capture& capture_;
   Direction ours_;
   Direction theirs_;
   const Direction& caller_;
   bool knows_peer_ = false;
 };
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

@@ -7,7 +7,7 @@
 #include "adapter/transport/iwarp/tcp/tcp.hpp"
 #include "protocol/fpdu.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 namespace {
 
 // How long a peer has to take our last bytes and close in turn.
@@ -15,20 +15,21 @@ constexpr Duration linger_time = 5s;
 constexpr size_t max_scrap_bytes = 2048;
 constexpr unsigned max_reads_at_once = 4;
 
-static_assert(spool_bytes >= 2 * wire::max_fpdu_bytes);
+static_assert(buffer_bytes >= 2 * protocol::max_fpdu_bytes);
 
 }  // namespace
 
-Socket::Socket(Hub& hub, base::Descriptor descriptor, const wire::Flow& flow, bool is_caller)
-    : hub_(hub),
-      watch_(hub.poller_, std::move(descriptor), [this] { serve(); }),
+Socket::Socket(SocketSet& sockets, base::Descriptor descriptor, const protocol::Flow& flow,
+               bool is_caller)
+    : set_(sockets),
+      watch_(sockets.poller_, std::move(descriptor), [this] { serve(); }),
       flow_(flow),
-      out_(hub.spare_out_),
-      delay_(hub.agenda_, [this] { serve(); }),
-      in_(hub.spare_in_),
+      out_(sockets.spare_out_),
+      delay_(sockets.scheduler_, [this] { serve(); }),
+      in_(sockets.spare_in_),
       is_connecting_(is_caller),
-      last_call_(hub.agenda_, [this] { end(must_reset_ ? ECONNRESET : ETIMEDOUT); }) {
-  if (hub.capture_ != nullptr) recorder_.emplace(*hub.capture_, flow, is_caller);
+      last_call_(sockets.scheduler_, [this] { end(must_reset_ ? ECONNRESET : ETIMEDOUT); }) {
+  if (sockets.capture_ != nullptr) recorder_.emplace(*sockets.capture_, flow, is_caller);
 }
 
 size_t Socket::segment_bytes() const {
@@ -39,9 +40,9 @@ void Socket::commit(size_t bytes) {
   const bool is_fpdu = committed() != 0;
   const Bytes frame = out_.room().first(bytes);
   out_.add(bytes);
-  if (hub_.meddler_ != nullptr) {
-    const bool resets = is_fpdu && hub_.meddler_->meddle(flow_.destination, frame);
-    marks_.push_back({committed(), hub_.agenda_.now() + hub_.meddler_->delay(), resets});
+  if (set_.injector_ != nullptr) {
+    const bool resets = is_fpdu && set_.injector_->inject(flow_.destination, frame);
+    marks_.push_back({committed(), set_.scheduler_.now() + set_.injector_->delay(), resets});
   } else if (recorder_) {
     marks_.push_back({committed(), Time{}, false});
   } else {
@@ -58,53 +59,53 @@ void Socket::release_marks(Time now) {
       return last_call_.start(0ns);
     }
     if (recorder_)
-      recorder_->sent(out_.held().subspan(released_ - departed_, mark.end - released_));
+      recorder_->sent(out_.held().subspan(released_ - bytes_sent_, mark.end - released_));
     released_ = mark.end;
   }
 }
 
 // What a frame is answered with waits until the frame itself has been recorded.
 void Socket::flush() {
-  if (is_reading_ || !hub_.link_is_up() || !watch_.descriptor()) return;
+  if (is_reading_ || !set_.link_is_up() || !watch_.descriptor()) return;
   is_connecting_ = is_connecting_ && !peer_name(watch_.descriptor());
   if (!is_connecting_) {
-    if (!marks_.empty()) release_marks(hub_.agenda_.now());
+    if (!marks_.empty()) release_marks(set_.scheduler_.now());
     write_released();
   }
-  watch_.want_output(is_connecting_ || (departed_ != released_ && write_error_ == 0));
+  watch_.want_output(is_connecting_ || (bytes_sent_ != released_ && write_error_ == 0));
   if (out_.size() != 0) return;
   out_.clear();
   if (is_closing_ && !std::exchange(is_shut_, true)) {
-    if (recorder_) recorder_->sent_end(wire::tcp_fin);
+    if (recorder_) recorder_->sent_end(protocol::tcp_fin);
     shutdown(watch_.descriptor().get(), SHUT_WR);
   }
 }
 
 // After an error the socket may still hold the peer's last words, so reading reports it.
 void Socket::write_released() {
-  if (departed_ == released_ || write_error_ != 0) return;
+  if (bytes_sent_ == released_ || write_error_ != 0) return;
   const long size = syscall(SYS_sendto, watch_.descriptor().get(), out_.held().data(),
-                            released_ - departed_, MSG_NOSIGNAL, nullptr, 0);
+                            released_ - bytes_sent_, MSG_NOSIGNAL, nullptr, 0);
   if (size >= 0) {
     out_.drop(static_cast<size_t>(size));
-    departed_ += static_cast<size_t>(size);
+    bytes_sent_ += static_cast<size_t>(size);
   } else if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS) {
     write_error_ = errno;
   }
-  hub_.note_activity(*this);
+  set_.note_activity(*this);
 }
 
 bool Socket::serve() {
-  if (!hub_.link_is_up() || !watch_.descriptor()) return false;
+  if (!set_.link_is_up() || !watch_.descriptor()) return false;
   bool has_read = false;
   bool is_full = true;
   for (unsigned reads = 0; reads < max_reads_at_once && is_full; ++reads) {
     has_read |= read_once(is_full);
   }
   if (out_.size() == 0 && !is_closing_) return has_read;
-  const uint64_t departed = departed_;
+  const uint64_t bytes_sent = bytes_sent_;
   flush();
-  if (departed_ == departed) return has_read;
+  if (bytes_sent_ == bytes_sent) return has_read;
   if (reader_ != nullptr) reader_->on_room();
   return true;
 }
@@ -114,7 +115,7 @@ bool Socket::read_once(bool& is_full) {
   if (in_.size() == 0) {
     copy_bytes(in_.room().data(), scrap_);
     in_.add(scrap_.size());
-  } else if (in_.room().size() < wire::max_fpdu_bytes) {
+  } else if (in_.room().size() < protocol::max_fpdu_bytes) {
     in_.compact();
   }
   const Bytes room = in_.room();
@@ -127,7 +128,7 @@ bool Socket::read_once(bool& is_full) {
   if (size > 0) {
     in_.add(static_cast<size_t>(size));
     is_full = static_cast<size_t>(size) == room.size();
-    hub_.note_activity(*this);
+    set_.note_activity(*this);
     hand_over();
   }
   if (in_.size() <= max_scrap_bytes) {
@@ -154,10 +155,10 @@ void Socket::hand_over() {
 void Socket::end(int error) {
   if (must_reset_) make_close_abrupt(watch_.descriptor());
   if (recorder_ && must_reset_) {
-    recorder_->sent_end(wire::tcp_reset);
+    recorder_->sent_end(protocol::tcp_reset);
   } else if (recorder_ && error != ETIMEDOUT) {
-    recorder_->received_end(error == 0 ? wire::tcp_fin : wire::tcp_reset);
-    if (error == 0 && !is_shut_) recorder_->sent_end(wire::tcp_fin);
+    recorder_->received_end(error == 0 ? protocol::tcp_fin : protocol::tcp_reset);
+    if (error == 0 && !is_shut_) recorder_->sent_end(protocol::tcp_fin);
   }
   const bool in_mid_frame = in_.size() != 0 && !must_reset_;
   finish();
@@ -177,14 +178,14 @@ void Socket::finish() {
   watch_.close();
   delay_.stop();
   last_call_.stop();
-  hub_.bury(*this);
+  set_.bury(*this);
 }
 
-void Socket::hurry() {
+void Socket::flush_at_exit() {
   if (!watch_.descriptor() || is_connecting_) return;
   release_marks(never);
   write_released();
   syscall(SYS_recvfrom, watch_.descriptor().get(), nullptr, INT32_MAX, MSG_TRUNC, nullptr, nullptr);
 }
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

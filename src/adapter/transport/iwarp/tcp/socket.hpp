@@ -10,29 +10,30 @@
 #include "base/poller.hpp"
 #include "base/scheduler.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 
-class Hub;
+class SocketSet;
 
 class Socket final : public iwarp::Pipe {
  public:
   // A caller's connection may still be on its way.
-  Socket(Hub& hub, base::Descriptor descriptor, const wire::Flow& flow, bool is_caller);
+  Socket(SocketSet& sockets, base::Descriptor descriptor, const protocol::Flow& flow,
+         bool is_caller);
 
-  const wire::Flow& flow() const override { return flow_; }
+  const protocol::Flow& flow() const override { return flow_; }
   size_t segment_bytes() const override;
   void read_with(iwarp::Reader& reader) override { reader_ = &reader; }
   Bytes room() override { return out_.room(); }
   void commit(size_t bytes) override;
   void flush() override;
-  uint64_t committed() const override { return departed_ + out_.size(); }
-  uint64_t departed() const override { return departed_; }
+  uint64_t committed() const override { return bytes_sent_ + out_.size(); }
+  uint64_t bytes_sent() const override { return bytes_sent_; }
   void close() override;
 
   // Sends what has been waiting, and takes in what has arrived. Returns whether there was any.
   bool serve();
   // The process is exiting.
-  void hurry();
+  void flush_at_exit();
 
  private:
   // Where a frame ends and when it may leave. Only captures and faults need these.
@@ -49,19 +50,19 @@ class Socket final : public iwarp::Pipe {
   void end(int error);
   void finish();
 
-  Hub& hub_;
+  SocketSet& set_;
   base::Watch watch_;
-  wire::Flow flow_;
+  protocol::Flow flow_;
   iwarp::Reader* reader_ = nullptr;
   std::optional<Recorder> recorder_;
 
-  Spool out_;
-  uint64_t departed_ = 0;
+  Buffer out_;
+  uint64_t bytes_sent_ = 0;
   uint64_t released_ = 0;  // Up to here, bytes may leave.
   std::list<Mark> marks_;
   base::Timer delay_;
 
-  Spool in_;
+  Buffer in_;
   std::vector<std::byte> scrap_;  // A short piece of a frame, which is not worth a spool.
 
   bool is_connecting_;
@@ -73,4 +74,4 @@ class Socket final : public iwarp::Pipe {
   base::Timer last_call_;
 };
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

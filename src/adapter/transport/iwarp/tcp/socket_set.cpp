@@ -1,6 +1,6 @@
 #include "adapter/transport/iwarp/tcp/socket_set.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 namespace {
 
 constexpr uint64_t polls_until_quiet = 4096;
@@ -12,19 +12,20 @@ constexpr uint64_t polls_between_looks_at_others = 16;
 
 }  // namespace
 
-Hub::Hub(base::Agenda& agenda, port::Capture* capture, Meddler* meddler)
-    : agenda_(agenda), capture_(capture), meddler_(meddler), undertaker_(agenda, [this] {
+SocketSet::SocketSet(base::Scheduler& scheduler, trace::Capture* capture, FaultInjector* injector)
+    : scheduler_(scheduler), capture_(capture), injector_(injector), undertaker_(scheduler, [this] {
         for (Socket* socket : std::exchange(finished_, {})) sockets_.erase(socket);
       }) {}
 
-iwarp::Pipe& Hub::adopt(base::Descriptor descriptor, const wire::Flow& flow, bool is_caller) {
+iwarp::Pipe& SocketSet::adopt(base::Descriptor descriptor, const protocol::Flow& flow,
+                              bool is_caller) {
   auto socket = std::make_unique<Socket>(*this, std::move(descriptor), flow, is_caller);
   Socket* place = socket.get();
   sockets_.emplace(place, std::move(socket));
   return *place;
 }
 
-bool Hub::serve(bool thorough) {
+bool SocketSet::serve(bool thorough) {
   if (!link_is_up_ || sockets_.empty()) return false;
   if (thorough) return poller_.dispatch();
   if (++polls_ - active_at_poll_ > polls_until_quiet) {
@@ -35,13 +36,13 @@ bool Hub::serve(bool thorough) {
   return poller_.dispatch();
 }
 
-void Hub::note_activity(Socket& socket) {
+void SocketSet::note_activity(Socket& socket) {
   active_at_poll_ = polls_;
   streak_ = busiest_ == &socket ? std::min(streak_ + 1, streak_of_a_lone_connection) : 0;
   busiest_ = &socket;
 }
 
-void Hub::bury(Socket& socket) {
+void SocketSet::bury(Socket& socket) {
   if (busiest_ == &socket) {
     busiest_ = nullptr;
     streak_ = 0;
@@ -50,14 +51,14 @@ void Hub::bury(Socket& socket) {
   undertaker_.schedule();
 }
 
-void Hub::set_link(bool up) {
+void SocketSet::set_link(bool up) {
   link_is_up_ = up;
   for (const auto& [place, socket] : sockets_) socket->serve();
 }
 
-void Hub::hurry() {
+void SocketSet::flush_at_exit() {
   if (!link_is_up_) return;
-  for (const auto& [place, socket] : sockets_) socket->hurry();
+  for (const auto& [place, socket] : sockets_) socket->flush_at_exit();
 }
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

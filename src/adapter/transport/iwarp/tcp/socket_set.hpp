@@ -5,26 +5,26 @@
 
 #include "adapter/transport/iwarp/tcp/socket.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 
 // Who injects faults into what a process sends.
-class Meddler {
+class FaultInjector {
  public:
   // May damage the FPDU. Returns whether the connection is to be reset in its place.
-  virtual bool meddle(const Address& peer, Bytes fpdu) = 0;
+  virtual bool inject(const Address& peer, Bytes fpdu) = 0;
   virtual Duration delay() const = 0;
 
  protected:
-  ~Meddler() = default;
+  ~FaultInjector() = default;
 };
 
-class Hub {
+class SocketSet {
  public:
   // Either pointer may be null.
-  Hub(base::Agenda& agenda, port::Capture* capture, Meddler* meddler);
+  SocketSet(base::Scheduler& scheduler, trace::Capture* capture, FaultInjector* injector);
 
   // The pipe lasts until it has been closed.
-  iwarp::Pipe& adopt(base::Descriptor descriptor, const wire::Flow& flow, bool is_caller);
+  iwarp::Pipe& adopt(base::Descriptor descriptor, const protocol::Flow& flow, bool is_caller);
 
   // Readable when serve() has work. -1 while the link is down.
   int descriptor() const { return link_is_up_ ? poller_.descriptor() : -1; }
@@ -37,7 +37,7 @@ class Hub {
   void set_link(bool up);
 
   // The process is exiting.
-  void hurry();
+  void flush_at_exit();
   // In a forked child.
   void abandon() { poller_.abandon(); }
 
@@ -47,12 +47,12 @@ class Hub {
   void note_activity(Socket& socket);
   void bury(Socket& socket);
 
-  base::Agenda& agenda_;
-  port::Capture* capture_;
-  Meddler* meddler_;
+  base::Scheduler& scheduler_;
+  trace::Capture* capture_;
+  FaultInjector* injector_;
   base::Poller poller_;
-  Spool::Spare spare_in_;
-  Spool::Spare spare_out_;
+  Buffer::Spare spare_in_;
+  Buffer::Spare spare_out_;
   std::unordered_map<Socket*, std::unique_ptr<Socket>> sockets_;
   std::vector<Socket*> finished_;
   base::Task undertaker_;
@@ -64,4 +64,4 @@ class Hub {
   uint64_t active_at_poll_ = 0;
 };
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 namespace {
 
 constexpr int socket_flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
@@ -53,7 +53,7 @@ base::Descriptor accept_tcp(const base::Descriptor& listener) {
   return base::Descriptor(static_cast<int>(number));
 }
 
-int connect_tcp(const base::Descriptor& socket, const wire::Flow& flow) {
+int connect_tcp(const base::Descriptor& socket, const protocol::Flow& flow) {
   const bool is_ipv4 = flow.destination.family() == Family::ipv4;
   if (flow.traffic_class != 0) {
     set_option(socket, is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_TOS : IPV6_TCLASS,
@@ -81,7 +81,7 @@ size_t segment_bytes_of(const base::Descriptor& socket, Family family) {
   const bool is_ipv4 = family == Family::ipv4;
   getsockopt(socket.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU, &mtu,
              &size);
-  return static_cast<size_t>(std::max(mtu, 256)) - wire::ip_header_bytes(family) -
+  return static_cast<size_t>(std::max(mtu, 256)) - protocol::ip_header_bytes(family) -
          tcp_header_with_timestamps;
 }
 
@@ -89,4 +89,4 @@ void make_close_abrupt(const base::Descriptor& socket) {
   set_option(socket, SOL_SOCKET, SO_LINGER, linger{1, 0});
 }
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

@@ -6,7 +6,7 @@
 #include "base/descriptor.hpp"
 #include "protocol/ip.hpp"
 
-namespace urnic::stream {
+namespace urnic::tcp {
 
 // Port 0 takes one that nobody has. Returns no descriptor if the port is taken, and refuses any
 // other failure. A socket that does not listen leaves its port open to this function.
@@ -16,7 +16,7 @@ bool listen_tcp(const base::Descriptor& socket);
 // Returns no descriptor if nobody waits, or on an error.
 base::Descriptor accept_tcp(const base::Descriptor& listener);
 // Returns 0 if the connection is on its way, or else an errno value.
-int connect_tcp(const base::Descriptor& socket, const wire::Flow& flow);
+int connect_tcp(const base::Descriptor& socket, const protocol::Flow& flow);
 
 struct TcpName {
   Address address;
@@ -31,4 +31,4 @@ size_t segment_bytes_of(const base::Descriptor& socket, Family family);
 // Closing the socket then sends a reset.
 void make_close_abrupt(const base::Descriptor& socket);
 
-}  // namespace urnic::stream
+}  // namespace urnic::tcp

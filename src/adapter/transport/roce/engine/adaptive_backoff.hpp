@@ -7,17 +7,17 @@
 
 namespace urnic::roce {
 
-class Wager {
+class AdaptiveBackoff {
  public:
   // Each call that says no shortens the pause.
-  bool is_on() {
+  bool should_try() {
     if (pause_left_ == 0) return true;
     --pause_left_;
     return false;
   }
 
-  void win() { pause_ = pause_ * 7 / 8; }
-  void lose() { pause_left_ = pause_ = std::min(2 * pause_ + 1, max_pause); }
+  void on_success() { pause_ = pause_ * 7 / 8; }
+  void on_failure() { pause_left_ = pause_ = std::min(2 * pause_ + 1, max_pause); }
 
  private:
   static constexpr unsigned max_pause = 1024;

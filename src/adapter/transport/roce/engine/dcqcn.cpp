@@ -24,25 +24,25 @@ void Dcqcn::on_cnp() {
   target_ = current_;
   current_ = std::max(current_ * (1 - alpha_ / 2), least_rate);
   alpha_ += gain * (1 - alpha_);
-  calm_periods_ = 0;
-  period_start_ = agenda_.now();
+  periods_without_cnp_ = 0;
+  period_start_ = scheduler_.now();
 }
 
 void Dcqcn::catch_up() {
-  for (const Time now = agenda_.now(); current_ < line_ && now - period_start_ >= period;
+  for (const Time now = scheduler_.now(); current_ < line_ && now - period_start_ >= period;
        period_start_ += period) {
     alpha_ *= 1 - gain;
-    if (++calm_periods_ > fast_recovery_periods) {
-      target_ += calm_periods_ > periods_before_hyper_increase ? hyper_step : additive_step;
+    if (++periods_without_cnp_ > fast_recovery_periods) {
+      target_ += periods_without_cnp_ > periods_before_hyper_increase ? hyper_step : additive_step;
     }
     current_ = std::min((current_ + target_) / 2, line_);
   }
   if (current_ == line_) alpha_ = 1;
 }
 
-nic::Rate Dcqcn::reduced_rate() {
+core::Rate Dcqcn::reduced_rate() {
   catch_up();
-  return current_ < line_ ? nic::Rate::of(current_, cnp_interval) : nic::Rate{};
+  return current_ < line_ ? core::Rate::of(current_, cnp_interval) : core::Rate{};
 }
 
 }  // namespace urnic::roce

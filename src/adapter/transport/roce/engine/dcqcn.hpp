@@ -11,24 +11,24 @@ inline constexpr Duration cnp_interval = 50us;
 
 class Dcqcn {
  public:
-  Dcqcn(const base::Agenda& agenda, double line_bits_per_second)
-      : agenda_(agenda), line_(line_bits_per_second), current_(line_), target_(line_) {}
+  Dcqcn(const base::Scheduler& scheduler, double line_bits_per_second)
+      : scheduler_(scheduler), line_(line_bits_per_second), current_(line_), target_(line_) {}
 
   void on_cnp();
 
   // No limit while the QP runs at line rate.
-  nic::Rate rate() { return current_ < line_ ? reduced_rate() : nic::Rate{}; }
+  core::Rate rate() { return current_ < line_ ? reduced_rate() : core::Rate{}; }
 
  private:
-  nic::Rate reduced_rate();
+  core::Rate reduced_rate();
   void catch_up();
 
-  const base::Agenda& agenda_;
+  const base::Scheduler& scheduler_;
   double line_;
   double current_;
   double target_;
   double alpha_ = 1;  // How congested the path has been of late, from 0 to 1.
-  uint32_t calm_periods_ = 0;
+  uint32_t periods_without_cnp_ = 0;
   Time period_start_{};
 };
 

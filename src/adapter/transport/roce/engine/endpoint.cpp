@@ -4,11 +4,11 @@
 
 namespace urnic::roce {
 
-using observe::Counter;
+using core::Counter;
 
 void Endpoint::start_receiving() {
   requester_.reset();
-  congestion_.emplace(qp_.nic().agenda, transmitter_.port().bits_per_second());
+  congestion_.emplace(qp_.nic().scheduler, transmitter_.port().bits_per_second());
   if (is_reliable(qp_.service())) responder_.emplace(qp_, transmitter_, *congestion_);
   if (qp_.service() == Service::uc) uc_receiver_.emplace(qp_);
 }
@@ -40,31 +40,32 @@ void Endpoint::on_cnp() {
 }
 
 // Slowing down would not thin out ACKs, and one member of a group must not slow all the others.
-void Endpoint::answer_mark(const wire::Packet& packet, const Origin& origin) {
+void Endpoint::answer_mark(const protocol::Packet& packet, const Origin& origin) {
   qp_.count(Counter::wire_ecn_marks);
-  const Time now = qp_.nic().agenda.now();
+  const Time now = qp_.nic().scheduler.now();
   if (now < next_cnp_at_ || !packet.opcode->has_payload() || origin.destination.is_multicast())
     return;
   next_cnp_at_ = now + cnp_interval;
   qp_.count(Counter::wire_cnps_sent);
   if (qp_.service() != Service::ud) {
-    return transmitter_.add(qp_.path(), {&wire::cnp_opcode(), qp_.peer()});
+    return transmitter_.add(qp_.path(), {&protocol::cnp_opcode(), qp_.peer()});
   }
   const auto reach =
       origin.source == origin.destination ? Path::Reach::this_host : Path::Reach::network;
-  transmitter_.add({origin.source, reach}, {&wire::cnp_opcode(), packet.source});
+  transmitter_.add({origin.source, reach}, {&protocol::cnp_opcode(), packet.source});
 }
 
-void Endpoint::receive(const wire::Packet& packet, const Origin& origin) {
-  observe::Counters& counters = qp_.nic().counters;
-  const bool is_request = packet.opcode->role == wire::Role::request;
-  const bool is_cnp = packet.opcode->role == wire::Role::congestion_notice;
+void Endpoint::receive(const protocol::Packet& packet, const Origin& origin) {
+  core::Counters& counters = qp_.nic().counters;
+  const bool is_request = packet.opcode->role == protocol::Role::request;
+  const bool is_cnp = packet.opcode->role == protocol::Role::congestion_notice;
   if (packet.opcode->service != qp_.service() && !is_cnp)
     return counters.add(Counter::drops_wrong_service);
   if (is_request && !qp_.accepts_requests()) {
     trace::discarded(trace::Discard::no_qp);
     if (!is_reliable(qp_.service()))
-      qp_.nic().witness->on_stray(qp_.number(), {origin.destination, Path::Reach::this_host});
+      qp_.nic().error_observer->on_undeliverable(qp_.number(),
+                                                 {origin.destination, Path::Reach::this_host});
     return counters.add(Counter::drops_no_such_qp);
   }
   if (qp_.service() != Service::ud && origin.source != qp_.path().destination) {

@@ -7,9 +7,9 @@
 
 namespace urnic::roce {
 
-class Endpoint final : public nic::Carrier {
+class Endpoint final : public core::QpTransport {
  public:
-  Endpoint(nic::QueuePair& qp, Transmitter& transmitter, std::function<bool()> peer_is_listening)
+  Endpoint(core::QueuePair& qp, Transmitter& transmitter, std::function<bool()> peer_is_listening)
       : qp_(qp), transmitter_(transmitter), peer_is_listening_(std::move(peer_is_listening)) {}
 
   void start_receiving() override;
@@ -19,13 +19,13 @@ class Endpoint final : public nic::Carrier {
   void stop() override;
 
   // Counts and drops a packet that is not for this QP as it is now.
-  void receive(const wire::Packet& packet, const Origin& origin);
+  void receive(const protocol::Packet& packet, const Origin& origin);
 
  private:
   void on_cnp();
-  void answer_mark(const wire::Packet& packet, const Origin& origin);
+  void answer_mark(const protocol::Packet& packet, const Origin& origin);
 
-  nic::QueuePair& qp_;
+  core::QueuePair& qp_;
   Transmitter& transmitter_;
   std::function<bool()> peer_is_listening_;
   std::optional<Dcqcn> congestion_;

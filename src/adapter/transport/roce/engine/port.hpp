@@ -39,7 +39,7 @@ class Port {
   virtual bool reserve(const Path& /*path*/, Qpn /*qp*/, size_t /*bytes*/) { return true; }
 
   // A packet to send if this process dies, in place of the previous one. It may be empty.
-  virtual void bequeath(const Batch& /*packet*/) {}
+  virtual void set_exit_message(const Batch& /*packet*/) {}
 
   // How many bytes may be on their way before a receiver's socket would overflow.
   virtual size_t window_bytes() const = 0;

@@ -48,14 +48,14 @@ class CongestionWindow {
 
 // A lost last packet draws no NAK. Once a path has lost anything, the requester therefore times its
 // round trips, and probes after a few of them instead of waiting for its timeout.
-class ProbeClock {
+class TailLossProbe {
  public:
   bool in_use() const { return delay_ != 0ns; }
   Duration delay() const { return delay_; }
 
   void on_loss() {
     if (!in_use()) delay_ = 1ms;
-    timed_psn_ = none;
+    sampled_psn_ = none;
   }
 
   // An answer to a probe may be a late one to the first try, so it tells nothing about the time.
@@ -64,36 +64,36 @@ class ProbeClock {
     first_clear_psn_ = first_unsent_psn;
   }
 
-  bool wants_to_time(uint64_t psn) const {
-    return in_use() && timed_psn_ == none && psn >= first_clear_psn_;
+  bool wants_rtt_sample(uint64_t psn) const {
+    return in_use() && sampled_psn_ == none && psn >= first_clear_psn_;
   }
-  void start_timing(uint64_t psn, Time now) {
-    timed_psn_ = psn;
+  void start_rtt_sample(uint64_t psn, Time now) {
+    sampled_psn_ = psn;
     sent_at_ = now;
   }
 
-  bool is_timing_before(uint64_t psn) const { return timed_psn_ < psn; }
-  void stop_timing(Time now) {
+  bool samples_rtt_before(uint64_t psn) const { return sampled_psn_ < psn; }
+  void finish_rtt_sample(Time now) {
     const Duration sample = now - sent_at_;
-    round_trip_ = round_trip_ == 0ns ? sample : (7 * round_trip_ + sample) / 8;
-    delay_ = 2 * round_trip_ + 50us;
-    timed_psn_ = none;
+    smoothed_rtt_ = smoothed_rtt_ == 0ns ? sample : (7 * smoothed_rtt_ + sample) / 8;
+    delay_ = 2 * smoothed_rtt_ + 50us;
+    sampled_psn_ = none;
   }
 
-  void stop_timing_in_vain() { timed_psn_ = none; }
+  void cancel_rtt_sample() { sampled_psn_ = none; }
 
   // A NAK answers at once, which shows that probes need not back off.
   void on_nak() {
     first_clear_psn_ = 0;
-    if (round_trip_ != 0ns) delay_ = 2 * round_trip_ + 50us;
+    if (smoothed_rtt_ != 0ns) delay_ = 2 * smoothed_rtt_ + 50us;
   }
 
  private:
   static constexpr uint64_t none = UINT64_MAX;
 
   Duration delay_{};
-  Duration round_trip_{};
-  uint64_t timed_psn_ = none;
+  Duration smoothed_rtt_{};
+  uint64_t sampled_psn_ = none;
   uint64_t first_clear_psn_ = 0;
   Time sent_at_{};
 };

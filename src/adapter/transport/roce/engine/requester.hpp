@@ -15,28 +15,28 @@ namespace urnic::roce {
 class Requester {
  public:
   // While `peer_is_listening` says so, timeouts cost no retries: the peer is only slow or stopped.
-  Requester(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
+  Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
             std::function<bool()> peer_is_listening);
   Requester(const Requester&) = delete;
   ~Requester() { stop(); }
 
-  void ring_doorbell() { turn_.schedule(); }
-  void receive(const wire::Packet& packet);
+  void ring_doorbell() { task_.schedule(); }
+  void receive(const protocol::Packet& packet);
   void on_cnp() { window_.on_cnp(); }
   void stop();
 
  private:
-  void take_turn();
-  uint32_t send_next_packet(nic::SendEntry& entry, uint32_t window, const nic::Rate& rate);
-  uint32_t ask_for_response(nic::SendEntry& entry, uint32_t window);
+  void run();
+  uint32_t send_next_packet(core::SendWqe& wqe, uint32_t window, const core::Rate& rate);
+  uint32_t send_read_or_atomic(core::SendWqe& wqe, uint32_t window);
   uint32_t window_packets() const;
-  uint64_t end_of(const nic::SendEntry& entry) const;
-  wire::Packet next_packet() const;
+  uint64_t end_of(const core::SendWqe& wqe) const;
+  protocol::Packet next_packet() const;
 
   bool acknowledge_before(uint64_t psn);
   void note_progress(uint64_t acknowledged);
-  void accept_response(uint64_t psn, const wire::Packet& packet);
-  void accept_nak(wire::Syndrome syndrome);
+  void accept_response(uint64_t psn, const protocol::Packet& packet);
+  void accept_nak(protocol::Syndrome syndrome);
 
   void go_back();
   void recover_from_loss();
@@ -44,32 +44,32 @@ class Requester {
   void arm_timer(Time now);
   void on_timer();
 
-  nic::QueuePair& qp_;
-  nic::SendQueue& sends_;
+  core::QueuePair& qp_;
+  core::SendQueue& sends_;
   Transmitter& transmitter_;
   Dcqcn& congestion_;
   std::function<bool()> peer_is_listening_;
-  nic::RetryBudget retries_;
-  base::Task turn_;
+  core::RetryBudget retries_;
+  base::Task task_;
   base::Timer timer_;
-  nic::Pacer pacer_;
+  core::Pacer pacer_;
 
   // unacknowledged <= next <= unsent <= unassigned
   uint64_t unacknowledged_;
   uint64_t next_;
   uint64_t unsent_;
   uint64_t unassigned_;
-  uint64_t last_ack_request_;
+  uint64_t last_ack_req_psn_;
   // Where each outstanding READ or atomic ends.
-  base::FixedQueue<uint64_t, nic::limits::read_depth> awaited_;
+  base::FixedQueue<uint64_t, core::limits::read_depth> outstanding_reads_;
 
   uint32_t read_chunk_packets_;
   CongestionWindow window_;
-  ProbeClock probes_;
+  TailLossProbe tail_loss_probe_;
   bool counted_as_sender_ = false;
   bool recovering_ = false;  // Has gone back, and seen no progress since.
   bool waiting_after_rnr_ = false;
-  Time timeout_at_ = never;
+  Time rto_deadline_ = never;
 };
 
 }  // namespace urnic::roce

@@ -5,43 +5,43 @@
 namespace urnic::roce {
 namespace {
 
-using nic::failed;
-using nic::Failure;
-using observe::Counter;
-using wire::Role;
-using wire::Syndrome;
+using core::Counter;
+using core::failed;
+using core::Failure;
+using protocol::Role;
+using protocol::Syndrome;
 
 }  // namespace
 
-bool has_legal_length(const wire::Packet& packet, uint32_t mtu) {
+bool has_legal_length(const protocol::Packet& packet, uint32_t mtu) {
   return closes_message(packet.opcode->position) ? packet.payload.size() <= mtu
                                                  : packet.payload.size() == mtu;
 }
 
-Responder::Responder(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
+Responder::Responder(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
     : qp_(qp),
       transmitter_(transmitter),
       counters_(qp.nic().counters),
       congestion_(congestion),
-      turn_(qp.nic().agenda, [this] { take_turn(); }),
-      pacer_(qp.nic().agenda, turn_),
-      expected_(wire::Psn(qp.attributes().rq_psn).widened()) {}
+      task_(qp.nic().scheduler, [this] { run(); }),
+      pacer_(qp.nic().scheduler, task_),
+      expected_psn_(protocol::Psn(qp.attributes().rq_psn).widened()) {}
 
 void Responder::stop() {
-  turn_.cancel();
+  task_.cancel();
   pacer_.stop();
-  if (ack_requests_ != 0 && reads_.empty()) {
-    transmitter_.add(qp_.path(), response(Role::acknowledge, expected_ - 1));
+  if (ack_reqs_ != 0 && reads_.empty()) {
+    transmitter_.add(qp_.path(), response(Role::acknowledge, expected_psn_ - 1));
   }
-  ack_requests_ = 0;
+  ack_reqs_ = 0;
   reads_.clear();
   transmitter_.release_held_ack();
 }
 
-void Responder::receive(const wire::Packet& packet) {
-  const uint64_t psn = packet.psn.near(expected_);
-  if (psn < expected_) return answer_duplicate(psn, packet);
-  if (psn > expected_) return answer_gap(psn);
+void Responder::receive(const protocol::Packet& packet) {
+  const uint64_t psn = packet.psn.near(expected_psn_);
+  if (psn < expected_psn_) return answer_duplicate(psn, packet);
+  if (psn > expected_psn_) return answer_gap(psn);
 
   dropped_up_to_ = 0;
   qp_.note_arrival();
@@ -52,33 +52,33 @@ void Responder::receive(const wire::Packet& packet) {
   }
 }
 
-Failure Responder::accept(const wire::Packet& packet) {
+Failure Responder::accept(const protocol::Packet& packet) {
   const Operation operation = packet.request.operation;
   if (!awaits_response(operation)) return accept_payload(packet);
   if (qp_.responder().in_message()) return Failure::malformed_request;
   const Failure failure =
       operation == Operation::read ? accept_read(packet.request) : accept_word(packet);
   // The response acknowledges all before it.
-  if (!failed(failure)) ack_requests_ = 0;
+  if (!failed(failure)) ack_reqs_ = 0;
   return failure;
 }
 
-Failure Responder::accept_payload(const wire::Packet& packet) {
+Failure Responder::accept_payload(const protocol::Packet& packet) {
   if (!has_legal_length(packet, qp_.mtu())) return Failure::malformed_request;
   const Position position = packet.opcode->position;
   const Failure failure = qp_.responder().deliver(packet.request, position, packet.payload);
   if (failed(failure)) return failure;
 
-  ++expected_;
-  if (packet.ack_requested) owe_ack();
-  reply_is_likely_ = closes_message(position) && end_message(packet.request) && ack_requests_ == 1;
+  ++expected_psn_;
+  if (packet.ack_req) schedule_ack();
+  reply_is_likely_ = closes_message(position) && end_message(packet.request) && ack_reqs_ == 1;
   return Failure::none;
 }
 
 // Returns whether the program may well reply. It notices a plain WRITE only by watching its memory,
 // which is likely if the two sides have been taking turns.
 bool Responder::end_message(const Request& request) {
-  ++messages_;
+  ++msn_;
   const uint64_t sent = qp_.sends().position();
   const bool is_answer = std::exchange(sent_at_last_message_, sent) != sent;
   const bool completes = request.operation == Operation::send || request.tag_kind == Tag::immediate;
@@ -89,37 +89,37 @@ bool Responder::end_message(const Request& request) {
 Failure Responder::accept_read(const Request& request) {
   if (reads_.size() >= qp_.responder_depth()) {
     // Repeats that the requester no longer waits for may still be queued; they do not count.
-    if (!std::exchange(reads_hold_repeats_, false)) return Failure::too_many_reads;
+    if (!std::exchange(reads_hold_duplicates_, false)) return Failure::too_many_reads;
     if (!send_read_responses()) return Failure::none;
   }
   if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) return failure;
-  reads_.push_back({request, expected_});
-  expected_ += packets_in(request.length, qp_.mtu());
-  ++messages_;
-  turn_.schedule();
+  reads_.push_back({request, expected_psn_});
+  expected_psn_ += packets_in(request.length, qp_.mtu());
+  ++msn_;
+  task_.schedule();
   return Failure::none;
 }
 
-Failure Responder::accept_word(const wire::Packet& packet) {
+Failure Responder::accept_word(const protocol::Packet& packet) {
   uint64_t original = 0;
   const Failure failure = qp_.responder().execute(packet.request, packet.payload, original);
   if (failed(failure)) return failure;
   if (is_atomic(packet.request.operation)) {
     if (atomic_results_.full()) atomic_results_.pop_front();
-    atomic_results_.push_back({expected_, original});
+    atomic_results_.push_back({expected_psn_, original});
   }
-  ++messages_;
-  send_word_response(expected_++, packet.request.operation, original);
+  ++msn_;
+  send_word_response(expected_psn_++, packet.request.operation, original);
   return Failure::none;
 }
 
-void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
+void Responder::answer_duplicate(uint64_t psn, const protocol::Packet& packet) {
   trace::discarded(trace::Discard::duplicate);
   counters_.add(Counter::wire_duplicate_requests);
   const Request& request = packet.request;
   if (!awaits_response(request.operation)) {
     reply_is_likely_ = false;
-    return owe_ack();
+    return schedule_ack();
   }
   // The requester has gone back, and will ask again for all that follows.
   while (!reads_.empty() &&
@@ -127,7 +127,7 @@ void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
     reads_.pop_back();
   }
   if (request.operation == Operation::read) {
-    if (psn + packets_in(request.length, qp_.mtu()) > expected_) return;
+    if (psn + packets_in(request.length, qp_.mtu()) > expected_psn_) return;
     if (reads_.full() && !send_read_responses()) return;
     if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) {
       // A stale repeat may name a key that is gone by now. Only a requester that still waits will
@@ -135,8 +135,8 @@ void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
       return send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
     }
     reads_.push_back({request, psn});
-    reads_hold_repeats_ = true;
-    return turn_.schedule();
+    reads_hold_duplicates_ = true;
+    return task_.schedule();
   }
   if (!send_read_responses()) return;
   if (!is_atomic(request.operation)) return send_word_response(psn, request.operation, 0);
@@ -150,11 +150,11 @@ void Responder::answer_duplicate(uint64_t psn, const wire::Packet& packet) {
 void Responder::answer_gap(uint64_t psn) {
   trace::discarded(trace::Discard::out_of_sequence);
   counters_.add(Counter::drops_out_of_sequence);
-  const bool already_told = dropped_up_to_ != 0 && psn >= dropped_up_to_;
+  const bool nak_was_sent = dropped_up_to_ != 0 && psn >= dropped_up_to_;
   dropped_up_to_ = psn;
-  if (already_told || !send_read_responses()) return;
+  if (nak_was_sent || !send_read_responses()) return;
   counters_.add(Counter::wire_sequence_naks);
-  send_nak(expected_, {Syndrome::Kind::nak, Syndrome::sequence_error});
+  send_nak(expected_psn_, {Syndrome::Kind::nak, Syndrome::sequence_error});
 }
 
 void Responder::refuse(uint64_t psn, Failure failure, const Request& request, Position position,
@@ -170,20 +170,20 @@ void Responder::refuse(uint64_t psn, Failure failure, const Request& request, Po
   qp_.responder().fail(failure);
 }
 
-void Responder::owe_ack() {
-  ++ack_requests_;
-  turn_.schedule();
+void Responder::schedule_ack() {
+  ++ack_reqs_;
+  task_.schedule();
 }
 
-void Responder::take_turn() {
-  for (size_t budget = turn_bytes / qp_.mtu(); !reads_.empty(); --budget) {
-    if (budget == 0) return turn_.schedule();
-    const nic::Rate rate = congestion_.rate();
+void Responder::run() {
+  for (size_t budget = budget_bytes / qp_.mtu(); !reads_.empty(); --budget) {
+    if (budget == 0) return task_.schedule();
+    const core::Rate rate = congestion_.rate();
     if (!pacer_.admits(rate) || !send_read_response()) return;
     pacer_.spend(rate, transmitter_.latest_packet_bytes());
   }
-  if (std::exchange(ack_requests_, 0) == 0) return;
-  const wire::Packet ack = response(Role::acknowledge, expected_ - 1);
+  if (std::exchange(ack_reqs_, 0) == 0) return;
+  const protocol::Packet ack = response(Role::acknowledge, expected_psn_ - 1);
   if (reply_is_likely_) {
     transmitter_.add_lazily(qp_.path(), ack);
   } else {
@@ -204,7 +204,8 @@ bool Responder::send_read_response() {
   const uint32_t offset = read.packets_sent++ * qp_.mtu();
   const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
   const bool is_last = offset + size == read.request.length;
-  const wire::Packet packet = response(Role::read_response, psn, position_of(offset == 0, is_last));
+  const protocol::Packet packet =
+      response(Role::read_response, psn, position_of(offset == 0, is_last));
   const Failure failure =
       qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
   if (failed(failure)) {
@@ -215,29 +216,29 @@ bool Responder::send_read_response() {
   }
   transmitter_.commit();
   if (is_last) reads_.pop_front();
-  if (reads_.empty()) reads_hold_repeats_ = false;
+  if (reads_.empty()) reads_hold_duplicates_ = false;
   return true;
 }
 
 void Responder::send_word_response(uint64_t psn, Operation operation, uint64_t original) {
-  wire::Packet packet =
+  protocol::Packet packet =
       response(is_atomic(operation) ? Role::atomic_acknowledge : Role::read_response, psn);
   packet.original = original;
   transmitter_.add(qp_.path(), packet);
 }
 
 void Responder::send_nak(uint64_t psn, Syndrome syndrome) {
-  ack_requests_ = 0;
-  wire::Packet packet = response(Role::acknowledge, psn);
+  ack_reqs_ = 0;
+  protocol::Packet packet = response(Role::acknowledge, psn);
   packet.syndrome = syndrome;
   transmitter_.add(qp_.path(), packet);
 }
 
-wire::Packet Responder::response(Role role, uint64_t psn, Position position) const {
-  return {.opcode = &wire::response_opcode(qp_.service(), role, position),
+protocol::Packet Responder::response(Role role, uint64_t psn, Position position) const {
+  return {.opcode = &protocol::response_opcode(qp_.service(), role, position),
           .destination = qp_.peer(),
-          .psn = wire::Psn(psn),
-          .msn = messages_};
+          .psn = protocol::Psn(psn),
+          .msn = msn_};
 }
 
 }  // namespace urnic::roce

@@ -9,13 +9,13 @@
 namespace urnic::roce {
 
 // Whether a SEND or WRITE packet has the length that its position and the path MTU demand.
-bool has_legal_length(const wire::Packet& packet, uint32_t mtu);
+bool has_legal_length(const protocol::Packet& packet, uint32_t mtu);
 
 class Responder {
  public:
-  Responder(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
+  Responder(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
 
-  void receive(const wire::Packet& packet);
+  void receive(const protocol::Packet& packet);
   // Sends the ACK that is still owed, so that a receiver may go as soon as it has its message.
   void stop();
 
@@ -31,43 +31,44 @@ class Responder {
     uint64_t original = 0;
   };
 
-  nic::Failure accept(const wire::Packet& packet);
-  nic::Failure accept_payload(const wire::Packet& packet);
+  core::Failure accept(const protocol::Packet& packet);
+  core::Failure accept_payload(const protocol::Packet& packet);
   bool end_message(const Request& request);
-  nic::Failure accept_read(const Request& request);
-  nic::Failure accept_word(const wire::Packet& packet);
-  void answer_duplicate(uint64_t psn, const wire::Packet& packet);
+  core::Failure accept_read(const Request& request);
+  core::Failure accept_word(const protocol::Packet& packet);
+  void answer_duplicate(uint64_t psn, const protocol::Packet& packet);
   void answer_gap(uint64_t psn);
-  void refuse(uint64_t psn, nic::Failure failure, const Request& request,
+  void refuse(uint64_t psn, core::Failure failure, const Request& request,
               Position position = Position::only, size_t size = 0);
 
-  void take_turn();
+  void run();
   // These return false if a READ failed, and with it the QP. The first sends all that is owed at
   // once, for the sake of what must follow it.
   bool send_read_responses();
   bool send_read_response();
   void send_word_response(uint64_t psn, Operation operation, uint64_t original);
-  void send_nak(uint64_t psn, wire::Syndrome syndrome);
-  wire::Packet response(wire::Role role, uint64_t psn, Position position = Position::only) const;
-  void owe_ack();
+  void send_nak(uint64_t psn, protocol::Syndrome syndrome);
+  protocol::Packet response(protocol::Role role, uint64_t psn,
+                            Position position = Position::only) const;
+  void schedule_ack();
 
-  nic::QueuePair& qp_;
+  core::QueuePair& qp_;
   Transmitter& transmitter_;
-  observe::Counters& counters_;
+  core::Counters& counters_;
   Dcqcn& congestion_;
-  base::Task turn_;
-  nic::Pacer pacer_;
+  base::Task task_;
+  core::Pacer pacer_;
 
-  uint64_t expected_;
-  uint32_t messages_ = 0;
-  uint32_t ack_requests_ = 0;  // Since the last ACK.
+  uint64_t expected_psn_;
+  uint32_t msn_ = 0;
+  uint32_t ack_reqs_ = 0;  // Since the last ACK.
   bool reply_is_likely_ = false;
   uint64_t sent_at_last_message_ = 0;
   // After a NAK, the highest PSN that has been dropped; otherwise 0.
   uint64_t dropped_up_to_ = 0;
-  bool reads_hold_repeats_ = false;
-  base::FixedQueue<Read, nic::limits::read_depth> reads_;
-  base::FixedQueue<AtomicResult, nic::limits::read_depth> atomic_results_;
+  bool reads_hold_duplicates_ = false;
+  base::FixedQueue<Read, core::limits::read_depth> reads_;
+  base::FixedQueue<AtomicResult, core::limits::read_depth> atomic_results_;
 };
 
 }  // namespace urnic::roce

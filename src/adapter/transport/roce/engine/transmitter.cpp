@@ -10,7 +10,7 @@ constexpr size_t max_batch_bytes = 65507;
 constexpr size_t max_batch_packets = 64;
 
 constexpr Duration ack_hold = 30us;
-constexpr size_t ack_bytes = wire::bth_bytes + 4 + wire::icrc_bytes;
+constexpr size_t ack_bytes = protocol::bth_bytes + 4 + protocol::icrc_bytes;
 
 // A request and the one that announces it go at once.
 constexpr unsigned prompt_posts = 2;
@@ -20,9 +20,9 @@ constexpr Duration too_long_a_wait = 100us;
 
 }  // namespace
 
-Transmitter::Transmitter(base::Agenda& agenda, Port& port)
-    : agenda_(agenda), port_(port), staging_(max_batch_bytes), hold_timer_(agenda, [this] {
-        reply_comes_.lose();
+Transmitter::Transmitter(base::Scheduler& scheduler, Port& port)
+    : scheduler_(scheduler), port_(port), staging_(max_batch_bytes), hold_timer_(scheduler, [this] {
+        reply_comes_.on_failure();
         release_held_ack();
       }) {}
 
@@ -32,13 +32,13 @@ bool Transmitter::batch_takes(const Path& path, Slot slot, size_t size) const {
          used_ + size <= max_batch_bytes && slot == batch_.slot && path == batch_.path;
 }
 
-Bytes Transmitter::begin(const Path& path, const wire::Packet& packet, size_t payload_bytes) {
+Bytes Transmitter::begin(const Path& path, const protocol::Packet& packet, size_t payload_bytes) {
   const Slot slot = slot_of(packet.destination);
-  const size_t size = wire::packet_bytes(*packet.opcode, payload_bytes);
+  const size_t size = protocol::packet_bytes(*packet.opcode, payload_bytes);
   if (used_ != 0 && !batch_takes(path, slot, size)) send_batch();
   if (used_ == 0) batch_ = {path, slot, size, {}};
   begun_bytes_ = size;
-  return wire::write_headers(packet, payload_bytes, Bytes(staging_).subspan(used_, size));
+  return protocol::write_headers(packet, payload_bytes, Bytes(staging_).subspan(used_, size));
 }
 
 void Transmitter::commit() {
@@ -47,19 +47,19 @@ void Transmitter::commit() {
   ++count_;
 }
 
-bool Transmitter::add_request(nic::QueuePair& qp, nic::SendEntry& entry, uint32_t index,
-                              const Path& path, wire::Packet& packet) {
-  const Request& request = entry.request();
+bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t index,
+                              const Path& path, protocol::Packet& packet) {
+  const Request& request = wqe.request();
   const uint32_t offset = index * qp.mtu();
   const uint32_t rest = carries_payload(request.operation) ? request.length - offset : 0;
   const uint32_t size = std::min(rest, qp.mtu());
   packet.request = request;
   packet.opcode =
-      &wire::request_opcode(qp.service(), request, position_of(index == 0, size == rest));
-  if (!qp.sends().fetch(entry, offset, begin(path, packet, size))) return false;
+      &protocol::request_opcode(qp.service(), request, position_of(index == 0, size == rest));
+  if (!qp.sends().fetch(wqe, offset, begin(path, packet, size))) return false;
   commit();
   // An unreliable request completes now, and its program may take that as leave to go.
-  if (packet.opcode->position == Position::only && is_reliable(qp.service())) ++patient_packets_;
+  if (packet.opcode->position == Position::only && is_reliable(qp.service())) ++deferrable_packets_;
   // Each answer vouches for one more, or a stream that follows would be taken for a ping-pong.
   write_is_due_ |= std::exchange(peer_answers_by_write_, false);
   return true;
@@ -70,28 +70,28 @@ void Transmitter::send_batch() {
       held_ && batch_.slot == slot_of(held_->packet.destination) && batch_.path == held_->path;
   const bool ack_rides = is_reply && batch_takes(batch_.path, batch_.slot, ack_bytes);
   if (ack_rides) {
-    wire::write_headers(held_->packet, 0, Bytes(staging_).subspan(used_, ack_bytes));
+    protocol::write_headers(held_->packet, 0, Bytes(staging_).subspan(used_, ack_bytes));
     trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, ack_bytes));
     used_ += ack_bytes;
   }
   batch_.packets = Bytes(staging_).first(std::exchange(used_, 0));
-  count_ = patient_packets_ = burst_.bytes_seen = 0;
+  count_ = deferrable_packets_ = burst_.bytes_seen = 0;
   burst_.waiting_since = never;
   port_.send(batch_);
   if (!is_reply) return;
-  reply_comes_.win();
+  reply_comes_.on_success();
   if (!ack_rides) send_held_ack();
   forget_held_ack();
 }
 
 void Transmitter::flush_lazily() {
   const bool has_grown = std::exchange(burst_.bytes_seen, used_) != used_;
-  if (!has_grown || patient_packets_ != count_) return flush();
+  if (!has_grown || deferrable_packets_ != count_) return flush();
   if (burst_.posts <= prompt_posts && ++burst_.posts > prompt_posts)
-    burst_.gathers = more_posts_come_.is_on();
+    burst_.gathers = more_posts_come_.should_try();
   if (!burst_.gathers) return send_batch();
 
-  const Time now = agenda_.now();
+  const Time now = scheduler_.now();
   burst_.waiting_since = std::min(burst_.waiting_since, now);
   if (now - burst_.waiting_since > too_long_a_wait) {
     flush();
@@ -103,25 +103,25 @@ void Transmitter::flush_lazily() {
 void Transmitter::end_burst() {
   const Time waiting_since = std::exchange(burst_, {}).waiting_since;
   if (waiting_since == never) return;
-  if (agenda_.now() - waiting_since > too_long_a_wait) {
-    more_posts_come_.lose();
+  if (scheduler_.now() - waiting_since > too_long_a_wait) {
+    more_posts_come_.on_failure();
   } else {
-    more_posts_come_.win();
+    more_posts_come_.on_success();
   }
 }
 
-void Transmitter::add_lazily(const Path& path, const wire::Packet& ack) {
+void Transmitter::add_lazily(const Path& path, const protocol::Packet& ack) {
   if (held_) {
-    reply_comes_.lose();
+    reply_comes_.on_failure();
     release_held_ack();
   }
-  if (!replies_are_quick_ || !reply_comes_.is_on()) return add(path, ack);
+  if (!replies_are_quick_ || !reply_comes_.should_try()) return add(path, ack);
   held_ = {path, ack};
   hold_timer_.start(ack_hold);
 
   std::array<std::byte, ack_bytes> bytes{};
-  wire::write_headers(ack, 0, bytes);
-  port_.bequeath({path, slot_of(ack.destination), bytes.size(), bytes});
+  protocol::write_headers(ack, 0, bytes);
+  port_.set_exit_message({path, slot_of(ack.destination), bytes.size(), bytes});
 }
 
 void Transmitter::release_held_ack() {
@@ -132,7 +132,7 @@ void Transmitter::release_held_ack() {
 
 void Transmitter::send_held_ack() {
   std::array<std::byte, ack_bytes> bytes{};
-  wire::write_headers(held_->packet, 0, bytes);
+  protocol::write_headers(held_->packet, 0, bytes);
   trace::packet_sent(held_->path.destination, bytes);
   port_.send({held_->path, slot_of(held_->packet.destination), bytes.size(), bytes});
 }
@@ -140,7 +140,7 @@ void Transmitter::send_held_ack() {
 void Transmitter::forget_held_ack() {
   held_.reset();
   hold_timer_.stop();
-  port_.bequeath({});
+  port_.set_exit_message({});
 }
 
 }  // namespace urnic::roce

@@ -15,7 +15,7 @@ namespace urnic::roce {
 inline constexpr size_t packet_overhead_bytes = 1024;
 
 // How much one QP sends before the next has its turn: four full batches.
-inline constexpr size_t turn_bytes = size_t{240} * 1024;
+inline constexpr size_t budget_bytes = size_t{240} * 1024;
 
 constexpr uint32_t packets_in(uint32_t length, uint32_t mtu) {
   return length <= mtu ? 1 : static_cast<uint32_t>(divide_up(length, mtu));
@@ -23,23 +23,23 @@ constexpr uint32_t packets_in(uint32_t length, uint32_t mtu) {
 
 class Transmitter {
  public:
-  Transmitter(base::Agenda& agenda, Port& port);
+  Transmitter(base::Scheduler& scheduler, Port& port);
 
   Port& port() const { return port_; }
 
   // Starts a packet and returns the place of its payload. It counts once commit() is called.
-  Bytes begin(const Path& path, const wire::Packet& packet, size_t payload_bytes);
+  Bytes begin(const Path& path, const protocol::Packet& packet, size_t payload_bytes);
   void commit();
   size_t latest_packet_bytes() const { return begun_bytes_; }
-  void add(const Path& path, const wire::Packet& packet) {
+  void add(const Path& path, const protocol::Packet& packet) {
     begin(path, packet, 0);
     commit();
   }
 
   // Adds packet `index` of a request, whose addressing `packet` has. Returns false, with the entry
   // marked as failed, if its payload could not be fetched.
-  bool add_request(nic::QueuePair& qp, nic::SendEntry& entry, uint32_t index, const Path& path,
-                   wire::Packet& packet);
+  bool add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t index, const Path& path,
+                   protocol::Packet& packet);
 
   // Sends what has been added. Whoever runs the engines calls this before it lets go of them.
   void flush() {
@@ -52,7 +52,7 @@ class Transmitter {
 
   // Keeps an ACK back for some microseconds, in case a reply can take it along and save both sides
   // a system call. Does so only while that has been paying off, and a reply can come that soon.
-  void add_lazily(const Path& path, const wire::Packet& ack);
+  void add_lazily(const Path& path, const protocol::Packet& ack);
   void expect_quick_replies(bool expected) { replies_are_quick_ = expected; }
   void release_held_ack();
 
@@ -73,7 +73,7 @@ class Transmitter {
  private:
   struct HeldAck {
     Path path;
-    wire::Packet packet;
+    protocol::Packet packet;
   };
 
   // The posts since the last flush().
@@ -90,7 +90,7 @@ class Transmitter {
   void send_held_ack();
   void forget_held_ack();
 
-  base::Agenda& agenda_;
+  base::Scheduler& scheduler_;
   Port& port_;
   std::vector<std::byte> staging_;
   Batch batch_;
@@ -99,14 +99,14 @@ class Transmitter {
   size_t begun_bytes_ = 0;
   int senders_ = 0;
 
-  size_t patient_packets_ = 0;  // Those of the batch that may wait for more.
+  size_t deferrable_packets_ = 0;  // Those of the batch that may wait for more.
   Burst burst_;
-  Wager more_posts_come_;
+  AdaptiveBackoff more_posts_come_;
 
   std::optional<HeldAck> held_;
   base::Timer hold_timer_;
   bool replies_are_quick_ = false;
-  Wager reply_comes_;
+  AdaptiveBackoff reply_comes_;
   bool peer_answers_by_write_ = false;
   bool write_is_due_ = false;
 };

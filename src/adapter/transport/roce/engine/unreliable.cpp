@@ -7,72 +7,73 @@
 namespace urnic::roce {
 namespace {
 
-using nic::failed;
-using nic::Failure;
-using observe::Counter;
+using core::Counter;
+using core::failed;
+using core::Failure;
 
 constexpr Duration pause_time = 20us;
 
 // A request's Q_Key with this bit stands for the QP's own.
 constexpr uint32_t use_own_qkey = 1U << 31;
 
-void refuse(nic::QueuePair& qp, Failure failure, const wire::Packet& packet) {
+void refuse(core::QueuePair& qp, Failure failure, const protocol::Packet& packet) {
   qp.responder().report(failure, packet.request, packet.opcode->position, packet.payload.size());
   qp.responder().fail(failure);
 }
 
 }  // namespace
 
-UnreliableSender::UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
+UnreliableSender::UnreliableSender(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
     : qp_(qp),
       transmitter_(transmitter),
       congestion_(congestion),
-      turn_(qp.nic().agenda, [this] { take_turn(); }),
-      pacer_(qp.nic().agenda, turn_),
-      pause_(qp.nic().agenda, [this] { turn_.schedule(); }),
+      task_(qp.nic().scheduler, [this] { run(); }),
+      pacer_(qp.nic().scheduler, task_),
+      pause_(qp.nic().scheduler, [this] { task_.schedule(); }),
       next_psn_(qp.attributes().sq_psn) {}
 
 void UnreliableSender::stop() {
-  turn_.cancel();
+  task_.cancel();
   pacer_.stop();
   pause_.stop();
 }
 
 // An entry's ticket is the number of its packets that have gone.
-void UnreliableSender::take_turn() {
-  nic::SendQueue& sends = qp_.sends();
-  size_t budget = turn_bytes / qp_.mtu();
-  const nic::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
-  while (nic::SendEntry* entry = sends.next()) {
-    if (budget-- == 0) return turn_.schedule();
+void UnreliableSender::run() {
+  core::SendQueue& sends = qp_.sends();
+  size_t budget = budget_bytes / qp_.mtu();
+  const core::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
+  while (core::SendWqe* wqe = sends.next()) {
+    if (budget-- == 0) return task_.schedule();
     if (!pacer_.admits(rate)) return;
-    const uint32_t length = entry->request().length;
-    const nic::Addressee to =
-        qp_.service() == Service::ud ? entry->addressee : nic::Addressee{qp_.path(), qp_.peer()};
+    const uint32_t length = wqe->request().length;
+    const core::UdDestination to = qp_.service() == Service::ud
+                                       ? wqe->ud_destination
+                                       : core::UdDestination{qp_.path(), qp_.peer()};
     if (!transmitter_.port().reserve(to.path, to.qpn,
                                      std::min(length, qp_.mtu()) + packet_overhead_bytes)) {
       return pause_.start(pause_time);
     }
-    wire::Packet packet{.destination = to.qpn,
-                        .psn = wire::Psn(next_psn_),
-                        .qkey = (to.qkey & use_own_qkey) != 0 ? qp_.attributes().qkey : to.qkey,
-                        .source = qp_.number()};
-    const auto index = static_cast<uint32_t>(entry->ticket);
-    if (!transmitter_.add_request(qp_, *entry, index, to.path, packet)) continue;
+    protocol::Packet packet{.destination = to.qpn,
+                            .psn = protocol::Psn(next_psn_),
+                            .qkey = (to.qkey & use_own_qkey) != 0 ? qp_.attributes().qkey : to.qkey,
+                            .source = qp_.number()};
+    const auto index = static_cast<uint32_t>(wqe->ticket);
+    if (!transmitter_.add_request(qp_, *wqe, index, to.path, packet)) continue;
     pacer_.spend(rate, transmitter_.latest_packet_bytes());
     ++next_psn_;
-    if (++entry->ticket < packets_in(length, qp_.mtu())) continue;
+    if (++wqe->ticket < packets_in(length, qp_.mtu())) continue;
     qp_.count(Counter::wire_requests);
     qp_.count(Counter::wire_bytes, length);
     sends.complete_oldest();
   }
 }
 
-void UcReceiver::receive(const wire::Packet& packet) {
-  nic::Responder& responder = qp_.responder();
+void UcReceiver::receive(const protocol::Packet& packet) {
+  core::Responder& responder = qp_.responder();
   const Position position = packet.opcode->position;
-  if (packet.psn != expected_ || opens_message(position)) responder.abandon_message();
-  expected_ = wire::Psn(packet.psn.value() + 1);
+  if (packet.psn != expected_psn_ || opens_message(position)) responder.abandon_message();
+  expected_psn_ = protocol::Psn(packet.psn.value() + 1);
   if (!opens_message(position) && !responder.in_message()) {
     trace::discarded(trace::Discard::out_of_sequence);
     return qp_.nic().counters.add(Counter::drops_out_of_sequence);
@@ -84,16 +85,16 @@ void UcReceiver::receive(const wire::Packet& packet) {
   if (failed(failure)) refuse(qp_, failure, packet);
 }
 
-void receive_datagram(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin) {
+void receive_datagram(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
   if (packet.qkey != qp.attributes().qkey) {
-    qp.nic().witness->on_wrong_qkey(qp, packet.source, packet.qkey);
+    qp.nic().error_observer->on_wrong_qkey(qp, packet.source, packet.qkey);
     return qp.count(Counter::drops_wrong_qkey);
   }
-  const wire::RouteHeader header =
-      wire::route_header({.source = origin.source,
-                          .destination = origin.destination,
-                          .traffic_class = origin.traffic_class},
-                         wire::packet_bytes(*packet.opcode, packet.payload.size()));
+  const protocol::RouteHeader header =
+      protocol::route_header({.source = origin.source,
+                              .destination = origin.destination,
+                              .traffic_class = origin.traffic_class},
+                             protocol::packet_bytes(*packet.opcode, packet.payload.size()));
   const Failure failure = qp.responder().deliver(
       {packet.request, packet.source, origin.source.family(), header, packet.payload});
   if (!failed(failure)) return;

@@ -9,19 +9,19 @@ namespace urnic::roce {
 // Completes each request as soon as its packets are built.
 class UnreliableSender {
  public:
-  UnreliableSender(nic::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
+  UnreliableSender(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
 
-  void ring_doorbell() { turn_.schedule(); }
+  void ring_doorbell() { task_.schedule(); }
   void stop();
 
  private:
-  void take_turn();
+  void run();
 
-  nic::QueuePair& qp_;
+  core::QueuePair& qp_;
   Transmitter& transmitter_;
   Dcqcn& congestion_;
-  base::Task turn_;
-  nic::Pacer pacer_;
+  base::Task task_;
+  core::Pacer pacer_;
   base::Timer pause_;
   uint64_t next_psn_;
 };
@@ -29,15 +29,15 @@ class UnreliableSender {
 // A gap costs a UC message that it falls in, and nothing more.
 class UcReceiver {
  public:
-  explicit UcReceiver(nic::QueuePair& qp) : qp_(qp), expected_(qp.attributes().rq_psn) {}
+  explicit UcReceiver(core::QueuePair& qp) : qp_(qp), expected_psn_(qp.attributes().rq_psn) {}
 
-  void receive(const wire::Packet& packet);
+  void receive(const protocol::Packet& packet);
 
  private:
-  nic::QueuePair& qp_;
-  wire::Psn expected_;
+  core::QueuePair& qp_;
+  protocol::Psn expected_psn_;
 };
 
-void receive_datagram(nic::QueuePair& qp, const wire::Packet& packet, const Origin& origin);
+void receive_datagram(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin);
 
 }  // namespace urnic::roce

@@ -6,11 +6,11 @@
 #include "base/path.hpp"
 #include "protocol/packet.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 
 // The packet follows. Only one that comes from the adapter's own address, with its secret, is
 // opened.
-struct Envelope {
+struct ForwardHeader {
   static constexpr uint8_t mark = 0xff;  // No opcode.
 
   uint8_t opcode = mark;
@@ -20,6 +20,6 @@ struct Envelope {
   uint64_t secret = 0;
 };
 
-static_assert(offsetof(Envelope, slot) == wire::destination_offset);
+static_assert(offsetof(ForwardHeader, slot) == protocol::destination_offset);
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

@@ -8,10 +8,10 @@
 #include "adapter/transport/roce/udp/forward_header.hpp"
 #include "protocol/icrc.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 namespace {
 
-using observe::Counter;
+using core::Counter;
 
 constexpr size_t max_batch_bytes = 65536;
 
@@ -23,8 +23,8 @@ int value_of(const cmsghdr& message) {
 
 }  // namespace
 
-Receiver::Receiver(const Host& host, Slot slot, Sender& sender, PacketSink& sink,
-                   observe::Counters& counters, Capture* capture)
+Receiver::Receiver(const core::Host& host, Slot slot, Sender& sender, PacketSink& sink,
+                   core::Counters& counters, trace::Capture* capture)
     : host_(host),
       slot_(slot),
       sender_(sender),
@@ -41,8 +41,8 @@ bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
   const long size = syscall(SYS_recvmsg, socket.get(), &message, 0);
   if (size < 0) return false;
 
-  wire::Flow flow{Address::from_socket(from.any).value_or(Address{}), local, from.port(),
-                  host_.nominal_port()};
+  protocol::Flow flow{Address::from_socket(from.any).value_or(Address{}), local, from.port(),
+                      host_.nominal_port()};
   const ConstBytes batch = ConstBytes(buffer_).first(static_cast<size_t>(size));
   size_t segment_bytes = batch.size();
   for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
@@ -61,22 +61,23 @@ bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
   return true;
 }
 
-void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segment_bytes) {
+void Receiver::check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes) {
   Origin origin{flow.source, flow.destination, flow.traffic_class, flow.source_port};
-  wire::Packet packet;
+  protocol::Packet packet;
   for (uint16_t likely_id = 0; !batch.empty(); ++likely_id) {
     const ConstBytes bytes = batch.first(std::min(batch.size(), segment_bytes));
     batch = batch.subspan(bytes.size());
-    if (raw(bytes[0]) == Envelope::mark) {
-      open_envelope(flow, bytes);
+    if (raw(bytes[0]) == ForwardHeader::mark) {
+      accept_forwarded(flow, bytes);
       continue;
     }
-    const bool parsed = wire::parse(bytes, packet) == wire::Flaw::none;
-    const auto ip_id = parsed ? wire::check_icrc(flow, likely_id, bytes) : std::nullopt;
+    const bool parsed = protocol::parse(bytes, packet) == protocol::Flaw::none;
+    const auto ip_id = parsed ? protocol::check_icrc(flow, likely_id, bytes) : std::nullopt;
     origin.ip_id = likely_id = ip_id.value_or(likely_id);
     if (!ip_id) {
       record(origin, bytes);
-      trace::packet_received(origin.source, bytes.first(std::min(bytes.size(), wire::bth_bytes)));
+      trace::packet_received(origin.source,
+                             bytes.first(std::min(bytes.size(), protocol::bth_bytes)));
       trace::discarded(trace::Discard::bad_icrc);
       counters_.add(parsed ? Counter::drops_bad_icrc : Counter::drops_malformed);
       continue;
@@ -92,27 +93,27 @@ void Receiver::check_batch(const wire::Flow& flow, ConstBytes batch, size_t segm
   }
 }
 
-void Receiver::open_envelope(const wire::Flow& flow, ConstBytes letter) {
-  Envelope envelope;
-  wire::Packet packet;
-  if (letter.size() < sizeof envelope ||
-      wire::parse(letter.subspan(sizeof envelope), packet) != wire::Flaw::none) {
+void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes letter) {
+  ForwardHeader header;
+  protocol::Packet packet;
+  if (letter.size() < sizeof header ||
+      protocol::parse(letter.subspan(sizeof header), packet) != protocol::Flaw::none) {
     return counters_.add(Counter::drops_malformed);
   }
-  std::memcpy(&envelope, letter.data(), sizeof envelope);
-  if (flow.source != flow.destination || envelope.secret != sender_.plug().secret) {
+  std::memcpy(&header, letter.data(), sizeof header);
+  if (flow.source != flow.destination || header.secret != sender_.config().secret) {
     return counters_.add(Counter::drops_wrong_source);
   }
-  if (envelope.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
-  record(envelope.origin, letter.subspan(sizeof envelope));
-  sink_.accept(packet, envelope.origin, letter.subspan(sizeof envelope));
+  if (header.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
+  record(header.origin, letter.subspan(sizeof header));
+  sink_.accept(packet, header.origin, letter.subspan(sizeof header));
 }
 
 void Receiver::record(const Origin& origin, ConstBytes packet) {
   if (capture_ == nullptr) return;
-  const wire::Flow flow{origin.source, origin.destination, origin.source_port, host_.nominal_port(),
-                        origin.traffic_class};
+  const protocol::Flow flow{origin.source, origin.destination, origin.source_port,
+                            host_.nominal_port(), origin.traffic_class};
   if (!capture_->sender_records(flow)) capture_->record(flow, origin.ip_id, packet);
 }
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

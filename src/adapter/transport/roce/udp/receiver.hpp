@@ -5,12 +5,12 @@
 #include "adapter/transport/roce/udp/sender.hpp"
 #include "protocol/packet.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 
 class PacketSink {
  public:
   // `bytes` is the whole packet.
-  virtual void accept(const wire::Packet& packet, const Origin& origin, ConstBytes bytes) = 0;
+  virtual void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) = 0;
 
  protected:
   ~PacketSink() = default;
@@ -19,24 +19,24 @@ class PacketSink {
 class Receiver {
  public:
   // Packets for another slot than `slot` go to their owner through `sender`.
-  Receiver(const Host& host, Slot slot, Sender& sender, PacketSink& sink,
-           observe::Counters& counters, Capture* capture);
+  Receiver(const core::Host& host, Slot slot, Sender& sender, PacketSink& sink,
+           core::Counters& counters, trace::Capture* capture);
 
   // Handles one batch from a socket that is bound to `local`. Returns false if there was none.
   bool receive(const base::Descriptor& socket, const Address& local);
 
  private:
-  void check_batch(const wire::Flow& flow, ConstBytes batch, size_t segment_bytes);
-  void open_envelope(const wire::Flow& flow, ConstBytes letter);
+  void check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes);
+  void accept_forwarded(const protocol::Flow& flow, ConstBytes letter);
   void record(const Origin& origin, ConstBytes packet);
 
-  const Host& host_;
+  const core::Host& host_;
   Slot slot_;
   Sender& sender_;
   PacketSink& sink_;
-  observe::Counters& counters_;
-  Capture* capture_;
+  core::Counters& counters_;
+  trace::Capture* capture_;
   std::vector<std::byte> buffer_;
 };
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

@@ -12,10 +12,10 @@
 #include "base/time.hpp"
 #include "protocol/icrc.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 namespace {
 
-using observe::Counter;
+using core::Counter;
 
 constexpr uint32_t calls_that_settle_a_size = 8;
 
@@ -45,18 +45,18 @@ bool await_room(int socket) {
 
 }  // namespace
 
-Sender::Sender(const Host& host, observe::Counters& counters, Capture* capture)
+Sender::Sender(const core::Host& host, core::Counters& counters, trace::Capture* capture)
     : host_(host), counters_(counters), capture_(capture) {}
 
-void Sender::plug_in(const Plug& plug) {
-  plug_ = plug;
+void Sender::configure(const SocketConfig& config) {
+  config_ = config;
   for (const Family family : families) {
-    if (plug.ports[family] == 0) continue;
+    if (config.ports[family] == 0) continue;
     Socket& socket = sockets_[family][0];
     if (!socket.descriptor) open(socket, family);
     // A connected socket finds its route only once, but picks IPv4 IDs that we cannot know. In a
     // private fabric nobody sees the real headers.
-    const SocketAddress to = socket.flow.source.with_port(plug.ports[family]);
+    const SocketAddress to = socket.flow.source.with_port(config.ports[family]);
     socket.is_connected =
         host_.is_private() && connect(socket.descriptor.get(), &to.any, to.size()) == 0;
   }
@@ -89,7 +89,7 @@ void Sender::send(const roce::Batch& batch) {
   const size_t count = batch.size();
   Socket* socket = socket_for(batch.path, batch.slot);
   if (socket == nullptr) return counters_.add(Counter::drops_unreachable, count);
-  wire::Flow& flow = socket->flow;
+  protocol::Flow& flow = socket->flow;
   flow.destination = batch.path.destination;
   Path path = batch.path;
   flow.traffic_class = path.traffic_class = batch.traffic_class();
@@ -97,8 +97,8 @@ void Sender::send(const roce::Batch& batch) {
 
   for (size_t index = 0; index < count; ++index) {
     const auto ip_id = static_cast<uint16_t>(kernel_segments_ ? index : 0);
-    wire::seal(flow, ip_id, batch[index]);
-    if (index == 0 && batch.damaged_bit) wire::damage(flow, *batch.damaged_bit, batch[0]);
+    protocol::seal(flow, ip_id, batch[index]);
+    if (index == 0 && batch.damaged_bit) protocol::damage(flow, *batch.damaged_bit, batch[0]);
     if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
   }
   counters_.add(Counter::wire_packets_sent, count);
@@ -109,7 +109,7 @@ void Sender::send(const roce::Batch& batch) {
     const bool cannot_segment = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
     if (count == 1 || !cannot_segment) return counters_.add(Counter::drops_unreachable, count);
     kernel_segments_ = false;
-    for (size_t index = 1; index < count; ++index) wire::seal(flow, 0, batch[index]);
+    for (size_t index = 1; index < count; ++index) protocol::seal(flow, 0, batch[index]);
   }
   for (size_t index = 0; index < count; ++index) {
     if (!transmit(*socket, path, batch[index], batch.segment_bytes)) {
@@ -152,7 +152,7 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
     control.add(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
   }
 
-  SocketAddress to = path.destination.with_port(plug_.ports[path.destination.family()]);
+  SocketAddress to = path.destination.with_port(config_.ports[path.destination.family()]);
   const bool needs_no_name = socket.is_connected && path.destination == socket.flow.source;
   SocketAddress* name = needs_no_name ? nullptr : &to;
   const socklen_t name_bytes = needs_no_name ? 0 : to.size();
@@ -173,10 +173,10 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
   Socket* socket = socket_for(path, slot);
-  const Envelope envelope{.slot = slot, .origin = origin, .secret = plug_.secret};
-  std::vector<std::byte> letter(sizeof envelope + packet.size());
-  copy_bytes(letter.data(), bytes_of(envelope));
-  copy_bytes(&letter[sizeof envelope], packet);
+  const ForwardHeader header{.slot = slot, .origin = origin, .secret = config_.secret};
+  std::vector<std::byte> letter(sizeof header + packet.size());
+  copy_bytes(letter.data(), bytes_of(header));
+  copy_bytes(&letter[sizeof header], packet);
   const bool sent = socket != nullptr && transmit(*socket, path, letter, letter.size());
   counters_.add(sent ? Counter::wire_packets_forwarded : Counter::drops_unreachable);
 }
@@ -187,4 +187,4 @@ void Sender::close() {
   }
 }
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

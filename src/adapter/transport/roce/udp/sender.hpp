@@ -8,16 +8,16 @@
 #include "adapter/transport/roce/engine/port.hpp"
 #include "adapter/transport/roce/udp/udp.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 
 class Sender {
  public:
   // `capture` may be null.
-  Sender(const Host& host, observe::Counters& counters, Capture* capture);
+  Sender(const core::Host& host, core::Counters& counters, trace::Capture* capture);
 
   // Opens the sockets for this host now, while a lack of descriptors can still be reported.
-  void plug_in(const Plug& plug);
-  const Plug& plug() const { return plug_; }
+  void configure(const SocketConfig& config);
+  const SocketConfig& config() const { return config_; }
 
   // Like a network, this may lose packets; it counts them.
   void send(const roce::Batch& batch);
@@ -28,7 +28,7 @@ class Sender {
  private:
   struct Socket {
     base::Descriptor descriptor;
-    wire::Flow flow;
+    protocol::Flow flow;
     bool is_connected = false;  // To this fabric's port.
     // What UDP_SEGMENT is set to, and the other size that calls have been asking for.
     uint16_t segment_bytes = 0;
@@ -46,12 +46,12 @@ class Sender {
   Socket* socket_for(const Path& path, Slot slot);
   bool transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
 
-  const Host& host_;
-  observe::Counters& counters_;
-  Capture* capture_;
-  Plug plug_;
-  PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
+  const core::Host& host_;
+  core::Counters& counters_;
+  trace::Capture* capture_;
+  SocketConfig config_;
+  core::PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
   bool kernel_segments_ = true;
 };
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

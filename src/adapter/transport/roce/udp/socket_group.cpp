@@ -5,13 +5,13 @@
 #include "base/error.hpp"
 #include "protocol/packet.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 namespace {
 
 // A slot beyond the group falls back to the kernel's hash, and whoever gets the packet drops it.
 void attach_steering(const base::Descriptor& member) {
   std::array<sock_filter, 2> steps{{
-      {BPF_LD | BPF_B | BPF_ABS, 0, 0, wire::destination_offset},
+      {BPF_LD | BPF_B | BPF_ABS, 0, 0, protocol::destination_offset},
       {BPF_RET | BPF_A, 0, 0, 0},
   }};
   const sock_fprog program{steps.size(), steps.data()};
@@ -46,4 +46,4 @@ const base::Descriptor& SocketGroup::fresh_socket(Slot slot) {
   return socket;
 }
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

@@ -6,7 +6,7 @@
 #include "adapter/transport/roce/udp/udp.hpp"
 #include "base/identifiers.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 
 class SocketGroup {
  public:
@@ -23,4 +23,4 @@ class SocketGroup {
   std::vector<base::Descriptor> sockets_;
 };
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 namespace {
 
 // The kernel doubles what it is asked for.
@@ -36,7 +36,7 @@ base::Descriptor open_receiving_socket(Family family) {
   return socket;
 }
 
-base::Descriptor open_sending_socket(const Host& host, Family family) {
+base::Descriptor open_sending_socket(const core::Host& host, Family family) {
   base::Descriptor socket = open_socket(family);
   set_option(socket, SOL_SOCKET, SO_SNDBUF, halved(wanted_buffer_bytes));
   // Nobody reads it.
@@ -57,7 +57,7 @@ base::Descriptor open_sending_socket(const Host& host, Family family) {
   return socket;
 }
 
-base::Descriptor open_group_socket(const Host& host, const Address& group, uint16_t port) {
+base::Descriptor open_group_socket(const core::Host& host, const Address& group, uint16_t port) {
   const Family family = group.family();
   base::Descriptor socket = open_receiving_socket(family);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -107,4 +107,4 @@ size_t receive_buffer_bytes(const base::Descriptor& socket) {
   return static_cast<size_t>(bytes);
 }
 
-}  // namespace urnic::port
+}  // namespace urnic::udp

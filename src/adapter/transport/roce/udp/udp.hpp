@@ -4,14 +4,14 @@
 #include "adapter/core/host.hpp"
 #include "base/descriptor.hpp"
 
-namespace urnic::port {
+namespace urnic::udp {
 
 // What a process needs to send on its fabric.
-struct Plug {
-  PerFamily<uint16_t> ports{};  // The real ones on which the fabric listens.
-  uint64_t secret = 0;          // Tells the fabric's own envelopes from another user's.
+struct SocketConfig {
+  core::PerFamily<uint16_t> ports{};  // The real ones on which the fabric listens.
+  uint64_t secret = 0;                // Tells the fabric's own envelopes from another user's.
 
-  bool operator==(const Plug&) const = default;
+  bool operator==(const SocketConfig&) const = default;
 };
 
 // Returns whether the kernel took it. Options that only add speed may be refused.
@@ -21,10 +21,10 @@ bool set_option(const base::Descriptor& socket, int level, int name, int value);
 base::Descriptor open_receiving_socket(Family family);
 
 // Bound to a free port of the host's address.
-base::Descriptor open_sending_socket(const Host& host, Family family);
+base::Descriptor open_sending_socket(const core::Host& host, Family family);
 
 // Each member of a multicast group needs its own socket, because multicast is not steered.
-base::Descriptor open_group_socket(const Host& host, const Address& group, uint16_t port);
+base::Descriptor open_group_socket(const core::Host& host, const Address& group, uint16_t port);
 
 void bind_to(const base::Descriptor& socket, const Address& address, uint16_t port);
 uint16_t local_port(const base::Descriptor& socket);
@@ -33,4 +33,4 @@ inline constexpr size_t wanted_buffer_bytes = 8 << 20;
 void set_receive_buffer(const base::Descriptor& socket, size_t bytes);
 size_t receive_buffer_bytes(const base::Descriptor& socket);
 
-}  // namespace urnic::port
+}  // namespace urnic::udp
