@@ -14,6 +14,9 @@ class Page:
         self.browser = browser
         browser.get("about:blank")
         browser.get(path.as_uri() + fragment)
+        # The list replaces its entries in the first frame, and a browser may report the page as
+        # loaded before that.
+        browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
 
     def each(self, selector: str, expression: str = "it.textContent") -> list[Any]:
         """`expression` for each element `it` that matches."""
@@ -30,6 +33,23 @@ class Page:
 
     def click(self, selector: str) -> None:
         self.browser.find_element(By.CSS_SELECTOR, selector).click()
+
+    def missed_clicks(self, selector: str, attribute: str) -> list[str]:
+        """The matching elements with a point on their middle line where a click reaches another
+        value of `attribute` than their own."""
+        missed: list[str] = self.browser.execute_script("""
+            const [selector, attribute] = arguments;
+            const valueAt = (it) => it.closest(`[${attribute}]`)?.getAttribute(attribute);
+            return [...document.querySelectorAll(selector)].filter((it) => {
+              it.scrollIntoView({ block: "center" });
+              const { left, right, top, bottom } = it.getBoundingClientRect();
+              for (let x = left + 2; x < right - 2; x++) {
+                const hit = document.elementFromPoint(x, (top + bottom) / 2);
+                if (valueAt(hit) !== valueAt(it)) return true;
+              }
+              return false;
+            }).map((it) => it.outerHTML);""", selector, attribute)
+        return missed
 
     def press(self, *keys: str) -> None:
         self.browser.find_element(By.TAG_NAME, "body").send_keys(*keys)

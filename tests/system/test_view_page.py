@@ -125,6 +125,20 @@ def test_middle_packets_fold(browser: Chrome, tour: Path) -> None:
     assert page.arrows()[1:15] == [f"> WRITE MIDDLE PSN {psn}" for psn in range(101, 115)]
 
 
+@pytest.mark.parametrize("font", ["sans-serif", "serif", "monospace"])
+def test_labels_rows_and_blocks_take_a_click_anywhere(browser: Chrome, tour: Path,
+                                                      font: str) -> None:
+    page = lesson(browser, tour, "WRITE, four packets")
+    page.each("html", f"it.style.setProperty('--sans', '{font}')")
+    page.click("#timing .arrow .label")
+    assert page.text("#inspector-title") == "Headers of WRITE FIRST"
+    assert page.each("#blocks .flow") != []
+    assert page.missed_clicks("#timing .label rect", "data-row") == []
+    assert page.missed_clicks("#timing .header rect", "data-header") == []
+    assert page.missed_clicks("#timing .band", "data-row") == []
+    assert page.missed_clicks("#blocks .block rect", "data-block") == []
+
+
 def test_the_tour_has_every_header_and_every_step_draws(browser: Chrome, tour: Path) -> None:
     page = Page(browser, tour)
     requests, headers, tabled = set(), set(), set()

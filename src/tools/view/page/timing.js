@@ -75,11 +75,18 @@ function drawArrow(row, y) {
       y1: offset,
       y2: offset,
     });
+  const baseline = row.folded ? -10 : -7;
   const label = svg(
-    "text",
-    { class: "label", y: row.folded ? -10 : -7 },
-    svg("tspan", { class: "name" }, row.label),
-    row.detail && svg("tspan", { class: "detail", dx: 6 }, ` ${row.detail}`),
+    "g",
+    { class: "label" },
+    // SVG text takes clicks only on its glyphs, whose places depend on the font.
+    svg("rect", { x: -half, y: baseline - 12, width: 2 * half, height: 16 }),
+    svg(
+      "text",
+      { y: baseline },
+      svg("tspan", { class: "name" }, row.label),
+      row.detail && svg("tspan", { class: "detail", dx: 6 }, ` ${row.detail}`),
+    ),
   );
   // The longest names only fit if they are set a little tighter.
   if (row.label.length + (row.detail?.length ?? 0) > 36) label.classList.add("tight");
