@@ -1,28 +1,16 @@
 find_package(ZLIB REQUIRED)
+find_program(ESBUILD esbuild REQUIRED)
 
-function(read_page_file name variable)
-  set(path ${CMAKE_CURRENT_SOURCE_DIR}/page/${name})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  file(READ ${path} text)
-  set(${variable} "${text}" PARENT_SCOPE)
-endfunction()
-
-# The page's modules become one script without their imports and exports. So they share one scope,
-# and each must come after those whose values it uses while it loads.
-foreach(module data dom format fields headers_iwarp headers blocks narrate_responder narrate_wire
-        narrate_stream narrate_direct narrate timing block_diagram
-        inspector plots list catalogue export player summary main)
-  read_page_file(${module}.js text)
-  string(REGEX REPLACE "\nimport [^;]*;" "" text "${text}")
-  string(REPLACE "\nexport " "\n" text "${text}")
-  string(APPEND page_script "${text}\n")
+# The page is one file. It is made while configuring, so that linters find page.inc without a build.
+file(GLOB page_files CONFIGURE_DEPENDS page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+execute_process(COMMAND ${ESBUILD} main.js --bundle --format=esm --charset=utf8
+                WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/page
+                OUTPUT_VARIABLE page_script COMMAND_ERROR_IS_FATAL ANY)
+foreach(sheet themes page stage diagrams)
+  file(READ page/${sheet}.css ${sheet}_css)
 endforeach()
-foreach(sheet themes page stage)
-  read_page_file(${sheet}.css text)
-  string(APPEND page_style "${text}\n")
-endforeach()
-read_page_file(diagrams.css diagram_style)
-read_page_file(page.html page)
+file(READ page/page.html page)
 string(REPLACE "@data@" ")page\";\nconstexpr std::string_view page_tail = R\"page(" page "${page}")
 string(CONFIGURE "${page}" page @ONLY)
 file(CONFIGURE OUTPUT page.inc @ONLY
