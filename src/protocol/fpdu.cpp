@@ -70,8 +70,8 @@ std::string_view words_for(TerminateCause cause) {
     case too_long: return "the message is longer than the receive buffer";
     case bad_crc: return "an FPDU has a wrong CRC";
     case bad_length: return "an FPDU's length does not fit its headers";
-    case too_few_inbound_reads: return "the two sides' read depths do not fit";
-    case no_matching_ready_message: return "the two sides share no ready-to-receive message";
+    case insufficient_ird: return "the two sides' read depths do not fit";
+    case no_matching_rtr: return "the two sides share no ready-to-receive message";
   }
   return "a cause that urnic does not know";
 }
@@ -121,7 +121,7 @@ void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out) 
   lay_out(fields, fpdu, queue);
 }
 
-void seal_fpdu(Bytes fpdu) {
+void write_fpdu_crc(Bytes fpdu) {
   const Bytes covered = fpdu.first(fpdu.size() - fpdu_crc_bytes);
   std::ranges::fill(covered.subspan(fpdu_length_bytes + segment_bytes_at(fpdu.data())),
                     std::byte{});

@@ -87,8 +87,8 @@ enum class TerminateCause : uint16_t {
   bad_untagged_version = 0x1206,
   bad_crc = 0x2002,
   bad_length = 0x2003,
-  too_few_inbound_reads = 0x2006,
-  no_matching_ready_message = 0x2007,
+  insufficient_ird = 0x2006,
+  no_matching_rtr = 0x2007,
 };
 
 // What the RFCs mean by a cause. It may be any number.
@@ -149,9 +149,10 @@ bool has_good_crc(ConstBytes fpdu);
 // start at the length field; if they end early, as in a trace or a Terminate, so does the payload.
 bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& flaw);
 
-// Writes the length and the headers. The payload goes behind them, and then seal_fpdu() is due.
+// Writes the length and the headers. The payload goes behind them, and then write_fpdu_crc() is
+// due.
 void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out);
-void seal_fpdu(Bytes fpdu);
+void write_fpdu_crc(Bytes fpdu);
 
 // The request that an FPDU is part of, as far as it tells. Its length is that of this part.
 Request request_in(const Fpdu& fpdu, size_t payload_bytes);

@@ -70,11 +70,11 @@ uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet) {
   return crc32(crc32(crc_from_zero, front), covered.subspan(copied));
 }
 
-void seal(const Flow& flow, uint16_t ip_id, Bytes packet) {
+void write_icrc(const Flow& flow, uint16_t ip_id, Bytes packet) {
   copy_bytes(packet.last<icrc_bytes>().data(), bytes_of(compute_icrc(flow, ip_id, packet)));
 }
 
-void damage(const Flow& flow, uint32_t wanted, Bytes packet) {
+void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet) {
   for (size_t bit = wanted;; ++bit) {
     std::byte& victim = packet[bit / 8 % packet.size()];
     const auto mask = static_cast<std::byte>(1U << bit % 8);

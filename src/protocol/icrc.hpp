@@ -13,10 +13,10 @@ namespace urnic::protocol {
 // `packet` runs from the BTH to the ICRC, whose own bytes are ignored.
 uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet);
 
-void seal(const Flow& flow, uint16_t ip_id, Bytes packet);
+void write_icrc(const Flow& flow, uint16_t ip_id, Bytes packet);
 
 // Flips one bit of a sealed packet, the `wanted` one or the next whose loss a receiver will notice.
-void damage(const Flow& flow, uint32_t wanted, Bytes packet);
+void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet);
 
 // Returns the IPv4 ID under which the ICRC is right (`likely_id` on IPv6), or nothing.
 std::optional<uint16_t> check_icrc(const Flow& flow, uint16_t likely_id, ConstBytes packet);

@@ -30,13 +30,13 @@ void read_enhancement(ConstBytes bytes, MpaFrame& frame) {
   uint16_t inbound = 0;
   uint16_t outbound = 0;
   FieldReader(bytes.data()).field<2>(inbound).field<2>(outbound);
-  frame.inbound_reads = inbound & depth_mask;
-  frame.outbound_reads = outbound & depth_mask;
+  frame.ird = inbound & depth_mask;
+  frame.ord = outbound & depth_mask;
   frame.peer_to_peer = (inbound & upper_flag) != 0;
-  frame.ready_messages =
-      static_cast<uint8_t>(when((inbound & lower_flag) != 0, MpaFrame::by_send) |
-                           when((outbound & upper_flag) != 0, MpaFrame::by_write) |
-                           when((outbound & lower_flag) != 0, MpaFrame::by_read));
+  frame.rtr_messages =
+      static_cast<uint8_t>(when((inbound & lower_flag) != 0, MpaFrame::rtr_send) |
+                           when((outbound & upper_flag) != 0, MpaFrame::rtr_write) |
+                           when((outbound & lower_flag) != 0, MpaFrame::rtr_read));
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ void read_enhancement(ConstBytes bytes, MpaFrame& frame) {
 MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame) {
   const ConstBytes key = key_of(kind);
   const size_t known = std::min(key.size(), stream.size());
-  if (!std::ranges::equal(key.first(known), stream.first(known))) return MpaParse::junk;
+  if (!std::ranges::equal(key.first(known), stream.first(known))) return MpaParse::invalid;
   if (stream.size() < mpa_header_bytes) return MpaParse::partial;
 
   frame = {kind};
@@ -59,7 +59,7 @@ MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame) {
       frame.revision == 2 && (flags & enhanced_flag) != 0 && (length >= 4 || !frame.rejects);
   if (frame.revision < 1 || frame.revision > 2 || length > max_mpa_private_bytes ||
       (frame.is_enhanced && length < 4)) {
-    return MpaParse::junk;
+    return MpaParse::invalid;
   }
   if (stream.size() < mpa_header_bytes + length) return MpaParse::partial;
 
@@ -79,12 +79,12 @@ void write_mpa(const MpaFrame& frame, Bytes out) {
       .field<1>(frame.revision)
       .field<2>(frame.size() - mpa_header_bytes);
   if (frame.is_enhanced) {
-    const auto offers = [&](uint8_t message) { return (frame.ready_messages & message) != 0; };
+    const auto offers = [&](uint8_t message) { return (frame.rtr_messages & message) != 0; };
     fields
-        .field<2>(frame.inbound_reads | when(frame.peer_to_peer, upper_flag) |
-                  when(offers(MpaFrame::by_send), lower_flag))
-        .field<2>(frame.outbound_reads | when(offers(MpaFrame::by_write), upper_flag) |
-                  when(offers(MpaFrame::by_read), lower_flag));
+        .field<2>(frame.ird | when(frame.peer_to_peer, upper_flag) |
+                  when(offers(MpaFrame::rtr_send), lower_flag))
+        .field<2>(frame.ord | when(offers(MpaFrame::rtr_write), upper_flag) |
+                  when(offers(MpaFrame::rtr_read), lower_flag));
   }
   fields.bytes(frame.private_data);
 }

@@ -14,9 +14,9 @@ struct MpaFrame {
   enum class Kind : bool { request, reply };
 
   // The empty messages that can say "ready to receive".
-  static constexpr uint8_t by_send = 1;
-  static constexpr uint8_t by_write = 2;
-  static constexpr uint8_t by_read = 4;
+  static constexpr uint8_t rtr_send = 1;
+  static constexpr uint8_t rtr_write = 2;
+  static constexpr uint8_t rtr_read = 4;
 
   Kind kind = Kind::request;
   uint8_t revision = 2;
@@ -25,16 +25,16 @@ struct MpaFrame {
   bool rejects = false;
   // Whether it has the next four fields.
   bool is_enhanced = true;
-  uint16_t inbound_reads = 0;   // IRD
-  uint16_t outbound_reads = 0;  // ORD
+  uint16_t ird = 0;  // IRD
+  uint16_t ord = 0;  // ORD
   bool peer_to_peer = false;
-  uint8_t ready_messages = 0;
+  uint8_t rtr_messages = 0;
   ConstBytes private_data{};
 
   size_t size() const { return mpa_header_bytes + (is_enhanced ? 4 : 0) + private_data.size(); }
 };
 
-enum class MpaParse : uint8_t { whole, partial, junk };
+enum class MpaParse : uint8_t { whole, partial, invalid };
 
 // Reads the frame at the start of a stream. Junk is known by its first wrong byte.
 MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame);

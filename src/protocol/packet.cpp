@@ -48,18 +48,19 @@ void visit_extensions(Fields fields, AnyPacket& packet) {
 
 }  // namespace
 
-Flaw parse(ConstBytes bytes, Packet& packet) {
-  if (bytes.size() < bth_bytes + icrc_bytes) return Flaw::truncated;
-  if (bytes.size() % 4 != 0) return Flaw::unaligned;
+ParseError parse(ConstBytes bytes, Packet& packet) {
+  if (bytes.size() < bth_bytes + icrc_bytes) return ParseError::truncated;
+  if (bytes.size() % 4 != 0) return ParseError::unaligned;
   const Opcode& opcode = opcode_of(raw(bytes[0]));
-  if (opcode.role == Role::undefined) return Flaw::unknown_opcode;
+  if (opcode.role == Role::undefined) return ParseError::unknown_opcode;
 
   const uint32_t flags = raw(bytes[1]);
-  if ((flags & 0xf) != 0) return Flaw::unknown_version;
-  if ((load_big<2>(&bytes[2]) & partition_mask) != partition_mask) return Flaw::wrong_partition;
+  if ((flags & 0xf) != 0) return ParseError::unknown_version;
+  if ((load_big<2>(&bytes[2]) & partition_mask) != partition_mask)
+    return ParseError::wrong_partition;
   const size_t overhead = opcode.header_bytes + (flags >> 4 & 3) + icrc_bytes;
-  if (bytes.size() < overhead) return Flaw::truncated;
-  if (bytes.size() > overhead && !opcode.has_payload()) return Flaw::unexpected_payload;
+  if (bytes.size() < overhead) return ParseError::truncated;
+  if (bytes.size() > overhead && !opcode.has_payload()) return ParseError::unexpected_payload;
 
   packet.opcode = &opcode;
   packet.destination = Qpn{load_big<3>(&bytes[destination_offset])};
@@ -72,7 +73,7 @@ Flaw parse(ConstBytes bytes, Packet& packet) {
   packet.syndrome = {};
   visit_extensions(FieldReader(&bytes[bth_bytes]), packet);
   packet.payload = bytes.subspan(opcode.header_bytes, bytes.size() - overhead);
-  return Flaw::none;
+  return ParseError::none;
 }
 
 Bytes write_headers(const Packet& packet, size_t payload_bytes, Bytes out) {

@@ -42,7 +42,7 @@ struct Packet {
   ConstBytes payload{};
 };
 
-enum class Flaw : uint8_t {
+enum class ParseError : uint8_t {
   none,
   truncated,
   unaligned,
@@ -53,7 +53,7 @@ enum class Flaw : uint8_t {
 };
 
 // `bytes` ends with the ICRC, which this does not check. The payload points into `bytes`.
-Flaw parse(ConstBytes bytes, Packet& packet);
+ParseError parse(ConstBytes bytes, Packet& packet);
 
 constexpr size_t packet_bytes(const Opcode& opcode, size_t payload_bytes) {
   return opcode.header_bytes + round_up(payload_bytes, 4) + icrc_bytes;

@@ -161,8 +161,8 @@ struct StreamBody {
   Address peer{};
   uint16_t own_port = 0;
   uint16_t peer_port = 0;
-  uint16_t inbound_reads = 0;
-  uint16_t outbound_reads = 0;
+  uint16_t ird = 0;
+  uint16_t ord = 0;
   uint8_t revision = 0;
   uint8_t peer_to_peer = 0;
   uint16_t private_bytes = 0;

@@ -15,10 +15,10 @@ Frame draw_handshake(Input& input, protocol::MpaFrame::Kind kind) {
   }
   const uint8_t flags = input.next();
   const protocol::MpaFrame frame{.kind = kind,
-                                 .inbound_reads = static_cast<uint16_t>(flags >> 6),
-                                 .outbound_reads = static_cast<uint16_t>(flags >> 4 & 3),
+                                 .ird = static_cast<uint16_t>(flags >> 6),
+                                 .ord = static_cast<uint16_t>(flags >> 4 & 3),
                                  .peer_to_peer = (flags & 8) != 0,
-                                 .ready_messages = static_cast<uint8_t>(flags & 7)};
+                                 .rtr_messages = static_cast<uint8_t>(flags & 7)};
   Frame bytes(frame.size());
   protocol::write_mpa(frame, bytes);
   return bytes;
@@ -47,7 +47,7 @@ Frame draw_fpdu(Input& input, Key key) {
   protocol::write_fpdu_headers(fpdu, size, bytes.data());
   const Bytes behind_length = Bytes(bytes).subspan(protocol::fpdu_length_bytes);
   if ((flags & 0x10) != 0) input.fill(behind_length.subspan(input.next() % behind_length.size()));
-  protocol::seal_fpdu(bytes);
+  protocol::write_fpdu_crc(bytes);
   if (flags >= 0xf0) input.fill(bytes);
   return bytes;
 }
@@ -70,7 +70,7 @@ void fuzz(Input input) {
   calls ? victim.call(2) : victim.answer();
   bring(draw_handshake(
       input, calls ? protocol::MpaFrame::Kind::reply : protocol::MpaFrame::Kind::request));
-  if (victim.connection.state() == iwarp::Connection::State::deciding) victim.accept(2);
+  if (victim.connection.state() == iwarp::Connection::State::request_received) victim.accept(2);
   constexpr uint64_t requests = 4;
   const bool is_up = victim.station.qp.state() == IBV_QPS_RTS;
   for (uint64_t id = 0; id < requests && is_up; ++id) {

@@ -10,7 +10,7 @@ void fuzz(Input input) {
   protocol::parse_route_header(Input(bytes).next<protocol::RouteHeader>());
 
   protocol::Packet packet;
-  if (protocol::parse(bytes, packet) != protocol::Flaw::none) return;
+  if (protocol::parse(bytes, packet) != protocol::ParseError::none) return;
   protocol::check_icrc({Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)}, 0,
                        bytes);
   if (const auto message = protocol::parse_cm(packet)) protocol::IpHeader::in(*message);
@@ -21,7 +21,8 @@ void fuzz(Input input) {
     return out;
   };
   const std::vector<std::byte> rewritten = write(packet);
-  require(protocol::parse(rewritten, packet) == protocol::Flaw::none && write(packet) == rewritten,
+  require(protocol::parse(rewritten, packet) == protocol::ParseError::none &&
+              write(packet) == rewritten,
           "what is parsed can be written and parsed again");
 }
 

@@ -68,7 +68,7 @@ File stream_bytes(Input& input) {
   File bytes(protocol::fpdu_bytes_around(fpdu.row().header_bytes() + payload.size()));
   protocol::write_fpdu_headers(fpdu, payload.size(), bytes.data());
   copy_bytes(&bytes[fpdu.row().header_bytes()], payload);
-  if (choice % 8 != 2) protocol::seal_fpdu(bytes);
+  if (choice % 8 != 2) protocol::write_fpdu_crc(bytes);
   return bytes;
 }
 

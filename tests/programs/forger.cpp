@@ -29,7 +29,7 @@ void send_from(const Address& source, std::vector<std::byte> bytes) {
   const base::Descriptor sender(socket(AF_INET, SOCK_DGRAM, 0));
   udp::bind_to(sender, source, 0);
   const Address adapter = Address::loopback(Family::ipv4);
-  protocol::seal({source, adapter, udp::local_port(sender), base::roce_udp_port}, 0, bytes);
+  protocol::write_icrc({source, adapter, udp::local_port(sender), base::roce_udp_port}, 0, bytes);
   const SocketAddress to = adapter.with_port(adapters_port());
   sendto(sender.get(), bytes.data(), bytes.size(), 0, &to.any, to.size());
 }

@@ -60,7 +60,7 @@ TEST_F(Captures, EveryKernelPacketParsesHasItsIcrcAndIsRebuiltAlike) {
     SCOPED_TRACE(file.path());
     for (const Frame& frame : roce_frames_in(file)) {
       Packet packet;
-      ASSERT_EQ(parse(frame.packet, packet), Flaw::none);
+      ASSERT_EQ(parse(frame.packet, packet), ParseError::none);
       ASSERT_EQ(check_icrc(frame.flow, 0, frame.packet), frame.ip_id);
       ++seen[packet.opcode->name];
 
@@ -68,7 +68,7 @@ TEST_F(Captures, EveryKernelPacketParsesHasItsIcrcAndIsRebuiltAlike) {
       copy_bytes(write_headers(packet, packet.payload.size(), rebuilt).data(), packet.payload);
       // Either MigReq is legal.
       rebuilt[1] = (rebuilt[1] & ~std::byte{0x40}) | (frame.packet[1] & std::byte{0x40});
-      seal(frame.flow, frame.ip_id, rebuilt);
+      write_icrc(frame.flow, frame.ip_id, rebuilt);
       ASSERT_EQ(rebuilt, frame.packet) << packet.opcode->name;
     }
   }
@@ -78,7 +78,7 @@ TEST_F(Captures, EveryKernelPacketParsesHasItsIcrcAndIsRebuiltAlike) {
 TEST_F(Captures, TheKernelsRequestSaysWhatWeExpect) {
   const std::vector<Frame> frames = roce_frames_in(folder / "cm-rping.pcap");
   Packet packet;
-  ASSERT_EQ(parse(frames.at(0).packet, packet), Flaw::none);
+  ASSERT_EQ(parse(frames.at(0).packet, packet), ParseError::none);
   const CmMessage request = parse_cm(packet).value();
   EXPECT_EQ(
       std::tuple(request.kind, request.service_id >> 16, request.mtu, request.initiator_depth),
@@ -108,7 +108,7 @@ TEST(Wire, AnyFlippedBitThatTheIcrcCoversIsCaught) {
   std::mt19937 dice(2);
   const Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4), 1234, 4791};
   std::vector<std::byte> packet = random_bytes(dice, 300);
-  seal(flow, 0xbeef, packet);
+  write_icrc(flow, 0xbeef, packet);
   for (size_t bit = 0; bit < packet.size() * 8; ++bit) {
     packet[bit / 8] ^= std::byte{1} << bit % 8;
     EXPECT_EQ(check_icrc(flow, 0, packet).has_value(), bit / 8 == 4) << bit;
@@ -123,7 +123,7 @@ TEST(Wire, JunkIsRefusedOrLiesWithinItsBytes) {
     std::vector<std::byte> bytes = random_bytes(dice, dice() % 64);
     if (bytes.size() > 4) store_big<3>(&bytes[1], (dice() & 0xf00000) | 0xffff);
     Packet packet;
-    if (parse(bytes, packet) != Flaw::none) continue;
+    if (parse(bytes, packet) != ParseError::none) continue;
     ++accepted;
     ASSERT_LE(packet.opcode->header_bytes + packet.payload.size() + icrc_bytes, bytes.size());
   }

@@ -78,7 +78,8 @@ class StreamScenario {
     }
     to.bring(piece);
     if (from.has_ended()) to.bring_end(0);
-    const bool accepts = listener().connection.state() == iwarp::Connection::State::deciding;
+    const bool accepts =
+        listener().connection.state() == iwarp::Connection::State::request_received;
     if (accepts) listener().accept(draw_depth());
     observe();
     return size != 0 || accepts;

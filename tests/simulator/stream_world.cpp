@@ -67,12 +67,12 @@ cm::ConnParam StreamEnd::offer(uint8_t read_depth) const {
 }
 
 void StreamEnd::call(uint8_t read_depth) {
-  connection.prepare_call(offer(read_depth), *this);
-  connection.dial(pipe);
+  connection.prepare_request(offer(read_depth), *this);
+  connection.start_active(pipe);
 }
 
 void StreamEnd::answer() {
-  connection.answer(pipe);
+  connection.start_passive(pipe);
   connection.serve(*this);
 }
 

@@ -16,7 +16,7 @@ class MemoryPipe final : public iwarp::Pipe {
 
   const protocol::Flow& flow() const override { return flow_; }
   size_t segment_bytes() const override { return segment_bytes_; }
-  void read_with(iwarp::Reader& reader) override { reader_ = &reader; }
+  void set_reader(iwarp::Reader& reader) override { reader_ = &reader; }
   Bytes room() override { return Bytes(spool_).subspan(spooled_); }
   void commit(size_t bytes) override { spooled_ += bytes; }
   void flush() override;

@@ -39,7 +39,7 @@ void Weather::carry(Frame frame) {
   if (rng_.hits(lateness_)) return deliver_late(std::move(frame));
   if (rng_.hits(corruption_)) {
     ++harm;
-    protocol::damage(frame.flow, rng_.below(UINT32_MAX), frame.bytes);
+    protocol::flip_bit(frame.flow, rng_.below(UINT32_MAX), frame.bytes);
   }
   world_.deliver_after(latency_, std::move(frame));
 }

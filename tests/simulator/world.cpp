@@ -42,7 +42,7 @@ void Host::send(const roce::Batch& batch) {
   for (size_t index = 0; index < batch.size(); ++index) {
     Frame frame{{address, batch.path.destination, 1, 1, batch.traffic_class()},
                 {batch[index].begin(), batch[index].end()}};
-    protocol::seal(frame.flow, 0, frame.bytes);
+    protocol::write_icrc(frame.flow, 0, frame.bytes);
     world.network(std::move(frame));
   }
 }
@@ -54,7 +54,7 @@ void Host::send(const Address& to, const cm::Message& message) {
 
 void Host::receive(const Frame& frame) {
   protocol::Packet packet;
-  if (protocol::parse(frame.bytes, packet) != protocol::Flaw::none ||
+  if (protocol::parse(frame.bytes, packet) != protocol::ParseError::none ||
       !protocol::check_icrc(frame.flow, 0, frame.bytes)) {
     return;
   }

@@ -201,7 +201,7 @@ void CaptureReader::take_management(const Segment& segment, const Step& step, ui
   if (segment.size == whole.size() && segment.front.size() >= least_bytes) {
     copy_bytes(whole.data(), segment.front);
     store_big<2>(&whole[2], 0xffff);
-    if (protocol::parse(whole, packet) == protocol::Flaw::none)
+    if (protocol::parse(whole, packet) == protocol::ParseError::none)
       message = protocol::parse_cm(packet);
   }
   if (!message) {

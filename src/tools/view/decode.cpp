@@ -28,7 +28,8 @@ std::optional<Decoded> decode(ConstBytes front, size_t size) {
   copy_bytes(whole.data(), decoded.headers);
   // The adapter is in one partition, but other people's traffic may be in any.
   store_big<2>(&whole[partition_offset], 0xffff);
-  if (protocol::parse(ConstBytes(whole).first(size), decoded.packet) != protocol::Flaw::none) {
+  if (protocol::parse(ConstBytes(whole).first(size), decoded.packet) !=
+      protocol::ParseError::none) {
     return std::nullopt;
   }
   if (step.is_request()) step.side = Side::requester;

@@ -29,8 +29,8 @@ bool has_no_crc(ConstBytes fpdu) {
 
 MpaParse parse_either(ConstBytes bytes, MpaFrame& frame) {
   const MpaParse request = protocol::parse_mpa(bytes, MpaFrame::Kind::request, frame);
-  return request != MpaParse::junk ? request
-                                   : protocol::parse_mpa(bytes, MpaFrame::Kind::reply, frame);
+  return request != MpaParse::invalid ? request
+                                      : protocol::parse_mpa(bytes, MpaFrame::Kind::reply, frame);
 }
 
 }  // namespace

@@ -88,8 +88,8 @@ void StreamLogs::take_life(uint32_t party, uint64_t fabric, const Record& record
     step.value = story_.keep_text(mpa_terms({.revision = body.revision,
                                              .wants_crcs = false,
                                              .is_enhanced = body.revision > 1,
-                                             .inbound_reads = body.inbound_reads,
-                                             .outbound_reads = body.outbound_reads,
+                                             .ird = body.ird,
+                                             .ord = body.ord,
                                              .peer_to_peer = body.peer_to_peer != 0}));
   }
   // Closing a socket that was reset sends nothing.

@@ -120,8 +120,7 @@ std::string mpa_terms(const protocol::MpaFrame& frame) {
   std::string text = base::format("revision {}", frame.revision);
   if (frame.wants_crcs) text += ", CRCs";
   if (frame.wants_markers) text += ", markers";
-  if (frame.is_enhanced)
-    text += base::format(", IRD {}, ORD {}", frame.inbound_reads, frame.outbound_reads);
+  if (frame.is_enhanced) text += base::format(", IRD {}, ORD {}", frame.ird, frame.ord);
   return frame.peer_to_peer ? text + ", peer-to-peer" : text;
 }
 

@@ -181,7 +181,7 @@ TEST(StreamCaptures, AnEmptyReadCanSayReadyToReceive) {
 TEST(StreamCaptures, ARefusedReadyMessageFailsTheHandshake) {
   StreamCapture capture;
   capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true}).say(active, write_at(0), 0);
-  capture.terminate(passive, TerminateCause::no_matching_ready_message, first_fpdu);
+  capture.terminate(passive, TerminateCause::no_matching_rtr, first_fpdu);
   EXPECT_TRUE(capture.gist().starts_with(
       "CM CONNECT  MPA request, MPA reply, empty Write, Terminate  failed\n"));
 }

@@ -28,7 +28,7 @@ ByteVector bytes_of_fpdu(const protocol::Fpdu& fpdu, size_t payload_bytes) {
   // Payload that looks like headers, to tempt whoever searches for them.
   for (size_t at = 0; at < payload_bytes; ++at) bytes[start + at] = bytes[at % start];
   copy_bytes(&bytes[start], fpdu.payload);
-  protocol::seal_fpdu(bytes);
+  protocol::write_fpdu_crc(bytes);
   return bytes;
 }
 

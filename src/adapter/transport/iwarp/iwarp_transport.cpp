@@ -54,7 +54,7 @@ void IwarpTransport::on_caller(base::Descriptor socket, const cm::Binding& liste
 
 void IwarpTransport::attend_to_callers() {
   callers_.remove_if([this](std::unique_ptr<IncomingCall>& caller) {
-    if (caller->state() != State::deciding) return caller->state() == State::over;
+    if (caller->state() != State::request_received) return caller->state() == State::over;
     const cm::Route route = caller->route();
     const cm::ConnParam request = caller->request();
     const cm::Verdict verdict = reception_->consider(route, request.type);

@@ -43,7 +43,7 @@ OutgoingCall::OutgoingCall(const transport::Parts& parts, tcp::SocketSet& socket
     : IwarpCall(parts),
       set_(sockets),
       next_look_(parts.nic.scheduler, [this] { find_listener(); }) {
-  prepare_call(request, client);
+  prepare_request(request, client);
   const bool is_local = parts.host.means_this_adapter(route.destination);
   flow_ = {.source = is_local ? ports.real_address(route.destination) : route.source_gid,
            .destination = route.destination,
@@ -80,7 +80,7 @@ void OutgoingCall::find_listener() {
 
 void OutgoingCall::connect() {
   if (const int error = tcp::connect_tcp(socket_, flow_)) return give_up(error);
-  dial(set_.adopt(std::move(socket_), flow_, true));
+  start_active(set_.adopt(std::move(socket_), flow_, true));
 }
 
 std::optional<core::UdDestination> OutgoingCall::find_local_peer(Qpn /*own*/) {
@@ -98,11 +98,11 @@ IncomingCall::IncomingCall(const transport::Parts& parts, Pipe& pipe, const cm::
             .source = flow.destination,
             .destination = listener.address.is_wildcard() ? flow.source : listener.address};
   introduction_ = {flow.destination, flow.destination_port};
-  answer(pipe);
+  start_passive(pipe);
 }
 
 void IncomingCall::on_request_or_loss() {
-  if (state() == State::deciding && parts_.host.means_this_adapter(route_.source)) {
+  if (state() == State::request_received && parts_.host.means_this_adapter(route_.source)) {
     const cm::QpExchange known = ask_daemon(Command::answer_call).introduction;
     if (known.caller != Qpn{}) {
       introduction_ = known;

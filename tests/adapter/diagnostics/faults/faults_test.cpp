@@ -161,8 +161,8 @@ TEST(LossyPort, NoDamageGetsPastTheIcrc) {
   const protocol::Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)};
   std::vector<std::byte> packet(300);
   for (uint32_t bit = 0; bit < 8 * packet.size(); ++bit) {
-    protocol::seal(flow, 3, packet);
-    protocol::damage(flow, bit, packet);
+    protocol::write_icrc(flow, 3, packet);
+    protocol::flip_bit(flow, bit, packet);
     ASSERT_FALSE(protocol::check_icrc(flow, 3, packet)) << bit;
   }
 }

@@ -33,10 +33,10 @@ TEST(Crc32c, TheInstructionAndTheTableAgreeAtEveryLength) {
 
 TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
   const uint32_t data = 7;
-  const MpaFrame sent{.inbound_reads = 0x3fff,
-                      .outbound_reads = 2,
+  const MpaFrame sent{.ird = 0x3fff,
+                      .ord = 2,
                       .peer_to_peer = true,
-                      .ready_messages = MpaFrame::by_read,
+                      .rtr_messages = MpaFrame::rtr_read,
                       .private_data = bytes_of(data)};
   std::vector<std::byte> bytes(sent.size());
   protocol::write_mpa(sent, bytes);
@@ -44,12 +44,13 @@ TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
   MpaFrame seen;
   for (size_t size = 0; size <= bytes.size(); ++size) {
     const ConstBytes part = ConstBytes(bytes).first(size);
-    EXPECT_EQ(protocol::parse_mpa(part, MpaFrame::Kind::reply, seen) == MpaParse::junk, size > 9);
+    EXPECT_EQ(protocol::parse_mpa(part, MpaFrame::Kind::reply, seen) == MpaParse::invalid,
+              size > 9);
     EXPECT_EQ(protocol::parse_mpa(part, MpaFrame::Kind::request, seen),
               size < bytes.size() ? MpaParse::partial : MpaParse::whole);
   }
-  EXPECT_EQ(std::tuple(seen.inbound_reads, seen.ready_messages, seen.private_data.size()),
-            std::tuple(0x3fff, MpaFrame::by_read, 4));
+  EXPECT_EQ(std::tuple(seen.ird, seen.rtr_messages, seen.private_data.size()),
+            std::tuple(0x3fff, MpaFrame::rtr_read, 4));
 }
 
 TEST(Terminate, ARefusalKeepsItsStatusAcrossTheWire) {

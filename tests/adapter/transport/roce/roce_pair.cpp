@@ -92,7 +92,7 @@ void RocePair::carry(const Batch& batch) {
   for (ConstBytes rest = batch.packets; !rest.empty();) {
     const ConstBytes bytes = rest.first(std::min(rest.size(), batch.segment_bytes));
     rest = rest.subspan(bytes.size());
-    ASSERT_EQ(protocol::parse(bytes, log.emplace_back()), protocol::Flaw::none);
+    ASSERT_EQ(protocol::parse(bytes, log.emplace_back()), protocol::ParseError::none);
     for (const Duration delay : fate(log.back())) {
       in_flight.emplace(now + delay, std::vector(bytes.begin(), bytes.end()));
     }

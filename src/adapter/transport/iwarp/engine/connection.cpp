@@ -22,8 +22,8 @@ uint8_t depth_within(unsigned depth, uint64_t limit) {
 }
 
 // The one that costs least, of those that the caller can send.
-uint8_t choose_ready_message(uint8_t offered) {
-  for (const uint8_t message : {MpaFrame::by_write, MpaFrame::by_read, MpaFrame::by_send}) {
+uint8_t choose_rtr_message(uint8_t offered) {
+  for (const uint8_t message : {MpaFrame::rtr_write, MpaFrame::rtr_read, MpaFrame::rtr_send}) {
     if ((offered & message) != 0) return message;
   }
   return 0;
@@ -36,7 +36,7 @@ Connection::Connection(core::Nic& nic)
 
 Connection::~Connection() {
   client_ = nullptr;
-  if (state_ == deciding) reject(Refusal::by_program, {});
+  if (state_ == request_received) reject(Refusal::by_program, {});
   disconnect();
   hang_up();
 }
@@ -44,7 +44,7 @@ Connection::~Connection() {
 void Connection::use(Pipe& pipe) {
   pipe_ = &pipe;
   flow_ = pipe.flow();
-  pipe.read_with(*this);
+  pipe.set_reader(*this);
 }
 
 core::QueuePair& Connection::qp_to_connect(Qpn number) const {
@@ -68,8 +68,8 @@ bool Connection::offers_peer_to_peer() const {
 // Revision 1 says nothing of read depths, and leaves them to the programs.
 cm::ConnParam Connection::offer_in(const MpaFrame& frame) const {
   constexpr uint8_t most = core::limits::read_depth;
-  return {.responder_resources = frame.is_enhanced ? depth_within(frame.inbound_reads, most) : most,
-          .initiator_depth = frame.is_enhanced ? depth_within(frame.outbound_reads, most) : most,
+  return {.responder_resources = frame.is_enhanced ? depth_within(frame.ird, most) : most,
+          .initiator_depth = frame.is_enhanced ? depth_within(frame.ord, most) : most,
           .private_data =
               frame.private_data.first(std::min(frame.private_data.size(), max_private_bytes))};
 }
@@ -84,8 +84,8 @@ void Connection::record(trace::Kind kind, StreamStep step, trace::StreamBody bod
 void Connection::record(trace::Kind kind, const MpaFrame& frame) const {
   const StreamStep answer = frame.rejects ? StreamStep::rejection : StreamStep::reply;
   record(kind, frame.kind == MpaFrame::Kind::request ? StreamStep::request : answer,
-         {.inbound_reads = frame.inbound_reads,
-          .outbound_reads = frame.outbound_reads,
+         {.ird = frame.ird,
+          .ord = frame.ord,
           .revision = frame.revision,
           .peer_to_peer = frame.peer_to_peer,
           .private_bytes = static_cast<uint16_t>(frame.private_data.size())});
@@ -97,26 +97,26 @@ void Connection::send(const MpaFrame& frame) {
   pipe_->commit(frame.size());
 }
 
-void Connection::prepare_call(const cm::ConnParam& request, cm::EventHandler& client) {
+void Connection::prepare_request(const cm::ConnParam& request, cm::EventHandler& client) {
   qpn_ = qp_to_connect(request.qpn).number();
   client_ = &client;
   private_data_.assign(request.private_data.begin(), request.private_data.end());
-  ours_ = {.inbound_reads = request.responder_resources,
-           .outbound_reads = request.initiator_depth,
+  ours_ = {.ird = request.responder_resources,
+           .ord = request.initiator_depth,
            .peer_to_peer = offers_peer_to_peer(),
-           .ready_messages = offers_peer_to_peer() ? MpaFrame::by_write : uint8_t{0},
+           .rtr_messages = offers_peer_to_peer() ? MpaFrame::rtr_write : uint8_t{0},
            .private_data = private_data_};
-  state_ = calling;
+  state_ = request_sent;
   patience_.start(patience_for_reply);
 }
 
-void Connection::dial(Pipe& pipe) {
+void Connection::start_active(Pipe& pipe) {
   use(pipe);
   send(ours_);
   pipe.flush();
 }
 
-void Connection::answer(Pipe& pipe) {
+void Connection::start_passive(Pipe& pipe) {
   use(pipe);
   state_ = awaiting_request;
   patience_.start(patience_for_request);
@@ -124,12 +124,13 @@ void Connection::answer(Pipe& pipe) {
 
 size_t Connection::on_bytes(ConstBytes arrived) {
   if (state_ == State::open) return endpoint_->on_bytes(arrived);
-  const auto kind = state_ == calling ? MpaFrame::Kind::reply : MpaFrame::Kind::request;
+  const auto kind = state_ == request_sent ? MpaFrame::Kind::reply : MpaFrame::Kind::request;
   // A caller must wait for the reply.
-  const protocol::MpaParse outcome =
-      state_ == deciding ? protocol::MpaParse::junk : protocol::parse_mpa(arrived, kind, theirs_);
+  const protocol::MpaParse outcome = state_ == request_received
+                                         ? protocol::MpaParse::invalid
+                                         : protocol::parse_mpa(arrived, kind, theirs_);
   if (outcome == protocol::MpaParse::partial) return 0;
-  if (outcome == protocol::MpaParse::junk) {
+  if (outcome == protocol::MpaParse::invalid) {
     nic_.counters.add(core::Counter::drops_malformed);
     give_up(EPROTO);
     return arrived.size();
@@ -138,12 +139,12 @@ size_t Connection::on_bytes(ConstBytes arrived) {
   record(trace::Kind::stream_received, theirs_);
   private_data_.assign(theirs_.private_data.begin(), theirs_.private_data.end());
   theirs_.private_data = private_data_;
-  state_ == calling ? on_reply() : on_request();
+  state_ == request_sent ? on_reply() : on_request();
   return theirs_.size();
 }
 
 void Connection::on_request() {
-  state_ = deciding;
+  state_ = request_received;
   ours_ = {.kind = MpaFrame::Kind::reply,
            .revision = theirs_.revision,
            .is_enhanced = theirs_.is_enhanced};
@@ -153,7 +154,8 @@ void Connection::on_request() {
 
 void Connection::require_acceptable(size_t /*private_bytes*/) const {
   if (state_ == over) base::refuse(ECONNRESET, "the connection is over");
-  if (state_ != deciding) base::refuse(EINVAL, "the connection is not waiting to be accepted");
+  if (state_ != request_received)
+    base::refuse(EINVAL, "the connection is not waiting to be accepted");
 }
 
 // As in Linux, depths that do not fit the caller's are made to.
@@ -163,12 +165,12 @@ void Connection::accept(const cm::ConnParam& reply) {
   qpn_ = qp.number();
   const cm::ConnParam asked = request();
   const uint8_t needed = theirs_.is_enhanced ? asked.initiator_depth : 0;
-  ours_.inbound_reads =
+  ours_.ird =
       depth_within(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
-  ours_.outbound_reads = std::min(reply.initiator_depth, asked.responder_resources);
+  ours_.ord = std::min(reply.initiator_depth, asked.responder_resources);
   if (theirs_.peer_to_peer && offers_peer_to_peer()) {
-    ours_.ready_messages = choose_ready_message(theirs_.ready_messages);
-    ours_.peer_to_peer = ours_.ready_messages != 0;
+    ours_.rtr_messages = choose_rtr_message(theirs_.rtr_messages);
+    ours_.peer_to_peer = ours_.rtr_messages != 0;
   }
   ours_.private_data = reply.private_data;
   send(ours_);
@@ -192,15 +194,15 @@ void Connection::on_reply() {
   }
   const bool is_peer_to_peer = ours_.peer_to_peer && theirs_.peer_to_peer;
   if (theirs_.wants_markers ||
-      (is_peer_to_peer && (theirs_.ready_messages & ours_.ready_messages) == 0) ||
-      theirs_.outbound_reads > nic_.profile.max_qp_rd_atom) {
+      (is_peer_to_peer && (theirs_.rtr_messages & ours_.rtr_messages) == 0) ||
+      theirs_.ord > nic_.profile.max_qp_rd_atom) {
     return give_up(EPROTO);
   }
   // The program has had time to destroy or stop it.
   core::QueuePair* qp = nic_.find(qpn_);
   if (qp == nullptr || qp->state() > IBV_QPS_INIT) return give_up(ECONNABORTED);
-  ours_.inbound_reads = std::max(ours_.inbound_reads, theirs_.outbound_reads);
-  ours_.outbound_reads = std::min<uint16_t>(ours_.outbound_reads, reply.responder_resources);
+  ours_.ird = std::max(ours_.ird, theirs_.ord);
+  ours_.ord = std::min<uint16_t>(ours_.ord, reply.responder_resources);
   open(*qp, is_peer_to_peer ? Ready::this_side : Ready::nobody);
   client_->on_event({.event = RDMA_CM_EVENT_ESTABLISHED, .offer = reply});
 }
@@ -215,8 +217,7 @@ void Connection::open(core::QueuePair& qp, Ready ready) {
   });
   const core::UdDestination stranger{{flow_.destination, Path::Reach::network}};
   qp.connect_stream(find_local_peer(qp.number()).value_or(stranger),
-                    static_cast<uint8_t>(ours_.outbound_reads),
-                    static_cast<uint8_t>(ours_.inbound_reads));
+                    static_cast<uint8_t>(ours_.ord), static_cast<uint8_t>(ours_.ird));
   pipe_->flush();
 }
 
@@ -242,7 +243,7 @@ void Connection::on_end(int error, bool in_mid_frame) {
 
 // The events are those of Linux.
 void Connection::give_up(int error) {
-  if (state_ != calling) {
+  if (state_ != request_sent) {
     hang_up();
     return on_request_or_loss();
   }

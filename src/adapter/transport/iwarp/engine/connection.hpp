@@ -10,7 +10,7 @@ namespace urnic::iwarp {
 
 class Connection : public cm::Connection, Reader {
  public:
-  enum class State : uint8_t { calling, awaiting_request, deciding, open, over };
+  enum class State : uint8_t { request_sent, awaiting_request, request_received, open, over };
 
   // librdmacm counts private data in one byte.
   static constexpr size_t max_private_bytes = 255;
@@ -22,12 +22,12 @@ class Connection : public cm::Connection, Reader {
   State state() const { return state_; }
 
   // The active side. A pipe comes later through dial(), or else the reason through give_up().
-  void prepare_call(const cm::ConnParam& request, cm::EventHandler& client);
-  void dial(Pipe& pipe);
+  void prepare_request(const cm::ConnParam& request, cm::EventHandler& client);
+  void start_active(Pipe& pipe);
   void give_up(int error);
 
   // The passive side.
-  void answer(Pipe& pipe);
+  void start_passive(Pipe& pipe);
   // What the caller asks for, once the state is `deciding`.
   cm::ConnParam request() const { return offer_in(theirs_); }
   const protocol::Flow& flow() const { return flow_; }

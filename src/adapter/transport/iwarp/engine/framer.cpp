@@ -30,7 +30,7 @@ Bytes Framer::begin(protocol::Fpdu fpdu, size_t payload_bytes) {
 }
 
 void Framer::commit() {
-  protocol::seal_fpdu(begun_);
+  protocol::write_fpdu_crc(begun_);
   if (begun_is_last_ && !begun_row_->is_tagged()) ++msns_.of(begun_row_->queue);
   qp_.nic().counters.add(core::Counter::wire_packets_sent);
   qp_.nic().counters.add(core::Counter::wire_octets_sent, begun_.size());

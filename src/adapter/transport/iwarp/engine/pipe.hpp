@@ -24,7 +24,7 @@ class Pipe {
   virtual const protocol::Flow& flow() const = 0;
   // The most that one TCP segment holds.
   virtual size_t segment_bytes() const = 0;
-  virtual void read_with(Reader& reader) = 0;
+  virtual void set_reader(Reader& reader) = 0;
 
   // Where the next frames can be built. It holds the largest FPDU once all has departed.
   virtual Bytes room() = 0;

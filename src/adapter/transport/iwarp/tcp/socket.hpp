@@ -22,7 +22,7 @@ class Socket final : public iwarp::Pipe {
 
   const protocol::Flow& flow() const override { return flow_; }
   size_t segment_bytes() const override;
-  void read_with(iwarp::Reader& reader) override { reader_ = &reader; }
+  void set_reader(iwarp::Reader& reader) override { reader_ = &reader; }
   Bytes room() override { return out_.room(); }
   void commit(size_t bytes) override;
   void flush() override;

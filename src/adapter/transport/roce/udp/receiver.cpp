@@ -71,7 +71,7 @@ void Receiver::check_batch(const protocol::Flow& flow, ConstBytes batch, size_t 
       accept_forwarded(flow, bytes);
       continue;
     }
-    const bool parsed = protocol::parse(bytes, packet) == protocol::Flaw::none;
+    const bool parsed = protocol::parse(bytes, packet) == protocol::ParseError::none;
     const auto ip_id = parsed ? protocol::check_icrc(flow, likely_id, bytes) : std::nullopt;
     origin.ip_id = likely_id = ip_id.value_or(likely_id);
     if (!ip_id) {
@@ -97,7 +97,7 @@ void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes letter) {
   ForwardHeader header;
   protocol::Packet packet;
   if (letter.size() < sizeof header ||
-      protocol::parse(letter.subspan(sizeof header), packet) != protocol::Flaw::none) {
+      protocol::parse(letter.subspan(sizeof header), packet) != protocol::ParseError::none) {
     return counters_.add(Counter::drops_malformed);
   }
   std::memcpy(&header, letter.data(), sizeof header);

@@ -97,8 +97,8 @@ void Sender::send(const roce::Batch& batch) {
 
   for (size_t index = 0; index < count; ++index) {
     const auto ip_id = static_cast<uint16_t>(kernel_segments_ ? index : 0);
-    protocol::seal(flow, ip_id, batch[index]);
-    if (index == 0 && batch.damaged_bit) protocol::damage(flow, *batch.damaged_bit, batch[0]);
+    protocol::write_icrc(flow, ip_id, batch[index]);
+    if (index == 0 && batch.damaged_bit) protocol::flip_bit(flow, *batch.damaged_bit, batch[0]);
     if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
   }
   counters_.add(Counter::wire_packets_sent, count);
@@ -109,7 +109,7 @@ void Sender::send(const roce::Batch& batch) {
     const bool cannot_segment = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
     if (count == 1 || !cannot_segment) return counters_.add(Counter::drops_unreachable, count);
     kernel_segments_ = false;
-    for (size_t index = 1; index < count; ++index) protocol::seal(flow, 0, batch[index]);
+    for (size_t index = 1; index < count; ++index) protocol::write_icrc(flow, 0, batch[index]);
   }
   for (size_t index = 0; index < count; ++index) {
     if (!transmit(*socket, path, batch[index], batch.segment_bytes)) {
