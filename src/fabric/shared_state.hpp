@@ -63,7 +63,7 @@ struct ExitPacket {
   std::atomic<uint32_t> size;
   Path path;
   Slot slot;
-  std::array<std::byte, 32> packet;
+  std::array<std::byte, protocol::ack_bytes> packet;
 };
 
 struct SharedState {

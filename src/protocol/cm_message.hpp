@@ -78,7 +78,7 @@ struct CmMessage {
 // Nothing unless the packet is a connection manager's.
 std::optional<CmMessage> parse_cm(const Packet& packet);
 
-inline constexpr size_t cm_packet_bytes = bth_bytes + 8 + mad_bytes + icrc_bytes;
+inline constexpr size_t cm_packet_bytes = bth_bytes + deth_bytes + mad_bytes + icrc_bytes;
 
 // The whole packet, but for its ICRC.
 std::array<std::byte, cm_packet_bytes> cm_packet(const CmMessage& message);

@@ -64,6 +64,8 @@ inline constexpr std::array<RdmapRow, 12> rdmap_table{{
 
 constexpr const RdmapRow& row_of(Rdmap opcode) { return rdmap_table[raw(opcode)]; }
 
+inline constexpr size_t max_fpdu_header_bytes = row_of(Rdmap::atomic_request).header_bytes();
+
 // A Terminate's layer, error type and error code, in 4, 4 and 8 bits.
 enum class TerminateCause : uint16_t {
   local_catastrophe = 0x0000,

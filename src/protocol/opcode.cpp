@@ -46,7 +46,7 @@ constexpr std::array<Opcode, 32> rc_opcodes{{
     {},
 }};
 
-constexpr std::array<uint8_t, 9> header_sizes{8, 4, 4, 16, 28, 4, 8, 4, 4};
+constexpr std::array<uint8_t, 9> header_sizes{deth_bytes, 4, 4, 16, 28, aeth_bytes, 8, 4, 4};
 
 // The top three bits of a code, by Service.
 constexpr std::array<uint8_t, 4> service_prefixes{0x00, 0x20, 0x60, 0xa0};

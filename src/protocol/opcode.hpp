@@ -30,7 +30,10 @@ enum class Role : uint8_t {
 };
 
 inline constexpr size_t bth_bytes = 12;
+inline constexpr size_t deth_bytes = 8;
+inline constexpr size_t aeth_bytes = 4;
 inline constexpr size_t icrc_bytes = 4;
+inline constexpr size_t ack_bytes = bth_bytes + aeth_bytes + icrc_bytes;
 
 struct Opcode {
   std::string_view name{};

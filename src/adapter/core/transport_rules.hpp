@@ -20,6 +20,8 @@ struct TransportRules {
   // What it means that a message finds no receive.
   Failure empty_receive_queue;
   std::span<const Feature> missing_features;
+  // Whether its processes need the daemon's UDP port, and QP1 behind it.
+  bool uses_udp_port = false;
 };
 
 inline constexpr std::array missing_on_iwarp{
@@ -34,7 +36,8 @@ inline constexpr std::array<TransportRules, 2> transport_rules{{
      false,
      0,
      Failure::no_receive,
-     {}},
+     {},
+     true},
     {"iWARP", IBV_NODE_RNIC, IBV_TRANSPORT_IWARP, IBV_GID_TYPE_IB, true, IBV_ACCESS_REMOTE_WRITE,
      Failure::unexpected_send, missing_on_iwarp},
 }};

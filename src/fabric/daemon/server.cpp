@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "adapter/core/transport_rules.hpp"
 #include "base/error.hpp"
 #include "base/local_socket.hpp"
 
@@ -85,7 +86,7 @@ std::vector<int> Server::answer(Client& client, const fabric::Call& call,
                                 std::vector<base::Descriptor> brought, fabric::Reply& reply) {
   switch (call.command) {
     case Command::hold:
-      if (call.transport == Transport::roce) network();
+      if (core::rules_of(call.transport).uses_udp_port) network();
       hold(client);
       return {};
     case Command::join: return join(client, call, std::move(brought), reply);
@@ -167,8 +168,7 @@ std::vector<int> Server::join(Client& client, const fabric::Call& call,
   if (Client* previous = member_in(slot)) see_off(*previous);
   fabric::SharedStateView shared_state(brought.front());
   std::vector<int> sockets;
-  // iWARP needs no UDP port.
-  if (call.transport == Transport::roce) {
+  if (core::rules_of(call.transport).uses_udp_port) {
     reply.config = network().config();
     sockets = network().sockets_for(slot);
     cm_router_.welcome(slot);
@@ -196,13 +196,12 @@ void Server::see_off(Client& client) {
   member->shared_state->statistics.counters.add_to(departed_[member->shared_state->run]);
   cm_router_.see_off(member->slot);
   introductions_.forget_all(member->slot);
-  if (member->transport != Transport::roce) return;
+  if (!core::rules_of(member->transport).uses_udp_port) return;
 
   const fabric::ExitPacket& exit_packet = member->shared_state->held_ack;
   auto packet = exit_packet.packet;
-  const size_t size = exit_packet.size;
-  if (size >= protocol::bth_bytes + protocol::icrc_bytes && size <= packet.size()) {
-    network().sender().send({exit_packet.path, exit_packet.slot, size, Bytes(packet).first(size)});
+  if (exit_packet.size == packet.size()) {
+    network().sender().send({exit_packet.path, exit_packet.slot, packet.size(), packet});
   }
   CmRouter::send_exit_messages(member->shared_state, network());
 }

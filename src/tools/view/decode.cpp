@@ -9,8 +9,6 @@ namespace {
 
 constexpr size_t max_packet_bytes = 65536;
 constexpr size_t partition_offset = 2;
-constexpr size_t longest_quote_bytes =
-    protocol::row_of(protocol::Rdmap::atomic_request).header_bytes();
 
 }  // namespace
 
@@ -66,7 +64,7 @@ std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
             .side = is_response ? Side::responder : Side::requester,
             .code = raw(fpdu->opcode)};
   const size_t quote_bytes =
-      step.is_terminate() ? std::min(fpdu->payload.size(), longest_quote_bytes) : 0;
+      step.is_terminate() ? std::min(fpdu->payload.size(), protocol::max_fpdu_header_bytes) : 0;
   story.keep_headers(step, front.first(header_bytes + quote_bytes));
   return step;
 }

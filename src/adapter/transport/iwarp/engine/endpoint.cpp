@@ -134,7 +134,7 @@ void Endpoint::take(ConstBytes whole) {
 
 void Endpoint::refuse(const RefusedFpdu& refused) {
   const protocol::Fpdu& offender = refused.offender;
-  std::array<std::byte, protocol::row_of(Rdmap::atomic_request).header_bytes()> headers{};
+  std::array<std::byte, protocol::max_fpdu_header_bytes> headers{};
   protocol::write_fpdu_headers(offender, offender.payload.size(), headers.data());
   engines_->framer.add(terminate_for(cause_for(refused.failure, offender), headers));
   qp_.responder().fail(refused.failure);

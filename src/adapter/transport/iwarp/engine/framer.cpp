@@ -41,8 +41,8 @@ void Framer::commit() {
 void Framer::record(trace::Kind kind, const protocol::RdmapRow& row, ConstBytes whole) const {
   if (!trace::on()) return;
   // What a Terminate quotes is headers too.
-  constexpr size_t longest_quote = protocol::row_of(protocol::Rdmap::atomic_request).header_bytes();
-  const size_t quote_bytes = row.queue == protocol::DdpQueue::terminates ? longest_quote : 0;
+  const size_t quote_bytes =
+      row.queue == protocol::DdpQueue::terminates ? protocol::max_fpdu_header_bytes : 0;
   const size_t end = protocol::fpdu_length_bytes + protocol::segment_bytes_at(whole.data());
   trace::fpdu(kind, qp_.number(), pipe_.flow().destination, whole,
               std::min(row.header_bytes() + quote_bytes, end));

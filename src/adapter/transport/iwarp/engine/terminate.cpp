@@ -66,7 +66,7 @@ protocol::Fpdu terminate_for(TerminateCause cause, ConstBytes offender) {
 
 Termination::Termination(const protocol::Fpdu& terminate) : cause(cause_in(terminate)) {
   // Headers that the quote leaves out read as zero.
-  std::array<std::byte, protocol::row_of(protocol::Rdmap::atomic_request).header_bytes()> quote{};
+  std::array<std::byte, protocol::max_fpdu_header_bytes> quote{};
   copy_bytes(quote.data(),
              terminate.payload.first(std::min(terminate.payload.size(), quote.size())));
   protocol::Fpdu parsed;

@@ -10,7 +10,7 @@ constexpr size_t max_batch_bytes = 65507;
 constexpr size_t max_batch_packets = 64;
 
 constexpr Duration ack_hold = 30us;
-constexpr size_t ack_bytes = protocol::bth_bytes + 4 + protocol::icrc_bytes;
+using protocol::ack_bytes;
 
 // A request and the one that announces it go at once.
 constexpr unsigned prompt_posts = 2;
