@@ -8,6 +8,13 @@
 
 namespace urnic::base {
 
+// Each poll of a socket is a system call, so one that has long been idle is polled only now and
+// then.
+inline constexpr uint64_t polls_until_idle = 4096;
+constexpr bool is_poll_due(uint64_t empty_polls) {
+  return empty_polls < polls_until_idle || empty_polls % 512 == 0;
+}
+
 class Watch;
 
 class Poller {

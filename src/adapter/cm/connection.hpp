@@ -9,8 +9,18 @@
 #include "adapter/core/failure.hpp"
 #include "base/address.hpp"
 #include "base/identifiers.hpp"
+#include "base/time.hpp"
 
 namespace urnic::cm {
+
+// On hardware a connection takes milliseconds, and programs such as perftest count on that time to
+// start listening. So a request for a local port waits this long before it is rejected.
+inline constexpr Duration wait_for_local_listener = 100ms;
+
+// A read depth (IRD or ORD), lowered to the adapter's limit.
+constexpr uint8_t clamp_depth(unsigned depth, uint64_t limit) {
+  return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
+}
 
 // From the caller to the listener, by the addresses that their programs use.
 struct Route {

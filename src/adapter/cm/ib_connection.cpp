@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "adapter/cm/connection.hpp"
 #include "base/error.hpp"
 
 namespace urnic::cm {
@@ -16,7 +17,8 @@ using enum IbConnection::State;
 constexpr uint8_t response_timeout = 20;
 constexpr uint8_t max_retries = 15;
 constexpr uint8_t service_timeout = 24;
-constexpr Duration first_retry_delay = 100ms;
+// The daemon rejects a local REQ that has no listener when it is first repeated.
+constexpr Duration first_retry_delay = wait_for_local_listener;
 constexpr Duration time_wait_length = 1s;
 // An answer may be lost, and the request that comes again must not be taken for a new one.
 constexpr Duration memory_of_a_request = 2 * timeout_of_exponent(response_timeout) + 1s;

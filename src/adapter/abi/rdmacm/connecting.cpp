@@ -13,13 +13,9 @@ using Refusal = cm::Connection::Refusal;
 constexpr int max_backlog = 1024;
 constexpr uint8_t max_retry_count = 7;
 
-uint8_t at_most(uint8_t depth, uint64_t limit) {
-  return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
-}
-
 // A program may leave the choice to us.
 uint8_t chosen_depth(std::string_view field, uint8_t asked, uint8_t otherwise, uint64_t limit) {
-  if (asked == RDMA_MAX_RESP_RES) return at_most(otherwise, limit);
+  if (asked == RDMA_MAX_RESP_RES) return cm::clamp_depth(otherwise, limit);
   base::require_at_most(field, asked, limit);
   return asked;
 }
@@ -96,9 +92,10 @@ void Id::adopt_terms(const cm::ConnParam& offer, Event& event) {
   terms_.remote_qpn = offer.qpn;
   terms_.send_psn = offer.starting_psn;
   terms_.rnr_retry_count = offer.rnr_retry_count;
-  terms_.responder_resources = at_most(offer.initiator_depth, adapter().profile().max_qp_rd_atom);
+  terms_.responder_resources =
+      cm::clamp_depth(offer.initiator_depth, adapter().profile().max_qp_rd_atom);
   terms_.initiator_depth =
-      at_most(offer.responder_resources, adapter().profile().max_qp_init_rd_atom);
+      cm::clamp_depth(offer.responder_resources, adapter().profile().max_qp_init_rd_atom);
   event.abi().param.conn = {nullptr,
                             0,
                             offer.initiator_depth,

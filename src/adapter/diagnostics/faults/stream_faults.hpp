@@ -4,17 +4,18 @@
 #include "adapter/core/counters.hpp"
 #include "adapter/diagnostics/faults/plan.hpp"
 #include "adapter/diagnostics/faults/rng.hpp"
-#include "adapter/transport/iwarp/tcp/socket_set.hpp"
+#include "base/address.hpp"
 
 namespace urnic::faults {
 
-class StreamFaults final : public tcp::FaultInjector {
+class StreamFaults {
  public:
   StreamFaults(const Plan& plan, uint64_t seed, core::Counters& counters)
       : plan_(plan), rng_(seed), counters_(counters) {}
 
-  bool inject(const Address& peer, Bytes fpdu) override;
-  Duration delay() const override { return plan_.delay; }
+  // May corrupt the FPDU. Returns whether to reset the connection instead of sending it.
+  bool inject(const Address& peer, Bytes fpdu);
+  Duration delay() const { return plan_.delay; }
 
  private:
   const Plan& plan_;

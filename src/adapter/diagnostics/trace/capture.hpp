@@ -1,6 +1,7 @@
 // Records packets as Ethernet frames in a pcap file that several processes append to.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,10 @@ namespace urnic::trace {
 class Capture {
  public:
   explicit Capture(const std::string& path);
+  // Returns null for an empty path.
+  static std::unique_ptr<Capture> open_if_named(const std::string& path) {
+    return path.empty() ? nullptr : std::make_unique<Capture>(path);
+  }
 
   // Empties the file for a new run, unless a running program records to it.
   static void start_afresh(const std::string& path);

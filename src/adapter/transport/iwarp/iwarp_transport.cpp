@@ -15,19 +15,10 @@ constexpr Duration wait_for_backlog = 5ms;
 
 IwarpTransport::IwarpTransport(const transport::Parts& parts)
     : parts_(parts),
-      capture_(parts.settings.pcap.empty()
-                   ? std::nullopt
-                   : std::make_optional<trace::Capture>(parts.settings.pcap)),
-      faults_(parts.settings.faults.empty()
-                  ? std::nullopt
-                  : std::make_optional<faults::StreamFaults>(
-                        parts.plan, faults::seed_for(parts.settings, parts.nic.slot()),
-                        parts.nic.counters)),
-      set_(parts.nic.scheduler, capture_ ? &*capture_ : nullptr, faults_ ? &*faults_ : nullptr),
-      ports_(parts,
-             [this](base::Descriptor socket, const cm::Binding& listener) {
-               on_caller(std::move(socket), listener);
-             }),
+      capture_(trace::Capture::open_if_named(parts.settings.pcap)),
+      faults_(parts.plan, faults::seed_for(parts.settings, parts.nic.slot()), parts.nic.counters),
+      set_(parts.nic.scheduler, capture_.get(), parts.settings.faults.empty() ? nullptr : &faults_),
+      ports_(parts, std::bind_front(&IwarpTransport::on_caller, this)),
       attendance_(parts.nic.scheduler, [this] { attend_to_callers(); }) {
   parts.membership.join([](const udp::SocketConfig&, const std::vector<base::Descriptor>&) {});
 }

@@ -1,7 +1,6 @@
 // iWARP: one TCP connection for each QP.
 #pragma once
 
-#include "adapter/diagnostics/faults/stream_faults.hpp"
 #include "adapter/transport/iwarp/tcp_connection.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
@@ -39,8 +38,8 @@ class IwarpTransport final : public transport::WireTransport {
   void attend_to_callers();
 
   transport::Parts parts_;
-  std::optional<trace::Capture> capture_;
-  std::optional<faults::StreamFaults> faults_;
+  std::unique_ptr<trace::Capture> capture_;
+  faults::StreamFaults faults_;
   tcp::SocketSet set_;
   TcpPorts ports_;
   cm::Listeners* reception_ = nullptr;

@@ -9,10 +9,7 @@ namespace {
 
 using fabric::Command;
 
-// On hardware a connection takes milliseconds, and programs such as perftest count on that time to
-// start listening.
-constexpr unsigned looks_for_a_local_listener = 10;
-constexpr Duration time_between_looks = 10ms;
+constexpr unsigned max_listener_lookups = 10;
 
 }  // namespace
 
@@ -42,7 +39,7 @@ OutgoingCall::OutgoingCall(const transport::Parts& parts, tcp::SocketSet& socket
                            const cm::ConnParam& request, cm::EventHandler& client)
     : IwarpCall(parts),
       set_(sockets),
-      next_look_(parts.nic.scheduler, [this] { find_listener(); }) {
+      lookup_timer_(parts.nic.scheduler, [this] { find_listener(); }) {
   prepare_request(request, client);
   const bool is_local = parts.host.means_this_adapter(route.destination);
   flow_ = {.source = is_local ? ports.real_address(route.destination) : route.source_gid,
@@ -69,7 +66,8 @@ void OutgoingCall::find_listener() {
     flow_.destination_port = tcp_port;
     return connect();
   }
-  if (++looks_ < looks_for_a_local_listener) return next_look_.start(time_between_looks);
+  if (++lookups_ < max_listener_lookups)
+    return lookup_timer_.start(cm::wait_for_local_listener / max_listener_lookups);
   if (!flow_.destination.is_loopback()) flow_.destination = flow_.source;
   try {
     TcpPorts::is_a_fabrics(flow_.destination_port) ? give_up(ECONNREFUSED) : connect();

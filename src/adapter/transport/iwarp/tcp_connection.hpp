@@ -40,8 +40,8 @@ class OutgoingCall final : public IwarpCall {
   base::Descriptor socket_;  // Until it is connected.
   protocol::Flow flow_;
   bool is_announced_ = false;
-  unsigned looks_ = 0;
-  base::Timer next_look_;
+  unsigned lookups_ = 0;
+  base::Timer lookup_timer_;
 };
 
 class IncomingCall final : public IwarpCall {

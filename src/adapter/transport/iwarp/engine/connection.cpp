@@ -17,10 +17,6 @@ using enum Connection::State;
 constexpr Duration patience_for_request = 10s;
 constexpr Duration patience_for_reply = 70s;
 
-uint8_t depth_within(unsigned depth, uint64_t limit) {
-  return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
-}
-
 // The one that costs least, of those that the caller can send.
 uint8_t choose_rtr_message(uint8_t offered) {
   for (const uint8_t message : {MpaFrame::rtr_write, MpaFrame::rtr_read, MpaFrame::rtr_send}) {
@@ -68,8 +64,8 @@ bool Connection::offers_peer_to_peer() const {
 // Revision 1 says nothing of read depths, and leaves them to the programs.
 cm::ConnParam Connection::offer_in(const MpaFrame& frame) const {
   constexpr uint8_t most = core::limits::read_depth;
-  return {.responder_resources = frame.is_enhanced ? depth_within(frame.ird, most) : most,
-          .initiator_depth = frame.is_enhanced ? depth_within(frame.ord, most) : most,
+  return {.responder_resources = frame.is_enhanced ? cm::clamp_depth(frame.ird, most) : most,
+          .initiator_depth = frame.is_enhanced ? cm::clamp_depth(frame.ord, most) : most,
           .private_data =
               frame.private_data.first(std::min(frame.private_data.size(), max_private_bytes))};
 }
@@ -166,7 +162,7 @@ void Connection::accept(const cm::ConnParam& reply) {
   const cm::ConnParam asked = request();
   const uint8_t needed = theirs_.is_enhanced ? asked.initiator_depth : 0;
   ours_.ird =
-      depth_within(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
+      cm::clamp_depth(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
   ours_.ord = std::min(reply.initiator_depth, asked.responder_resources);
   if (theirs_.peer_to_peer && offers_peer_to_peer()) {
     ours_.rtr_messages = choose_rtr_message(theirs_.rtr_messages);

@@ -3,16 +3,14 @@
 namespace urnic::tcp {
 namespace {
 
-constexpr uint64_t polls_until_quiet = 4096;
-constexpr uint64_t quiet_poll_interval = 512;
-
 // Reading a lone busy connection without asking epoll first saves a system call for each message.
 constexpr uint32_t streak_of_a_lone_connection = 8;
 constexpr uint64_t polls_between_looks_at_others = 16;
 
 }  // namespace
 
-SocketSet::SocketSet(base::Scheduler& scheduler, trace::Capture* capture, FaultInjector* injector)
+SocketSet::SocketSet(base::Scheduler& scheduler, trace::Capture* capture,
+                     faults::StreamFaults* injector)
     : scheduler_(scheduler), capture_(capture), injector_(injector), undertaker_(scheduler, [this] {
         for (Socket* socket : std::exchange(finished_, {})) sockets_.erase(socket);
       }) {}
@@ -28,10 +26,10 @@ iwarp::Pipe& SocketSet::adopt(base::Descriptor descriptor, const protocol::Flow&
 bool SocketSet::serve(bool thorough) {
   if (!link_is_up_ || sockets_.empty()) return false;
   if (thorough) return poller_.dispatch();
-  if (++polls_ - active_at_poll_ > polls_until_quiet) {
-    return polls_ % quiet_poll_interval == 0 && poller_.dispatch();
-  }
-  const bool is_alone = streak_ >= streak_of_a_lone_connection;
+  const uint64_t empty_polls = ++polls_ - active_at_poll_;
+  if (!base::is_poll_due(empty_polls)) return false;
+  const bool is_alone =
+      streak_ >= streak_of_a_lone_connection && empty_polls < base::polls_until_idle;
   if (is_alone && polls_ % polls_between_looks_at_others != 0) return busiest_->serve();
   return poller_.dispatch();
 }

@@ -3,25 +3,15 @@
 
 #include <unordered_map>
 
+#include "adapter/diagnostics/faults/stream_faults.hpp"
 #include "adapter/transport/iwarp/tcp/socket.hpp"
 
 namespace urnic::tcp {
 
-// Who injects faults into what a process sends.
-class FaultInjector {
- public:
-  // May damage the FPDU. Returns whether the connection is to be reset in its place.
-  virtual bool inject(const Address& peer, Bytes fpdu) = 0;
-  virtual Duration delay() const = 0;
-
- protected:
-  ~FaultInjector() = default;
-};
-
 class SocketSet {
  public:
   // Either pointer may be null.
-  SocketSet(base::Scheduler& scheduler, trace::Capture* capture, FaultInjector* injector);
+  SocketSet(base::Scheduler& scheduler, trace::Capture* capture, faults::StreamFaults* injector);
 
   // The pipe lasts until it has been closed.
   iwarp::Pipe& adopt(base::Descriptor descriptor, const protocol::Flow& flow, bool is_caller);
@@ -49,7 +39,7 @@ class SocketSet {
 
   base::Scheduler& scheduler_;
   trace::Capture* capture_;
-  FaultInjector* injector_;
+  faults::StreamFaults* injector_;
   base::Poller poller_;
   Buffer::Spare spare_in_;
   Buffer::Spare spare_out_;

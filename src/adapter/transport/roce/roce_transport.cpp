@@ -1,4 +1,4 @@
-#include "adapter/transport/roce/wire_path.hpp"
+#include "adapter/transport/roce/roce_transport.hpp"
 
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "adapter/transport/path_selector.hpp"
@@ -13,56 +13,53 @@ using core::Counter;
 // More in flight than this only pushes the bytes out of the processor's cache.
 constexpr size_t max_window_bytes = 1024 * 1024;
 
-constexpr uint32_t polls_until_quiet = 4096;
-constexpr uint32_t quiet_poll_interval = 512;
 constexpr unsigned max_batches_at_once = 8;
 
 // A neighbour that takes nothing in for so long is stopped, and must not block traffic to others.
 constexpr Duration max_pause = 1s;
 
-std::unique_ptr<faults::LossyPort> lossy_port_for(const base::Settings& settings,
-                                                  const faults::Plan& plan, core::Nic& nic,
-                                                  Port& inner) {
-  if (settings.faults.empty()) return nullptr;
-  const uint64_t seed = faults::seed_for(settings, nic.slot());
-  return std::make_unique<faults::LossyPort>(plan, seed, inner, nic.scheduler, nic.counters);
+std::unique_ptr<faults::LossyPort> lossy_port_for(const transport::Parts& parts, Port& inner) {
+  if (parts.settings.faults.empty()) return nullptr;
+  return std::make_unique<faults::LossyPort>(parts.plan,
+                                             faults::seed_for(parts.settings, parts.nic.slot()),
+                                             inner, parts.nic.scheduler, parts.nic.counters);
 }
 
-std::optional<trace::Capture> capture_for(const base::Settings& settings) {
-  if (settings.pcap.empty()) return std::nullopt;
-  return trace::Capture(settings.pcap);
-}
-
-void hand_to(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
-  transport::PathSelector& connection = transport::PathSelector::of(qp);
-  if (packet.opcode->role == protocol::Role::request && !connection.expects_request_packets()) {
+void deliver(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
+  transport::PathSelector& selector = transport::PathSelector::of(qp);
+  if (packet.opcode->role == protocol::Role::request && !selector.expects_request_packets()) {
     return qp.count(Counter::drops_wrong_source);
   }
-  static_cast<Endpoint&>(connection.wire()).receive(packet, origin);
+  static_cast<Endpoint&>(selector.wire()).receive(packet, origin);
 }
 
 }  // namespace
 
-WirePath::WirePath(const base::Settings& settings, const faults::Plan& plan, const core::Host& host,
-                   core::Nic& nic, base::Poller& poller, fabric::Membership& membership)
-    : host_(host),
-      nic_(nic),
-      poller_(poller),
-      membership_(membership),
-      capture_(capture_for(settings)),
-      sender_(host, nic.counters, capture_ ? &*capture_ : nullptr),
-      receiver_(host, nic.slot(), sender_, *this, nic.counters, capture_ ? &*capture_ : nullptr),
-      buffer_bytes_(plan.buffer_bytes),
-      lossy_port_(lossy_port_for(settings, plan, nic, *this)),
-      transmitter_(nic.scheduler, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)) {
+RoceTransport::RoceTransport(const transport::Parts& parts)
+    : host_(parts.host),
+      nic_(parts.nic),
+      poller_(parts.poller),
+      membership_(parts.membership),
+      ports_(parts.ports),
+      capture_(trace::Capture::open_if_named(parts.settings.pcap)),
+      sender_(host_, nic_.counters, capture_.get()),
+      receiver_(host_, nic_.slot(), sender_, *this, nic_.counters, capture_.get()),
+      buffer_bytes_(parts.plan.buffer_bytes),
+      lossy_port_(lossy_port_for(parts, *this)),
+      transmitter_(nic_.scheduler, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)),
+      cm_path_(parts, transmitter_) {
   transmitter_.expect_quick_replies(true);
-  membership.join([this](const udp::SocketConfig& config, std::vector<base::Descriptor> sockets) {
-    use_sockets(config, std::move(sockets));
-  });
+  membership_.join(std::bind_front(&RoceTransport::use_sockets, this));
 }
 
-void WirePath::use_sockets(const udp::SocketConfig& config, std::vector<base::Descriptor> sockets) {
-  inlets_ = {};
+std::unique_ptr<core::QpTransport> RoceTransport::create_qp_transport(
+    core::QueuePair& qp, std::function<bool()> peer_is_listening) {
+  return std::make_unique<Endpoint>(qp, transmitter_, std::move(peer_is_listening));
+}
+
+void RoceTransport::use_sockets(const udp::SocketConfig& config,
+                                std::vector<base::Descriptor> sockets) {
+  rx_sockets_ = {};
   if (config == udp::SocketConfig{}) return;
   auto next = sockets.begin();
   for (const Family family : families) {
@@ -71,41 +68,38 @@ void WirePath::use_sockets(const udp::SocketConfig& config, std::vector<base::De
     if (buffer_bytes_ != 0) udp::set_receive_buffer(*next, buffer_bytes_);
     // The peer's buffer is taken to be like ours.
     window_bytes_ = std::min(udp::receive_buffer_bytes(*next) / 2, max_window_bytes);
-    inlets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
+    rx_sockets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
   }
   sender_.configure(config);
   for (auto& [address, group] : groups_) listen_to(address, group);
 }
 
-bool WirePath::receive(bool thorough) {
+bool RoceTransport::receive(bool thorough) {
   bool received = false;
-  for (Inlet& inlet : inlets_) {
-    const bool is_due =
-        inlet.quiet_polls < polls_until_quiet || inlet.quiet_polls % quiet_poll_interval == 0;
-    if (inlet.socket && (thorough || is_due) && receive_from(inlet, thorough)) {
+  for (RxSocket& rx : rx_sockets_) {
+    if (rx.socket && (thorough || base::is_poll_due(rx.idle_polls)) && receive_from(rx, thorough)) {
       received = true;
-    } else if (++inlet.quiet_polls == 0) {
-      inlet.quiet_polls = polls_until_quiet;
+    } else {
+      ++rx.idle_polls;
     }
   }
   return received;
 }
 
 // After a pause one batch is probably all, and the program is waiting for it.
-bool WirePath::receive_from(Inlet& inlet, bool thorough) {
-  const unsigned wanted = thorough || inlet.quiet_polls == 0 ? max_batches_at_once : 1;
+bool RoceTransport::receive_from(RxSocket& rx, bool thorough) {
+  const unsigned wanted = thorough || rx.idle_polls == 0 ? max_batches_at_once : 1;
   unsigned taken = 0;
-  while (taken < wanted && receiver_.receive(inlet.socket, inlet.address)) ++taken;
+  while (taken < wanted && receiver_.receive(rx.socket, rx.address)) ++taken;
   if (taken < wanted) {
-    std::atomic<uint32_t>& drains =
-        membership_.shared_state().socket_drains[inlet.address.family()];
+    std::atomic<uint32_t>& drains = membership_.shared_state().socket_drains[rx.address.family()];
     drains.store(drains.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
-  if (taken != 0) inlet.quiet_polls = taken < wanted ? 1 : 0;
+  if (taken != 0) rx.idle_polls = taken < wanted ? 1 : 0;
   return taken != 0;
 }
 
-void WirePath::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
+void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
   if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down);
   trace::packet_received(origin.source, bytes);
   if (origin.destination.is_multicast()) {
@@ -113,13 +107,11 @@ void WirePath::accept(const protocol::Packet& packet, const Origin& origin, Cons
     if (group == groups_.end() || packet.destination != multicast_qpn) {
       return nic_.counters.add(Counter::drops_no_such_qp);
     }
-    for (core::QueuePair* member : group->second.members) {
-      hand_to(*member, packet, origin);
-    }
+    for (core::QueuePair* member : group->second.members) deliver(*member, packet, origin);
   } else if (core::QueuePair* qp = nic_.find(packet.destination)) {
-    hand_to(*qp, packet, origin);
+    deliver(*qp, packet, origin);
   } else if (packet.destination == management_qpn) {
-    on_management_packet_(packet, origin);
+    cm_path_.receive(packet, origin);
   } else {
     trace::discarded(trace::Discard::no_qp);
     if (packet.opcode->service == Service::ud || packet.opcode->service == Service::uc) {
@@ -130,15 +122,15 @@ void WirePath::accept(const protocol::Packet& packet, const Origin& origin, Cons
   }
 }
 
-void WirePath::send(const Batch& batch) {
+void RoceTransport::send(const Batch& batch) {
   if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down, batch.size());
   // An answer is likely.
-  uint32_t& quiet_polls = inlets_[batch.path.destination.family()].quiet_polls;
-  quiet_polls = std::min(quiet_polls, 1U);
+  uint64_t& idle_polls = rx_sockets_[batch.path.destination.family()].idle_polls;
+  idle_polls = std::min<uint64_t>(idle_polls, 1);
   sender_.send(batch);
 }
 
-bool WirePath::reserve(const Path& path, Qpn qp, size_t bytes) {
+bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
   const direct::SharedStatePtr& shared_state = membership_.local_peer(slot_of(qp));
@@ -159,7 +151,7 @@ bool WirePath::reserve(const Path& path, Qpn qp, size_t bytes) {
   return now - backlog.full_since > max_pause;
 }
 
-void WirePath::set_exit_message(const Batch& packet) {
+void RoceTransport::set_exit_message(const Batch& packet) {
   fabric::ExitPacket& exit_packet = membership_.shared_state().held_ack;
   exit_packet.size.store(0, std::memory_order_release);
   exit_packet.path = packet.path;
@@ -168,13 +160,13 @@ void WirePath::set_exit_message(const Batch& packet) {
   exit_packet.size.store(static_cast<uint32_t>(packet.packets.size()), std::memory_order_release);
 }
 
-Address WirePath::group_for(const Address& mgid) const {
+Address RoceTransport::group_for(const Address& mgid) const {
   const std::optional<Address> group = host_.group_for(mgid);
   if (!group) base::refuse(EINVAL, "{} is not a multicast GID", mgid.text());
   return *group;
 }
 
-void WirePath::listen_to(const Address& address, Group& group) {
+void RoceTransport::listen_to(const Address& address, Group& group) {
   base::Descriptor socket =
       udp::open_group_socket(host_, address, sender_.config().ports[address.family()]);
   group.socket.emplace(poller_, std::move(socket), [this, &group, address] {
@@ -184,7 +176,7 @@ void WirePath::listen_to(const Address& address, Group& group) {
   });
 }
 
-void WirePath::attach_to_group(core::QueuePair& qp, const Address& mgid) {
+void RoceTransport::attach_to_group(core::QueuePair& qp, const Address& mgid) {
   const Address address = group_for(mgid);
   if (!groups_.contains(address)) {
     if (groups_.size() == nic_.profile.max_mcast_grp) {
@@ -205,15 +197,15 @@ void WirePath::attach_to_group(core::QueuePair& qp, const Address& mgid) {
   members.push_back(&qp);
 }
 
-void WirePath::detach_from_group(core::QueuePair& qp, const Address& mgid) {
+void RoceTransport::detach_from_group(core::QueuePair& qp, const Address& mgid) {
   const auto group = groups_.find(group_for(mgid));
   if (group == groups_.end()) return;
   std::erase(group->second.members, &qp);
   if (group->second.members.empty()) groups_.erase(group);
 }
 
-void WirePath::abandon() {
-  inlets_ = {};
+void RoceTransport::abandon() {
+  rx_sockets_ = {};
   sender_.close();
   capture_.reset();
 }
