@@ -4,6 +4,7 @@
 #include "tools/view/capture_reader.hpp"
 #include "tools/view/clocks.hpp"
 #include "tools/view/replay.hpp"
+#include "tools/view/review.hpp"
 
 namespace urnic::view {
 namespace {
@@ -74,6 +75,7 @@ Story read_story(std::span<const std::string> paths, Progress& progress) {
   if (traces) replay_traces(*traces, story, progress);
   if (captures) captures->finish();
   captures.reset();
+  review(story);
   story.conclude();
   return story;
 }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "tools/view/review.hpp"
-
 namespace urnic::view {
 namespace {
 
@@ -49,7 +47,6 @@ const Party& Story::party_of(const Op& op, Side side) const {
 }
 
 void Story::conclude() {
-  review(*this);
   const auto starts_earlier = [](const Op& left, const Op& right) {
     return left.start < right.start;
   };

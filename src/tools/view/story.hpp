@@ -216,7 +216,7 @@ struct Story {
     return connections[op.connection].transport == Transport::iwarp;
   }
 
-  // Reviews each operation, and puts all in order.
+  // Sorts the operations and the events by time, and sets `origin` and `finish`.
   void conclude();
 
  private:
