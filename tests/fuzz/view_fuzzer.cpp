@@ -10,8 +10,8 @@
 #include "protocol/ip.hpp"
 #include "protocol/mpa.hpp"
 #include "protocol/trace_format.hpp"
-#include "tools/view/read.hpp"
-#include "tools/view/writers.hpp"
+#include "tools/view/analysis/load.hpp"
+#include "tools/view/output/writers.hpp"
 
 namespace urnic::fuzz {
 namespace {

@@ -11,8 +11,8 @@
 #include "tools/cli/supervise.hpp"
 #include "tools/cli/view.hpp"
 #include "tools/tour/lessons.hpp"
-#include "tools/view/read.hpp"
-#include "tools/view/writers.hpp"
+#include "tools/view/analysis/load.hpp"
+#include "tools/view/output/writers.hpp"
 
 namespace urnic::cli {
 namespace {

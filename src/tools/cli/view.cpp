@@ -4,10 +4,10 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "tools/view/capture_file.hpp"
-#include "tools/view/read.hpp"
-#include "tools/view/trace_input.hpp"
-#include "tools/view/writers.hpp"
+#include "tools/view/analysis/load.hpp"
+#include "tools/view/input/capture_file.hpp"
+#include "tools/view/input/trace_reader.hpp"
+#include "tools/view/output/writers.hpp"
 
 namespace urnic::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/settings.hpp"
-#include "tools/doctor/verdict.hpp"
+#include "tools/doctor/check_result.hpp"
 
 namespace urnic::doctor {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "tools/doctor/verdict.hpp"
+#include "tools/doctor/check_result.hpp"
 
 namespace urnic::doctor {
 

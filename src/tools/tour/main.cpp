@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "tools/tour/station.hpp"
+#include "tools/tour/endpoint.hpp"
 
 namespace urnic::tour {
 namespace {

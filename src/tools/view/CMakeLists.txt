@@ -16,7 +16,7 @@ string(CONFIGURE "${page}" page @ONLY)
 file(CONFIGURE OUTPUT page.inc @ONLY
      CONTENT "constexpr std::string_view page_head = R\"page(@page@)page\";\n")
 
-file(GLOB view_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE view_sources CONFIGURE_DEPENDS *.cpp)
 add_library(urnic_view STATIC ${view_sources})
 target_include_directories(urnic_view PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(urnic_view PUBLIC urnic_core PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)

@@ -2,7 +2,7 @@
 import { drawBlockDiagram } from "./block_diagram.js";
 import { byId, html } from "./dom.js";
 import { headersAreShown, showHeaders } from "./inspector.js";
-import { narrate } from "./narrate.js";
+import { narrate } from "./rows.js";
 import { drawTiming, markRow } from "./timing.js";
 
 const FRAME_MILLISECONDS = 1400;

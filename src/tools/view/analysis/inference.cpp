@@ -1,0 +1,214 @@
+#include "tools/view/analysis/inference.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace urnic::view {
+namespace {
+
+using trace::Discard;
+
+// A resend that comes after so much silence was not caused by a packet.
+constexpr Instant shortest_timeout_ns = Duration(4ms).count();
+
+uint64_t end_of(const Step& packet) { return packet.psn + static_cast<uint64_t>(packet.value); }
+
+bool is_response(const Step& step) {
+  return step.is_on_wire() && step.side == Side::responder && !step.is_cnp();
+}
+
+// Stands for the packets from `first` to `end`, which were sent before `successor` and not seen.
+Step missing(const Step& successor, const protocol::Opcode& opcode, uint64_t first, uint64_t end) {
+  return {.time = successor.time,
+          .psn = first,
+          .value = static_cast<int64_t>(end - first),
+          .order = successor.order,
+          .flags = Step::inferred,
+          .side = successor.side,
+          .code = opcode.code};
+}
+
+Position position_in(const Op& op, uint64_t first, uint64_t end) {
+  return end - first > 1 ? Position::middle
+                         : position_of(first == op.first_psn, end == op.end_psn());
+}
+
+class GapFinder {
+ public:
+  GapFinder(Lane& lane, Service service) : lane_(lane), service_(service) {
+    for (const Step& step : lane.steps) {
+      if (step.is_request()) seen_.emplace_back(step.psn, seen_.size());
+      if (is_response(step)) acknowledged_at_last_ = std::max(acknowledged_at_last_, step.psn);
+    }
+    std::sort(seen_.begin(), seen_.end());
+  }
+
+  void run() {
+    for (std::deque<Step> steps = std::exchange(lane_.steps, {}); !steps.empty();
+         steps.pop_front()) {
+      const Step& step = steps.front();
+      if (step.is_request()) look_behind(step);
+      if (is_response(step)) {
+        acknowledged_ = std::max(acknowledged_, step.psn + (step.is_nak() ? 0 : 1));
+        awaits_receive_ = step.is_rnr_nak();
+      }
+      if (step.is_on_wire()) latest_time_ = step.time;
+      lane_.steps.push_back(step);
+    }
+  }
+
+ private:
+  void look_behind(const Step& request) {
+    const bool is_resent = request.psn < unsent_;
+    if (is_resent && is_reliable(service_)) add_wait(request);
+    uint64_t first = next_ == unsent_ ? next_ : std::max(next_, acknowledged_);
+    // A requester that has resent what it must may skip ahead to where it was.
+    if (!is_resent && first < unsent_ && !comes_later(first)) first = unsent_;
+    if (next_ != 0) add_missing(request, first);
+    ++requests_;
+    next_ = end_of(request);
+    unsent_ = std::max(unsent_, next_);
+  }
+
+  bool comes_later(uint64_t psn) const {
+    const auto sighting = std::lower_bound(seen_.begin(), seen_.end(), std::pair(psn, requests_));
+    return sighting != seen_.end() && sighting->first == psn;
+  }
+
+  void add_wait(const Step& request) {
+    const Instant silence = request.time - latest_time_;
+    const bool after_rnr = std::exchange(awaits_receive_, false);
+    if (!after_rnr && silence < shortest_timeout_ns) return;
+    lane_.steps.push_back(
+        {.time = request.time,
+         .psn = request.psn,
+         .value = silence,
+         .order = request.order,
+         .flags = Step::inferred,
+         .kind = Step::Kind::timer,
+         .code = raw(after_rnr ? trace::Timer::rnr_wait : trace::Timer::timeout)});
+  }
+
+  // One step for each operation that the gap touches.
+  void add_missing(const Step& successor, uint64_t first) {
+    while (first < successor.psn) {
+      const Op* op = lane_.op_from(first);
+      if (op == nullptr) return;
+      const bool is_inside = first >= op->first_psn;
+      const uint64_t end = std::min(successor.psn, is_inside ? op->end_psn() : op->first_psn);
+      const Position position =
+          op->awaits_response() ? Position::only : position_in(*op, first, end);
+      const Request request{.operation = Operation{raw(op->work)}, .tag_kind = op->tag};
+      Step step =
+          missing(successor, protocol::request_opcode(service_, request, position), first, end);
+      // Nothing tells what the packets between two operations were.
+      if (!is_inside) step.flags |= Step::cut;
+      // If it was acknowledged and never sent again, only the capture missed it.
+      if (comes_later(first) || first >= acknowledged_at_last_) step.flags |= Step::lost;
+      lane_.steps.push_back(step);
+      first = end;
+    }
+  }
+
+  Lane& lane_;
+  Service service_;
+  std::vector<std::pair<uint64_t, size_t>> seen_;  // Each request's PSN, and how many came before.
+  size_t requests_ = 0;
+  uint64_t acknowledged_at_last_ = 0;
+  uint64_t acknowledged_ = 0;
+  uint64_t next_ = 0;
+  uint64_t unsent_ = 0;
+  Instant latest_time_ = 0;
+  bool awaits_receive_ = false;
+};
+
+void blame(Step& request, const Step& nak) {
+  if (request.psn > nak.psn) {
+    request.discard = Discard::out_of_sequence;
+  } else if (nak.is_sequence_nak()) {
+    request.flags |= Step::lost;
+  } else if (nak.is_rnr_nak()) {
+    request.failure = core::Failure::no_receive;
+  } else if (nak.syndrome.detail() <= raw(core::Nak::remote_operation)) {
+    request.failure = core::failure_of(core::Nak{nak.syndrome.detail()});
+  }
+}
+
+// A NAK says that its PSN did not get through, and that all behind it was dropped.
+void blame_requests_before_naks(Lane& lane) {
+  const Step* nak = nullptr;
+  for (size_t index = lane.steps.size(); index-- > 0;) {
+    Step* step = &lane.steps[index];
+    if (step->is_nak() && (nak == nullptr || step->psn <= nak->psn)) nak = step;
+    if (nak == nullptr || !step->is_request() || end_of(*step) <= nak->psn) continue;
+    if (!step->has(Step::inferred) && step->discard == Discard::none) blame(*step, *nak);
+    // Earlier copies of this packet had fates of their own.
+    if (step->psn <= nak->psn) nak = nullptr;
+  }
+}
+
+}  // namespace
+
+void infer_missing_requests(Lane& lane, Service service) {
+  if (service != Service::ud) GapFinder(lane, service).run();
+}
+
+void infer_verdicts(Lane& lane) {
+  blame_requests_before_naks(lane);
+  uint64_t expected = 0;
+  bool is_blocked = false;  // The expected packet was lost or refused, and has not come again.
+  for (Step& step : lane.steps) {
+    if (is_response(step) && !step.is_nak() && step.psn >= expected) is_blocked = false;
+    if (!step.is_request()) continue;
+    const bool got_through =
+        !step.has(Step::lost) && step.discard == Discard::none && !core::failed(step.failure);
+    if (step.psn < expected) {
+      if (got_through) step.discard = Discard::duplicate;
+    } else if (is_blocked && step.psn > expected) {
+      // It would have been dropped anyway, so no NAK proves that it was lost.
+      if (step.has(Step::inferred) || step.discard != Discard::none) continue;
+      step.flags &= static_cast<uint16_t>(~Step::lost);
+      step.discard = Discard::out_of_sequence;
+    } else {
+      expected = got_through ? end_of(step) : step.psn;
+      is_blocked = !got_through;
+    }
+  }
+}
+
+void infer_missing_responses(Op& op) {
+  Service service = Service::rc;
+  uint64_t next = 0;
+  uint64_t wanted = 0;
+  size_t requests_to_come = std::ranges::count_if(op.steps, &Step::is_request);
+  std::vector<Step> steps;
+  steps.reserve(op.steps.size());
+  for (Step& step : op.steps) {
+    if (step.is_request()) {
+      service = step.opcode().service;
+      next = wanted = step.psn;
+      --requests_to_come;
+    } else if (step.is_read_response()) {
+      if (wanted == 0) next = wanted = step.psn;
+      if (step.psn > next) {
+        const Position position = position_in(op, next, step.psn);
+        steps.push_back(missing(
+            step, protocol::response_opcode(service, protocol::Role::read_response, position), next,
+            step.psn));
+        // If the READ ended without being asked for again, only the capture missed them.
+        const bool was_lost = requests_to_come != 0 || op.status != Status::ok;
+        if (was_lost) steps.back().flags |= Step::lost;
+        if (!was_lost) wanted = step.psn;
+      }
+      next = step.psn + 1;
+      if (step.discard == Discard::none && step.psn != wanted) {
+        step.discard = step.psn > wanted ? Discard::out_of_sequence : Discard::stale;
+      }
+      if (step.discard == Discard::none) ++wanted;
+    }
+    steps.push_back(step);
+  }
+  op.steps = std::move(steps);
+}
+
+}  // namespace urnic::view

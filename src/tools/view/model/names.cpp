@@ -1,0 +1,199 @@
+#include "tools/view/model/names.hpp"
+
+#include <algorithm>
+
+#include "adapter/core/transitions.hpp"
+#include "base/text.hpp"
+#include "protocol/cm_message.hpp"
+#include "tools/view/model/decode.hpp"
+
+namespace urnic::view {
+namespace {
+
+std::string_view nak_name(uint8_t code) {
+  constexpr std::array<std::string_view, 4> names{
+      "sequence error", "invalid request", "remote access error", "remote operational error"};
+  return code < names.size() ? names[code] : "unknown code";
+}
+
+std::string_view rejection_name(const Op& op) {
+  using Message = protocol::CmMessage;
+  if (op.work == Work::resolve) {
+    return op.reason == Message::sidr_unsupported ? "nobody listens on the port"
+                                                  : "the request was refused";
+  }
+  switch (op.reason) {
+    case Message::timed_out: return "the other side waited too long";
+    case Message::unknown_connection: return "the connection is unknown";
+    case Message::no_listener: return "nobody listens on the port";
+    case Message::bad_transport: return "the transport service is not offered";
+    case Message::bad_mtu: return "the path MTU is not supported";
+    case Message::rejected_by_program: return "the program rejected it";
+    default: return "the peer rejected it";
+  }
+}
+
+std::string cause_of_terminate(const Story& story, const Op& op, const Step& terminate) {
+  const protocol::TerminateCause cause = fpdu_of(story, terminate).cause;
+  const auto refused =
+      std::ranges::find_if(op.steps, [](const Step& step) { return step.has(Step::terminated); });
+  // A traced responder knows more than its Terminate told.
+  const bool is_known = refused != op.steps.end() && core::failed(refused->failure);
+  const bool had_completed = op.completed != unknown_time && !core::failed(op.failure);
+  return base::format("Terminate {:#06x}: {}{}", raw(cause),
+                      is_known ? row_of(refused->failure).cause : protocol::words_for(cause),
+                      had_completed ? "; its completion showed no error" : "");
+}
+
+std::string_view cause_of_ending(const Op& op) {
+  if (op.work == Work::disconnect) return "the TCP connection was reset";
+  const bool was_rejected = std::ranges::any_of(
+      op.steps, [](const Step& step) { return step.is(trace::StreamStep::rejection); });
+  return was_rejected ? "the MPA reply rejects the connection"
+                      : "the TCP connection ended before an MPA reply came";
+}
+
+}  // namespace
+
+std::string counted(uint64_t count, std::string_view noun) {
+  return base::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string duration_text(Instant duration) {
+  auto value = static_cast<double>(duration);
+  for (const std::string_view unit : {"ns", "us", "ms"}) {
+    if (value < 999.5) return base::format("{:.3g} {}", value, unit);
+    value /= 1000;
+  }
+  return base::format("{:.2f} s", value);
+}
+
+std::string party_name(const Party& party) {
+  return party.traced ? base::format("{}[{}]", party.name, party.pid) : party.name;
+}
+
+std::string_view service_name(Service service) {
+  constexpr std::array<std::string_view, 4> names{"RC", "UC", "UD", "XRC"};
+  return names[raw(service)];
+}
+
+std::string_view state_name(uint8_t state) {
+  if (state == trace::qp_destroyed) return "destroyed";
+  return state <= IBV_QPS_ERR ? core::name_of(static_cast<ibv_qp_state>(state)) : "unknown";
+}
+
+std::string_view status_name(Status status) {
+  constexpr std::array<std::string_view, 4> names{"unfinished", "ok", "failed", "flushed"};
+  return names[raw(status)];
+}
+
+std::string_view completion_status_name(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_SUCCESS: return "IBV_WC_SUCCESS";
+    case IBV_WC_LOC_LEN_ERR: return "IBV_WC_LOC_LEN_ERR";
+    case IBV_WC_LOC_QP_OP_ERR: return "IBV_WC_LOC_QP_OP_ERR";
+    case IBV_WC_LOC_PROT_ERR: return "IBV_WC_LOC_PROT_ERR";
+    case IBV_WC_WR_FLUSH_ERR: return "IBV_WC_WR_FLUSH_ERR";
+    case IBV_WC_MW_BIND_ERR: return "IBV_WC_MW_BIND_ERR";
+    case IBV_WC_BAD_RESP_ERR: return "IBV_WC_BAD_RESP_ERR";
+    case IBV_WC_LOC_ACCESS_ERR: return "IBV_WC_LOC_ACCESS_ERR";
+    case IBV_WC_REM_INV_REQ_ERR: return "IBV_WC_REM_INV_REQ_ERR";
+    case IBV_WC_REM_ACCESS_ERR: return "IBV_WC_REM_ACCESS_ERR";
+    case IBV_WC_REM_OP_ERR: return "IBV_WC_REM_OP_ERR";
+    case IBV_WC_RETRY_EXC_ERR: return "IBV_WC_RETRY_EXC_ERR";
+    case IBV_WC_RNR_RETRY_EXC_ERR: return "IBV_WC_RNR_RETRY_EXC_ERR";
+    case IBV_WC_FATAL_ERR: return "IBV_WC_FATAL_ERR";
+    default: return "IBV_WC_GENERAL_ERR";
+  }
+}
+
+std::string_view service_name(const Story& story, const Op& op) {
+  if (is_handshake(op.work)) return "CM";
+  return story.is_iwarp(op) ? "iWARP" : service_name(story.connections[op.connection].service);
+}
+
+std::string_view packet_noun(const Story& story, const Op& op) {
+  return story.is_iwarp(op) ? "FPDU" : "packet";
+}
+
+std::string mpa_terms(const protocol::MpaFrame& frame) {
+  std::string text = base::format("revision {}", frame.revision);
+  if (frame.wants_crcs) text += ", CRCs";
+  if (frame.wants_markers) text += ", markers";
+  if (frame.is_enhanced) text += base::format(", IRD {}, ORD {}", frame.ird, frame.ord);
+  return frame.peer_to_peer ? text + ", peer-to-peer" : text;
+}
+
+std::string handshake_message_name(const Step& step) {
+  constexpr std::array<std::string_view, 5> stream_names{"MPA request", "MPA reply",
+                                                         "MPA rejection", "FIN", "RST"};
+  if (step.kind == Step::Kind::stream) return std::string(stream_names.at(step.code));
+  if (step.kind == Step::Kind::fpdu)
+    return base::format("{}{}", step.is_terminate() ? "" : "empty ", step.rdmap().name);
+  constexpr std::array<std::string_view, 9> names{"REQ",  "MRA",  "REJ",      "REP",     "RTU",
+                                                  "DREQ", "DREP", "SIDR REQ", "SIDR REP"};
+  return std::string(
+      names.at(static_cast<size_t>(step.value - raw(protocol::CmMessage::Kind::req))));
+}
+
+std::string_view work_name(Work work) {
+  constexpr std::array<std::string_view, raw(Work::resolve) + 1> names{
+      "SEND",  "WRITE", "READ",       "COMPARE SWAP", "FETCH ADD",  "ATOMIC WRITE",
+      "FLUSH", "BIND",  "INVALIDATE", "CONNECT",      "DISCONNECT", "RESOLVE"};
+  return names[raw(work)];
+}
+
+std::string op_name(const Op& op) {
+  constexpr std::array<std::string_view, 3> tags{"", " with immediate", " with invalidate"};
+  return std::string(work_name(op.work)).append(tags[raw(op.tag)]);
+}
+
+std::string packet_name(const Step& packet) {
+  if (packet.is_rnr_nak()) return "RNR NAK";
+  if (packet.is_nak()) return base::format("NAK ({})", nak_name(packet.syndrome.detail()));
+  if (packet.opcode().role == protocol::Role::acknowledge) return "ACK";
+  if (packet.has(Step::inferred) && packet.has(Step::cut)) return "request";
+  if (packet.has(Step::inferred) && packet.value > 1) {
+    return base::format("{} {}", work_name(work_of(packet.opcode().operation)),
+                        packet.is_request() ? "packets" : "responses");
+  }
+  return std::string(packet.opcode().name);
+}
+
+std::string fpdu_name(const Story& story, const Step& step) {
+  const protocol::RdmapRow& row = step.rdmap();
+  return row.is_tagged() || step.is_terminate()
+             ? std::string(row.name)
+             : base::format("{} MSN {}", row.name, fpdu_of(story, step).msn);
+}
+
+std::string psn_range(uint64_t first, uint64_t count) {
+  if (count <= 1) return base::format("PSN {}", protocol::Psn(first).value());
+  return base::format("PSN {}-{}", protocol::Psn(first).value(),
+                      protocol::Psn(first + count - 1).value());
+}
+
+std::string failure_text(core::Failure failure) {
+  const core::FailureRow& row = row_of(failure);
+  return base::format("{}: {}", completion_status_name(row.requester_status), row.cause);
+}
+
+std::string cause_of(const Story& story, const Op& op) {
+  const auto terminate = std::ranges::find_if(op.steps, &Step::is_terminate);
+  if (terminate != op.steps.end()) return cause_of_terminate(story, op, *terminate);
+  if (is_handshake(op.work) && story.is_iwarp(op)) return std::string(cause_of_ending(op));
+  if (is_handshake(op.work) && op.reason == 0)
+    return "rejected, for a reason that was not captured";
+  if (is_handshake(op.work)) return base::format("reason {}: {}", op.reason, rejection_name(op));
+  // A NAK tells the requester less than a traced responder knows.
+  for (auto step = op.steps.rbegin(); step != op.steps.rend(); ++step) {
+    const bool is_the_cause =
+        core::failed(step->failure) && step->side == Side::requester &&
+        row_of(step->failure).requester_status == row_of(op.failure).requester_status;
+    if (is_the_cause && step->failure != core::Failure::no_receive)
+      return failure_text(step->failure);
+  }
+  return failure_text(op.failure);
+}
+
+}  // namespace urnic::view

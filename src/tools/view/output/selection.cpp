@@ -1,0 +1,156 @@
+#include "tools/view/output/selection.hpp"
+
+#include <algorithm>
+
+#include "tools/view/analysis/findings.hpp"
+
+namespace urnic::view {
+namespace {
+
+// These keep a page quick to open.
+constexpr size_t most_ops = 20'000;
+constexpr size_t most_steps = 100'000;
+constexpr size_t fewest_steps_per_op = 600;
+constexpr size_t most_steps_per_op = 20'000;
+
+constexpr size_t fewest_bins = 24;
+constexpr size_t most_bins = 160;
+
+class Chooser {
+ public:
+  Chooser(const Story& story, size_t steps_per_op)
+      : story_(story), steps_per_op_(steps_per_op), chosen_(story.ops.size()) {}
+
+  size_t cost_of(size_t index) const {
+    return std::max(std::min(story_.ops[index].steps.size(), steps_per_op_), most_steps / most_ops);
+  }
+
+  // Takes from `indexes`, in their order, for this share of the room that is left.
+  template <typename Iterator>
+  void take(Iterator first, Iterator last, size_t percent, size_t stride = 1) {
+    const size_t room_to_leave = room_ - room_ * percent / 100;
+    for (size_t at = 0; at < static_cast<size_t>(last - first); at += stride) {
+      const size_t index = first[static_cast<ptrdiff_t>(at)];
+      if (chosen_[index]) continue;
+      if (room_ < room_to_leave + cost_of(index)) return;
+      room_ -= cost_of(index);
+      chosen_[index] = true;
+    }
+  }
+
+  void sample(const std::vector<size_t>& indexes, size_t percent) {
+    size_t cost = 0;
+    for (const size_t index : indexes) cost += chosen_[index] ? 0 : cost_of(index);
+    take(indexes.begin(), indexes.end(), percent,
+         std::max<size_t>(divide_up(cost, room_ * percent / 100 + 1), 1));
+  }
+
+  bool is_chosen(size_t index) const { return chosen_[index]; }
+
+ private:
+  const Story& story_;
+  size_t steps_per_op_;
+  size_t room_ = most_steps;
+  std::vector<bool> chosen_;
+};
+
+// Over the time from `start` to its end.
+void spread_bytes(const Op& op, Instant start, Plots& plots) {
+  const auto width = static_cast<double>(plots.bin_width);
+  const double from = static_cast<double>(start - plots.start) / width;
+  const double to = static_cast<double>(op.end + 1 - plots.start) / width;
+  for (auto bin = static_cast<size_t>(from);
+       static_cast<double>(bin) < to && bin < plots.bins.size(); ++bin) {
+    const double overlap =
+        std::min(to, static_cast<double>(bin + 1)) - std::max(from, static_cast<double>(bin));
+    plots.bins[bin].bytes += op.length * (to > from ? overlap / (to - from) : 1);
+  }
+}
+
+}  // namespace
+
+Selection select_ops(const Story& story, Range range) {
+  std::vector<size_t> all;
+  std::vector<size_t> failed;
+  std::vector<size_t> troubled;
+  for (size_t index = range.first - 1; index < std::min(range.last, story.ops.size()); ++index) {
+    const Op& op = story.ops[index];
+    all.push_back(index);
+    if (op.status == Status::failed) failed.push_back(index);
+    if (std::ranges::any_of(op.steps, is_trouble)) troubled.push_back(index);
+  }
+  Selection selection;
+  selection.steps_per_op = std::clamp(most_steps / std::max<size_t>(all.size(), 1),
+                                      fewest_steps_per_op, most_steps_per_op);
+
+  Chooser chooser(story, selection.steps_per_op);
+  chooser.take(failed.begin(), failed.end(), 50);
+  chooser.take(troubled.begin(), troubled.end(), 25);
+  chooser.sample(troubled, 33);
+  chooser.take(all.begin(), all.end(), 25);
+  chooser.take(all.rbegin(), all.rend(), 20);
+  chooser.sample(all, 100);
+  std::ranges::copy_if(all, std::back_inserter(selection.ops),
+                       [&](size_t index) { return chooser.is_chosen(index); });
+  return selection;
+}
+
+std::vector<bool> select_steps(const Op& op, size_t limit) {
+  const size_t count = op.steps.size();
+  std::vector<bool> kept(count, count <= limit);
+  size_t room = limit / 2;
+  for (size_t index = 0; index < count; ++index) {
+    const Step& step = op.steps[index];
+    const bool is_at_an_end = index < limit / 4 || index + limit / 4 >= count;
+    const bool is_plain_resend = step.has(Step::resent) && !step.has(Step::lost);
+    if (is_at_an_end) {
+      kept[index] = true;
+    } else if (room > 0 && is_trouble(step) && !is_plain_resend) {
+      kept[index] = true;
+      --room;
+    }
+  }
+  return kept;
+}
+
+Plots plot(const Story& story, Range range) {
+  const size_t last = std::min(range.last, story.ops.size());
+  if (range.first > last) return {};
+  Plots plots{story.ops[range.first - 1].start};
+  Instant finish = plots.start;
+  for (size_t index = range.first - 1; index < last; ++index)
+    finish = std::max(finish, story.ops[index].end);
+  plots.bins.resize(std::clamp(2 * (last + 1 - range.first), fewest_bins, most_bins));
+  plots.bin_width = (finish - plots.start) / std::ssize(plots.bins) + 1;
+  const auto bin_at = [&](Instant time) {
+    return static_cast<size_t>(
+        std::clamp<Instant>((time - plots.start) / plots.bin_width, 0, std::ssize(plots.bins) - 1));
+  };
+
+  std::vector<Instant> latest_ends(story.connections.size());
+  std::vector<std::vector<Instant>> latencies(plots.bins.size());
+  for (size_t index = range.first - 1; index < last; ++index) {
+    const Op& op = story.ops[index];
+    for (const Step& step : op.steps) {
+      if (step.has(Step::resent) && !step.has(Step::inferred))
+        ++plots.bins[bin_at(step.time)].retransmits;
+    }
+    if (op.status != Status::ok || !is_request(op.work)) continue;
+    // While it queued behind the request before it, its bytes did not move.
+    Instant& previous_end = latest_ends[op.connection];
+    if (op.work != Work::flush) spread_bytes(op, std::clamp(previous_end, op.start, op.end), plots);
+    previous_end = op.end;
+    latencies[bin_at(op.end)].push_back(op.end - op.start);
+  }
+  for (size_t bin = 0; bin < latencies.size(); ++bin) {
+    std::vector<Instant>& values = latencies[bin];
+    if (values.empty()) continue;
+    const auto middle = values.begin() + std::ssize(values) / 2;
+    std::nth_element(values.begin(), middle, values.end());
+    plots.bins[bin].median_latency = *middle;
+    plots.bins[bin].worst_latency = *std::max_element(middle, values.end());
+  }
+  return plots;
+}
+
+}  // namespace urnic::view
