@@ -36,20 +36,10 @@ void Engine::close() {
   inbox.drop_handlers();
 }
 
-void Engine::require_open() const {
-  if (closed_) throw Error(Status::closed, std::string(describe(Status::closed)));
-}
-
-void Engine::require_rank(Rank rank, bool may_be_any) const {
-  if (roster.contains(rank) || (may_be_any && rank == any_rank)) return;
+void Engine::require_rank(Rank rank) const {
+  if (roster.contains(rank)) return;
   throw Error(Status::invalid, "there is no rank " + std::to_string(rank) + " in a job of " +
                                    std::to_string(roster.size()));
-}
-
-void Engine::require_buffer_count(size_t count) {
-  if (count <= max_buffers) return;
-  throw Error(Status::invalid, "a call takes at most " + std::to_string(max_buffers) +
-                                   " buffers, not " + std::to_string(count));
 }
 
 Target Engine::target_of(const RemoteSlice& remote) const {

@@ -14,7 +14,10 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
   // Locks the engine for a call that starts something, which a closed one refuses.
   class Entry : Driver::Guard {
    public:
-    explicit Entry(Engine& engine) : Guard(engine.driver) { engine.require_open(); }
+    explicit Entry(Engine& engine) : Guard(engine.driver) {
+      if (engine.closed_) throw Error(Status::closed, std::string(describe(Status::closed)));
+    }
+    Entry(Engine& engine, Rank peer) : Entry(engine) { engine.require_rank(peer); }
   };
 
   Engine(Options chosen, std::unique_ptr<Device> opened, Roster met);
@@ -22,11 +25,11 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
 
   void close();
   bool is_closed() const { return closed_; }
-  void require_open() const;
-  void require_rank(Rank rank, bool may_be_any = false) const;
+  void require_rank(Rank rank) const;
 
   template <typename Outcome>
   Ptr<Outcome> begin(Rank peer) {
+    if (peer != any_rank) require_rank(peer);
     auto operation = std::make_shared<OperationOf<Outcome>>();
     operation->engine = shared_from_this();
     operation->outcome.peer = peer;
@@ -41,7 +44,10 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
   }
   template <typename Byte>
   std::vector<Buffer> buffers_of(const std::vector<BasicSlice<Byte>>& slices) const {
-    require_buffer_count(slices.size());
+    if (slices.size() > max_buffers) {
+      throw Error(Status::invalid, "a call takes at most " + std::to_string(max_buffers) +
+                                       " buffers, not " + std::to_string(slices.size()));
+    }
     std::vector<Buffer> buffers;
     buffers.reserve(slices.size());
     for (const BasicSlice<Byte>& slice : slices) buffers.push_back(buffer_of(slice));
@@ -62,7 +68,6 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
 
  private:
   bool is_idle();
-  static void require_buffer_count(size_t count);
 
   bool closed_ = false;
 };

@@ -8,12 +8,12 @@ using detail::Arithmetic;
 using detail::Direction;
 using detail::Engine;
 
-Loan lend(Engine& engine, detail::Buffer buffer, Direction use, Rank borrower) {
-  engine.require_rank(borrower, true);
+template <typename Byte>
+Loan lend(Engine& engine, BasicSlice<Byte> slice, Direction use, Rank borrower) {
+  const Engine::Entry entry(engine);
   const auto operation = engine.begin<Transferred>(borrower);
-  const size_t size = buffer.memory.size();
-  const uint64_t id = engine.one_sided.lend(operation, std::move(buffer), use, borrower);
-  return {engine.remote_slice(id, size), Pending(operation)};
+  const uint64_t id = engine.one_sided.lend(operation, engine.buffer_of(slice), use, borrower);
+  return {engine.remote_slice(id, slice.size()), Pending(operation)};
 }
 
 template <typename Byte>
@@ -78,8 +78,7 @@ Usage Node::usage() const {
 }
 
 Pending<Reached> Node::reach(Rank peer) {
-  const Engine::Entry entry(engine());
-  engine_->require_rank(peer);
+  const Engine::Entry entry(engine(), peer);
   const auto operation = engine_->begin<Reached>(peer);
   const detail::OperationPtr waiter = operation;
   engine_->network.admit(peer, detail::Lane::unlimited, {&waiter, 1}, [=](Status status) {
@@ -93,8 +92,7 @@ Pending<Reached> Node::reach(Rank peer) {
 }
 
 void Node::force(Rank peer, Mode mode) {
-  const Engine::Entry entry(engine());
-  engine_->require_rank(peer);
+  const Engine::Entry entry(engine(), peer);
   engine_->network.force(peer, mode);
 }
 
@@ -127,13 +125,11 @@ void Node::invalidate(ConstSlice memory) {
 }
 
 Loan Node::lend_source(ConstSlice source, Rank borrower) {
-  const Engine::Entry entry(engine());
-  return lend(*engine_, engine_->buffer_of(source), Direction::get, borrower);
+  return lend(engine(), source, Direction::get, borrower);
 }
 
 Loan Node::lend_destination(Slice destination, Rank borrower) {
-  const Engine::Entry entry(engine());
-  return lend(*engine_, engine_->buffer_of(destination), Direction::put, borrower);
+  return lend(engine(), destination, Direction::put, borrower);
 }
 
 Pending<Transferred> Node::get(RemoteSlice source, Slice destination) {
@@ -157,22 +153,19 @@ Pending<Fetched> Node::compare_exchange(RemoteSlice word, uint64_t expected, uin
 }
 
 void Node::fence(Rank peer) {
-  const Engine::Entry entry(engine());
-  engine_->require_rank(peer);
+  const Engine::Entry entry(engine(), peer);
   engine_->one_sided.fence(peer);
 }
 
 Pending<Result> Node::flush(Rank peer) {
   const Engine::Entry entry(engine());
-  engine_->require_rank(peer, true);
   const auto operation = engine_->begin<Result>(peer);
   engine_->one_sided.flush(operation, peer);
   return Pending(operation);
 }
 
 Pending<Sent> Node::send(Rank to, Tag tag, ConstSlice source) {
-  const Engine::Entry entry(engine());
-  engine_->require_rank(to);
+  const Engine::Entry entry(engine(), to);
   const bool has_left = engine_->tagged.try_send(to, tag, source.bytes());
   auto operation = engine_->begin<Sent>(to);
   if (has_left) {
@@ -185,7 +178,6 @@ Pending<Sent> Node::send(Rank to, Tag tag, ConstSlice source) {
 
 Pending<Received> Node::receive(Match match, Slice destination) {
   const Engine::Entry entry(engine());
-  engine_->require_rank(match.from, true);
   auto operation = engine_->begin<Received>(match.from);
   engine_->tagged.receive(operation, match, engine_->buffer_of(destination));
   return Pending(std::move(operation));
@@ -193,7 +185,6 @@ Pending<Received> Node::receive(Match match, Slice destination) {
 
 Pending<Received> Node::probe(Match match) {
   const Engine::Entry entry(engine());
-  engine_->require_rank(match.from, true);
   const auto operation = engine_->begin<Received>(match.from);
   engine_->tagged.probe(operation, match);
   return Pending(operation);
@@ -206,8 +197,7 @@ void Node::install(uint32_t id, detail::RawHandler handler) {
 
 Calling Node::start_call(Rank to, uint32_t handler, std::span<const std::byte> arguments,
                          const std::vector<ConstSlice>& buffers) {
-  const Engine::Entry entry(engine());
-  engine_->require_rank(to);
+  const Engine::Entry entry(engine(), to);
   std::vector<detail::Buffer> sources = engine_->buffers_of(buffers);
   const auto landed = engine_->begin<Sent>(to);
   Calling calling{{}, Pending(landed)};
@@ -233,8 +223,7 @@ Broadcasting Node::start_broadcast(uint32_t handler, std::span<const std::byte> 
 }
 
 Pending<Result> Node::share(Rank root, Slice data) {
-  const Engine::Entry entry(engine());
-  engine_->require_rank(root);
+  const Engine::Entry entry(engine(), root);
   const auto operation = engine_->begin<Result>(root);
   detail::Buffer buffer = engine_->buffer_of(data);
   buffer.writable = root != rank();

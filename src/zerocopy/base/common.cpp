@@ -64,6 +64,12 @@ uint64_t fresh_id() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
+bool poll_until(std::span<pollfd> watched, Time until) {
+  const auto left = until == never ? 0ns : std::max<Clock::duration>(until - Clock::now(), 0ns);
+  const timespec timeout{left / 1s, (left % 1s).count()};
+  return ppoll(watched.data(), watched.size(), until == never ? nullptr : &timeout, nullptr) > 0;
+}
+
 Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }

@@ -1,6 +1,9 @@
 // What every part of the library uses: bytes, errors and descriptors.
 #pragma once
 
+#include <poll.h>
+
+#include <cassert>
 #include <cstring>
 #include <functional>
 #include <memory>
@@ -14,6 +17,8 @@
 
 namespace urnic::zerocopy::detail {
 
+using namespace std::chrono_literals;
+
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 using Time = Clock::time_point;
@@ -22,6 +27,13 @@ using Done = std::function<void(Status)>;
 inline constexpr Time never = Time::max();
 
 enum class Direction : uint8_t { get, put };
+
+template <auto destroy>
+struct Destroyer {
+  void operator()(auto* object) const { destroy(object); }
+};
+template <typename Object, auto destroy>
+using Owned = std::unique_ptr<Object, Destroyer<destroy>>;
 
 template <typename Value>
 ConstBytes raw_bytes(const Value& value) {
@@ -32,6 +44,8 @@ ConstBytes raw_bytes(const Value& value) {
 inline void copy_bytes(std::byte* to, ConstBytes from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
+
+inline std::vector<std::byte> to_vector(ConstBytes bytes) { return {bytes.begin(), bytes.end()}; }
 
 inline void append(std::vector<std::byte>& to, ConstBytes bytes) {
   to.insert(to.end(), bytes.begin(), bytes.end());
@@ -48,6 +62,9 @@ uint64_t random_word();
 
 // Never 0, never repeated in this process, and unlikely to equal another process's.
 uint64_t fresh_id();
+
+// One ppoll. Returns whether a descriptor is ready.
+bool poll_until(std::span<pollfd> watched, Time until);
 
 class Descriptor {
  public:

@@ -23,7 +23,6 @@ class Scheduler {
   size_t ready_count() const { return ready_.size(); }
   OperationPtr take_ready();
   int ready_descriptor();
-  bool is_polled() const { return ready_flag_.has_value(); }
 
   // Runs `task` in the engine's next step.
   void defer(std::function<void()> task) { deferred_.push_back(std::move(task)); }

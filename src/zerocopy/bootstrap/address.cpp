@@ -30,16 +30,14 @@ void add_gid_addresses(ibv_context* context, uint8_t port, std::vector<Address>&
 
 std::vector<Address> gid_addresses() {
   int count = 0;
-  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices(
-      ibv_get_device_list(&count), ibv_free_device_list);
+  const Owned<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(&count));
   if (!devices || count == 0) {
     throw Error(Status::unreachable,
                 "this host has no RDMA adapter; `urnic run -- PROGRAM` provides one");
   }
   std::vector<Address> found;
   for (ibv_device* device : std::span(devices.get(), count)) {
-    const std::unique_ptr<ibv_context, decltype(&ibv_close_device)> context(ibv_open_device(device),
-                                                                            ibv_close_device);
+    const Owned<ibv_context, ibv_close_device> context(ibv_open_device(device));
     ibv_device_attr attributes{};
     if (!context || ibv_query_device(context.get(), &attributes) != 0) continue;
     for (int port = 1; port <= attributes.phys_port_cnt; ++port) {
@@ -52,7 +50,7 @@ std::vector<Address> gid_addresses() {
 void add_interface_addresses(std::vector<Address>& found) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return;
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  const Owned<ifaddrs, freeifaddrs> owner(first);
   for (const unsigned loopback : {0U, unsigned{IFF_LOOPBACK}}) {
     for (const int family : {AF_INET, AF_INET6}) {
       for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {

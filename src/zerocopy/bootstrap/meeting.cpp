@@ -1,5 +1,4 @@
 // Start-up over a stream socket: each process hands its cards to the first, and gets all back.
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -12,8 +11,6 @@
 
 namespace urnic::zerocopy::detail {
 namespace {
-
-using namespace std::chrono_literals;
 
 // Followed by its cards. A guest gives its index, and the host answers with its first rank.
 struct Letter {
@@ -69,11 +66,8 @@ class Place {
 };
 
 bool wait_until(std::span<pollfd> watched, Time deadline) {
-  for (Time now = Clock::now(); now < deadline; now = Clock::now()) {
-    const auto left = std::min<Clock::duration>(deadline - now, 1min);
-    const auto timeout =
-        static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
-    if (poll(watched.data(), watched.size(), timeout) > 0) return true;
+  while (Clock::now() < deadline) {
+    if (poll_until(watched, deadline)) return true;
   }
   return false;
 }

@@ -28,12 +28,11 @@ struct Session {
   std::atomic<int> meetings = 0;
 };
 
-struct ValueDeleter {
-  void operator()(pmix_value_t* value) const {
-    if (value->type == PMIX_BYTE_OBJECT) std::free(value->data.bo.bytes);
-    std::free(value);
-  }
-};
+void free_value(pmix_value_t* value) {
+  if (value->type == PMIX_BYTE_OBJECT) std::free(value->data.bo.bytes);
+  std::free(value);
+}
+using Value = Owned<pmix_value_t, free_value>;
 
 class PmixMeeting : public Meeting {
  public:
@@ -74,14 +73,13 @@ class PmixMeeting : public Meeting {
     require_success(PMIx_Fence(nullptr, 0, wishes.data(), wishes.size()), "gather the job");
   }
 
-  std::unique_ptr<pmix_value_t, ValueDeleter> fetch(pmix_rank_t process, const char* key,
-                                                    pmix_data_type_t type) const {
+  Value fetch(pmix_rank_t process, const char* key, pmix_data_type_t type) const {
     pmix_proc_t owner = self_;
     owner.rank = process;
     pmix_value_t* found = nullptr;
     const std::string action = std::string("fetch ") + key;
     require_success(PMIx_Get(&owner, key, nullptr, 0, &found), action);
-    std::unique_ptr<pmix_value_t, ValueDeleter> value(found);
+    Value value(found);
     if (value->type != type) require_success(PMIX_ERR_TYPE_MISMATCH, action);
     return value;
   }

@@ -1,14 +1,11 @@
 #include "zerocopy/progress/driver.hpp"
 
-#include <poll.h>
 #include <pthread.h>
 
 #include <csignal>
 
 namespace urnic::zerocopy::detail {
 namespace {
-
-using namespace std::chrono_literals;
 
 // How long the program may stay away before the helper stands in.
 constexpr Clock::duration usual_patience = 4ms;
@@ -20,12 +17,6 @@ constexpr int max_steps_without_blocking = 64;
 // Looking for connection events takes a system call.
 constexpr Clock::duration event_interval = 1ms;
 constexpr Clock::duration event_interval_while_switching = 20us;
-
-void poll_until(std::span<pollfd> watched, Time until) {
-  const auto left = until == never ? 0ns : std::max<Clock::duration>(until - Clock::now(), 0ns);
-  const timespec timeout{left / 1s, (left % 1s).count()};
-  ppoll(watched.data(), watched.size(), until == never ? nullptr : &timeout, nullptr);
-}
 
 }  // namespace
 

@@ -18,12 +18,11 @@ size_t total_bytes(const std::vector<Buffer>& buffers) {
 
 Broadcasts::Broadcasts(Core& core, Lender& lender, Inbox& inbox)
     : core_(core), lender_(lender), inbox_(inbox) {
-  Network& network = core.network;
-  network.route<&Broadcasts::on_offer>(Type::broadcast_offer, this);
-  network.route<&Broadcasts::on_news<Type::broadcast_more>>(Type::broadcast_more, this);
-  network.route<&Broadcasts::on_news<Type::broadcast_fetched>>(Type::broadcast_fetched, this);
-  network.route<&Broadcasts::on_news<Type::broadcast_ack>>(Type::broadcast_ack, this);
-  network.on_failure([this](Rank peer) { on_failure(peer); });
+  core.network.route<BroadcastOffer, &Broadcasts::on_offer>(Type::broadcast_offer, this);
+  for (const Type type : {Type::broadcast_more, Type::broadcast_fetched, Type::broadcast_ack}) {
+    core.network.route<BroadcastNews, &Broadcasts::on_news>(type, this);
+  }
+  core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
 void Broadcasts::broadcast(const OperationPtr& source_free, const OperationPtr& everyone,
@@ -32,12 +31,7 @@ void Broadcasts::broadcast(const OperationPtr& source_free, const OperationPtr& 
     core_.scheduler.finish(source_free, Status::overloaded);
     return core_.scheduler.finish(everyone, Status::overloaded);
   }
-  enqueue({source_free,
-           everyone,
-           0,
-           handler,
-           {arguments.begin(), arguments.end()},
-           std::move(buffers)});
+  enqueue({source_free, everyone, 0, handler, to_vector(arguments), std::move(buffers)});
 }
 
 void Broadcasts::enqueue(Queued queued) {
@@ -105,8 +99,7 @@ std::shared_ptr<const Tree> Broadcasts::tree_for(Rank root, FanOut fan_out) {
   return tree;
 }
 
-void Broadcasts::on_offer(Message& message) {
-  const auto offer = message.read<BroadcastOffer>();
+void Broadcasts::on_offer(Message& message, const BroadcastOffer& offer) {
   if (!core_.roster.contains(offer.root) || offer.root == core_.roster.rank ||
       offer.fan_out.hosts < 1 || offer.fan_out.processes < 1 ||
       offer.number - offer.oldest >= max_in_flight) {
@@ -207,11 +200,9 @@ void Broadcasts::end_share(uint64_t ordinal, Status status) {
   }
 }
 
-template <Type type>
-void Broadcasts::on_news(Message& message) {
-  const auto news = message.read<BroadcastNews>();
+void Broadcasts::on_news(Message& message, const BroadcastNews& news) {
   const auto relay = relays_.find({news.root, news.number});
-  if (relay != relays_.end()) relay->second->on_news(message.from, type, news);
+  if (relay != relays_.end()) relay->second->on_news(message.from, message.type, news);
 }
 
 void Broadcasts::on_failure(Rank peer) {

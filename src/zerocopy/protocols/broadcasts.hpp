@@ -51,9 +51,8 @@ class Broadcasts {
   void take_seat(uint64_t ordinal);
   void end_share(uint64_t ordinal, Status status);
 
-  void on_offer(Message& message);
-  template <Type type>
-  void on_news(Message& message);
+  void on_offer(Message& message, const BroadcastOffer& offer);
+  void on_news(Message& message, const BroadcastNews& news);
   void on_failure(Rank peer);
 
   Core& core_;

@@ -1,22 +1,12 @@
 #include "zerocopy/protocols/calls.hpp"
 
 namespace urnic::zerocopy::detail {
-namespace {
-
-// After this the receiver touches none of the call's buffers.
-struct CallResult {
-  uint64_t number;
-  StatusField status;
-  uint32_t unused = 0;
-};
-
-}  // namespace
 
 Calls::Calls(Core& core, Lender& lender, Inbox& inbox)
     : core_(core), lender_(lender), inbox_(inbox) {
-  core.network.route<&Calls::on_call>(Type::call, this);
-  core.network.route<&Calls::on_result>(Type::call_result, this);
-  core.network.route<&Calls::on_recall>(Type::recall_call, this);
+  core.network.route<uint64_t, &Calls::on_call>(Type::call, this);
+  core.network.route<CallResult, &Calls::on_result>(Type::call_result, this);
+  core.network.route<uint64_t, &Calls::on_recall>(Type::recall_call, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -24,7 +14,7 @@ void Calls::call(const std::vector<OperationPtr>& operations, Rank to, uint32_t 
                  ConstBytes arguments, std::vector<Buffer> buffers) {
   // The buffers stay the program's until the window opens, so that waiting copies nothing.
   auto proceed = [=, this, buffers = std::move(buffers),
-                  kept = std::vector(arguments.begin(), arguments.end())](Status status) mutable {
+                  kept = to_vector(arguments)](Status status) mutable {
     if (status == Status::ok) {
       Parcel parcel = Parcel::pack(handler, kept, buffers, core_.options.eager_bytes);
       status = parcel.prepare(core_, to, buffers);
@@ -69,8 +59,8 @@ void Calls::end_outgoing(Key key, Status status) {
   core_.scheduler.finish(outgoing.landed, status, outgoing.bytes);
 }
 
-void Calls::on_call(Message& message) {
-  const Key key{message.from, message.read<uint64_t>()};
+void Calls::on_call(Message& message, uint64_t number) {
+  const Key key{message.from, number};
   Parcel parcel = Parcel::decode(message);
   if (incoming_.contains(key)) throw Malformed{};
   const Incoming& incoming = incoming_[key] = {fresh_id(), std::move(parcel), message.take_hold()};
@@ -108,13 +98,12 @@ void Calls::end_incoming(Key key, Status status) {
                   [this, hold = entry.mapped().hold] { core_.network.release(hold); });
 }
 
-void Calls::on_result(Message& message) {
-  const auto result = message.read<CallResult>();
+void Calls::on_result(Message& message, const CallResult& result) {
   end_outgoing({message.from, result.number}, result.status);
 }
 
-void Calls::on_recall(Message& message) {
-  const auto found = incoming_.find({message.from, message.read<uint64_t>()});
+void Calls::on_recall(Message& message, uint64_t number) {
+  const auto found = incoming_.find({message.from, number});
   if (found != incoming_.end() && found->second.fetching == 0) {
     end_incoming(found->first, Status::cancelled);
   }

@@ -17,6 +17,13 @@ class Calls {
   // A rank, and a call's number at its sender.
   using Key = std::pair<Rank, uint64_t>;
 
+  // After this the receiver touches none of the call's buffers.
+  struct CallResult {
+    uint64_t number;
+    StatusField status;
+    uint32_t unused = 0;
+  };
+
   struct Outgoing {
     OperationPtr landed;
     size_t bytes;
@@ -38,9 +45,9 @@ class Calls {
   void fetch(Key key, const std::vector<Buffer>& buffers);
   void end_incoming(Key key, Status status);
 
-  void on_call(Message& message);
-  void on_result(Message& message);
-  void on_recall(Message& message);
+  void on_call(Message& message, uint64_t number);
+  void on_result(Message& message, const CallResult& result);
+  void on_recall(Message& message, uint64_t number);
   void on_failure(Rank peer);
 
   Core& core_;

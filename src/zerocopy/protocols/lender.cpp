@@ -17,10 +17,10 @@ uint64_t apply(const AtomicRequest& request, uint64_t& word) {
 }  // namespace
 
 Lender::Lender(Core& core) : core_(core) {
-  core.network.route<&Lender::on_lookup>(Type::lookup, this);
-  core.network.route<&Lender::on_reverse>(Type::reverse, this);
-  core.network.route<&Lender::on_atomic>(Type::atomic, this);
-  core.network.route<&Lender::on_loan_ended>(Type::loan_ended, this);
+  core.network.route<Lookup, &Lender::on_lookup>(Type::lookup, this);
+  core.network.route<Reverse, &Lender::on_reverse>(Type::reverse, this);
+  core.network.route<AtomicRequest, &Lender::on_atomic>(Type::atomic, this);
+  core.network.route<LoanEnded, &Lender::on_loan_ended>(Type::loan_ended, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -102,8 +102,7 @@ Lender::Exposure* Lender::claim(uint64_t id, Rank peer) {
   return exposure.borrower == peer && exposure.moving == 0 ? &exposure : nullptr;
 }
 
-void Lender::on_lookup(Message& message) {
-  const auto lookup = message.read<Lookup>();
+void Lender::on_lookup(Message& message, const Lookup& lookup) {
   Answer answer{.request = lookup.request, .status = Status::stale};
   if (claim(lookup.id, message.from) != nullptr) {
     answer = {.request = lookup.request, .grant = grant(lookup.id, message.from)};
@@ -111,8 +110,7 @@ void Lender::on_lookup(Message& message) {
   core_.network.send(message.from, Type::answer, answer);
 }
 
-void Lender::on_reverse(Message& message) {
-  const auto request = message.read<Reverse>();
+void Lender::on_reverse(Message& message, const Reverse& request) {
   const Rank peer = message.from;
   const Mode mode = request.mode;
   const Direction asked = request.direction;
@@ -144,8 +142,7 @@ void Lender::on_reverse(Message& message) {
 }
 
 // The owner's processor does the arithmetic, so it is atomic with the owner's own too.
-void Lender::on_atomic(Message& message) {
-  const auto request = message.read<AtomicRequest>();
+void Lender::on_atomic(Message& message, const AtomicRequest& request) {
   Answer answer{.request = request.request, .status = Status::stale};
   const auto found = exposures_.find(request.id);
   if (found != exposures_.end() && !found->second.withdrawn) {
@@ -161,8 +158,7 @@ void Lender::on_atomic(Message& message) {
   core_.network.send(message.from, Type::answer, answer);
 }
 
-void Lender::on_loan_ended(Message& message) {
-  const auto news = message.read<LoanEnded>();
+void Lender::on_loan_ended(Message& message, const LoanEnded& news) {
   const Exposure* loan = claim(news.id, message.from);
   if (loan == nullptr || !loan->ended) return;
   const size_t bytes = std::min<uint64_t>(news.bytes, loan->buffer.memory.size());

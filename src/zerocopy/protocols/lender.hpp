@@ -80,10 +80,10 @@ class Lender {
   Exposure& expose(uint64_t id, Buffer buffer, uint32_t rights);
   // Binds a loan to the first peer that names it.
   Exposure* claim(uint64_t id, Rank peer);
-  void on_lookup(Message& message);
-  void on_reverse(Message& message);
-  void on_atomic(Message& message);
-  void on_loan_ended(Message& message);
+  void on_lookup(Message& message, const Lookup& lookup);
+  void on_reverse(Message& message, const Reverse& request);
+  void on_atomic(Message& message, const AtomicRequest& request);
+  void on_loan_ended(Message& message, const LoanEnded& news);
   void on_failure(Rank peer);
 
   Core& core_;

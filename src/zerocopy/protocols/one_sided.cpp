@@ -9,10 +9,10 @@ constexpr size_t max_grants_per_peer = 1024;
 }  // namespace
 
 OneSided::OneSided(Core& core, Lender& lender) : core_(core), lender_(lender) {
-  core.network.route<&OneSided::on_answer>(Type::answer, this);
-  core.network.route<&OneSided::on_grant>(Type::grant, this);
-  core.network.route<&OneSided::on_forget>(Type::forget, this);
-  core.network.route<&OneSided::on_recall>(Type::recall_loan, this);
+  core.network.route<Answer, &OneSided::on_answer>(Type::answer, this);
+  core.network.route<Grant, &OneSided::on_grant>(Type::grant, this);
+  core.network.route<uint64_t, &OneSided::on_forget>(Type::forget, this);
+  core.network.route<uint64_t, &OneSided::on_recall>(Type::recall_loan, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -91,7 +91,7 @@ void OneSided::look_up(const AccessPtr& access, const Ptr<Transferred>& operatio
     const bool is_current = peer.asked.erase({access->target.id, access->number}) != 0;
     if (status != Status::ok) return conclude(access, status);
     if (!is_current) return conclude(access, Status::stale);
-    remember(access->target.owner, answer.grant);
+    peer.cache(answer.grant);
     operation->finished ? conclude(access, status) : move(access, operation, answer.grant);
   };
   operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
@@ -200,14 +200,12 @@ void OneSided::Peer::drop(uint64_t id) {
   asked.erase(asked.lower_bound({id, 0}), asked.upper_bound({id, UINT64_MAX}));
 }
 
-void OneSided::remember(Rank rank, const Grant& grant) {
-  Peer& peer = peers_[rank];
-  if (peer.grants.size() >= max_grants_per_peer) peer.grants.clear();
-  peer.grants[grant.id] = grant;
+void OneSided::Peer::cache(const Grant& grant) {
+  if (grants.size() >= max_grants_per_peer) grants.clear();
+  grants[grant.id] = grant;
 }
 
-void OneSided::on_answer(Message& message) {
-  const auto answer = message.read<Answer>();
+void OneSided::on_answer(Message& message, const Answer& answer) {
   auto& questions = peers_[message.from].questions;
   const auto question = questions.find(answer.request);
   if (question == questions.end()) throw Malformed{};
@@ -215,12 +213,11 @@ void OneSided::on_answer(Message& message) {
   questions.erase(question);
 }
 
-void OneSided::on_grant(Message& message) { remember(message.from, message.read<Grant>()); }
+void OneSided::on_grant(Message& message, const Grant& grant) { peers_[message.from].cache(grant); }
 
-void OneSided::on_forget(Message& message) { peers_[message.from].drop(message.read<uint64_t>()); }
+void OneSided::on_forget(Message& message, uint64_t id) { peers_[message.from].drop(id); }
 
-void OneSided::on_recall(Message& message) {
-  const auto id = message.read<uint64_t>();
+void OneSided::on_recall(Message& message, uint64_t id) {
   Peer& peer = peers_[message.from];
   if (peer.loans_in_use.contains(id)) return;
   peer.drop(id);

@@ -44,6 +44,7 @@ class OneSided {
   };
 
   struct Peer {
+    void cache(const Grant& grant);
     void drop(uint64_t id);
 
     // Addresses and keys come from the owner alone, and are dropped when it says so.
@@ -65,12 +66,11 @@ class OneSided {
   void reverse(const AccessPtr& access, const Ptr<Transferred>& operation);
   void conclude(const AccessPtr& access, Status status, Mode mode = Mode::automatic);
   void advance(Rank peer);
-  void remember(Rank peer, const Grant& grant);
 
-  void on_answer(Message& message);
-  void on_grant(Message& message);
-  void on_forget(Message& message);
-  void on_recall(Message& message);
+  void on_answer(Message& message, const Answer& answer);
+  void on_grant(Message& message, const Grant& grant);
+  void on_forget(Message& message, uint64_t id);
+  void on_recall(Message& message, uint64_t id);
   void on_failure(Rank peer);
 
   Core& core_;

@@ -25,7 +25,7 @@ static_assert(max_buffers * (sizeof(uint64_t) + sizeof(Grant)) + max_eager_bytes
 
 Parcel Parcel::pack(uint32_t handler, ConstBytes arguments, const std::vector<Buffer>& buffers,
                     size_t eager_bytes) {
-  Parcel parcel{.handler = handler, .arguments = {arguments.begin(), arguments.end()}};
+  Parcel parcel{.handler = handler, .arguments = to_vector(arguments)};
   for (const Buffer& buffer : buffers) {
     const size_t size = buffer.memory.size();
     Part& part = parcel.parts.emplace_back(Part{size, size > eager_bytes});

@@ -17,8 +17,8 @@ Rounds::Rounds(Core& core, Type up, Type down, std::function<bool()> is_idle)
     const Rank child = core.roster.rank * fan_out + place;
     if (core.roster.contains(child)) children_.emplace(child, std::nullopt);
   }
-  core.network.route<&Rounds::on_up>(up, this);
-  core.network.route<&Rounds::on_down>(down, this);
+  core.network.route<Tally, &Rounds::on_up>(up, this);
+  core.network.route<Tally, &Rounds::on_down>(down, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -81,16 +81,16 @@ void Rounds::release(const Tally& verdict) {
   core_.scheduler.finish(operation, verdict.failed == any_rank ? Status::ok : Status::peer_failed);
 }
 
-void Rounds::on_up(Message& message) {
+void Rounds::on_up(Message& message, const Tally& tally) {
   const auto child = children_.find(message.from);
   if (child == children_.end() || child->second) throw Malformed{};
-  child->second = message.read<Tally>();
+  child->second = tally;
   advance();
 }
 
-void Rounds::on_down(Message& message) {
+void Rounds::on_down(Message& message, const Tally& verdict) {
   if (message.from != parent_ || !reported_) throw Malformed{};
-  release(message.read<Tally>());
+  release(verdict);
   advance();
 }
 

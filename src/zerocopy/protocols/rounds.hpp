@@ -27,8 +27,8 @@ class Rounds {
   std::optional<Tally> gather() const;
   void decide(Tally tally);
   void release(const Tally& verdict);
-  void on_up(Message& message);
-  void on_down(Message& message);
+  void on_up(Message& message, const Tally& tally);
+  void on_down(Message& message, const Tally& verdict);
   void on_failure(Rank peer);
 
   Core& core_;

@@ -3,21 +3,11 @@
 #include <algorithm>
 
 namespace urnic::zerocopy::detail {
-namespace {
-
-struct Rendezvous {
-  Tag tag;
-  Grant grant;
-  ModeField mode;
-  uint32_t unused = 0;
-};
-
-}  // namespace
 
 Tagged::Tagged(Core& core, Lender& lender) : core_(core), lender_(lender) {
-  core.network.route<&Tagged::on_eager>(Type::eager, this);
-  core.network.route<&Tagged::on_rendezvous>(Type::rendezvous, this);
-  core.network.route<&Tagged::on_recall>(Type::recall_message, this);
+  core.network.route<Tag, &Tagged::on_eager>(Type::eager, this);
+  core.network.route<Rendezvous, &Tagged::on_rendezvous>(Type::rendezvous, this);
+  core.network.route<uint64_t, &Tagged::on_recall>(Type::recall_message, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -100,8 +90,7 @@ void Tagged::arrive(const Envelope& envelope, Message& message) {
     receives_.erase(wish);
     return;
   }
-  unexpected_.push_back(
-      {envelope, {message.rest().begin(), message.rest().end()}, message.take_hold()});
+  unexpected_.push_back({envelope, to_vector(message.rest()), message.take_hold()});
   probes_.remove_if([&](const Wish& wish) {
     if (!is_suited(wish)) return false;
     describe(wish.operation->outcome, envelope);
@@ -134,18 +123,15 @@ void Tagged::end_loan(const Envelope& envelope, Status status) {
                      LoanEnded{envelope.grant->id, envelope.size, status, envelope.mode});
 }
 
-void Tagged::on_eager(Message& message) {
-  const auto tag = message.read<Tag>();
+void Tagged::on_eager(Message& message, Tag tag) {
   arrive({message.from, tag, message.rest().size()}, message);
 }
 
-void Tagged::on_rendezvous(Message& message) {
-  const auto head = message.read<Rendezvous>();
+void Tagged::on_rendezvous(Message& message, const Rendezvous& head) {
   arrive({message.from, head.tag, head.grant.size, head.grant, head.mode}, message);
 }
 
-void Tagged::on_recall(Message& message) {
-  const auto id = message.read<uint64_t>();
+void Tagged::on_recall(Message& message, uint64_t id) {
   const auto found = std::ranges::find_if(unexpected_, [&](const Unexpected& one) {
     return one.envelope.from == message.from && one.envelope.grant && one.envelope.grant->id == id;
   });

@@ -17,6 +17,13 @@ class Tagged {
   void probe(Ptr<Received> operation, Match match);
 
  private:
+  struct Rendezvous {
+    Tag tag;
+    Grant grant;
+    ModeField mode;
+    uint32_t unused = 0;
+  };
+
   struct Envelope {
     bool suits(const Match& match) const {
       return (match.from == any_rank || match.from == from) &&
@@ -49,9 +56,9 @@ class Tagged {
   void end_loan(const Envelope& envelope, Status status);
   static void describe(Received& result, const Envelope& envelope);
 
-  void on_eager(Message& message);
-  void on_rendezvous(Message& message);
-  void on_recall(Message& message);
+  void on_eager(Message& message, Tag tag);
+  void on_rendezvous(Message& message, const Rendezvous& head);
+  void on_recall(Message& message, uint64_t id);
   void on_failure(Rank peer);
 
   Core& core_;

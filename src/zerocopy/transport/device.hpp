@@ -8,12 +8,6 @@
 
 namespace urnic::zerocopy::detail {
 
-template <auto destroy>
-struct Destroyer {
-  void operator()(auto* object) const { destroy(object); }
-};
-template <typename Object, auto destroy>
-using Owned = std::unique_ptr<Object, Destroyer<destroy>>;
 using CmId = Owned<rdma_cm_id, rdma_destroy_id>;
 using OwnedMr = Owned<ibv_mr, ibv_dereg_mr>;
 

@@ -13,8 +13,14 @@ constexpr size_t max_pieces_in_flight = 8;
 
 }  // namespace
 
-Link::Link(Device& device, Observer& observer, CmId id, Rank peer, const Card& card)
-    : device_(device), observer_(observer), id_(std::move(id)), peer_(peer), card_(card) {
+Link::Link(Device& device, Observer& observer, bool& any_ended, CmId id, Rank peer,
+           const Card& card)
+    : device_(device),
+      observer_(observer),
+      any_ended_(any_ended),
+      id_(std::move(id)),
+      peer_(peer),
+      card_(card) {
   id_->context = this;
 }
 
@@ -55,7 +61,7 @@ uint32_t Link::create_queue_pair() {
 void Link::begin(ConstBytes hello) {
   begun_ = true;
   credits_ = receives_per_link;
-  backlog_.push_front({Type::hello, {hello.begin(), hello.end()}});
+  backlog_.push_front({Type::hello, to_vector(hello)});
   pump();
 }
 
@@ -233,11 +239,7 @@ void Link::close() {
 void Link::end(const std::string& reason) {
   if (has_ended()) return;
   reason_ = heard_goodbye_ ? "it left the job" : reason;
-  observer_.on_ended(*this);
-}
-
-void Link::halt() {
-  if (begun_) rdma_disconnect(id());
+  any_ended_ = true;
 }
 
 void Link::destroy_queue_pair() {

@@ -18,17 +18,23 @@ struct Move {
 
 class Link {
  public:
+  // Gets the events of all links. `on_message` comes from Link, and the rest from its manager.
   class Observer {
    public:
+    virtual bool welcomes(Rank peer) const = 0;
+    virtual void on_accepted(Link& link) = 0;
+    virtual void on_established(Link& link) = 0;
     virtual void on_message(Link& link, Type type, ConstBytes bytes) = 0;
-    // The link must now be reaped, but not from inside this call.
-    virtual void on_ended(Link& link) = 0;
+    virtual void on_room(Link& link) = 0;
+    // The link's QP is gone, and all that it received has been delivered.
+    virtual void on_gone(Link& link) = 0;
 
    protected:
     ~Observer() = default;
   };
 
-  Link(Device& device, Observer& observer, CmId id, Rank peer, const Card& card);
+  // When the link ends it sets `any_ended`, so that its manager destroys it in the next poll.
+  Link(Device& device, Observer& observer, bool& any_ended, CmId id, Rank peer, const Card& card);
   Link(const Link&) = delete;
   ~Link();
 
@@ -64,8 +70,6 @@ class Link {
   bool has_ended() const { return !reason_.empty(); }
   const std::string& reason() const { return reason_; }
 
-  // Makes the QP stop. Its completions can still be polled.
-  void halt();
   // After this the adapter touches no memory for the link, and its moves have failed.
   void destroy_queue_pair();
   std::vector<Slot*> take_own_receives() { return std::move(own_receives_); }
@@ -96,6 +100,7 @@ class Link {
 
   Device& device_;
   Observer& observer_;
+  bool& any_ended_;
   CmId id_;
   Rank peer_;
   const Card& card_;

@@ -7,8 +7,6 @@
 namespace urnic::zerocopy::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
 // What keeping a message takes, beyond its bytes.
 constexpr size_t message_overhead = 256;
 
@@ -137,7 +135,7 @@ void Network::on_message(Link& link, Type type, ConstBytes bytes) {
   if (!peers_[from].greeted) throw Malformed{};
   if (type == Type::window) return on_window(from, Reader(bytes));
 
-  Message message{Reader(bytes), from};
+  Message message{Reader(bytes), from, type};
   if (const Lane lane = lane_of(type); lane != Lane::unlimited) {
     Window& window = peers_[from].windows[index_of(lane)];
     if (window.held >= options_.window_bytes) throw Malformed{};

@@ -20,16 +20,20 @@ struct Message : Reader {
   Hold take_hold() { return std::exchange(hold, {}); }
 
   Rank from;
+  Type type;
   Hold hold;
 };
 
-class Network : Switchboard::Observer {
+class Network : Link::Observer {
  public:
   Network(Device& device, const Roster& roster, const Options& options, Scheduler& scheduler);
 
-  template <auto method, typename Part>
-  void route(Type type, Part* part) {
-    receivers_[static_cast<size_t>(type)] = [part](Message& message) { (part->*method)(message); };
+  // Hands each message of this type to `method`, with its header already read.
+  template <typename Header, auto method>
+  void route(Type type, auto* protocol) {
+    receivers_[static_cast<size_t>(type)] = [protocol](Message& message) {
+      (protocol->*method)(message, message.read<Header>());
+    };
   }
   // Called once for each peer, after its last message and when no move touches it any more.
   void on_failure(std::function<void(Rank)> observer) { mourners_.push_back(std::move(observer)); }

@@ -16,7 +16,7 @@ void require(int status, std::string_view action) {
 }  // namespace
 
 Switchboard::Switchboard(Device& device, const Roster& roster, const Options& options,
-                         Observer& observer)
+                         Link::Observer& observer)
     : device_(device), roster_(roster), options_(options), observer_(observer) {}
 
 Link& Switchboard::dial(Rank peer) {
@@ -26,8 +26,7 @@ Link& Switchboard::dial(Rank peer) {
   rdma_cm_id* id = nullptr;
   require(rdma_create_id(device_.events(), &id, nullptr, RDMA_PS_TCP), "create a connection");
   const Card& card = roster_.cards[peer];
-  Link& link =
-      links_.emplace_back(device_, static_cast<Link::Observer&>(*this), CmId(id), peer, card);
+  Link& link = links_.emplace_back(device_, observer_, has_ended_links_, CmId(id), peer, card);
   sockaddr_in6 destination{};
   std::memcpy(&destination, card.listener.data(), sizeof destination);
   if (rdma_resolve_addr(id, device_.address().without_port().socket(),
@@ -101,8 +100,8 @@ void Switchboard::on_request(CmId id, const Knock& knock, rdma_conn_param offere
     rdma_reject(id.get(), nullptr, 0);
     return;
   }
-  Link& link = links_.emplace_back(device_, static_cast<Link::Observer&>(*this), std::move(id),
-                                   knock.rank, roster_.cards[knock.rank]);
+  Link& link = links_.emplace_back(device_, observer_, has_ended_links_, std::move(id), knock.rank,
+                                   roster_.cards[knock.rank]);
   observer_.on_accepted(link);
   try {
     set_ack_timeout(link.id());
@@ -160,13 +159,9 @@ bool Switchboard::take_completions() {
   return count > 0;
 }
 
-Link* Switchboard::find(uint32_t qp_number) {
-  const auto found = by_qp_number_.find(qp_number);
-  return found != by_qp_number_.end() ? found->second : nullptr;
-}
-
 void Switchboard::on_completion(const ibv_wc& completion) {
-  Link* link = find(completion.qp_num);
+  const auto found = by_qp_number_.find(completion.qp_num);
+  Link* link = found != by_qp_number_.end() ? found->second : nullptr;
   Slot* slot = nullptr;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it is our own pointer, back from the adapter.
   if (!Link::is_of_send_queue(completion)) slot = reinterpret_cast<Slot*>(completion.wr_id);
@@ -199,7 +194,8 @@ void Switchboard::repost() {
 }
 
 void Switchboard::reap(Link& link) {
-  link.halt();
+  // This stops the QP. Its CQEs can still be polled.
+  if (link.has_begun()) rdma_disconnect(link.id());
   while (take_completions()) {
   }
   if (link.id()->qp != nullptr) by_qp_number_.erase(link.id()->qp->qp_num);
@@ -218,11 +214,5 @@ void Switchboard::reap(Link& link) {
 void Switchboard::forget_parted_before(Time time) {
   std::erase_if(parting_, [&](const Parting& one) { return one.since < time; });
 }
-
-void Switchboard::on_message(Link& link, Type type, ConstBytes bytes) {
-  observer_.on_message(link, type, bytes);
-}
-
-void Switchboard::on_ended(Link& /*link*/) { has_ended_links_ = true; }
 
 }  // namespace urnic::zerocopy::detail

@@ -10,23 +10,10 @@
 namespace urnic::zerocopy::detail {
 
 // Two ranks that dial each other at once keep both links, and each sends on its own.
-class Switchboard : Link::Observer {
+class Switchboard {
  public:
-  class Observer {
-   public:
-    virtual bool welcomes(Rank peer) const = 0;
-    virtual void on_accepted(Link& link) = 0;
-    virtual void on_established(Link& link) = 0;
-    virtual void on_message(Link& link, Type type, ConstBytes bytes) = 0;
-    virtual void on_room(Link& link) = 0;
-    // The link's QP is gone, and all that it received has been delivered.
-    virtual void on_gone(Link& link) = 0;
-
-   protected:
-    ~Observer() = default;
-  };
-
-  Switchboard(Device& device, const Roster& roster, const Options& options, Observer& observer);
+  Switchboard(Device& device, const Roster& roster, const Options& options,
+              Link::Observer& observer);
 
   Link& dial(Rank peer);
   std::list<Link>& links() { return links_; }
@@ -52,14 +39,10 @@ class Switchboard : Link::Observer {
     Time since;
   };
 
-  void on_message(Link& link, Type type, ConstBytes bytes) override;
-  void on_ended(Link& link) override;
-
   void on_event(Link& link, rdma_cm_event_type type);
   void on_request(CmId id, const Knock& knock, rdma_conn_param offered);
   void set_ack_timeout(rdma_cm_id* id) const;
   rdma_conn_param terms() const;
-  Link* find(uint32_t qp_number);
   bool take_completions();
   void on_completion(const ibv_wc& completion);
   void repost();
@@ -68,7 +51,7 @@ class Switchboard : Link::Observer {
   Device& device_;
   const Roster& roster_;
   const Options& options_;
-  Observer& observer_;
+  Link::Observer& observer_;
   std::list<Link> links_;
   std::unordered_map<uint32_t, Link*> by_qp_number_;
   // Posting these again can wait until the program has had its message.
