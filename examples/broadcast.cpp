@@ -38,10 +38,10 @@ int main() try {
   };
   node.handle(into_library_memory, check);
 
-  std::vector<std::vector<uint32_t>> inboxes(node.size());
+  std::vector<std::vector<uint32_t>> buffers(node.size());
   const auto post = [&](zc::Offer<Series> offer) {
-    inboxes[offer.from].resize(offer.sizes[0] / sizeof(uint32_t));
-    offer.post({inboxes[offer.from]});
+    buffers[offer.from].resize(offer.sizes[0] / sizeof(uint32_t));
+    offer.post({buffers[offer.from]});
   };
   node.handle(into_posted_buffers, post, check);
 
@@ -49,7 +49,7 @@ int main() try {
   node.share(0, table).value();
   right += is_series_from(7, table);
 
-  // Every rank is a root, and all at once.
+  // All ranks broadcast at the same time.
   for (const auto handler : {into_library_memory, into_posted_buffers}) {
     const Series series{1000 * handler.id + node.rank()};
     std::vector<uint32_t> values = series_from(series.first);

@@ -1,4 +1,5 @@
-// Each rank greets the next one.    urnic run -n 4 -- build/release/examples/hello
+// Each rank sends a message to the next one.
+//   urnic run -n 4 -- build/release/examples/hello
 #include <cstdio>
 #include <string>
 #include <urnic/zerocopy.hpp>
@@ -13,14 +14,15 @@ int main() try {
   const zc::Rank previous = (node.rank() + node.size() - 1) % node.size();
 
   const std::string greeting = greeting_of(node.rank());
-  std::string heard(64, ' ');
+  std::string received(64, ' ');
   const auto sending = node.send(next, 0, greeting);
-  heard.resize(node.receive({.from = previous}, heard).value().bytes);
+  received.resize(node.receive({.from = previous}, received).value().bytes);
   sending.value();
   node.barrier().value();
 
-  const bool is_right = heard == greeting_of(previous);
-  std::printf("rank %d heard \"%s\": %s\n", node.rank(), heard.c_str(), is_right ? "ok" : "WRONG");
+  const bool is_right = received == greeting_of(previous);
+  std::printf("rank %d heard \"%s\": %s\n", node.rank(), received.c_str(),
+              is_right ? "ok" : "WRONG");
   return is_right ? 0 : 1;
 } catch (const zc::Error& error) {
   std::fprintf(stderr, "hello: %s\n", error.what());

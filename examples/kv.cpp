@@ -78,7 +78,7 @@ int main() try {
 
   bool is_right = table.count() == keys && !table.find(keys + 1);
   for (uint64_t key = 1; key <= keys; ++key) is_right &= table.find(key) == key * key;
-  // Nobody's shard may go while another rank still reads it.
+  // A shard must not be destroyed while another rank still reads it.
   node.barrier().value();
 
   std::printf("rank %d looked up %zu keys: %s\n", node.rank(), size_t{keys},

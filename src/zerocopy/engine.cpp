@@ -2,48 +2,48 @@
 
 namespace urnic::zerocopy::detail {
 
-Engine::Engine(Options chosen, std::unique_ptr<Device> opened, Roster met)
-    : Core(std::move(chosen), std::move(opened), std::move(met)) {
-  driver.start_helper([this] { return waves.advance(); });
+Engine::Engine(Options chosen, std::unique_ptr<Device> opened, Job joined)
+    : Core(std::move(chosen), std::move(opened), std::move(joined)) {
+  progress.start_thread([this] { return quiescence.advance(); });
 }
 
 bool Engine::is_idle() {
-  return scheduler.ready_count() == 0 && !scheduler.has_deferred() && !driver.is_in_callback() &&
-         inbox.is_empty() && broadcasts.is_idle() && network.is_idle();
+  return scheduler.ready_count() == 0 && !scheduler.has_deferred() && !progress.is_in_callback() &&
+         dispatcher.is_empty() && broadcasts.is_idle() && network.is_idle();
 }
 
 void Engine::close() {
   if (!closed_) {
-    driver.stop_helper();
-    const Driver::Guard guard(driver);
+    progress.stop_thread();
+    const Progress::Guard guard(progress);
     closed_ = true;
     scheduler.begin_closing();
     network.close();
-    driver.work_until(
-        [this] { return network.switchboard().is_empty() && !scheduler.has_deferred(); });
-    network.fail_the_rest();
+    progress.work_until(
+        [this] { return network.connections().is_empty() && !scheduler.has_deferred(); });
+    network.fail_any_rank();
     device->stop_listening();
   }
-  // Inside a callback, the others get their turn when it returns, or when the node is destroyed.
-  if (driver.is_in_callback()) return;
-  // A callback cannot keep the others from running, and has nobody to throw to.
+  // Inside a callback, the remaining callbacks run after it returns, or when the node is destroyed.
+  if (progress.is_in_callback()) return;
+  // Exceptions are dropped: every callback must run, and close() is called from a destructor.
   for (bool has_more = true; has_more;) {
     try {
-      has_more = driver.deliver_ready() != 0;
+      has_more = progress.deliver_ready() != 0;
     } catch (...) {
     }
   }
-  inbox.drop_handlers();
+  dispatcher.drop_handlers();
 }
 
 void Engine::require_rank(Rank rank) const {
-  if (roster.contains(rank)) return;
+  if (job.contains(rank)) return;
   throw Error(Status::invalid, "there is no rank " + std::to_string(rank) + " in a job of " +
-                                   std::to_string(roster.size()));
+                                   std::to_string(job.size()));
 }
 
 Target Engine::target_of(const RemoteSlice& remote) const {
-  if (remote.version_ != protocol_version || !roster.contains(remote.owner_)) {
+  if (remote.version_ != protocol_version || !job.contains(remote.owner_)) {
     throw Error(Status::invalid, "the remote slice is empty, or not of this job");
   }
   return {remote.owner_, remote.id_, remote.offset_, remote.size_};
@@ -52,7 +52,7 @@ Target Engine::target_of(const RemoteSlice& remote) const {
 RemoteSlice Engine::remote_slice(uint64_t id, size_t size) const {
   RemoteSlice remote;
   remote.version_ = protocol_version;
-  remote.owner_ = roster.rank;
+  remote.owner_ = job.self;
   remote.id_ = id;
   remote.size_ = size;
   return remote;

@@ -1,4 +1,4 @@
-// A node's parts, joined. It outlives the node for as long as a region or an operation names it.
+// Owns all parts of a node. It outlives the Node while a region or an operation refers to it.
 #pragma once
 
 #include "zerocopy/protocols/broadcasts.hpp"
@@ -11,17 +11,17 @@ namespace urnic::zerocopy::detail {
 
 class Engine : public Core, public std::enable_shared_from_this<Engine> {
  public:
-  // Locks the engine for a call that starts something, which a closed one refuses.
-  class Entry : Driver::Guard {
+  // Locks the engine for a call that starts work. Throws if it is closed, or `peer` is no rank.
+  class Entry : Progress::Guard {
    public:
-    explicit Entry(Engine& engine) : Guard(engine.driver) {
+    explicit Entry(Engine& engine) : Guard(engine.progress) {
       if (engine.closed_) throw Error(Status::closed, std::string(describe(Status::closed)));
     }
     Entry(Engine& engine, Rank peer) : Entry(engine) { engine.require_rank(peer); }
   };
 
-  Engine(Options chosen, std::unique_ptr<Device> opened, Roster met);
-  ~Engine() { driver.stop_helper(); }
+  Engine(Options chosen, std::unique_ptr<Device> opened, Job joined);
+  ~Engine() { progress.stop_thread(); }
 
   void close();
   bool is_closed() const { return closed_; }
@@ -36,7 +36,7 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
     return operation;
   }
 
-  // Between the public values and what they hide.
+  // These convert between the public types and the internal ones.
   template <typename Byte>
   Buffer buffer_of(BasicSlice<Byte> slice) const {
     const Bytes memory(const_cast<std::byte*>(slice.bytes_.data()), slice.size());
@@ -57,14 +57,15 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
   Target target_of(const RemoteSlice& remote) const;
   RemoteSlice remote_slice(uint64_t id, size_t size) const;
 
-  Lender lender{*this};
-  OneSided one_sided{*this, lender};
-  Tagged tagged{*this, lender};
-  Inbox inbox{*this, [this](uint64_t id) { return RawOffer(shared_from_this(), id); }};
-  Calls calls{*this, lender, inbox};
-  Broadcasts broadcasts{*this, lender, inbox};
+  ExposureTable exposures{*this};
+  OneSided one_sided{*this, exposures};
+  Tagged tagged{*this, exposures};
+  Dispatcher dispatcher{*this, [this](uint64_t id) { return RawOffer(shared_from_this(), id); }};
+  Calls calls{*this, exposures, dispatcher};
+  Broadcasts broadcasts{*this, exposures, dispatcher};
   Rounds barriers{*this, Type::barrier_up, Type::barrier_down};
-  Rounds waves{*this, Type::wave_up, Type::wave_down, [this] { return is_idle(); }};
+  Rounds quiescence{*this, Type::quiescence_up, Type::quiescence_down,
+                    [this] { return is_idle(); }};
 
  private:
   bool is_idle();

@@ -1,4 +1,4 @@
-// What the program holds besides a node: pending operations, regions and offers.
+// Implements the public handles other than Node: pending operations, regions and offers.
 #include "zerocopy/engine.hpp"
 
 namespace urnic::zerocopy {
@@ -6,13 +6,13 @@ namespace detail {
 
 void wait_for(Operation& operation) {
   Engine& engine = *operation.engine;
-  while (!operation.delivered) engine.driver.deliver_next(engine.is_closed());
+  while (!operation.delivered) engine.progress.deliver_next(engine.is_closed());
 }
 
 void continue_with(const OperationPtr& operation, std::function<void()> next) {
   if (operation->delivered) {
     const Engine::Entry entry(*operation->engine);
-    operation->engine->scheduler.tell([operation, next = std::move(next)] { next(); });
+    operation->engine->scheduler.queue_callback([operation, next = std::move(next)] { next(); });
   } else if (operation->continuation) {
     operation->continuation = [first = std::move(operation->continuation), next = std::move(next)] {
       first();
@@ -24,12 +24,12 @@ void continue_with(const OperationPtr& operation, std::function<void()> next) {
 }
 
 void cancel(Operation& operation) {
-  const Driver::Guard guard(operation.engine->driver);
+  const Progress::Guard guard(operation.engine->progress);
   Scheduler::abort(operation, Status::cancelled);
 }
 
 void set_deadline(Operation& operation, Time deadline) {
-  const Driver::Guard guard(operation.engine->driver);
+  const Progress::Guard guard(operation.engine->progress);
   operation.engine->scheduler.set_deadline(operation, deadline);
 }
 
@@ -41,8 +41,8 @@ Time after(Clock::duration time) {
 void throw_failure(const Operation& operation) {
   const Result& result = *operation.result;
   std::string text(describe(result.status));
-  if (operation.engine->roster.contains(result.peer)) {
-    const Driver::Guard guard(operation.engine->driver);
+  if (operation.engine->job.contains(result.peer)) {
+    const Progress::Guard guard(operation.engine->progress);
     const std::string cause =
         result.status == Status::peer_failed ? operation.engine->network.failure(result.peer) : "";
     text += " (rank " + std::to_string(result.peer) + (cause.empty() ? "" : ": " + cause) + ")";
@@ -62,7 +62,7 @@ Pending<Result> RawOffer::post(const std::vector<Slice>& buffers) {
   const Ptr<Result> operation = engine_->begin<Result>(any_rank);
   {
     const Engine::Entry entry(*engine_);
-    engine_->inbox.post(id_, operation, engine_->buffers_of(buffers));
+    engine_->dispatcher.post(id_, operation, engine_->buffers_of(buffers));
   }
   engine_.reset();
   return Pending(operation);
@@ -70,8 +70,8 @@ Pending<Result> RawOffer::post(const std::vector<Slice>& buffers) {
 
 void RawOffer::refuse() noexcept {
   if (const std::shared_ptr<Engine> engine = std::move(engine_)) {
-    const Driver::Guard guard(engine->driver);
-    if (!engine->is_closed()) engine->inbox.refuse(id_);
+    const Progress::Guard guard(engine->progress);
+    if (!engine->is_closed()) engine->dispatcher.refuse(id_);
   }
 }
 
@@ -82,15 +82,15 @@ using detail::Engine;
 template <typename Byte>
 BasicRegion<Byte>::~BasicRegion() {
   if (!engine_) return;
-  const detail::Driver::Guard guard(engine_->driver);
-  engine_->lender.withdraw_region(Engine::region_of(whole_));
+  const detail::Progress::Guard guard(engine_->progress);
+  engine_->exposures.withdraw_region(Engine::region_of(whole_));
   engine_->registry.remove(Engine::region_of(whole_));
 }
 
 template <typename Byte>
 bool BasicRegion<Byte>::is_registered() const {
   if (!engine_) return false;
-  const detail::Driver::Guard guard(engine_->driver);
+  const detail::Progress::Guard guard(engine_->progress);
   return !engine_->registry.whole(Engine::region_of(whole_)).region->current.expired();
 }
 
@@ -98,7 +98,7 @@ template <typename Byte>
 RemoteSlice BasicRegion<Byte>::remote() const {
   if (!engine_) throw Error(Status::invalid, "the region is empty, or has been moved from");
   const Engine::Entry entry(*engine_);
-  engine_->lender.expose_region(Engine::region_of(whole_));
+  engine_->exposures.expose_region(Engine::region_of(whole_));
   return engine_->remote_slice(Engine::region_of(whole_), size());
 }
 

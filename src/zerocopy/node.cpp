@@ -1,18 +1,18 @@
-// A node's operations: check, convert, call.
+// Implements Node's operations. Each checks and converts its arguments, and calls a protocol.
 #include "zerocopy/engine.hpp"
 
 namespace urnic::zerocopy {
 namespace {
 
-using detail::Arithmetic;
+using detail::AtomicOp;
 using detail::Direction;
 using detail::Engine;
 
 template <typename Byte>
-Loan lend(Engine& engine, BasicSlice<Byte> slice, Direction use, Rank borrower) {
+Loan open_loan(Engine& engine, BasicSlice<Byte> slice, Direction use, Rank borrower) {
   const Engine::Entry entry(engine);
   const auto operation = engine.begin<Transferred>(borrower);
-  const uint64_t id = engine.one_sided.lend(operation, engine.buffer_of(slice), use, borrower);
+  const uint64_t id = engine.one_sided.open_loan(operation, engine.buffer_of(slice), use, borrower);
   return {engine.remote_slice(id, slice.size()), Pending(operation)};
 }
 
@@ -26,8 +26,8 @@ Pending<Transferred> transfer(Engine& engine, Direction direction, const RemoteS
   return Pending(operation);
 }
 
-Pending<Fetched> atomic(Engine& engine, const RemoteSlice& word, Arithmetic arithmetic,
-                        uint64_t operand, uint64_t expected = 0) {
+Pending<Fetched> atomic(Engine& engine, const RemoteSlice& word, AtomicOp op, uint64_t operand,
+                        uint64_t expected = 0) {
   const Engine::Entry entry(engine);
   const detail::Target target = engine.target_of(word);
   if (target.size != sizeof(uint64_t)) {
@@ -35,8 +35,7 @@ Pending<Fetched> atomic(Engine& engine, const RemoteSlice& word, Arithmetic arit
                 "an atomic needs a slice of 8 bytes, not " + std::to_string(target.size));
   }
   const auto operation = engine.begin<Fetched>(target.owner);
-  engine.one_sided.atomic(operation, target,
-                          {.operand = operand, .expected = expected, .arithmetic = arithmetic});
+  engine.one_sided.atomic(operation, target, {.operand = operand, .expected = expected, .op = op});
   return Pending(operation);
 }
 
@@ -66,15 +65,15 @@ void Node::close() {
   if (engine_) engine_->close();
 }
 
-Rank Node::rank() const { return engine().roster.rank; }
-int Node::size() const { return engine().roster.size(); }
+Rank Node::rank() const { return engine().job.self; }
+int Node::size() const { return engine().job.size(); }
 const Options& Node::options() const { return engine().options; }
 
 Usage Node::usage() const {
-  const detail::Driver::Guard guard(engine().driver);
+  const detail::Progress::Guard guard(engine().progress);
   return {engine_->registry.registrations(), engine_->registry.cached(),
-          engine_->network.switchboard().links().size(), engine_->network.held_bytes(),
-          engine_->inbox.library_bytes()};
+          engine_->network.connections().links().size(), engine_->network.held_bytes(),
+          engine_->dispatcher.library_bytes()};
 }
 
 Pending<Reached> Node::reach(Rank peer) {
@@ -97,7 +96,7 @@ void Node::force(Rank peer, Mode mode) {
 }
 
 std::string Node::failure(Rank peer) const {
-  const detail::Driver::Guard guard(engine().driver);
+  const detail::Progress::Guard guard(engine().progress);
   engine_->require_rank(peer);
   return engine_->network.failure(peer);
 }
@@ -120,16 +119,16 @@ Region Node::allocate(size_t bytes) {
 }
 
 void Node::invalidate(ConstSlice memory) {
-  const detail::Driver::Guard guard(engine().driver);
+  const detail::Progress::Guard guard(engine().progress);
   engine_->registry.invalidate(memory.bytes());
 }
 
 Loan Node::lend_source(ConstSlice source, Rank borrower) {
-  return lend(engine(), source, Direction::get, borrower);
+  return open_loan(engine(), source, Direction::get, borrower);
 }
 
 Loan Node::lend_destination(Slice destination, Rank borrower) {
-  return lend(engine(), destination, Direction::put, borrower);
+  return open_loan(engine(), destination, Direction::put, borrower);
 }
 
 Pending<Transferred> Node::get(RemoteSlice source, Slice destination) {
@@ -141,15 +140,15 @@ Pending<Transferred> Node::put(RemoteSlice destination, ConstSlice source) {
 }
 
 Pending<Fetched> Node::fetch_add(RemoteSlice word, uint64_t addend) {
-  return atomic(engine(), word, Arithmetic::add, addend);
+  return atomic(engine(), word, AtomicOp::add, addend);
 }
 
 Pending<Fetched> Node::exchange(RemoteSlice word, uint64_t desired) {
-  return atomic(engine(), word, Arithmetic::exchange, desired);
+  return atomic(engine(), word, AtomicOp::exchange, desired);
 }
 
 Pending<Fetched> Node::compare_exchange(RemoteSlice word, uint64_t expected, uint64_t desired) {
-  return atomic(engine(), word, Arithmetic::compare_exchange, desired, expected);
+  return atomic(engine(), word, AtomicOp::compare_exchange, desired, expected);
 }
 
 void Node::fence(Rank peer) {
@@ -166,9 +165,9 @@ Pending<Result> Node::flush(Rank peer) {
 
 Pending<Sent> Node::send(Rank to, Tag tag, ConstSlice source) {
   const Engine::Entry entry(engine(), to);
-  const bool has_left = engine_->tagged.try_send(to, tag, source.bytes());
+  const bool is_sent = engine_->tagged.try_send(to, tag, source.bytes());
   auto operation = engine_->begin<Sent>(to);
-  if (has_left) {
+  if (is_sent) {
     engine_->scheduler.finish(operation, Status::ok, source.size());
   } else {
     engine_->tagged.send(operation, to, tag, engine_->buffer_of(source));
@@ -192,7 +191,7 @@ Pending<Received> Node::probe(Match match) {
 
 void Node::install(uint32_t id, detail::RawHandler handler) {
   const Engine::Entry entry(engine());
-  engine_->inbox.install(id, handler);
+  engine_->dispatcher.install(id, handler);
 }
 
 Calling Node::start_call(Rank to, uint32_t handler, std::span<const std::byte> arguments,
@@ -232,12 +231,12 @@ Pending<Result> Node::share(Rank root, Slice data) {
 }
 
 Pending<Result> Node::barrier() { return enter(engine(), engine().barriers); }
-Pending<Result> Node::quiescence() { return enter(engine(), engine().waves); }
+Pending<Result> Node::quiescence() { return enter(engine(), engine().quiescence); }
 
-size_t Node::progress() { return engine().driver.deliver_ready(); }
+size_t Node::progress() { return engine().progress.deliver_ready(); }
 
 void Node::run_until(const std::function<bool()>& condition) {
-  while (!condition()) engine().driver.deliver_next(engine_->is_closed());
+  while (!condition()) engine().progress.deliver_next(engine_->is_closed());
 }
 
 void Node::run(const Task& task) {
@@ -247,7 +246,7 @@ void Node::run(const Task& task) {
 
 int Node::descriptor() {
   const Engine::Entry entry(engine());
-  engine_->driver.serve_event_loop();
+  engine_->progress.serve_event_loop();
   return engine_->scheduler.ready_descriptor();
 }
 

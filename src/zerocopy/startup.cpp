@@ -1,4 +1,4 @@
-// From options and a launcher's variables to nodes.
+// Creates nodes: validates the options, reads the launcher's variables, and runs the bootstrap.
 #include <charconv>
 
 #include "zerocopy/engine.hpp"
@@ -6,7 +6,7 @@
 namespace urnic::zerocopy {
 namespace {
 
-using detail::Meeting;
+using detail::Bootstrap;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -42,7 +42,7 @@ Mode mode_in(const char* name) {
               std::string(name) + " is '" + text + "', not automatic, process, host or network");
 }
 
-Options settled(Options options) {
+Options validated(Options options) {
   if (options.address.empty()) options.address = variable("URNIC_ZEROCOPY_ADDRESS");
   if (options.mode == Mode::automatic) options.mode = mode_in("URNIC_ZEROCOPY_MODE");
   constexpr size_t gibibyte = 1 << 30;
@@ -60,44 +60,45 @@ Options settled(Options options) {
   return options;
 }
 
-// Null if this process is alone.
-std::unique_ptr<Meeting> launchers_meeting(const Options& options) {
-  const std::string place = variable("URNIC_MEETING");
-  if (!place.empty()) {
+// Returns null if no launcher started this process.
+std::unique_ptr<Bootstrap> launcher_bootstrap(const Options& options) {
+  const std::string endpoint = variable("URNIC_MEETING");
+  if (!endpoint.empty()) {
     const int size = number_in("URNIC_SIZE", 1, detail::max_ranks);
     const int rank = number_in("URNIC_RANK", 0, size - 1);
     const detail::Time deadline = Clock::now() + options.join_timeout;
-    return rank == 0 ? detail::host_meeting(place, size, deadline)
-                     : detail::attend_meeting(place, rank, deadline);
+    return rank == 0 ? detail::bootstrap_server(endpoint, size, deadline)
+                     : detail::bootstrap_client(endpoint, rank, deadline);
   }
-  if (!variable("PMIX_RANK").empty()) return detail::pmix_meeting(options.join_timeout);
-  // Each task would otherwise take itself for a whole job.
+  if (!variable("PMIX_RANK").empty()) return detail::pmix_bootstrap(options.join_timeout);
+  // Without PMIx, each of srun's tasks would form a job of its own.
   if (const std::string tasks = variable("SLURM_STEP_NUM_TASKS"); !tasks.empty() && tasks != "1") {
     throw Error(Status::unreachable, "srun started this program without PMIx; give it --mpi=pmix");
   }
   return nullptr;
 }
 
-std::vector<std::shared_ptr<detail::Engine>> start(Meeting* meeting, int workers,
+std::vector<std::shared_ptr<detail::Engine>> start(Bootstrap* bootstrap, int workers,
                                                    const Options& options) {
   const std::vector<detail::Address> addresses =
       !options.address.empty()
           ? std::vector{detail::Address::of_host(options.address)}
-          : detail::adapter_addresses(meeting != nullptr ? meeting->local_address() : std::nullopt);
+          : detail::adapter_addresses(bootstrap != nullptr ? bootstrap->local_address()
+                                                           : std::nullopt);
   std::vector<std::unique_ptr<detail::Device>> devices;
-  std::vector<detail::Card> cards;
+  std::vector<detail::RankInfo> ranks;
   for (int worker = 0; worker < workers; ++worker) {
     devices.push_back(std::make_unique<detail::Device>(addresses));
-    detail::Card& card = cards.emplace_back(devices.back()->card());
-    detail::add_identity(card);
-    card.window_bytes = options.window_bytes;
+    detail::RankInfo& info = ranks.emplace_back(devices.back()->info());
+    detail::add_identity(info);
+    info.window_bytes = options.window_bytes;
   }
 
-  detail::Roster roster = meeting != nullptr ? meeting->exchange(cards) : detail::Roster{0, cards};
+  detail::Job job = bootstrap != nullptr ? bootstrap->exchange(ranks) : detail::Job{0, ranks};
   std::vector<std::shared_ptr<detail::Engine>> engines;
   for (std::unique_ptr<detail::Device>& device : devices) {
-    engines.push_back(std::make_shared<detail::Engine>(options, std::move(device), roster));
-    ++roster.rank;
+    engines.push_back(std::make_shared<detail::Engine>(options, std::move(device), job));
+    ++job.self;
   }
   return engines;
 }
@@ -108,9 +109,9 @@ Node Node::join(const Options& options) { return std::move(join_workers(1, optio
 
 std::vector<Node> Node::join_workers(int workers, const Options& options) {
   require_within("the number of workers", workers, 1, detail::max_workers);
-  const Options chosen = settled(options);
+  const Options chosen = validated(options);
   std::vector<Node> nodes;
-  for (auto& engine : start(launchers_meeting(chosen).get(), workers, chosen)) {
+  for (auto& engine : start(launcher_bootstrap(chosen).get(), workers, chosen)) {
     nodes.push_back(Node(std::move(engine)));
   }
   return nodes;
@@ -118,16 +119,17 @@ std::vector<Node> Node::join_workers(int workers, const Options& options) {
 
 Node Node::listen(std::string_view address, int size, const Options& options) {
   require_within("the size of the job", size, 1, detail::max_ranks);
-  const Options chosen = settled(options);
-  const auto meeting = detail::host_meeting(address, size, Clock::now() + chosen.join_timeout);
-  return Node(start(meeting.get(), 1, chosen).front());
+  const Options chosen = validated(options);
+  const auto bootstrap =
+      detail::bootstrap_server(address, size, Clock::now() + chosen.join_timeout);
+  return Node(start(bootstrap.get(), 1, chosen).front());
 }
 
 Node Node::connect(std::string_view address, const Options& options) {
-  const Options chosen = settled(options);
-  const auto meeting =
-      detail::attend_meeting(address, any_rank, Clock::now() + chosen.join_timeout);
-  return Node(start(meeting.get(), 1, chosen).front());
+  const Options chosen = validated(options);
+  const auto bootstrap =
+      detail::bootstrap_client(address, any_rank, Clock::now() + chosen.join_timeout);
+  return Node(start(bootstrap.get(), 1, chosen).front());
 }
 
 }  // namespace urnic::zerocopy

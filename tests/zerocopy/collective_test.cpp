@@ -10,7 +10,7 @@
 namespace urnic::zerocopy::test {
 namespace {
 
-constexpr size_t cast_bytes = 70'000;
+constexpr size_t broadcast_bytes = 70'000;
 const Options small_chunks{.chunk_bytes = 30'000, .local_fan_out = 2, .pool_bytes = 0};
 constexpr Handler<> into_library{1};
 constexpr Handler<> into_posted{2};
@@ -23,10 +23,10 @@ void broadcast_from_every_root(Node& node) {
     EXPECT_TRUE(holds_pattern(call.buffers.at(0), call.from) &&
                 holds_pattern(call.buffers.at(1), 1) &&
                 holds_pattern(call.buffers.at(2), call.from + 2));
-    // Those below must have had their copies by now.
-    std::memset(call.buffers[0].bytes().data(), 0, cast_bytes);
+    // The children must have fetched by now, so overwriting the buffer must not affect them.
+    std::memset(call.buffers[0].bytes().data(), 0, broadcast_bytes);
   };
-  std::array<Data, 3> buffers{Data(cast_bytes), Data(10), Data(9000)};
+  std::array<Data, 3> buffers{Data(broadcast_bytes), Data(10), Data(9000)};
   const auto post = [&](Offer<> offer) {
     const auto kept = std::make_shared<Offer<>>(std::move(offer));
     const auto decide = [&, kept](const Result&) {
@@ -41,15 +41,15 @@ void broadcast_from_every_root(Node& node) {
   for (Rank root = 0; root < node.size(); ++root) {
     for (const Handler<> handler : {into_library, into_posted}) {
       if (root != node.rank()) continue;
-      Data source = pattern_copy(cast_bytes, root);
+      Data source = pattern_copy(broadcast_bytes, root);
       const Broadcasting broadcast =
           node.broadcast(handler, {}, {source, pattern(10, 1), pattern(9000, root + 2)});
       broadcast.source_free.value();
-      std::memset(source.data(), 0, cast_bytes);
-      EXPECT_EQ(broadcast.everyone.value().bytes, cast_bytes + 9010);
+      std::memset(source.data(), 0, broadcast_bytes);
+      EXPECT_EQ(broadcast.everyone.value().bytes, broadcast_bytes + 9010);
     }
-    Data shared = pattern_copy(cast_bytes, node.rank());
-    EXPECT_EQ(node.share(root, shared).value().bytes, cast_bytes);
+    Data shared = pattern_copy(broadcast_bytes, node.rank());
+    EXPECT_EQ(node.share(root, shared).value().bytes, broadcast_bytes);
     EXPECT_TRUE(holds_pattern(shared, root));
     EXPECT_EQ(arrivals[root], root == node.rank() ? 0 : 2);
   }
@@ -87,17 +87,17 @@ TEST(Broadcast, TheSourceIsFreeBeforeEveryoneHasIt) {
   });
 }
 
-// With two processes, rank 2 is the only way to rank 3.
-TEST(Broadcast, ARefusalCostsOnlyTheRankThatRefuses) {
+// With two processes, rank 2 is the parent of rank 3.
+TEST(Broadcast, OnlyTheRankThatRefusesMissesIt) {
   on_ranks(4, small_chunks, [](Node& node) {
-    Data buffer(cast_bytes);
+    Data buffer(broadcast_bytes);
     int handled = 0;
     const auto post = [&](Offer<> offer) {
       node.rank() == 2 ? offer.refuse() : void(offer.post({buffer}));
     };
     node.handle(into_posted, post,
                 [&](const Call<>& call) { handled += holds_pattern(call.buffers[0], 4); });
-    for (const size_t size : {size_t{10}, cast_bytes}) {
+    for (const size_t size : {size_t{10}, broadcast_bytes}) {
       if (node.rank() != 0) continue;
       const Sent everyone = node.broadcast(into_posted, {}, {pattern(size, 4)}).everyone.wait();
       EXPECT_EQ(everyone.status, Status::refused);
@@ -111,19 +111,19 @@ TEST(Broadcast, ARefusalCostsOnlyTheRankThatRefuses) {
   });
 }
 
-TEST(Broadcast, ADeadlineCallsItOffForThoseWhoNeverPosted) {
+TEST(Broadcast, ADeadlineCancelsItForRanksThatNeverPosted) {
   on_ranks(4, [](Node& node) {
     std::optional<Offer<>> offered;
     node.handle(
         into_posted, [&](Offer<> offer) { offered = std::move(offer); },
         [](auto) { ADD_FAILURE(); });
     if (node.rank() == 0) {
-      const Broadcasting broadcast = node.broadcast(into_posted, {}, {pattern(cast_bytes, 0)});
+      const Broadcasting broadcast = node.broadcast(into_posted, {}, {pattern(broadcast_bytes, 0)});
       EXPECT_EQ(broadcast.everyone.within(20ms).wait().status, Status::timed_out);
       EXPECT_EQ(broadcast.source_free.wait().status, Status::timed_out);
     }
     node.barrier().value();
-    Data buffer(cast_bytes);
+    Data buffer(broadcast_bytes);
     EXPECT_TRUE(!offered || offered->post({buffer}).wait().status == Status::timed_out);
   });
 }
@@ -131,27 +131,27 @@ TEST(Broadcast, ADeadlineCallsItOffForThoseWhoNeverPosted) {
 TEST(AloneBroadcast, TheTreeEntersEachHostAndEachProcessOnce) {
   std::mt19937 random(1);
   for (int size = 1; size <= 40; ++size) {
-    std::vector<detail::Card> cards(size);
-    for (detail::Card& card : cards) {
-      card.process = random() % 12;
-      card.host = card.process % 4;
+    std::vector<detail::RankInfo> infos(size);
+    for (detail::RankInfo& info : infos) {
+      info.process = random() % 12;
+      info.host = info.process % 4;
     }
     const auto root = static_cast<Rank>(random() % size);
-    const detail::Tree tree(cards, root, {size % 3 + 1, size % 2 + 1});
+    const detail::Tree tree(infos, root, {size % 3 + 1, size % 2 + 1});
     std::multiset<uint64_t> ranks{uint64_t(root)};
-    std::multiset<uint64_t> hosts{cards[root].host};
-    std::multiset<uint64_t> entered{cards[root].process};
+    std::multiset<uint64_t> hosts{infos[root].host};
+    std::multiset<uint64_t> entered{infos[root].process};
     for (Rank parent = 0; parent < size; ++parent) {
       for (const Rank child : tree.children(parent)) {
         EXPECT_TRUE(tree.is_above(root, child));
         ranks.insert(child);
-        if (cards[child].host != cards[parent].host) hosts.insert(cards[child].host);
-        if (cards[child].process != cards[parent].process) entered.insert(cards[child].process);
+        if (infos[child].host != infos[parent].host) hosts.insert(infos[child].host);
+        if (infos[child].process != infos[parent].process) entered.insert(infos[child].process);
       }
     }
     for (Rank rank = 0; rank < size; ++rank) {
-      EXPECT_TRUE(ranks.count(rank) == 1 && hosts.count(cards[rank].host) == 1 &&
-                  entered.count(cards[rank].process) == 1);
+      EXPECT_TRUE(ranks.count(rank) == 1 && hosts.count(infos[rank].host) == 1 &&
+                  entered.count(infos[rank].process) == 1);
     }
   }
 }
@@ -167,7 +167,7 @@ TEST(Barrier, NobodyLeavesBeforeEverybodyHasCome) {
       node.barrier().value();
       EXPECT_GE(node.fetch_add(counter, 0).value().previous, round * 6);
     }
-    // One that was given up still counts as this rank's turn.
+    // A cancelled barrier still counts as this rank's arrival.
     if (node.rank() == 0) node.barrier().cancel();
     EXPECT_TRUE(node.rank() == 0 || node.barrier().wait());
     node.barrier().value();
@@ -182,7 +182,7 @@ class Cascade {
     node.handle(plain, arrive);
     node.handle(
         late, [this](Offer<Step> offer) { post_later(std::move(offer)); }, arrive);
-    listen();
+    post_receive();
     remotes_.resize(node.size(), table_.remote());
     for (Rank rank = 0; rank < node.size(); ++rank)
       remotes_[rank] = from_rank(node, rank, table_.remote());
@@ -200,8 +200,8 @@ class Cascade {
   }
 
   void stop() {
-    listening_->cancel();
-    listening_->wait();
+    receiving_->cancel();
+    receiving_->wait();
   }
 
  private:
@@ -209,9 +209,9 @@ class Cascade {
     uint32_t seed;
     uint32_t depth;
   };
-  enum class Way { call, long_call, late_call, message, after_get, after_atomic, broadcast };
+  enum class Kind { call, long_call, late_call, message, after_get, after_atomic, broadcast };
   struct Hop {
-    Way way;
+    Kind kind;
     Rank to;
     Step step;
   };
@@ -226,8 +226,8 @@ class Cascade {
     std::vector<Hop> hops(step.depth == 0 ? 0 : 1 + random() % 3 / 2);
     for (Hop& hop : hops) {
       hop = {
-          Way(random() % 7), Rank(random() % node_.size()), {uint32_t(random()), step.depth - 1}};
-      if (hop.way == Way::broadcast) hop.step.depth = std::min(hop.step.depth, 1U);
+          Kind(random() % 7), Rank(random() % node_.size()), {uint32_t(random()), step.depth - 1}};
+      if (hop.kind == Kind::broadcast) hop.step.depth = std::min(hop.step.depth, 1U);
     }
     return hops;
   }
@@ -236,7 +236,7 @@ class Cascade {
     int visits = at == node_.rank() ? 1 : 0;
     for (const Hop& hop : hops_of(step)) {
       for (Rank to = 0; to < node_.size(); ++to) {
-        if (hop.way == Way::broadcast ? to != at : to == hop.to)
+        if (hop.kind == Kind::broadcast ? to != at : to == hop.to)
           visits += expected_visits(to, hop.step);
       }
     }
@@ -245,24 +245,24 @@ class Cascade {
 
   void visit(Step step) {
     ++visits_;
-    for (const Hop& hop : hops_of(step)) take(hop);
+    for (const Hop& hop : hops_of(step)) send(hop);
   }
 
-  void take(const Hop& hop) {
+  void send(const Hop& hop) {
     const auto call = [this, hop](const Result&) { node_.call(hop.to, plain, hop.step); };
-    switch (hop.way) {
-      case Way::call: return call({});
-      case Way::long_call: return void(node_.call(hop.to, plain, hop.step, {pattern(bytes, 0)}));
-      case Way::late_call: return void(node_.call(hop.to, late, hop.step, {pattern(bytes, 0)}));
-      case Way::message:
+    switch (hop.kind) {
+      case Kind::call: return call({});
+      case Kind::long_call: return void(node_.call(hop.to, plain, hop.step, {pattern(bytes, 0)}));
+      case Kind::late_call: return void(node_.call(hop.to, late, hop.step, {pattern(bytes, 0)}));
+      case Kind::message:
         std::memcpy(buffers_.emplace_back(bytes).data(), &hop.step, sizeof hop.step);
         return void(node_.send(hop.to, 0, buffers_.back()));
-      case Way::after_get:
+      case Kind::after_get:
         return void(
             node_.get(remotes_[hop.to].slice(8, bytes), buffers_.emplace_back(bytes)).then(call));
-      case Way::after_atomic:
+      case Kind::after_atomic:
         return void(node_.fetch_add(remotes_[hop.to].slice(0, 8), 1).then(call));
-      case Way::broadcast: return void(node_.broadcast(plain, hop.step, {pattern(bytes, 0)}));
+      case Kind::broadcast: return void(node_.broadcast(plain, hop.step, {pattern(bytes, 0)}));
     }
   }
 
@@ -273,20 +273,20 @@ class Cascade {
     });
   }
 
-  void listen() {
-    listening_ = node_.receive({}, inbox_).then([this](const Received& received) {
+  void post_receive() {
+    receiving_ = node_.receive({}, receive_buffer_).then([this](const Received& received) {
       if (!received) return;
-      const Step step = inbox_.slice(0, sizeof(Step)).as<Step>()[0];
-      listen();
+      const Step step = receive_buffer_.slice(0, sizeof(Step)).as<Step>()[0];
+      post_receive();
       visit(step);
     });
   }
 
   Node& node_;
   Region table_ = node_.allocate(bytes + 8);
-  Region inbox_ = node_.allocate(bytes);
+  Region receive_buffer_ = node_.allocate(bytes);
   std::vector<RemoteSlice> remotes_;
-  std::optional<Pending<Received>> listening_;
+  std::optional<Pending<Received>> receiving_;
   std::list<Data> buffers_;
   int visits_ = 0;
 };

@@ -1,4 +1,4 @@
-// The completion rule, its three forms, and the start and end of a node.
+// Completion by wait, callback and coroutine, and how a node starts and closes.
 #include <poll.h>
 
 #include <atomic>
@@ -155,7 +155,7 @@ TEST(Starting, ConnectionsAreMadeOnFirstUse) {
       EXPECT_EQ(node.usage().connections, 1U);
       node.send(2, 0, {}).value();
     }
-    // Anything later could make the others dial.
+    // Ranks 0 and 2 wait, since their final quiescence could connect to rank 3 too early.
     if (node.rank() == 2) node.receive({}, {}).value();
     if (node.rank() == 2) node.send(0, 0, {}).value();
     if (node.rank() == 0) node.receive({}, {}).value();
@@ -163,7 +163,7 @@ TEST(Starting, ConnectionsAreMadeOnFirstUse) {
 }
 
 TEST(AloneStarting, BadOptionsAndAddressesAreNamed) {
-  const auto complaint = [](const std::function<void()>& action) -> std::string {
+  const auto error_text = [](const std::function<void()>& action) -> std::string {
     try {
       action();
     } catch (const Error& error) {
@@ -171,17 +171,17 @@ TEST(AloneStarting, BadOptionsAndAddressesAreNamed) {
     }
     return "";
   };
-  EXPECT_EQ(complaint([] { Node::join({.eager_bytes = 65537}); }),
+  EXPECT_EQ(error_text([] { Node::join({.eager_bytes = 65537}); }),
             "Options::eager_bytes is 65537, not from 0 to 65536");
-  EXPECT_EQ(complaint([] { Node::join_workers(0); }),
+  EXPECT_EQ(error_text([] { Node::join_workers(0); }),
             "the number of workers is 0, not from 1 to 1024");
-  EXPECT_EQ(complaint([] { Node::listen("127.0.0.1:70000", 2); }),
+  EXPECT_EQ(error_text([] { Node::listen("127.0.0.1:70000", 2); }),
             "'127.0.0.1:70000' is not HOST:PORT, with a port from 1 to 65535");
-  const std::string place = "@urnic-test-" + std::to_string(getpid());
-  EXPECT_EQ(complaint([&] { Node::listen(place, 3, {.join_timeout = 10ms}); }),
-            "only 1 of 3 processes came to " + place + " in time");
-  EXPECT_EQ(complaint([&] { Node::connect(place, {.join_timeout = 10ms}); }),
-            "cannot reach " + place + ": Connection refused");
+  const std::string endpoint = "@urnic-test-" + std::to_string(getpid());
+  EXPECT_EQ(error_text([&] { Node::listen(endpoint, 3, {.join_timeout = 10ms}); }),
+            "only 1 of 3 processes came to " + endpoint + " in time");
+  EXPECT_EQ(error_text([&] { Node::connect(endpoint, {.join_timeout = 10ms}); }),
+            "cannot reach " + endpoint + ": Connection refused");
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// What needs real processes: ranks that die, floods, and start-up by address. Each test is run
-// alone, in the job that tests/system/test_zerocopy.py starts for it.
+// Tests that need real processes: ranks that die, floods, and bootstrap by address. Each test is
+// run alone, in the job that tests/system/test_zerocopy.py starts for it.
 #include <malloc.h>
 
 #include <csignal>
@@ -13,12 +13,12 @@ namespace {
 constexpr size_t job_bytes = 4 << 20;
 constexpr Handler<> job_handler{1};
 
-// On one host, with rank 0 as the root and a fan-out of 2, this rank is above ranks 3 and 4.
+// On one host, with rank 0 as the root and a fan-out of 2, this rank is the parent of 3 and 4.
 constexpr Rank inner = 1;
 
 void die() { raise(SIGKILL); }
 
-// No barrier can hold the survivors together any more.
+// Synchronises the surviving ranks by messages, since a barrier fails once a rank has died.
 void gather_survivors(Node& node, Rank first, Rank dead) {
   for (const bool is_arrival : {true, false}) {
     for (Rank rank = 0; rank < node.size(); ++rank) {
@@ -30,9 +30,9 @@ void gather_survivors(Node& node, Rank first, Rank dead) {
   }
 }
 
-enum class Moment { before, offered, relaying };
+enum class Stage { before, offered, relaying };
 
-void broadcast_past_a_death(Moment moment) {
+void broadcast_past_a_death(Stage stage) {
   on_leaving_ranks(processes(), {.chunk_bytes = 4096, .local_fan_out = 2}, [&](Node& node) {
     Data buffer(job_bytes);
     int copies = 0;
@@ -40,16 +40,16 @@ void broadcast_past_a_death(Moment moment) {
     bool root_knows = false;
     const auto post = [&](Offer<> offer) {
       if (node.rank() == 2 && !root_knows) return void(held = std::move(offer));
-      if (node.rank() == inner && moment == Moment::offered) die();
-      // Its parent is passing chunks on, and cannot be done before this rank has posted.
-      if (node.rank() == 3 && moment == Moment::relaying && copies == 0) node.send(inner, 1, {});
+      if (node.rank() == inner && stage == Stage::offered) die();
+      // Rank 3's parent is forwarding chunks, and cannot finish before rank 3 has posted.
+      if (node.rank() == 3 && stage == Stage::relaying && copies == 0) node.send(inner, 1, {});
       offer.post({buffer});
     };
     node.handle(job_handler, post,
                 [&](const Call<>& call) { copies += holds_pattern(call.buffers[0], copies); });
-    if (node.rank() == inner && moment == Moment::before) die();
+    if (node.rank() == inner && stage == Stage::before) die();
 
-    // Rank 2 keeps the root from letting go of the source until the root knows of the death.
+    // Rank 2 posts late, so that the root keeps the source until it has detected the death.
     if (node.rank() == 0) node.probe({inner, 2}).then([&](auto) { node.send(2, 2, {}); });
     if (node.rank() == 2) {
       node.receive({0, 2}, {}).value();
@@ -71,9 +71,9 @@ void broadcast_past_a_death(Moment moment) {
   });
 }
 
-TEST(JobDeath, OfAnInnerRankBeforeABroadcast) { broadcast_past_a_death(Moment::before); }
-TEST(JobDeath, OfAnInnerRankThatWasOfferedABroadcast) { broadcast_past_a_death(Moment::offered); }
-TEST(JobDeath, OfAnInnerRankThatIsRelaying) { broadcast_past_a_death(Moment::relaying); }
+TEST(JobDeath, OfAnInnerRankBeforeABroadcast) { broadcast_past_a_death(Stage::before); }
+TEST(JobDeath, OfAnInnerRankThatWasOfferedABroadcast) { broadcast_past_a_death(Stage::offered); }
+TEST(JobDeath, OfAnInnerRankThatIsRelaying) { broadcast_past_a_death(Stage::relaying); }
 
 TEST(JobDeath, OfTheRoot) {
   on_leaving_ranks(processes(), {.local_fan_out = 2}, [](Node& node) {
@@ -133,7 +133,7 @@ TEST(JobDeath, FailsWhateverNamesTheRankAndTheRestGoOn) {
   });
 }
 
-// The test cuts the link once both have printed.
+// test_zerocopy.py takes the interface down once both ranks have printed.
 TEST(JobSilence, OfAnotherHostFailsAWaitThatSendsNothing) {
   on_leaving_ranks(2, {.peer_timeout = 3s}, [](Node& node) {
     EXPECT_EQ(node.reach(1 - node.rank()).value().mode, Mode::network);
@@ -149,7 +149,7 @@ size_t heap_bytes() {
   return heap.uordblks + heap.hblkhd;
 }
 
-// Every other rank offers rank 0 far more than it may hold, in each way that makes it hold any.
+// All other ranks flood rank 0 with messages and calls, far beyond what its limits let it hold.
 TEST(JobFlood, MemoryStaysFlat) {
   const Options options{.window_bytes = 64 << 10, .library_bytes = 1 << 20};
   on_ranks(processes(), options, [&](Node& node) {

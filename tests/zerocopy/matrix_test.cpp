@@ -10,18 +10,30 @@
 namespace urnic::zerocopy::test {
 namespace {
 
-enum class Kind { get, put, get_loan, put_loan, send, call, call_posted, cast, cast_posted, share };
-enum class Held { plain, now, now_released, demand, demand_released, cached, pooled, never };
+enum class Kind {
+  get,
+  put,
+  get_loan,
+  put_loan,
+  send,
+  call,
+  call_posted,
+  broadcast,
+  broadcast_posted,
+  share
+};
+enum class Memory { plain, now, now_released, demand, demand_released, cached, pooled, never };
 
-constexpr std::array all_held{Held::plain,           Held::now,    Held::now_released, Held::demand,
-                              Held::demand_released, Held::cached, Held::pooled,       Held::never};
+constexpr std::array all_memory{
+    Memory::plain,           Memory::now,    Memory::now_released, Memory::demand,
+    Memory::demand_released, Memory::cached, Memory::pooled,       Memory::never};
 constexpr size_t eager_bytes = 8192;
 constexpr size_t chunk_bytes = 64 << 10;
 constexpr size_t guard_bytes = 64;
 constexpr Handler<> provided{1};
 constexpr Handler<> posted{2};
 
-// Around the largest inline message, the eager limit, a chunk, and one work request.
+// Sizes around the inline limit, the eager limit, a chunk, and the longest WQE.
 constexpr std::array<size_t, 11> small_sizes{0,    1,    83,    84,    85,   8191,
                                              8192, 8193, 65535, 65536, 65537};
 constexpr std::array<size_t, 3> large_sizes{(2 << 20) - 1, 2 << 20, (2 << 20) + 1};
@@ -29,26 +41,26 @@ constexpr std::array<size_t, 3> large_sizes{(2 << 20) - 1, 2 << 20, (2 << 20) + 
 // A slice between two guards, all in one region.
 class Guarded {
  public:
-  Guarded(Node& node, Held held, size_t size) : node_(node) {
+  Guarded(Node& node, Memory type, size_t size) : node_(node) {
     const size_t whole = size + 2 * guard_bytes;
     const auto region = [&](Registration registration, Retention retention) {
       return node.region(all_, {registration, retention});
     };
-    if (held != Held::pooled) storage_.reset(static_cast<std::byte*>(std::malloc(whole)));
+    if (type != Memory::pooled) storage_.reset(static_cast<std::byte*>(std::malloc(whole)));
     all_ = std::span(storage_.get(), storage_ ? whole : 0);
-    switch (held) {
-      case Held::plain: break;
-      case Held::now: region_ = region(Registration::now, Retention::keep); break;
-      case Held::now_released: region_ = region(Registration::now, Retention::release); break;
-      case Held::demand: region_ = region(Registration::on_demand, Retention::keep); break;
-      case Held::demand_released:
+    switch (type) {
+      case Memory::plain: break;
+      case Memory::now: region_ = region(Registration::now, Retention::keep); break;
+      case Memory::now_released: region_ = region(Registration::now, Retention::release); break;
+      case Memory::demand: region_ = region(Registration::on_demand, Retention::keep); break;
+      case Memory::demand_released:
         region_ = region(Registration::on_demand, Retention::release);
         break;
-      case Held::cached: region_ = region(Registration::on_demand, Retention::cache); break;
-      case Held::pooled: region_ = node.allocate(whole); break;
-      case Held::never: region_ = region(Registration::never, Retention::keep); break;
+      case Memory::cached: region_ = region(Registration::on_demand, Retention::cache); break;
+      case Memory::pooled: region_ = node.allocate(whole); break;
+      case Memory::never: region_ = region(Registration::never, Retention::keep); break;
     }
-    if (held != Held::plain) all_ = region_;
+    if (type != Memory::plain) all_ = region_;
     std::memset(all_.bytes().data(), filler, whole);
   }
   Guarded(const Guarded&) = delete;
@@ -82,26 +94,26 @@ struct Case {
   bool owner_is_source() const { return kind == Kind::get || kind == Kind::get_loan; }
   bool is_one_sided() const { return kind <= Kind::put_loan; }
   bool uses_loan() const { return kind == Kind::get_loan || kind == Kind::put_loan; }
-  bool uses_library_memory() const { return kind == Kind::call || kind == Kind::cast; }
-  Held owner() const { return owner_is_source() ? source : destination; }
+  bool uses_library_memory() const { return kind == Kind::call || kind == Kind::broadcast; }
+  Memory owner() const { return owner_is_source() ? source : destination; }
 
   Status expected() const {
     const bool is_copied = size <= (is_one_sided() || kind == Kind::share ? 0 : eager_bytes);
     const bool is_local =
-        source == Held::never || (destination == Held::never && !uses_library_memory());
+        source == Memory::never || (destination == Memory::never && !uses_library_memory());
     return mode == Mode::network && is_local && !is_copied ? Status::unregistered : Status::ok;
   }
 
   bool reverses() const {
     if (mode != Mode::network) return mode == Mode::host && !owner_is_source();
-    return owner() != Held::now && owner() != Held::pooled &&
-           (owner() != Held::now_released || !uses_loan());
+    return owner() != Memory::now && owner() != Memory::pooled &&
+           (owner() != Memory::now_released || !uses_loan());
   }
 
   Mode mode;
   Kind kind;
-  Held source;
-  Held destination;
+  Memory source;
+  Memory destination;
   size_t size;
 };
 
@@ -121,21 +133,21 @@ class MatrixRank {
 
   void run(const Case& one) {
     SCOPED_TRACE(testing::Message()
-                 << "mode " << int(one.mode) << ", kind " << int(one.kind) << ", held "
+                 << "mode " << int(one.mode) << ", kind " << int(one.kind) << ", memory "
                  << int(one.source) << " to " << int(one.destination) << ", size " << one.size);
     case_ = one;
     ++seed_;
     handled_ = 0;
     {
-      const Held held = is_source_ ? one.source : one.destination;
-      const Guarded memory(node_, held, one.size);
+      const Memory type = is_source_ ? one.source : one.destination;
+      const Guarded memory(node_, type, one.size);
       slice_ = memory.slice();
       if (is_source_) std::ranges::copy(pattern(one.size, seed_), slice_.bytes().data());
       node_.barrier().value();
       one.is_one_sided() ? start_one_sided(memory) : start_two_sided();
       node_.quiescence().value();
       check_completions();
-      check_memory(memory, held);
+      check_memory(memory, type);
     }
     EXPECT_EQ(node_.usage().registrations, 0U);
   }
@@ -155,12 +167,12 @@ class MatrixRank {
     }});
     pending.then([this, &tracked, may_succeed](const Outcome& outcome) {
       ++tracked.completions;
-      // A receiver does not hear of a message that could not leave.
-      const bool is_unheard =
-          case_.kind == Kind::send && case_.source == Held::never && !is_source_;
+      // The receive stays pending if the message could not be sent.
+      const bool is_never_sent =
+          case_.kind == Kind::send && case_.source == Memory::never && !is_source_;
       const bool fails = case_.expected() != Status::ok;
       if (!may_succeed || !outcome) {
-        EXPECT_EQ(outcome.status, fails && is_unheard ? Status::cancelled : case_.expected());
+        EXPECT_EQ(outcome.status, fails && is_never_sent ? Status::cancelled : case_.expected());
       }
       EXPECT_EQ(outcome.bytes, outcome ? case_.size : 0);
       if constexpr (std::is_same_v<Outcome, Transferred>) {
@@ -217,13 +229,13 @@ class MatrixRank {
     EXPECT_EQ(handled_, has_handler && case_.expected() == Status::ok ? 1 : 0);
   }
 
-  void check_memory(const Guarded& memory, Held held) {
+  void check_memory(const Guarded& memory, Memory type) {
     EXPECT_TRUE(memory.has_guards());
     const bool is_untouched =
         !is_source_ && (case_.expected() != Status::ok || case_.uses_library_memory());
     EXPECT_TRUE(is_untouched ? Guarded::is_filler(slice_) : holds_pattern(slice_, seed_));
-    const bool is_lazy = held == Held::demand || held == Held::cached;
-    if (held == Held::demand_released || (is_lazy && case_.mode != Mode::network)) {
+    const bool is_lazy = type == Memory::demand || type == Memory::cached;
+    if (type == Memory::demand_released || (is_lazy && case_.mode != Mode::network)) {
       EXPECT_FALSE(memory.region().is_registered());
     }
   }
@@ -237,16 +249,17 @@ class MatrixRank {
   std::list<Tracked> tracked_;
 };
 
-// Outside a soak, each registration meets itself and one other, and only one takes large sizes.
+// Outside a soak, each type of memory is paired with itself and one other, and only one type is
+// tried with large sizes.
 std::vector<Case> cases_for(Mode mode, Kind kind) {
   std::vector<Case> cases;
-  for (size_t source = 0; source < all_held.size(); ++source) {
-    for (size_t shift = 0; shift < all_held.size(); ++shift) {
+  for (size_t source = 0; source < all_memory.size(); ++source) {
+    for (size_t shift = 0; shift < all_memory.size(); ++shift) {
       if (!is_soak() && shift != 0 && (shift != 3 || mode != Mode::network)) continue;
-      Case one{mode, kind, all_held[source], all_held[(source + shift) % all_held.size()]};
-      if (one.is_one_sided() && !one.uses_loan() && one.owner() == Held::plain) continue;
+      Case one{mode, kind, all_memory[source], all_memory[(source + shift) % all_memory.size()]};
+      if (one.is_one_sided() && !one.uses_loan() && one.owner() == Memory::plain) continue;
       std::vector<size_t> sizes(small_sizes.begin(), small_sizes.end());
-      if (is_soak() || (one.source == Held::now && shift == 0)) {
+      if (is_soak() || (one.source == Memory::now && shift == 0)) {
         sizes.insert(sizes.end(), large_sizes.begin(), large_sizes.end());
       }
       for (const size_t size : sizes) {
@@ -275,7 +288,7 @@ TEST(Matrix, Network) { run_matrix(Mode::network); }
 
 TEST(Huge, MoreThanTwoGibibytesInEachMode) {
   constexpr size_t size = (size_t{2} << 30) + 4099;
-  // A length that divides no power of two, so that a misplaced piece shows.
+  // The tile's length divides no power of two, so that a misplaced segment is detected.
   constexpr size_t tile = 3'000'017;
   on_ranks(2, [&](Node& node) {
     const size_t mapped = size + guard_bytes;

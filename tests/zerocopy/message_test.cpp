@@ -15,7 +15,7 @@ constexpr Handler<Numbered> numbered{7};
 
 TEST(Tagged, MessagesMatchInTheOrderOfSendingWhateverTheirSize) {
   on_ranks(2, {.eager_bytes = 20'000, .window_bytes = 30'000}, [](Node& node) {
-    // Around what one receive buffer holds, too.
+    // The sizes lie around the eager limit and the capacity of one receive buffer.
     const std::array<size_t, 7> sizes{long_bytes, 0, 8239, 8240, 8241, 20'000, 20'001};
     Data buffer(long_bytes);
     for (Tag tag = 0; tag < 100; ++tag) {

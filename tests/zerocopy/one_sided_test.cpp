@@ -32,7 +32,7 @@ TEST(AloneMemory, SlicesAreChecked) {
   EXPECT_EQ(status_thrown_by([&] { node.fetch_add(region.remote(), 1); }), Status::invalid);
 }
 
-TEST(AloneMemory, ThePoolRefusesWhenFullAndJoinsWhatComesBack) {
+TEST(AloneMemory, ThePoolRefusesWhenFullAndMergesFreedBlocks) {
   Node node = Node::join({.pool_bytes = 3 << 10});
   std::array blocks{node.allocate(1024), node.allocate(1000), node.allocate(1024)};
   EXPECT_TRUE(blocks[0].is_registered());
@@ -102,7 +102,7 @@ TEST(OneSided, MistakesFailOneOperationAndTouchNothing) {
       EXPECT_EQ(node.exchange(remotes[1].slice(0, 8), 1).wait().status, Status::denied);
       EXPECT_EQ(node.exchange(remotes[0].slice(1, 8), 1).wait().status, Status::denied);
 
-      // A size that was damaged on its way.
+      // This RemoteSlice has a corrupted size.
       auto words = std::bit_cast<std::array<uint64_t, 4>>(remotes[0]);
       words[3] = 200;
       EXPECT_EQ(node.put(std::bit_cast<RemoteSlice>(words), local).wait().status, Status::denied);
@@ -123,7 +123,7 @@ TEST(OneSided, MistakesFailOneOperationAndTouchNothing) {
   });
 }
 
-TEST(OneSided, ALoanServesOnce) {
+TEST(OneSided, ALoanAllowsOneTransfer) {
   in_each_mode([](Node& node) {
     for (const Rank borrower : {1, any_rank}) {
       const ConstRegion source = node.const_region(pattern(100, 3));

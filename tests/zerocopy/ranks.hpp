@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 using Data = std::vector<std::byte>;
 using Body = std::function<void(Node&)>;
 
-// Under `urnic run -n`, the number of processes. Otherwise 1.
+// Returns the number of processes under `urnic run -n`, and otherwise 1.
 int processes();
 bool is_soak();
 
@@ -24,13 +24,13 @@ bool is_soak();
 // registration or library memory left.
 void on_ranks(int ranks, const Options& options, const Body& body);
 inline void on_ranks(int ranks, const Body& body) { on_ranks(ranks, {}, body); }
-// The same, with no last barrier, for tests in which ranks go.
+// Like on_ranks, but with no final quiescence, for tests in which ranks leave or die.
 void on_leaving_ranks(int ranks, const Options& options, const Body& body);
 
-// Every mode that can join any two ranks of this job.
+// Returns the modes that work between any two ranks of this job.
 std::vector<Mode> possible_modes();
 
-// Bytes that differ with the seed.
+// Returns pseudo-random bytes that depend on the seed.
 std::span<const std::byte> pattern(size_t size, size_t seed);
 Data pattern_copy(size_t size, size_t seed);
 bool holds_pattern(ConstSlice bytes, size_t seed);

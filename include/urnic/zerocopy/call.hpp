@@ -25,7 +25,7 @@ struct Handler {
   std::uint32_t id;
 };
 
-// What a handler gets, once every buffer has landed.
+// What a handler gets, once all the data has arrived in the buffers.
 template <typename Arguments = NoArguments>
 struct Call {
   Rank from;  // The caller, or the root of the broadcast.
@@ -103,14 +103,14 @@ class Offer {
 
 // Cancelling any of these cancels the whole call.
 struct Calling {
-  std::vector<Pending<Sent>> buffers;  // Each buffer is free.
-  Pending<Sent> landed;                // The receiver has them all, and its handler will run.
+  std::vector<Pending<Sent>> buffers;  // Each completes when its buffer may be reused.
+  Pending<Sent> landed;                // The receiver has all the data, and its handler will run.
 };
 
 // Cancelling either of these cancels the whole broadcast.
 struct Broadcasting {
   Pending<Sent> source_free;
-  Pending<Sent> everyone;  // Every handler has run. After a failure, `peer` is a rank that missed.
+  Pending<Sent> everyone;  // Every handler has run. After a failure, `peer` is a rank that failed.
 };
 
 }  // namespace urnic::zerocopy

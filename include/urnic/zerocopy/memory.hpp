@@ -21,9 +21,9 @@ enum class Registration : std::uint8_t {
 };
 
 enum class Retention : std::uint8_t {
-  keep,     // Until the region ends.
-  release,  // Until the end of the transfer.
-  cache,    // Beyond the region's end, until it is evicted or Node::invalidate names it.
+  keep,     // Registered until the region is destroyed.
+  release,  // Registered until the end of the transfer.
+  cache,    // Registered beyond the region's life, until eviction or Node::invalidate.
 };
 
 struct RegionOptions {
@@ -45,14 +45,14 @@ template <typename Item, typename Byte>
 concept ViewableAs = std::is_trivially_copyable_v<Item> &&
     (std::is_const_v<Byte> || !std::is_const_v<Item>);
 
-// A temporary would be gone before the transfer, unless it is only a view.
+// A temporary range would be destroyed before the transfer, unless it is only a view.
 template <typename Range>
-concept Lasting = std::is_lvalue_reference_v<Range> ||
+concept NonDangling = std::is_lvalue_reference_v<Range> ||
     std::ranges::enable_borrowed_range<std::remove_cvref_t<Range>>;
 
 }  // namespace detail
 
-// Names bytes of another rank. It is a plain value without addresses, for any message to carry.
+// Names bytes of another rank. It is a plain value without addresses, so any message can carry it.
 class RemoteSlice {
  public:
   RemoteSlice() = default;
@@ -86,7 +86,7 @@ class BasicSlice {
  public:
   BasicSlice() = default;
 
-  template <detail::Lasting Range>
+  template <detail::NonDangling Range>
   requires std::ranges::contiguous_range<Range> && detail::ViewableAs<detail::ItemOf<Range>, Byte>
   BasicSlice(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): it is constrained.
       : bytes_(reinterpret_cast<Byte*>(range.data()), range.size() * sizeof(*range.data())) {}
@@ -103,7 +103,7 @@ class BasicSlice {
     return {bytes_.subspan(offset, size), region_};
   }
 
-  // The bytes as items. Their size and alignment must fit.
+  // Views the bytes as items. Throws Error unless their size and alignment fit.
   template <detail::ViewableAs<const std::byte> Item>
   auto as() const {
     using Viewed = std::conditional_t<std::is_const_v<Byte>, const Item, Item>;
@@ -127,14 +127,14 @@ class BasicSlice {
 using Slice = BasicSlice<std::byte>;
 using ConstSlice = BasicSlice<const std::byte>;
 
-// The bytes of one plain value.
+// Makes a slice of the bytes of one plain value.
 template <detail::ViewableAs<const std::byte> Value>
 auto bytes_of(Value& value) {
   using View = std::conditional_t<std::is_const_v<Value>, ConstSlice, Slice>;
   return View(std::span<Value>(&value, 1));
 }
 
-// Memory that a node knows. Its end withdraws it from other ranks, and deregisters it.
+// Memory that a node manages. Destroying it revokes other ranks' access, and deregisters it.
 template <typename Byte>
 class BasicRegion {
  public:
@@ -161,7 +161,7 @@ class BasicRegion {
 
   bool is_registered() const;
 
-  // Lets any rank that has the value use the region, any number of times and unannounced.
+  // Any rank that has the result may access the region many times, with no completion here.
   RemoteSlice remote() const;
 
  private:

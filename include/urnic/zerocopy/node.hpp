@@ -20,7 +20,7 @@ struct Match {
   Tag mask = ~Tag{0};
 };
 
-// Good for one get or put, which completes `used`.
+// Allows one get or put, which completes `used`.
 struct Loan {
   RemoteSlice remote;
   Pending<Transferred> used;
@@ -29,9 +29,9 @@ struct Loan {
 // One thread at a time may use a node, with its regions, offers and pending operations.
 class Node {
  public:
-  // Joins the job that `urnic run -n`, mpirun or srun started. With no launcher, it is alone.
+  // Joins the job that `urnic run -n`, mpirun or srun started, or else forms a job of one rank.
   static Node join(const Options& options = {});
-  // The same, with one rank for each of this process's worker threads.
+  // Like join, with one rank for each of this process's worker threads.
   static std::vector<Node> join_workers(int workers, const Options& options = {});
   // Forms a job without a launcher, at "HOST:PORT". The listener is rank 0.
   static Node listen(std::string_view address, int size, const Options& options = {});
@@ -51,18 +51,18 @@ class Node {
 
   // Peers.
 
-  // Connects, if nothing has yet, and tells the peer's mode.
+  // Connects to the peer if need be, and reports the mode in use for it.
   Pending<Reached> reach(Rank peer);
-  // For the transfers that this node starts from now on.
+  // Sets the peer's mode for the transfers that this node starts from now on.
   void force(Rank peer, Mode mode);
-  // Why the peer counts as failed. Empty if it does not.
+  // Returns why the peer has failed, or an empty string if it has not.
   std::string failure(Rank peer) const;
 
   // Memory.
 
   Region region(Slice memory, RegionOptions options = {});
   ConstRegion const_region(ConstSlice memory, RegionOptions options = {});
-  // From the pre-registered pool.
+  // Allocates from the pre-registered pool.
   Region allocate(std::size_t bytes);
   // Drops the cached registrations that overlap `memory`. Call it before freeing such memory.
   void invalidate(ConstSlice memory);
@@ -90,19 +90,19 @@ class Node {
 
   Pending<Sent> send(Rank to, Tag tag, ConstSlice source);
   Pending<Received> receive(Match match, Slice destination);
-  // Completes when a matching message waits, and leaves it there.
+  // Completes when a matching message has arrived, and leaves it to be received.
   Pending<Received> probe(Match match);
 
   // Calls. Install a handler before the first wait in which its calls may arrive.
 
-  // The library provides the memory.
+  // Installs a handler for whose buffers the library provides the memory.
   template <typename Arguments>
   void handle(Handler<Arguments> handler,
               std::type_identity_t<std::function<void(Call<Arguments>)>> run) {
     install(handler.id, {detail::encoded_size<Arguments>, nullptr, typed(std::move(run))});
   }
 
-  // `offer` sees the sizes first, and posts the memory.
+  // Installs a handler whose `offer` sees the sizes first, and posts the memory.
   template <typename Arguments>
   void handle(Handler<Arguments> handler,
               std::type_identity_t<std::function<void(Offer<Arguments>)>> offer,
@@ -133,7 +133,7 @@ class Node {
 
   // Collectives. Every rank makes the calls of each kind in the same order.
 
-  // Copies the root's `data` straight into everybody else's.
+  // Copies the root's `data` directly into the `data` of every other rank.
   Pending<Result> share(Rank root, Slice data);
   Pending<Result> barrier();
   // Completes when every rank has asked, and no message, transfer or callback is left anywhere.
@@ -143,10 +143,10 @@ class Node {
 
   // Runs the callbacks that are due, without blocking. Returns their number.
   std::size_t progress();
-  // Runs callbacks until `condition`, which only they may change, holds.
+  // Runs callbacks until `condition` holds. Only callbacks may change the condition.
   void run_until(const std::function<bool()>& condition);
   void run(const Task& task);
-  // Is readable while progress() has callbacks to run.
+  // Returns a file descriptor that is readable while progress() has callbacks to run.
   int descriptor();
 
  private:

@@ -1,4 +1,4 @@
-// What a node can be told when it starts, and what it tells about itself.
+// A node's options, and its report of the resources that it uses.
 #pragma once
 
 #include <chrono>
@@ -12,14 +12,14 @@ namespace urnic::zerocopy {
 struct Options {
   // The local IP address whose adapter to use. Empty: URNIC_ZEROCOPY_ADDRESS, or the first found.
   std::string address{};
-  // For every peer. Automatic: URNIC_ZEROCOPY_MODE, or chosen for each.
+  // The mode for every peer. Automatic: URNIC_ZEROCOPY_MODE, or chosen for each peer.
   Mode mode = Mode::automatic;
 
-  // Up to this size, data is copied along with its message. At most 65,536.
+  // The eager limit: up to this size, data is copied along with its message. At most 65,536.
   std::size_t eager_bytes = 8192;
-  // A broadcast is passed on in pieces of this size.
+  // A broadcast is forwarded in chunks of this size.
   std::size_t chunk_bytes = 1 << 20;
-  // To how many other hosts a rank passes it, and to how many processes of its own.
+  // To how many other hosts a rank forwards a broadcast, and to how many processes of its own host.
   int fan_out = 2;
   int local_fan_out = 8;
 
@@ -42,7 +42,7 @@ struct Options {
 };
 
 struct Usage {
-  std::size_t registrations = 0;  // Of the program's memory, the cached ones included.
+  std::size_t registrations = 0;  // MRs of the program's memory, the cached ones included.
   std::size_t cached_registrations = 0;
   std::size_t connections = 0;
   std::size_t window_bytes = 0;   // Held for all peers together.

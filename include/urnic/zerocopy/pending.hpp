@@ -1,4 +1,4 @@
-// An accepted operation, and the three ways to learn of its end.
+// The handle of an operation. Wait for its completion, attach a callback, or co_await it.
 #pragma once
 
 #include <chrono>
@@ -20,7 +20,7 @@ class Engine;
 struct Operation {
   std::shared_ptr<Engine> engine;
 
-  // The program's thread alone touches these.
+  // Only the program's thread touches these.
   std::function<void()> continuation;
   bool delivered = false;
 
@@ -76,7 +76,7 @@ class Pending {
     return *this;
   }
 
-  // These ask for an early end. An operation whose bytes are already moving ends as it would have.
+  // These request cancellation. An operation whose transfer has begun completes normally.
   void cancel() const { detail::cancel(*operation_); }
   Pending until(Clock::time_point deadline) const {
     detail::set_deadline(*operation_, deadline);

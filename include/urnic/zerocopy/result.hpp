@@ -1,4 +1,4 @@
-// How operations end: a status, a byte count, and what else each kind has to tell.
+// The results of operations: a status, a byte count, and the fields that each kind adds.
 #pragma once
 
 #include <cstddef>
@@ -42,7 +42,7 @@ enum class Status : std::uint8_t {
 
 std::string_view describe(Status status);
 
-// Thrown by a call that accepts nothing, and by Pending::value.
+// Thrown by a call that cannot start its operation, and by Pending::value.
 class Error : public std::runtime_error {
  public:
   Error(Status status, const std::string& reason) : std::runtime_error(reason), status_(status) {}
@@ -54,7 +54,7 @@ class Error : public std::runtime_error {
 
 struct Result {
   Status status = Status::ok;
-  std::size_t bytes = 0;  // How many moved. It is 0 after a failure.
+  std::size_t bytes = 0;  // How many bytes were transferred. It is 0 after a failure.
   Rank peer = any_rank;   // The other end, where there is one.
 
   explicit operator bool() const { return status == Status::ok; }
@@ -64,7 +64,7 @@ struct Sent : Result {};
 
 struct Received : Result {
   Tag tag = 0;
-  std::size_t size = 0;  // The message's own size, also when it was not taken.
+  std::size_t size = 0;  // The message's size, even if it was only probed or did not fit.
 };
 
 struct Transferred : Result {

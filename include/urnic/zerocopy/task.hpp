@@ -17,7 +17,7 @@ class Task {
     std::coroutine_handle<> waiter = std::noop_coroutine();
   };
 
-  struct HandOver : std::suspend_always {
+  struct FinalAwaiter : std::suspend_always {
     template <typename Promise>
     std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> ended) const noexcept {
       const std::shared_ptr<State> state = std::move(ended.promise().state);
@@ -33,7 +33,7 @@ class Task {
 
     Task get_return_object() const { return Task(state); }
     std::suspend_never initial_suspend() const { return {}; }
-    HandOver final_suspend() const noexcept { return {}; }
+    FinalAwaiter final_suspend() const noexcept { return {}; }
     void return_void() const {}
     void unhandled_exception() const { state->exception = std::current_exception(); }
   };

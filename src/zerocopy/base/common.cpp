@@ -59,7 +59,7 @@ uint64_t random_word() {
   return word;
 }
 
-uint64_t fresh_id() {
+uint64_t unique_id() {
   static std::atomic<uint64_t> last = random_word() >> 1;
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
@@ -74,13 +74,13 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
 }
 
-Flag::Flag() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+EventFd::EventFd() : event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (number() < 0) throw Error(Status::no_memory, cannot("create an eventfd"));
 }
 
-void Flag::raise() const { eventfd_write(number(), 1); }
+void EventFd::set() const { eventfd_write(number(), 1); }
 
-void Flag::lower() const {
+void EventFd::clear() const {
   eventfd_t count = 0;
   eventfd_read(number(), &count);
 }

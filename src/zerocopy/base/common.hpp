@@ -1,4 +1,4 @@
-// What every part of the library uses: bytes, errors and descriptors.
+// What every part of the library uses: bytes, errors and file descriptors.
 #pragma once
 
 #include <poll.h>
@@ -55,15 +55,15 @@ inline bool lies_within(uint64_t offset, uint64_t size, uint64_t whole) {
   return offset <= whole && size <= whole - offset;
 }
 
-// "cannot ACTION: " and the text of errno.
+// Returns "cannot ACTION: " followed by the text of errno.
 std::string cannot(std::string_view action);
 
 uint64_t random_word();
 
-// Never 0, never repeated in this process, and unlikely to equal another process's.
-uint64_t fresh_id();
+// An id is never 0, never repeats in this process, and is unlikely to equal another process's.
+uint64_t unique_id();
 
-// One ppoll. Returns whether a descriptor is ready.
+// Calls ppoll once. Returns whether a descriptor is ready.
 bool poll_until(std::span<pollfd> watched, Time until);
 
 class Descriptor {
@@ -82,13 +82,13 @@ class Descriptor {
   int number_;
 };
 
-// A descriptor that is readable between raise() and lower().
-class Flag {
+// An eventfd, which is readable between set() and clear().
+class EventFd {
  public:
-  Flag();
+  EventFd();
   int number() const { return event_.number(); }
-  void raise() const;
-  void lower() const;
+  void set() const;
+  void clear() const;
 
  private:
   Descriptor event_;

@@ -9,37 +9,37 @@ void Scheduler::finish(const OperationPtr& operation, Status status, size_t byte
   operation->result->status = closing_ && status == Status::peer_failed ? Status::closed : status;
   operation->result->bytes = status == Status::ok ? bytes : 0;
   push_ready(operation);
-  // Last, because the hook may own the caller's reference.
+  // The hook is destroyed last, because it may own the caller's reference.
   const Done hook = std::exchange(operation->abort, nullptr);
 }
 
-void Scheduler::tell(std::function<void()> task) {
+void Scheduler::queue_callback(std::function<void()> task) {
   auto operation = std::make_shared<Operation>();
   operation->continuation = std::move(task);
   push_ready(std::move(operation));
 }
 
 void Scheduler::push_ready(OperationPtr operation) {
-  if (ready_flag_ && ready_.empty()) ready_flag_->raise();
+  if (ready_event_ && ready_.empty()) ready_event_->set();
   ready_.push_back(std::move(operation));
 }
 
 OperationPtr Scheduler::take_ready() {
   OperationPtr operation = std::move(ready_.front());
   ready_.pop_front();
-  if (ready_flag_ && ready_.empty()) ready_flag_->lower();
+  if (ready_event_ && ready_.empty()) ready_event_->clear();
   return operation;
 }
 
 int Scheduler::ready_descriptor() {
-  if (!ready_flag_) {
-    ready_flag_.emplace();
-    if (!ready_.empty()) ready_flag_->raise();
+  if (!ready_event_) {
+    ready_event_.emplace();
+    if (!ready_.empty()) ready_event_->set();
   }
-  return ready_flag_->number();
+  return ready_event_->number();
 }
 
-// One at a time, since a task may be a long copy, and others may wait to hear of it.
+// Runs only one task, since a task may be a long copy whose completion a peer waits for.
 bool Scheduler::run_deferred() {
   if (deferred_.empty()) return false;
   const std::function<void()> task = std::move(deferred_.front());

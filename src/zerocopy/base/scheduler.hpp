@@ -1,4 +1,4 @@
-// Keeps the completion rule: the engine finishes an operation, and the program hears of it later.
+// The queues of a node's work: completions for the program, deferred tasks and timers.
 #pragma once
 
 #include <deque>
@@ -16,10 +16,10 @@ using Ptr = std::shared_ptr<OperationOf<Outcome>>;
 
 class Scheduler {
  public:
-  // Only the first call for an operation counts.
+  // Queues the completion for the program. Later calls for the same operation do nothing.
   void finish(const OperationPtr& operation, Status status, size_t bytes = 0);
   // Runs `task` on the program's thread, without the lock.
-  void tell(std::function<void()> task);
+  void queue_callback(std::function<void()> task);
   size_t ready_count() const { return ready_.size(); }
   OperationPtr take_ready();
   int ready_descriptor();
@@ -35,14 +35,14 @@ class Scheduler {
   Time next_timer() const;
   bool run_timers(Time now);
 
-  // From now on a lost peer is this node's own doing.
+  // After this call, Status::peer_failed is reported as Status::closed.
   void begin_closing() { closing_ = true; }
 
  private:
   void push_ready(OperationPtr operation);
 
   std::deque<OperationPtr> ready_;
-  std::optional<Flag> ready_flag_;
+  std::optional<EventFd> ready_event_;
   std::deque<std::function<void()>> deferred_;
   std::multimap<Time, std::function<void()>> timers_;
   std::set<std::pair<Time, Operation*>> deadlines_;

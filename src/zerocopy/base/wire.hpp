@@ -1,4 +1,4 @@
-// What ranks say to each other. Every layout here belongs to `protocol_version`.
+// The formats that ranks exchange. A change to any layout needs a new `protocol_version`.
 #pragma once
 
 #include <array>
@@ -16,52 +16,52 @@ inline constexpr uint32_t protocol_magic = 0x637a7275;
 inline constexpr size_t max_eager_bytes = 64 << 10;
 inline constexpr size_t max_message_bytes = 1 << 20;
 
-// What a rank tells all others at start-up.
-struct Card {
+// What each rank publishes to all others during bootstrap.
+struct RankInfo {
   std::array<std::byte, 28> listener;  // A sockaddr_in or a sockaddr_in6.
   int32_t pid;
   uint64_t host;
   uint64_t process;
   uint64_t window_bytes;
-  // A word that peers read to learn that they can, and that the rank still lives.
-  uint64_t beacon_value;
-  uint64_t beacon_address;
-  uint32_t beacon_key;
+  // A random word. Peers read it to test cross-memory attach, and as a keepalive.
+  uint64_t cookie;
+  uint64_t cookie_address;
+  uint32_t cookie_rkey;
   uint32_t version;
 };
 
 // The private data of a connection request.
-struct Knock {
+struct PrivateData {
   uint64_t job;
   uint32_t magic;
   Rank rank;
 };
 
 enum class Type : uint8_t {
-  // For the link and the network themselves.
+  // Link and Network handle these themselves.
   credit,
-  goodbye,
+  fin,
   hello,
   window,
-  // Quiescence does not count its own.
-  wave_up,
-  wave_down,
-  // The program's work.
+  // Quiescence detection does not count these, or the ones above.
+  quiescence_up,
+  quiescence_down,
+  // Quiescence detection counts all the rest.
   barrier_up,
   barrier_down,
   eager,
   rendezvous,
-  recall_message,
+  cancel_message,
   call,
   call_result,
-  recall_call,
+  cancel_call,
   lookup,
   reverse,
   atomic,
-  answer,
+  response,
   grant,
-  forget,
-  recall_loan,
+  revoke,
+  cancel_loan,
   loan_ended,
   broadcast_offer,
   broadcast_more,
@@ -70,8 +70,8 @@ enum class Type : uint8_t {
   count,
 };
 
-// What makes its receiver hold memory travels in a lane with a window. Replies need none, and so
-// never wait behind requests.
+// A message that makes its receiver hold memory travels in a lane with a window. Responses need no
+// window, so they never wait behind requests.
 enum class Lane : uint8_t { tagged, calls, requests, unlimited };
 inline constexpr size_t lane_count = 4;
 
@@ -87,8 +87,8 @@ constexpr Lane lane_of(Type type) {
   }
 }
 
-// Opens every SEND. A message that outgrows one receive goes on in the next.
-struct Frame {
+// Starts every SEND. A message that is longer than one receive buffer continues in the next SEND.
+struct FrameHeader {
   uint16_t credits;
   Type type;
   uint8_t continues;
@@ -111,10 +111,10 @@ struct Field {
 using StatusField = Field<Status, Status::closed>;
 using ModeField = Field<Mode, Mode::network>;
 
-// An owner's permission to move bytes. The address is never dereferenced: the adapter checks it
-// against the key, the kernel only reads through it, and within a process the id is looked up.
+// An owner's permission to transfer bytes. The address is never dereferenced: the adapter checks it
+// against the rkey, the kernel only reads through it, and within a process the id is looked up.
 struct Grant {
-  enum Flag : uint32_t { readable = 1, writable = 2, keyed = 4, once = 8 };
+  enum Flag : uint32_t { readable = 1, writable = 2, has_rkey = 4, once = 8 };
 
   bool has(Flag flag) const { return (flags & flag) != 0; }
   bool allows(Direction direction) const {
@@ -124,8 +124,8 @@ struct Grant {
   uint64_t id;
   uint64_t address;
   uint64_t size;
-  uint64_t seal;  // The address of a word that holds the inverted id while the grant is good.
-  uint32_t key;
+  uint64_t canary;  // The address of a word that holds ~id while the grant is valid.
+  uint32_t rkey;
   uint32_t flags;
 };
 

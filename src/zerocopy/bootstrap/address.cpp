@@ -101,7 +101,7 @@ socklen_t Address::size() const {
 
 Address Address::without_port() const {
   Address copy = *this;
-  // Both families keep it in the same place.
+  // IPv4 and IPv6 keep the port at the same offset.
   copy.storage_.sin6_port = 0;
   return copy;
 }

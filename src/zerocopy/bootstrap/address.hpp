@@ -14,7 +14,7 @@ class Address {
   Address() = default;
   explicit Address(const sockaddr& socket);
 
-  // "HOST:PORT" or "[HOST]:PORT".
+  // Parses "HOST:PORT" or "[HOST]:PORT".
   static Address of_service(std::string_view text);
   static Address of_host(const std::string& host, const std::string& port = "0");
 
@@ -27,7 +27,7 @@ class Address {
   sockaddr_in6 storage_{};
 };
 
-// Best first. `hint` is an address over which peers are known to reach this host.
+// Returns candidates, best first. `hint` is an address at which peers are known to reach this host.
 std::vector<Address> adapter_addresses(const std::optional<Address>& hint);
 
 }  // namespace urnic::zerocopy::detail

@@ -1,5 +1,5 @@
-// Start-up under mpirun or srun: cards travel through the launcher's PMIx server.
-#include "zerocopy/bootstrap/roster.hpp"
+// Bootstrap under mpirun or srun: RankInfos are exchanged through the launcher's PMIx server.
+#include "zerocopy/bootstrap/job.hpp"
 
 #ifdef URNIC_HAS_PMIX
 #include <pmix.h>
@@ -18,14 +18,14 @@ void require_success(pmix_status_t status, const std::string& action) {
               "PMIx cannot " + action + ": " + PMIx_Error_string(status));
 }
 
-// A launcher takes a process that ends without finalizing for one that failed.
+// A launcher treats a process that exits without PMIx_Finalize as failed.
 struct Session {
   Session() { require_success(PMIx_Init(&self, nullptr, 0), "reach the launcher"); }
   Session(const Session&) = delete;
   ~Session() { PMIx_Finalize(nullptr, 0); }
 
   pmix_proc_t self{};
-  std::atomic<int> meetings = 0;
+  std::atomic<int> bootstraps = 0;
 };
 
 void free_value(pmix_value_t* value) {
@@ -34,43 +34,43 @@ void free_value(pmix_value_t* value) {
 }
 using Value = Owned<pmix_value_t, free_value>;
 
-class PmixMeeting : public Meeting {
+class PmixBootstrap : public Bootstrap {
  public:
-  PmixMeeting(Session& session, std::chrono::milliseconds timeout)
+  PmixBootstrap(Session& session, std::chrono::milliseconds timeout)
       : self_(session.self),
-        key_("urnic.zerocopy." + std::to_string(session.meetings++)),
+        key_("urnic.zerocopy." + std::to_string(session.bootstraps++)),
         seconds_(static_cast<int>(std::chrono::ceil<std::chrono::seconds>(timeout).count())) {}
 
-  Roster exchange(const std::vector<Card>& own) override {
+  Job exchange(const std::vector<RankInfo>& own) override {
     publish(own);
     const uint32_t processes = fetch(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32)->data.uint32;
-    Roster roster;
+    Job job;
     for (uint32_t process = 0; process < processes; ++process) {
       const auto value = fetch(process, key_.c_str(), PMIX_BYTE_OBJECT);
-      const size_t first = roster.cards.size();
-      const size_t count = value->data.bo.size / sizeof(Card);
-      if (process == self_.rank) roster.rank = static_cast<Rank>(first);
-      roster.cards.resize(first + count);
-      std::memcpy(roster.cards.data() + first, value->data.bo.bytes, count * sizeof(Card));
-      if (count == 0 || roster.cards[first].version != protocol_version) {
+      const size_t first = job.ranks.size();
+      const size_t count = value->data.bo.size / sizeof(RankInfo);
+      if (process == self_.rank) job.self = static_cast<Rank>(first);
+      job.ranks.resize(first + count);
+      std::memcpy(job.ranks.data() + first, value->data.bo.bytes, count * sizeof(RankInfo));
+      if (count == 0 || job.ranks[first].version != protocol_version) {
         throw Error(Status::invalid, "a peer speaks another version of the protocol");
       }
     }
-    return roster;
+    return job;
   }
 
  private:
-  void publish(std::vector<Card> own) {
+  void publish(std::vector<RankInfo> own) {
     pmix_value_t value{.type = PMIX_BYTE_OBJECT};
-    value.data.bo = {reinterpret_cast<char*>(own.data()), own.size() * sizeof(Card)};
+    value.data.bo = {reinterpret_cast<char*>(own.data()), own.size() * sizeof(RankInfo)};
     require_success(PMIx_Put(PMIX_GLOBAL, key_.c_str(), &value), "store this process's address");
     require_success(PMIx_Commit(), "publish this process's address");
 
     const bool collects = true;
-    std::array<pmix_info_t, 2> wishes{};
-    PMIx_Info_load(&wishes[0], PMIX_COLLECT_DATA, &collects, PMIX_BOOL);
-    PMIx_Info_load(&wishes[1], PMIX_TIMEOUT, &seconds_, PMIX_INT);
-    require_success(PMIx_Fence(nullptr, 0, wishes.data(), wishes.size()), "gather the job");
+    std::array<pmix_info_t, 2> directives{};
+    PMIx_Info_load(&directives[0], PMIX_COLLECT_DATA, &collects, PMIX_BOOL);
+    PMIx_Info_load(&directives[1], PMIX_TIMEOUT, &seconds_, PMIX_INT);
+    require_success(PMIx_Fence(nullptr, 0, directives.data(), directives.size()), "gather the job");
   }
 
   Value fetch(pmix_rank_t process, const char* key, pmix_data_type_t type) const {
@@ -91,12 +91,12 @@ class PmixMeeting : public Meeting {
 
 }  // namespace
 
-std::unique_ptr<Meeting> pmix_meeting(std::chrono::milliseconds timeout) {
+std::unique_ptr<Bootstrap> pmix_bootstrap(std::chrono::milliseconds timeout) {
   static Session session;
-  return std::make_unique<PmixMeeting>(session, timeout);
+  return std::make_unique<PmixBootstrap>(session, timeout);
 }
 #else
-std::unique_ptr<Meeting> pmix_meeting(std::chrono::milliseconds /*timeout*/) {
+std::unique_ptr<Bootstrap> pmix_bootstrap(std::chrono::milliseconds /*timeout*/) {
   throw Error(Status::unreachable,
               "a PMIx launcher started this program, but the library was built without PMIx");
 }

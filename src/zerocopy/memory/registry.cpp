@@ -22,11 +22,11 @@ Pool::Pool(const Device& device, size_t bytes) : lines_(bytes == 0 ? 0 : lines_f
   const ConstBytes memory = std::as_bytes(std::span(lines_));
   OwnedMr mr = device.register_memory(memory, true);
   if (!mr) throw_unregistrable(memory.size());
-  pin_ = std::make_shared<Pinned>(Pinned{std::move(mr), memory, true});
+  pin_ = std::make_shared<PinnedMr>(PinnedMr{std::move(mr), memory, true});
   free_.emplace(0, lines_.size());
 }
 
-Bytes Pool::take(size_t bytes) {
+Bytes Pool::allocate(size_t bytes) {
   const size_t wanted = lines_for(bytes);
   const auto gap = std::ranges::find_if(free_, [&](auto& one) { return one.second >= wanted; });
   if (gap == free_.end()) {
@@ -40,7 +40,7 @@ Bytes Pool::take(size_t bytes) {
   return std::as_writable_bytes(std::span(lines_).subspan(first)).first(bytes);
 }
 
-void Pool::give_back(Bytes block) {
+void Pool::free(Bytes block) {
   const size_t first = (start_of(block) - start_of(pin_->memory)) / line_bytes;
   const auto gap = free_.emplace(first, lines_for(block.size())).first;
   const auto join_next = [this](auto before) {
@@ -61,17 +61,17 @@ uint64_t Registry::add(Bytes memory, bool writable, RegionOptions options) {
   if (options.registration == Registration::now && !memory.empty() && !register_region(*region)) {
     throw_unregistrable(memory.size());
   }
-  return regions_.emplace(fresh_id(), std::move(region)).first->first;
+  return regions_.emplace(unique_id(), std::move(region)).first->first;
 }
 
 std::pair<uint64_t, Bytes> Registry::allocate(size_t bytes) {
-  const Bytes block = pool_.take(bytes);
+  const Bytes block = pool_.allocate(bytes);
   const std::shared_ptr<RegionState> region(
       new RegionState{block, true, {}, pool_.pin(), pool_.pin()}, [this](RegionState* ended) {
-        pool_.give_back(ended->memory);
+        pool_.free(ended->memory);
         delete ended;
       });
-  return {regions_.emplace(fresh_id(), region).first->first, block};
+  return {regions_.emplace(unique_id(), region).first->first, block};
 }
 
 Buffer Registry::buffer(Bytes memory, bool writable, uint64_t region) const {
@@ -128,7 +128,7 @@ Pin Registry::find_or_register(ConstBytes memory, bool writable, bool caches) {
   }
   if (!mr) return nullptr;
   ++registrations_;
-  Pin pin(new Pinned{std::move(mr), memory, writable}, [this](const Pinned* unused) {
+  Pin pin(new PinnedMr{std::move(mr), memory, writable}, [this](const PinnedMr* unused) {
     --registrations_;
     delete unused;
   });

@@ -1,4 +1,4 @@
-// Who keeps a registration alive: its region, the transfers that use it, the cache or the pool.
+// Memory registration. An MR lives while a region, a transfer, the cache or the pool holds a Pin.
 #pragma once
 
 #include <list>
@@ -10,22 +10,22 @@
 
 namespace urnic::zerocopy::detail {
 
-struct Pinned {
+struct PinnedMr {
   OwnedMr mr;
   ConstBytes memory;
   bool writable;
 };
-using Pin = std::shared_ptr<const Pinned>;
+using Pin = std::shared_ptr<const PinnedMr>;
 
 struct RegionState {
   Bytes memory;
   bool writable;
   RegionOptions options;
   Pin kept;
-  std::weak_ptr<const Pinned> current;
+  std::weak_ptr<const PinnedMr> current;
 };
 
-// Local bytes for an operation. While it lives, so do its region's state and its registration.
+// The local bytes of an operation. A Buffer keeps its region's state and its MR alive.
 struct Buffer {
   Buffer part(size_t offset, size_t size) const {
     return {memory.subspan(offset, size), writable, region, pin};
@@ -37,13 +37,13 @@ struct Buffer {
   Pin pin{};
 };
 
-// Memory that is registered once, and handed out first-fit.
+// Memory that is registered once, and allocated first-fit.
 class Pool {
  public:
   Pool(const Device& device, size_t bytes);
 
-  Bytes take(size_t bytes);
-  void give_back(Bytes block);
+  Bytes allocate(size_t bytes);
+  void free(Bytes block);
   const Pin& pin() const { return pin_; }
 
  private:
@@ -54,7 +54,7 @@ class Pool {
   static size_t lines_for(size_t bytes) { return bytes == 0 ? 1 : (bytes - 1) / line_bytes + 1; }
 
   std::vector<Line> lines_;
-  std::map<size_t, size_t> free_;  // From a first line to a number of lines.
+  std::map<size_t, size_t> free_;  // Maps the first line of each gap to its number of lines.
   Pin pin_;
 };
 
@@ -65,13 +65,13 @@ class Registry {
   uint64_t add(Bytes memory, bool writable, RegionOptions options);
   std::pair<uint64_t, Bytes> allocate(size_t bytes);
   void remove(uint64_t region) { regions_.erase(region); }
-  // The memory of an unknown region is plain memory.
+  // If `region` is unknown, the buffer counts as memory outside any region.
   Buffer buffer(Bytes memory, bool writable, uint64_t region) const;
   Buffer whole(uint64_t region) const;
 
-  // Registers the buffer, unless it is.
+  // Registers the buffer, unless it is registered already.
   Status pin(Buffer& buffer);
-  // Takes a share in the region's registration, if there is one.
+  // Gives the buffer a Pin on its region's MR, if the region has one.
   static void pin_if_registered(Buffer& buffer);
 
   void invalidate(ConstBytes memory);

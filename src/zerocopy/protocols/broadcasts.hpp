@@ -1,14 +1,14 @@
-// All of a node's broadcasts: starting its own within bounds, and finding a place for others'.
+// A node's broadcasts: it limits how many of its own are in flight, and places those that arrive.
 #pragma once
 
-#include "zerocopy/protocols/inbox.hpp"
+#include "zerocopy/protocols/dispatcher.hpp"
 #include "zerocopy/protocols/relay.hpp"
 
 namespace urnic::zerocopy::detail {
 
 class Broadcasts {
  public:
-  Broadcasts(Core& core, Lender& lender, Inbox& inbox);
+  Broadcasts(Core& core, ExposureTable& exposures, Dispatcher& dispatcher);
 
   void broadcast(const OperationPtr& source_free, const OperationPtr& everyone, uint32_t handler,
                  ConstBytes arguments, std::vector<Buffer> buffers);
@@ -20,7 +20,7 @@ class Broadcasts {
   using Key = std::pair<Rank, uint64_t>;
 
   struct Queued {
-    OperationPtr source_free;  // A share has none.
+    OperationPtr source_free;  // It is null for a share.
     OperationPtr everyone;
     uint64_t share;
     uint32_t handler;
@@ -28,8 +28,8 @@ class Broadcasts {
     std::vector<Buffer> buffers;
   };
 
-  // Where a `share` and its offer meet, whichever comes first.
-  struct Seat {
+  // Matches a call of `share` with its offer. Either may come first.
+  struct Share {
     OperationPtr operation;
     Rank root = any_rank;
     Buffer data;
@@ -37,27 +37,27 @@ class Broadcasts {
     std::optional<Status> ended;
   };
 
-  // Enough to answer an offer that comes again, after a rank above has died.
+  // What is needed to acknowledge an offer that is repeated after an ancestor has failed.
   struct History {
     uint64_t oldest = 0;
-    std::map<uint64_t, BroadcastNews> finished;
+    std::map<uint64_t, BroadcastUpdate> finished;
   };
 
   void enqueue(Queued queued);
   void start_queued();
   void start(Queued queued, uint64_t oldest);
   std::shared_ptr<const Tree> tree_for(Rank root, FanOut fan_out);
-  void join(Rank parent, const BroadcastOffer& offer, Parcel parcel);
-  void take_seat(uint64_t ordinal);
+  void join(Rank parent, const BroadcastOffer& offer, ActiveMessage payload);
+  void match_share(uint64_t ordinal);
   void end_share(uint64_t ordinal, Status status);
 
   void on_offer(Message& message, const BroadcastOffer& offer);
-  void on_news(Message& message, const BroadcastNews& news);
+  void on_update(Message& message, const BroadcastUpdate& update);
   void on_failure(Rank peer);
 
   Core& core_;
-  Lender& lender_;
-  Inbox& inbox_;
+  ExposureTable& exposures_;
+  Dispatcher& dispatcher_;
   std::map<Key, std::shared_ptr<Relay>> relays_;
   std::map<Rank, History> histories_;
   std::map<std::pair<Rank, FanOut>, std::shared_ptr<const Tree>> trees_;
@@ -66,8 +66,8 @@ class Broadcasts {
   uint64_t next_number_ = 0;
   size_t bytes_in_flight_ = 0;
 
-  std::map<uint64_t, Seat> seats_;
-  uint64_t shares_ = 0;
+  std::map<uint64_t, Share> shares_;
+  uint64_t share_count_ = 0;
 };
 
 }  // namespace urnic::zerocopy::detail

@@ -2,91 +2,93 @@
 
 namespace urnic::zerocopy::detail {
 
-Calls::Calls(Core& core, Lender& lender, Inbox& inbox)
-    : core_(core), lender_(lender), inbox_(inbox) {
+Calls::Calls(Core& core, ExposureTable& exposures, Dispatcher& dispatcher)
+    : core_(core), exposures_(exposures), dispatcher_(dispatcher) {
   core.network.route<uint64_t, &Calls::on_call>(Type::call, this);
   core.network.route<CallResult, &Calls::on_result>(Type::call_result, this);
-  core.network.route<uint64_t, &Calls::on_recall>(Type::recall_call, this);
+  core.network.route<uint64_t, &Calls::on_cancel>(Type::cancel_call, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
 void Calls::call(const std::vector<OperationPtr>& operations, Rank to, uint32_t handler,
                  ConstBytes arguments, std::vector<Buffer> buffers) {
-  // The buffers stay the program's until the window opens, so that waiting copies nothing.
+  // The message is packed only when the window opens, so that a waiting call copies no buffer.
   auto proceed = [=, this, buffers = std::move(buffers),
                   kept = to_vector(arguments)](Status status) mutable {
     if (status == Status::ok) {
-      Parcel parcel = Parcel::pack(handler, kept, buffers, core_.options.eager_bytes);
-      status = parcel.prepare(core_, to, buffers);
-      if (status == Status::ok) return announce(operations, to, parcel, buffers);
+      auto payload = ActiveMessage::pack(handler, kept, buffers, core_.options.eager_bytes);
+      status = payload.prepare(core_, to, buffers);
+      if (status == Status::ok) return send_call(operations, to, payload, buffers);
     }
     for (const OperationPtr& operation : operations) core_.scheduler.finish(operation, status);
   };
   core_.network.admit(to, Lane::calls, operations, std::move(proceed));
 }
 
-void Calls::announce(const std::vector<OperationPtr>& operations, Rank to, Parcel& parcel,
-                     std::vector<Buffer>& buffers) {
+void Calls::send_call(const std::vector<OperationPtr>& operations, Rank to, ActiveMessage& payload,
+                      std::vector<Buffer>& buffers) {
   const Key key{to, ++last_number_};
-  Outgoing& outgoing = outgoing_[key] = {operations.back(), parcel.total_bytes()};
+  Outgoing& outgoing = outgoing_[key] = {operations.back(), payload.total_bytes()};
   for (const OperationPtr& operation : operations) {
     operation->abort = [this, key](Status why) {
-      outgoing_.at(key).recalled = why;
-      core_.network.send(key.first, Type::recall_call, key.second);
+      outgoing_.at(key).cancel_status = why;
+      core_.network.send(key.first, Type::cancel_call, key.second);
     };
   }
   for (size_t index = 0; index < buffers.size(); ++index) {
-    Parcel::Part& part = parcel.parts[index];
-    if (!part.is_lent) {
+    ActiveMessage::Part& part = payload.parts[index];
+    if (!part.is_rendezvous) {
       core_.scheduler.finish(operations[index], Status::ok, part.size);
       continue;
     }
     const auto ended = [this, operation = operations[index]](const Transferred& result) {
       core_.scheduler.finish(operation, result.status, result.bytes);
     };
-    outgoing.loans.push_back(lender_.lend(std::move(buffers[index]), Direction::get, to, ended));
-    part.grant = lender_.grant(outgoing.loans.back(), to);
+    outgoing.loans.push_back(
+        exposures_.open_loan(std::move(buffers[index]), Direction::get, to, ended));
+    part.grant = exposures_.grant(outgoing.loans.back(), to);
   }
-  core_.network.send(to, Type::call, key.second, parcel.encode());
+  core_.network.send(to, Type::call, key.second, payload.encode());
 }
 
 void Calls::end_outgoing(Key key, Status status) {
   const auto entry = outgoing_.extract(key);
   if (!entry) throw Malformed{};
   const Outgoing& outgoing = entry.mapped();
-  if (status == Status::cancelled) status = outgoing.recalled;
-  for (const uint64_t loan : outgoing.loans) lender_.end(loan, {{status}});
+  if (status == Status::cancelled) status = outgoing.cancel_status;
+  for (const uint64_t loan : outgoing.loans) exposures_.end(loan, {{status}});
   core_.scheduler.finish(outgoing.landed, status, outgoing.bytes);
 }
 
 void Calls::on_call(Message& message, uint64_t number) {
   const Key key{message.from, number};
-  Parcel parcel = Parcel::decode(message);
+  ActiveMessage payload = ActiveMessage::decode(message);
   if (incoming_.contains(key)) throw Malformed{};
-  const Incoming& incoming = incoming_[key] = {fresh_id(), std::move(parcel), message.take_hold()};
-  // The window bounds what came eagerly.
-  const bool may_wait = incoming.parcel.lent_bytes() != 0;
-  inbox_.admit(incoming.arrival, message.from, incoming.parcel, may_wait,
-               [this, key](Status status, const std::vector<Buffer>& buffers) {
-                 status == Status::ok ? fetch(key, buffers) : end_incoming(key, status);
-               });
+  const Incoming& incoming =
+      incoming_[key] = {unique_id(), std::move(payload), message.take_charge()};
+  // An eager call need not wait for library memory, since the window bounds it.
+  const bool may_wait = incoming.payload.rendezvous_bytes() != 0;
+  dispatcher_.admit(incoming.arrival, message.from, incoming.payload, may_wait,
+                    [this, key](Status status, const std::vector<Buffer>& buffers) {
+                      status == Status::ok ? fetch(key, buffers) : end_incoming(key, status);
+                    });
 }
 
 void Calls::fetch(Key key, const std::vector<Buffer>& buffers) {
   Incoming& incoming = incoming_.at(key);
-  const Mode mode = incoming.parcel.mode;
-  incoming.parcel.unpack(buffers);
+  const Mode mode = incoming.payload.mode;
+  incoming.payload.unpack(buffers);
   for (size_t index = 0; index < buffers.size(); ++index) {
-    const Parcel::Part& part = incoming.parcel.parts[index];
-    if (!part.is_lent) continue;
+    const ActiveMessage::Part& part = incoming.payload.parts[index];
+    if (!part.is_rendezvous) continue;
     ++incoming.fetching;
-    core_.move(key.first, mode, Direction::get, buffers[index], part.grant, 0,
-               [=, this, &incoming, &part](Status status) {
-                 core_.network.send(key.first, Type::loan_ended,
-                                    LoanEnded{part.grant.id, part.size, status, mode});
-                 if (status != Status::ok) incoming.status = status;
-                 if (--incoming.fetching == 0) end_incoming(key, incoming.status);
-               });
+    core_.transfer(key.first, mode, Direction::get, buffers[index], part.grant, 0,
+                   [=, this, &incoming, &part](Status status) {
+                     core_.network.send(key.first, Type::loan_ended,
+                                        LoanEnded{part.grant.id, part.size, status, mode});
+                     if (status != Status::ok) incoming.status = status;
+                     if (--incoming.fetching == 0) end_incoming(key, incoming.status);
+                   });
   }
   if (incoming.fetching == 0) end_incoming(key, Status::ok);
 }
@@ -94,15 +96,15 @@ void Calls::fetch(Key key, const std::vector<Buffer>& buffers) {
 void Calls::end_incoming(Key key, Status status) {
   const auto entry = incoming_.extract(key);
   core_.network.send(key.first, Type::call_result, CallResult{key.second, status});
-  inbox_.conclude(entry.mapped().arrival, status,
-                  [this, hold = entry.mapped().hold] { core_.network.release(hold); });
+  dispatcher_.complete(entry.mapped().arrival, status,
+                       [this, charge = entry.mapped().charge] { core_.network.release(charge); });
 }
 
 void Calls::on_result(Message& message, const CallResult& result) {
   end_outgoing({message.from, result.number}, result.status);
 }
 
-void Calls::on_recall(Message& message, uint64_t number) {
+void Calls::on_cancel(Message& message, uint64_t number) {
   const auto found = incoming_.find({message.from, number});
   if (found != incoming_.end() && found->second.fetching == 0) {
     end_incoming(found->first, Status::cancelled);

@@ -3,34 +3,34 @@
 namespace urnic::zerocopy::detail {
 namespace {
 
-// A grant that is dropped is only looked up again.
+// A grant that is evicted from the cache only costs another lookup.
 constexpr size_t max_grants_per_peer = 1024;
 
 }  // namespace
 
-OneSided::OneSided(Core& core, Lender& lender) : core_(core), lender_(lender) {
-  core.network.route<Answer, &OneSided::on_answer>(Type::answer, this);
+OneSided::OneSided(Core& core, ExposureTable& exposures) : core_(core), exposures_(exposures) {
+  core.network.route<Response, &OneSided::on_response>(Type::response, this);
   core.network.route<Grant, &OneSided::on_grant>(Type::grant, this);
-  core.network.route<uint64_t, &OneSided::on_forget>(Type::forget, this);
-  core.network.route<uint64_t, &OneSided::on_recall>(Type::recall_loan, this);
+  core.network.route<uint64_t, &OneSided::on_revoke>(Type::revoke, this);
+  core.network.route<uint64_t, &OneSided::on_cancel>(Type::cancel_loan, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
-uint64_t OneSided::lend(const Ptr<Transferred>& operation, Buffer buffer, Direction use,
-                        Rank borrower) {
+uint64_t OneSided::open_loan(const Ptr<Transferred>& operation, Buffer buffer, Direction use,
+                             Rank initiator) {
   Registry::pin_if_registered(buffer);
-  const uint64_t id =
-      lender_.lend(std::move(buffer), use, borrower, [this, operation](const Transferred& result) {
+  const uint64_t id = exposures_.open_loan(
+      std::move(buffer), use, initiator, [this, operation](const Transferred& result) {
         operation->outcome = result;
         core_.scheduler.finish(operation, result.status, result.bytes);
       });
-  operation->abort = [this, id](Status why) { lender_.recall(id, Type::recall_loan, why); };
-  if (borrower == any_rank) return id;
-  if (core_.network.has_failed(borrower)) {
-    lender_.end(id, {{Status::peer_failed, 0, borrower}});
+  operation->abort = [this, id](Status why) { exposures_.cancel(id, Type::cancel_loan, why); };
+  if (initiator == any_rank) return id;
+  if (core_.network.has_failed(initiator)) {
+    exposures_.end(id, {{Status::peer_failed, 0, initiator}});
   } else {
-    // It arrives ahead of the slice, and saves the borrower a question.
-    core_.network.send(borrower, Type::grant, lender_.grant(id, borrower));
+    // The grant arrives before the RemoteSlice can, and saves the initiator a lookup.
+    core_.network.send(initiator, Type::grant, exposures_.grant(id, initiator));
   }
   return id;
 }
@@ -47,33 +47,33 @@ void OneSided::atomic(const Ptr<Fetched>& operation, Target target, AtomicReques
   request.offset = target.offset;
   const auto start = [this, operation, request](const AccessPtr& access) {
     core_.network.send(access->target.owner, Type::atomic, request);
-    peers_[access->target.owner].questions[access->number] = [=, this](const Answer& answer) {
-      if (!operation->finished) operation->outcome.previous = answer.previous;
-      core_.scheduler.finish(operation, answer.status, sizeof answer.previous);
-      conclude(access, answer.status);
+    peers_[access->target.owner].awaited[access->number] = [=, this](const Response& response) {
+      if (!operation->finished) operation->outcome.previous = response.previous;
+      core_.scheduler.finish(operation, response.status, sizeof response.previous);
+      complete(access, response.status);
     };
-    // No buffer is at stake, so the program need not wait for the answer.
+    // An atomic uses no buffer, so an abort need not wait for the response.
     operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
   };
   submit({last_number_, operation, target, start});
 }
 
-void OneSided::submit(Access made) {
-  const auto access = std::make_shared<Access>(std::move(made));
+void OneSided::submit(Access created) {
+  const auto access = std::make_shared<Access>(std::move(created));
   Peer& peer = peers_[access->target.owner];
   peer.unfinished.insert(access->number);
   if (*peer.unfinished.begin() > peer.fence) {
     return admit(access, [access] { access->start(access); });
   }
   peer.fenced[access->number] = {peer.fence, access};
-  access->operation->abort = [this, access](Status why) { conclude(access, why); };
+  access->operation->abort = [this, access](Status why) { complete(access, why); };
 }
 
 void OneSided::admit(const AccessPtr& access, std::function<void()> proceed) {
   core_.network.admit(access->target.owner, Lane::requests, {&access->operation, 1},
                       [this, access, proceed = std::move(proceed)](Status status) {
                         access->operation->abort = nullptr;
-                        status == Status::ok ? proceed() : conclude(access, status);
+                        status == Status::ok ? proceed() : complete(access, status);
                       });
 }
 
@@ -81,29 +81,30 @@ void OneSided::look_up(const AccessPtr& access, const Ptr<Transferred>& operatio
   const Target& target = access->target;
   Peer& peer = peers_[target.owner];
   if (const auto known = peer.grants.find(target.id); known != peer.grants.end()) {
-    return move(access, operation, Grant(known->second));
+    return start_transfer(access, operation, Grant(known->second));
   }
   core_.network.send(target.owner, Type::lookup, Lookup{access->number, target.id});
-  // A loan that this node ends while the question is under way must not be used on its answer.
-  peer.asked.emplace(target.id, access->number);
-  peer.questions[access->number] = [=, this, &peer](const Answer& answer) {
-    const Status status = answer.status;
-    const bool is_current = peer.asked.erase({access->target.id, access->number}) != 0;
-    if (status != Status::ok) return conclude(access, status);
-    if (!is_current) return conclude(access, Status::stale);
-    peer.cache(answer.grant);
-    operation->finished ? conclude(access, status) : move(access, operation, answer.grant);
+  // If this node ends the loan while the lookup is outstanding, the response must not be used.
+  peer.lookups.emplace(target.id, access->number);
+  peer.awaited[access->number] = [=, this, &peer](const Response& response) {
+    const Status status = response.status;
+    const bool is_current = peer.lookups.erase({access->target.id, access->number}) != 0;
+    if (status != Status::ok) return complete(access, status);
+    if (!is_current) return complete(access, Status::stale);
+    peer.cache(response.grant);
+    operation->finished ? complete(access, status)
+                        : start_transfer(access, operation, response.grant);
   };
   operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
 }
 
-void OneSided::move(const AccessPtr& access, const Ptr<Transferred>& operation,
-                    const Grant& grant) {
+void OneSided::start_transfer(const AccessPtr& access, const Ptr<Transferred>& operation,
+                              const Grant& grant) {
   const Target& target = access->target;
   Peer& peer = peers_[target.owner];
   operation->abort = nullptr;
   if (grant.has(Grant::once)) {
-    if (!peer.loans_in_use.insert(target.id).second) return conclude(access, Status::stale);
+    if (!peer.loans_in_use.insert(target.id).second) return complete(access, Status::stale);
     peer.drop(target.id);
     access->uses_loan = true;
   }
@@ -112,14 +113,14 @@ void OneSided::move(const AccessPtr& access, const Ptr<Transferred>& operation,
   const bool is_get = access->direction == Direction::get;
   const size_t size = is_get ? target.size : access->local.memory.size();
   if (size > (is_get ? access->local.memory.size() : target.size)) {
-    return conclude(access, Status::too_small, mode);
+    return complete(access, Status::too_small, mode);
   }
   access->local = access->local.part(0, size);
-  if (mode == Mode::host ? !is_get : mode == Mode::network && !grant.has(Grant::keyed)) {
+  if (mode == Mode::host ? !is_get : mode == Mode::network && !grant.has(Grant::has_rkey)) {
     return admit(access, [=, this] { reverse(access, operation); });
   }
-  core_.move(target.owner, mode, access->direction, access->local, grant, target.offset,
-             [=, this](Status status) { conclude(access, status, mode); });
+  core_.transfer(target.owner, mode, access->direction, access->local, grant, target.offset,
+                 [=, this](Status status) { complete(access, status, mode); });
 }
 
 void OneSided::reverse(const AccessPtr& access, const Ptr<Transferred>& operation) {
@@ -127,24 +128,24 @@ void OneSided::reverse(const AccessPtr& access, const Ptr<Transferred>& operatio
   const Mode mode = operation->outcome.mode;
   if (const Status status = core_.prepare(access->local, target.owner, mode);
       status != Status::ok) {
-    return conclude(access, status, mode);
+    return complete(access, status, mode);
   }
   operation->outcome.reversed = true;
   const Direction use = access->direction == Direction::get ? Direction::put : Direction::get;
-  const uint64_t id =
-      lender_.lend(access->local, use, target.owner,
-                   [=, this](const Transferred& result) { conclude(access, result.status, mode); });
-  core_.network.send(
-      target.owner, Type::reverse,
-      Reverse{target.id, target.offset, lender_.grant(id, target.owner), access->direction, mode});
+  const uint64_t id = exposures_.open_loan(
+      access->local, use, target.owner,
+      [=, this](const Transferred& result) { complete(access, result.status, mode); });
+  core_.network.send(target.owner, Type::reverse,
+                     Reverse{target.id, target.offset, exposures_.grant(id, target.owner),
+                             access->direction, mode});
 }
 
-void OneSided::conclude(const AccessPtr& access, Status status, Mode mode) {
+void OneSided::complete(const AccessPtr& access, Status status, Mode mode) {
   const Target target = access->target;
   Peer& peer = peers_[target.owner];
   const size_t size = std::exchange(access->local, {}).memory.size();
   if (access->uses_loan) {
-    // An owner that did the moving has ended the loan already, and ignores this.
+    // After a reversed transfer the owner has ended the loan already, and ignores this message.
     core_.network.send(target.owner, Type::loan_ended, LoanEnded{target.id, size, status, mode});
     peer.loans_in_use.erase(target.id);
     peer.drop(target.id);
@@ -173,22 +174,22 @@ void OneSided::advance(Rank rank) {
 }
 
 void OneSided::flush(const OperationPtr& operation, Rank which) {
-  struct Tally {
-    size_t left = 1;
+  struct Remaining {
+    size_t peers = 1;
     Status status = Status::ok;
   };
-  const auto tally = std::make_shared<Tally>();
+  const auto remaining = std::make_shared<Remaining>();
   const auto count = [=, this](Rank rank, Status status) {
     if (status != Status::ok && !operation->finished) {
-      tally->status = status;
+      remaining->status = status;
       operation->result->peer = rank;
     }
-    if (--tally->left == 0) core_.scheduler.finish(operation, tally->status);
+    if (--remaining->peers == 0) core_.scheduler.finish(operation, remaining->status);
   };
   operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
   for (auto& [rank, peer] : peers_) {
     if (peer.unfinished.empty() || (which != any_rank && which != rank)) continue;
-    ++tally->left;
+    ++remaining->peers;
     peer.flushes.push_back({last_number_, std::bind_front(count, rank)});
   }
   const bool has_failed = which != any_rank && core_.network.has_failed(which);
@@ -197,7 +198,7 @@ void OneSided::flush(const OperationPtr& operation, Rank which) {
 
 void OneSided::Peer::drop(uint64_t id) {
   grants.erase(id);
-  asked.erase(asked.lower_bound({id, 0}), asked.upper_bound({id, UINT64_MAX}));
+  lookups.erase(lookups.lower_bound({id, 0}), lookups.upper_bound({id, UINT64_MAX}));
 }
 
 void OneSided::Peer::cache(const Grant& grant) {
@@ -205,19 +206,19 @@ void OneSided::Peer::cache(const Grant& grant) {
   grants[grant.id] = grant;
 }
 
-void OneSided::on_answer(Message& message, const Answer& answer) {
-  auto& questions = peers_[message.from].questions;
-  const auto question = questions.find(answer.request);
-  if (question == questions.end()) throw Malformed{};
-  question->second(answer);
-  questions.erase(question);
+void OneSided::on_response(Message& message, const Response& response) {
+  auto& awaited = peers_[message.from].awaited;
+  const auto entry = awaited.find(response.request);
+  if (entry == awaited.end()) throw Malformed{};
+  entry->second(response);
+  awaited.erase(entry);
 }
 
 void OneSided::on_grant(Message& message, const Grant& grant) { peers_[message.from].cache(grant); }
 
-void OneSided::on_forget(Message& message, uint64_t id) { peers_[message.from].drop(id); }
+void OneSided::on_revoke(Message& message, uint64_t id) { peers_[message.from].drop(id); }
 
-void OneSided::on_recall(Message& message, uint64_t id) {
+void OneSided::on_cancel(Message& message, uint64_t id) {
   Peer& peer = peers_[message.from];
   if (peer.loans_in_use.contains(id)) return;
   peer.drop(id);
@@ -229,8 +230,8 @@ void OneSided::on_failure(Rank rank) {
   const auto peer = peers_.find(rank);
   if (peer == peers_.end()) return;
   peer->second.grants.clear();
-  for (const auto& [number, answered] : std::exchange(peer->second.questions, {})) {
-    answered({.request = number, .status = Status::peer_failed});
+  for (const auto& [number, handler] : std::exchange(peer->second.awaited, {})) {
+    handler({.request = number, .status = Status::peer_failed});
   }
 }
 

@@ -1,11 +1,11 @@
 // The initiator's side of get, put and atomics, and their order under fence and flush.
 #pragma once
 
-#include "zerocopy/protocols/lender.hpp"
+#include "zerocopy/protocols/exposure_table.hpp"
 
 namespace urnic::zerocopy::detail {
 
-// A RemoteSlice, opened.
+// The fields of a RemoteSlice.
 struct Target {
   Rank owner;
   uint64_t id;
@@ -15,10 +15,11 @@ struct Target {
 
 class OneSided {
  public:
-  OneSided(Core& core, Lender& lender);
+  OneSided(Core& core, ExposureTable& exposures);
 
   // Returns the loan's id.
-  uint64_t lend(const Ptr<Transferred>& operation, Buffer buffer, Direction use, Rank borrower);
+  uint64_t open_loan(const Ptr<Transferred>& operation, Buffer buffer, Direction use,
+                     Rank initiator);
   void transfer(const Ptr<Transferred>& operation, Direction direction, Target target,
                 Buffer local);
   void atomic(const Ptr<Fetched>& operation, Target target, AtomicRequest request);
@@ -26,7 +27,7 @@ class OneSided {
   void flush(const OperationPtr& operation, Rank peer);
 
  private:
-  // One operation, from its call until nothing more can come of it.
+  // One operation, from its call until its last response or transfer has ended.
   struct Access {
     uint64_t number;
     OperationPtr operation;
@@ -47,34 +48,35 @@ class OneSided {
     void cache(const Grant& grant);
     void drop(uint64_t id);
 
-    // Addresses and keys come from the owner alone, and are dropped when it says so.
+    // Addresses and rkeys come only from the owner, and are cached until it revokes them.
     std::unordered_map<uint64_t, Grant> grants;
-    std::set<std::pair<uint64_t, uint64_t>> asked;  // An id, and the access that looks it up.
+    std::set<std::pair<uint64_t, uint64_t>> lookups;  // Pairs of an id and an access number.
     std::set<uint64_t> loans_in_use;
-    std::map<uint64_t, std::function<void(const Answer&)>> questions;
+    std::map<uint64_t, std::function<void(const Response&)>> awaited;
 
     std::set<uint64_t> unfinished;
     uint64_t fence = 0;
-    std::map<uint64_t, std::pair<uint64_t, AccessPtr>> fenced;  // With the fence that each awaits.
+    std::map<uint64_t, std::pair<uint64_t, AccessPtr>> fenced;  // Each awaits the given fence.
     std::deque<Flush> flushes;
   };
 
   void submit(Access access);
   void admit(const AccessPtr& access, std::function<void()> proceed);
   void look_up(const AccessPtr& access, const Ptr<Transferred>& operation);
-  void move(const AccessPtr& access, const Ptr<Transferred>& operation, const Grant& grant);
+  void start_transfer(const AccessPtr& access, const Ptr<Transferred>& operation,
+                      const Grant& grant);
   void reverse(const AccessPtr& access, const Ptr<Transferred>& operation);
-  void conclude(const AccessPtr& access, Status status, Mode mode = Mode::automatic);
+  void complete(const AccessPtr& access, Status status, Mode mode = Mode::automatic);
   void advance(Rank peer);
 
-  void on_answer(Message& message, const Answer& answer);
+  void on_response(Message& message, const Response& response);
   void on_grant(Message& message, const Grant& grant);
-  void on_forget(Message& message, uint64_t id);
-  void on_recall(Message& message, uint64_t id);
+  void on_revoke(Message& message, uint64_t id);
+  void on_cancel(Message& message, uint64_t id);
   void on_failure(Rank peer);
 
   Core& core_;
-  Lender& lender_;
+  ExposureTable& exposures_;
   std::map<Rank, Peer> peers_;
   uint64_t last_number_ = 0;
 };

@@ -5,27 +5,27 @@
 namespace urnic::zerocopy::detail {
 namespace {
 
-// A shorter copy is not worth a switch of processes.
-constexpr size_t min_turn_bytes = 128 << 10;
+// A shorter chunk is not worth a context switch.
+constexpr size_t min_yield_bytes = 128 << 10;
 
 }  // namespace
 
-Relay::Relay(Core& core, Lender& lender, std::shared_ptr<const Tree> tree,
-             const BroadcastOffer& head, Parcel parcel, Rank parent)
+Relay::Relay(Core& core, ExposureTable& exposures, std::shared_ptr<const Tree> tree,
+             const BroadcastOffer& header, ActiveMessage payload, Rank parent)
     : core_(core),
-      lender_(lender),
+      exposures_(exposures),
       tree_(std::move(tree)),
-      head_(head),
-      parcel_(std::move(parcel)),
+      header_(header),
+      payload_(std::move(payload)),
       parent_(parent),
-      total_(parcel_.lent_bytes()),
-      available_(std::min<size_t>(head.available, total_)),
-      report_{head.number, head.root} {}
+      total_(payload_.rendezvous_bytes()),
+      available_(std::min<size_t>(header.available, total_)),
+      report_{header.number, header.root} {}
 
 void Relay::start_at_root(std::vector<Buffer> buffers) {
   buffers_ = std::move(buffers);
   placed_ = true;
-  have_ = total_;
+  fetched_ = total_;
   advance();
 }
 
@@ -36,26 +36,26 @@ void Relay::place(Status status, std::vector<Buffer> buffers) {
     own_failure_ = status;
   } else {
     buffers_ = std::move(buffers);
-    parcel_.unpack(buffers_);
+    payload_.unpack(buffers_);
     placed_ = true;
   }
-  nudge();
+  schedule();
 }
 
 void Relay::mark_handled() {
   handled_ = true;
-  nudge();
+  schedule();
 }
 
 void Relay::fail(Status why) {
   if (failure_ == Status::ok) failure_ = why;
-  nudge();
+  schedule();
 }
 
-void Relay::nudge() {
-  if (std::exchange(nudged_, true)) return;
+void Relay::schedule() {
+  if (std::exchange(scheduled_, true)) return;
   core_.scheduler.defer([self = shared_from_this()] {
-    self->nudged_ = false;
+    self->scheduled_ = false;
     self->advance();
   });
 }
@@ -63,10 +63,10 @@ void Relay::nudge() {
 void Relay::advance() {
   if (finished_) return;
   const bool has_failed = failure_ != Status::ok;
-  // What travels with the offer need not wait for this rank's buffers.
+  // A broadcast that is wholly eager is forwarded without waiting for this rank's buffers.
   if ((placed_ || total_ == 0 || has_failed) && report_.declined == 0 &&
       !std::exchange(forwarded_, true)) {
-    adopt_children_of(core_.roster.rank);
+    adopt_children_of(core_.job.self);
   }
   if (has_failed) {
     for (const auto& [rank, child] : children_) {
@@ -75,12 +75,13 @@ void Relay::advance() {
   }
 
   if (fetching_) return;
-  for (const Rank rank : std::exchange(former_parents_, {})) dismiss(core_.network, rank, report_);
+  for (const Rank rank : std::exchange(former_parents_, {}))
+    acknowledge(core_.network, rank, report_);
   if (!has_landed() && !has_failed && own_failure_ == Status::ok) {
-    if (placed_ && have_ < available_ && parent_ != any_rank) fetch_chunk();
+    if (placed_ && fetched_ < available_ && parent_ != any_rank) fetch_chunk();
     return;
   }
-  if (parent_ != any_rank && total_ != 0 && !std::exchange(told_parent_, true)) {
+  if (parent_ != any_rank && total_ != 0 && !std::exchange(sent_fetched_, true)) {
     core_.network.send(parent_, Type::broadcast_fetched, report_);
   }
 
@@ -89,8 +90,8 @@ void Relay::advance() {
   if (!std::exchange(released_, true)) {
     buffers_.clear();
     const Status own = own_failure_ != Status::ok ? own_failure_ : failure_;
-    if (!has_landed()) blame(core_.roster.rank, own);
-    hooks_.released(has_landed() && head_.root != core_.roster.rank ? Status::ok : own);
+    if (!has_landed()) record_failure(core_.job.self, own);
+    hooks_.released(has_landed() && header_.root != core_.job.self ? Status::ok : own);
   }
 
   const auto has_acknowledged = [](const auto& entry) { return entry.second.has_acknowledged; };
@@ -101,36 +102,37 @@ void Relay::advance() {
 }
 
 void Relay::fetch_chunk() {
-  for (; !parcel_.parts[part_].is_lent || part_offset_ == parcel_.parts[part_].size; ++part_) {
+  for (; !payload_.parts[part_].is_rendezvous || part_offset_ == payload_.parts[part_].size;
+       ++part_) {
     part_offset_ = 0;
   }
-  const Parcel::Part& part = parcel_.parts[part_];
+  const ActiveMessage::Part& part = payload_.parts[part_];
   // The whole buffer is registered once, not chunk by chunk.
-  if (const Status status = core_.prepare(buffers_[part_], parent_, parcel_.mode);
+  if (const Status status = core_.prepare(buffers_[part_], parent_, payload_.mode);
       status != Status::ok) {
     return fail(status);
   }
   const size_t size =
-      std::min({part.size - part_offset_, available_ - have_, core_.options.chunk_bytes});
+      std::min({part.size - part_offset_, available_ - fetched_, core_.options.chunk_bytes});
   fetching_ = true;
-  core_.move(parent_, parcel_.mode, Direction::get, buffers_[part_].part(part_offset_, size),
-             part.grant, part_offset_,
-             std::bind_front(&Relay::on_chunk, shared_from_this(), parent_, size));
+  core_.transfer(parent_, payload_.mode, Direction::get, buffers_[part_].part(part_offset_, size),
+                 part.grant, part_offset_,
+                 std::bind_front(&Relay::on_chunk, shared_from_this(), parent_, size));
 }
 
 void Relay::on_chunk(Rank source, size_t size, Status status) {
   fetching_ = false;
   if (status == Status::ok) {
-    have_ += size;
+    fetched_ += size;
     part_offset_ += size;
     for (const auto& [rank, child] : children_) {
       if (child.loans.empty()) continue;
       core_.network.send(
           rank, Type::broadcast_more,
-          BroadcastNews{.number = head_.number, .root = head_.root, .available = have_});
+          BroadcastUpdate{.number = header_.number, .root = header_.root, .available = fetched_});
     }
-    // The ranks of this host then copy a chunk while it is still in the cache.
-    if (size >= min_turn_bytes) core_.driver.take_turns();
+    // Yielding lets local peers copy the chunk while it is still in the CPU's cache.
+    if (size >= min_yield_bytes) core_.progress.yield_if_oversubscribed();
   } else if (status != Status::peer_failed && status != Status::stale) {
     fail(status);
   } else if (source == parent_) {
@@ -140,12 +142,12 @@ void Relay::on_chunk(Rank source, size_t size, Status status) {
   advance();
 }
 
-// An ancestor will notice too, and offer again.
+// An ancestor also detects the parent's failure, and then offers the broadcast again.
 void Relay::lose_parent() {
-  const bool was_root = std::exchange(parent_, any_rank) == head_.root;
-  if (have_ == total_) return;
-  if (was_root || core_.network.has_failed(head_.root)) return fail(Status::peer_failed);
-  core_.network.watch(head_.root);
+  const bool was_root = std::exchange(parent_, any_rank) == header_.root;
+  if (fetched_ == total_) return;
+  if (was_root || core_.network.has_failed(header_.root)) return fail(Status::peer_failed);
+  core_.network.watch(header_.root);
   core_.scheduler.at(Clock::now() + 3 * core_.options.peer_timeout, [weak = weak_from_this()] {
     const std::shared_ptr<Relay> self = weak.lock();
     if (self && self->parent_ == any_rank && !self->has_landed()) self->fail(Status::peer_failed);
@@ -160,104 +162,107 @@ void Relay::adopt_children_of(Rank parent) {
     core_.network.admit(rank, Lane::unlimited, {},
                         [self = shared_from_this(), rank](Status status) {
                           status == Status::ok ? self->offer(rank) : self->lose_child(rank);
-                          self->nudge();
+                          self->schedule();
                         });
   }
 }
 
 void Relay::offer(Rank rank) {
   Child& child = children_.at(rank);
-  BroadcastOffer head = head_;
-  head.available = have_;
-  Parcel parcel = parcel_;
+  BroadcastOffer header = header_;
+  header.available = fetched_;
+  ActiveMessage payload = payload_;
   Status status = failure_;
-  // An orphan that is found after the buffers were let go has to miss out.
+  // A child that is adopted after the buffers were released cannot get the data.
   if (status == Status::ok && total_ != 0) {
-    status = released_ ? Status::peer_failed : parcel.prepare(core_, rank, buffers_);
+    status = released_ ? Status::peer_failed : payload.prepare(core_, rank, buffers_);
   }
-  head.status = status;
+  header.status = status;
   child.is_offered = true;
   if (status != Status::ok) {
     child.is_aborted = true;
-    if (child.loans.empty()) let_go(child);
-    return core_.network.send(rank, Type::broadcast_offer, head);
+    if (child.loans.empty()) end_loans(child);
+    return core_.network.send(rank, Type::broadcast_offer, header);
   }
-  for (size_t index = 0; index < parcel.parts.size(); ++index) {
-    if (!parcel.parts[index].is_lent) continue;
-    child.loans.push_back(lender_.lend(buffers_[index], Direction::get, rank, [](const auto&) {}));
-    parcel.parts[index].grant = lender_.grant(child.loans.back(), rank);
+  for (size_t index = 0; index < payload.parts.size(); ++index) {
+    if (!payload.parts[index].is_rendezvous) continue;
+    child.loans.push_back(
+        exposures_.open_loan(buffers_[index], Direction::get, rank, [](const auto&) {}));
+    payload.parts[index].grant = exposures_.grant(child.loans.back(), rank);
   }
-  core_.network.send(rank, Type::broadcast_offer, head, parcel.encode());
+  core_.network.send(rank, Type::broadcast_offer, header, payload.encode());
 }
 
-void Relay::let_go(Child& child) {
-  for (const uint64_t loan : std::exchange(child.loans, {})) lender_.end(loan, {});
+void Relay::end_loans(Child& child) {
+  for (const uint64_t loan : std::exchange(child.loans, {})) exposures_.end(loan, {});
   child.holds_buffers = false;
 }
 
 void Relay::lose_child(Rank rank) {
   Child& child = children_.at(rank);
   if (std::exchange(child.has_acknowledged, true)) return;
-  let_go(child);
-  blame(rank, Status::peer_failed);
+  end_loans(child);
+  record_failure(rank, Status::peer_failed);
   adopt_children_of(rank);
 }
 
-void Relay::blame(Rank rank, Status status) {
-  if (report_.verdict != Status::ok || status == Status::ok) return;
-  report_.verdict = status;
-  report_.culprit = rank;
+void Relay::record_failure(Rank rank, Status status) {
+  if (report_.outcome != Status::ok || status == Status::ok) return;
+  report_.outcome = status;
+  report_.failed_rank = rank;
 }
 
-void Relay::dismiss(Network& network, Rank rank, const BroadcastNews& news) {
-  network.send(rank, Type::broadcast_fetched, news);
-  network.send(rank, Type::broadcast_ack, news);
+void Relay::acknowledge(Network& network, Rank rank, const BroadcastUpdate& update) {
+  network.send(rank, Type::broadcast_fetched, update);
+  network.send(rank, Type::broadcast_ack, update);
 }
 
-void Relay::on_offer(Rank from, const BroadcastOffer& offer, const Parcel& parcel) {
-  nudge();
+void Relay::on_offer(Rank from, const BroadcastOffer& offer, const ActiveMessage& payload) {
+  schedule();
   if (from != parent_) {
-    // This one is late, from a rank that an ancestor has given up.
+    // The offer is stale: it comes from a rank that an ancestor has replaced as the parent.
     if (parent_ != any_rank && !tree_->is_above(from, parent_)) {
       return former_parents_.push_back(from);
     }
     if (parent_ != any_rank) former_parents_.push_back(parent_);
     std::erase(former_parents_, from);
     parent_ = from;
-    told_parent_ = false;
+    sent_fetched_ = false;
   }
   if (offer.status != Status::ok) {
-    // Those below can still have it from here, unless the root has called it off.
-    if (have_ < total_ || offer.status != Status::peer_failed) fail(offer.status);
+    // A rank that has all the data still serves its children, unless the root has cancelled.
+    if (fetched_ < total_ || offer.status != Status::peer_failed) fail(offer.status);
     return;
   }
   if (failure_ != Status::ok) return;
-  const auto shape = [](const Parcel::Part& part) { return std::pair(part.size, part.is_lent); };
-  if (!std::ranges::equal(parcel.parts, parcel_.parts, {}, shape, shape)) throw Malformed{};
-  parcel_ = parcel;
+  const auto shape = [](const ActiveMessage::Part& part) {
+    return std::pair(part.size, part.is_rendezvous);
+  };
+  if (!std::ranges::equal(payload.parts, payload_.parts, {}, shape, shape)) throw Malformed{};
+  payload_ = payload;
   available_ = std::min<size_t>(offer.available, total_);
 }
 
-void Relay::on_news(Rank from, Type type, const BroadcastNews& news) {
-  nudge();
+void Relay::on_update(Rank from, Type type, const BroadcastUpdate& update) {
+  schedule();
   if (type == Type::broadcast_more) {
-    if (from == parent_) available_ = std::min<size_t>(news.available, total_);
+    if (from == parent_) available_ = std::min<size_t>(update.available, total_);
     return;
   }
   const auto child = children_.find(from);
   if (child == children_.end() || child->second.has_acknowledged) return;
-  let_go(child->second);
-  if (news.declined != 0) adopt_children_of(from);
+  end_loans(child->second);
+  if (update.declined != 0) adopt_children_of(from);
   if (type != Type::broadcast_ack) return;
-  blame(news.culprit, news.verdict);
+  record_failure(update.failed_rank, update.outcome);
   child->second.has_acknowledged = true;
 }
 
 void Relay::on_failure(Rank peer) {
   if (children_.contains(peer)) lose_child(peer);
   if (peer == parent_) lose_parent();
-  if (peer == head_.root && parent_ == any_rank && have_ < total_) fail(Status::peer_failed);
-  nudge();
+  if (peer == header_.root && parent_ == any_rank && fetched_ < total_) fail(Status::peer_failed);
+  schedule();
 }
 
 }  // namespace urnic::zerocopy::detail

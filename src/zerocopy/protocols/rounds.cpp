@@ -12,85 +12,85 @@ Rounds::Rounds(Core& core, Type up, Type down, std::function<bool()> is_idle)
       up_(up),
       down_(down),
       is_idle_(std::move(is_idle)),
-      parent_(core.roster.rank == 0 ? any_rank : (core.roster.rank - 1) / fan_out) {
-  for (Rank place = 1; place <= fan_out; ++place) {
-    const Rank child = core.roster.rank * fan_out + place;
-    if (core.roster.contains(child)) children_.emplace(child, std::nullopt);
+      parent_(core.job.self == 0 ? any_rank : (core.job.self - 1) / fan_out) {
+  for (Rank index = 1; index <= fan_out; ++index) {
+    const Rank child = core.job.self * fan_out + index;
+    if (core.job.contains(child)) children_.emplace(child, std::nullopt);
   }
-  core.network.route<Tally, &Rounds::on_up>(up, this);
-  core.network.route<Tally, &Rounds::on_down>(down, this);
+  core.network.route<Counts, &Rounds::on_up>(up, this);
+  core.network.route<Counts, &Rounds::on_down>(down, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
 void Rounds::enter(const OperationPtr& operation) {
   entered_.push_back(operation);
-  // Only the program stops waiting. The round goes on, or the ranks would fall out of step.
+  // An abort ends only the program's wait. The round continues, to keep the ranks in step.
   operation->abort = [this, operation](Status why) { core_.scheduler.finish(operation, why); };
-  for (const auto& [child, tally] : children_) core_.network.watch(child);
+  for (const auto& [child, counts] : children_) core_.network.watch(child);
   advance();
 }
 
-std::optional<Rounds::Tally> Rounds::gather() const {
-  Tally sum{core_.network.sent(), core_.network.received()};
-  for (const auto& [child, tally] : children_) {
-    if (!tally && !core_.network.has_failed(child)) return std::nullopt;
-    const Tally part = tally.value_or(Tally{.failed = child});
+std::optional<Rounds::Counts> Rounds::gather() const {
+  Counts sum{core_.network.sent(), core_.network.received()};
+  for (const auto& [child, counts] : children_) {
+    if (!counts && !core_.network.has_failed(child)) return std::nullopt;
+    const Counts part = counts.value_or(Counts{.failed = child});
     sum.sent += part.sent;
     sum.received += part.received;
     if (part.failed != any_rank) sum.failed = part.failed;
   }
   if (parent_ != any_rank && core_.network.has_failed(parent_)) sum.failed = parent_;
   if (sum.failed != any_rank || !is_idle_) return sum;
-  // Alone, a rank would go round and round without ever taking its own messages.
-  const bool awaits_itself = core_.roster.size() == 1 && sum.sent != sum.received;
+  // In a job of one rank, rounds would otherwise repeat forever without polling for its messages.
+  const bool awaits_itself = core_.job.size() == 1 && sum.sent != sum.received;
   return is_idle_() && !awaits_itself ? std::optional(sum) : std::nullopt;
 }
 
 bool Rounds::advance() {
   bool worked = false;
   for (; !entered_.empty() && !reported_; worked = true) {
-    const std::optional<Tally> tally = gather();
-    if (!tally) break;
+    const std::optional<Counts> counts = gather();
+    if (!counts) break;
     if (parent_ == any_rank || core_.network.has_failed(parent_)) {
-      decide(*tally);
+      decide(*counts);
     } else {
       reported_ = true;
-      core_.network.send(parent_, up_, *tally);
+      core_.network.send(parent_, up_, *counts);
     }
   }
   return worked;
 }
 
-void Rounds::decide(Tally tally) {
+void Rounds::decide(Counts counts) {
   const bool is_quiet =
-      previous_ && previous_->received == tally.sent && tally.sent == tally.received;
-  tally.again = is_idle_ && tally.failed == any_rank && !is_quiet;
-  previous_ = tally.again != 0 ? std::optional(tally) : std::nullopt;
-  release(tally);
+      previous_ && previous_->received == counts.sent && counts.sent == counts.received;
+  counts.again = is_idle_ && counts.failed == any_rank && !is_quiet;
+  previous_ = counts.again != 0 ? std::optional(counts) : std::nullopt;
+  release(counts);
 }
 
-void Rounds::release(const Tally& verdict) {
+void Rounds::release(const Counts& outcome) {
   reported_ = false;
-  for (auto& [child, tally] : children_) {
-    if (std::exchange(tally, std::nullopt)) core_.network.send(child, down_, verdict);
+  for (auto& [child, counts] : children_) {
+    if (std::exchange(counts, std::nullopt)) core_.network.send(child, down_, outcome);
   }
-  if (verdict.again != 0) return;
+  if (outcome.again != 0) return;
   const OperationPtr operation = std::move(entered_.front());
   entered_.pop_front();
-  if (!operation->finished) operation->result->peer = verdict.failed;
-  core_.scheduler.finish(operation, verdict.failed == any_rank ? Status::ok : Status::peer_failed);
+  if (!operation->finished) operation->result->peer = outcome.failed;
+  core_.scheduler.finish(operation, outcome.failed == any_rank ? Status::ok : Status::peer_failed);
 }
 
-void Rounds::on_up(Message& message, const Tally& tally) {
+void Rounds::on_up(Message& message, const Counts& counts) {
   const auto child = children_.find(message.from);
   if (child == children_.end() || child->second) throw Malformed{};
-  child->second = tally;
+  child->second = counts;
   advance();
 }
 
-void Rounds::on_down(Message& message, const Tally& verdict) {
+void Rounds::on_down(Message& message, const Counts& outcome) {
   if (message.from != parent_ || !reported_) throw Malformed{};
-  release(verdict);
+  release(outcome);
   advance();
 }
 

@@ -4,10 +4,10 @@
 
 namespace urnic::zerocopy::detail {
 
-Tagged::Tagged(Core& core, Lender& lender) : core_(core), lender_(lender) {
+Tagged::Tagged(Core& core, ExposureTable& exposures) : core_(core), exposures_(exposures) {
   core.network.route<Tag, &Tagged::on_eager>(Type::eager, this);
   core.network.route<Rendezvous, &Tagged::on_rendezvous>(Type::rendezvous, this);
-  core.network.route<uint64_t, &Tagged::on_recall>(Type::recall_message, this);
+  core.network.route<uint64_t, &Tagged::on_cancel>(Type::cancel_message, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -24,7 +24,7 @@ void Tagged::send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& so
   core_.network.admit(to, Lane::tagged, {&waiter, 1}, [=, this](Status status) {
     if (status == Status::ok) {
       if (source.memory.size() > core_.options.eager_bytes) {
-        return announce(operation, to, tag, source);
+        return send_rendezvous(operation, to, tag, source);
       }
       core_.network.send(to, Type::eager, tag, source.memory);
     }
@@ -32,89 +32,90 @@ void Tagged::send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& so
   });
 }
 
-void Tagged::announce(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source) {
+void Tagged::send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source) {
   const Mode mode = core_.network.mode_for(to);
   if (const Status status = core_.prepare(source, to, mode); status != Status::ok) {
     return core_.scheduler.finish(operation, status);
   }
-  const uint64_t id = lender_.lend(std::move(source), Direction::get, to,
-                                   [this, operation](const Transferred& result) {
-                                     core_.scheduler.finish(operation, result.status, result.bytes);
-                                   });
-  core_.network.send(to, Type::rendezvous, Rendezvous{tag, lender_.grant(id, to), mode});
-  operation->abort = [this, id](Status why) { lender_.recall(id, Type::recall_message, why); };
+  const uint64_t id = exposures_.open_loan(
+      std::move(source), Direction::get, to, [this, operation](const Transferred& result) {
+        core_.scheduler.finish(operation, result.status, result.bytes);
+      });
+  core_.network.send(to, Type::rendezvous, Rendezvous{tag, exposures_.grant(id, to), mode});
+  operation->abort = [this, id](Status why) { exposures_.cancel(id, Type::cancel_message, why); };
 }
 
 void Tagged::receive(Ptr<Received> operation, Match match, Buffer destination) {
-  Wish wish{std::move(operation), match, std::move(destination)};
+  Request request{std::move(operation), match, std::move(destination)};
   const auto found = std::ranges::find_if(
-      unexpected_, [&](const Unexpected& one) { return one.envelope.suits(match); });
-  if (found == unexpected_.end()) return wait(receives_, std::move(wish));
-  take(wish, found->envelope, found->bytes);
-  core_.network.release(found->hold);
+      unexpected_, [&](const Unexpected& one) { return one.envelope.matches(match); });
+  if (found == unexpected_.end()) return enqueue(receives_, std::move(request));
+  deliver(request, found->envelope, found->bytes);
+  core_.network.release(found->charge);
   unexpected_.erase(found);
 }
 
 void Tagged::probe(Ptr<Received> operation, Match match) {
   const auto found = std::ranges::find_if(
-      unexpected_, [&](const Unexpected& one) { return one.envelope.suits(match); });
-  if (found == unexpected_.end()) return wait(probes_, {std::move(operation), match});
-  describe(operation->outcome, found->envelope);
+      unexpected_, [&](const Unexpected& one) { return one.envelope.matches(match); });
+  if (found == unexpected_.end()) return enqueue(probes_, {std::move(operation), match});
+  fill_result(operation->outcome, found->envelope);
   core_.scheduler.finish(operation, Status::ok);
 }
 
-void Tagged::wait(std::list<Wish>& wishes, Wish wish) {
-  if (const Rank from = wish.match.from; from != any_rank) {
+void Tagged::enqueue(std::list<Request>& requests, Request request) {
+  if (const Rank from = request.match.from; from != any_rank) {
     if (core_.network.has_failed(from)) {
-      return core_.scheduler.finish(wish.operation, Status::peer_failed);
+      return core_.scheduler.finish(request.operation, Status::peer_failed);
     }
     core_.network.watch(from);
   }
-  const auto place = wishes.insert(wishes.end(), std::move(wish));
+  const auto place = requests.insert(requests.end(), std::move(request));
   place->operation->abort = [this, place](Status why) {
     core_.scheduler.finish(place->operation, why);
     (place->destination ? receives_ : probes_).erase(place);
   };
 }
 
-void Tagged::describe(Received& result, const Envelope& envelope) {
+void Tagged::fill_result(Received& result, const Envelope& envelope) {
   result.peer = envelope.from;
   result.tag = envelope.tag;
   result.size = envelope.size;
 }
 
-void Tagged::arrive(const Envelope& envelope, Message& message) {
-  const auto is_suited = [&](const Wish& wish) { return envelope.suits(wish.match); };
-  if (const auto wish = std::ranges::find_if(receives_, is_suited); wish != receives_.end()) {
-    take(*wish, envelope, message.rest());
-    receives_.erase(wish);
+void Tagged::match_arrival(const Envelope& envelope, Message& message) {
+  const auto is_match = [&](const Request& request) { return envelope.matches(request.match); };
+  if (const auto request = std::ranges::find_if(receives_, is_match); request != receives_.end()) {
+    deliver(*request, envelope, message.rest());
+    receives_.erase(request);
     return;
   }
-  unexpected_.push_back({envelope, to_vector(message.rest()), message.take_hold()});
-  probes_.remove_if([&](const Wish& wish) {
-    if (!is_suited(wish)) return false;
-    describe(wish.operation->outcome, envelope);
-    core_.scheduler.finish(wish.operation, Status::ok);
+  unexpected_.push_back({envelope, to_vector(message.rest()), message.take_charge()});
+  probes_.remove_if([&](const Request& request) {
+    if (!is_match(request)) return false;
+    fill_result(request.operation->outcome, envelope);
+    core_.scheduler.finish(request.operation, Status::ok);
     return true;
   });
 }
 
-void Tagged::take(const Wish& wish, const Envelope& envelope, ConstBytes bytes) {
-  describe(wish.operation->outcome, envelope);
-  wish.operation->abort = nullptr;
-  if (envelope.size > wish.destination->memory.size()) {
+void Tagged::deliver(const Request& request, const Envelope& envelope, ConstBytes bytes) {
+  fill_result(request.operation->outcome, envelope);
+  request.operation->abort = nullptr;
+  if (envelope.size > request.destination->memory.size()) {
     end_loan(envelope, Status::too_small);
-    return core_.scheduler.finish(wish.operation, Status::too_small);
+    return core_.scheduler.finish(request.operation, Status::too_small);
   }
   if (!envelope.grant) {
-    copy_bytes(wish.destination->memory.data(), bytes);
-    return core_.scheduler.finish(wish.operation, Status::ok, envelope.size);
+    copy_bytes(request.destination->memory.data(), bytes);
+    return core_.scheduler.finish(request.operation, Status::ok, envelope.size);
   }
-  core_.move(envelope.from, envelope.mode, Direction::get, wish.destination->part(0, envelope.size),
-             *envelope.grant, 0, [this, envelope, operation = wish.operation](Status status) {
-               end_loan(envelope, status);
-               core_.scheduler.finish(operation, status, envelope.size);
-             });
+  core_.transfer(envelope.from, envelope.mode, Direction::get,
+                 request.destination->part(0, envelope.size), *envelope.grant, 0,
+                 [this, envelope, operation = request.operation](Status status) {
+                   end_loan(envelope, status);
+                   core_.scheduler.finish(operation, status, envelope.size);
+                 });
 }
 
 void Tagged::end_loan(const Envelope& envelope, Status status) {
@@ -124,34 +125,35 @@ void Tagged::end_loan(const Envelope& envelope, Status status) {
 }
 
 void Tagged::on_eager(Message& message, Tag tag) {
-  arrive({message.from, tag, message.rest().size()}, message);
+  match_arrival({message.from, tag, message.rest().size()}, message);
 }
 
-void Tagged::on_rendezvous(Message& message, const Rendezvous& head) {
-  arrive({message.from, head.tag, head.grant.size, head.grant, head.mode}, message);
+void Tagged::on_rendezvous(Message& message, const Rendezvous& header) {
+  match_arrival({message.from, header.tag, header.grant.size, header.grant, header.mode}, message);
 }
 
-void Tagged::on_recall(Message& message, uint64_t id) {
+void Tagged::on_cancel(Message& message, uint64_t id) {
   const auto found = std::ranges::find_if(unexpected_, [&](const Unexpected& one) {
     return one.envelope.from == message.from && one.envelope.grant && one.envelope.grant->id == id;
   });
   if (found == unexpected_.end()) return;
   end_loan(found->envelope, Status::cancelled);
-  core_.network.release(found->hold);
+  core_.network.release(found->charge);
   unexpected_.erase(found);
 }
 
-// What the peer sent eagerly can still be received.
+// The failed peer's eager messages can still be received, so only its rendezvous are dropped.
 void Tagged::on_failure(Rank peer) {
   unexpected_.remove_if([&](const Unexpected& one) {
     if (one.envelope.from != peer || !one.envelope.grant) return false;
-    core_.network.release(one.hold);
+    core_.network.release(one.charge);
     return true;
   });
-  for (std::list<Wish>* wishes : {&receives_, &probes_}) {
-    wishes->remove_if([&](const Wish& wish) {
-      if (wish.match.from == peer) core_.scheduler.finish(wish.operation, Status::peer_failed);
-      return wish.match.from == peer;
+  for (std::list<Request>* requests : {&receives_, &probes_}) {
+    requests->remove_if([&](const Request& request) {
+      if (request.match.from == peer)
+        core_.scheduler.finish(request.operation, Status::peer_failed);
+      return request.match.from == peer;
     });
   }
 }

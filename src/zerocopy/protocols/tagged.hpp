@@ -2,15 +2,15 @@
 #pragma once
 
 #include "urnic/zerocopy/node.hpp"
-#include "zerocopy/protocols/lender.hpp"
+#include "zerocopy/protocols/exposure_table.hpp"
 
 namespace urnic::zerocopy::detail {
 
 class Tagged {
  public:
-  Tagged(Core& core, Lender& lender);
+  Tagged(Core& core, ExposureTable& exposures);
 
-  // Sends eagerly if nothing stands in the way. The operation can be made afterwards.
+  // Sends eagerly if that is possible now, so that the caller can create the operation afterwards.
   bool try_send(Rank to, Tag tag, ConstBytes source);
   void send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& source);
   void receive(Ptr<Received> operation, Match match, Buffer destination);
@@ -25,7 +25,7 @@ class Tagged {
   };
 
   struct Envelope {
-    bool suits(const Match& match) const {
+    bool matches(const Match& match) const {
       return (match.from == any_rank || match.from == from) &&
              ((match.tag ^ tag) & match.mask) == 0;
     }
@@ -40,32 +40,32 @@ class Tagged {
   struct Unexpected {
     Envelope envelope;
     std::vector<std::byte> bytes;
-    Hold hold;
+    Charge charge;
   };
 
-  struct Wish {
+  struct Request {
     Ptr<Received> operation;
     Match match;
-    std::optional<Buffer> destination{};  // A probe has none.
+    std::optional<Buffer> destination{};  // A probe has no destination.
   };
 
-  void announce(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source);
-  void wait(std::list<Wish>& wishes, Wish wish);
-  void arrive(const Envelope& envelope, Message& message);
-  void take(const Wish& wish, const Envelope& envelope, ConstBytes bytes);
+  void send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source);
+  void enqueue(std::list<Request>& requests, Request request);
+  void match_arrival(const Envelope& envelope, Message& message);
+  void deliver(const Request& request, const Envelope& envelope, ConstBytes bytes);
   void end_loan(const Envelope& envelope, Status status);
-  static void describe(Received& result, const Envelope& envelope);
+  static void fill_result(Received& result, const Envelope& envelope);
 
   void on_eager(Message& message, Tag tag);
-  void on_rendezvous(Message& message, const Rendezvous& head);
-  void on_recall(Message& message, uint64_t id);
+  void on_rendezvous(Message& message, const Rendezvous& header);
+  void on_cancel(Message& message, uint64_t id);
   void on_failure(Rank peer);
 
   Core& core_;
-  Lender& lender_;
+  ExposureTable& exposures_;
   std::list<Unexpected> unexpected_;
-  std::list<Wish> receives_;
-  std::list<Wish> probes_;
+  std::list<Request> receives_;
+  std::list<Request> probes_;
 };
 
 }  // namespace urnic::zerocopy::detail

@@ -4,18 +4,18 @@
 
 namespace urnic::zerocopy::detail {
 
-// Counting on from the root, the first rank of a host or of a process leads it.
-Tree::Tree(const std::vector<Card>& cards, Rank root, FanOut fan_out)
-    : children_(cards.size()), parents_(cards.size(), any_rank) {
+// The leader of a host or a process is its first rank, counting cyclically from the root.
+Tree::Tree(const std::vector<RankInfo>& ranks, Rank root, FanOut fan_out)
+    : children_(ranks.size()), parents_(ranks.size(), any_rank) {
   std::vector<Rank> host_leaders;
   std::unordered_map<uint64_t, std::vector<Rank>> process_leaders;
   std::unordered_map<uint64_t, std::vector<Rank>> workers;
-  for (size_t step = 0; step < cards.size(); ++step) {
-    const auto rank = static_cast<Rank>((root + step) % cards.size());
-    const Card& card = cards[rank];
-    if (!process_leaders.contains(card.host)) host_leaders.push_back(rank);
-    if (!workers.contains(card.process)) process_leaders[card.host].push_back(rank);
-    workers[card.process].push_back(rank);
+  for (size_t step = 0; step < ranks.size(); ++step) {
+    const auto rank = static_cast<Rank>((root + step) % ranks.size());
+    const RankInfo& info = ranks[rank];
+    if (!process_leaders.contains(info.host)) host_leaders.push_back(rank);
+    if (!workers.contains(info.process)) process_leaders[info.host].push_back(rank);
+    workers[info.process].push_back(rank);
   }
   join(host_leaders, fan_out.hosts);
   for (const auto& [host, ranks] : process_leaders) join(ranks, fan_out.processes);

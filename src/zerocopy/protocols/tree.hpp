@@ -15,9 +15,9 @@ struct FanOut {
 
 class Tree {
  public:
-  Tree(const std::vector<Card>& cards, Rank root, FanOut fan_out);
+  Tree(const std::vector<RankInfo>& ranks, Rank root, FanOut fan_out);
 
-  // Those on other hosts come first, since they have the longest way to go.
+  // Children on other hosts come first, since their transfers take longest.
   const std::vector<Rank>& children(Rank rank) const { return children_[rank]; }
   bool is_above(Rank upper, Rank lower) const;
 

@@ -8,36 +8,36 @@ namespace {
 constexpr int listen_backlog = 1024;
 
 template <typename Object>
-Object* made(Object* object, std::string_view action) {
+Object* checked(Object* object, std::string_view action) {
   if (object == nullptr) throw Error(Status::no_memory, cannot(action));
   return object;
 }
 
-void never_block(int descriptor) {
+void set_nonblocking(int descriptor) {
   fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK);
 }
 
 }  // namespace
 
 Device::Device(const std::vector<Address>& addresses)
-    : events_(made(rdma_create_event_channel(), "open the connection manager")) {
-  never_block(events_->fd);
+    : cm_channel_(checked(rdma_create_event_channel(), "open the connection manager")) {
+  set_nonblocking(cm_channel_->fd);
   listen_on(addresses);
-  domain_.reset(made(ibv_alloc_pd(listener_->verbs), "allocate a protection domain"));
+  pd_.reset(checked(ibv_alloc_pd(listener_->verbs), "allocate a protection domain"));
   if (ibv_query_device(context(), &limits_) != 0) {
     throw Error(Status::unreachable, cannot("query the adapter"));
   }
-  beacon_registration_ = register_memory(raw_bytes(beacon_), true);
-  made(beacon_registration_.get(), "register memory (see ulimit -l)");
-  channel_.reset(made(ibv_create_comp_channel(context()), "create a completion channel"));
-  never_block(channel_->fd);
+  cookie_mr_ = register_memory(raw_bytes(cookies_), true);
+  checked(cookie_mr_.get(), "register memory (see ulimit -l)");
+  channel_.reset(checked(ibv_create_comp_channel(context()), "create a completion channel"));
+  set_nonblocking(channel_->fd);
 }
 
 void Device::listen_on(const std::vector<Address>& addresses) {
   std::string tried;
   for (Address address : addresses) {
     rdma_cm_id* id = nullptr;
-    if (rdma_create_id(events(), &id, nullptr, RDMA_PS_TCP) != 0) {
+    if (rdma_create_id(cm_channel(), &id, nullptr, RDMA_PS_TCP) != 0) {
       throw Error(Status::no_memory, cannot("create a listener"));
     }
     listener_.reset(id);
@@ -52,51 +52,49 @@ void Device::listen_on(const std::vector<Address>& addresses) {
 }
 
 void Device::prepare(size_t links) {
-  constexpr size_t entries_per_link = receives_per_link + sends_per_link;
-  max_links_ = std::min(links, limits_.max_cqe / entries_per_link);
-  const auto entries = static_cast<int>(max_links_ * entries_per_link);
-  completions_.reset(made(ibv_create_cq(context(), entries, nullptr, channel_.get(), 0),
-                          "create a completion queue"));
+  constexpr size_t cqes_per_link = receives_per_link + send_queue_depth;
+  max_links_ = std::min(links, limits_.max_cqe / cqes_per_link);
+  const auto entries = static_cast<int>(max_links_ * cqes_per_link);
+  cq_.reset(checked(ibv_create_cq(context(), entries, nullptr, channel_.get(), 0),
+                    "create a completion queue"));
 
-  // Without a shared queue of this size, each connection has its own.
+  // If the adapter has no SRQ of this size, each QP has its own receive queue.
   const auto receives = static_cast<uint32_t>(max_links_ * receives_per_link);
   if (limits_.max_srq > 0 && receives <= static_cast<uint32_t>(limits_.max_srq_wr)) {
     ibv_srq_init_attr wanted{.attr = {.max_wr = receives, .max_sge = 1}};
-    shared_receives_.reset(ibv_create_srq(domain(), &wanted));
+    srq_.reset(ibv_create_srq(pd(), &wanted));
   }
 }
 
-Card Device::card() const {
-  Card card{.beacon_value = beacon_[0],
-            .beacon_address = reinterpret_cast<uintptr_t>(beacon_.data()),
-            .beacon_key = beacon_registration_->rkey,
-            .version = protocol_version};
+RankInfo Device::info() const {
+  RankInfo info{.cookie = cookies_[0],
+                .cookie_address = reinterpret_cast<uintptr_t>(cookies_.data()),
+                .cookie_rkey = cookie_mr_->rkey,
+                .version = protocol_version};
   Address listener = address_;
-  std::memcpy(card.listener.data(), listener.socket(), listener.size());
-  return card;
+  std::memcpy(info.listener.data(), listener.socket(), listener.size());
+  return info;
 }
 
 OwnedMr Device::register_memory(ConstBytes memory, bool writable) const {
   // On iWARP the target of a READ needs remote write rights too.
   const unsigned writing = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
   const unsigned rights = IBV_ACCESS_REMOTE_READ | (writable ? writing : 0);
-  return OwnedMr(
-      ibv_reg_mr(domain(), const_cast<std::byte*>(memory.data()), memory.size(), rights));
+  return OwnedMr(ibv_reg_mr(pd(), const_cast<std::byte*>(memory.data()), memory.size(), rights));
 }
 
-ibv_sge Device::beacon_sink() const {
-  return {reinterpret_cast<uintptr_t>(&beacon_[1]), sizeof(uint64_t), beacon_registration_->lkey};
+ibv_sge Device::cookie_sge() const {
+  return {reinterpret_cast<uintptr_t>(&cookies_[1]), sizeof(uint64_t), cookie_mr_->lkey};
 }
 
-Slot* Device::take_slot() {
+Slot* Device::allocate_slot() {
   if (free_slots_.empty()) {
     const unsigned rights = IBV_ACCESS_LOCAL_WRITE;
     auto slab = std::make_unique<Slab>();
-    slab->registration.reset(
-        made(ibv_reg_mr(domain(), slab->slots.data(), sizeof slab->slots, rights),
-             "register message buffers (see ulimit -l)"));
+    slab->mr.reset(checked(ibv_reg_mr(pd(), slab->slots.data(), sizeof slab->slots, rights),
+                           "register message buffers (see ulimit -l)"));
     for (Slot& slot : slab->slots) {
-      slot.key = slab->registration->lkey;
+      slot.lkey = slab->mr->lkey;
       free_slots_.push_back(&slot);
     }
     slabs_.push_back(std::move(slab));
@@ -107,28 +105,28 @@ Slot* Device::take_slot() {
 }
 
 void Device::post_receive(Slot* slot, ibv_qp* qp) const {
-  ibv_sge piece{reinterpret_cast<uintptr_t>(slot->bytes.data()), Slot::capacity, slot->key};
-  ibv_recv_wr request{reinterpret_cast<uintptr_t>(slot), nullptr, &piece, 1};
+  ibv_sge sge{reinterpret_cast<uintptr_t>(slot->bytes.data()), Slot::capacity, slot->lkey};
+  ibv_recv_wr request{reinterpret_cast<uintptr_t>(slot), nullptr, &sge, 1};
   ibv_recv_wr* bad = nullptr;
-  errno = shared_receives_ ? ibv_post_srq_recv(shared_receives(), &request, &bad)
-                           : ibv_post_recv(qp, &request, &bad);
+  errno = srq_ ? ibv_post_srq_recv(srq(), &request, &bad) : ibv_post_recv(qp, &request, &bad);
   if (errno != 0) throw Error(Status::no_memory, cannot("post a receive"));
 }
 
-void Device::reserve_shared_receives() {
-  for (; spare_receives_ < receives_per_link; ++spare_receives_) post_receive(take_slot(), nullptr);
-  spare_receives_ -= receives_per_link;
+void Device::reserve_srq_wqes() {
+  for (; spare_srq_wqes_ < receives_per_link; ++spare_srq_wqes_)
+    post_receive(allocate_slot(), nullptr);
+  spare_srq_wqes_ -= receives_per_link;
 }
 
 void Device::arm() {
-  if (!std::exchange(armed_, true)) ibv_req_notify_cq(completions(), 0);
+  if (!std::exchange(armed_, true)) ibv_req_notify_cq(cq(), 0);
 }
 
-void Device::take_completion_events() {
-  ibv_cq* queue = nullptr;
+void Device::take_cq_event() {
+  ibv_cq* cq = nullptr;
   void* context = nullptr;
-  if (ibv_get_cq_event(channel_.get(), &queue, &context) != 0) return;
-  ibv_ack_cq_events(queue, 1);
+  if (ibv_get_cq_event(channel_.get(), &cq, &context) != 0) return;
+  ibv_ack_cq_events(cq, 1);
   armed_ = false;
 }
 

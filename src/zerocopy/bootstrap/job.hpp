@@ -1,0 +1,40 @@
+// The table of a job's ranks, and the bootstrap that exchanges it between processes.
+#pragma once
+
+#include "zerocopy/base/wire.hpp"
+#include "zerocopy/bootstrap/address.hpp"
+
+namespace urnic::zerocopy::detail {
+
+inline constexpr int max_ranks = 1 << 20;
+inline constexpr int max_workers = 1024;
+
+struct Job {
+  int size() const { return static_cast<int>(ranks.size()); }
+  bool contains(Rank peer) const { return peer >= 0 && peer < size(); }
+  uint64_t id() const { return ranks.front().cookie; }
+  bool shares_host(Rank peer) const { return ranks[peer].host == ranks[self].host; }
+  bool shares_process(Rank peer) const { return ranks[peer].process == ranks[self].process; }
+
+  Rank self = 0;
+  std::vector<RankInfo> ranks;
+};
+
+class Bootstrap {
+ public:
+  virtual ~Bootstrap() = default;
+
+  // Returns a local address that the other processes are known to reach.
+  virtual std::optional<Address> local_address() const { return std::nullopt; }
+  // Gathers the ranks of all processes. In the result, `self` is the rank of the first of `own`.
+  virtual Job exchange(const std::vector<RankInfo>& own) = 0;
+};
+
+// An endpoint is "HOST:PORT", or "@NAME" for an abstract socket of this host.
+std::unique_ptr<Bootstrap> bootstrap_server(std::string_view endpoint, int processes,
+                                            Time deadline);
+// With any_rank as the `index`, the server assigns one.
+std::unique_ptr<Bootstrap> bootstrap_client(std::string_view endpoint, int index, Time deadline);
+std::unique_ptr<Bootstrap> pmix_bootstrap(std::chrono::milliseconds timeout);
+
+}  // namespace urnic::zerocopy::detail
