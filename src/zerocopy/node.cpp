@@ -185,7 +185,7 @@ Pending<Received> Node::receive(Match match, Slice destination) {
 Pending<Received> Node::probe(Match match) {
   const Engine::Entry entry(engine());
   const auto operation = engine_->begin<Received>(match.from);
-  engine_->tagged.probe(operation, match);
+  engine_->tagged.receive(operation, match, std::nullopt);
   return Pending(operation);
 }
 

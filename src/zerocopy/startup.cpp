@@ -60,7 +60,6 @@ Options validated(Options options) {
   return options;
 }
 
-// Returns null if no launcher started this process.
 std::unique_ptr<Bootstrap> launcher_bootstrap(const Options& options) {
   const std::string endpoint = variable("URNIC_MEETING");
   if (!endpoint.empty()) {
@@ -75,16 +74,14 @@ std::unique_ptr<Bootstrap> launcher_bootstrap(const Options& options) {
   if (const std::string tasks = variable("SLURM_STEP_NUM_TASKS"); !tasks.empty() && tasks != "1") {
     throw Error(Status::unreachable, "srun started this program without PMIx; give it --mpi=pmix");
   }
-  return nullptr;
+  return std::make_unique<Bootstrap>();
 }
 
-std::vector<std::shared_ptr<detail::Engine>> start(Bootstrap* bootstrap, int workers,
+std::vector<std::shared_ptr<detail::Engine>> start(Bootstrap& bootstrap, int workers,
                                                    const Options& options) {
   const std::vector<detail::Address> addresses =
-      !options.address.empty()
-          ? std::vector{detail::Address::of_host(options.address)}
-          : detail::adapter_addresses(bootstrap != nullptr ? bootstrap->local_address()
-                                                           : std::nullopt);
+      !options.address.empty() ? std::vector{detail::Address::of_host(options.address)}
+                               : detail::adapter_addresses(bootstrap.local_address());
   std::vector<std::unique_ptr<detail::Device>> devices;
   std::vector<detail::RankInfo> ranks;
   for (int worker = 0; worker < workers; ++worker) {
@@ -94,7 +91,7 @@ std::vector<std::shared_ptr<detail::Engine>> start(Bootstrap* bootstrap, int wor
     info.window_bytes = options.window_bytes;
   }
 
-  detail::Job job = bootstrap != nullptr ? bootstrap->exchange(ranks) : detail::Job{0, ranks};
+  detail::Job job = bootstrap.exchange(ranks);
   std::vector<std::shared_ptr<detail::Engine>> engines;
   for (std::unique_ptr<detail::Device>& device : devices) {
     engines.push_back(std::make_shared<detail::Engine>(options, std::move(device), job));
@@ -111,7 +108,7 @@ std::vector<Node> Node::join_workers(int workers, const Options& options) {
   require_within("the number of workers", workers, 1, detail::max_workers);
   const Options chosen = validated(options);
   std::vector<Node> nodes;
-  for (auto& engine : start(launcher_bootstrap(chosen).get(), workers, chosen)) {
+  for (auto& engine : start(*launcher_bootstrap(chosen), workers, chosen)) {
     nodes.push_back(Node(std::move(engine)));
   }
   return nodes;
@@ -120,16 +117,14 @@ std::vector<Node> Node::join_workers(int workers, const Options& options) {
 Node Node::listen(std::string_view address, int size, const Options& options) {
   require_within("the size of the job", size, 1, detail::max_ranks);
   const Options chosen = validated(options);
-  const auto bootstrap =
-      detail::bootstrap_server(address, size, Clock::now() + chosen.join_timeout);
-  return Node(start(bootstrap.get(), 1, chosen).front());
+  const detail::Time deadline = Clock::now() + chosen.join_timeout;
+  return Node(start(*detail::bootstrap_server(address, size, deadline), 1, chosen).front());
 }
 
 Node Node::connect(std::string_view address, const Options& options) {
   const Options chosen = validated(options);
-  const auto bootstrap =
-      detail::bootstrap_client(address, any_rank, Clock::now() + chosen.join_timeout);
-  return Node(start(bootstrap.get(), 1, chosen).front());
+  const detail::Time deadline = Clock::now() + chosen.join_timeout;
+  return Node(start(*detail::bootstrap_client(address, any_rank, deadline), 1, chosen).front());
 }
 
 }  // namespace urnic::zerocopy

@@ -20,6 +20,7 @@ struct Job {
   std::vector<RankInfo> ranks;
 };
 
+// The base class forms a job of this process alone.
 class Bootstrap {
  public:
   virtual ~Bootstrap() = default;
@@ -27,12 +28,11 @@ class Bootstrap {
   // Returns a local address that the other processes are known to reach.
   virtual std::optional<Address> local_address() const { return std::nullopt; }
   // Gathers the ranks of all processes. In the result, `self` is the rank of the first of `own`.
-  virtual Job exchange(const std::vector<RankInfo>& own) = 0;
+  virtual Job exchange(const std::vector<RankInfo>& own) { return {0, own}; }
 };
 
 // An endpoint is "HOST:PORT", or "@NAME" for an abstract socket of this host.
-std::unique_ptr<Bootstrap> bootstrap_server(std::string_view endpoint, int processes,
-                                            Time deadline);
+std::unique_ptr<Bootstrap> bootstrap_server(std::string_view endpoint, int size, Time deadline);
 // With any_rank as the `index`, the server assigns one.
 std::unique_ptr<Bootstrap> bootstrap_client(std::string_view endpoint, int index, Time deadline);
 std::unique_ptr<Bootstrap> pmix_bootstrap(std::chrono::milliseconds timeout);

@@ -125,11 +125,8 @@ struct Connection {
 
 class Server : public Bootstrap {
  public:
-  Server(std::string_view endpoint, int processes, Time deadline)
-      : endpoint_(endpoint),
-        listener_(endpoint_.open()),
-        processes_(processes),
-        deadline_(deadline) {
+  Server(std::string_view endpoint, int size, Time deadline)
+      : endpoint_(endpoint), listener_(endpoint_.open()), processes_(size), deadline_(deadline) {
     const int yes = 1;
     setsockopt(listener_.number(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     if (bind(listener_.number(), endpoint_.socket(), endpoint_.size()) != 0 ||
@@ -182,10 +179,8 @@ class Server : public Bootstrap {
   void add(Connection client) {
     if (joined_ == processes_.size()) return;
     const auto is_free = [](const Connection& one) { return one.ranks.empty(); };
-    const auto index =
-        static_cast<size_t>(client.header.position != any_rank
-                                ? client.header.position
-                                : std::ranges::find_if(processes_, is_free) - processes_.begin());
+    const size_t first_free = std::ranges::find_if(processes_, is_free) - processes_.begin();
+    const size_t index = client.header.position != any_rank ? client.header.position : first_free;
     if (index >= processes_.size() || !is_free(processes_[index])) {
       throw Error(Status::invalid, "a process came to " + endpoint_.text() + " as number " +
                                        std::to_string(client.header.position) +
@@ -260,9 +255,8 @@ class Client : public Bootstrap {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> bootstrap_server(std::string_view endpoint, int processes,
-                                            Time deadline) {
-  return std::make_unique<Server>(endpoint, processes, deadline);
+std::unique_ptr<Bootstrap> bootstrap_server(std::string_view endpoint, int size, Time deadline) {
+  return std::make_unique<Server>(endpoint, size, deadline);
 }
 
 std::unique_ptr<Bootstrap> bootstrap_client(std::string_view endpoint, int index, Time deadline) {

@@ -71,8 +71,7 @@ void Progress::work_until(const std::function<bool()>& condition) {
   unsigned idle_steps = 0;
   Time idle_since{};
   while (!condition()) {
-    program_steps_.store(program_steps_.load(std::memory_order_relaxed) + 1,
-                         std::memory_order_relaxed);
+    program_steps_.store(program_steps() + 1, std::memory_order_relaxed);
     if (step(Scan::quick)) {
       idle_steps = 0;
       continue;
@@ -174,12 +173,11 @@ void Progress::stop_thread() {
 void Progress::run_thread() {
   pthread_setname_np(pthread_self(), "zerocopy");
   while (!stopping_) {
-    const uint64_t seen = program_steps_.load(std::memory_order_relaxed);
+    const uint64_t seen = program_steps();
     pollfd wakeup{wakeup_.number(), POLLIN, 0};
-    poll_until({&wakeup, 1}, Clock::now() + takeover_delay_.load());
-    if (wakeup.revents != 0) wakeup_.clear();
+    if (poll_until({&wakeup, 1}, Clock::now() + takeover_delay_.load())) wakeup_.clear();
     try {
-      if (program_steps_.load(std::memory_order_relaxed) == seen) take_over(seen);
+      if (program_steps() == seen) take_over(seen);
     } catch (const std::exception&) {
       // Memory ran out. The program's next wait will fail in the same way, and can report it.
     }
@@ -188,11 +186,7 @@ void Progress::run_thread() {
 
 void Progress::take_over(uint64_t steps_seen) {
   std::unique_lock lock(mutex_);
-  const auto is_needed = [&] {
-    return !stopping_ && !program_wants_lock_ &&
-           program_steps_.load(std::memory_order_relaxed) == steps_seen;
-  };
-  while (is_needed()) {
+  while (!stopping_ && !program_wants_lock_ && program_steps() == steps_seen) {
     if (step(Scan::quick)) continue;
     device_.arm();
     if (step(Scan::full)) continue;
@@ -202,7 +196,7 @@ void Progress::take_over(uint64_t steps_seen) {
     lock.unlock();
     const bool has_event = sleep(until, true);
     // The program is making progress again, and may hold the lock for a long time.
-    if (program_steps_.load(std::memory_order_relaxed) != steps_seen) return;
+    if (program_steps() != steps_seen) return;
     lock.lock();
     thread_sleeps_on_network_ = false;
     if (has_event) device_.take_cq_event();

@@ -53,6 +53,7 @@ class Progress {
   void deliver(const OperationPtr& operation);
   // Returns whether the completion channel has an event.
   bool sleep(Time until, bool is_wakeable) const;
+  uint64_t program_steps() const { return program_steps_.load(std::memory_order_relaxed); }
   void run_thread();
   void take_over(uint64_t steps_seen);
 

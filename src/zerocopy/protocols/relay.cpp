@@ -125,11 +125,9 @@ void Relay::on_chunk(Rank source, size_t size, Status status) {
   if (status == Status::ok) {
     fetched_ += size;
     part_offset_ += size;
+    const BroadcastUpdate update{.number = header_.number, .root = root(), .available = fetched_};
     for (const auto& [rank, child] : children_) {
-      if (child.loans.empty()) continue;
-      core_.network.send(
-          rank, Type::broadcast_more,
-          BroadcastUpdate{.number = header_.number, .root = header_.root, .available = fetched_});
+      if (!child.loans.empty()) core_.network.send(rank, Type::broadcast_more, update);
     }
     // Yielding lets local peers copy the chunk while it is still in the CPU's cache.
     if (size >= min_yield_bytes) core_.progress.yield_if_oversubscribed();
@@ -235,9 +233,7 @@ void Relay::on_offer(Rank from, const BroadcastOffer& offer, const ActiveMessage
     return;
   }
   if (failure_ != Status::ok) return;
-  const auto shape = [](const ActiveMessage::Part& part) {
-    return std::pair(part.size, part.is_rendezvous);
-  };
+  const auto shape = [](const auto& part) { return std::pair(part.size, part.is_rendezvous); };
   if (!std::ranges::equal(payload.parts, payload_.parts, {}, shape, shape)) throw Malformed{};
   payload_ = payload;
   available_ = std::min<size_t>(offer.available, total_);

@@ -45,42 +45,30 @@ void Tagged::send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffe
   operation->abort = [this, id](Status why) { exposures_.cancel(id, Type::cancel_message, why); };
 }
 
-void Tagged::receive(Ptr<Received> operation, Match match, Buffer destination) {
+void Tagged::receive(Ptr<Received> operation, Match match, std::optional<Buffer> destination) {
   Request request{std::move(operation), match, std::move(destination)};
   const auto found = std::ranges::find_if(
       unexpected_, [&](const Unexpected& one) { return one.envelope.matches(match); });
-  if (found == unexpected_.end()) return enqueue(receives_, std::move(request));
+  if (found == unexpected_.end()) return enqueue(std::move(request));
   deliver(request, found->envelope, found->bytes);
+  if (!request.destination) return;
   core_.network.release(found->charge);
   unexpected_.erase(found);
 }
 
-void Tagged::probe(Ptr<Received> operation, Match match) {
-  const auto found = std::ranges::find_if(
-      unexpected_, [&](const Unexpected& one) { return one.envelope.matches(match); });
-  if (found == unexpected_.end()) return enqueue(probes_, {std::move(operation), match});
-  fill_result(operation->outcome, found->envelope);
-  core_.scheduler.finish(operation, Status::ok);
-}
-
-void Tagged::enqueue(std::list<Request>& requests, Request request) {
+void Tagged::enqueue(Request request) {
   if (const Rank from = request.match.from; from != any_rank) {
     if (core_.network.has_failed(from)) {
       return core_.scheduler.finish(request.operation, Status::peer_failed);
     }
     core_.network.watch(from);
   }
-  const auto place = requests.insert(requests.end(), std::move(request));
-  place->operation->abort = [this, place](Status why) {
-    core_.scheduler.finish(place->operation, why);
-    (place->destination ? receives_ : probes_).erase(place);
+  std::list<Request>& requests = request.destination ? receives_ : probes_;
+  const auto entry = requests.insert(requests.end(), std::move(request));
+  entry->operation->abort = [this, entry](Status why) {
+    core_.scheduler.finish(entry->operation, why);
+    (entry->destination ? receives_ : probes_).erase(entry);
   };
-}
-
-void Tagged::fill_result(Received& result, const Envelope& envelope) {
-  result.peer = envelope.from;
-  result.tag = envelope.tag;
-  result.size = envelope.size;
 }
 
 void Tagged::match_arrival(const Envelope& envelope, Message& message) {
@@ -92,16 +80,15 @@ void Tagged::match_arrival(const Envelope& envelope, Message& message) {
   }
   unexpected_.push_back({envelope, to_vector(message.rest()), message.take_charge()});
   probes_.remove_if([&](const Request& request) {
-    if (!is_match(request)) return false;
-    fill_result(request.operation->outcome, envelope);
-    core_.scheduler.finish(request.operation, Status::ok);
-    return true;
+    if (is_match(request)) deliver(request, envelope, {});
+    return is_match(request);
   });
 }
 
 void Tagged::deliver(const Request& request, const Envelope& envelope, ConstBytes bytes) {
-  fill_result(request.operation->outcome, envelope);
+  request.operation->outcome = {{.peer = envelope.from}, envelope.tag, envelope.size};
   request.operation->abort = nullptr;
+  if (!request.destination) return core_.scheduler.finish(request.operation, Status::ok);
   if (envelope.size > request.destination->memory.size()) {
     end_loan(envelope, Status::too_small);
     return core_.scheduler.finish(request.operation, Status::too_small);
@@ -151,9 +138,9 @@ void Tagged::on_failure(Rank peer) {
   });
   for (std::list<Request>* requests : {&receives_, &probes_}) {
     requests->remove_if([&](const Request& request) {
-      if (request.match.from == peer)
-        core_.scheduler.finish(request.operation, Status::peer_failed);
-      return request.match.from == peer;
+      if (request.match.from != peer) return false;
+      core_.scheduler.finish(request.operation, Status::peer_failed);
+      return true;
     });
   }
 }

@@ -13,8 +13,8 @@ class Tagged {
   // Sends eagerly if that is possible now, so that the caller can create the operation afterwards.
   bool try_send(Rank to, Tag tag, ConstBytes source);
   void send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& source);
-  void receive(Ptr<Received> operation, Match match, Buffer destination);
-  void probe(Ptr<Received> operation, Match match);
+  // Without a destination it is a probe, which leaves the message to be received.
+  void receive(Ptr<Received> operation, Match match, std::optional<Buffer> destination);
 
  private:
   struct Rendezvous {
@@ -46,15 +46,14 @@ class Tagged {
   struct Request {
     Ptr<Received> operation;
     Match match;
-    std::optional<Buffer> destination{};  // A probe has no destination.
+    std::optional<Buffer> destination;
   };
 
   void send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source);
-  void enqueue(std::list<Request>& requests, Request request);
+  void enqueue(Request request);
   void match_arrival(const Envelope& envelope, Message& message);
   void deliver(const Request& request, const Envelope& envelope, ConstBytes bytes);
   void end_loan(const Envelope& envelope, Status status);
-  static void fill_result(Received& result, const Envelope& envelope);
 
   void on_eager(Message& message, Tag tag);
   void on_rendezvous(Message& message, const Rendezvous& header);

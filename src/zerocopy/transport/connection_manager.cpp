@@ -26,7 +26,7 @@ Link& ConnectionManager::connect(Rank peer) {
   rdma_cm_id* id = nullptr;
   require(rdma_create_id(device_.cm_channel(), &id, nullptr, RDMA_PS_TCP), "create a connection");
   const RankInfo& info = job_.ranks[peer];
-  Link& link = links_.emplace_back(device_, observer_, has_ended_links_, CmId(id), peer, info);
+  Link& link = links_.emplace_back(device_, observer_, CmId(id), peer, info);
   sockaddr_in6 destination{};
   std::memcpy(&destination, info.listener.data(), sizeof destination);
   if (rdma_resolve_addr(id, device_.address().without_port().socket(),
@@ -100,8 +100,8 @@ void ConnectionManager::on_request(CmId id, const PrivateData& data, rdma_conn_p
     rdma_reject(id.get(), nullptr, 0);
     return;
   }
-  Link& link = links_.emplace_back(device_, observer_, has_ended_links_, std::move(id), data.rank,
-                                   job_.ranks[data.rank]);
+  Link& link =
+      links_.emplace_back(device_, observer_, std::move(id), data.rank, job_.ranks[data.rank]);
   observer_.on_accepted(link);
   try {
     set_ack_timeout(link.id());
@@ -137,13 +137,11 @@ bool ConnectionManager::poll_completions() {
   const bool worked = poll_cq();
   if (!has_ended_links_) return worked;
   has_ended_links_ = false;
-  for (auto link = links_.begin(); link != links_.end();) {
-    if (link->has_ended()) {
-      destroy(*link);
-      link = links_.erase(link);
-    } else {
-      ++link;
-    }
+  for (auto next = links_.begin(); next != links_.end();) {
+    const auto link = next++;
+    if (!link->has_ended()) continue;
+    destroy(*link);
+    links_.erase(link);
   }
   return true;
 }

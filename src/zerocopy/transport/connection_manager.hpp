@@ -20,6 +20,7 @@ class ConnectionManager {
   // Returns whether a link is connecting or disconnecting.
   bool awaits_cm_event() const;
   bool is_empty() const { return links_.empty() && disconnecting_.empty(); }
+  void note_ended_link() { has_ended_links_ = true; }
   bool has_ended_links() const { return has_ended_links_; }
 
   // Each returns whether it did anything.

@@ -13,14 +13,8 @@ constexpr size_t max_segments = 8;
 
 }  // namespace
 
-Link::Link(Device& device, Observer& observer, bool& any_ended, CmId id, Rank peer,
-           const RankInfo& info)
-    : device_(device),
-      observer_(observer),
-      any_ended_(any_ended),
-      id_(std::move(id)),
-      peer_(peer),
-      peer_info_(info) {
+Link::Link(Device& device, Observer& observer, CmId id, Rank peer, const RankInfo& info)
+    : device_(device), observer_(observer), id_(std::move(id)), peer_(peer), peer_info_(info) {
   id_->context = this;
 }
 
@@ -238,7 +232,7 @@ void Link::close() {
 void Link::end(const std::string& reason) {
   if (has_ended()) return;
   reason_ = received_fin_ ? "it left the job" : reason;
-  any_ended_ = true;
+  observer_.on_ended();
 }
 
 void Link::destroy_qp() {

@@ -18,7 +18,7 @@ struct Transfer {
 
 class Link {
  public:
-  // Gets the events of all links: `on_message` from Link, and the rest from ConnectionManager.
+  // Gets the events of all links: from Link itself, and from ConnectionManager.
   class Observer {
    public:
     virtual bool accepts(Rank peer) const = 0;
@@ -26,6 +26,8 @@ class Link {
     virtual void on_established(Link& link) = 0;
     virtual void on_message(Link& link, Type type, ConstBytes bytes) = 0;
     virtual void on_writable(Link& link) = 0;
+    // The link must now be destroyed, but not from inside this call.
+    virtual void on_ended() = 0;
     // The link's QP is destroyed, and all that it received has been delivered.
     virtual void on_destroyed(Link& link) = 0;
 
@@ -33,9 +35,7 @@ class Link {
     ~Observer() = default;
   };
 
-  // When the link ends it sets `any_ended`, so that its manager destroys it in the next poll.
-  Link(Device& device, Observer& observer, bool& any_ended, CmId id, Rank peer,
-       const RankInfo& info);
+  Link(Device& device, Observer& observer, CmId id, Rank peer, const RankInfo& info);
   Link(const Link&) = delete;
   ~Link();
 
@@ -101,7 +101,6 @@ class Link {
 
   Device& device_;
   Observer& observer_;
-  bool& any_ended_;
   CmId id_;
   Rank peer_;
   const RankInfo& peer_info_;

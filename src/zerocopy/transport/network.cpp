@@ -85,19 +85,14 @@ void Network::resume(Rank rank, Lane lane, uint64_t waiter_id, Status status) {
 }
 
 void Network::on_writable(Link& link) {
-  const Rank rank = link.peer();
-  // The lanes take turns, so that a flood in one cannot starve the others.
-  for (bool resumed = true; resumed && peers_[rank].waiting != 0;) {
-    resumed = false;
-    for (size_t turn = 0; turn < lane_count; ++turn) {
-      const auto lane = static_cast<Lane>((turn + peers_[rank].next_lane) % lane_count);
-      const auto& waiting = peers_[rank].windows[index_of(lane)].waiting;
-      if (waiting.empty() || !is_writable(rank, lane)) continue;
-      peers_[rank].next_lane = index_of(lane) + 1;
-      resume(rank, lane, waiting.begin()->first, Status::ok);
-      resumed = true;
-      break;
-    }
+  Peer& peer = peers_[link.peer()];
+  // The lanes are served round-robin, so that a flood in one cannot starve the others.
+  for (size_t blocked = 0; blocked < lane_count && peer.waiting != 0;) {
+    const auto lane = static_cast<Lane>(peer.next_lane++ % lane_count);
+    const auto& waiting = peer.windows[index_of(lane)].waiting;
+    const bool is_ready = !waiting.empty() && is_writable(link.peer(), lane);
+    if (is_ready) resume(link.peer(), lane, waiting.begin()->first, Status::ok);
+    blocked = is_ready ? 0 : blocked + 1;
   }
 }
 
@@ -208,8 +203,8 @@ void Network::on_destroyed(Link& link) {
   if (peer.reason.empty()) peer.reason = link.reason();
   schedule_tick();
   // The other link may still carry the peer's last messages.
-  if (Link* other = peer.initiated != nullptr ? peer.initiated : peer.accepted)
-    return other->close();
+  Link* other = peer.initiated != nullptr ? peer.initiated : peer.accepted;
+  if (other != nullptr) return other->close();
   fail(link.peer());
 }
 

@@ -103,6 +103,7 @@ class Network : Link::Observer {
   void on_established(Link& link) override;
   void on_message(Link& link, Type type, ConstBytes bytes) override;
   void on_writable(Link& link) override;
+  void on_ended() override { connections_.note_ended_link(); }
   void on_destroyed(Link& link) override;
 
   Link* link_to(Rank peer);
