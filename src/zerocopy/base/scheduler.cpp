@@ -25,6 +25,7 @@ void Scheduler::push_ready(OperationPtr operation) {
 }
 
 OperationPtr Scheduler::take_ready() {
+  assert(!ready_.empty());
   OperationPtr operation = std::move(ready_.front());
   ready_.pop_front();
   if (ready_event_ && ready_.empty()) ready_event_->clear();

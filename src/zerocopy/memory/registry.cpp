@@ -42,6 +42,7 @@ Bytes Pool::allocate(size_t bytes) {
 
 void Pool::free(Bytes block) {
   const size_t first = (start_of(block) - start_of(pin_->memory)) / line_bytes;
+  assert(first < lines_.size() && !free_.contains(first));
   const auto gap = free_.emplace(first, lines_for(block.size())).first;
   const auto join_next = [this](auto before) {
     const auto after = std::next(before);
@@ -137,6 +138,7 @@ Pin Registry::find_or_register(ConstBytes memory, bool writable, bool caches) {
   cache_.push_front(pin);
   cached_bytes_ += memory.size();
   while (cache_.size() > options_.cache_entries || cached_bytes_ > options_.cache_bytes) {
+    assert(!cache_.empty());
     cached_bytes_ -= cache_.back()->memory.size();
     cache_.pop_back();
   }

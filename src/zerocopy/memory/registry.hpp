@@ -28,6 +28,7 @@ struct RegionState {
 // The local bytes of an operation. A Buffer keeps its region's state and its MR alive.
 struct Buffer {
   Buffer part(size_t offset, size_t size) const {
+    assert(lies_within(offset, size, memory.size()));
     return {memory.subspan(offset, size), writable, region, pin};
   }
 

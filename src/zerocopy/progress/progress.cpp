@@ -95,6 +95,7 @@ OperationPtr Progress::take_ready() {
 }
 
 void Progress::deliver(const OperationPtr& operation) {
+  assert(!operation->delivered);
   operation->delivered = true;
   if (!operation->continuation) return;
   const auto leave = [](Progress* progress) {

@@ -82,6 +82,7 @@ size_t ActiveMessage::rendezvous_bytes() const {
 
 void ActiveMessage::unpack(const std::vector<Buffer>& buffers) const {
   for (size_t index = 0; index < parts.size(); ++index) {
+    assert(buffers.at(index).memory.size() == parts[index].size);
     copy_bytes(buffers[index].memory.data(), parts[index].bytes);
   }
 }

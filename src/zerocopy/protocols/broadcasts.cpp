@@ -64,6 +64,7 @@ void Broadcasts::start_queued() {
 }
 
 void Broadcasts::start(Queued queued, uint64_t oldest) {
+  assert(next_number_ - oldest < max_in_flight);
   const Key key{core_.job.self, next_number_++};
   const size_t bytes = total_bytes(queued.buffers);
   bytes_in_flight_ += bytes;

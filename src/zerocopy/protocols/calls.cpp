@@ -95,6 +95,7 @@ void Calls::fetch(Key key, const std::vector<Buffer>& buffers) {
 
 void Calls::end_incoming(Key key, Status status) {
   const auto entry = incoming_.extract(key);
+  assert(entry && entry.mapped().fetching == 0);
   core_.network.send(key.first, Type::call_result, CallResult{key.second, status});
   dispatcher_.complete(entry.mapped().arrival, status,
                        [this, charge = entry.mapped().charge] { core_.network.release(charge); });

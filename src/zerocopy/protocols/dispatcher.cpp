@@ -120,6 +120,7 @@ void Dispatcher::refuse(uint64_t id) {
 
 void Dispatcher::complete(uint64_t id, Status status, std::function<void()> then) {
   Arrival& arrival = arrivals_.at(id);
+  assert(!arrival.outcome);
   arrival.outcome = status;
   arrival.then = std::move(then);
   awaiting_memory_.erase(id);
@@ -141,6 +142,7 @@ void Dispatcher::complete(uint64_t id, Status status, std::function<void()> then
 void Dispatcher::remove(uint64_t id) {
   const auto entry = arrivals_.extract(id);
   const Arrival& arrival = entry.mapped();
+  assert(arrival.outcome && library_bytes_ >= arrival.library_bytes);
   library_bytes_ -= arrival.library_bytes;
   if (arrival.posting)
     core_.scheduler.finish(arrival.posting, *arrival.outcome, arrival.total_bytes);

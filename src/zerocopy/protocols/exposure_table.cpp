@@ -25,6 +25,7 @@ ExposureTable::ExposureTable(Core& core) : core_(core) {
 }
 
 ExposureTable::Exposure& ExposureTable::expose(uint64_t id, Buffer buffer, uint32_t rights) {
+  assert(!entries_.contains(id));
   Exposure& exposure = entries_[id];
   exposure.buffer = std::move(buffer);
   exposure.rights = rights;
@@ -68,6 +69,7 @@ Grant ExposureTable::grant(uint64_t id, Rank peer) {
 void ExposureTable::end(uint64_t id, Transferred result) {
   const auto loan = entries_.find(id);
   if (loan == entries_.end()) return;
+  assert(loan->second.rights & Grant::once);
   if (result.status == Status::cancelled) result.status = loan->second.cancel_status;
   const Ended ended = std::move(loan->second.ended);
   entries_.erase(loan);

@@ -143,6 +143,7 @@ void OneSided::reverse(const AccessPtr& access, const Ptr<Transferred>& operatio
 void OneSided::complete(const AccessPtr& access, Status status, Mode mode) {
   const Target target = access->target;
   Peer& peer = peers_[target.owner];
+  assert(peer.unfinished.contains(access->number));
   const size_t size = std::exchange(access->local, {}).memory.size();
   if (access->uses_loan) {
     // After a reversed transfer the owner has ended the loan already, and ignores this message.

@@ -121,6 +121,7 @@ void Relay::fetch_chunk() {
 }
 
 void Relay::on_chunk(Rank source, size_t size, Status status) {
+  assert(fetching_ && fetched_ + size <= total_);
   fetching_ = false;
   if (status == Status::ok) {
     fetched_ += size;

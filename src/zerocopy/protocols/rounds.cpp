@@ -70,6 +70,7 @@ void Rounds::decide(Counts counts) {
 }
 
 void Rounds::release(const Counts& outcome) {
+  assert(!entered_.empty());
   reported_ = false;
   for (auto& [child, counts] : children_) {
     if (std::exchange(counts, std::nullopt)) core_.network.send(child, down_, outcome);

@@ -60,6 +60,7 @@ void Link::begin(ConstBytes hello) {
 }
 
 void Link::send(Type type, ConstBytes header, ConstBytes body) {
+  assert(header.size() + body.size() <= max_message_bytes);
   if (is_writable() && header.size() + body.size() <= frame_capacity) {
     return post_frame(type, false, header, body);
   }
@@ -72,6 +73,7 @@ void Link::send(Type type, ConstBytes header, ConstBytes body) {
 }
 
 void Link::transfer(Transfer request) {
+  assert(!closing_ && !request.local.empty());
   transfers_.push_back(std::move(request));
   post_queued();
 }
@@ -101,6 +103,7 @@ void Link::post_queued() {
 
 void Link::post_frame(Type type, bool continues, ConstBytes header, ConstBytes body) {
   const auto size = static_cast<uint32_t>(sizeof(FrameHeader) + header.size() + body.size());
+  assert(credits_ > 0 && size <= Slot::capacity);
   std::array<std::byte, wanted_inline_bytes> inlined;
   Slot* slot = nullptr;
   try {
@@ -154,6 +157,7 @@ void Link::post_cookie_read(SendWqe wqe) {
 
 // The wr_id is the WQE's ordinal, made odd. That of a receive is its slot's address, which is even.
 void Link::post(ibv_send_wr& request, ibv_sge& sge, SendWqe wqe) {
+  assert(send_queue_.size() < send_queue_depth && unsignalled_ <= max_unsignalled);
   request.wr_id = (retired_ + send_queue_.size()) * 2 + 1;
   request.sg_list = &sge;
   request.num_sge = 1;
@@ -175,6 +179,7 @@ void Link::on_send_cqe(const ibv_wc& cqe) {
     if (wqe.slot != nullptr) device_.free_slot(wqe.slot);
     if (wqe.is_segment) --segments_in_flight_;
     if (!wqe.ends_transfer) continue;
+    assert(transfers_posted_ > 0 && transfers_posted_ <= transfers_.size());
     const Done done = std::move(transfers_.front().done);
     transfers_.pop_front();
     --transfers_posted_;
@@ -236,6 +241,7 @@ void Link::end(const std::string& reason) {
 }
 
 void Link::destroy_qp() {
+  assert(has_ended());
   if (id_->qp != nullptr) {
     rdma_destroy_qp(id());
     // Without a FIN, a SEND that was cut short may have consumed a receive WQE.

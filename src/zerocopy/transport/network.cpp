@@ -79,6 +79,7 @@ void Network::admit(Rank rank, Lane lane, std::span<const OperationPtr> operatio
 void Network::resume(Rank rank, Lane lane, uint64_t waiter_id, Status status) {
   const auto waiter = peers_[rank].windows[index_of(lane)].waiting.extract(waiter_id);
   if (!waiter) return;
+  assert(peers_[rank].waiting > 0 && waiting_ >= peers_[rank].waiting);
   --peers_[rank].waiting;
   --waiting_;
   waiter.mapped()(status);
@@ -102,6 +103,7 @@ void Network::send_bytes(Rank peer, Type type, ConstBytes header, ConstBytes bod
   link->send(type, header, body);
   if (is_counted(type)) ++sent_;
   if (const Lane lane = lane_of(type); lane != Lane::unlimited) {
+    assert(peers_[peer].windows[index_of(lane)].used < job_.ranks[peer].window_bytes);
     peers_[peer].windows[index_of(lane)].used += header.size() + body.size() + message_overhead;
   }
 }
@@ -110,6 +112,7 @@ void Network::release(Charge charge) {
   if (charge.cost == 0) return;
   Window& window = peers_[charge.peer].windows[index_of(charge.lane)];
   window.owed += charge.cost;
+  assert(window.owed <= window.held);
   if (window.owed < options_.window_bytes / 4) return;
   window.held -= window.owed;
   send(charge.peer, Type::window,
@@ -210,6 +213,7 @@ void Network::on_destroyed(Link& link) {
 
 void Network::fail(Rank rank) {
   Peer& peer = peers_[rank];
+  assert(peer.link == nullptr && !peer.reason.empty());
   if (std::exchange(peer.failed, true)) return;
   for (size_t lane = 0; lane < lane_count; ++lane) {
     for (const auto& waiting = peer.windows[lane].waiting; !waiting.empty();) {
