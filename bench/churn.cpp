@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 #include "support/cm.hpp"
 
 namespace urnic::test {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "stopwatch.hpp"
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 
 namespace urnic::test {
 namespace {

@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "stopwatch.hpp"
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 
 namespace urnic::test {
 namespace {

@@ -1,5 +1,5 @@
 // Runs a command with cross-memory attach forbidden.
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 
 int main(int /*count*/, char** arguments) {
   urnic::test::forbid_cross_memory_attach();

@@ -4,7 +4,7 @@
 #include <iostream>
 #include <map>
 
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 
 namespace urnic::test {
 

@@ -33,7 +33,7 @@ def status_of(process: Process) -> int:
 
 def strike(fabric: Fabric, dice: random.Random, kills: bool) -> str:
     """Returns the victim, and whether it was hit before, in or after the transfer."""
-    talker = fabric.program("talker")
+    talker = fabric.program("cm_traffic")
     victim = dice.choice(["server", "client", "daemon"])
     rounds = "100000000" if kills and victim != "daemon" else "30"
     with started(fabric.command([talker, "server", "7000", rounds])) as server:
@@ -76,7 +76,7 @@ def test_random_kills_and_stops(plain: Fabric) -> None:
 
 
 def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> None:
-    talker = plain.program("talker")
+    talker = plain.program("cm_traffic")
     with started(plain.command([talker, "server", "7000", "3000"])) as server:
         server.wait_until(lambda: "listening" in server.output())
         with started(plain.command([talker, "client", "7000", "3000"])) as client:
@@ -93,7 +93,7 @@ def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> 
 
 @pytest.mark.parametrize("lack", ["descriptors", "memory", "shared-memory"])
 def test_running_out(fabric: Fabric, lack: str) -> None:
-    assert "cannot open urnic0" in fabric.run([fabric.program("starveling"), lack])
+    assert "cannot open urnic0" in fabric.run([fabric.program("exhaust"), lack])
 
 
 INTRUDER = """

@@ -40,7 +40,7 @@ def test_stats_show_each_qp_even_of_a_stopped_process(fabric: Fabric) -> None:
 
 def test_a_qps_counts_add_up_to_the_fabrics(plain: Fabric) -> None:
     plain.options = ["--faults=loss=5%,ecn=20%", "--quiet"]
-    talker = plain.program("talker")
+    talker = plain.program("cm_traffic")
     with started(plain.command([talker, "server", "7000", "1000000"])) as server:
         server.wait_until(lambda: "listening" in server.output())
         with started(plain.command([talker, "client", "7000", "1000000"])) as client:

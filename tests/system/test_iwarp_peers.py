@@ -50,7 +50,7 @@ class Host:
 @pytest.fixture
 def host(streams: Fabric) -> Iterator[Host]:
     port = free_port()
-    with started(streams.command([streams.program("lender"), str(port)])) as process:
+    with started(streams.command([streams.program("memory_server"), str(port)])) as process:
         process.wait_until(lambda: bool(streams.stats()["listeners"]))
         yield Host(streams, process, port)
         assert process.popen.poll() is None, process.output()

@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 
 namespace urnic::test {
 

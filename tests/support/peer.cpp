@@ -1,4 +1,4 @@
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>

@@ -9,7 +9,7 @@
 #include <iostream>
 #include <thread>
 
-#include "support/agent.hpp"
+#include "support/peer.hpp"
 #include "support/cm.hpp"
 
 namespace urnic::test {
