@@ -169,7 +169,7 @@ class Tcp {
 };
 
 template <typename Medium>
-double measure(bool bounces, size_t size, std::chrono::milliseconds length) {
+double measure(bool is_ping_pong, size_t size, std::chrono::milliseconds length) {
   Medium medium(size);
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   const pid_t parent = getpid();
@@ -177,7 +177,7 @@ double measure(bool bounces, size_t size, std::chrono::milliseconds length) {
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (;;) {
-      if (bounces) {
+      if (is_ping_pong) {
         medium.receive(1);
         medium.send(1, parent);
       } else {
@@ -188,12 +188,12 @@ double measure(bool bounces, size_t size, std::chrono::milliseconds length) {
   const double seconds = seconds_each(length, [&](uint64_t count) {
     for (; count != 0; --count) {
       medium.send(0, child);
-      if (bounces) medium.receive(0);
+      if (is_ping_pong) medium.receive(0);
     }
   });
   kill(child, SIGKILL);
   waitpid(child, nullptr, 0);
-  return bounces ? seconds / 2 * 1e6 : static_cast<double>(size) / seconds / 1e9;
+  return is_ping_pong ? seconds / 2 * 1e6 : static_cast<double>(size) / seconds / 1e9;
 }
 
 }  // namespace
@@ -205,8 +205,8 @@ int main(int count, char** arguments) {
        {std::pair("attach", &measure<Memory<false>>), std::pair("shared", &measure<Memory<true>>),
         std::pair("udp", &measure<Udp>), std::pair("tcp", &measure<Tcp>)}) {
     if (count != 5 || std::string_view(arguments[1]) != name) continue;
-    const bool bounces = std::string_view(arguments[2]) == "latency";
-    std::cout << run(bounces, std::stoul(arguments[3]), 1ms * std::stol(arguments[4])) << '\n';
+    const bool is_ping_pong = std::string_view(arguments[2]) == "latency";
+    std::cout << run(is_ping_pong, std::stoul(arguments[3]), 1ms * std::stol(arguments[4])) << '\n';
     return 0;
   }
   std::cerr << "usage: bare attach|shared|udp|tcp latency|bandwidth BYTES MILLISECONDS\n";

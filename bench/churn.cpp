@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <iostream>
 
-#include "support/peer.hpp"
 #include "support/cm.hpp"
+#include "support/peer.hpp"
 
 namespace urnic::test {
 namespace {
@@ -52,7 +52,7 @@ void connect_once() {
   rdma_destroy_ep(id);
 }
 
-Usage run_half(Agent& server) {
+Usage run_half(Peer& server) {
   server.start([](Node&) {
     for (int count = 0; count < connections / 2; ++count) serve_one();
   });
@@ -68,7 +68,7 @@ Usage run_half(Agent& server) {
 
 int main() {
   using namespace urnic::test;
-  Agent server(true);
+  Peer server(true);
   server.open({});
   server([](Node&) { channel().listen("127.0.0.1", port); });
   const auto start = std::chrono::steady_clock::now();

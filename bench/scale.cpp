@@ -26,13 +26,13 @@ long resident_kib() {
   return pages * getpagesize() / 1024;
 }
 
-void join(Node& node, Agent& peer) {
-  peer([card = node.card()](Node& other) { other.connect(card); });
-  node.connect(peer([](Node& other) { return other.card(); }));
+void join(Node& node, Peer& peer) {
+  peer([info = node.qp_info()](Node& other) { other.connect(info); });
+  node.connect(peer([](Node& other) { return other.qp_info(); }));
 }
 
 // Each is connected and has carried a request each way, so that all its state exists.
-void add_idle_qps(Node& node, Agent& peer, long count) {
+void add_idle_qps(Node& node, Peer& peer, long count) {
   const auto add = [](Node& end) {
     end.setup.capacity = least_capacity;
     end.qp = end.create_qp();
@@ -47,7 +47,7 @@ void add_idle_qps(Node& node, Agent& peer, long count) {
   }
 }
 
-void bounce(const Node& node, int count, bool starts) {
+void ping_pong(const Node& node, int count, bool starts) {
   for (int done = 0; done < count; ++done) {
     node.receive(8);
     if (starts) node.post({.flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED});
@@ -56,8 +56,8 @@ void bounce(const Node& node, int count, bool starts) {
   }
 }
 
-void measure_latency(Node& node, Agent& peer, long idle_qps) {
-  constexpr int bounces = 50'000;
+void measure_latency(Node& node, Peer& peer, long idle_qps) {
+  constexpr int round_trips = 50'000;
   add_idle_qps(node, peer, idle_qps);
   const auto add_busy = [](Node& end) {
     end.setup = {};
@@ -68,13 +68,13 @@ void measure_latency(Node& node, Agent& peer, long idle_qps) {
   join(node, peer);
   node.receive(8);
   peer([](Node& other) { other.receive(8); });
-  peer.start([](Node& other) { bounce(other, bounces, false); });
-  const double seconds = seconds_of([&] { bounce(node, bounces, true); });
+  peer.start([](Node& other) { ping_pong(other, round_trips, false); });
+  const double seconds = seconds_of([&] { ping_pong(node, round_trips, true); });
   peer.finish();
-  std::cout << R"({"microseconds": )" << seconds * 1e6 / bounces / 2 << "}\n";
+  std::cout << R"({"microseconds": )" << seconds * 1e6 / round_trips / 2 << "}\n";
 }
 
-void measure_footprint(Node& node, Agent& peer) {
+void measure_footprint(Node& node, Peer& peer) {
   constexpr long count = 10'000;
   add_idle_qps(node, peer, 1000);
   const long before = resident_kib();
@@ -84,7 +84,7 @@ void measure_footprint(Node& node, Agent& peer) {
 
 // In a new process, so that no count inherits the pages of another.
 double seconds_to_create(int count, bool regions) {
-  Agent maker(true);
+  Peer maker(true);
   maker.open({.capacity = least_capacity});
   return maker([=](Node& node) {
     return seconds_of([&] {
@@ -101,11 +101,11 @@ void measure_creation() {
             << seconds_to_create(200'000, true) / seconds_to_create(20'000, true) << "}\n";
 }
 
-struct Meeting {
+struct SharedState {
   static constexpr size_t max_ranks = 64;
 
   pthread_barrier_t barrier;
-  std::array<std::array<Card, max_ranks>, max_ranks> cards;
+  std::array<std::array<QpInfo, max_ranks>, max_ranks> qp_infos;
 };
 
 void sleep_for_completions(const Node& node, size_t count) {
@@ -118,13 +118,13 @@ void sleep_for_completions(const Node& node, size_t count) {
   }
 }
 
-void talk_to_all(Meeting& meeting, size_t rank, size_t ranks) {
+void send_to_all(SharedState& state, size_t rank, size_t ranks) {
   constexpr uint32_t bytes = 4096;
   Node node({.capacity = {4, 4, 1, 1, 0}});
   std::vector<ibv_qp*> qps;
   for (size_t other = 0; other < ranks; ++other) {
     qps.push_back(node.qp = node.create_qp());
-    meeting.cards[rank][other] = node.card();
+    state.qp_infos[rank][other] = node.qp_info();
   }
   const auto with_each = [&](auto step) {
     for (size_t other = 0; other < ranks; ++other) {
@@ -132,11 +132,11 @@ void talk_to_all(Meeting& meeting, size_t rank, size_t ranks) {
       step(other);
     }
   };
-  pthread_barrier_wait(&meeting.barrier);
-  with_each([&](size_t other) { node.connect(meeting.cards[other][rank], {.timeout = 18}); });
+  pthread_barrier_wait(&state.barrier);
+  with_each([&](size_t other) { node.connect(state.qp_infos[other][rank], {.timeout = 18}); });
   for (uint64_t round = 0; round < 10; ++round) {
     with_each([&](size_t other) { node.receive(bytes, (other + 1) * bytes); });
-    pthread_barrier_wait(&meeting.barrier);
+    pthread_barrier_wait(&state.barrier);
     fill_pattern(node.bytes(0, bytes), round * ranks + rank);
     with_each([&](size_t) { node.post({.length = bytes}); });
     sleep_for_completions(node, 2 * ranks);
@@ -145,21 +145,21 @@ void talk_to_all(Meeting& meeting, size_t rank, size_t ranks) {
             "a message");
     });
   }
-  pthread_barrier_wait(&meeting.barrier);
+  pthread_barrier_wait(&state.barrier);
 }
 
 void measure_all_to_all(size_t ranks) {
-  check(ranks <= Meeting::max_ranks ? 0 : E2BIG, "the number of processes");
-  auto& meeting = *static_cast<Meeting*>(
-      mmap(nullptr, sizeof(Meeting), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  check(ranks <= SharedState::max_ranks ? 0 : E2BIG, "the number of processes");
+  auto& state = *static_cast<SharedState*>(mmap(
+      nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   pthread_barrierattr_t shared;
   pthread_barrierattr_init(&shared);
   pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-  pthread_barrier_init(&meeting.barrier, &shared, static_cast<unsigned>(ranks));
+  pthread_barrier_init(&state.barrier, &shared, static_cast<unsigned>(ranks));
   const double seconds = seconds_of([&] {
     for (size_t rank = 0; rank < ranks; ++rank) {
       if (fork() != 0) continue;
-      talk_to_all(meeting, rank, ranks);
+      send_to_all(state, rank, ranks);
       _exit(0);
     }
     for (int status = 0; wait(&status) > 0;) check(status == 0 ? 0 : ECHILD, "a rank");
@@ -168,7 +168,7 @@ void measure_all_to_all(size_t ranks) {
 }
 
 // Every kind of request and size, through regions and QPs that come and go.
-void measure_steadiness(Node& node, Agent& peer, long seconds) {
+void measure_steadiness(Node& node, Peer& peer, long seconds) {
   uint64_t requests = 0;
   const auto run_for = [&](Clock::duration length) {
     for (const auto end = Clock::now() + length; Clock::now() < end;) {
@@ -207,7 +207,7 @@ int main(int count, char** arguments) {
   const long number = count > 2 ? std::stol(arguments[2]) : 0;
   if (what == "creation") return measure_creation(), 0;
   if (what == "all-to-all") return measure_all_to_all(static_cast<size_t>(number)), 0;
-  Agent peer(true);
+  Peer peer(true);
   peer.open({});
   Node node;
   if (what == "latency") return measure_latency(node, peer, number), 0;

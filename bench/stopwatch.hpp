@@ -7,8 +7,8 @@
 
 namespace urnic::test {
 
-template <typename Work>
-double seconds_of(Work work) {
+template <typename WorkRequest>
+double seconds_of(WorkRequest work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -52,7 +52,7 @@ def as_rate(bandwidth: Measure, size: int) -> Measure:
 
 def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
                  goal: float) -> Row:
-    """Short messages are counted, and long ones weighed."""
+    """A stream of short messages is measured in messages a second, and one of long ones in GB/s."""
     name = f"{tool} {'1 MiB' if size == MEBIBYTE else f'{size} B'}, {path}"
     ours = partial(perftest, tool, path, size, iterations)
     if "_lat" in tool or size == MEBIBYTE:

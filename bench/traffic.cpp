@@ -26,23 +26,23 @@ constexpr Setup setup{.buffer_bytes = size_t{2} * max_bytes,
                       .capacity = {send_depth, receive_depth, 1, 1, 0},
                       .cq_entries = send_depth + receive_depth};
 
-struct Taken {
+struct Polled {
   uint64_t receives = 0;
   uint64_t sends = 0;
 };
 
 // A send's wr_id says how many requests its completion stands for. Receives are posted again.
-void poll(const Node& node, Taken& taken) {
+void poll(const Node& node, Polled& polled) {
   std::array<ibv_wc, 16> completions;
   const int count = ibv_poll_cq(node.cq, completions.size(), completions.data());
   check(std::min(count, 0), "ibv_poll_cq");
   for (const ibv_wc& wc : std::span(completions).first(count)) {
     check(wc.status == IBV_WC_SUCCESS ? 0 : EIO, "a request");
     if (wc.opcode != IBV_WC_RECV) {
-      taken.sends += wc.wr_id;
+      polled.sends += wc.wr_id;
       continue;
     }
-    ++taken.receives;
+    ++polled.receives;
     ibv_sge piece = node.sge(max_bytes, max_bytes);
     ibv_recv_wr request{0, nullptr, &piece, 1};
     ibv_recv_wr* bad = nullptr;
@@ -50,42 +50,42 @@ void poll(const Node& node, Taken& taken) {
   }
 }
 
-void prepare(Node& node, const Card& peer) {
+void prepare(Node& node, const QpInfo& peer) {
   fill_pattern(node.bytes(0, setup.buffer_bytes), 1);
   node.connect(peer);
   for (uint32_t posted = 0; posted < receive_depth; ++posted) node.receive(max_bytes, max_bytes);
 }
 
-void join(Node& node, Agent& peer) {
+void join(Node& node, Peer& peer) {
   peer.open(setup);
-  peer([card = node.card()](Node& other) { prepare(other, card); });
-  prepare(node, peer([](Node& other) { return other.card(); }));
+  peer([info = node.qp_info()](Node& other) { prepare(other, info); });
+  prepare(node, peer([](Node& other) { return other.qp_info(); }));
 }
 
-void bounce(const Node& node, ibv_wr_opcode opcode, uint32_t size, uint64_t count, bool starts) {
+void ping_pong(const Node& node, ibv_wr_opcode opcode, uint32_t size, uint64_t count, bool starts) {
   const std::atomic_ref arrived(node.buffer[max_bytes + size - 1]);
-  Taken taken;
+  Polled polled;
   const auto await = [&](uint64_t round) {
-    while (opcode == IBV_WR_SEND && taken.receives < round) poll(node, taken);
+    while (opcode == IBV_WR_SEND && polled.receives < round) poll(node, polled);
     while (arrived.load() != static_cast<uint8_t>(round)) continue;
   };
   for (uint64_t round = 1; round <= count; ++round) {
     if (!starts) await(round);
     node.buffer[size - 1] = static_cast<uint8_t>(round);
     node.post({opcode, size, 0, max_bytes});
-    while (taken.sends < round) poll(node, taken);
+    while (polled.sends < round) poll(node, polled);
     if (starts) await(round);
   }
 }
 
-double latency_us(Node& node, Agent& peer, ibv_wr_opcode opcode, uint32_t size,
+double latency_us(Node& node, Peer& peer, ibv_wr_opcode opcode, uint32_t size,
                   std::chrono::milliseconds length) {
   const auto clear = [size](Node& end) { end.buffer[max_bytes + size - 1] = 0; };
   const double seconds = seconds_each(length, [&](uint64_t count) {
     clear(node);
     peer(clear);
-    peer.start([=](Node& other) { bounce(other, opcode, size, count, false); });
-    bounce(node, opcode, size, count, true);
+    peer.start([=](Node& other) { ping_pong(other, opcode, size, count, false); });
+    ping_pong(node, opcode, size, count, true);
     peer.finish();
   });
   return seconds / 2 * 1e6;
@@ -94,10 +94,10 @@ double latency_us(Node& node, Agent& peer, ibv_wr_opcode opcode, uint32_t size,
 void stream(const Node& node, ibv_wr_opcode opcode, uint32_t size, uint64_t count) {
   constexpr uint64_t signal_interval = 32;
   const bool reads = opcode == IBV_WR_RDMA_READ;
-  Work work{opcode, size, reads ? max_bytes : 0, reads ? 0 : max_bytes};
-  Taken taken;
-  for (uint64_t posted = 0; taken.sends < count; poll(node, taken)) {
-    for (; posted < count && posted - taken.sends < send_depth; ++posted) {
+  WorkRequest work{opcode, size, reads ? max_bytes : 0, reads ? 0 : max_bytes};
+  Polled polled;
+  for (uint64_t posted = 0; polled.sends < count; poll(node, polled)) {
+    for (; posted < count && posted - polled.sends < send_depth; ++posted) {
       work.id = posted % signal_interval + 1;
       work.flags = work.id == signal_interval || posted + 1 == count ? IBV_SEND_SIGNALED : 0;
       node.post(work);
@@ -105,12 +105,12 @@ void stream(const Node& node, ibv_wr_opcode opcode, uint32_t size, uint64_t coun
   }
 }
 
-double bandwidth_gbs(Node& node, Agent& peer, ibv_wr_opcode opcode, uint32_t size,
+double bandwidth_gbs(Node& node, Peer& peer, ibv_wr_opcode opcode, uint32_t size,
                      std::chrono::milliseconds length) {
   const double seconds = seconds_each(length, [&](uint64_t count) {
     if (opcode != IBV_WR_SEND) return stream(node, opcode, size, count);
     peer.start([count](Node& other) {
-      for (Taken taken; taken.receives < count;) poll(other, taken);
+      for (Polled polled; polled.receives < count;) poll(other, polled);
     });
     stream(node, opcode, size, count);
     peer.finish();
@@ -132,7 +132,7 @@ void sweep(std::chrono::milliseconds length) {
   cpu_set_t allowed{};
   check(sched_getaffinity(0, sizeof allowed, &allowed), "sched_getaffinity");
   keep_to_core(allowed, 1);
-  Agent peer(true);
+  Peer peer(true);
   keep_to_core(allowed, 0);
   Node node(setup);
   join(node, peer);
@@ -148,10 +148,10 @@ void sweep(std::chrono::milliseconds length) {
 
 // Each thread writes to a process of its own.
 void stream_from_threads(size_t threads, uint32_t size) {
-  std::deque<Agent> peers;
+  std::deque<Peer> peers;
   while (peers.size() < threads) peers.emplace_back(true);
   std::deque<Node> nodes;
-  for (Agent& peer : peers) join(nodes.emplace_back(setup), peer);
+  for (Peer& peer : peers) join(nodes.emplace_back(setup), peer);
   const double seconds = seconds_each(300ms, [&](uint64_t count) {
     std::vector<std::jthread> running;
     running.reserve(threads);

@@ -17,15 +17,15 @@ double latency(zc::Node& node) {
   const zc::Rank peer = 1 - node.rank();
   uint64_t out = 0;
   uint64_t in = 0;
-  const auto bounce = [&] {
+  const auto ping_pong = [&] {
     const auto answer = node.receive({.from = peer}, zc::bytes_of(in));
     if (node.rank() == 1) answer.value();
     node.send(peer, 0, zc::bytes_of(out)).value();
     answer.value();
   };
   constexpr int rounds = 500'000;
-  seconds_for(rounds / 50, bounce);
-  return seconds_for(rounds, bounce) * 1e6 / (2 * rounds);
+  seconds_for(rounds / 50, ping_pong);
+  return seconds_for(rounds, ping_pong) * 1e6 / (2 * rounds);
 }
 
 // Like ucx_perftest's tag_bw: one buffer at each end, and 32 messages under way.

@@ -1,9 +1,9 @@
-// One end of a checked conversation over librdmacm, for tests that kill or stop a party to it.
+// One end of checked traffic over librdmacm, for tests that kill or stop a process meanwhile.
 //
-//   talker server|client PORT ROUNDS
+//   cm_traffic server|client PORT ROUNDS
 //
-// Exits with 0 when all rounds are done, and with 3 when the adapter has properly said that they
-// cannot be. It sleeps on its channels and has no timeout, so a hang shows as one.
+// Exits with 0 when all rounds are done, and with 3 when the adapter has reported a
+// failure. It sleeps on its channels and has no timeout, so a hang shows as one.
 #include <poll.h>
 
 #include <cstring>
@@ -16,23 +16,23 @@ namespace {
 
 constexpr uint32_t bulk_bytes = 200'000;
 
-struct Told : std::runtime_error {
+struct ReportedFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-struct Whereabouts {
+struct RemoteBuffer {
   uint64_t address;
   uint32_t rkey;
 };
 
-class Talker {
+class Endpoint {
  public:
-  Talker(bool is_server, uint16_t port) {
+  Endpoint(bool is_server, uint16_t port) {
     if (is_server) {
       events_.listen("127.0.0.1", port);
       std::cout << "listening" << std::endl;
       adopt(expect(RDMA_CM_EVENT_CONNECT_REQUEST));
-      std::cout << "asked" << std::endl;
+      std::cout << "requested" << std::endl;
     } else {
       std::cout << "connecting" << std::endl;
       id_ = events_.resolve("127.0.0.1", port);
@@ -43,16 +43,17 @@ class Talker {
     region_ = check(ibv_reg_mr(id_->pd, memory_.data(), memory_.size(), full_access), "ibv_reg_mr");
     post_receive();
 
-    const Whereabouts own{reinterpret_cast<uintptr_t>(memory_.data()), region_->rkey};
-    rdma_conn_param terms{&own, sizeof own, 1, 1, 0, 7, 7};
-    if ((is_server ? rdma_accept : rdma_connect)(id_, &terms) != 0) throw Told(strerror(errno));
+    const RemoteBuffer own{reinterpret_cast<uintptr_t>(memory_.data()), region_->rkey};
+    rdma_conn_param parameters{&own, sizeof own, 1, 1, 0, 7, 7};
+    if ((is_server ? rdma_accept : rdma_connect)(id_, &parameters) != 0)
+      throw ReportedFailure(strerror(errno));
     const CmEvent established = expect(RDMA_CM_EVENT_ESTABLISHED);
     if (!is_server) adopt(established);
     std::cout << "connected" << std::endl;
   }
 
-  // Writes to the peer, reads it back, and waits until both have come as far.
-  void play_round(uint64_t round) {
+  // Writes to the peer, reads it back, and waits until the peer has done the same.
+  void run_round(uint64_t round) {
     fill_pattern(area(0), round);
     post(IBV_WR_RDMA_WRITE, area(0));
     post(IBV_WR_RDMA_READ, area(1));
@@ -76,7 +77,7 @@ class Talker {
     try {
       return events_.expect(type);
     } catch (const std::runtime_error& error) {
-      throw Told(error.what());
+      throw ReportedFailure(error.what());
     }
   }
 
@@ -99,10 +100,10 @@ class Talker {
     for (bool has_ended = false;;) {
       check(ibv_req_notify_cq(cq_, 0), "ibv_req_notify_cq");
       for (ibv_wc wc{}; ibv_poll_cq(cq_, 1, &wc) == 1; ++(wc.wr_id == 1 ? sends_ : receives_)) {
-        if (wc.status != IBV_WC_SUCCESS) throw Told(ibv_wc_status_str(wc.status));
+        if (wc.status != IBV_WC_SUCCESS) throw ReportedFailure(ibv_wc_status_str(wc.status));
       }
       if (count >= wanted) return;
-      if (has_ended) throw Told("disconnected");
+      if (has_ended) throw ReportedFailure("disconnected");
 
       std::array<pollfd, 2> channels{{{channel_->fd, POLLIN, 0}, {events_.channel->fd, POLLIN, 0}}};
       poll(channels.data(), channels.size(), -1);
@@ -119,7 +120,7 @@ class Talker {
   ibv_cq* cq_ = nullptr;
   std::vector<uint8_t> memory_ = std::vector<uint8_t>(3 * size_t{bulk_bytes});
   ibv_mr* region_ = nullptr;
-  Whereabouts peer_{};
+  RemoteBuffer peer_{};
   uint64_t sends_ = 0;
   uint64_t receives_ = 0;
 };
@@ -132,15 +133,15 @@ int main(int count, char** arguments) {
   const std::vector<std::string> words(arguments, arguments + count);
   try {
     // Never destroyed, so that the process leaves as abruptly as many real ones do.
-    static auto* const talker =
-        new Talker(words.at(1) == "server", static_cast<uint16_t>(std::stoul(words.at(2))));
-    for (uint64_t round = 0; round < std::stoul(words.at(3)); ++round) talker->play_round(round);
+    static auto* const endpoint =
+        new Endpoint(words.at(1) == "server", static_cast<uint16_t>(std::stoul(words.at(2))));
+    for (uint64_t round = 0; round < std::stoul(words.at(3)); ++round) endpoint->run_round(round);
     return 0;
-  } catch (const Told& told) {
-    std::cout << "told: " << told.what() << '\n';
+  } catch (const ReportedFailure& failure) {
+    std::cout << "reported: " << failure.what() << '\n';
     return 3;
   } catch (const std::exception& error) {
-    std::cerr << "talker: " << error.what() << '\n';
+    std::cerr << "cm_traffic: " << error.what() << '\n';
     return 1;
   }
 }

@@ -50,9 +50,9 @@ int open_stream(const char* host, const std::string& port) {
 }
 
 // Request n uses slot n of four areas: its source, its target, what it reads, and where that lands.
-class Conversation {
+class Connection {
  public:
-  Conversation(const Options& options, int socket, bool is_client)
+  Connection(const Options& options, int socket, bool is_client)
       : stream_(socket),
         type_(static_cast<ibv_qp_type>(options.at("type"))),
         slot_bytes_((options.at("bytes") + grh_bytes + 71) / 8 * 8),
@@ -61,8 +61,8 @@ class Conversation {
                .access = full_access,
                .gid_index = static_cast<int>(options.at("gid")),
                .psn = 0xfffff0}),
-        own_dice_(options.at("seed") * 2 + (is_client ? 1 : 0)),
-        their_dice_(options.at("seed") * 2 + (is_client ? 0 : 1)),
+        own_rng_(options.at("seed") * 2 + (is_client ? 1 : 0)),
+        peer_rng_(options.at("seed") * 2 + (is_client ? 0 : 1)),
         max_bytes_(options.at("bytes")) {
     opcodes_ = {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM};
     if (type_ != IBV_QPT_UD)
@@ -74,15 +74,15 @@ class Conversation {
     if (options.at("atomic-write") != 0) opcodes_.push_back(IBV_WR_ATOMIC_WRITE);
     node_.setup.send_ops = options.at("atomic-write") != 0 ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0;
     if (node_.setup.send_ops != 0) node_.qp = node_.create_qp();
-    stream_.put(node_.card());
-    node_.connect(stream_.get<Card>(),
+    stream_.put(node_.qp_info());
+    node_.connect(stream_.get<QpInfo>(),
                   {.timeout = static_cast<uint8_t>(options.at("timeout")), .rnr_timer = 12});
   }
 
   void prepare() {
-    own_ = draw(own_dice_);
-    theirs_ = draw(their_dice_);
-    for (const Work& work : theirs_) {
+    own_ = draw(own_rng_);
+    theirs_ = draw(peer_rng_);
+    for (const WorkRequest& work : theirs_) {
       std::ranges::fill(node_.bytes(area(1, work.id), slot_bytes_), 0);
       if (fetches(work)) fill_pattern(node_.bytes(work.remote_offset, work.length), work.tag);
       if (is_received(work)) node_.receive(slot_bytes_, area(1, work.id), work.id);
@@ -92,7 +92,7 @@ class Conversation {
 
   void post() {
     stream_.get<char>();
-    for (const Work& work : own_) {
+    for (const WorkRequest& work : own_) {
       if (!fetches(work)) fill_pattern(node_.bytes(work.offset, work.length), work.tag);
       if (work.opcode != IBV_WR_ATOMIC_WRITE) {
         node_.post(work);
@@ -131,11 +131,11 @@ class Conversation {
 
   void verify() {
     stream_.get<char>();
-    for (const Work& work : own_) {
+    for (const WorkRequest& work : own_) {
       require(!fetches(work) || has_pattern(node_.bytes(work.offset, work.length), work.tag),
               "what was fetched");
     }
-    for (const Work& work : theirs_) {
+    for (const WorkRequest& work : theirs_) {
       const uint64_t original = first_word(work.tag);
       if (work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
         require(node_.word(work.remote_offset) == original + work.compare_add, "a sum");
@@ -152,11 +152,11 @@ class Conversation {
   }
 
  private:
-  static bool is_word(const Work& work) { return work.opcode > IBV_WR_RDMA_READ; }
-  static bool fetches(const Work& work) {
+  static bool is_word(const WorkRequest& work) { return work.opcode > IBV_WR_RDMA_READ; }
+  static bool fetches(const WorkRequest& work) {
     return work.opcode >= IBV_WR_RDMA_READ && work.opcode != IBV_WR_ATOMIC_WRITE;
   }
-  static bool is_received(const Work& work) {
+  static bool is_received(const WorkRequest& work) {
     return work.opcode != IBV_WR_RDMA_WRITE && work.opcode < IBV_WR_RDMA_READ;
   }
   static uint64_t first_word(uint32_t seed) {
@@ -170,20 +170,20 @@ class Conversation {
     return (index * requests_per_round + slot) * slot_bytes_;
   }
 
-  std::vector<Work> draw(std::mt19937& dice) const {
-    std::vector<Work> round;
+  std::vector<WorkRequest> draw(std::mt19937& rng) const {
+    std::vector<WorkRequest> round;
     for (uint64_t id = 0; id < requests_per_round; ++id) {
-      Work work{.opcode = opcodes_[dice() % opcodes_.size()],
-                .id = id,
-                .tag = static_cast<uint32_t>(dice())};
+      WorkRequest work{.opcode = opcodes_[rng() % opcodes_.size()],
+                       .id = id,
+                       .tag = static_cast<uint32_t>(rng())};
       // Nothing tells when an unreliable WRITE has landed, but for a later receive.
       if (id + 1 == requests_per_round) work.opcode = IBV_WR_SEND;
-      const uint32_t longest = max_bytes_ >> (dice() % 3 * 4);
-      work.length = is_word(work) ? 8 : static_cast<uint32_t>(dice() % (longest + 1));
+      const uint32_t longest = max_bytes_ >> (rng() % 3 * 4);
+      work.length = is_word(work) ? 8 : static_cast<uint32_t>(rng() % (longest + 1));
       work.offset = area(fetches(work) ? 3 : 0, id);
       work.remote_offset = area(fetches(work) ? 2 : 1, id);
-      work.compare_add = first_word(work.tag) + dice() % 2;
-      work.swap = dice();
+      work.compare_add = first_word(work.tag) + rng() % 2;
+      work.swap = rng();
       round.push_back(work);
     }
     return round;
@@ -193,36 +193,36 @@ class Conversation {
   ibv_qp_type type_;
   uint32_t slot_bytes_;
   Node node_;
-  std::mt19937 own_dice_;
-  std::mt19937 their_dice_;
+  std::mt19937 own_rng_;
+  std::mt19937 peer_rng_;
   uint32_t max_bytes_;
   std::vector<ibv_wr_opcode> opcodes_;
-  std::vector<Work> own_;
-  std::vector<Work> theirs_;
+  std::vector<WorkRequest> own_;
+  std::vector<WorkRequest> theirs_;
 };
 
 void exercise(std::span<char*> arguments) {
   Options options{{"port", 18600}, {"type", IBV_QPT_RC}, {"gid", 0},      {"seed", 1},
                   {"rounds", 50},  {"bytes", 100'000},   {"timeout", 14}, {"atomic-write", 0}};
-  std::list<Conversation> conversations;
+  std::list<Connection> connections;
   for (const std::string argument : arguments) {
     const size_t split = argument.find_last_of("=:");
     const std::string name = argument.substr(0, split);
     if (argument.at(split) == '=') {
       options.at(name) = static_cast<uint32_t>(std::stoul(argument.substr(split + 1)));
     } else {
-      conversations.emplace_back(options, open_stream(name.c_str(), argument.substr(split + 1)),
-                                 true);
+      connections.emplace_back(options, open_stream(name.c_str(), argument.substr(split + 1)),
+                               true);
     }
   }
-  if (conversations.empty()) {
-    conversations.emplace_back(options, open_stream(nullptr, std::to_string(options.at("port"))),
-                               false);
+  if (connections.empty()) {
+    connections.emplace_back(options, open_stream(nullptr, std::to_string(options.at("port"))),
+                             false);
   }
   for (uint32_t round = 0; round < options.at("rounds"); ++round) {
-    for (const auto step : {&Conversation::prepare, &Conversation::post, &Conversation::collect,
-                            &Conversation::verify}) {
-      for (Conversation& conversation : conversations) (conversation.*step)();
+    for (const auto step :
+         {&Connection::prepare, &Connection::post, &Connection::collect, &Connection::verify}) {
+      for (Connection& connection : connections) (connection.*step)();
     }
   }
   std::cout << "checked " << options.at("rounds") * requests_per_round << " requests each way\n";

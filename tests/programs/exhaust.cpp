@@ -1,7 +1,7 @@
-// Uses the adapter while it runs out of something, and checks that it gets errors and then
+// Uses the adapter while a resource is exhausted, and checks that it gets errors and then
 // recovers.
 //
-//   starveling descriptors|memory|shared-memory
+//   exhaust descriptors|memory|shared-memory
 #include <fcntl.h>
 #include <sys/resource.h>
 
@@ -9,8 +9,8 @@
 #include <iostream>
 #include <thread>
 
-#include "support/peer.hpp"
 #include "support/cm.hpp"
+#include "support/peer.hpp"
 
 namespace urnic::test {
 namespace {
@@ -36,7 +36,7 @@ class Limit {
 };
 
 // Raises the limit step by step until a whole set-up works. Each try before must fail cleanly.
-void climb(int resource, rlim_t start, rlim_t step) {
+void raise_limit_until_open_works(int resource, rlim_t start, rlim_t step) {
   for (rlim_t value = start;; value += step) {
     const Limit limit(resource, value);
     ibv_device** devices = ibv_get_device_list(nullptr);
@@ -51,9 +51,9 @@ void climb(int resource, rlim_t start, rlim_t step) {
   }
 }
 
-ibv_wc_status write_once(Node& node, Agent& peer) {
-  peer([card = node.card()](Node& other) { other.connect(card); });
-  node.connect(peer([](Node& other) { return other.card(); }), {.timeout = 18});
+ibv_wc_status write_once(Node& node, Peer& peer) {
+  peer([info = node.qp_info()](Node& other) { other.connect(info); });
+  node.connect(peer([](Node& other) { return other.qp_info(); }), {.timeout = 18});
   return node.run({IBV_WR_RDMA_WRITE});
 }
 
@@ -63,8 +63,8 @@ rlim_t lowest_free_descriptor() {
   return static_cast<rlim_t>(number);
 }
 
-void starve_of_descriptors(Agent& peer) {
-  climb(RLIMIT_NOFILE, lowest_free_descriptor(), 1);
+void exhaust_descriptors(Peer& peer) {
+  raise_limit_until_open_works(RLIMIT_NOFILE, lowest_free_descriptor(), 1);
   Node node;
   const Limit limit(RLIMIT_NOFILE, lowest_free_descriptor());
   require(ibv_create_comp_channel(node.context) == nullptr && errno == EMFILE, "no EMFILE");
@@ -74,7 +74,7 @@ void starve_of_descriptors(Agent& peer) {
   require(status == IBV_WC_SUCCESS || status == IBV_WC_RETRY_EXC_ERR, "the peer got a wrong error");
   const clock_t before = clock();
   std::this_thread::sleep_for(300ms);
-  require(clock() - before < CLOCKS_PER_SEC / 20, "the adapter spins on a caller");
+  require(clock() - before < CLOCKS_PER_SEC / 20, "the adapter spins on a pending connection");
 }
 
 rlim_t mapped_bytes() {
@@ -83,8 +83,8 @@ rlim_t mapped_bytes() {
   return pages * static_cast<rlim_t>(getpagesize());
 }
 
-void starve_of_memory(Agent& peer) {
-  climb(RLIMIT_AS, mapped_bytes(), 1 << 19);
+void exhaust_memory(Peer& peer) {
+  raise_limit_until_open_works(RLIMIT_AS, mapped_bytes(), 1 << 19);
   Node node({.capacity = {4, 4, 1, 1, 0}});
   std::vector<ibv_qp*> qps;
   std::vector<ibv_mr*> regions;
@@ -105,8 +105,8 @@ void starve_of_memory(Agent& peer) {
   require(write_once(node, peer) == IBV_WC_SUCCESS, "the adapter did not recover");
 }
 
-void starve_of_shared_memory(Agent& peer) {
-  climb(RLIMIT_FSIZE, 1 << 20, 8 << 20);
+void exhaust_shared_memory(Peer& peer) {
+  raise_limit_until_open_works(RLIMIT_FSIZE, 1 << 20, 8 << 20);
   Node node;
   const Limit limit(RLIMIT_FSIZE, 1 << 16);
   require(write_once(node, peer) == IBV_WC_SUCCESS, "the wire did not stand in for a channel");
@@ -119,19 +119,19 @@ int main(int count, char** arguments) {
   using namespace urnic::test;
   try {
     const std::string_view lack = count == 2 ? arguments[1] : "";
-    Agent peer(true);
+    Peer peer(true);
     peer.open({});
     if (lack == "descriptors") {
-      starve_of_descriptors(peer);
+      exhaust_descriptors(peer);
     } else if (lack == "memory") {
-      starve_of_memory(peer);
+      exhaust_memory(peer);
     } else {
-      require(lack == "shared-memory", "usage: starveling descriptors|memory|shared-memory");
-      starve_of_shared_memory(peer);
+      require(lack == "shared-memory", "usage: exhaust descriptors|memory|shared-memory");
+      exhaust_shared_memory(peer);
     }
     return 0;
   } catch (const std::exception& error) {
-    std::cerr << "starveling: " << error.what() << '\n';
+    std::cerr << "exhaust: " << error.what() << '\n';
     return 1;
   }
 }

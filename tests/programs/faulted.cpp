@@ -1,4 +1,4 @@
-// Prints what a program sees of an aimed fault, for the tests of --faults.
+// Prints what a program sees of a targeted fault, for the tests of --faults.
 //
 //   faulted registrations|requests|events|datagrams
 #include <cstring>
@@ -63,7 +63,7 @@ int main(int count, char** arguments) {
   using namespace urnic::test;
   const std::string_view what = count == 2 ? arguments[1] : "";
   Node node({.type = what == "datagrams" ? IBV_QPT_UD : IBV_QPT_RC});
-  node.connect(node.card(), {.timeout = 16});
+  node.connect(node.qp_info(), {.timeout = 16});
   if (what == "registrations") register_five(node);
   if (what == "requests") write_five(node);
   if (what == "datagrams") print_surviving_datagrams(node);

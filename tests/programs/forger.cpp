@@ -1,4 +1,4 @@
-// Aims hand-made packets at a QP of its own that is connected to itself: junk, a WRITE from the
+// Sends hand-made packets to a QP of its own that is connected to itself: junk, a WRITE from the
 // wrong address, and the same WRITE from the right one. Prints whether that one landed.
 #include <iostream>
 
@@ -11,7 +11,7 @@
 namespace urnic::test {
 namespace {
 
-// The adapter's socket is the only one here that says what traffic class a packet had.
+// The adapter's socket is the only one here that has IP_RECVTOS set.
 uint16_t adapters_port() {
   for (int number = 0;; ++number) {
     int wants_class = 0;
@@ -38,7 +38,7 @@ std::vector<std::byte> forged_write(const Node& node, uint64_t offset) {
   const Request request{.operation = Operation::write,
                         .length = 8,
                         .rkey = Key{node.mr->rkey},
-                        .address = node.card().address + offset};
+                        .address = node.qp_info().address + offset};
   const protocol::Opcode& opcode = protocol::request_opcode(Service::rc, request, Position::only);
   std::vector<std::byte> bytes(protocol::packet_bytes(opcode, request.length), std::byte{1});
   protocol::write_headers(
@@ -54,15 +54,15 @@ int main() {
   using namespace urnic;
   using namespace urnic::test;
   Node node;
-  node.connect(node.card());
+  node.connect(node.qp_info());
   const Address own = Address::loopback(Family::ipv4);
-  Address stranger = own;
-  stranger.gid.back() = std::byte{2};
+  Address other_address = own;
+  other_address.gid.back() = std::byte{2};
 
   std::vector<std::byte> junk = forged_write(node, 0);
   junk.front() = std::byte{0x15};
   send_from(own, junk);
-  send_from(stranger, forged_write(node, 0));
+  send_from(other_address, forged_write(node, 0));
   send_from(own, forged_write(node, 8));
   node.try_poll(300ms);
   std::cout << (node.word(8) != 0 ? "landed\n" : "dropped\n");

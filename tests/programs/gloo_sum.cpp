@@ -27,6 +27,6 @@ int main(int count, char** arguments) {
   store.set(arguments[1] + std::string(" is done"), {'.'});
   store.wait({"0 is done", "1 is done"});
   std::cout << "all right" << std::endl;
-  // Gloo does not wait for its last notification to complete, and then objects in a destructor.
+  // Gloo does not wait for its last notification to complete, and then throws in a destructor.
   std::_Exit(0);
 }

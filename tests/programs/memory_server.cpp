@@ -1,6 +1,6 @@
-// Accepts every caller, and tells it in the reply where it may read and write 16 MiB.
+// Accepts every connection. The reply holds the address and rkey of 16 MiB to read and write.
 //
-//   lender PORT
+//   memory_server PORT
 #include <cstring>
 
 #include "support/cm.hpp"

@@ -5,7 +5,7 @@ int main() {
   using namespace urnic::test;
   Node node({.send_ops = IBV_QP_EX_WITH_FLUSH | IBV_QP_EX_WITH_ATOMIC_WRITE,
              .access = full_access | IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_FLUSH_PERSISTENT});
-  node.connect(node.card());
+  node.connect(node.qp_info());
   ibv_qp_ex* qp = ibv_qp_to_qp_ex(node.qp);
   const uint64_t word = 0x0102030405060708;
   ibv_wr_start(qp);

@@ -25,7 +25,7 @@ class CmChannel {
   CmChannel(const CmChannel&) = delete;
   ~CmChannel() { rdma_destroy_event_channel(channel); }
 
-  // Throws if the next event is another.
+  // Returns the next event, and throws if it is not of this type.
   CmEvent expect(rdma_cm_event_type type) const;
   rdma_cm_id* create_id(rdma_port_space space = RDMA_PS_TCP) const;
   // Port 0 takes a free one.
@@ -38,7 +38,7 @@ class CmChannel {
 
 inline uint16_t port_of(rdma_cm_id* id) { return ntohs(rdma_get_src_port(id)); }
 
-// With CQs of its own, unless one is given.
+// Creates the id's QP, with CQs of its own unless `cq` is given.
 rdma_cm_id* with_qp(rdma_cm_id* id, ibv_cq* cq = nullptr);
 
 }  // namespace urnic::test

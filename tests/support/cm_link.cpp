@@ -25,30 +25,30 @@ CmLink::~CmLink() {
   rdma_destroy_id(listener_);
 }
 
-void CmLink::call(ibv_qp* qp, const ibv_gid& gid, uint16_t port, uint8_t read_depth) {
+void CmLink::connect(ibv_qp* qp, const ibv_gid& gid, uint16_t port, uint8_t read_depth) {
   auto events = std::make_unique<CmChannel>();
   rdma_cm_id* id = events->resolve(text_of(gid).c_str(), port);
   connections_.push_back({std::move(events), id});
   rdma_conn_param parameters = parameters_for(qp, read_depth);
   check(rdma_connect(id, &parameters), "rdma_connect");
-  is_calling_ = true;
+  is_connecting_ = true;
 }
 
-void CmLink::finish_call() {
-  if (!is_calling_) return;
-  is_calling_ = false;
+void CmLink::finish_connect() {
+  if (!is_connecting_) return;
+  is_connecting_ = false;
   events().expect(RDMA_CM_EVENT_ESTABLISHED);
 }
 
-void CmLink::answer(ibv_qp* qp, uint8_t read_depth) {
+void CmLink::accept(ibv_qp* qp, uint8_t read_depth) {
   rdma_cm_id* id = listening_.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
   auto events = std::make_unique<CmChannel>();
   check(rdma_migrate_id(id, events->channel), "rdma_migrate_id");
   rdma_conn_param parameters = parameters_for(qp, read_depth);
   check(rdma_accept(id, &parameters), "rdma_accept");
   events->expect(RDMA_CM_EVENT_ESTABLISHED);
-  // A call of this side's own may still be waiting.
-  connections_.insert(connections_.end() - (is_calling_ ? 1 : 0), {std::move(events), id});
+  // This side's own connect may still be pending, and must stay the latest connection.
+  connections_.insert(connections_.end() - (is_connecting_ ? 1 : 0), {std::move(events), id});
 }
 
 }  // namespace urnic::test

@@ -14,14 +14,14 @@ class CmLink {
   ~CmLink();
 
   uint16_t port() const { return port_of(listener_); }
-  bool is_calling() const { return is_calling_; }
+  bool is_connecting() const { return is_connecting_; }
 
-  // Returns at once; finish_call() waits until the other side has answered.
-  void call(ibv_qp* qp, const ibv_gid& gid, uint16_t port, uint8_t read_depth);
-  void finish_call();
-  void answer(ibv_qp* qp, uint8_t read_depth);
+  // Returns at once; finish_connect() waits until the other side has accepted.
+  void connect(ibv_qp* qp, const ibv_gid& gid, uint16_t port, uint8_t read_depth);
+  void finish_connect();
+  void accept(ibv_qp* qp, uint8_t read_depth);
 
-  // The latest connection's.
+  // The id and the event channel of the latest connection.
   rdma_cm_id* id() const { return connections_.back().id; }
   const CmChannel& events() const { return *connections_.back().events; }
 
@@ -34,7 +34,7 @@ class CmLink {
   CmChannel listening_;
   rdma_cm_id* listener_;
   std::vector<Connection> connections_;
-  bool is_calling_ = false;
+  bool is_connecting_ = false;
 };
 
 }  // namespace urnic::test

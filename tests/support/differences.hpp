@@ -44,7 +44,7 @@ inline const std::vector<Difference> differences{
 };
 
 // Runs the tests that suit the adapter's transport.
-inline int run_suited_tests() {
+inline int run_applicable_tests() {
   std::string left_out = is_iwarp() ? "" : "Iwarp*:";
   for (const Difference& difference : differences) {
     for (const std::string& start : difference.tests) left_out += is_iwarp() ? start + "*:" : "";

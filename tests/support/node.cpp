@@ -47,8 +47,8 @@ bool has_pattern(std::span<const uint8_t> bytes, uint64_t seed) {
   return true;
 }
 
-bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!condition()) {
     if (std::chrono::steady_clock::now() >= deadline) return false;
     std::this_thread::yield();
@@ -77,9 +77,9 @@ uint8_t* map_memory(size_t length) {
   return static_cast<uint8_t*>(start);
 }
 
-bool is_readable(int descriptor, std::chrono::milliseconds patience) {
+bool is_readable(int descriptor, std::chrono::milliseconds timeout) {
   pollfd wanted{descriptor, POLLIN, 0};
-  return ::poll(&wanted, 1, static_cast<int>(patience.count())) == 1;
+  return ::poll(&wanted, 1, static_cast<int>(timeout.count())) == 1;
 }
 
 Node::Node(const Setup& setup)
@@ -116,17 +116,17 @@ ibv_mr* Node::register_memory(void* start, size_t length, unsigned access) const
                "ibv_reg_mr");
 }
 
-Card Node::card() const {
+QpInfo Node::qp_info() const {
   ibv_port_attr port{};
   check(ibv_query_port(context, 1, &port), "ibv_query_port");
-  Card card{
+  QpInfo info{
       {}, reinterpret_cast<uintptr_t>(buffer), mr->rkey, qp->qp_num, setup.psn, port.active_mtu};
-  check(ibv_query_gid(context, 1, setup.gid_index, &card.gid), "ibv_query_gid");
+  check(ibv_query_gid(context, 1, setup.gid_index, &info.gid), "ibv_query_gid");
   if (is_iwarp()) {
-    card.port = link().port();
-    card.is_calling = link().is_calling();
+    info.port = link().port();
+    info.is_connecting = link().is_connecting();
   }
-  return card;
+  return info;
 }
 
 CmLink& Node::link() const {
@@ -134,13 +134,13 @@ CmLink& Node::link() const {
   return *link_;
 }
 
-// Whoever comes first calls.
+// The side that gets here first connects, and the other accepts.
 void Node::connect_through_cm(const Tuning& tuning) {
-  if (peer.is_calling) return link().answer(qp, tuning.read_depth);
-  link().call(qp, peer.gid, peer.port, tuning.read_depth);
+  if (peer.is_connecting) return link().accept(qp, tuning.read_depth);
+  link().connect(qp, peer.gid, peer.port, tuning.read_depth);
   if (peer.port != link().port() || peer.qpn != qp->qp_num) return;
-  twin_ = create_qp();
-  link().answer(twin_, tuning.read_depth);
+  loopback_qp_ = create_qp();
+  link().accept(loopback_qp_, tuning.read_depth);
 }
 
 ibv_ah_attr Node::address_of(const ibv_gid& gid) const {
@@ -148,9 +148,9 @@ ibv_ah_attr Node::address_of(const ibv_gid& gid) const {
       .grh = {gid, 0, static_cast<uint8_t>(setup.gid_index), 64, 0}, .is_global = 1, .port_num = 1};
 }
 
-void Node::connect(const Card& other, const Tuning& tuning, ibv_qp_state up_to) {
+void Node::connect(const QpInfo& other, const Tuning& tuning, ibv_qp_state up_to) {
   peer = other;
-  ibv_qp_attr values{.path_mtu = std::min({tuning.mtu, other.mtu, card().mtu}),
+  ibv_qp_attr values{.path_mtu = std::min({tuning.mtu, other.mtu, qp_info().mtu}),
                      .qkey = test_qkey,
                      .rq_psn = other.psn,
                      .sq_psn = setup.psn,
@@ -172,13 +172,15 @@ void Node::connect(const Card& other, const Tuning& tuning, ibv_qp_state up_to) 
   const ibv_qp_type type = qp->qp_type;
   const bool is_datagram = type == IBV_QPT_UD;
   const int path = is_datagram ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-  const int serving = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  const int asking = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+  const int responder_mask = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  const int requester_mask =
+      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   step(IBV_QPS_INIT,
        IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
   if (is_iwarp() && up_to > IBV_QPS_INIT) return connect_through_cm(tuning);
-  step(IBV_QPS_RTR, path | (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV ? serving : 0));
-  step(IBV_QPS_RTS, IBV_QP_SQ_PSN | (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND ? asking : 0));
+  step(IBV_QPS_RTR, path | (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV ? responder_mask : 0));
+  step(IBV_QPS_RTS,
+       IBV_QP_SQ_PSN | (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND ? requester_mask : 0));
   if (is_datagram) ah = check(ibv_create_ah(pd, &values.ah_attr), "ibv_create_ah");
 }
 
@@ -198,8 +200,8 @@ ibv_sge Node::sge(uint64_t offset, uint32_t length) const {
   return {reinterpret_cast<uintptr_t>(buffer) + offset, length, mr->lkey};
 }
 
-int Node::try_post(const Work& work, const Edit& edit) const {
-  if (link_) link_->finish_call();
+int Node::try_post(const WorkRequest& work, const Edit& edit) const {
+  if (link_) link_->finish_connect();
   ibv_sge piece = sge(work.offset, work.length);
   ibv_send_wr request{work.id, nullptr, &piece, 1, work.opcode, work.flags, {work.tag}};
   if (qp->qp_type == IBV_QPT_UD) {
@@ -214,32 +216,32 @@ int Node::try_post(const Work& work, const Edit& edit) const {
   return ibv_post_send(qp, &request, &bad);
 }
 
-void Node::post(const Work& work, const Edit& edit) const {
+void Node::post(const WorkRequest& work, const Edit& edit) const {
   check(try_post(work, edit), "ibv_post_send");
 }
 
-ibv_wc_status Node::run(const Work& work, const Edit& edit) const {
+ibv_wc_status Node::run(const WorkRequest& work, const Edit& edit) const {
   post(work, edit);
   const ibv_wc completion = poll();
   if (!link_) return completion.status;
-  const bool may_be_on_its_way =
+  const bool may_be_in_flight =
       completion.status == IBV_WC_SUCCESS &&
       (completion.opcode == IBV_WC_SEND || completion.opcode == IBV_WC_RDMA_WRITE);
-  return may_be_on_its_way ? confirm_delivery() : status_behind(completion);
+  return may_be_in_flight ? confirm_delivery() : status_from_async_event(completion);
 }
 
 ibv_wc_status Node::confirm_delivery() const {
   constexpr uint64_t id = 0xc0ff12;
   if (!link_) return IBV_WC_SUCCESS;
-  std::deque<ibv_wc> others = std::exchange(set_aside_, {});
+  std::deque<ibv_wc> others = std::exchange(early_completions_, {});
   post({.opcode = IBV_WR_RDMA_READ, .length = 0, .id = id});
   ibv_wc completion = poll();
   for (; completion.wr_id != id; completion = poll()) others.push_back(completion);
-  set_aside_ = std::move(others);
-  return status_behind(completion);
+  early_completions_ = std::move(others);
+  return status_from_async_event(completion);
 }
 
-ibv_wc_status Node::status_behind(const ibv_wc& completion) const {
+ibv_wc_status Node::status_from_async_event(const ibv_wc& completion) const {
   const auto cause = completion.status == IBV_WC_WR_FLUSH_ERR ? try_event(0ms) : std::nullopt;
   if (!cause) return completion.status;
   if (cause->event_type == IBV_EVENT_QP_ACCESS_ERR) return IBV_WC_REM_ACCESS_ERR;
@@ -257,15 +259,15 @@ void Node::receive(uint32_t length, uint64_t offset, uint64_t id) const {
   check(try_receive({sge(offset, length)}, id), "ibv_post_recv");
 }
 
-std::optional<ibv_wc> Node::try_poll(std::chrono::milliseconds patience) const {
-  if (!set_aside_.empty()) {
-    const ibv_wc oldest = set_aside_.front();
-    set_aside_.pop_front();
+std::optional<ibv_wc> Node::try_poll(std::chrono::milliseconds timeout) const {
+  if (!early_completions_.empty()) {
+    const ibv_wc oldest = early_completions_.front();
+    early_completions_.pop_front();
     return oldest;
   }
   ibv_wc completion{};
   int count = 0;
-  eventually([&] { return (count = ibv_poll_cq(cq, 1, &completion)) != 0; }, patience);
+  eventually([&] { return (count = ibv_poll_cq(cq, 1, &completion)) != 0; }, timeout);
   check(count < 0 ? -count : 0, "ibv_poll_cq");
   return count == 1 ? std::optional(completion) : std::nullopt;
 }
@@ -276,8 +278,8 @@ ibv_wc Node::poll() const {
   return *completion;
 }
 
-std::optional<ibv_async_event> Node::try_event(std::chrono::milliseconds patience) const {
-  if (!is_readable(context->async_fd, patience)) return std::nullopt;
+std::optional<ibv_async_event> Node::try_event(std::chrono::milliseconds timeout) const {
+  if (!is_readable(context->async_fd, timeout)) return std::nullopt;
   ibv_async_event event{};
   check(ibv_get_async_event(context, &event), "ibv_get_async_event");
   ibv_ack_async_event(&event);
@@ -288,8 +290,8 @@ ibv_event_type Node::event() const {
   const std::optional<ibv_async_event> next = try_event(20s);
   if (!next) throw std::runtime_error("no event came");
   const void* subject = next->element.qp;
-  if (subject != qp && subject != cq && subject != srq && subject != twin_)
-    throw std::runtime_error("the event names a stranger");
+  if (subject != qp && subject != cq && subject != srq && subject != loopback_qp_)
+    throw std::runtime_error("the event names an object of another node");
   return next->event_type;
 }
 

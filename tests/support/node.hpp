@@ -22,7 +22,7 @@ inline constexpr unsigned full_access = IBV_ACCESS_LOCAL_WRITE | remote_access;
 inline constexpr uint32_t test_qkey = 0x11111111;
 inline constexpr uint32_t grh_bytes = 40;
 
-// Throws errno, or a status that is not 0, with `what`.
+// Throws unless `status` is 0. A negative status stands for errno.
 void check(int status, std::string_view what);
 template <typename Object>
 Object* check(Object* object, std::string_view what) {
@@ -30,12 +30,12 @@ Object* check(Object* object, std::string_view what) {
   return object;
 }
 
-// Bytes that depend on the seed and on their place.
+// Each byte of a pattern depends on the seed and on its offset.
 void fill_pattern(std::span<uint8_t> bytes, uint64_t seed);
 bool has_pattern(std::span<const uint8_t> bytes, uint64_t seed);
 
-// Whether `condition` comes to hold in time.
-bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience = 20s);
+// Spins until `condition` holds. Returns false if the timeout passes first.
+bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds timeout = 20s);
 
 struct Setup {
   ibv_qp_type type = IBV_QPT_RC;
@@ -49,8 +49,8 @@ struct Setup {
   uint32_t psn = 0x100;
 };
 
-// What the other end needs to know.
-struct Card {
+// What the two ends exchange in order to connect.
+struct QpInfo {
   ibv_gid gid;
   uint64_t address;
   uint32_t rkey;
@@ -59,7 +59,7 @@ struct Card {
   ibv_mtu mtu;
   // iWARP only.
   uint16_t port;
-  bool is_calling;
+  bool is_connecting;
 };
 
 struct Tuning {
@@ -73,7 +73,7 @@ struct Tuning {
 };
 
 // A request with one SGE. Offsets count from the start of each side's buffer.
-struct Work {
+struct WorkRequest {
   ibv_wr_opcode opcode = IBV_WR_SEND;
   uint32_t length = 8;
   uint64_t offset = 0;
@@ -95,8 +95,8 @@ class Node {
   ~Node();
 
   ibv_qp* create_qp() const;
-  Card card() const;
-  void connect(const Card& other, const Tuning& tuning = {}, ibv_qp_state up_to = IBV_QPS_RTS);
+  QpInfo qp_info() const;
+  void connect(const QpInfo& other, const Tuning& tuning = {}, ibv_qp_state up_to = IBV_QPS_RTS);
   int move_to(ibv_qp_state state) const;
   ibv_qp_state state() const;
   ibv_ah_attr address_of(const ibv_gid& gid) const;
@@ -110,20 +110,20 @@ class Node {
 
   // `edit` may change the request. Returns what ibv_post_send does.
   using Edit = std::function<void(ibv_send_wr&)>;
-  int try_post(const Work& work, const Edit& edit = {}) const;
-  void post(const Work& work, const Edit& edit = {}) const;
-  // Posts, and returns how the request ended.
-  ibv_wc_status run(const Work& work, const Edit& edit = {}) const;
-  // On iWARP: waits until the peer has carried out all that was posted, and returns how that ended.
+  int try_post(const WorkRequest& work, const Edit& edit = {}) const;
+  void post(const WorkRequest& work, const Edit& edit = {}) const;
+  // Posts a request, and returns the status of its completion.
+  ibv_wc_status run(const WorkRequest& work, const Edit& edit = {}) const;
+  // On iWARP, waits until the peer has executed all posted requests, and returns their status.
   ibv_wc_status confirm_delivery() const;
   CmLink& link() const;
   int try_receive(std::vector<ibv_sge> sges, uint64_t id = 1) const;
   void receive(uint32_t length, uint64_t offset = 0, uint64_t id = 1) const;
 
-  std::optional<ibv_wc> try_poll(std::chrono::milliseconds patience = 30ms) const;
+  std::optional<ibv_wc> try_poll(std::chrono::milliseconds timeout = 30ms) const;
   ibv_wc poll() const;
-  // Already acknowledged.
-  std::optional<ibv_async_event> try_event(std::chrono::milliseconds patience = 30ms) const;
+  // Returns the next async event, which it has acknowledged.
+  std::optional<ibv_async_event> try_event(std::chrono::milliseconds timeout = 30ms) const;
   ibv_event_type event() const;
 
   Setup setup;
@@ -136,20 +136,20 @@ class Node {
   uint8_t* buffer;
   ibv_mr* mr;
   ibv_ah* ah = nullptr;
-  Card peer{};
+  QpInfo peer{};
 
  private:
   void connect_through_cm(const Tuning& tuning);
-  ibv_wc_status status_behind(const ibv_wc& completion) const;
+  ibv_wc_status status_from_async_event(const ibv_wc& completion) const;
 
   mutable std::unique_ptr<CmLink> link_;
-  ibv_qp* twin_ = nullptr;  // On iWARP, the other end of a connection with itself.
-  mutable std::deque<ibv_wc> set_aside_;
+  ibv_qp* loopback_qp_ = nullptr;  // On iWARP, the other end of a connection with itself.
+  mutable std::deque<ibv_wc> early_completions_;
 };
 
 bool is_iwarp();
 ibv_context* open_first_device();
 uint8_t* map_memory(size_t length);
-bool is_readable(int descriptor, std::chrono::milliseconds patience);
+bool is_readable(int descriptor, std::chrono::milliseconds timeout);
 
 }  // namespace urnic::test

@@ -25,7 +25,7 @@ void forbid_cross_memory_attach() {
   check(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "seccomp");
 }
 
-Agent::Agent(bool in_own_process) {
+Peer::Peer(bool in_own_process) {
   if (!in_own_process) return;
   std::array<int, 2> ends{};
   check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
@@ -36,23 +36,23 @@ Agent::Agent(bool in_own_process) {
   if (pid_ == 0) serve();
 }
 
-Agent::~Agent() {
+Peer::~Peer() {
   if (pid_ <= 0) return;
   kill(pid_, SIGKILL);
   reap();
 }
 
-void Agent::open(const Setup& setup) {
+void Peer::open(const Setup& setup) {
   perform([setup](std::unique_ptr<Node>& node) { node = std::make_unique<Node>(setup); });
 }
 
-int Agent::reap() {
+int Peer::reap() {
   int status = 0;
   waitpid(std::exchange(pid_, 0), &status, 0);
   return status;
 }
 
-void Agent::serve() {
+void Peer::serve() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   try {
     for (;;) {
@@ -72,7 +72,7 @@ void Agent::serve() {
   }
 }
 
-Agent::Outcome Agent::await() {
+Peer::Outcome Peer::await() {
   const auto outcome = stream_->get<Outcome>();
   if (outcome.threw) throw std::runtime_error(reinterpret_cast<const char*>(outcome.result.data()));
   return outcome;

@@ -1,6 +1,6 @@
 // Runs a test's lambdas on the other end of a connection: in a child process, or in this one.
 //
-// A lambda travels as its bytes, so it captures plain values by copy, and returns one.
+// A lambda is copied to the child byte by byte, so it must capture and return only plain values.
 #pragma once
 
 #include <array>
@@ -14,18 +14,18 @@ namespace urnic::test {
 // Makes process_vm_readv and process_vm_writev fail, as some sandboxes do.
 void forbid_cross_memory_attach();
 
-class Agent {
+class Peer {
  public:
-  explicit Agent(bool in_own_process);
-  Agent(const Agent&) = delete;
-  ~Agent();
+  explicit Peer(bool in_own_process);
+  Peer(const Peer&) = delete;
+  ~Peer();
 
-  // 0 if it is this process.
+  // Returns 0 if the peer is in this process.
   pid_t pid() const { return pid_; }
   // Waits for a child that has ended or been killed, and returns its status.
   int reap();
 
-  // Gives the agent a fresh node.
+  // Replaces the peer's node by a new one.
   void open(const Setup& setup);
 
   template <typename Step>
@@ -33,7 +33,7 @@ class Agent {
     return perform([step](std::unique_ptr<Node>& node) { return step(*node); });
   }
 
-  // For a step that goes on while the test does, or never returns.
+  // Starts a step without waiting for it. finish() waits for it, if it ever returns.
   template <typename Step>
   void start(Step step) {
     stream_->put(job_for([step](std::unique_ptr<Node>& node) { step(*node); }));

@@ -1,4 +1,4 @@
-// Plain values over a connected socket, by which the two ends of a test keep in step.
+// Sends plain values over a connected socket. The two ends of a test synchronize through it.
 #pragma once
 
 #include <sys/socket.h>
@@ -15,10 +15,10 @@ class Stream {
   ~Stream() { close(socket_); }
 
   void put_bytes(const void* bytes, size_t size) const {
-    if (send(socket_, bytes, size, MSG_NOSIGNAL) != static_cast<ssize_t>(size)) throw_gone();
+    if (send(socket_, bytes, size, MSG_NOSIGNAL) != static_cast<ssize_t>(size)) throw_closed();
   }
   void get_bytes(void* bytes, size_t size) const {
-    if (recv(socket_, bytes, size, MSG_WAITALL) != static_cast<ssize_t>(size)) throw_gone();
+    if (recv(socket_, bytes, size, MSG_WAITALL) != static_cast<ssize_t>(size)) throw_closed();
   }
 
   template <typename Value>
@@ -33,7 +33,7 @@ class Stream {
   }
 
  private:
-  [[noreturn]] static void throw_gone() { throw std::runtime_error("the other end has gone"); }
+  [[noreturn]] static void throw_closed() { throw std::runtime_error("the other end has gone"); }
 
   int socket_;
 };

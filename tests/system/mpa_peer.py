@@ -42,7 +42,7 @@ class Peer:
     stream: socket.socket
 
     @staticmethod
-    def calling(port: int) -> "Peer":
+    def connect(port: int) -> "Peer":
         return Peer(socket.create_connection(("127.0.0.1", port), timeout=60))
 
     def __enter__(self) -> "Peer":

@@ -14,7 +14,7 @@ from bench.processes import PATHS, Process, started
 from tests.system.fabric import Fabric, require
 
 KILLS = int(os.environ.get("URNIC_TEST_KILLS", "60"))
-FINISHED, TOLD = 0, 3
+FINISHED, FAILURE_REPORTED = 0, 3
 
 
 def eventually(condition: Callable[[], bool]) -> bool:
@@ -31,17 +31,17 @@ def status_of(process: Process) -> int:
         pytest.fail(f"{process.command} hangs\n{process.output()}")
 
 
-def strike(fabric: Fabric, dice: random.Random, kills: bool) -> str:
+def kill_or_stop(fabric: Fabric, rng: random.Random, kills: bool) -> str:
     """Returns the victim, and whether it was hit before, in or after the transfer."""
-    talker = fabric.program("cm_traffic")
-    victim = dice.choice(["server", "client", "daemon"])
+    program = fabric.program("cm_traffic")
+    victim = rng.choice(["server", "client", "daemon"])
     rounds = "100000000" if kills and victim != "daemon" else "30"
-    with started(fabric.command([talker, "server", "7000", rounds])) as server:
+    with started(fabric.command([program, "server", "7000", rounds])) as server:
         server.wait_until(lambda: "listening" in server.output())
         daemons = fabric.daemons()
-        with started(fabric.command([talker, "client", "7000", rounds])) as client:
+        with started(fabric.command([program, "client", "7000", rounds])) as client:
             client.wait_until(lambda: "connecting" in client.output())
-            time.sleep(dice.choice([0.001, 0.004, 0.02]) * dice.random())
+            time.sleep(rng.choice([0.001, 0.004, 0.02]) * rng.random())
             pid = {"server": server.popen.pid, "client": client.popen.pid,
                    "daemon": daemons[0]}[victim]
             moment = "transfer" if "connected" in client.output() else "connect"
@@ -50,23 +50,23 @@ def strike(fabric: Fabric, dice: random.Random, kills: bool) -> str:
                 time.sleep(0.05)
                 os.kill(pid, signal.SIGCONT)
 
-            # A new daemon may refuse a request for a listener that it has not heard of yet.
-            allowed = {TOLD, FINISHED} if victim == "daemon" else {TOLD}
+            # A new daemon may refuse a request for a listener that has not registered with it yet.
+            allowed = {FAILURE_REPORTED, FINISHED} if victim == "daemon" else {FAILURE_REPORTED}
             if victim != "client" or not kills:
                 assert status_of(client) in (allowed if kills else {FINISHED}), client.output()
-            # A server that was never asked is right to go on waiting.
-            if (victim != "server" or not kills) and "asked" in server.output():
+            # A server that got no connect request is right to go on waiting.
+            if (victim != "server" or not kills) and "requested" in server.output():
                 assert status_of(server) in (allowed if kills else {FINISHED}), server.output()
     return f"{victim} in {moment}"
 
 
 def test_random_kills_and_stops(plain: Fabric) -> None:
-    dice = random.Random(1)
+    rng = random.Random(1)
     files = plain.files()
     hits = []
     for trial in range(KILLS * 4 // 3 + 1):
-        plain.options = dice.choice(list(PATHS.values()))
-        hits.append(strike(plain, dice, kills=trial % 4 != 3))
+        plain.options = rng.choice(list(PATHS.values()))
+        hits.append(kill_or_stop(plain, rng, kills=trial % 4 != 3))
     print({hit: hits.count(hit) for hit in sorted(set(hits))})
 
     plain.over_cm("rping -s -V -C 3", "rping -c -a 127.0.0.1 -V -C 3")
@@ -76,10 +76,10 @@ def test_random_kills_and_stops(plain: Fabric) -> None:
 
 
 def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> None:
-    talker = plain.program("cm_traffic")
-    with started(plain.command([talker, "server", "7000", "3000"])) as server:
+    program = plain.program("cm_traffic")
+    with started(plain.command([program, "server", "7000", "3000"])) as server:
         server.wait_until(lambda: "listening" in server.output())
-        with started(plain.command([talker, "client", "7000", "3000"])) as client:
+        with started(plain.command([program, "client", "7000", "3000"])) as client:
             client.wait_until(lambda: "connected" in client.output())
             [daemon] = plain.daemons()
             os.kill(daemon, signal.SIGSTOP)
@@ -96,7 +96,7 @@ def test_running_out(fabric: Fabric, lack: str) -> None:
     assert "cannot open urnic0" in fabric.run([fabric.program("exhaust"), lack])
 
 
-INTRUDER = """
+OTHER_USER = """
 import os, socket, sys
 daemon, member = sys.argv[1:3]
 for name in sys.argv[3:]:
@@ -118,7 +118,7 @@ def test_another_user_is_kept_out(plain: Fabric) -> None:
     with started(plain.command("ibv_asyncwatch")) as member:
         member.wait_until(lambda: plain.stats()["processes"] == 1)
         output = subprocess.check_output(
-            ["/usr/bin/python3", "-c", INTRUDER, str(plain.daemons()[0]), str(member.popen.pid),
+            ["/usr/bin/python3", "-c", OTHER_USER, str(plain.daemons()[0]), str(member.popen.pid),
              name, f"{name}/1"], user="daemon", group="daemon", extra_groups=[], cwd="/")
         assert output == b"kept out\n" and plain.stats()["processes"] == 1
         assert files.stat().st_mode & 0o077 == 0

@@ -93,11 +93,11 @@ def test_mistake(fabric: Fabric, mistake: str) -> None:
     assert len(headlines) == len(set(headlines)) or mistake == "no-room-for-header"
 
 
-def test_a_program_that_only_probes_hears_nothing(fabric: Fabric) -> None:
+def test_a_program_that_only_probes_gets_no_explanation(fabric: Fabric) -> None:
     assert fabric.attempt([fabric.program("mistakes"), "probe"]) == (0, "")
 
 
-def test_datagrams_for_a_peer_that_has_finished_are_no_news(fabric: Fabric) -> None:
+def test_datagrams_for_a_peer_that_has_finished_are_not_reported(fabric: Fabric) -> None:
     status, output = fabric.attempt([fabric.program("mistakes"), "datagram-after-the-end"])
     assert status == 0 and "urnic:" not in output, output
 

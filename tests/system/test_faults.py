@@ -1,4 +1,4 @@
-"""`--faults`: real programs on a bad network, and each aimed fault as a program sees it."""
+"""`--faults`: real programs on a bad network, and each targeted fault as a program sees it."""
 
 import contextlib
 import re
@@ -94,7 +94,7 @@ def test_the_printed_seed_repeats_a_run(plain: Fabric) -> None:
      "port error\ndown\nwaiting\nport active\nactive\nsuccess\nlocal catastrophic error\n"
      "Work Request Flushed Error\nEIO\n"),
 ], ids=["call", "request", "drop", "port"])
-def test_aimed_fault(plain: Fabric, scratch: Path, plan: str, what: str, seen: str) -> None:
+def test_targeted_fault(plain: Fabric, scratch: Path, plan: str, what: str, seen: str) -> None:
     file = scratch / "my plan.txt"
     file.write_text("\ufeff# aimed\r\n" + plan.replace(",", "\r\n").upper())
     assert plain.run([plain.program("faulted"), what], "--faults", file, "--quiet") == seen

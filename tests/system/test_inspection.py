@@ -40,10 +40,10 @@ def test_stats_show_each_qp_even_of_a_stopped_process(fabric: Fabric) -> None:
 
 def test_a_qps_counts_add_up_to_the_fabrics(plain: Fabric) -> None:
     plain.options = ["--faults=loss=5%,ecn=20%", "--quiet"]
-    talker = plain.program("cm_traffic")
-    with started(plain.command([talker, "server", "7000", "1000000"])) as server:
+    program = plain.program("cm_traffic")
+    with started(plain.command([program, "server", "7000", "1000000"])) as server:
         server.wait_until(lambda: "listening" in server.output())
-        with started(plain.command([talker, "client", "7000", "1000000"])) as client:
+        with started(plain.command([program, "client", "7000", "1000000"])) as client:
             client.wait_until(lambda: plain.stats()["wire"]["requests"] > 20)
             for process in (server, client):
                 os.kill(process.popen.pid, signal.SIGSTOP)
@@ -87,13 +87,13 @@ def test_doctor_finds_attach_forbidden_and_the_transfer_still_works(plain: Fabri
 
 
 def test_doctor_finds_a_taken_port_and_a_wrong_interface(hosts: list[Fabric]) -> None:
-    rival = Fabric(hosts[0].tree, [], hosts[0].prefix)
+    second = Fabric(hosts[0].tree, [], hosts[0].prefix)
     with started(hosts[0].command("ibv_asyncwatch")) as holder:
         holder.wait_until(lambda: hosts[0].stats()["processes"] == 1)
-        assert "port 4791 is taken" in run(rival.urnic("doctor"))
+        assert "port 4791 is taken" in run(second.urnic("doctor"))
         assert "this fabric has UDP port 4791" in run(hosts[0].urnic("doctor", "--interface=eth0"))
         for name, words in (("eth0", "--udp-port"), ("eth9", "`ip link` lists them")):
-            status, output = attempt(rival.urnic("doctor", f"--interface={name}"))
+            status, output = attempt(second.urnic("doctor", f"--interface={name}"))
             assert status == 1 and words in output
 
 
@@ -107,7 +107,7 @@ def test_doctor_finds_what_is_wrong_with_a_program(plain: Fabric, scratch: Path,
     contents = {"static": Path("/sbin/ldconfig").read_bytes(), "text": b"hello",
                 "script": b"#!/sbin/ldconfig -V\n", "foreign": client[:18] + b"\x08" + client[19:],
                 "symbol": client.replace(b"ibv_get_device_list", b"ibv_get_device_lisp")}
-    program = scratch / "the patient"
+    program = scratch / "my program"
     if kind in contents:
         program.write_bytes(contents[kind])
         program.chmod(0o755)

@@ -110,7 +110,7 @@ def test_the_manual_page_has_every_command_and_option(tree: Path) -> None:
 
 
 # Types a line and a tab into an interactive shell, and prints the line as it then stands.
-TYPIST = r"""
+PRESS_TAB = r"""
 zmodload zsh/zpty
 zpty shell "$1"
 zpty -w shell "$2; echo RE''ADY"
@@ -142,6 +142,6 @@ def test_completion(tree: Path, scratch: Path, shell: str, typed: str, completed
     (scratch / "sample.pcap").touch()
     setup = SHELLS[shell].format(share=shlex.quote(str(unpacked(tree) / "share")))
     output = run(["env", "-i", "-C", scratch, f"HOME={scratch}", "TERM=xterm",
-                  f"PATH={tree}/bin:/usr/bin:/bin", "zsh", "-fc", TYPIST, "-", shell, setup, typed],
-                 60)
+                  f"PATH={tree}/bin:/usr/bin:/bin", "zsh", "-fc", PRESS_TAB, "-", shell, setup,
+                  typed], 60)
     assert output.strip() == completed

@@ -90,9 +90,9 @@ def test_stats_show_the_path_and_the_peer(iwarp: Fabric) -> None:
     server, client = with_port("rping -s -p {port}", "rping -c -a 127.0.0.1 -p {port}")
     with started(iwarp.command(server)) as serving:
         serving.wait_until(lambda: bool(iwarp.stats()["listeners"]))
-        with started(iwarp.command(client)) as calling:
+        with started(iwarp.command(client)) as connecting:
             path = "wire" if "--wire" in iwarp.options else "direct"
-            calling.wait_until(lambda: iwarp.stats()[path]["requests"] > 10)
+            connecting.wait_until(lambda: iwarp.stats()[path]["requests"] > 10)
             one, other = (member["qps"][0] for member in iwarp.stats()["members"])
             assert (one["path"], one["state"], one["peer_qp"]) == (path, "RTS", other["qp"])
 
@@ -128,7 +128,7 @@ def test_tshark_reads_our_streams(streams: Fabric, scratch: Path, both_record: b
 @pytest.mark.parametrize("plan, complaint", [
     ("corrupt=20%", "an FPDU has a wrong CRC"), ("reset=@7", "being reset, as --faults asked"),
     ("reset=20%", "being reset")])
-def test_a_harmed_stream_ends_on_both_sides(streams: Fabric, plan: str, complaint: str) -> None:
+def test_a_faulty_stream_ends_on_both_sides(streams: Fabric, plan: str, complaint: str) -> None:
     server, client = with_port("rping -s -V -p {port}", "rping -c -a 127.0.0.1 -V -p {port}")
     with started(streams.command(server)) as serving:
         serving.wait_until(lambda: bool(streams.stats()["listeners"]))
@@ -176,7 +176,7 @@ def test_mistake(iwarp: Fabric, mistake: str) -> None:
         assert words.format(**numbers) in output
 
 
-def test_a_program_that_connects_by_itself_is_told_of_the_cm(streams: Fabric) -> None:
+def test_a_program_that_connects_by_itself_is_pointed_to_the_cm(streams: Fabric) -> None:
     port = free_port()
     with started(streams.command(f"ibv_rc_pingpong -p {port}")) as server:
         server.wait_until(lambda: server.listens_on(port))

@@ -18,14 +18,14 @@ from tests.system.mpa_peer import (CRC, ENHANCED, MARKERS, READ_REQUEST, READ_RE
                                    tagged, untagged)
 
 
-class Host:
-    """A program that lends every caller 16 MiB, and tells their place in its reply."""
+class Server:
+    """A program that exposes 16 MiB to every peer, with the address and STag in its reply."""
 
     def __init__(self, fabric: Fabric, process: Process, port: int) -> None:
         self.fabric, self.process, self.port = fabric, process, port
 
     def connect(self) -> tuple[Peer, int, int]:
-        peer = Peer.calling(self.port)
+        peer = Peer.connect(self.port)
         peer.stream.sendall(mpa_frame(REQUEST))
         address, stag = struct.unpack("=4xQI", peer.take_mpa_frame()[2])
         return peer, stag, address
@@ -33,9 +33,9 @@ class Host:
     def serves_others(self) -> None:
         peer, stag, address = self.connect()
         with peer:
-            question = struct.pack("!IQIIQ", 9, 0, 5, stag, address)
+            read_request = struct.pack("!IQIIQ", 9, 0, 5, stag, address)
             for byte in tagged(WRITE, stag, address, b"hello") + untagged(READ_REQUEST, 1, 1,
-                                                                          question):
+                                                                          read_request):
                 peer.stream.sendall(bytes([byte]))
             assert fpdu(peer.take_segment()) == tagged(READ_RESPONSE, 9, 0, b"hello")
 
@@ -48,32 +48,32 @@ class Host:
 
 
 @pytest.fixture
-def host(streams: Fabric) -> Iterator[Host]:
+def server(streams: Fabric) -> Iterator[Server]:
     port = free_port()
     with started(streams.command([streams.program("memory_server"), str(port)])) as process:
         process.wait_until(lambda: bool(streams.stats()["listeners"]))
-        yield Host(streams, process, port)
+        yield Server(streams, process, port)
         assert process.popen.poll() is None, process.output()
 
 
-def test_junk_is_hung_up_on(host: Host) -> None:
-    dice = random.Random(1)
-    for junk in (b"GET / HTTP/1.0\r\n\r\n", dice.randbytes(100_000), mpa_frame(REPLY),
+def test_junk_closes_the_connection(server: Server) -> None:
+    rng = random.Random(1)
+    for junk in (b"GET / HTTP/1.0\r\n\r\n", rng.randbytes(100_000), mpa_frame(REPLY),
                  mpa_frame(REQUEST, revision=3), REQUEST + b"\x50\x02\xff\xff"):
-        with Peer.calling(host.port) as peer:
+        with Peer.connect(server.port) as peer:
             with contextlib.suppress(ConnectionError):
                 peer.stream.sendall(junk)
             assert peer.has_ended()
-    assert host.fabric.stats()["drops"]["malformed"] == 5
-    host.serves_others()
+    assert server.fabric.stats()["drops"]["malformed"] == 5
+    server.serves_others()
 
 
-def test_revision_1_is_served_and_markers_are_rejected(host: Host) -> None:
-    with Peer.calling(host.port) as peer:
+def test_revision_1_is_served_and_markers_are_rejected(server: Server) -> None:
+    with Peer.connect(server.port) as peer:
         peer.stream.sendall(mpa_frame(REQUEST, 0, 1, b""))
         flags, revision, private = peer.take_mpa_frame()
         assert (flags, revision, len(private)) == (CRC, 1, 12)
-    with Peer.calling(host.port) as peer:
+    with Peer.connect(server.port) as peer:
         peer.stream.sendall(mpa_frame(REQUEST, MARKERS | ENHANCED))
         assert peer.take_mpa_frame()[0] & REJECT and peer.has_ended()
 
@@ -81,8 +81,9 @@ def test_revision_1_is_served_and_markers_are_rejected(host: Host) -> None:
 @pytest.mark.parametrize("offered, ready", [
     ((0xc001, 0x0001), untagged(SEND, 0, 1, b"")), ((0x8001, 0x8001), tagged(WRITE, 0, 0, b"")),
     ((0x8001, 0x4001), untagged(READ_REQUEST, 1, 1, bytes(28)))], ids=["send", "write", "read"])
-def test_each_ready_message_is_taken(host: Host, offered: tuple[int, int], ready: bytes) -> None:
-    with Peer.calling(host.port) as peer:
+def test_each_ready_message_is_taken(server: Server, offered: tuple[int, int],
+                                     ready: bytes) -> None:
+    with Peer.connect(server.port) as peer:
         peer.stream.sendall(mpa_frame(REQUEST, private=struct.pack("!HH", *offered)))
         assert struct.unpack("!HH12x", peer.take_mpa_frame()[2]) == offered
         is_read = offered[1] == 0x4001
@@ -97,37 +98,38 @@ def test_each_ready_message_is_taken(host: Host, offered: tuple[int, int], ready
     (tagged(WRITE, 0x1234, 0, b"x"), 0x1100), (tagged(READ_RESPONSE, 1, 0, b"x"), 0x1100),
     (untagged(READ_REQUEST, 1, 1, struct.pack("!IQIIQ", 1, 0, 1, 0x1234, 0)), 0x0100)],
     ids=lambda value: f"{value:04x}" if isinstance(value, int) else "")
-def test_a_wrong_fpdu_gets_its_terminate(host: Host, wrong: bytes, cause: int) -> None:
-    with host.connect()[0] as peer:
+def test_a_wrong_fpdu_gets_its_terminate(server: Server, wrong: bytes, cause: int) -> None:
+    with server.connect()[0] as peer:
         peer.stream.sendall(wrong)
         assert struct.unpack_from("!xB4xI8xH", peer.take_segment()) == (0x40 | TERMINATE, 2, cause)
         assert peer.has_ended()
-    host.serves_others()
+    server.serves_others()
 
 
-def test_stalled_callers_are_bounded_and_push_nobody_out(host: Host) -> None:
-    host.serves_others()
-    before = host.resident_kib()
+def test_stalled_initiators_are_bounded_and_push_nobody_out(server: Server) -> None:
+    server.serves_others()
+    before = server.resident_kib()
     with contextlib.ExitStack() as stalled:
         for _ in range(600):
-            stalled.enter_context(Peer.calling(host.port)).stream.sendall(REQUEST[:9])
-        host.serves_others()
-        host.process.wait_until(lambda: host.descriptors() < 300)
-        assert host.resident_kib() - before < 2048
+            stalled.enter_context(Peer.connect(server.port)).stream.sendall(REQUEST[:9])
+        server.serves_others()
+        server.process.wait_until(lambda: server.descriptors() < 300)
+        assert server.resident_kib() - before < 2048
 
 
-def test_peers_that_stop_reading_cost_bounded_memory(host: Host) -> None:
-    host.serves_others()
-    before = host.resident_kib()
-    with contextlib.ExitStack() as deaf:
+def test_peers_that_stop_reading_cost_bounded_memory(server: Server) -> None:
+    server.serves_others()
+    before = server.resident_kib()
+    with contextlib.ExitStack() as stopped:
         for _ in range(8):
-            peer, stag, address = host.connect()
-            question = struct.pack("!IQIIQ", 9, 0, 16 << 20, stag, address)
-            deaf.enter_context(peer).stream.sendall(
-                b"".join(untagged(READ_REQUEST, 1, msn, question) for msn in range(1, 129)))
-        host.process.wait_until(lambda: host.fabric.stats()["wire"]["requests_served"] > 8 * 128)
-        host.serves_others()
-        assert host.resident_kib() - before < 8 * 768
+            peer, stag, address = server.connect()
+            read_request = struct.pack("!IQIIQ", 9, 0, 16 << 20, stag, address)
+            stopped.enter_context(peer).stream.sendall(
+                b"".join(untagged(READ_REQUEST, 1, msn, read_request) for msn in range(1, 129)))
+        server.process.wait_until(
+            lambda: server.fabric.stats()["wire"]["requests_served"] > 8 * 128)
+        server.serves_others()
+        assert server.resident_kib() - before < 8 * 768
 
 
 @pytest.mark.parametrize("sent, outcome", [
@@ -137,22 +139,22 @@ def test_a_reply_in_pieces_gives_one_result(streams: Fabric, sent: bytes, outcom
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(60)
         command = f"stdbuf -oL rping -c -d -a 127.0.0.1 -p {listener.getsockname()[1]}"
-        with started(streams.command(command)) as caller:
+        with started(streams.command(command)) as initiator:
             with Peer(listener.accept()[0]) as peer, contextlib.suppress(ConnectionError):
                 peer.take_mpa_frame()
                 for byte in sent:
-                    assert "ESTABLISHED" not in caller.output()
+                    assert "ESTABLISHED" not in initiator.output()
                     peer.stream.sendall(bytes([byte]))
                     time.sleep(0.002)
                 if not outcome:
                     assert peer.take_segment()[1] == 0x40 | SEND
-            caller.wait_until(lambda: (outcome or "DISCONNECT") in caller.output())
+            initiator.wait_until(lambda: (outcome or "DISCONNECT") in initiator.output())
             results = re.findall(r"cma_event type RDMA_CM_EVENT_(?:ESTAB|REJ|CONNECT)",
-                                 caller.output())
+                                 initiator.output())
             assert len(results) == 1
 
 
-def test_a_listener_that_overlooks_the_first_fpdu_is_nudged(streams: Fabric) -> None:
+def test_a_listener_that_overlooks_the_first_fpdu_gets_a_second_one(streams: Fabric) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(60)
         with (started(streams.command(f"rping -c -a 127.0.0.1 -p {listener.getsockname()[1]}")),

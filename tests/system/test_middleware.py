@@ -87,14 +87,14 @@ def test_mpi_over_shared_memory_is_caught(plain: Fabric) -> None:
 @pytest.mark.parametrize("path", [[], ["--wire"]], ids=["direct", "wire"])
 def test_mpi_collectives_across_hosts(hosts: list[Fabric], scratch: Path, path: list[str]) -> None:
     # Stands in for ssh: enters the other host's namespace, with a host name of its own.
-    agent = scratch / "agent"
-    agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(hosts[1].prefix[:4])} '
-                     'unshare --uts sh -c "hostname second; $*"\n')
-    agent.chmod(0o755)
+    launcher = scratch / "launcher"
+    launcher.write_text(f'#!/bin/sh\nshift\nexec {" ".join(hosts[1].prefix[:4])} '
+                        'unshare --uts sh -c "hostname second; $*"\n')
+    launcher.chmod(0o755)
     hosts[1].name = hosts[0].name
     rank = hosts[0].command([hosts[0].program("collectives")], *path)[len(hosts[0].prefix):]
     output = run([*hosts[0].prefix[:4], "mpirun", "--allow-run-as-root", "--bind-to", "none",
-                  "--mca", "plm_rsh_agent", agent, "--mca", "mpi_yield_when_idle", "1",
+                  "--mca", "plm_rsh_agent", launcher, "--mca", "mpi_yield_when_idle", "1",
                   "-H", "10.77.0.1:2,10.77.0.2:2", *FORCE_VERBS.split(), *rank])
     assert Fabric.healthy(output).count("all right") == 4
     for host in hosts:
@@ -110,7 +110,7 @@ def test_gloo_all_reduce(fabric: Fabric, scratch: Path) -> None:
     fabric.assert_carried(at_least=400_000)
 
 
-def test_a_dead_process_frees_its_port_and_tells_its_peer(fabric: Fabric) -> None:
+def test_a_dead_process_frees_its_port_and_disconnects_its_peer(fabric: Fabric) -> None:
     port = free_port()
     with started(fabric.command(f"rping -s -p {port}")) as server:
         server.wait_until(lambda: fabric.stats()["listeners"] == 1)

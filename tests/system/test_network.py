@@ -50,13 +50,13 @@ def test_one_process_sends_to_two_behind_gro(hosts: list[Fabric]) -> None:
 
 
 def test_a_port_has_one_owner_and_another_can_be_chosen(hosts: list[Fabric]) -> None:
-    rival = Fabric(hosts[0].tree, hosts[0].options, hosts[0].prefix)
+    second = Fabric(hosts[0].tree, hosts[0].options, hosts[0].prefix)
     with started(hosts[0].command("ibv_asyncwatch")) as holder:
         holder.wait_until(lambda: hosts[0].stats()["processes"] == 1)
         with pytest.raises(RuntimeError, match="UDP port 4791 of 10.77.0.1 is held"):
-            rival.run("true")
-        rival.options = hosts[1].options = [*rival.options, "--udp-port", "5000"]
-        perftest_between([rival, hosts[1]], "ib_write_bw")
+            second.run("true")
+        second.options = hosts[1].options = [*second.options, "--udp-port", "5000"]
+        perftest_between([second, hosts[1]], "ib_write_bw")
 
 
 def test_tshark_reads_our_packets(plain: Fabric, scratch: Path) -> None:
@@ -108,7 +108,7 @@ KERNEL_CASES = [
 
 # Soft-iWARP fails a SEND if its peer closes before the call that sends it has returned, which under
 # emulation takes long.
-UNHURRIED = "tc qdisc add dev eth0 root netem delay 30ms"
+DELAY_PACKETS = "tc qdisc add dev eth0 root netem delay 30ms"
 # It has no atomics.
 SOFT_IWARP_CASES = [
     ("rping -s -V -C 5 -S 30000", "rping -c -a {host} -V -C 5 -S 30000"),
@@ -119,8 +119,8 @@ SOFT_IWARP_CASES = [
 ]
 # Its server sends first, which Soft-iWARP allows but does not agree on.
 WRITE_LATENCY = ("ib_write_lat -F -R -n 10", "ib_write_lat -F -R -n 10 {host}")
-# With -R, perftest calls a second time without knowing that its server listens again. If the
-# refusal is lost, TCP calls once more.
+# With -R, perftest connects a second time without knowing that its server listens again. If the
+# refusal is lost, TCP sends its SYN again.
 LOSE_REFUSALS = "add table ip calls; " + "; ".join(
     f"add chain ip calls {hook} {{ type filter hook {hook} priority 0; }}; "
     f"add rule ip calls {hook} tcp sport 18515 tcp flags rst tcp sequence 0 drop"
@@ -138,7 +138,7 @@ def against_the_kernel(driver: str, cases: list[tuple[str, str]], urnic_serves: 
     host = ["set -e", "ethtool -K br0 tx-udp-segmentation off", "kp_wait noted"]
     if driver == "siw":
         host.append(f"nft '{LOSE_REFUSALS}'")
-        guest.append(UNHURRIED)
+        guest.append(DELAY_PACKETS)
     for index, (server, client) in enumerate(cases):
         ours = f"{urnic} run --transport {transport} --interface br0 -- " + (
             server if urnic_serves else client).format(gid=0, gid6=1, host="10.79.0.2",

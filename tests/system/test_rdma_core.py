@@ -94,6 +94,6 @@ def test_names_and_rates_agree_with_rdma_core(function: str) -> None:
 
 def test_250_processes_share_an_address(plain: Fabric) -> None:
     script = "for n in $(seq 250); do ibv_asyncwatch > /dev/null & done; wait"
-    with started(plain.command(["sh", "-c", script], "--wire")) as crowd:
-        crowd.wait_until(lambda: plain.stats()["processes"] == 250)
+    with started(plain.command(["sh", "-c", script], "--wire")) as shell:
+        shell.wait_until(lambda: plain.stats()["processes"] == 250)
         plain.over_tcp("ibv_rc_pingpong -c -n 50 -p {port}", "", "--wire")

@@ -136,7 +136,7 @@ def test_a_killed_process_leaves_a_readable_trace(fabric: Fabric, scratch: Path)
     assert {op.status for op in ops[:-1]} == {"ok"}
 
 
-def test_the_limit_holds_and_is_told(fabric: Fabric, scratch: Path) -> None:
+def test_the_limit_holds_and_is_reported(fabric: Fabric, scratch: Path) -> None:
     trace, port = scratch / "trace", free_port()
     line = f"ib_write_bw -F -s 64 -n 20000 -u 20 -p {port}"
     options = ["--trace", trace, "--trace-limit", "1"]

@@ -1,4 +1,4 @@
-"""What befalls a new user. Each thing works, or urnic says what is wrong and what to do."""
+"""A new user's mistakes and odd machines. Each case works, or urnic names a cause and a fix."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ def assert_works(fabric: Fabric, *options: str | Path) -> None:
     assert fabric.stats()["direct"]["bytes"] + fabric.stats()["wire"]["bytes"] >= 20 << 16
 
 
-@pytest.mark.parametrize("words, status, wrong, remedy", [
+@pytest.mark.parametrize("words, status, wrong, fix", [
     ("", 2, "name a command", "see `urnic --help`"),
     ("rnu -- true", 2, "no command 'rnu'", "did you mean 'run'"),
     ("ib_write_bw -F", 2, "no command 'ib_write_bw'", "choose from run, env"),
@@ -46,8 +46,8 @@ def assert_works(fabric: Fabric, *options: str | Path) -> None:
     ("tour -o locked", 125, "locked: Is a directory", "name a file in it"),
     ("view mine -o locked/new", 125, "locked/new: Permission denied", "in a folder that you"),
 ])
-def test_a_mistake_is_told_with_its_remedy(
-        plain: Fabric, scratch: Path, words: str, status: int, wrong: str, remedy: str) -> None:
+def test_a_mistake_is_reported_with_its_fix(
+        plain: Fabric, scratch: Path, words: str, status: int, wrong: str, fix: str) -> None:
     (scratch / "mine").write_text("#!/no/such/shell\n")
     (scratch / "mine").chmod(0o755)
     (scratch / "locked").mkdir()
@@ -55,7 +55,7 @@ def test_a_mistake_is_told_with_its_remedy(
     (scratch / "locked").chmod(0o555)
     ended, output = attempt([*plain.prefix, "env", "-C", scratch, f"URNIC_FABRIC={plain.name}",
                              "PATH=/usr/bin:/bin", plain.tree / "bin/urnic", *shlex.split(words)])
-    assert ended == status and wrong in output and remedy in output, output
+    assert ended == status and wrong in output and fix in output, output
 
 
 def test_a_lone_copy_of_the_command(plain: Fabric, scratch: Path) -> None:

@@ -141,7 +141,7 @@ def test_death(fabric: Fabric, case: str) -> None:
             assert passes_in(job.output()) == ranks - 1, job.output()
 
 
-def test_a_job_forms_by_address_despite_strangers(plain: Fabric) -> None:
+def test_a_job_forms_by_address_despite_other_connections(plain: Fabric) -> None:
     port = free_port()
     tests = suite(plain, "JobByAddress.*")
     listen, connect = (plain.command(["env", f"URNIC_TEST_{role}=127.0.0.1:{port}", *tests])
@@ -149,8 +149,9 @@ def test_a_job_forms_by_address_despite_strangers(plain: Fabric) -> None:
     with started(listen) as listener:
         listener.wait_until(lambda: listener.listens_on(port))
         with (socket.create_connection(("127.0.0.1", port)),
-              socket.create_connection(("127.0.0.1", port)) as talker, started(connect) as second):
-            talker.sendall(b"GET / HTTP/1.0\r\n\r\n")
+              socket.create_connection(("127.0.0.1", port)) as outsider,
+              started(connect) as second):
+            outsider.sendall(b"GET / HTTP/1.0\r\n\r\n")
             assert passes_in(plain.healthy(run(connect) + second.finish() + listener.finish())) == 3
 
 
@@ -167,15 +168,15 @@ def test_a_silent_host_fails_in_bounded_time(hosts: list[Fabric]) -> None:
 def test_examples_under_mpirun_across_hosts(hosts: list[Fabric], scratch: Path,
                                             examples: list[list[str]]) -> None:
     # Stands in for ssh: enters the other host's namespace, with a host name of its own.
-    agent = scratch / "agent"
-    agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(hosts[1].prefix[:4])} '
-                     'unshare --uts sh -c "hostname second; $*"\n')
-    agent.chmod(0o755)
+    launcher = scratch / "launcher"
+    launcher.write_text(f'#!/bin/sh\nshift\nexec {" ".join(hosts[1].prefix[:4])} '
+                        'unshare --uts sh -c "hostname second; $*"\n')
+    launcher.chmod(0o755)
     hosts[1].name = hosts[0].name
     for example in examples:
         rank = hosts[0].command(example)[len(hosts[0].prefix):]
         output = run([*hosts[0].prefix[:4], "mpirun", "--allow-run-as-root", "--bind-to", "none",
-                      "--mca", "plm_rsh_agent", agent, "-H", "10.77.0.1:2,10.77.0.2:2", *rank])
+                      "--mca", "plm_rsh_agent", launcher, "-H", "10.77.0.1:2,10.77.0.2:2", *rank])
         assert Fabric.healthy(output).count(": ok") == 4
         assert all(f"rank {number}" in output for number in range(4))
     for host in hosts:

@@ -24,7 +24,8 @@ class Rdmacm : public testing::Test {
   }
   rdma_cm_id* kept(rdma_cm_id* id) { return ids.emplace_back(id); }
 
-  CmEvent ask(const char* host, rdma_cm_id* listener, rdma_conn_param* parameters = nullptr) {
+  CmEvent request_connection(const char* host, rdma_cm_id* listener,
+                             rdma_conn_param* parameters = nullptr) {
     active = kept(with_qp(client.resolve(host, port_of(listener), listener->ps)));
     check(rdma_connect(active, parameters), "rdma_connect");
     const CmEvent request = server.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
@@ -65,7 +66,7 @@ TEST_F(Rdmacm, EveryLocalAddressReachesAWildcardListener) {
   freeifaddrs(list);
   for (const std::string& host : hosts) {
     SCOPED_TRACE(host);
-    EXPECT_EQ(ask(host.c_str(), listener).listen_id, listener);
+    EXPECT_EQ(request_connection(host.c_str(), listener).listen_id, listener);
     accept();
     EXPECT_EQ(rdma_get_dst_port(passive), rdma_get_src_port(active));
   }
@@ -79,7 +80,7 @@ TEST_F(Rdmacm, PrivateDataAndDepthsArriveAsLinuxGivesThem) {
   EXPECT_EQ(error_in(rdma_connect(kept(client.resolve("127.0.0.1", port_of(listener))), &asked)),
             EINVAL);
   asked.private_data_len = 10;
-  const CmEvent request = ask("127.0.0.1", listener, &asked);
+  const CmEvent request = request_connection("127.0.0.1", listener, &asked);
   const rdma_conn_param& seen = request.param.conn;
   EXPECT_EQ(std::tuple(seen.private_data_len, seen.responder_resources, seen.initiator_depth,
                        seen.retry_count, seen.rnr_retry_count, seen.qp_num),
@@ -92,7 +93,7 @@ TEST_F(Rdmacm, PrivateDataAndDepthsArriveAsLinuxGivesThem) {
 }
 
 TEST_F(Rdmacm, DataComesBeforeDisconnectedAndTimeWaitAfter) {
-  ask("127.0.0.1", kept(server.listen("127.0.0.1")));
+  request_connection("127.0.0.1", kept(server.listen("127.0.0.1")));
   ASSERT_EQ(rdma_post_recvv(passive, nullptr, nullptr, 0), 0);
   accept();
   ASSERT_EQ(rdma_post_sendv(active, nullptr, nullptr, 0, 0), 0);
@@ -142,12 +143,12 @@ TEST_F(Rdmacm, CallsOutOfOrderAndOtherHostsAreRefused) {
 
 TEST_F(Rdmacm, ADatagramServiceIsFoundOrIsUnreachable) {
   rdma_cm_id* listener = kept(server.listen("127.0.0.1", 0, RDMA_PS_UDP));
-  EXPECT_EQ(ask("127.0.0.1", listener).param.ud.private_data_len, 180);
+  EXPECT_EQ(request_connection("127.0.0.1", listener).param.ud.private_data_len, 180);
   ASSERT_EQ(rdma_accept(passive, nullptr), 0);
   const rdma_ud_param found = client.expect(RDMA_CM_EVENT_ESTABLISHED).param.ud;
   EXPECT_EQ(std::tuple(found.qp_num, found.qkey, found.private_data_len),
             std::tuple(passive->qp->qp_num, RDMA_UDP_QKEY, 136));
-  ask("127.0.0.1", listener);
+  request_connection("127.0.0.1", listener);
   ASSERT_EQ(rdma_reject(passive, nullptr, 0), 0);
   EXPECT_EQ(client.expect(RDMA_CM_EVENT_UNREACHABLE).status, 2);
 }
@@ -179,7 +180,7 @@ TEST_F(IwarpRdmacm, PrivateDataIsExactAndDepthsAreMadeToFit) {
   fill_pattern(data, 1);
   rdma_cm_id* listener = kept(server.listen("127.0.0.1"));
   rdma_conn_param asked{data.data(), 255, 2, 5};
-  const CmEvent request = ask("127.0.0.1", listener, &asked);
+  const CmEvent request = request_connection("127.0.0.1", listener, &asked);
   const rdma_conn_param& seen = request.param.conn;
   EXPECT_EQ(std::tuple(seen.private_data_len, seen.responder_resources, seen.initiator_depth),
             std::tuple(255, 5, 2));
@@ -188,11 +189,11 @@ TEST_F(IwarpRdmacm, PrivateDataIsExactAndDepthsAreMadeToFit) {
   const rdma_conn_param reply = accept(&offered).param.conn;
   EXPECT_EQ(std::tuple(reply.private_data_len, reply.responder_resources, reply.initiator_depth),
             std::tuple(3, 2, 5));
-  EXPECT_EQ(ask("127.0.0.1", listener).param.conn.private_data_len, 0);
+  EXPECT_EQ(request_connection("127.0.0.1", listener).param.conn.private_data_len, 0);
 }
 
 TEST_F(IwarpRdmacm, DataComesBeforeDisconnectedWhichEachSideGetsOnce) {
-  ask("127.0.0.1", kept(server.listen("127.0.0.1")));
+  request_connection("127.0.0.1", kept(server.listen("127.0.0.1")));
   for (int count = 0; count < 2; ++count)
     ASSERT_EQ(rdma_post_recvv(passive, nullptr, nullptr, 0), 0);
   accept();
@@ -211,7 +212,7 @@ TEST_F(IwarpRdmacm, DataComesBeforeDisconnectedWhichEachSideGetsOnce) {
 TEST_F(IwarpRdmacm, ARejectionHasItsDataAndNobodyListeningIsRefused) {
   rdma_cm_id* listener = server.listen("127.0.0.1");
   const uint16_t port = port_of(listener);
-  ask("127.0.0.1", listener);
+  request_connection("127.0.0.1", listener);
   ASSERT_EQ(rdma_reject(passive, "no", 2), 0);
   const CmEvent rejection = client.expect(RDMA_CM_EVENT_REJECTED);
   EXPECT_EQ(std::tuple(rejection.status, rejection.param.conn.private_data_len, rejection.data[1]),
@@ -232,7 +233,7 @@ TEST_F(IwarpRdmacm, AConnectionNeedsAQpAndThereAreNoDatagrams) {
             EOPNOTSUPP);
 }
 
-TEST_F(IwarpRdmacm, CallersBeyondTheBacklogWait) {
+TEST_F(IwarpRdmacm, ConnectRequestsBeyondTheBacklogWait) {
   rdma_cm_id* listener = kept(server.listen("127.0.0.1"));
   ASSERT_EQ(rdma_listen(listener, 1), 0);
   for (int count = 0; count < 5; ++count) {
@@ -250,5 +251,5 @@ TEST_F(IwarpRdmacm, CallersBeyondTheBacklogWait) {
 
 int main(int count, char** arguments) {
   testing::InitGoogleTest(&count, arguments);
-  return urnic::test::run_suited_tests();
+  return urnic::test::run_applicable_tests();
 }

@@ -14,14 +14,14 @@ class Failure : public Pair {
     EXPECT_EQ(a->state(), IBV_QPS_ERR);
   }
 
-  // `spoil` gives a target at the responder that must be refused.
-  template <typename Spoil>
-  void expect_access_error(Spoil spoil) {
+  // `make_invalid` gives a target at the responder that must be refused.
+  template <typename MakeInvalid>
+  void expect_access_error(MakeInvalid make_invalid) {
     for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
       connect();
-      settle();
+      synchronize();
       fill_pattern(a->bytes(0, 9000), 1);
-      EXPECT_EQ(a->run({opcode, 9000}, aimed_at(b(spoil))), IBV_WC_REM_ACCESS_ERR);
+      EXPECT_EQ(a->run({opcode, 9000}, with_target(b(make_invalid))), IBV_WC_REM_ACCESS_ERR);
       expect_responder_failed(IBV_EVENT_QP_ACCESS_ERR);
       EXPECT_TRUE(b_is_zero(0, 1 << 20));
       EXPECT_TRUE(has_pattern(a->bytes(0, 9000), 1));
@@ -30,7 +30,7 @@ class Failure : public Pair {
 };
 
 TEST_F(Failure, AWrongRkeyIsAnAccessError) {
-  expect_access_error([](Node& node) { return Target{node.card().address, node.mr->rkey + 1}; });
+  expect_access_error([](Node& node) { return Target{node.qp_info().address, node.mr->rkey + 1}; });
 }
 
 TEST_F(Failure, AStaleRkeyIsAnAccessError) {
@@ -45,7 +45,7 @@ TEST_F(Failure, OneBytePastEitherEndIsAnAccessError) {
   expect_access_error(
       [](Node& node) { return target_of(node.register_memory(node.buffer, 8999)); });
   expect_access_error([](Node& node) {
-    return Target{node.card().address, node.register_memory(node.buffer + 1, 20'000)->rkey};
+    return Target{node.qp_info().address, node.register_memory(node.buffer + 1, 20'000)->rkey};
   });
 }
 
@@ -80,7 +80,7 @@ TEST_F(Failure, RemoteMemoryThatIsGoneIsAnAccessError) {
 TEST_F(Failure, AQpWithoutTheRightRefusesTheRequest) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
     connect({}, {.access = IBV_ACCESS_REMOTE_WRITE});
-    settle();
+    synchronize();
     EXPECT_EQ(a->run({opcode}), IBV_WC_REM_INV_REQ_ERR);
     expect_responder_failed(IBV_EVENT_QP_REQ_ERR);
   }
@@ -117,7 +117,7 @@ TEST_F(Failure, ABadReceiveBufferFailsOnBothSides) {
       b([=](Node& node) {
         node.receive(length);
         check(is_unmapped ? mprotect(node.buffer, 4096, PROT_READ) : ibv_dereg_mr(node.mr),
-              "spoil");
+              "invalidate the buffer");
       });
       EXPECT_EQ(a->run({IBV_WR_SEND, length}), IBV_WC_REM_OP_ERR);
       EXPECT_EQ(b_polls().status, IBV_WC_LOC_PROT_ERR);
@@ -188,26 +188,26 @@ TEST_F(Failure, RnrRetriesStartAfreshAfterProgress) {
 }
 
 TEST_F(Failure, AWrongConnectionEndsInRetriesExceeded) {
-  const std::vector<std::function<void(Card&)>> mistakes{
-      [](Card& card) { card.qpn ^= 0x4000; },
-      [](Card& card) { card.qpn ^= 0x400000; },
-      [](Card& card) { card.gid.raw[12] = 240; },
-      [&](Card&) { a->setup.psn += 100; },
-      [&](Card&) { b([](Node& node) { node.move_to(IBV_QPS_ERR); }); },
+  const std::vector<std::function<void(QpInfo&)>> mistakes{
+      [](QpInfo& info) { info.qpn ^= 0x4000; },
+      [](QpInfo& info) { info.qpn ^= 0x400000; },
+      [](QpInfo& info) { info.gid.raw[12] = 240; },
+      [&](QpInfo&) { a->setup.psn += 100; },
+      [&](QpInfo&) { b([](Node& node) { node.move_to(IBV_QPS_ERR); }); },
   };
   for (const auto& mistake : mistakes) {
     open();
     b_connects();
-    Card card = b_card();
-    mistake(card);
-    a->connect(card, {.timeout = 10, .retries = 2});
+    QpInfo info = b_qp_info();
+    mistake(info);
+    a->connect(info, {.timeout = 10, .retries = 2});
     EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
   }
 }
 
 TEST_F(Failure, APeerThatDestroysItsQpEndsInRetriesExceeded) {
   connect({}, {.timeout = 10});
-  settle();
+  synchronize();
   b([](Node& node) { check(ibv_destroy_qp(node.qp), "destroy"); });
   a->word(0) = 1;
   EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
@@ -217,7 +217,7 @@ TEST_F(Failure, APeerThatDestroysItsQpEndsInRetriesExceeded) {
 TEST_F(Failure, DifferentMtusMakeALongMessageInvalid) {
   open();
   b_connects({.mtu = IBV_MTU_1024});
-  a->connect(b_card(), {.mtu = IBV_MTU_2048});
+  a->connect(b_qp_info(), {.mtu = IBV_MTU_2048});
   EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE, 1024}), IBV_WC_SUCCESS);
   EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE, 5000}), IBV_WC_REM_INV_REQ_ERR);
 }

@@ -31,7 +31,7 @@ TEST_F(Iwarp, TheDeviceSaysWhatItIsAndOffersNothingElse) {
 
 TEST_F(Iwarp, OnlyTheConnectionManagerConnectsAQp) {
   open();
-  a->connect(b_card(), {}, IBV_QPS_INIT);
+  a->connect(b_qp_info(), {}, IBV_QPS_INIT);
   EXPECT_EQ(a->move_to(IBV_QPS_RTR), EINVAL);
   EXPECT_EQ(a->state(), IBV_QPS_INIT);
 }
@@ -42,10 +42,11 @@ TEST_F(Iwarp, ImmediateDataTellsTheLengthOfItsWrite) {
   for (const uint32_t length : {100'001U, 0U, 33U}) {
     a->receive(0, 0, length);
     b_fills(0, length, length);
-    const Work work{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                    .length = length,
-                    .flags = IBV_SEND_SIGNALED | (length == 33 ? unsigned{IBV_SEND_SOLICITED} : 0U),
-                    .tag = 0x55667788};
+    const WorkRequest work{
+        .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+        .length = length,
+        .flags = IBV_SEND_SIGNALED | (length == 33 ? unsigned{IBV_SEND_SOLICITED} : 0U),
+        .tag = 0x55667788};
     ASSERT_EQ(b([=](Node& node) { return node.run(work); }), IBV_WC_SUCCESS);
     const ibv_wc wc = a->poll();
     EXPECT_EQ(std::tuple(wc.wr_id, wc.opcode, wc.byte_len, wc.wc_flags, wc.imm_data),
@@ -112,7 +113,7 @@ TEST_F(Iwarp, BothSidesReadAndWriteFarMoreThanTcpHoldsAtOnce) {
 TEST_F(IwarpProcesses, ALostPeerDisconnectsAndFlushes) {
   for (const bool is_killed : {false, true}) {
     connect();
-    settle();
+    synchronize();
     a->receive(8);
     if (is_killed) {
       kill(b.pid(), SIGKILL);
@@ -130,7 +131,7 @@ TEST_F(IwarpProcesses, AStoppedPeerOnlyMakesUsWait) {
   constexpr uint32_t length = 64 << 20;
   connect({.buffer_bytes = length});
   b_receives(length);
-  settle();
+  synchronize();
   kill(b.pid(), SIGSTOP);
   waitpid(b.pid(), nullptr, WUNTRACED);
   a->word(length - 8) = 7;
@@ -142,20 +143,20 @@ TEST_F(IwarpProcesses, AStoppedPeerOnlyMakesUsWait) {
   EXPECT_EQ(b_word(length - 8), 7);
 }
 
-TEST(IwarpWithoutPeerToPeer, TheListenerWaitsForTheCaller) {
+TEST(IwarpWithoutPeerToPeer, TheListenerWaitsForTheInitiator) {
   // Only a new process reads its settings anew.
   setenv("URNIC_WITHOUT", "peer-to-peer", 1);
-  Agent caller(true);
+  Peer initiator(true);
   unsetenv("URNIC_WITHOUT");
-  caller.open({});
+  initiator.open({});
   Node listener;
-  caller([card = listener.card()](Node& node) { node.connect(card); });
-  listener.connect(caller([](Node& node) { return node.card(); }));
+  initiator([info = listener.qp_info()](Node& node) { node.connect(info); });
+  listener.connect(initiator([](Node& node) { return node.qp_info(); }));
   listener.word(0) = 5;
   listener.post({IBV_WR_RDMA_WRITE});
   EXPECT_FALSE(listener.try_poll(100ms));
-  EXPECT_EQ(caller([](Node& node) { return node.word(0); }), 0);
-  EXPECT_EQ(caller([](Node& node) { return node.run({IBV_WR_RDMA_WRITE, 0}); }), IBV_WC_SUCCESS);
+  EXPECT_EQ(initiator([](Node& node) { return node.word(0); }), 0);
+  EXPECT_EQ(initiator([](Node& node) { return node.run({IBV_WR_RDMA_WRITE, 0}); }), IBV_WC_SUCCESS);
   EXPECT_EQ(listener.poll().status, IBV_WC_SUCCESS);
 }
 

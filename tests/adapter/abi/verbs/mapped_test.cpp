@@ -60,7 +60,7 @@ uint8_t* map_file(int file, size_t length, int flags) {
 
 Target after(Target target, uint64_t offset) { return {target.address + offset, target.rkey}; }
 
-// `a` owns the memory, and `b` reaches into it.
+// `a` owns the memory, and `b` accesses it.
 class Mapped : public TwoProcesses {
  protected:
   void SetUp() override {
@@ -69,13 +69,13 @@ class Mapped : public TwoProcesses {
     counted_ = total_of("mapped_requests");
   }
 
-  // Since the last call.
+  // Counts the requests that took the mapped path since the last call.
   uint64_t mapped_requests() {
     const uint64_t before = std::exchange(counted_, total_of("mapped_requests"));
     return counted_ - before;
   }
 
-  ibv_wc_status b_runs(const Work& work, Target target) {
+  ibv_wc_status b_runs(const WorkRequest& work, Target target) {
     return b([=](Node& node) {
       node.peer.address = target.address;
       node.peer.rkey = target.rkey;
@@ -219,7 +219,7 @@ TEST_F(Mapped, APeersWritesAreNotLostWhileAnotherRegionComesAndGoes) {
   b.start([=](Node& node) {
     for (uint64_t index = 0; index < words; index += 8) {
       node.word(0) = index + 1;
-      check(node.run({IBV_WR_RDMA_WRITE}, aimed_at(after(target, 8 * index))), "write");
+      check(node.run({IBV_WR_RDMA_WRITE}, with_target(after(target, 8 * index))), "write");
     }
   });
   auto* written = reinterpret_cast<uint64_t*>(memory);
@@ -264,7 +264,7 @@ TEST_F(Mapped, PagesThatTheProgramHasMovedKeepTheirContents) {
   EXPECT_FALSE(is_swapped(elsewhere));
 }
 
-TEST_F(Mapped, AMappingCannotGrowIntoItsNeighboursPages) {
+TEST_F(Mapped, AMappingCannotGrowIntoAdjacentPages) {
   uint8_t* memory = map_memory(8 * page);
   offer(memory, 4 * page);
   offer(memory + 4 * page, 4 * page);
@@ -320,8 +320,8 @@ TEST_F(Mapped, OtherUnsafeRangesKeepTheUsualPath) {
   exchange(offer(map_file(file, 4 * page, MAP_PRIVATE), 4 * page), 4 * page);
   close(file);
   exchange(offer(map_memory(4 * page), 4 * page, full_access | IBV_ACCESS_ON_DEMAND), 4 * page);
-  auto* nameless = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  exchange(offer(nameless, page), page);
+  auto* anonymous = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  exchange(offer(anonymous, page), page);
   EXPECT_EQ(mapped_requests(), 0);
 
   uint8_t* for_local_use = map_memory(page);
@@ -331,7 +331,7 @@ TEST_F(Mapped, OtherUnsafeRangesKeepTheUsualPath) {
 
 TEST_F(Mapped, AWindowTakesThePathOfItsRegion) {
   ibv_mw* window = ibv_alloc_mw(a->pd, IBV_MW_TYPE_1);
-  ibv_mw_bind bind{1, IBV_SEND_SIGNALED, {a->mr, a->card().address + 100, 6000, remote_access}};
+  ibv_mw_bind bind{1, IBV_SEND_SIGNALED, {a->mr, a->qp_info().address + 100, 6000, remote_access}};
   ASSERT_EQ(ibv_bind_mw(a->qp, window, &bind), 0);
   ASSERT_EQ(a->poll().status, IBV_WC_SUCCESS);
   exchange({bind.bind_info.addr, window->rkey}, 6000);
@@ -389,7 +389,7 @@ using LongCopy = TwoProcesses;
 TEST_F(LongCopy, BothSidesCopyAndEveryByteArrives) {
   constexpr uint32_t length = (3 << 20) + 13;
   connect({.buffer_bytes = 4 << 20, .access = full_access | IBV_ACCESS_ON_DEMAND});
-  settle();
+  synchronize();
   const bool can_help = !is_on_wire() && !peer_is("unattachable");
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND}) {
     const uint64_t before = total_of("shared_copies");
@@ -409,7 +409,7 @@ TEST_F(LongCopy, BothSidesCopyAndEveryByteArrives) {
 TEST_F(LongCopy, AHelperThatIsStoppedOnlyMakesUsWait) {
   constexpr uint32_t length = 2 << 20;
   connect({.buffer_bytes = length, .access = full_access | IBV_ACCESS_ON_DEMAND});
-  settle();
+  synchronize();
   for (uint64_t seed = 1; seed <= 5; ++seed) {
     fill_pattern(a->bytes(0, length), seed);
     std::thread interrupter([pid = b.pid()] {

@@ -21,8 +21,8 @@ class Memory : public Pair {
     const Target target = b(offer);
     for (const uint64_t seed : {1, 2}) {
       fill_pattern(a->bytes(0, length), seed);
-      ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, length}, aimed_at(target)), IBV_WC_SUCCESS);
-      ASSERT_EQ(a->run({IBV_WR_RDMA_READ, length, 0x10000}, aimed_at(target)), IBV_WC_SUCCESS);
+      ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, length}, with_target(target)), IBV_WC_SUCCESS);
+      ASSERT_EQ(a->run({IBV_WR_RDMA_READ, length, 0x10000}, with_target(target)), IBV_WC_SUCCESS);
       EXPECT_TRUE(has_pattern(a->bytes(0x10000, length), seed));
     }
   }
@@ -57,14 +57,14 @@ ibv_mr* register_file(const Node& node, unsigned access, FILE** kept = nullptr) 
 ibv_wc_status bind_type_2(const Node& node, ibv_mw* window, unsigned access = remote_access) {
   window->rkey = ibv_inc_rkey(window->rkey);
   return node.run({IBV_WR_BIND_MW}, [&](ibv_send_wr& request) {
-    request.bind_mw = {window, window->rkey, {node.mr, node.card().address + 100, 6000, access}};
+    request.bind_mw = {window, window->rkey, {node.mr, node.qp_info().address + 100, 6000, access}};
   });
 }
 
 Target offer_type_2(Node& node) {
   ibv_mw* window = ibv_alloc_mw(node.pd, IBV_MW_TYPE_2);
   check(bind_type_2(node, window), "bind");
-  return {node.card().address + 100, window->rkey};
+  return {node.qp_info().address + 100, window->rkey};
 }
 
 TEST_F(Memory, ARegionMayHaveAnyAddress) {
@@ -135,7 +135,7 @@ TEST_F(Memory, OnDemandRegionsFollowTheMapping) {
   });
   expect_usable([](Node& node) {
     return Target{
-        node.card().address,
+        node.qp_info().address,
         node.register_memory(nullptr, SIZE_MAX, full_access | IBV_ACCESS_ON_DEMAND)->rkey};
   });
 }
@@ -151,7 +151,8 @@ TEST_F(Memory, AdviceFaultsPagesInAndChecksItsRange) {
   mincore(node.buffer, 4096, &resident);
   EXPECT_EQ(resident & 1, 1);
   EXPECT_EQ(advise(node.sge(1, 1 << 20)), EFAULT);
-  EXPECT_EQ(advise({node.card().address, 8, node.register_memory(node.buffer, 8)->lkey}), EINVAL);
+  EXPECT_EQ(advise({node.qp_info().address, 8, node.register_memory(node.buffer, 8)->lkey}),
+            EINVAL);
 }
 
 TEST_F(Memory, DeviceMemoryIsReachedByOffset) {
@@ -178,7 +179,7 @@ TEST_F(Memory, DeviceMemoryIsReachedByOffset) {
 
 TEST_F(Memory, TheNullRegionReadsAsZeroesAndSwallowsWrites) {
   connect();
-  settle();
+  synchronize();
   const uint32_t lkey = ibv_alloc_null_mr(a->pd)->lkey;
   const auto nothing = [&](ibv_send_wr& request) { *request.sg_list = {0, 50'000, lkey}; };
   b_fills(0, 100'000, 1);
@@ -212,13 +213,13 @@ TEST_F(Memory, AfterManyRegistrationsLiveKeysWorkAndStaleOnesDoNot) {
     (index % 100 == 0 ? live : stale).push_back(region->rkey);
     if (index % 100 != 0) ibv_dereg_mr(region);
   }
-  a->connect(a->card());
+  a->connect(a->qp_info());
   for (const uint32_t rkey : live) {
     ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 8, 128}, with_rkey(rkey)), IBV_WC_SUCCESS);
   }
   for (const uint32_t key : stale) {
     // Advice tells a dead key from a live one without costing a QP.
-    ibv_sge sge{a->card().address, 8, key};
+    ibv_sge sge{a->qp_info().address, 8, key};
     ASSERT_EQ(ibv_advise_mr(a->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &sge, 1), ENOENT);
   }
   a->post({IBV_WR_RDMA_WRITE, 8, 128}, with_rkey(stale.front()));
@@ -229,7 +230,7 @@ TEST_F(Memory, AType1WindowGrantsItsRangeUntilItIsRebound) {
   static ibv_mw* window = nullptr;
   static constexpr auto bind = [](Node& node, uint64_t length) {
     ibv_mw_bind wanted{
-        1, IBV_SEND_SIGNALED, {node.mr, node.card().address + 100, length, remote_access}};
+        1, IBV_SEND_SIGNALED, {node.mr, node.qp_info().address + 100, length, remote_access}};
     check(ibv_bind_mw(node.qp, window, &wanted), "ibv_bind_mw");
     check(node.poll().opcode == IBV_WC_BIND_MW ? 0 : EPROTO, "the completion");
     return Target{wanted.bind_info.addr, window->rkey};
@@ -242,20 +243,20 @@ TEST_F(Memory, AType1WindowGrantsItsRangeUntilItIsRebound) {
   const Target old = b([](Node& node) { return bind(node, 6000); });
   b([](Node& node) { bind(node, 0); });
   EXPECT_EQ(b([](Node& node) { return ibv_dereg_mr(node.mr); }), 0);
-  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, aimed_at(old)), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, with_target(old)), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(Memory, AType2WindowHasItsOwnBounds) {
   expect_usable(offer_type_2);
   EXPECT_TRUE(b_holds(100, 6000, 2));
-  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE, 6001}, aimed_at(b(offer_type_2))), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE, 6001}, with_target(b(offer_type_2))), IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(Memory, AType2WindowEndsWithALocalOrARemoteInvalidate) {
   for (const bool is_remote : {false, true}) {
     connect();
     const Target target = b(offer_type_2);
-    ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE}, aimed_at(target)), IBV_WC_SUCCESS);
+    ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE}, with_target(target)), IBV_WC_SUCCESS);
     if (is_remote) {
       b_receives(8);
       ASSERT_EQ(a->run({.opcode = IBV_WR_SEND_WITH_INV, .tag = target.rkey}), IBV_WC_SUCCESS);
@@ -267,7 +268,7 @@ TEST_F(Memory, AType2WindowEndsWithALocalOrARemoteInvalidate) {
           b([=](Node& node) { return node.run({.opcode = IBV_WR_LOCAL_INV, .tag = target.rkey}); }),
           IBV_WC_SUCCESS);
     }
-    EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, aimed_at(target)), IBV_WC_REM_ACCESS_ERR);
+    EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, with_target(target)), IBV_WC_REM_ACCESS_ERR);
   }
 }
 
@@ -301,7 +302,7 @@ TEST_F(Memory, AFlushNeedsTheRightForItsPlacement) {
       b([](Node& node) { return target_of(register_file(node, full_access | flush_persistent)); });
   const Target plain =
       b([](Node& node) { return target_of(node.register_memory(node.buffer, 64, flush_global)); });
-  ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 5000}, aimed_at(file)), IBV_WC_SUCCESS);
+  ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 5000}, with_target(file)), IBV_WC_SUCCESS);
   EXPECT_EQ(flush(file, 5000, 2), IBV_WC_SUCCESS);
   EXPECT_EQ(flush({0, file.rkey}, 0, 2, 1), IBV_WC_SUCCESS);
   EXPECT_EQ(flush(plain, 64, 1), IBV_WC_SUCCESS);

@@ -28,7 +28,7 @@ class Objects : public testing::Test {
 };
 
 TEST_F(Objects, ExactlyAsManyAsAdvertisedCanBeCreated) {
-  ibv_ah_attr address = node.address_of(node.card().gid);
+  ibv_ah_attr address = node.address_of(node.qp_info().gid);
   ibv_srq_init_attr shared{nullptr, {1, 1, 0}};
   EXPECT_GE(limits.max_qp, 16384);
   EXPECT_GE(limits.max_mr, 262144);
@@ -54,7 +54,7 @@ TEST_F(Objects, ExactlyAsLargeAsAdvertisedCanBeCreated) {
     EXPECT_EQ(error_of(try_qp(too_much)), EINVAL);
   }
   node.qp = check(try_qp({depth, depth, sges, sges, 1024}), "the largest QP");
-  node.connect(node.card());
+  node.connect(node.qp_info());
   uint32_t receives = 0;
   while (node.try_receive({}) == 0) ++receives;
   EXPECT_EQ(receives, depth);
@@ -131,8 +131,8 @@ TEST_F(Objects, TheStateMachineChecksMovesMasksAndValues) {
   EXPECT_EQ(node.try_post({}), EINVAL);
 
   const auto too_deep = static_cast<uint8_t>(limits.max_qp_rd_atom + 1);
-  EXPECT_THROW(node.connect(node.card(), {.read_depth = too_deep}), std::system_error);
-  node.connect(node.card(), {.timeout = 19, .read_depth = 3});
+  EXPECT_THROW(node.connect(node.qp_info(), {.read_depth = too_deep}), std::system_error);
+  node.connect(node.qp_info(), {.timeout = 19, .read_depth = 3});
   ibv_qp_init_attr initial{};
   ASSERT_EQ(ibv_query_qp(node.qp, &values, IBV_QP_STATE, &initial), 0);
   EXPECT_EQ(std::tuple(values.qp_state, values.timeout, values.max_rd_atomic, values.dest_qp_num,
@@ -174,7 +174,7 @@ TEST_F(Objects, AParentDomainSharesItsDomainsKeys) {
   ibv_parent_domain_init_attr wanted{node.pd, check(ibv_alloc_td(node.context, &none), "td")};
   node.pd = check(ibv_alloc_parent_domain(node.context, &wanted), "parent domain");
   node.qp = node.create_qp();
-  node.connect(node.card());
+  node.connect(node.qp_info());
   EXPECT_EQ(node.run({IBV_WR_RDMA_WRITE, 8, 0, 8}), IBV_WC_SUCCESS);
   EXPECT_EQ(ibv_dealloc_td(wanted.td), EBUSY);
 }

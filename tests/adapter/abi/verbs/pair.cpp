@@ -18,16 +18,16 @@ void Pair::open(const test::Setup& setup) {
 void Pair::connect(const test::Setup& setup, const Tuning& tuning) {
   open(setup);
   b_connects(tuning);
-  a->connect(b_card(), tuning);
-  if (is_iwarp()) b([](Node& node) { node.link().finish_call(); });
+  a->connect(b_qp_info(), tuning);
+  if (is_iwarp()) b([](Node& node) { node.link().finish_connect(); });
 }
 
 void Pair::b_connects(const Tuning& tuning, ibv_qp_state up_to) {
-  b([=, card = a->card()](Node& node) { node.connect(card, tuning, up_to); });
+  b([=, info = a->qp_info()](Node& node) { node.connect(info, tuning, up_to); });
 }
 
-Card Pair::b_card() {
-  return b([](Node& node) { return node.card(); });
+QpInfo Pair::b_qp_info() {
+  return b([](Node& node) { return node.qp_info(); });
 }
 
 void Pair::b_receives(uint32_t length, uint64_t offset, uint64_t id) {
@@ -70,12 +70,12 @@ uint64_t Pair::b_word(uint64_t offset) {
   return b([=](Node& node) { return node.word(offset); });
 }
 
-void Pair::settle() { ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 0}), IBV_WC_SUCCESS); }
+void Pair::synchronize() { ASSERT_EQ(a->run({IBV_WR_RDMA_WRITE, 0}), IBV_WC_SUCCESS); }
 
 }  // namespace urnic::test
 
 int main(int count, char** arguments) {
   testing::InitGoogleTest(&count, arguments);
   if (urnic::test::peer_is("unattachable")) urnic::test::forbid_cross_memory_attach();
-  return urnic::test::run_suited_tests();
+  return urnic::test::run_applicable_tests();
 }

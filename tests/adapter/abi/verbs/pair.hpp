@@ -1,4 +1,4 @@
-// The fixture of the conformance suite: `a` in this process, connected to `b` in an agent.
+// The fixture of the conformance suite: `a` in this process, connected to its peer `b`.
 //
 // The suite runs once for each path. `urnic run` chooses the wire; URNIC_TEST_PEER is `same` for a
 // peer in this process, `unattachable` to forbid cross-memory attach, or `mapped` with
@@ -32,7 +32,7 @@ inline Target target_of(const ibv_mr* region) {
   return {reinterpret_cast<uintptr_t>(region->addr), region->rkey};
 }
 
-inline Node::Edit aimed_at(Target target) {
+inline Node::Edit with_target(Target target) {
   return [target](ibv_send_wr& request) { request.wr.rdma = {target.address, target.rkey}; };
 }
 
@@ -46,12 +46,12 @@ class Pair : public testing::Test {
  protected:
   explicit Pair(bool needs_own_process = false) : b(needs_own_process || !peer_is("same")) {}
 
-  // Each of these starts afresh.
+  // Each of these replaces both nodes by new ones.
   void open(const test::Setup& setup = {});
   void connect(const test::Setup& setup = {}, const Tuning& tuning = {});
 
   void b_connects(const Tuning& tuning = {}, ibv_qp_state up_to = IBV_QPS_RTS);
-  Card b_card();
+  QpInfo b_qp_info();
   void b_receives(uint32_t length, uint64_t offset = 0, uint64_t id = 1);
   ibv_wc b_polls();
   bool b_has_no_completion();
@@ -61,17 +61,18 @@ class Pair : public testing::Test {
   bool b_holds(uint64_t offset, size_t length, uint64_t seed);
   bool b_is_zero(uint64_t offset, size_t length);
   uint64_t b_word(uint64_t offset);
-  // Returns once all that `a` has posted so far has been served, and shortcuts are open.
-  void settle();
+  // Waits until all that `a` has posted is complete. The direct path is then fully set up, so later
+  // one-sided requests can bypass its ring.
+  void synchronize();
 
-  Agent b;
+  Peer b;
   std::unique_ptr<Node> a;
 
  private:
   void await_delivery();
 };
 
-// For what only happens between two processes.
+// The fixture of tests that need the peer in another process on every path.
 class TwoProcesses : public Pair {
  protected:
   TwoProcesses() : Pair(true) {}

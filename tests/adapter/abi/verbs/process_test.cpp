@@ -1,4 +1,4 @@
-// Being a good guest: peers that sleep, spin, stop, die, fork and exec.
+// The adapter inside a program's process, and peers that sleep, spin, stop, die, fork and exec.
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -50,7 +50,7 @@ TEST_F(Process, AWriteReachesATargetThatSpinsOnItsLastWord) {
 
 TEST_F(Process, AnIdleAdapterDoesNotRun) {
   connect();
-  settle();
+  synchronize();
   std::this_thread::sleep_for(200ms);
   const auto wake_ups = [] {
     rusage usage{};
@@ -67,14 +67,14 @@ TEST_F(Process, AnIdleAdapterDoesNotRun) {
 TEST_F(Process, QpsCostNoDescriptorsAndClosingLeavesNothing) {
   const auto at_first = count_entries("/proc/self/fd");
   connect();
-  settle();
+  synchronize();
   const auto with_one = count_entries("/proc/self/fd");
   for (int count = 0; count < 50; ++count) {
     a->qp = a->create_qp();
     b([](Node& node) { node.qp = node.create_qp(); });
     b_connects();
-    a->connect(b_card());
-    settle();
+    a->connect(b_qp_info());
+    synchronize();
   }
   EXPECT_EQ(count_entries("/proc/self/fd"), with_one);
   a.reset();
@@ -100,7 +100,7 @@ TEST_F(Process, RunningOutOfDescriptorsWhileOpeningIsAnError) {
 
 TEST_F(Process, AKilledPeerEndsInRetriesExceeded) {
   connect({}, {.timeout = 10});
-  settle();
+  synchronize();
   a->post({});
   kill(b.pid(), SIGKILL);
   EXPECT_EQ(a->poll().status, IBV_WC_RETRY_EXC_ERR);
@@ -108,7 +108,7 @@ TEST_F(Process, AKilledPeerEndsInRetriesExceeded) {
 
 TEST_F(Process, APeerThatExecsIsNotWrittenTo) {
   connect({}, {.timeout = 10});
-  settle();
+  synchronize();
   b.start([](Node&) { execlp("env", "env", "-i", "sleep", "60", nullptr); });
   EXPECT_THROW(b.finish(), std::runtime_error);
   EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
@@ -125,9 +125,9 @@ TEST_F(Process, AStoppedPeerOnlyMakesUsWait) {
   EXPECT_EQ(a->poll().status, IBV_WC_SUCCESS);
 }
 
-class LastWords : public TwoProcesses, public testing::WithParamInterface<int> {};
+class ReceiverExit : public TwoProcesses, public testing::WithParamInterface<int> {};
 
-TEST_P(LastWords, TheSenderSucceedsThoughTheReceiverGoesAtOnce) {
+TEST_P(ReceiverExit, TheSenderSucceedsThoughTheReceiverGoesAtOnce) {
   connect({}, {.timeout = 16, .retries = 1});
   b_receives(8);
   b.start([how = GetParam()](Node& node) {
@@ -136,17 +136,17 @@ TEST_P(LastWords, TheSenderSucceedsThoughTheReceiverGoesAtOnce) {
     if (how == 1) _exit(0);
     if (how == 2) raise(SIGKILL);
   });
-  // By now the receiver takes the message in its own poll, and hopes to answer it.
+  // After this pause the receiver takes the message in its own poll, and delays the ACK.
   std::this_thread::sleep_for(20ms);
   a->post({});
   EXPECT_EQ(a->poll().status, IBV_WC_SUCCESS);
 }
 
-INSTANTIATE_TEST_SUITE_P(ByDestroyExitAndKill, LastWords, testing::Range(0, 3));
+INSTANTIATE_TEST_SUITE_P(ByDestroyExitAndKill, ReceiverExit, testing::Range(0, 3));
 
 TEST_F(Process, AForkedChildHarmsNeitherItsParentNorItself) {
   connect();
-  settle();
+  synchronize();
   fill_pattern(a->bytes(0, 4096), 1);
   b_fills(0, 4096, 2);
   std::array<int, 2> ends{};
@@ -159,7 +159,7 @@ TEST_F(Process, AForkedChildHarmsNeitherItsParentNorItself) {
     const bool is_intact = has_pattern(a->bytes(0, 4096), 1) && a->try_post({}) == EIO;
     ibv_destroy_qp(a->qp);
     a = std::make_unique<Node>();
-    a->connect(a->card());
+    a->connect(a->qp_info());
     _exit(is_intact && a->run({IBV_WR_RDMA_WRITE, 8, 8}) == IBV_WC_SUCCESS ? 0 : 1);
   }
   EXPECT_EQ(b([](Node& node) { return node.run({IBV_WR_RDMA_WRITE, 4096}); }), IBV_WC_SUCCESS);
@@ -168,7 +168,7 @@ TEST_F(Process, AForkedChildHarmsNeitherItsParentNorItself) {
   waitpid(pid, &status, 0);
   EXPECT_EQ(status, 0);
   EXPECT_TRUE(has_pattern(a->bytes(0, 4096), 2));
-  settle();
+  synchronize();
 }
 
 TEST_F(Process, NothingLandsAfterDeregistrationReturns) {

@@ -15,11 +15,11 @@ class Queues : public Pair {
               IBV_WC_SUCCESS);
   }
 
-  // Takes one without acknowledging it.
-  bool has_cq_event(std::chrono::milliseconds patience) {
+  // Takes a CQ event without acknowledging it.
+  bool has_cq_event(std::chrono::milliseconds timeout) {
     ibv_cq* cq = nullptr;
     void* context = nullptr;
-    return is_readable(a->channel->fd, patience) &&
+    return is_readable(a->channel->fd, timeout) &&
            ibv_get_cq_event(a->channel, &cq, &context) == 0 && cq == a->cq && context == a.get();
   }
 };
@@ -123,7 +123,7 @@ TEST_F(Queues, AnSrqServesManyQpsAndReportsItsLimit) {
   a->qp = a->create_qp();
   b([](Node& node) { node.qp = node.create_qp(); });
   b_connects();
-  a->connect(b_card());
+  a->connect(b_qp_info());
   b_sends();
   const ibv_wc second = a->poll();
   EXPECT_EQ(std::tuple(second.wr_id, second.qp_num), std::tuple(1, a->qp->qp_num));
@@ -189,7 +189,7 @@ TEST_F(Queues, ExtendedPollingGivesEachCompletionOnceWithItsTime) {
   a->cq = ibv_cq_ex_to_cq(cq);
   a->qp = a->create_qp();
   b_connects();
-  a->connect(b_card());
+  a->connect(b_qp_info());
   const auto clock = [&] {
     ibv_values_ex values{IBV_VALUES_MASK_RAW_CLOCK};
     check(ibv_query_rt_values_ex(a->context, &values), "ibv_query_rt_values_ex");

@@ -169,7 +169,7 @@ TEST_F(Xrc, ARequestNamesItsSrqAndWithItItsDomain) {
   const uint32_t foreign = b(become);
   const uint32_t number = b(become);
   b_connects({}, IBV_QPS_RTR);
-  a->connect(b_card());
+  a->connect(b_qp_info());
   const auto through = [](uint32_t srq) {
     return [srq](ibv_send_wr& request) { request.qp_type.xrc.remote_srqn = srq; };
   };
@@ -193,7 +193,7 @@ TEST_F(Xrc, ADomainAndItsTargetsCanBeOpenedAgainInOneProcessOnly) {
                           node.qp->qp_num, open_domain(node, fileno(file.get()), 0), nullptr,
                           IBV_QPT_XRC_RECV};
   ibv_qp* again = check(ibv_open_qp(node.context, &wanted), "ibv_open_qp");
-  node.connect(node.card(), {}, IBV_QPS_INIT);
+  node.connect(node.qp_info(), {}, IBV_QPS_INIT);
   ASSERT_EQ(ibv_destroy_qp(std::exchange(node.qp, again)), 0);
   EXPECT_EQ(node.state(), IBV_QPS_INIT);
   EXPECT_EQ(ibv_close_xrcd(wanted.xrcd), EBUSY);

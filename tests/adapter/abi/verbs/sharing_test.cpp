@@ -31,7 +31,7 @@ TEST_F(Pair, ARateLimitHoldsEachServiceBack) {
 
 TEST_F(Pair, ASlowRateCostsNoRetriesAndCanBeLifted) {
   connect({}, {.timeout = 10, .retries = 0});
-  settle();
+  synchronize();
   ASSERT_EQ(limit_rate(*a, 1), 0);
   a->post({IBV_WR_RDMA_WRITE, 100'000});
   EXPECT_FALSE(a->try_poll(100ms));
@@ -60,12 +60,12 @@ TEST_F(TwoProcesses, ABulkQpCannotStarveASmallOne) {
   constexpr int backlog = 10'000;
   // On memory that we could map, nothing would queue.
   connect({.capacity = {backlog, 1, 1, 1, 0}, .access = full_access | IBV_ACCESS_ON_DEMAND});
-  settle();
+  synchronize();
   ibv_qp* const bulk = std::exchange(a->qp, a->create_qp());
   b([](Node& node) { node.qp = node.create_qp(); });
   b_connects();
-  a->connect(b_card());
-  settle();
+  a->connect(b_qp_info());
+  synchronize();
 
   kill(b.pid(), SIGSTOP);
   waitpid(b.pid(), nullptr, WUNTRACED);

@@ -1,5 +1,5 @@
-// Each limit that can be lowered and each feature that can be removed: what the device then says,
-// and what it does.
+// Each limit that can be lowered and each feature that can be removed: what the device then
+// advertises, and what it does.
 #include "adapter/abi/verbs/pair.hpp"
 
 namespace urnic::test {
@@ -36,8 +36,8 @@ struct Trial : Node {
     return error_of(ibv_create_srq(pd, &wanted));
   }
 
-  int post_to_self(const Work& work, const Edit& edit = {}) {
-    connect(card(), {.read_depth = 1});
+  int post_to_self(const WorkRequest& work, const Edit& edit = {}) {
+    connect(qp_info(), {.read_depth = 1});
     return try_post(work, edit);
   }
 
@@ -61,10 +61,10 @@ struct Trial : Node {
     return ibv_attach_mcast(qp, &group, 0);
   }
 
-  int set_depths(uint8_t asking, uint8_t serving) {
-    connect(card(), {.read_depth = 1});
+  int set_depths(uint8_t initiator_depth, uint8_t responder_depth) {
+    connect(qp_info(), {.read_depth = 1});
     move_to(IBV_QPS_SQD);
-    ibv_qp_attr values{.max_rd_atomic = asking, .max_dest_rd_atomic = serving};
+    ibv_qp_attr values{.max_rd_atomic = initiator_depth, .max_dest_rd_atomic = responder_depth};
     return ibv_modify_qp(qp, &values, IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC);
   }
 
@@ -111,7 +111,7 @@ const std::vector<Limit> limits{
     {DEVICE(max_mcast_qp_attach), EACH(0, t.join_group(1))},
     {DEVICE(max_ah),
      [](Trial& t, uint32_t n) {
-       ibv_ah_attr address = t.address_of(t.card().gid);
+       ibv_ah_attr address = t.address_of(t.qp_info().gid);
        return repeat(0, n, [&](uint8_t) { return error_of(ibv_create_ah(t.pd, &address)); });
      }},
     {DEVICE(max_sge_rd),
@@ -161,26 +161,26 @@ struct Feature {
   int (*use)(Trial&);
 };
 
-#define SAYS(expression) [](const ibv_device_attr_ex& d) -> bool { return expression; }
-#define FLAG(flag) SAYS(d.orig_attr.device_cap_flags& IBV_DEVICE_##flag)
+#define ADVERTISES(expression) [](const ibv_device_attr_ex& d) -> bool { return expression; }
+#define FLAG(flag) ADVERTISES(d.orig_attr.device_cap_flags& IBV_DEVICE_##flag)
 #define TRY(...) [](Trial& t) -> int { __VA_ARGS__; }
 
 const std::vector<Feature> features{
-    {"srq", SAYS(d.orig_attr.max_srq), TRY(return t.make_srq(1, 1))},
+    {"srq", ADVERTISES(d.orig_attr.max_srq), TRY(return t.make_srq(1, 1))},
     {"xrc", FLAG(XRC), TRY(return t.make_qp({1, 0, 1}, IBV_QPT_XRC_SEND))},
     {"uc", nullptr, TRY(return t.make_qp({}, IBV_QPT_UC))},
     {"ud", nullptr, TRY(return t.make_qp({}, IBV_QPT_UD))},
-    {"multicast", SAYS(d.orig_attr.max_mcast_grp), TRY(return t.join_group(1))},
-    {"atomics", SAYS(d.orig_attr.atomic_cap),
+    {"multicast", ADVERTISES(d.orig_attr.max_mcast_grp), TRY(return t.join_group(1))},
+    {"atomics", ADVERTISES(d.orig_attr.atomic_cap),
      TRY(return t.post_to_self({IBV_WR_ATOMIC_CMP_AND_SWP}))},
     {"immediate", nullptr, TRY(return t.post_to_self({IBV_WR_RDMA_WRITE_WITH_IMM}))},
     {"invalidate", FLAG(MEM_MGT_EXTENSIONS), TRY(return t.post_to_self({IBV_WR_SEND_WITH_INV}))},
     {"atomic-write", nullptr, TRY(return t.make_extended_qp(IBV_QP_EX_WITH_ATOMIC_WRITE))},
     {"flush", nullptr, TRY(return t.make_extended_qp(1U << 11))},
     {"windows", FLAG(MEM_WINDOW), TRY(return error_of(ibv_alloc_mw(t.pd, IBV_MW_TYPE_2)))},
-    {"odp", SAYS(d.odp_caps.general_caps),
+    {"odp", ADVERTISES(d.odp_caps.general_caps),
      TRY(return error_of(ibv_reg_mr(t.pd, t.buffer, 1, unsigned{IBV_ACCESS_ON_DEMAND})))},
-    {"device-memory", SAYS(d.max_dm_size),
+    {"device-memory", ADVERTISES(d.max_dm_size),
      TRY(ibv_alloc_dm_attr wanted{8}; return error_of(ibv_alloc_dm(t.context, &wanted)))},
     {"null-region", nullptr, TRY(return error_of(ibv_alloc_null_mr(t.pd)))},
     {"rereg", nullptr,
@@ -190,12 +190,12 @@ const std::vector<Feature> features{
     {"parent-domains", nullptr,
      TRY(ibv_td_init_attr wanted{}; return error_of(ibv_alloc_td(t.context, &wanted)))},
     {"resize", FLAG(SRQ_RESIZE), TRY(return ibv_resize_cq(t.cq, 8))},
-    {"moderation", SAYS(d.cq_mod_caps.max_cq_count),
+    {"moderation", ADVERTISES(d.cq_mod_caps.max_cq_count),
      TRY(ibv_modify_cq_attr wanted{IBV_CQ_ATTR_MODERATE}; return ibv_modify_cq(t.cq, &wanted))},
-    {"timestamps", SAYS(d.hca_core_clock),
+    {"timestamps", ADVERTISES(d.hca_core_clock),
      TRY(ibv_values_ex wanted{}; return ibv_query_rt_values_ex(t.context, &wanted))},
-    {"rate-limit", SAYS(d.packet_pacing_caps.supported_qpts),
-     TRY(t.connect(t.card()); ibv_qp_rate_limit_attr wanted{};
+    {"rate-limit", ADVERTISES(d.packet_pacing_caps.supported_qpts),
+     TRY(t.connect(t.qp_info()); ibv_qp_rate_limit_attr wanted{};
          return ibv_modify_qp_rate_limit(t.qp, &wanted))},
     {"extended-api", nullptr, TRY(return t.make_extended_qp(IBV_QP_EX_WITH_SEND))},
 };
@@ -217,7 +217,7 @@ TEST_F(TwoProcesses, AnAdapterWithoutAtomicsRefusesItsPeers) {
   b.open({});
   const Variable removed("URNIC_WITHOUT", "atomics");
   a = std::make_unique<Node>();
-  a->connect(b_card());
+  a->connect(b_qp_info());
   b_connects();
   EXPECT_EQ(b([](Node& node) { return node.run({IBV_WR_ATOMIC_FETCH_AND_ADD}); }),
             IBV_WC_REM_INV_REQ_ERR);

@@ -84,7 +84,7 @@ TEST_F(Transfer, CompletionsDescribeTheirRequests) {
 TEST_F(Transfer, EmptyReadsAndWritesNeedNoKey) {
   connect();
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE}) {
-    EXPECT_EQ(a->run({opcode, 0}, aimed_at({0xdead, 0xbadbad})), IBV_WC_SUCCESS);
+    EXPECT_EQ(a->run({opcode, 0}, with_target({0xdead, 0xbadbad})), IBV_WC_SUCCESS);
   }
 }
 
@@ -105,7 +105,7 @@ TEST_F(Transfer, AtomicsReturnTheOldValue) {
 
 TEST_F(Transfer, ThirtySgesGatherAndScatter) {
   connect({.capacity = {8, 8, 30, 30, 0}});
-  settle();
+  synchronize();
   for (const uint32_t piece : {7U, 3001U}) {
     const auto spread = [piece](const Node& node) {
       std::vector<ibv_sge> sges;
@@ -180,7 +180,7 @@ TEST_F(Transfer, AFenceWaitsForAllEarlierReadsAndAtomics) {
 
 TEST_F(Transfer, AWriteDoesNotOvertakeASendThatWaitsForAReceive) {
   connect();
-  settle();
+  synchronize();
   a->word(0) = 7;
   a->post({.id = 1});
   a->post({IBV_WR_RDMA_WRITE, 8, 0, 64, 2});
@@ -200,7 +200,7 @@ TEST_F(Transfer, ZeroDepthsAndAnEmptyReceiveQueueAreLegal) {
 
 TEST_F(Transfer, ARequestWaitsForAPeerThatIsReadyLate) {
   open();
-  a->connect(b_card(), {.timeout = 17});
+  a->connect(b_qp_info(), {.timeout = 17});
   a->post({IBV_WR_RDMA_WRITE});
   EXPECT_FALSE(a->try_poll());
   b_connects({}, IBV_QPS_RTR);
@@ -215,14 +215,14 @@ TEST_F(Transfer, AQpWorksAgainAfterAReset) {
   ASSERT_EQ(a->move_to(IBV_QPS_RESET), 0);
   b([](Node& node) { check(node.move_to(IBV_QPS_RESET), "reset"); });
   b_connects();
-  a->connect(b_card());
+  a->connect(b_qp_info());
   expect_intact(70'000);
 }
 
 TEST_F(Transfer, AQpCanTalkToItself) {
   a = std::make_unique<Node>();
-  a->connect(a->card());
-  settle();
+  a->connect(a->qp_info());
+  synchronize();
   fill_pattern(a->bytes(0, 100'000), 3);
   EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE, 100'000, 0, 0x40000}), IBV_WC_SUCCESS);
   EXPECT_TRUE(has_pattern(a->bytes(0x40000, 100'000), 3));
