@@ -111,6 +111,13 @@ test_on_path(connection_manager iwarp_direct same --transport iwarp)
 test_on_path(connection_manager iwarp_wire same --transport iwarp --wire)
 if(NOT URNIC_SANITIZERS)
   test_on_path(conformance iwarp_direct other --transport iwarp)
+  # A program that spins on its CQ does the adapter's work, and so hides every lost wake-up.
+  test_on_path(conformance passive_direct passive)
+  test_on_path(conformance passive_wire passive --wire)
+  test_on_path(conformance channel_direct other)
+  test_on_path(conformance channel_wire other --wire)
+  set_property(TEST conformance.channel_direct conformance.channel_wire
+               APPEND PROPERTY ENVIRONMENT URNIC_TEST_WAIT=channel)
 endif()
 if(URNIC_SANITIZERS STREQUAL thread)
   # librdmacm keeps the adapter's thread alive, and ThreadSanitizer cannot follow a fork beside it.

@@ -13,6 +13,18 @@
 namespace urnic::test {
 namespace {
 
+constexpr auto completion_timeout = 90s;
+
+bool sleeps_on_channel() {
+  static const char* const mode = std::getenv("URNIC_TEST_WAIT");
+  return mode != nullptr && std::string_view(mode) == "channel";
+}
+
+ibv_wc required(const std::optional<ibv_wc>& completion) {
+  if (!completion) throw std::runtime_error("no completion came");
+  return *completion;
+}
+
 uint64_t pattern_word(uint64_t seed, size_t index) {
   const uint64_t mixed = (seed * 0x9e3779b97f4a7c15 + index + 1) * 0xbf58476d1ce4e5b9;
   return mixed ^ mixed >> 29;
@@ -185,6 +197,7 @@ void Node::connect(const QpInfo& other, const Tuning& tuning, ibv_qp_state up_to
 }
 
 int Node::move_to(ibv_qp_state state) const {
+  if (state == IBV_QPS_RESET) *outstanding = 0;
   ibv_qp_attr values{.qp_state = state};
   return ibv_modify_qp(qp, &values, IBV_QP_STATE);
 }
@@ -213,7 +226,11 @@ int Node::try_post(const WorkRequest& work, const Edit& edit) const {
   }
   if (edit) edit(request);
   ibv_send_wr* bad = nullptr;
-  return ibv_post_send(qp, &request, &bad);
+  const int signalled = (request.send_flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
+  *outstanding += signalled;
+  const int error = ibv_post_send(qp, &request, &bad);
+  if (error != 0) *outstanding -= signalled;
+  return error;
 }
 
 void Node::post(const WorkRequest& work, const Edit& edit) const {
@@ -265,17 +282,65 @@ std::optional<ibv_wc> Node::try_poll(std::chrono::milliseconds timeout) const {
     early_completions_.pop_front();
     return oldest;
   }
-  ibv_wc completion{};
-  int count = 0;
-  eventually([&] { return (count = ibv_poll_cq(cq, 1, &completion)) != 0; }, timeout);
-  check(count < 0 ? -count : 0, "ibv_poll_cq");
-  return count == 1 ? std::optional(completion) : std::nullopt;
+  return next_from_cq(timeout);
 }
 
-ibv_wc Node::poll() const {
-  const std::optional<ibv_wc> completion = try_poll(90s);
-  if (!completion) throw std::runtime_error("no completion came");
-  return *completion;
+ibv_wc Node::poll() const { return required(try_poll(completion_timeout)); }
+
+void Node::wait_for_outstanding_requests() const {
+  while (*outstanding > 0) early_completions_.push_back(required(next_from_cq(completion_timeout)));
+}
+
+void Node::busy_poll(std::chrono::milliseconds duration) const {
+  while (const auto completion = next_from_cq(duration)) early_completions_.push_back(*completion);
+}
+
+std::optional<ibv_wc> Node::next_from_cq(std::chrono::milliseconds timeout) const {
+  ibv_wc completion{};
+  if (!wait_on_cq([&] { return poll_cq(completion); }, timeout)) return std::nullopt;
+  return completion;
+}
+
+bool Node::poll_cq(ibv_wc& completion) const {
+  if (requester_outstanding != nullptr && *requester_outstanding > 0 && *outstanding == 0)
+    return false;
+  const int count = ibv_poll_cq(cq, 1, &completion);
+  check(count < 0 ? -count : 0, "ibv_poll_cq");
+  if (count == 0) return false;
+  if (completion.status != IBV_WC_SUCCESS) {
+    // A failed completion has no valid opcode, and its QP flushes all other requests.
+    *outstanding = 0;
+  } else if ((completion.opcode & IBV_WC_RECV) == 0 && *outstanding > 0) {
+    --*outstanding;
+  }
+  return true;
+}
+
+bool Node::wait_on_cq(const std::function<bool()>& poll_once,
+                      std::chrono::milliseconds timeout) const {
+  if (!sleeps_on_channel()) return eventually(poll_once, timeout);
+  // One event can stand for several threads' completions, so only one thread may sleep.
+  const std::lock_guard lock(channel_mutex_);
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  // An event that is left from an earlier wait could stand in for a lost one.
+  while (take_cq_event(0ms)) continue;
+  for (;;) {
+    check(ibv_req_notify_cq(cq, 0), "ibv_req_notify_cq");
+    if (poll_once()) return true;
+    const auto left = deadline - std::chrono::steady_clock::now();
+    // There is no last poll after a timeout, since it would hide a lost event.
+    if (!take_cq_event(std::max(0ms, std::chrono::ceil<std::chrono::milliseconds>(left))))
+      return false;
+  }
+}
+
+bool Node::take_cq_event(std::chrono::milliseconds timeout) const {
+  if (!is_readable(channel->fd, timeout)) return false;
+  ibv_cq* notified = nullptr;
+  void* cq_context = nullptr;
+  check(ibv_get_cq_event(channel, &notified, &cq_context), "ibv_get_cq_event");
+  ibv_ack_cq_events(notified, 1);
+  return true;
 }
 
 std::optional<ibv_async_event> Node::try_event(std::chrono::milliseconds timeout) const {

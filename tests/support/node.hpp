@@ -1,12 +1,17 @@
 // One end of a test connection, on plain verbs: it runs on any adapter.
+//
+// A node waits for a completion by spinning on its CQ. With URNIC_TEST_WAIT=channel it sleeps on
+// its completion channel instead.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -122,6 +127,11 @@ class Node {
 
   std::optional<ibv_wc> try_poll(std::chrono::milliseconds timeout = 30ms) const;
   ibv_wc poll() const;
+  // Waits until `poll_once`, which polls the CQ, returns true. Returns false on a timeout.
+  bool wait_on_cq(const std::function<bool()>& poll_once, std::chrono::milliseconds timeout) const;
+  // These two keep the completions that they take for later calls of poll().
+  void wait_for_outstanding_requests() const;
+  void busy_poll(std::chrono::milliseconds duration) const;
   // Returns the next async event, which it has acknowledged.
   std::optional<ibv_async_event> try_event(std::chrono::milliseconds timeout = 30ms) const;
   ibv_event_type event() const;
@@ -137,14 +147,23 @@ class Node {
   ibv_mr* mr;
   ibv_ah* ah = nullptr;
   QpInfo peer{};
+  // Counts the signalled requests from try_post() whose completions have not been polled.
+  std::atomic<int>* outstanding = &own_outstanding_;
+  // If this is set, the node does not poll while that count is above 0 and its own is 0.
+  const std::atomic<int>* requester_outstanding = nullptr;
 
  private:
   void connect_through_cm(const Tuning& tuning);
+  bool poll_cq(ibv_wc& completion) const;
+  bool take_cq_event(std::chrono::milliseconds timeout) const;
+  std::optional<ibv_wc> next_from_cq(std::chrono::milliseconds timeout) const;
   ibv_wc_status status_from_async_event(const ibv_wc& completion) const;
 
   mutable std::unique_ptr<CmLink> link_;
   ibv_qp* loopback_qp_ = nullptr;  // On iWARP, the other end of a connection with itself.
   mutable std::deque<ibv_wc> early_completions_;
+  std::atomic<int> own_outstanding_ = 0;
+  mutable std::mutex channel_mutex_;
 };
 
 bool is_iwarp();

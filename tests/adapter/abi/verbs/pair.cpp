@@ -1,9 +1,18 @@
 #include "adapter/abi/verbs/pair.hpp"
 
+#include <sys/mman.h>
+
 #include "support/cm_link.hpp"
 #include "support/differences.hpp"
 
 namespace urnic::test {
+namespace {
+
+// The count of the requests that `a` has outstanding. It is mapped before any peer is forked.
+auto* const shared_outstanding = static_cast<std::atomic<int>*>(mmap(
+    nullptr, sizeof(std::atomic<int>), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+
+}  // namespace
 
 bool peer_is(std::string_view kind) {
   const char* chosen = std::getenv("URNIC_TEST_PEER");
@@ -13,6 +22,21 @@ bool peer_is(std::string_view kind) {
 void Pair::open(const test::Setup& setup) {
   a = std::make_unique<Node>(setup);
   b.open(setup);
+  if (peer_is("passive")) make_b_passive();
+}
+
+void Pair::make_b_passive() {
+  *shared_outstanding = 0;
+  a->outstanding = shared_outstanding;
+  b([](Node& node) { node.requester_outstanding = shared_outstanding; });
+}
+
+void Pair::b_busy_polls_if_passive() {
+  if (peer_is("passive")) b([](Node& node) { node.busy_poll(1ms); });
+}
+
+void Pair::let_b_poll() {
+  if (peer_is("passive")) a->wait_for_outstanding_requests();
 }
 
 void Pair::connect(const test::Setup& setup, const Tuning& tuning) {
@@ -20,6 +44,7 @@ void Pair::connect(const test::Setup& setup, const Tuning& tuning) {
   b_connects(tuning);
   a->connect(b_qp_info(), tuning);
   if (is_iwarp()) b([](Node& node) { node.link().finish_connect(); });
+  b_busy_polls_if_passive();
 }
 
 void Pair::b_connects(const Tuning& tuning, ibv_qp_state up_to) {
@@ -32,12 +57,15 @@ QpInfo Pair::b_qp_info() {
 
 void Pair::b_receives(uint32_t length, uint64_t offset, uint64_t id) {
   b([=](Node& node) { node.receive(length, offset, id); });
+  b_busy_polls_if_passive();
 }
 
 ibv_wc Pair::b_polls() {
+  let_b_poll();
   return b([](Node& node) { return node.poll(); });
 }
 bool Pair::b_has_no_completion() {
+  let_b_poll();
   return b([](Node& node) { return !node.try_poll(); });
 }
 ibv_qp_state Pair::b_state() {

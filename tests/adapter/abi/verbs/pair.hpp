@@ -1,8 +1,12 @@
 // The fixture of the conformance suite: `a` in this process, connected to its peer `b`.
 //
-// The suite runs once for each path. `urnic run` chooses the wire; URNIC_TEST_PEER is `same` for a
-// peer in this process, `unattachable` to forbid cross-memory attach, or `mapped` with
-// --map-memory.
+// The suite runs once for each path. `urnic run` chooses the wire, and URNIC_TEST_PEER the peer:
+//   same          It is in this process.
+//   unattachable  Cross-memory attach is forbidden.
+//   mapped        The run has --map-memory.
+//   passive       It never polls its CQ while `a` has requests outstanding, so the adapter has to
+//                 respond by itself. It busy-polls just before, so the adapter also has to notice
+//                 that the polling has stopped.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -64,12 +68,16 @@ class Pair : public testing::Test {
   // Waits until all that `a` has posted is complete. The direct path is then fully set up, so later
   // one-sided requests can bypass its ring.
   void synchronize();
+  // Call this before `b` polls. A passive peer cannot until `a` has taken its completions.
+  void let_b_poll();
 
   Peer b;
   std::unique_ptr<Node> a;
 
  private:
   void await_delivery();
+  void make_b_passive();
+  void b_busy_polls_if_passive();
 };
 
 // The fixture of tests that need the peer in another process on every path.

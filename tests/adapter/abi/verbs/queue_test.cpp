@@ -184,7 +184,9 @@ TEST_F(Queues, ABatchIsPostedWholeOrNotAtAll) {
 TEST_F(Queues, ExtendedPollingGivesEachCompletionOnceWithItsTime) {
   open();
   ibv_cq_init_attr_ex wanted{
-      .cqe = 4, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+      .cqe = 4,
+      .channel = a->channel,
+      .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
   ibv_cq_ex* cq = check(ibv_create_cq_ex(a->context, &wanted), "ibv_create_cq_ex");
   a->cq = ibv_cq_ex_to_cq(cq);
   a->qp = a->create_qp();
@@ -198,7 +200,7 @@ TEST_F(Queues, ExtendedPollingGivesEachCompletionOnceWithItsTime) {
   const uint64_t before = clock();
   a->post({.opcode = IBV_WR_RDMA_READ, .length = 12, .id = 9});
   ibv_poll_cq_attr none{};
-  ASSERT_TRUE(eventually([&] { return ibv_start_poll(cq, &none) == 0; }));
+  ASSERT_TRUE(a->wait_on_cq([&] { return ibv_start_poll(cq, &none) == 0; }, 20s));
   EXPECT_EQ(std::tuple(cq->wr_id, ibv_wc_read_opcode(cq), ibv_wc_read_byte_len(cq)),
             std::tuple(9, IBV_WC_RDMA_READ, 12));
   EXPECT_GT(ibv_wc_read_completion_ts(cq), before);

@@ -105,6 +105,7 @@ TEST_F(Ud, ABurstBetweenLocalProcessesLosesNothing) {
     for (uint32_t index = 0; index < count; ++index) node.receive(grh_bytes + 4096);
   });
   for (uint32_t index = 0; index < count; ++index) a->post({IBV_WR_SEND, 4096});
+  let_b_poll();
   EXPECT_EQ(b([](Node& node) {
               uint32_t received = 0;
               while (received < count && node.try_poll(5s)) ++received;
