@@ -1,0 +1,1 @@
+"""Tests that what was released keeps working."""
