@@ -19,6 +19,11 @@ function(test_program name folders)
 endfunction()
 
 test_program(conformance adapter/abi/verbs test_support GTest::gtest)
+# As one unit it builds in a third of the time. The plain debug build, which the linter reads, is
+# left file by file.
+if(URNIC_SANITIZERS OR NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  set_target_properties(conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 test_program(connection_manager adapter/abi/rdmacm test_support GTest::gtest)
 
 # These have one thread.

@@ -184,7 +184,7 @@ def test_examples_under_mpirun_across_hosts(hosts: list[Fabric], scratch: Path,
         host.assert_carried(at_least=1 << 20)
 
 
-@pytest.mark.parametrize("driver", ["rxe", "siw"] if SOAK else ["rxe"])
+@pytest.mark.parametrize("driver", ["rxe", "siw"])
 def test_examples_on_the_kernels_adapter_alone(driver: str) -> None:
     require(KERNEL_PEER.exists() and os.geteuid() == 0, "../shared and root")
     run([KERNEL_PEER, "--prepare", "--driver", driver], 1200)
