@@ -3,8 +3,9 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
-from bench import conditions, kernel, plots, robustness, sweep, table, trace, view
+from bench import against, conditions, kernel, plots, robustness, sweep, table, trace, view
 
 REPORTS: dict[str, Callable[[], None]] = {
     "events": conditions.print_events,
@@ -26,17 +27,26 @@ def main() -> None:
     parser.add_argument(
         "words", nargs="*", metavar="WORD",
         help=f"the rows of the table whose names have all these words; or sweep and any of "
-             f"{', '.join(sweep.BASELINES)}; or any of {', '.join(REPORTS)}")
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N",
-                        help="turns for each row of the table (default: 5)")
+             f"{', '.join(sweep.BASELINES)}; or any of {', '.join(REPORTS)}; or against, "
+             f"another build's folder, and words of rows")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N",
+                        help="turns for each row of the table (default: 5, and with against "
+                             f"{against.ROUNDS} or as many as fit in {against.MINUTES} minutes)")
     arguments = parser.parse_args()
     if arguments.words[:1] == ["sweep"] and set(arguments.words[1:]) <= set(sweep.BASELINES):
         sweep.draw(arguments.words[1:])
+    elif arguments.words[:1] == ["against"]:
+        if len(arguments.words) < 2 or not Path(arguments.words[1], "bin/urnic").exists():
+            parser.error("against needs the folder of a build, such as ../other/build/release")
+        if not (rows := table.rows_with(arguments.words[2:])):
+            parser.error(f"no row matches: {' '.join(arguments.words[2:])}")
+        other = Path(arguments.words[1]).resolve()
+        sys.exit(0 if against.compare(rows, other, arguments.rounds or against.ROUNDS) else 1)
     elif arguments.words and all(word in REPORTS for word in arguments.words):
         for word in arguments.words:
             REPORTS[word]()
     elif rows := table.rows_with(arguments.words):
-        sys.exit(0 if table.print_table(rows, arguments.rounds) else 1)
+        sys.exit(0 if table.print_table(rows, arguments.rounds or 5) else 1)
     else:
         parser.error(f"no row or report matches: {' '.join(arguments.words)}")
 

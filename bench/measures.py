@@ -23,11 +23,12 @@ def perftest_figure(tool: str, size: int, output: str) -> float:
     return float(figures[5]) if "_lat" in tool else gigabytes_of(float(figures[4]), size)
 
 
-def perftest(tool: str, path: str, size: int, iterations: int, *options: str) -> float:
+def perftest(tool: str, path: str, size: int, iterations: int, *options: str,
+             build: Path = RELEASE) -> float:
     """`tool` may have flags of its own, and `options` are urnic's."""
     port = free_port()
-    command = [*under_urnic(path, *options), *tool.split(), "-F", "-p", str(port), "-s", str(size),
-               "-n", str(iterations)]
+    command = [*under_urnic(path, *options, build=build), *tool.split(), "-F", "-p", str(port),
+               "-s", str(size), "-n", str(iterations)]
     return perftest_figure(tool, size, run_pair(command, [*command, "127.0.0.1"], port))
 
 

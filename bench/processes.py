@@ -117,7 +117,6 @@ def fresh_fabric() -> str:
     return f"{os.getpid()}-{next(_fabrics)}"
 
 
-def under_urnic(path: str, *options: str) -> list[str | Path]:
+def under_urnic(path: str, *options: str, build: Path = RELEASE) -> list[str | Path]:
     """What to put before a command to run it on `path`, in a new fabric."""
-    return [RELEASE / "bin/urnic", "run", "--fabric", fresh_fabric(), *SETUPS[path], *options,
-            "--"]
+    return [build / "bin/urnic", "run", "--fabric", fresh_fabric(), *SETUPS[path], *options, "--"]

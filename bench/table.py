@@ -5,8 +5,11 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Protocol
 
 from bench.measures import MEBIBYTE, SHARED_MEMORY, UCX_BUILDS, bare, perftest, tcp_bandwidth, ucx
+from bench.processes import RELEASE
 from bench.zerocopy import (BROADCAST_RANKS, mpi_broadcast, ucx_verbs_bandwidth, ucx_verbs_latency,
                             zerocopy)
 
@@ -17,10 +20,16 @@ Peers = dict[str, Measure]
 RATE = "M/s"
 
 
+class BuildMeasure(Protocol):
+    """Measures a build of urnic: this checkout's release build, unless another is named."""
+
+    def __call__(self, *, build: Path = RELEASE) -> float: ...
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
-    ours: Measure
+    ours: BuildMeasure
     peers: Peers
     unit: str
     goal: float
@@ -46,8 +55,8 @@ def ucx_builds(test: str, transports: str, size: int, iterations: int) -> Peers:
             for build, program in UCX_BUILDS.items()}
 
 
-def as_rate(bandwidth: Measure, size: int) -> Measure:
-    return lambda: bandwidth() * 1000 / size
+def rate_of(bandwidth: Callable[..., float], size: int, **build: Path) -> float:
+    return bandwidth(**build) * 1000 / size
 
 
 def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
@@ -57,8 +66,8 @@ def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
     ours = partial(perftest, tool, path, size, iterations)
     if "_lat" in tool or size == MEBIBYTE:
         return Row(name, ours, peers, "us" if "_lat" in tool else "GB/s", goal)
-    rates = {peer: as_rate(measure, size) for peer, measure in peers.items()}
-    return Row(name, as_rate(ours, size), rates, RATE, goal)
+    rates: Peers = {peer: partial(rate_of, measure, size) for peer, measure in peers.items()}
+    return Row(name, partial(rate_of, ours, size), rates, RATE, goal)
 
 
 ATTACH_LATENCY: Peers = {

@@ -1,5 +1,7 @@
 """The zero-copy library, UCX and Open MPI, each made to use the same urnic adapter."""
 
+from pathlib import Path
+
 from bench.measures import MEBIBYTE
 from bench.processes import RELEASE, free_port, run, run_pair, under_urnic
 
@@ -7,10 +9,10 @@ ONLY_VERBS = "UCX_TLS=rc_verbs,ud_verbs,self"
 BROADCAST_RANKS = 8
 
 
-def zerocopy(measure: str, ranks: int = 2) -> float:
-    *urnic, dashes = under_urnic("direct")
+def zerocopy(measure: str, ranks: int = 2, build: Path = RELEASE) -> float:
+    *urnic, dashes = under_urnic("direct", build=build)
     return float(run(["env", "URNIC_ZEROCOPY_MODE=network", *urnic, "-n", str(ranks), dashes,
-                      RELEASE / "bench/zerocopy", measure]))
+                      build / "bench/zerocopy", measure]))
 
 
 def _ucx_figures(test: str, size: int, iterations: int, warm_up: int) -> list[str]:
