@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include <sys/socket.h>
+
 #include "base/bytes.hpp"
 
 namespace urnic::base {
@@ -31,6 +33,21 @@ class Descriptor {
 
 // Returns false if the descriptor would not take every byte.
 bool write_all(int descriptor, ConstBytes bytes);
+
+// Returns whether the kernel took the option.
+template <typename Value>
+bool set_option(const Descriptor& socket, int level, int name, const Value& value) {
+  static_assert(sizeof value >= sizeof(int));
+  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+// Returns `value` unchanged if the socket has no such option.
+template <typename Value>
+Value get_option(int socket, int level, int name, Value value) {
+  socklen_t size = sizeof value;
+  getsockopt(socket, level, name, &value, &size);
+  return value;
+}
 
 // A count that a descriptor shows: readable while it is above zero.
 class Semaphore {

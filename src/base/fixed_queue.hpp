@@ -14,7 +14,10 @@ class FixedQueue {
   bool full() const { return size_ == Capacity; }
   size_t size() const { return size_; }
 
-  Item& operator[](size_t index) { return items_[(first_ + index) % Capacity]; }
+  Item& operator[](size_t index) {
+    assert(index < size_);
+    return items_[(first_ + index) % Capacity];
+  }
   Item& front() { return (*this)[0]; }
   Item& back() { return (*this)[size_ - 1]; }
 
@@ -24,10 +27,14 @@ class FixedQueue {
     (*this)[size_++] = item;
   }
   void pop_front() {
+    assert(!empty());
     first_ = (first_ + 1) % Capacity;
     --size_;
   }
-  void pop_back() { --size_; }
+  void pop_back() {
+    assert(!empty());
+    --size_;
+  }
   void clear() { size_ = 0; }
 
  private:

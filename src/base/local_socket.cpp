@@ -1,6 +1,5 @@
 #include "base/local_socket.hpp"
 
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -36,10 +35,8 @@ Descriptor open_socket(int flags) {
 }
 
 ucred credentials_of(const Descriptor& socket) {
-  ucred credentials{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
-  socklen_t size = sizeof credentials;
-  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size);
-  return credentials;
+  const ucred unknown{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  return get_option(socket.get(), SOL_SOCKET, SO_PEERCRED, unknown);
 }
 
 template <typename... Args>
@@ -69,9 +66,7 @@ Descriptor connect_locally(std::string_view name) {
   const AbstractName where(name);
   Descriptor socket = open_socket(0);
   const timeval limit{socket_timeout.count(), 0};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit);
-  }
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) set_option(socket, SOL_SOCKET, option, limit);
   if (call_uninterrupted(SYS_connect, socket.get(), &where.address, where.size) < 0) {
     if (errno == ECONNREFUSED) return {};
     throw_errno("connect a local socket");

@@ -1,6 +1,7 @@
 #include "base/scheduler.hpp"
 
 #include <bit>
+#include <cassert>
 
 namespace urnic::base {
 
@@ -20,6 +21,7 @@ void Scheduler::run_timers() {
   const Time time = now();
   while (!timers_.empty() && timers_.front().due <= time) {
     Timer& timer = *timers_.front().timer;
+    assert(timer.index_ == 0 && timers_.front().due <= timer.deadline_);
     if (timer.running() && timer.deadline_ > time) {
       place(0, {timer.deadline_, &timer});
       continue;
@@ -50,6 +52,7 @@ void Scheduler::place(size_t index, Entry entry) {
 
 void Scheduler::remove(Timer& timer) {
   if (timer.index_ == Timer::unlisted) return;
+  assert(timers_[timer.index_].timer == &timer);
   const Entry last = timers_.back();
   timers_.pop_back();
   if (last.timer != &timer) place(timer.index_, last);
@@ -68,6 +71,8 @@ void Task::schedule() {
 
 void Task::cancel() {
   if (!scheduled_) return;
+  assert((previous_ == nullptr) == (scheduler_.first_task_ == this));
+  assert((next_ == nullptr) == (scheduler_.last_task_ == this));
   scheduled_ = false;
   (previous_ != nullptr ? previous_->next_ : scheduler_.first_task_) = next_;
   (next_ != nullptr ? next_->previous_ : scheduler_.last_task_) = previous_;
@@ -83,6 +88,7 @@ Timer::Timer(Scheduler& scheduler, std::function<void()> work)
 void Timer::start_at(Time deadline) {
   deadline_ = deadline;
   if (index_ == unlisted) {
+    assert(scheduler_.timers_.size() < scheduler_.timer_count_);
     scheduler_.timers_.push_back({deadline, this});
     scheduler_.place(scheduler_.timers_.size() - 1, {deadline, this});
   } else if (deadline < scheduler_.timers_[index_].due) {

@@ -2,7 +2,6 @@
 
 #include <net/if.h>
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <climits>
@@ -21,22 +20,13 @@ bool parse_flag(std::string_view text) {
   refuse(EINVAL, "'{}' is neither 1 nor 0", text);
 }
 
-uint16_t parse_port(std::string_view text) {
-  uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-  if (error != std::errc() || end != text.end() || port == 0) {
-    refuse(EINVAL, "'{}' is not a port from 1 to 65535", text);
+uint16_t parse_16_bits(std::string_view text, std::string_view noun) {
+  uint16_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number == 0) {
+    refuse(EINVAL, "'{}' is not {} from 1 to 65535", text, noun);
   }
-  return port;
-}
-
-uint64_t parse_mebibytes(std::string_view text) {
-  uint16_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc() || end != text.end() || count == 0) {
-    refuse(EINVAL, "'{}' is not a number of MiB from 1 to 65535", text);
-  }
-  return uint64_t{count} << 20;
+  return number;
 }
 
 std::string parse_name(std::string_view text, size_t max_bytes) {
@@ -62,9 +52,10 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) {
              to.interface = parse_name(value, IF_NAMESIZE - 1);
            }},
-    Option{"udp-port", Kind::text, "N", true,
-           "With --interface: use another port than 4791, so that jobs can share a host",
-           [](Settings& to, std::string_view value) { to.udp_port = parse_port(value); }},
+    Option{
+        "udp-port", Kind::text, "N", true,
+        "With --interface: use another port than 4791, so that jobs can share a host",
+        [](Settings& to, std::string_view value) { to.udp_port = parse_16_bits(value, "a port"); }},
     Option{"fabric", Kind::text, "NAME", true,
            "Join a separate network, so that parallel test runs never meet",
            [](Settings& to, std::string_view value) {
@@ -90,7 +81,7 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) { to.trace = parse_name(value, PATH_MAX); }},
     Option{"trace-limit", Kind::text, "MIB", false, "The trace's largest size (default: 256)",
            [](Settings& to, std::string_view value) {
-             to.trace_limit_bytes = parse_mebibytes(value);
+             to.trace_limit_bytes = uint64_t{parse_16_bits(value, "a number of MiB")} << 20;
            }},
     Option{"strict", Kind::flag, "", false,
            "Take the harshest legal choices, and exit with status 66 on finding misuse",

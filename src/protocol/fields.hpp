@@ -17,10 +17,6 @@ class FieldReader {
     value = static_cast<Value>(load_big<Width>(at_));
     return skip(Width);
   }
-  FieldReader& bytes(Bytes into) {
-    std::memcpy(into.data(), at_, into.size());
-    return skip(into.size());
-  }
   FieldReader& skip(size_t count) {
     at_ += count;
     return *this;

@@ -56,6 +56,7 @@ uint32_t cause_of(uint32_t residue, size_t distance) {
 }  // namespace
 
 uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet) {
+  assert(packet.size() >= bth_bytes + icrc_bytes);
   // The front takes the BTH, and as much more as leaves whole blocks on both sides.
   const ConstBytes covered = packet.first(packet.size() - icrc_bytes);
   const size_t copied = bth_bytes + (covered.size() - bth_bytes) % crc32_block_bytes;

@@ -59,10 +59,6 @@ void set_udp_checksum(Family family, Bytes ip_packet) {
   store_big<2>(&ip_packet[ip_header_bytes(family) + 6], sum != 0 ? sum : 0xffff);
 }
 
-size_t write_ip_header(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out) {
-  return write_ip(flow, IPPROTO_UDP, udp_header_bytes + payload_bytes, id, out);
-}
-
 void write_tcp_packet(const Flow& flow, const TcpHeader& header, ConstBytes payload, Bytes out) {
   constexpr uint32_t widest_window_scale = 0x0103030e;
   const size_t ip_bytes =
@@ -83,7 +79,7 @@ void write_tcp_packet(const Flow& flow, const TcpHeader& header, ConstBytes payl
 }
 
 size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out) {
-  const size_t ip_bytes = write_ip_header(flow, payload_bytes, id, out);
+  const size_t ip_bytes = write_ip(flow, IPPROTO_UDP, udp_header_bytes + payload_bytes, id, out);
   FieldWriter(out + ip_bytes)
       .field<2>(flow.source_port)
       .field<2>(flow.destination_port)
@@ -95,7 +91,7 @@ size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std
 RouteHeader route_header(const Flow& flow, size_t payload_bytes) {
   RouteHeader header{};
   const size_t start = header.size() - ip_header_bytes(flow.destination.family());
-  write_ip_header(flow, payload_bytes, 0, &header[start]);
+  write_ip(flow, IPPROTO_UDP, udp_header_bytes + payload_bytes, 0, &header[start]);
   return header;
 }
 

@@ -23,9 +23,6 @@ constexpr size_t ip_header_bytes(Family family) {
   return family == Family::ipv4 ? ipv4_header_bytes : ipv6_header_bytes;
 }
 
-// Writes the IP header of a UDP datagram with `payload_bytes`, and returns its size.
-size_t write_ip_header(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out);
-
 // Writes the IP and the UDP header, and returns their size.
 size_t write_ip_and_udp(const Flow& flow, size_t payload_bytes, uint16_t id, std::byte* out);
 

@@ -72,6 +72,7 @@ MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame) {
 }
 
 void write_mpa(const MpaFrame& frame, Bytes out) {
+  assert(out.size() == frame.size());
   FieldWriter fields(out.data());
   fields.bytes(key_of(frame.kind))
       .field<1>(when(frame.wants_markers, markers_flag) | when(frame.wants_crcs, crc_flag) |

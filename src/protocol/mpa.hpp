@@ -1,8 +1,6 @@
 // The request and the reply that open an iWARP stream: RFC 5044, and revision 2 from RFC 6581.
 #pragma once
 
-#include <vector>
-
 #include "base/bytes.hpp"
 
 namespace urnic::protocol {

@@ -78,6 +78,7 @@ ParseError parse(ConstBytes bytes, Packet& packet) {
 
 Bytes write_headers(const Packet& packet, size_t payload_bytes, Bytes out) {
   const Opcode& opcode = *packet.opcode;
+  assert(out.size() == packet_bytes(opcode, payload_bytes));
   const size_t padding = round_up(payload_bytes, 4) - payload_bytes;
   const bool solicited = packet.request.solicited && closes_message(opcode.position);
   if (padding != 0) store_big<4>(&out[out.size() - icrc_bytes - 4], 0);

@@ -77,6 +77,7 @@ IbConnection::IbConnection(base::Scheduler& scheduler, MadSender& mad_sender, co
       transaction_(active ? local_id : first.transaction),
       is_datagram_(first.kind == Kind::sidr_req),
       timer_(scheduler, [this] { on_timer(); }) {
+  assert(first.opens_connection());
   if (active) {
     Message request = first;
     request.response_timeout = response_timeout;
@@ -95,6 +96,7 @@ Message IbConnection::compose(Kind kind) const {
 }
 
 void IbConnection::send(Message message) {
+  assert(message.has_known_kind());
   message.transaction = transaction_;
   message.local_id = local_id_;
   message.remote_id = remote_id_;
@@ -272,6 +274,7 @@ void IbConnection::on_timer() {
     if (was_established_) tell(IbEvent::time_wait_over);
     return;
   }
+  assert(state_ == req_sent || state_ == rep_sent || state_ == dreq_sent);
   if (scheduler_.now() < give_up_at_) {
     mad_sender_.send(peer_, last_sent_);
     retry_delay_ = std::min(2 * retry_delay_, timeout_of_exponent(response_timeout));

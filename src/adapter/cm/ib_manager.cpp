@@ -5,6 +5,7 @@
 namespace urnic::cm {
 
 IbConnection& IbManager::add(const Address& peer, const Message& first, bool active) {
+  assert(size() < max_connections);
   uint32_t id = 0;
   do {
     id = uint32_t{raw(slot_)} << 24 | (next_number_++ & mask_24_bits);

@@ -9,7 +9,7 @@
 
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "base/descriptor.hpp"
-#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace urnic::log {
 namespace {
@@ -68,11 +68,11 @@ void watch_for_the_end() {
   if (current.sa_handler == SIG_DFL) std::signal(SIGABRT, on_abort);
 }
 
-void speak(std::string_view cause, std::string_view text, Qpn qp, bool aloud) {
-  if (!told().emplace(cause).second) return;
+void report_once(std::string_view cause, std::string_view text, Qpn qp, bool prints) {
+  if (!reported_causes().emplace(cause).second) return;
   trace::explanation(text, qp);
-  if (aloud) base::warn(text);
-  // What came before is less likely to be why the program ends.
+  if (prints) base::warn(text);
+  // What was deferred earlier is now less likely to be why the program ends.
   kept_count = 0;
 }
 

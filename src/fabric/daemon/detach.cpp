@@ -52,10 +52,9 @@ base::Descriptor watch_ending_signals() {
 }  // namespace
 
 void detach_and_serve() {
-  int listening = 0;
-  socklen_t size = sizeof listening;
-  getsockopt(fabric::inherited_listener, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size);
-  if (listening == 0) base::refuse(EINVAL, "the daemon is started by `urnic run`, not by hand");
+  if (base::get_option(fabric::inherited_listener, SOL_SOCKET, SO_ACCEPTCONN, 0) == 0) {
+    base::refuse(EINVAL, "the daemon is started by `urnic run`, not by hand");
+  }
 
   shed_descriptors();
   run_on_any_core();

@@ -47,7 +47,6 @@ void Server::run() {
 
 void Server::tidy() {
   clients_.remove_if([](const Client& client) { return !client.connection->descriptor(); });
-  holders_.remove_if([](const base::Watch& holder) { return !holder.descriptor(); });
   if (!clients_.empty() || !holders_.empty()) return linger_.stop();
   // Another fabric may want the port at once.
   network_.reset();
@@ -106,7 +105,11 @@ std::vector<int> Server::answer(Client& client, const fabric::Call& call,
       return {};
     case Command::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
     case Command::announce_call:
-      reply.port = announce_call(slot_of(client), call.introduction);
+      if (const Slot slot = slot_of(client);
+          const auto* listener = cm_router_.ports().listener_for(call.introduction.route)) {
+        introductions_.announce(slot, call.introduction);
+        reply.port = listener->binding.tcp_port;
+      }
       return {};
     case Command::answer_call:
       reply.introduction = introductions_.answer(call.introduction);
@@ -131,13 +134,6 @@ void Server::locate_files(const fabric::Call& call, fabric::Reply& reply) {
   set_text(reply, files->second.root().native());
 }
 
-uint16_t Server::announce_call(Slot caller, const cm::QpExchange& introduction) {
-  const cm::PortTable::Entry* listener = cm_router_.ports().listener_for(introduction.route);
-  if (listener == nullptr) return 0;
-  introductions_.announce(caller, introduction);
-  return listener->binding.tcp_port;
-}
-
 Network& Server::network() {
   if (!network_)
     network_.emplace(settings_, poller_, own_counters_, static_cast<PacketSink&>(*this));
@@ -150,11 +146,9 @@ void Server::hold(const Client& client) {
   // Without pidfds the program starts another daemon, should this one be gone when it is needed.
   if (!process) return;
   const int number = process.get();
-  holders_.emplace_back(poller_, std::move(process), [this, number] {
-    for (base::Watch& holder : holders_) {
-      pollfd ended{number, POLLIN, 0};
-      if (holder.descriptor().get() == number && poll(&ended, 1, 0) > 0) holder.close();
-    }
+  holders_.try_emplace(number, poller_, std::move(process), [this, number] {
+    pollfd ended{number, POLLIN, 0};
+    if (poll(&ended, 1, 0) > 0) holders_.erase(ended.fd);
   });
 }
 

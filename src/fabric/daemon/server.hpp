@@ -44,7 +44,6 @@ class Server final : udp::PacketSink {
   std::vector<int> join(Client& client, const fabric::Call& call,
                         std::vector<base::Descriptor> brought, fabric::Reply& reply);
   void locate_files(const fabric::Call& call, fabric::Reply& reply);
-  uint16_t announce_call(Slot caller, const cm::QpExchange& introduction);
   void count(uint64_t run, fabric::Reply& reply) const;
   void see_off(Client& client);
   static Slot slot_of(const Client& client);
@@ -61,7 +60,7 @@ class Server final : udp::PacketSink {
   base::Listener listener_;
   base::Watch signals_;
   std::list<Client> clients_;
-  std::list<base::Watch> holders_;
+  std::map<int, base::Watch> holders_;  // The pidfds of the processes that sent Command::hold.
   core::Counters own_counters_;
   std::map<uint64_t, core::Totals> departed_;  // By run.
   CmRouter cm_router_;

@@ -46,7 +46,7 @@ Verdict try_udp_batches() {
   std::array<std::byte, 4 * segment_bytes> batch{};
   pollfd readable{socket.get(), POLLIN, 0};
   const bool segments =
-      udp::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
+      base::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
       sendto(socket.get(), batch.data(), batch.size(), 0, &self.any, self.size()) > 0;
   if (segments && poll(&readable, 1, 2000) != 1) {
     return {Grade::problem, "a packet to 127.0.0.1 never arrived",

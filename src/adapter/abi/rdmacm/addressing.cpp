@@ -17,7 +17,7 @@ Address address_in(const sockaddr& socket) {
   return *address;
 }
 
-// Both families keep it in the same place.
+// Both families keep the port in the same place.
 uint16_t port_in(const sockaddr& socket) {
   return ntohs(reinterpret_cast<const sockaddr_in&>(socket).sin_port);
 }

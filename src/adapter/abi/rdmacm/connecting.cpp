@@ -32,10 +32,7 @@ cm::Connection& Id::dialogue() const {
 }
 
 void Id::listen(int backlog) {
-  if (stage_ == Stage::idle) {
-    const SocketAddress any = Address::wildcard(Family::ipv4).with_port(0);
-    bind(any.any);
-  }
+  if (stage_ == Stage::idle) bind(Address::wildcard(Family::ipv4).with_port(0).any);
   if (stage_ != Stage::listening) require_stage(Stage::bound, "rdma_bind_addr");
   cm::Binding listening = binding_;
   listening.listens = true;
@@ -251,21 +248,16 @@ int accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
   return handle->qp_type == IBV_QPT_UD ? 0 : complete_if_synchronous(handle);
 }
 
-namespace {
-
-int reject_for(Refusal refusal, rdma_cm_id* handle, const void* data, uint8_t size) {
-  return id_call("rdma_reject", handle,
-                 [&](Id& id) { id.dialogue().reject(refusal, private_data_in(data, size)); });
-}
-
-}  // namespace
-
 int reject(rdma_cm_id* handle, const void* data, uint8_t size) {
-  return reject_for(Refusal::by_program, handle, data, size);
+  return id_call("rdma_reject", handle, [&](Id& id) {
+    id.dialogue().reject(Refusal::by_program, private_data_in(data, size));
+  });
 }
 
 int reject_ece(rdma_cm_id* handle, const void* data, uint8_t size) {
-  return reject_for(Refusal::option_unsupported, handle, data, size);
+  return id_call("rdma_reject", handle, [&](Id& id) {
+    id.dialogue().reject(Refusal::option_unsupported, private_data_in(data, size));
+  });
 }
 
 int establish(rdma_cm_id* handle) {

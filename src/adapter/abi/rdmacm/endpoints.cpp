@@ -30,10 +30,9 @@ int look_up(const char* node, const char* service, const rdma_addrinfo& hints,
   addrinfo* found = nullptr;
   if (const int error = ::getaddrinfo(node, service, &wanted, &found); error != 0) return error;
   result.ai_family = found->ai_family;
-  const bool stored =
-      is_passive
-          ? store_address(found->ai_addr, found->ai_addrlen, result.ai_src_addr, result.ai_src_len)
-          : store_address(found->ai_addr, found->ai_addrlen, result.ai_dst_addr, result.ai_dst_len);
+  const bool stored = store_address(found->ai_addr, found->ai_addrlen,
+                                    is_passive ? result.ai_src_addr : result.ai_dst_addr,
+                                    is_passive ? result.ai_src_len : result.ai_dst_len);
   ::freeaddrinfo(found);
   return stored ? 0 : EAI_MEMORY;
 }

@@ -52,6 +52,7 @@ void Event::set_private_data(ConstBytes data) {
 }
 
 void acknowledge(Event& event) {
+  assert(event.debtor->unacknowledged != 0);
   --event.debtor->unacknowledged;
   delete &event;
 }
@@ -81,28 +82,17 @@ int ack_cm_event(rdma_cm_event* event) {
 }
 
 const char* event_str(rdma_cm_event_type type) {
-#define URNIC_NAME(name) \
-  case RDMA_CM_EVENT_##name: return "RDMA_CM_EVENT_" #name;
-  switch (type) {
-    URNIC_NAME(ADDR_RESOLVED)
-    URNIC_NAME(ADDR_ERROR)
-    URNIC_NAME(ROUTE_RESOLVED)
-    URNIC_NAME(ROUTE_ERROR)
-    URNIC_NAME(CONNECT_REQUEST)
-    URNIC_NAME(CONNECT_RESPONSE)
-    URNIC_NAME(CONNECT_ERROR)
-    URNIC_NAME(UNREACHABLE)
-    URNIC_NAME(REJECTED)
-    URNIC_NAME(ESTABLISHED)
-    URNIC_NAME(DISCONNECTED)
-    URNIC_NAME(DEVICE_REMOVAL)
-    URNIC_NAME(MULTICAST_JOIN)
-    URNIC_NAME(MULTICAST_ERROR)
-    URNIC_NAME(ADDR_CHANGE)
-    URNIC_NAME(TIMEWAIT_EXIT)
-    default: return "UNKNOWN EVENT";
-  }
-#undef URNIC_NAME
+  static constexpr std::array names{
+      "RDMA_CM_EVENT_ADDR_RESOLVED",   "RDMA_CM_EVENT_ADDR_ERROR",
+      "RDMA_CM_EVENT_ROUTE_RESOLVED",  "RDMA_CM_EVENT_ROUTE_ERROR",
+      "RDMA_CM_EVENT_CONNECT_REQUEST", "RDMA_CM_EVENT_CONNECT_RESPONSE",
+      "RDMA_CM_EVENT_CONNECT_ERROR",   "RDMA_CM_EVENT_UNREACHABLE",
+      "RDMA_CM_EVENT_REJECTED",        "RDMA_CM_EVENT_ESTABLISHED",
+      "RDMA_CM_EVENT_DISCONNECTED",    "RDMA_CM_EVENT_DEVICE_REMOVAL",
+      "RDMA_CM_EVENT_MULTICAST_JOIN",  "RDMA_CM_EVENT_MULTICAST_ERROR",
+      "RDMA_CM_EVENT_ADDR_CHANGE",     "RDMA_CM_EVENT_TIMEWAIT_EXIT"};
+  static_assert(names.size() == RDMA_CM_EVENT_TIMEWAIT_EXIT + 1);
+  return static_cast<size_t>(type) < names.size() ? names[type] : "UNKNOWN EVENT";
 }
 
 }  // namespace urnic::rdmacm

@@ -4,13 +4,16 @@
 namespace urnic::rdmacm {
 namespace {
 
-// Makes a CQ with a channel of its own, unless there is one or none is needed.
-bool provide_cq(rdma_cm_id* id, uint32_t entries, ibv_cq*& cq, ibv_comp_channel*& channel) {
-  if (cq != nullptr) return true;
+// Fills in `wanted`, if it is null, with the id's own CQ, which it creates with a channel if need
+// be.
+bool provide_cq(rdma_cm_id* id, uint32_t entries, ibv_cq*& wanted, ibv_cq*& cq,
+                ibv_comp_channel*& channel) {
+  if (wanted == nullptr) wanted = cq;
+  if (wanted != nullptr) return true;
   channel = ibv_create_comp_channel(id->verbs);
   if (channel == nullptr) return false;
   const auto size = static_cast<int>(std::clamp(entries, 1U, core::limits::completions));
-  cq = ibv_create_cq(id->verbs, size, id, channel, 0);
+  wanted = cq = ibv_create_cq(id->verbs, size, id, channel, 0);
   return cq != nullptr;
 }
 
@@ -61,12 +64,8 @@ int create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* wanted) {
 
   if (wanted->srq == nullptr) wanted->srq = id->srq;
   ibv_qp_init_attr_ex full = *wanted;
-  if ((full.send_cq != nullptr ||
-       provide_cq(id, full.cap.max_send_wr, id->send_cq, id->send_cq_channel)) &&
-      (full.recv_cq != nullptr ||
-       provide_cq(id, full.cap.max_recv_wr, id->recv_cq, id->recv_cq_channel))) {
-    if (full.send_cq == nullptr) full.send_cq = id->send_cq;
-    if (full.recv_cq == nullptr) full.recv_cq = id->recv_cq;
+  if (provide_cq(id, full.cap.max_send_wr, full.send_cq, id->send_cq, id->send_cq_channel) &&
+      provide_cq(id, full.cap.max_recv_wr, full.recv_cq, id->recv_cq, id->recv_cq_channel)) {
     ibv_qp* qp = ibv_create_qp_ex(id->verbs, &full);
     const auto adopt = [&](const Id& owner) {
       id->qp = qp;

@@ -9,21 +9,14 @@
 namespace urnic::faults {
 namespace {
 
-struct Tally {
-  std::vector<CallFailure> planned;
-  std::map<std::string, uint64_t, std::less<>> calls;
-};
-
-Tally* load_tally() {
-  auto* tally = new Tally;
+std::vector<CallFailure> load_planned_failures() {
   try {
     const auto settings = base::Settings::from_environment();
-    tally->planned = load_plan(settings.faults, settings.transport).calls;
+    return load_plan(settings.faults, settings.transport).calls;
   } catch (const base::Error&) {
-    // A bad setting is reported when the device will not open.
+    // A bad setting is reported when the device fails to open.
+    return {};
   }
-  for (const CallFailure& failure : tally->planned) tally->calls[failure.function] = 0;
-  return tally;
 }
 
 }  // namespace
@@ -32,13 +25,12 @@ bool calls_may_fail = true;
 
 void fail_call_if_planned(const char* function) {
   // Never destroyed: the program's threads may make calls while it exits.
-  static Tally* const tally = load_tally();
-  calls_may_fail = !tally->planned.empty();
-  const auto count = tally->calls.find(function);
-  if (count == tally->calls.end()) return;
-  ++count->second;
-  for (const CallFailure& failure : tally->planned) {
-    if (failure.function == function && failure.nth == count->second) {
+  static const auto* const planned = new std::vector<CallFailure>(load_planned_failures());
+  static auto* const counts = new std::map<std::string_view, uint64_t>;
+  calls_may_fail = !planned->empty();
+  const uint64_t nth = ++(*counts)[function];
+  for (const CallFailure& failure : *planned) {
+    if (failure.function == function && failure.nth == nth) {
       base::refuse(failure.error, "--faults asked for call {} to fail", failure.nth);
     }
   }

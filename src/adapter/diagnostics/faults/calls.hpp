@@ -7,7 +7,7 @@ namespace urnic::faults {
 // True until the first call has found that no plan names any.
 extern bool calls_may_fail;
 
-// Counts a call, and throws if it is one that must fail.
+// Counts a call, and throws if it is one that must fail. `function` is a string literal.
 void fail_call_if_planned(const char* function);
 
 }  // namespace urnic::faults

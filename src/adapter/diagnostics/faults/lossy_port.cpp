@@ -90,6 +90,7 @@ void LossyPort::release_until(Time time) {
   for (; !held_.empty() && held_.begin()->first <= time; held_.erase(held_.begin())) {
     Parcel& parcel = held_.begin()->second;
     parcel.batch.packets = parcel.bytes;
+    assert(held_bytes_ >= parcel.bytes.size());
     held_bytes_ -= parcel.bytes.size();
     inner_.send(parcel.batch);
   }

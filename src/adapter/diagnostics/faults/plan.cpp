@@ -207,12 +207,9 @@ std::string without_encoding(std::string text) {
   return narrow;
 }
 
-bool names_file(const std::string& value) {
-  return value.find('=') == std::string::npos || access(value.c_str(), F_OK) == 0;
-}
-
 std::string read_plan(const std::string& value) {
-  if (!names_file(value)) return value;
+  const bool names_file = value.find('=') == std::string::npos || access(value.c_str(), F_OK) == 0;
+  if (!names_file) return value;
   const base::Descriptor file(open(value.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) {
     refuse(EINVAL, "'{}' is neither a plan such as loss=1% nor a file that can be read: {}", value,

@@ -1,8 +1,8 @@
 #include "adapter/diagnostics/faults/targets.hpp"
 
 #include "adapter/core/names.hpp"
-#include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/text.hpp"
 #include "protocol/opcode.hpp"
 
 namespace urnic::faults {
@@ -28,27 +28,20 @@ constexpr std::string_view functions =
     "rdma_init_qp_attr rdma_join_multicast rdma_leave_multicast";
 
 template <typename Value>
-class Names {
- public:
-  void add(std::string_view name, Value value) {
-    names_.emplace_back(name);
-    values_.push_back(value);
-  }
+using Names = std::vector<std::pair<std::string, Value>>;
 
-  // The typed name may lack `prefix`.
-  Value find(std::string_view kind, std::string_view typed, std::string_view prefix = "") const {
-    const std::string word = base::keyword_of(typed);
-    for (size_t index = 0; index < names_.size(); ++index) {
-      const std::string name = base::keyword_of(names_[index]);
-      if (name == word || name == std::string(prefix) + word) return values_[index];
-    }
-    base::refuse_unknown(kind, typed, names_);
+// The typed name may lack `prefix`.
+template <typename Value>
+Value find(const Names<Value>& names, std::string_view kind, std::string_view typed,
+           const std::string& prefix = "") {
+  const std::string word = base::keyword_of(typed);
+  std::vector<std::string> known;
+  for (const auto& [name, value] : names) {
+    if (base::keyword_of(name) == word || base::keyword_of(name) == prefix + word) return value;
+    known.push_back(name);
   }
-
- private:
-  std::vector<std::string> names_;
-  std::vector<Value> values_;
-};
+  base::refuse_unknown(kind, typed, known);
+}
 
 }  // namespace
 
@@ -60,15 +53,16 @@ uint8_t opcode_named(std::string_view name) {
     if (opcode.role == protocol::Role::undefined) continue;
     const std::string_view service =
         &opcode == &protocol::cnp_opcode() ? "" : services[raw(opcode.service)];
-    opcodes.add(std::string(service) + base::keyword_of(opcode.name), opcode.code);
+    opcodes.emplace_back(std::string(service) + base::keyword_of(opcode.name), opcode.code);
   }
-  return opcodes.find("opcode", name, "rc_");
+  return find(opcodes, "opcode", name, "rc_");
 }
 
 std::string function_named(std::string_view name) {
   Names<std::string_view> calls;
-  for (const std::string_view function : base::split(functions, " ")) calls.add(function, function);
-  return std::string(calls.find("call that can fail named", name, "ibv_"));
+  for (const std::string_view function : base::split(functions, " "))
+    calls.emplace_back(function, function);
+  return std::string(find(calls, "call that can fail named", name, "ibv_"));
 }
 
 ibv_wc_status status_named(std::string_view name) {
@@ -76,14 +70,14 @@ ibv_wc_status status_named(std::string_view name) {
   for (size_t number = 1; number < core::status_names.size(); ++number) {
     const auto status = static_cast<ibv_wc_status>(number);
     if (base::trimmed(name) == std::to_string(number)) return status;
-    statuses.add(base::format("IBV_WC_{}", core::status_names[number]), status);
+    statuses.emplace_back(base::format("IBV_WC_{}", core::status_names[number]), status);
   }
-  return statuses.find("failed status", name, "ibv_wc_");
+  return find(statuses, "failed status", name, "ibv_wc_");
 }
 
 int error_named(std::string_view name) {
   Names<int> errors;
-#define URNIC_ADD(error) errors.add(#error, error);
+#define URNIC_ADD(error) errors.emplace_back(#error, error);
   // clang-format off
   URNIC_ADD(EACCES) URNIC_ADD(EADDRINUSE) URNIC_ADD(EADDRNOTAVAIL) URNIC_ADD(EAGAIN) URNIC_ADD(EBUSY)
   URNIC_ADD(ECONNREFUSED) URNIC_ADD(EFAULT) URNIC_ADD(EHOSTUNREACH) URNIC_ADD(EINTR) URNIC_ADD(EINVAL)
@@ -92,7 +86,7 @@ int error_named(std::string_view name) {
   URNIC_ADD(ETIMEDOUT)
   // clang-format on
 #undef URNIC_ADD
-                      return errors.find("error", name);
+                      return find(errors, "error", name);
 }
 
 }  // namespace urnic::faults

@@ -25,15 +25,10 @@ constexpr uint64_t reserve_divisor = 16;
 // Not const, so that it takes no room in the library's file.
 std::array<std::byte, chunk_bytes> zeroes;
 
-struct Status {
-  uint64_t inode;
-  uint64_t size;
-};
-
-Status status_of(const base::Descriptor& file) {
+struct stat status_of(const base::Descriptor& file) {
   struct stat status {};
   fstat(file.get(), &status);
-  return {status.st_ino, static_cast<uint64_t>(status.st_size)};
+  return status;
 }
 
 // In one call, with zeroes behind `start`.
@@ -48,10 +43,8 @@ bool write_chunk(const base::Descriptor& file, ConstBytes start) {
 base::Descriptor open_trace(const std::string& path) {
   base::Descriptor file(base::checked(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600),
                                       "open the trace " + path));
-  struct stat status {};
-  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    base::refuse(EINVAL, "the trace {} must be a regular file", path);
-  }
+  const struct stat status = status_of(file);
+  if (!S_ISREG(status.st_mode)) base::refuse(EINVAL, "the trace {} must be a regular file", path);
   FileHeader header;
   if (status.st_size == 0) {
     if (!write_chunk(file, bytes_of(header))) base::throw_errno("write to the trace " + path);
@@ -77,7 +70,7 @@ uint64_t within_resource_limit(uint64_t bytes) {
 bool File::prepare(const std::string& path) {
   const base::Descriptor file = open_trace(path);
   if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) return false;
-  const uint64_t size = status_of(file).size;
+  const uint64_t size = status_of(file).st_size;
   if (size % chunk_bytes != 0) {
     base::refuse(EEXIST, "the trace {} is cut off; remove it, or name another file", path);
   }
@@ -87,7 +80,7 @@ bool File::prepare(const std::string& path) {
 File::File(const std::string& path, uint64_t limit_bytes, GuardedCopy copy, bool quiet)
     : path_(path),
       descriptor_(open_trace(path)),
-      inode_(status_of(descriptor_).inode),
+      inode_(status_of(descriptor_).st_ino),
       limit_bytes_(within_resource_limit(limit_bytes)),
       copy_(copy),
       quiet_(quiet) {
@@ -116,9 +109,8 @@ void File::append(RecordHeader header, ConstBytes body, ConstBytes tail, Worth w
 
 void File::write(RecordHeader header, ConstBytes body, ConstBytes tail) {
   header.bytes = static_cast<uint16_t>(sizeof header + body.size() + tail.size());
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  header.time_ns = (std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec)).count();
+  assert(header.bytes <= free_.size());
+  header.time_ns = std::chrono::system_clock::now().time_since_epoch() / 1ns;
 
   const auto store = [&](size_t offset, ConstBytes bytes) {
     return bytes.empty() || copy_(&free_[offset], bytes.data(), bytes.size());
@@ -154,11 +146,12 @@ void File::make_room() {
 
 // An append is atomic, so it both claims the chunk and makes sure that the disk has room for it.
 bool File::add_chunk(uint64_t limit_bytes) {
-  const Status status = status_of(descriptor_);
+  const struct stat status = status_of(descriptor_);
+  const uint64_t size = status.st_size;
   // The number may by now be that of one of the program's own files.
-  if (status.inode != inode_) return give_up("the program closed its descriptor");
-  if (status.size < end_) return give_up("the file was truncated");
-  if (status.size + chunk_bytes > limit_bytes) return false;
+  if (status.st_ino != inode_) return give_up("the program closed its descriptor");
+  if (size < end_) return give_up("the file was truncated");
+  if (size + chunk_bytes > limit_bytes) return false;
   if (!write_chunk(descriptor_, bytes_of(identity_))) {
     return give_up(std::generic_category().message(errno));
   }

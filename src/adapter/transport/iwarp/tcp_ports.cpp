@@ -23,7 +23,7 @@ std::vector<base::Descriptor> listen_on(const std::vector<Address>& addresses, u
   std::vector<base::Descriptor> sockets;
   for (const Address& address : addresses) {
     const base::Descriptor& socket = sockets.emplace_back(tcp::bind_tcp(address, port));
-    if (!socket || !tcp::listen_tcp(socket)) return {};
+    if (!socket || listen(socket.get(), SOMAXCONN) != 0) return {};
     port = tcp::own_name(socket).port;
   }
   return sockets;
@@ -53,7 +53,7 @@ std::vector<Address> TcpPorts::real_addresses(const cm::Binding& binding) const 
   return addresses;
 }
 
-void TcpPorts::register_with_daemon(cm::Binding& binding) {
+void TcpPorts::register_with_daemon(const cm::Binding& binding) {
   cm::Binding registered = in_iwarps_space(binding);
   parts_.ports.bind(registered);
 }

@@ -39,7 +39,7 @@ class TcpPorts {
     std::list<base::Listener> listeners;
   };
 
-  void register_with_daemon(cm::Binding& binding);
+  void register_with_daemon(const cm::Binding& binding);
   void choose_port(cm::Binding& binding, Holding& holding);
   std::vector<Address> real_addresses(const cm::Binding& binding) const;
   void start_listening(cm::Binding& binding, Holding& holding);

@@ -29,6 +29,7 @@ void CmPath::set_exit_message(uint32_t local_id, const cm::ExitMessage& exit_mes
     known->second = vacant_places_.back();
     vacant_places_.pop_back();
   }
+  assert(known->second < shared_state.exit_messages.size());
   shared_state.exit_messages[known->second] = exit_message;
   if (exit_message.kind != cm::Message::Kind::none) return;
   vacant_places_.push_back(known->second);

@@ -36,20 +36,17 @@ void deliver(core::QueuePair& qp, const protocol::Packet& packet, const Origin& 
 }  // namespace
 
 RoceTransport::RoceTransport(const transport::Parts& parts)
-    : host_(parts.host),
+    : parts_(parts),
       nic_(parts.nic),
-      poller_(parts.poller),
-      membership_(parts.membership),
-      ports_(parts.ports),
       capture_(trace::Capture::open_if_named(parts.settings.pcap)),
-      sender_(host_, nic_.counters, capture_.get()),
-      receiver_(host_, nic_.slot(), sender_, *this, nic_.counters, capture_.get()),
+      sender_(parts_.host, nic_.counters, capture_.get()),
+      receiver_(parts_.host, nic_.slot(), sender_, *this, nic_.counters, capture_.get()),
       buffer_bytes_(parts.plan.buffer_bytes),
       lossy_port_(lossy_port_for(parts, *this)),
       transmitter_(nic_.scheduler, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)),
       cm_path_(parts, transmitter_) {
   transmitter_.expect_quick_replies(true);
-  membership_.join(std::bind_front(&RoceTransport::use_sockets, this));
+  parts_.membership.join(std::bind_front(&RoceTransport::use_sockets, this));
 }
 
 std::unique_ptr<core::QpTransport> RoceTransport::create_qp_transport(
@@ -68,7 +65,7 @@ void RoceTransport::use_sockets(const udp::SocketConfig& config,
     if (buffer_bytes_ != 0) udp::set_receive_buffer(*next, buffer_bytes_);
     // The peer's buffer is taken to be like ours.
     window_bytes_ = std::min(udp::receive_buffer_bytes(*next) / 2, max_window_bytes);
-    rx_sockets_[family] = {std::move(*next++), host_.address(family).value_or(Address{})};
+    rx_sockets_[family] = {std::move(*next++), parts_.host.address(family).value_or(Address{})};
   }
   sender_.configure(config);
   for (auto& [address, group] : groups_) listen_to(address, group);
@@ -92,7 +89,8 @@ bool RoceTransport::receive_from(RxSocket& rx, bool thorough) {
   unsigned taken = 0;
   while (taken < wanted && receiver_.receive(rx.socket, rx.address)) ++taken;
   if (taken < wanted) {
-    std::atomic<uint32_t>& drains = membership_.shared_state().socket_drains[rx.address.family()];
+    std::atomic<uint32_t>& drains =
+        parts_.membership.shared_state().socket_drains[rx.address.family()];
     drains.store(drains.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
   if (taken != 0) rx.idle_polls = taken < wanted ? 1 : 0;
@@ -133,7 +131,7 @@ void RoceTransport::send(const Batch& batch) {
 bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
-  const direct::SharedStatePtr& shared_state = membership_.local_peer(slot_of(qp));
+  const direct::SharedStatePtr& shared_state = parts_.membership.local_peer(slot_of(qp));
   if (!shared_state) {
     nic_.error_observer->on_undeliverable(qp, path);
     return true;
@@ -152,7 +150,7 @@ bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
 }
 
 void RoceTransport::set_exit_message(const Batch& packet) {
-  fabric::ExitPacket& exit_packet = membership_.shared_state().held_ack;
+  fabric::ExitPacket& exit_packet = parts_.membership.shared_state().held_ack;
   exit_packet.size.store(0, std::memory_order_release);
   exit_packet.path = packet.path;
   exit_packet.slot = packet.slot;
@@ -161,15 +159,15 @@ void RoceTransport::set_exit_message(const Batch& packet) {
 }
 
 Address RoceTransport::group_for(const Address& mgid) const {
-  const std::optional<Address> group = host_.group_for(mgid);
+  const std::optional<Address> group = parts_.host.group_for(mgid);
   if (!group) base::refuse(EINVAL, "{} is not a multicast GID", mgid.text());
   return *group;
 }
 
 void RoceTransport::listen_to(const Address& address, Group& group) {
   base::Descriptor socket =
-      udp::open_group_socket(host_, address, sender_.config().ports[address.family()]);
-  group.socket.emplace(poller_, std::move(socket), [this, &group, address] {
+      udp::open_group_socket(parts_.host, address, sender_.config().ports[address.family()]);
+  group.socket.emplace(parts_.poller, std::move(socket), [this, &group, address] {
     for (unsigned taken = 0; taken < max_batches_at_once; ++taken) {
       if (!receiver_.receive(group.socket->descriptor(), address)) break;
     }

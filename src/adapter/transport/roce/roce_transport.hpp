@@ -33,8 +33,8 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
   void attach_to_group(core::QueuePair& qp, const Address& mgid) override;
   void detach_from_group(core::QueuePair& qp, const Address& mgid) override;
 
-  void bind(cm::Binding& binding) override { ports_.bind(binding); }
-  void release(const cm::Binding& binding) override { ports_.release(binding); }
+  void bind(cm::Binding& binding) override { parts_.ports.bind(binding); }
+  void release(const cm::Binding& binding) override { parts_.ports.release(binding); }
   void listen(cm::Listeners& listeners) override { cm_path_.cm().listen(listeners); }
   std::unique_ptr<cm::Connection> connect(const cm::Binding& /*binding*/, const cm::Route& route,
                                           const cm::ConnParam& request,
@@ -78,11 +78,8 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
   void listen_to(const Address& address, Group& group);
   Address group_for(const Address& mgid) const;
 
-  const core::Host& host_;
+  transport::Parts parts_;
   core::Nic& nic_;
-  base::Poller& poller_;
-  fabric::Membership& membership_;
-  fabric::Ports& ports_;
   std::unique_ptr<trace::Capture> capture_;
   udp::Sender sender_;
   udp::Receiver receiver_;

@@ -17,6 +17,7 @@ class Coverage {
   }
 
   void add(base::Range range) {
+    assert(!range.empty());
     // Both nodes exist before anything changes.
     Edges fresh{{range.begin, {}}, {range.end, {}}};
     for (auto& [address, edge] : fresh) edge.depth = depth_before(edges_.upper_bound(address));
@@ -33,6 +34,7 @@ class Coverage {
   void remove(base::Range range, OnBare on_bare) {
     const auto first = edges_.find(range.begin);
     const auto last = edges_.find(range.end);
+    assert(first != edges_.end() && last != edges_.end());
     for (auto edge = first; edge != last; ++edge) {
       if (--edge->second.depth == 0) on_bare(base::Range{edge->first, std::next(edge)->first});
     }

@@ -38,6 +38,7 @@ Connection::~Connection() {
 }
 
 void Connection::use(Pipe& pipe) {
+  assert(pipe_ == nullptr);
   pipe_ = &pipe;
   flow_ = pipe.flow();
   pipe.set_reader(*this);
@@ -204,6 +205,7 @@ void Connection::on_reply() {
 }
 
 void Connection::open(core::QueuePair& qp, Ready ready) {
+  assert(state_ == request_sent || state_ == request_received);
   state_ = State::open;
   endpoint_ = &endpoint_of(qp);
   endpoint_->attach(*pipe_, ready, [this] {

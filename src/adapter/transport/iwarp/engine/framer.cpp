@@ -23,8 +23,10 @@ Bytes Framer::begin(protocol::Fpdu fpdu, size_t payload_bytes) {
   begun_row_ = &fpdu.row();
   begun_is_last_ = fpdu.is_last;
   if (!begun_row_->is_tagged()) fpdu.msn = msns_.of(begun_row_->queue);
-  begun_ =
-      pipe_.room().first(protocol::fpdu_bytes_around(begun_row_->header_bytes() + payload_bytes));
+  const Bytes room = pipe_.room();
+  const size_t size = protocol::fpdu_bytes_around(begun_row_->header_bytes() + payload_bytes);
+  assert(size <= room.size());
+  begun_ = room.first(size);
   protocol::write_fpdu_headers(fpdu, payload_bytes, begun_.data());
   return begun_.subspan(begun_row_->header_bytes(), payload_bytes);
 }

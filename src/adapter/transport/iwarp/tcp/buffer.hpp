@@ -5,7 +5,6 @@
 #include <array>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "base/bytes.hpp"
 
@@ -28,8 +27,14 @@ class Buffer {
     if (!memory_) memory_ = spare_ ? std::move(spare_) : std::make_unique_for_overwrite<Memory>();
     return Bytes(*memory_).subspan(end_);
   }
-  void add(size_t bytes) { end_ += bytes; }
-  void drop(size_t bytes) { begin_ += bytes; }
+  void add(size_t bytes) {
+    assert(memory_ && bytes <= buffer_bytes - end_);
+    end_ += bytes;
+  }
+  void drop(size_t bytes) {
+    assert(bytes <= size());
+    begin_ += bytes;
+  }
 
   // Moves what is held to the front.
   void compact() {

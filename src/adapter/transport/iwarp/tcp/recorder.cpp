@@ -10,32 +10,21 @@ Recorder::Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_
   capture.announce_sender(flow);
 }
 
-void Recorder::ask_whether_peer_records() {
+void Recorder::received(ConstBytes frame, uint8_t flag) {
   if (!std::exchange(knows_peer_, true)) {
     theirs_.is_recorded_here = !capture_.sender_records(theirs_.flow);
   }
-}
-
-void Recorder::received(ConstBytes frame) {
-  ask_whether_peer_records();
-  add(theirs_, ours_, frame, protocol::tcp_push);
-}
-
-void Recorder::received_end(uint8_t flag) {
-  ask_whether_peer_records();
-  add(theirs_, ours_, {}, flag);
-}
-
-void Recorder::add_handshake(const Direction& caller, const Direction& listener) {
-  capture_.record_tcp(caller.flow, {0, 0, protocol::tcp_syn}, {});
-  capture_.record_tcp(listener.flow, {0, 1, protocol::tcp_syn | protocol::tcp_ack}, {});
-  capture_.record_tcp(caller.flow, {1, 1, protocol::tcp_ack}, {});
+  add(theirs_, ours_, frame, flag);
 }
 
 void Recorder::add(Direction& from, const Direction& to, ConstBytes payload, uint8_t flags) {
   constexpr size_t max_payload_bytes = 65000;
   const bool opens = &from == &caller_ && from.sequence == 1 && to.sequence == 1;
-  if (opens && from.is_recorded_here && !payload.empty()) add_handshake(from, to);
+  if (opens && from.is_recorded_here && !payload.empty()) {
+    capture_.record_tcp(from.flow, {0, 0, protocol::tcp_syn}, {});
+    capture_.record_tcp(to.flow, {0, 1, protocol::tcp_syn | protocol::tcp_ack}, {});
+    capture_.record_tcp(from.flow, {1, 1, protocol::tcp_ack}, {});
+  }
   do {
     const ConstBytes part = payload.first(std::min(payload.size(), max_payload_bytes));
     if (from.is_recorded_here) {

@@ -11,11 +11,11 @@ class Recorder {
   // `flow` runs from this side to the peer.
   Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_caller);
 
-  void sent(ConstBytes frame) { add(ours_, theirs_, frame, protocol::tcp_push); }
-  void received(ConstBytes frame);
-  // `flag` is tcp_fin or tcp_reset.
-  void sent_end(uint8_t flag) { add(ours_, theirs_, {}, flag); }
-  void received_end(uint8_t flag);
+  // The end of a stream has no frame, and the flag tcp_fin or tcp_reset.
+  void sent(ConstBytes frame, uint8_t flag = protocol::tcp_push) {
+    add(ours_, theirs_, frame, flag);
+  }
+  void received(ConstBytes frame, uint8_t flag = protocol::tcp_push);
 
  private:
   struct Direction {
@@ -24,9 +24,7 @@ class Recorder {
     bool is_recorded_here = true;
   };
 
-  void ask_whether_peer_records();
   void add(Direction& from, const Direction& to, ConstBytes payload, uint8_t flags);
-  void add_handshake(const Direction& caller, const Direction& listener);
 
   trace::Capture& capture_;
   Direction ours_;

@@ -76,13 +76,14 @@ void Socket::flush() {
   if (out_.size() != 0) return;
   out_.clear();
   if (is_closing_ && !std::exchange(is_shut_, true)) {
-    if (recorder_) recorder_->sent_end(protocol::tcp_fin);
+    if (recorder_) recorder_->sent({}, protocol::tcp_fin);
     shutdown(watch_.descriptor().get(), SHUT_WR);
   }
 }
 
 // After an error the socket may still hold the peer's last words, so reading reports it.
 void Socket::write_released() {
+  assert(bytes_sent_ <= released_ && released_ <= committed());
   if (bytes_sent_ == released_ || write_error_ != 0) return;
   const long size = syscall(SYS_sendto, watch_.descriptor().get(), out_.held().data(),
                             released_ - bytes_sent_, MSG_NOSIGNAL, nullptr, 0);
@@ -153,12 +154,13 @@ void Socket::hand_over() {
 }
 
 void Socket::end(int error) {
-  if (must_reset_) make_close_abrupt(watch_.descriptor());
+  // With a linger time of zero, closing sends a reset.
+  if (must_reset_) set_option(watch_.descriptor(), SOL_SOCKET, SO_LINGER, linger{1, 0});
   if (recorder_ && must_reset_) {
-    recorder_->sent_end(protocol::tcp_reset);
+    recorder_->sent({}, protocol::tcp_reset);
   } else if (recorder_ && error != ETIMEDOUT) {
-    recorder_->received_end(error == 0 ? protocol::tcp_fin : protocol::tcp_reset);
-    if (error == 0 && !is_shut_) recorder_->sent_end(protocol::tcp_fin);
+    recorder_->received({}, error == 0 ? protocol::tcp_fin : protocol::tcp_reset);
+    if (error == 0 && !is_shut_) recorder_->sent({}, protocol::tcp_fin);
   }
   const bool in_mid_frame = in_.size() != 0 && !must_reset_;
   finish();

@@ -11,11 +11,6 @@ namespace {
 
 constexpr int socket_flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
-template <typename Value>
-void set_option(const base::Descriptor& socket, int level, int name, Value value) {
-  setsockopt(socket.get(), level, name, &value, sizeof value);
-}
-
 template <typename Ask>
 std::optional<TcpName> name_by(Ask ask, const base::Descriptor& socket) {
   SocketAddress name{};
@@ -42,8 +37,6 @@ base::Descriptor bind_tcp(const Address& address, uint16_t port) {
   if (port == 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   return socket;
 }
-
-bool listen_tcp(const base::Descriptor& socket) { return listen(socket.get(), SOMAXCONN) == 0; }
 
 base::Descriptor accept_tcp(const base::Descriptor& listener) {
   long number = 0;
@@ -76,17 +69,11 @@ std::optional<TcpName> peer_name(const base::Descriptor& socket) {
 // TCP_MAXSEG would give less at first: half of the peer's opening window.
 size_t segment_bytes_of(const base::Descriptor& socket, Family family) {
   constexpr size_t tcp_header_with_timestamps = 32;
-  int mtu = 1280;
-  socklen_t size = sizeof mtu;
   const bool is_ipv4 = family == Family::ipv4;
-  getsockopt(socket.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU, &mtu,
-             &size);
+  const int mtu = base::get_option(socket.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6,
+                                   is_ipv4 ? IP_MTU : IPV6_MTU, 1280);
   return static_cast<size_t>(std::max(mtu, 256)) - protocol::ip_header_bytes(family) -
          tcp_header_with_timestamps;
-}
-
-void make_close_abrupt(const base::Descriptor& socket) {
-  set_option(socket, SOL_SOCKET, SO_LINGER, linger{1, 0});
 }
 
 }  // namespace urnic::tcp

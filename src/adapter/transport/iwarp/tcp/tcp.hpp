@@ -11,8 +11,6 @@ namespace urnic::tcp {
 // Port 0 takes one that nobody has. Returns no descriptor if the port is taken, and refuses any
 // other failure. A socket that does not listen leaves its port open to this function.
 base::Descriptor bind_tcp(const Address& address, uint16_t port);
-// Returns false if another socket listens there.
-bool listen_tcp(const base::Descriptor& socket);
 // Returns no descriptor if nobody waits, or on an error.
 base::Descriptor accept_tcp(const base::Descriptor& listener);
 // Returns 0 if the connection is on its way, or else an errno value.
@@ -28,7 +26,5 @@ std::optional<TcpName> peer_name(const base::Descriptor& socket);
 
 // The most that one segment holds on the connection's path.
 size_t segment_bytes_of(const base::Descriptor& socket, Family family);
-// Closing the socket then sends a reset.
-void make_close_abrupt(const base::Descriptor& socket);
 
 }  // namespace urnic::tcp

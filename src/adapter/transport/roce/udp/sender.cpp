@@ -45,9 +45,6 @@ bool await_room(int socket) {
 
 }  // namespace
 
-Sender::Sender(const core::Host& host, core::Counters& counters, trace::Capture* capture)
-    : host_(host), counters_(counters), capture_(capture) {}
-
 void Sender::configure(const SocketConfig& config) {
   config_ = config;
   for (const Family family : families) {
@@ -129,7 +126,7 @@ bool Sender::Socket::segments_by_itself(size_t bytes, uint16_t wanted_bytes) {
   const uint16_t rival = is_one_packet ? 0 : wanted_bytes;
   rival_calls = std::exchange(rival_bytes, rival) == rival ? rival_calls + 1 : 0;
   if (!is_connected || rival_calls != calls_that_settle_a_size ||
-      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, rival)) {
+      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, int{rival})) {
     return false;
   }
   segment_bytes = rival;

@@ -1,8 +1,6 @@
 // Puts batches on the wire: seals each packet with its ICRC, and sends all in one system call.
 #pragma once
 
-#include <sys/uio.h>
-
 #include "adapter/core/counters.hpp"
 #include "adapter/diagnostics/trace/capture.hpp"
 #include "adapter/transport/roce/engine/port.hpp"
@@ -13,7 +11,8 @@ namespace urnic::udp {
 class Sender {
  public:
   // `capture` may be null.
-  Sender(const core::Host& host, core::Counters& counters, trace::Capture* capture);
+  Sender(const core::Host& host, core::Counters& counters, trace::Capture* capture)
+      : host_(host), counters_(counters), capture_(capture) {}
 
   // Opens the sockets for this host now, while a lack of descriptors can still be reported.
   void configure(const SocketConfig& config);

@@ -15,9 +15,9 @@ void attach_steering(const base::Descriptor& member) {
       {BPF_RET | BPF_A, 0, 0, 0},
   }};
   const sock_fprog program{steps.size(), steps.data()};
-  base::checked(
-      setsockopt(member.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program),
-      "steer packets between processes");
+  if (!set_option(member, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, program)) {
+    base::throw_errno("steer packets between processes");
+  }
 }
 
 }  // namespace

@@ -18,10 +18,6 @@ base::Descriptor open_socket(Family family) {
 
 }  // namespace
 
-bool set_option(const base::Descriptor& socket, int level, int name, int value) {
-  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
-}
-
 base::Descriptor open_receiving_socket(Family family) {
   base::Descriptor socket = open_socket(family);
   set_receive_buffer(socket, wanted_buffer_bytes);
@@ -45,12 +41,12 @@ base::Descriptor open_sending_socket(const core::Host& host, Family family) {
     // Unconnected and with DF set, the kernel gives a batch the IDs 0, 1, 2..., as the ICRC
     // assumes.
     set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
-    set_option(socket, SOL_IP, IP_TOS, ecn_capable);
+    set_option(socket, SOL_IP, IP_TOS, int{ecn_capable});
     const ip_mreqn through{{}, {}, static_cast<int>(host.interface_index())};
-    setsockopt(socket.get(), SOL_IP, IP_MULTICAST_IF, &through, sizeof through);
+    set_option(socket, SOL_IP, IP_MULTICAST_IF, through);
   } else {
     set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
-    set_option(socket, SOL_IPV6, IPV6_TCLASS, ecn_capable);
+    set_option(socket, SOL_IPV6, IPV6_TCLASS, int{ecn_capable});
     set_option(socket, SOL_IPV6, IPV6_MULTICAST_IF, static_cast<int>(host.interface_index()));
   }
   bind_to(socket, host.address(family).value(), 0);
@@ -59,19 +55,18 @@ base::Descriptor open_sending_socket(const core::Host& host, Family family) {
 
 base::Descriptor open_group_socket(const core::Host& host, const Address& group, uint16_t port) {
   const Family family = group.family();
+  const int level = family == Family::ipv4 ? SOL_IP : SOL_IPV6;
   base::Descriptor socket = open_receiving_socket(family);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   // Or the socket would also get the group's traffic from interfaces where others joined it.
-  set_option(socket, family == Family::ipv4 ? SOL_IP : SOL_IPV6,
-             family == Family::ipv4 ? IP_MULTICAST_ALL : IPV6_MULTICAST_ALL, 0);
+  set_option(socket, level, family == Family::ipv4 ? IP_MULTICAST_ALL : IPV6_MULTICAST_ALL, 0);
 
   SocketAddress local = group.with_port(port);
   if (family == Family::ipv6) local.ipv6.sin6_scope_id = host.interface_index();
   group_req membership{host.interface_index(), {}};
   std::memcpy(&membership.gr_group, &local, local.size());
   if (bind(socket.get(), &local.any, local.size()) < 0 ||
-      setsockopt(socket.get(), family == Family::ipv4 ? SOL_IP : SOL_IPV6, MCAST_JOIN_GROUP,
-                 &membership, sizeof membership) < 0) {
+      !set_option(socket, level, MCAST_JOIN_GROUP, membership)) {
     base::throw_errno("join the multicast group " + group.text());
   }
   return socket;
@@ -101,10 +96,7 @@ void set_receive_buffer(const base::Descriptor& socket, size_t bytes) {
 }
 
 size_t receive_buffer_bytes(const base::Descriptor& socket) {
-  int bytes = 0;
-  socklen_t size = sizeof bytes;
-  getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &bytes, &size);
-  return static_cast<size_t>(bytes);
+  return static_cast<size_t>(base::get_option(socket.get(), SOL_SOCKET, SO_RCVBUF, 0));
 }
 
 }  // namespace urnic::udp

@@ -14,9 +14,6 @@ struct SocketConfig {
   bool operator==(const SocketConfig&) const = default;
 };
 
-// Returns whether the kernel took it. Options that only add speed may be refused.
-bool set_option(const base::Descriptor& socket, int level, int name, int value);
-
 // Not yet bound.
 base::Descriptor open_receiving_socket(Family family);
 
