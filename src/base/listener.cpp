@@ -7,9 +7,9 @@
 namespace urnic::base {
 
 // A caller that cannot even be turned away must not wake us again and again.
-Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller,
+Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_accept,
                    Accept accept)
-    : on_caller_(std::move(on_caller)),
+    : on_accept_(std::move(on_accept)),
       accept_(accept),
       watch_(
           poller, std::move(socket), [this] { accept_all(); }, Watch::Trigger::on_arrival) {
@@ -22,9 +22,9 @@ void Listener::keep_spare() {
 
 void Listener::accept_all() {
   for (bool more = true; more; keep_spare()) {
-    if (Descriptor caller = accept_(watch_.descriptor())) {
+    if (Descriptor connection = accept_(watch_.descriptor())) {
       try {
-        on_caller_(std::move(caller));
+        on_accept_(std::move(connection));
       } catch (const std::exception&) {
         // Its socket has closed, which the caller takes as a refusal.
       }

@@ -11,7 +11,7 @@ class Listener {
   // Returns no descriptor, with errno set, if it has none to give.
   using Accept = Descriptor (*)(const Descriptor& listener);
 
-  Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_caller,
+  Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_accept,
            Accept accept = accept_locally);
 
   // Takes those who wait, without waiting for the poller to notice them.
@@ -20,7 +20,7 @@ class Listener {
  private:
   void keep_spare();
 
-  std::function<void(Descriptor)> on_caller_;
+  std::function<void(Descriptor)> on_accept_;
   Accept accept_;
   Watch watch_;
   Descriptor spare_;  // Given up for a moment, to hang up on a caller.

@@ -40,7 +40,7 @@ ucred credentials_of(const Descriptor& socket) {
 }
 
 template <typename... Args>
-long call_uninterrupted(long number, Args... arguments) {
+long retry_on_eintr(long number, Args... arguments) {
   for (;;) {
     const long result = syscall(number, arguments...);
     if (result >= 0 || errno != EINTR) return result;
@@ -67,7 +67,7 @@ Descriptor connect_locally(std::string_view name) {
   Descriptor socket = open_socket(0);
   const timeval limit{socket_timeout.count(), 0};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) set_option(socket, SOL_SOCKET, option, limit);
-  if (call_uninterrupted(SYS_connect, socket.get(), &where.address, where.size) < 0) {
+  if (retry_on_eintr(SYS_connect, socket.get(), &where.address, where.size) < 0) {
     if (errno == ECONNREFUSED) return {};
     throw_errno("connect a local socket");
   }
@@ -105,7 +105,7 @@ bool send_message(const Descriptor& socket, ConstBytes message, Wait wait,
     rights->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
   }
-  return call_uninterrupted(SYS_sendmsg, socket.get(), &header, MSG_NOSIGNAL | flags_for(wait)) > 0;
+  return retry_on_eintr(SYS_sendmsg, socket.get(), &header, MSG_NOSIGNAL | flags_for(wait)) > 0;
 }
 
 std::optional<Received> receive_message(const Descriptor& socket, Bytes into, Wait wait) {
@@ -113,7 +113,7 @@ std::optional<Received> receive_message(const Descriptor& socket, Bytes into, Wa
   DescriptorSpace space;
   msghdr header{nullptr, 0, &body, 1, &space, sizeof space, 0};
   const long size =
-      call_uninterrupted(SYS_recvmsg, socket.get(), &header, MSG_CMSG_CLOEXEC | flags_for(wait));
+      retry_on_eintr(SYS_recvmsg, socket.get(), &header, MSG_CMSG_CLOEXEC | flags_for(wait));
   if (size < 0) return errno == EAGAIN ? std::nullopt : std::optional(Received{});
 
   Received received{static_cast<size_t>(size), {}};

@@ -54,7 +54,7 @@ bool read_entries(const Descriptor& file, uint64_t address, std::span<uint64_t> 
          static_cast<long>(entries.size_bytes());
 }
 
-std::optional<Area> area_on(const char* line) {
+std::optional<Area> parse_area(const char* line) {
   Area area;
   std::array<char, 5> rights{};
   unsigned major = 0;
@@ -111,7 +111,7 @@ std::optional<std::vector<Area>> listed_areas_in(Range range) {
   std::vector<Area> areas;
   std::array<char, PATH_MAX + 128> line{};
   while (std::fgets(line.data(), line.size(), maps.get()) != nullptr) {
-    std::optional<Area> area = area_on(line.data());
+    std::optional<Area> area = parse_area(line.data());
     // The rest of a line that was too long.
     if (!area) continue;
     if (area->range.begin >= range.end) break;

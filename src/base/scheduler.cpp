@@ -23,7 +23,7 @@ void Scheduler::run_timers() {
     Timer& timer = *timers_.front().timer;
     assert(timer.index_ == 0 && timers_.front().due <= timer.deadline_);
     if (timer.running() && timer.deadline_ > time) {
-      place(0, {timer.deadline_, &timer});
+      sift(0, {timer.deadline_, &timer});
       continue;
     }
     remove(timer);
@@ -34,7 +34,7 @@ void Scheduler::run_timers() {
 }
 
 // Puts `entry` into the hole at `index`, and moves it up or down to where it belongs.
-void Scheduler::place(size_t index, Entry entry) {
+void Scheduler::sift(size_t index, Entry entry) {
   const auto move_into_hole = [&](size_t from) {
     timers_[index] = timers_[from];
     timers_[index].timer->index_ = index;
@@ -51,12 +51,12 @@ void Scheduler::place(size_t index, Entry entry) {
 }
 
 void Scheduler::remove(Timer& timer) {
-  if (timer.index_ == Timer::unlisted) return;
+  if (timer.index_ == Timer::not_in_heap) return;
   assert(timers_[timer.index_].timer == &timer);
   const Entry last = timers_.back();
   timers_.pop_back();
-  if (last.timer != &timer) place(timer.index_, last);
-  timer.index_ = Timer::unlisted;
+  if (last.timer != &timer) sift(timer.index_, last);
+  timer.index_ = Timer::not_in_heap;
 }
 
 void Task::schedule() {
@@ -87,12 +87,12 @@ Timer::Timer(Scheduler& scheduler, std::function<void()> work)
 
 void Timer::start_at(Time deadline) {
   deadline_ = deadline;
-  if (index_ == unlisted) {
+  if (index_ == not_in_heap) {
     assert(scheduler_.timers_.size() < scheduler_.timer_count_);
     scheduler_.timers_.push_back({deadline, this});
-    scheduler_.place(scheduler_.timers_.size() - 1, {deadline, this});
+    scheduler_.sift(scheduler_.timers_.size() - 1, {deadline, this});
   } else if (deadline < scheduler_.timers_[index_].due) {
-    scheduler_.place(index_, {deadline, this});
+    scheduler_.sift(index_, {deadline, this});
   }
 }
 

@@ -37,7 +37,7 @@ class Scheduler {
     Timer* timer;
   };
 
-  void place(size_t index, Entry entry);
+  void sift(size_t index, Entry entry);
   void remove(Timer& timer);
 
   Clock clock_;
@@ -90,12 +90,12 @@ class Timer {
 
  private:
   friend class Scheduler;
-  static constexpr size_t unlisted = SIZE_MAX;
+  static constexpr size_t not_in_heap = SIZE_MAX;
 
   Scheduler& scheduler_;
   std::function<void()> work_;
   Time deadline_ = never;
-  size_t index_ = unlisted;
+  size_t index_ = not_in_heap;
 };
 
 }  // namespace urnic::base

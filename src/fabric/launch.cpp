@@ -15,12 +15,12 @@ namespace urnic::fabric {
 namespace {
 
 // Unlike fork(), this runs no handlers of the program's, tells no debugger and sends no signal.
-long quiet_fork() { return syscall(SYS_clone, CLONE_UNTRACED, nullptr, nullptr, nullptr, nullptr); }
+long raw_fork() { return syscall(SYS_clone, CLONE_UNTRACED, nullptr, nullptr, nullptr, nullptr); }
 
 // Only system calls are safe here: other threads may have held any lock.
 [[noreturn]] void become_daemon(int listener, char* const* arguments, char* const* variables) {
   syscall(SYS_setsid);
-  if (quiet_fork() == 0) {
+  if (raw_fork() == 0) {
     if (listener != inherited_listener) syscall(SYS_dup3, listener, inherited_listener, 0);
     syscall(SYS_fcntl, inherited_listener, F_SETFD, 0);
     syscall(SYS_execve, arguments[0], arguments, variables);
@@ -46,7 +46,7 @@ void launch_daemon(const base::Settings& settings, const std::string& program,
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  const long child = quiet_fork();
+  const long child = raw_fork();
   if (child == 0) become_daemon(listener.get(), arguments.data(), variables.data());
   const int fork_error = errno;
   if (child > 0) syscall(SYS_wait4, child, nullptr, __WALL, nullptr);

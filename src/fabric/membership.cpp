@@ -61,7 +61,7 @@ void Membership::connect_to_daemon() {
     const auto received =
         base::receive_message(daemon_->descriptor(), writable_bytes_of(late_reply), base::Wait::no);
     if (!received) return;
-    daemon_is_silent_ = false;
+    daemon_timed_out_ = false;
     if (received->size == 0) leave();
   });
   rejoin_timer_.stop();
@@ -93,19 +93,19 @@ void Membership::rejoin() {
 
 std::optional<Answer> Membership::call(Call call) {
   if (!daemon_ || !daemon_->descriptor()) return std::nullopt;
-  if (daemon_is_silent_) throw_daemon_timeout();
+  if (daemon_timed_out_) throw_daemon_timeout();
   call.sequence = ++latest_sequence_;
   try {
     return fabric::call(daemon_->descriptor(), call);
   } catch (const base::Error& error) {
-    daemon_is_silent_ = error.code() == ETIMEDOUT;
+    daemon_timed_out_ = error.code() == ETIMEDOUT;
     throw;
   }
 }
 
-void Membership::tell(const Call& wanted) noexcept {
+void Membership::call_ignoring_errors(const Call& wanted) noexcept {
   try {
-    if (!daemon_is_silent_)
+    if (!daemon_timed_out_)
       call(wanted);
     else
       base::send_message(daemon_->descriptor(), bytes_of(wanted), base::Wait::no);
@@ -117,7 +117,7 @@ void Membership::tell(const Call& wanted) noexcept {
 const direct::SharedStatePtr& Membership::local_peer(Slot slot) {
   direct::SharedStatePtr& known = local_peers_[raw(slot)];
   if (known && (*known)->is_alive()) return known;
-  if (known) departed_[raw(slot)] = std::exchange(known, nullptr);
+  if (known) exited_peers_[raw(slot)] = std::exchange(known, nullptr);
   try {
     const auto answer = call({Command::look_up, slot});
     if (answer && !answer->descriptors.empty()) {
@@ -131,8 +131,8 @@ const direct::SharedStatePtr& Membership::local_peer(Slot slot) {
 }
 
 const SharedState* Membership::latest_state(Slot slot) {
-  const direct::SharedStatePtr& living = local_peer(slot);
-  const direct::SharedStatePtr& latest = living ? living : departed_[raw(slot)];
+  const direct::SharedStatePtr& alive = local_peer(slot);
+  const direct::SharedStatePtr& latest = alive ? alive : exited_peers_[raw(slot)];
   return latest ? latest->operator->() : nullptr;
 }
 

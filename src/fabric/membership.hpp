@@ -39,7 +39,7 @@ class Membership final : public explain::LocalPeers {
   // Returns nothing while there is no daemon.
   std::optional<Answer> call(Call call);
   // For a call whose outcome does not matter.
-  void tell(const Call& call) noexcept;
+  void call_ignoring_errors(const Call& call) noexcept;
   // Starts a daemon if it has to.
   Answer call_or_restart_daemon(const Call& call);
 
@@ -62,10 +62,10 @@ class Membership final : public explain::LocalPeers {
   std::function<void()> restore_;
   std::optional<base::Watch> daemon_;
   uint32_t latest_sequence_ = 0;
-  bool daemon_is_silent_ = false;  // Until its late reply comes, no call waits for it again.
+  bool daemon_timed_out_ = false;  // Until its late reply comes, no call waits for it again.
   base::Timer rejoin_timer_;
   std::array<direct::SharedStatePtr, 256> local_peers_;
-  std::array<direct::SharedStatePtr, 256> departed_;
+  std::array<direct::SharedStatePtr, 256> exited_peers_;
 };
 
 }  // namespace urnic::fabric

@@ -19,7 +19,7 @@ void Ports::bind(cm::Binding& binding) {
 
 void Ports::release(const cm::Binding& binding) {
   if (bindings_.erase(binding.token) != 0) {
-    membership_.tell({.command = Command::release, .binding = binding});
+    membership_.call_ignoring_errors({.command = Command::release, .binding = binding});
   }
 }
 

@@ -29,11 +29,12 @@ enum class Command : uint8_t {
   release,
   // The reply's text says who listens where.
   list_listeners,
-  // The steps of cm::QpExchangeTable. The reply to `announce_call` has the listener's TCP port, or
+  // The steps of cm::QpExchangeTable. The reply to `begin_qp_exchange` has the listener's TCP port,
+  // or
   // 0.
-  announce_call,
-  answer_call,
-  conclude_call,
+  begin_qp_exchange,
+  reply_qp_exchange,
+  end_qp_exchange,
 };
 
 struct Call {
@@ -42,7 +43,7 @@ struct Call {
   Transport transport{};  // Of the caller, in its first call.
   uint64_t run = 0;
   cm::Binding binding{};
-  cm::QpExchange introduction{};
+  cm::QpExchange qp_exchange{};
   uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
 };
 
@@ -60,7 +61,7 @@ struct Reply {
   uint32_t listeners = 0;
   uint16_t port = 0;
   udp::SocketConfig config{};
-  cm::QpExchange introduction{};
+  cm::QpExchange qp_exchange{};
   uint32_t sequence = 0;
   core::Totals totals{};
   std::array<char, 512> text{};

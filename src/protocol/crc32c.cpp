@@ -34,19 +34,19 @@ uint32_t add_bytes(uint32_t crc, ConstBytes bytes) {
 }
 
 #if defined(__x86_64__)
-#define URNIC_CRC_UNIT __attribute__((target("sse4.2")))
-bool has_crc_unit() { return __builtin_cpu_supports("sse4.2"); }
-URNIC_CRC_UNIT uint64_t add_word(uint64_t crc, uint64_t word) { return _mm_crc32_u64(crc, word); }
+#define URNIC_CRC_TARGET __attribute__((target("sse4.2")))
+bool has_crc_instruction() { return __builtin_cpu_supports("sse4.2"); }
+URNIC_CRC_TARGET uint64_t add_word(uint64_t crc, uint64_t word) { return _mm_crc32_u64(crc, word); }
 #elif defined(__aarch64__)
-#define URNIC_CRC_UNIT
-bool has_crc_unit() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
+#define URNIC_CRC_TARGET
+bool has_crc_instruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
 uint64_t add_word(uint64_t crc, uint64_t word) {
   asm(".arch_extension crc\n crc32cx %w0, %w0, %1" : "+r"(crc) : "r"(word));
   return crc;
 }
 #endif
 
-#ifdef URNIC_CRC_UNIT
+#ifdef URNIC_CRC_TARGET
 // The instruction takes three cycles and can start in each, so three lanes run side by side.
 constexpr size_t lane_bytes = 448;
 
@@ -54,10 +54,10 @@ constexpr size_t lane_bytes = 448;
 constexpr std::array<Table, 4> lane_tables = [] {
   std::array<Table, 4> tables{};
   for (size_t bit = 0; bit < 32; ++bit) {
-    uint32_t worth = 1U << bit;
-    for (size_t count = 0; count < lane_bytes; ++count) worth = add_byte(worth, 0);
+    uint32_t shifted = 1U << bit;
+    for (size_t count = 0; count < lane_bytes; ++count) shifted = add_byte(shifted, 0);
     for (size_t byte = 0; byte < 256; ++byte) {
-      if ((byte >> bit % 8 & 1) != 0) tables[bit / 8][byte] ^= worth;
+      if ((byte >> bit % 8 & 1) != 0) tables[bit / 8][byte] ^= shifted;
     }
   }
   return tables;
@@ -74,7 +74,7 @@ uint64_t word_at(const std::byte* place) {
   return word;
 }
 
-URNIC_CRC_UNIT uint32_t add_by_unit(uint64_t crc, ConstBytes bytes) {
+URNIC_CRC_TARGET uint32_t add_by_instruction(uint64_t crc, ConstBytes bytes) {
   for (; bytes.size() >= 3 * lane_bytes; bytes = bytes.subspan(3 * lane_bytes)) {
     uint64_t first = 0;
     uint64_t second = 0;
@@ -97,8 +97,8 @@ URNIC_CRC_UNIT uint32_t add_by_unit(uint64_t crc, ConstBytes bytes) {
 uint32_t crc32c_by_table(ConstBytes bytes) { return ~add_bytes(~0U, bytes); }
 
 uint32_t crc32c(ConstBytes bytes) {
-#ifdef URNIC_CRC_UNIT
-  if (has_crc_unit()) return ~add_by_unit(~0U, bytes);
+#ifdef URNIC_CRC_TARGET
+  if (has_crc_instruction()) return ~add_by_instruction(~0U, bytes);
 #endif
   return crc32c_by_table(bytes);
 }

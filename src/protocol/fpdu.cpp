@@ -17,7 +17,7 @@ constexpr size_t control_end = fpdu_length_bytes + 2;
 
 // All that follows the two control bytes.
 template <typename Fields, typename Value>
-void lay_out(Fields fields, Value& fpdu, uint32_t& queue) {
+void visit_headers(Fields fields, Value& fpdu, uint32_t& queue) {
   fields.template field<4>(fpdu.stag);
   if (fpdu.row().is_tagged()) return void(fields.template field<8>(fpdu.offset));
   fields.template field<4>(queue).template field<4>(fpdu.msn).template field<4>(fpdu.offset);
@@ -81,34 +81,34 @@ bool has_good_crc(ConstBytes fpdu) {
   return std::memcmp(&crc, fpdu.last<fpdu_crc_bytes>().data(), sizeof crc) == 0;
 }
 
-bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& flaw) {
-  const auto flawed = [&flaw](TerminateCause cause) {
-    flaw = cause;
+bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& error) {
+  const auto fail = [&error](TerminateCause cause) {
+    error = cause;
     return false;
   };
-  if (bytes.size() < control_end) return flawed(bad_length);
+  if (bytes.size() < control_end) return fail(bad_length);
   const size_t end = fpdu_length_bytes + segment_bytes_at(bytes.data());
   const uint8_t ddp = raw(bytes[2]);
   const uint8_t rdmap = raw(bytes[3]);
   const bool is_tagged = (ddp & tagged_flag) != 0;
-  if (end < control_end) return flawed(bad_length);
-  if ((ddp & 3) != version) return flawed(is_tagged ? bad_tagged_version : bad_untagged_version);
-  if (rdmap >> 6 != version) return flawed(bad_rdmap_version);
-  if ((rdmap & 0xfU) >= rdmap_table.size()) return flawed(unexpected_opcode);
+  if (end < control_end) return fail(bad_length);
+  if ((ddp & 3) != version) return fail(is_tagged ? bad_tagged_version : bad_untagged_version);
+  if (rdmap >> 6 != version) return fail(bad_rdmap_version);
+  if ((rdmap & 0xfU) >= rdmap_table.size()) return fail(unexpected_opcode);
 
   fpdu.opcode = static_cast<Rdmap>(rdmap & 0xf);
   fpdu.is_last = (ddp & last_flag) != 0;
   const RdmapRow& row = fpdu.row();
-  if (row.is_tagged() != is_tagged) return flawed(unexpected_opcode);
+  if (row.is_tagged() != is_tagged) return fail(unexpected_opcode);
   bytes = bytes.first(std::min(end, bytes.size()));
   if (bytes.size() < row.header_bytes() ||
       (!row.has_payload && (end != row.header_bytes() || !fpdu.is_last))) {
-    return flawed(bad_length);
+    return fail(bad_length);
   }
   uint32_t queue = raw(row.queue);
-  lay_out(FieldReader(&bytes[control_end]), fpdu, queue);
+  visit_headers(FieldReader(&bytes[control_end]), fpdu, queue);
   fpdu.payload = bytes.subspan(row.header_bytes());
-  return queue == raw(row.queue) || flawed(bad_queue);
+  return queue == raw(row.queue) || fail(bad_queue);
 }
 
 void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out) {
@@ -118,7 +118,7 @@ void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out) 
       .field<1>((row.is_tagged() ? tagged_flag : 0) | (fpdu.is_last ? last_flag : 0) | version)
       .field<1>(version << 6 | raw(fpdu.opcode));
   uint32_t queue = raw(row.queue);
-  lay_out(fields, fpdu, queue);
+  visit_headers(fields, fpdu, queue);
 }
 
 void write_fpdu_crc(Bytes fpdu) {

@@ -149,7 +149,7 @@ bool has_good_crc(ConstBytes fpdu);
 
 // Returns false, with what a Terminate would say in `flaw`, if the headers make no sense. `bytes`
 // start at the length field; if they end early, as in a trace or a Terminate, so does the payload.
-bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& flaw);
+bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& error);
 
 // Writes the length and the headers. The payload goes behind them, and then write_fpdu_crc() is
 // due.

@@ -46,7 +46,7 @@ constexpr auto rewind_factors = [] {
 }();
 
 // The change to the 32 bits, `distance` bytes before the end, that changes the CRC by `residue`.
-uint32_t cause_of(uint32_t residue, size_t distance) {
+uint32_t solve_for_change(uint32_t residue, size_t distance) {
   for (size_t bit = 0; bit < rewind_factors.size(); ++bit) {
     if ((distance >> bit & 1) != 0) residue = polynomial::multiply(residue, rewind_factors[bit]);
   }
@@ -77,11 +77,11 @@ void write_icrc(const Flow& flow, uint16_t ip_id, Bytes packet) {
 
 void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet) {
   for (size_t bit = wanted;; ++bit) {
-    std::byte& victim = packet[bit / 8 % packet.size()];
+    std::byte& target = packet[bit / 8 % packet.size()];
     const auto mask = static_cast<std::byte>(1U << bit % 8);
-    victim ^= mask;
+    target ^= mask;
     if (!check_icrc(flow, 0, packet)) return;
-    victim ^= mask;
+    target ^= mask;
   }
 }
 
@@ -94,7 +94,7 @@ std::optional<uint16_t> check_icrc(const Flow& flow, uint16_t likely_id, ConstBy
 
   const size_t distance =
       ipv4_header_bytes - ipv4_id_offset + udp_header_bytes + packet.size() - icrc_bytes;
-  const uint32_t change = cause_of(residue, distance);
+  const uint32_t change = solve_for_change(residue, distance);
   if (change > UINT16_MAX) return std::nullopt;
   return likely_id ^ __builtin_bswap16(static_cast<uint16_t>(change));
 }

@@ -35,31 +35,31 @@ TEST(MemoryMap, TheListAndTheQueryAgree) {
             std::pair(PROT_READ | PROT_WRITE, PROT_NONE));
 }
 
-TEST(Coverage, AnAddressIsBareExactlyWhenItsLastRangeGoes) {
-  std::mt19937 dice(1);
+TEST(Coverage, AnAddressIsUncoveredExactlyWhenItsLastRangeGoes) {
+  std::mt19937 rng(1);
   direct::Coverage coverage;
   std::vector<Range> ranges;
   std::array<int, 40> depths{};
   for (int step = 0; step < 5000 || !ranges.empty(); ++step) {
-    if (step < 5000 && ranges.size() <= dice() % 8) {
-      const uint64_t begin = dice() % 30;
-      const Range range = ranges.emplace_back(Range{begin, begin + 1 + dice() % 9});
+    if (step < 5000 && ranges.size() <= rng() % 8) {
+      const uint64_t begin = rng() % 30;
+      const Range range = ranges.emplace_back(Range{begin, begin + 1 + rng() % 9});
       bool was_covered = false;
       for (uint64_t at = range.begin; at < range.end; ++at) was_covered |= depths[at]++ != 0;
       ASSERT_EQ(coverage.touches(range), was_covered);
       coverage.add(range);
       continue;
     }
-    std::swap(ranges[dice() % ranges.size()], ranges.back());
+    std::swap(ranges[rng() % ranges.size()], ranges.back());
     std::vector<uint64_t> expected;
     for (uint64_t at = ranges.back().begin; at < ranges.back().end; ++at) {
       if (--depths[at] == 0) expected.push_back(at);
     }
-    std::vector<uint64_t> bare;
+    std::vector<uint64_t> uncovered;
     coverage.remove(ranges.back(), [&](Range part) {
-      for (uint64_t at = part.begin; at < part.end; ++at) bare.push_back(at);
+      for (uint64_t at = part.begin; at < part.end; ++at) uncovered.push_back(at);
     });
-    ASSERT_EQ(bare, expected);
+    ASSERT_EQ(uncovered, expected);
     ranges.pop_back();
   }
   EXPECT_TRUE(coverage.empty());

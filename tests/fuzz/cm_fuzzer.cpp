@@ -11,7 +11,7 @@ struct Program final : cm::Listener, cm::Observer {
     connection.observe(*this);
     connections.push_back(&connection);
   }
-  void on_ib_event(cm::IbEvent /*news*/, const cm::Message& /*message*/) override {}
+  void on_ib_event(cm::IbEvent /*events*/, const cm::Message& /*message*/) override {}
 
   void act(uint8_t choice) {
     cm::IbConnection& connection = *connections[choice / 4 % connections.size()];

@@ -17,7 +17,7 @@ class Daemon {
  public:
   Daemon()
       : server_(settings_, base::listen_locally(socket_name()), base::Descriptor(end_)),
-        keeper_(base::connect_locally(socket_name())),
+        connection_(base::connect_locally(socket_name())),
         thread_([this] { server_.run(); }) {}
 
   ~Daemon() {
@@ -26,13 +26,13 @@ class Daemon {
   }
 
   std::string socket_name() const { return fabric::Fabric(settings_).daemon_socket(); }
-  bool answers() const { return fabric::call(keeper_, {fabric::Command::count}).has_value(); }
+  bool answers() const { return fabric::call(connection_, {fabric::Command::count}).has_value(); }
 
  private:
   base::Settings settings_{.fabric = base::format("fuzz {}", getpid())};
   int end_ = eventfd(0, 0);
   daemon::Server server_;
-  base::Descriptor keeper_;
+  base::Descriptor connection_;
   std::thread thread_;
 };
 
@@ -42,7 +42,7 @@ void fuzz(Input input) {
   static const Daemon daemon;
   static const base::Descriptor shared_state =
       base::create_shared_memory("board", sizeof(fabric::SharedState));
-  static const base::Descriptor scrap = base::create_shared_memory("scrap", 1);
+  static const base::Descriptor too_small = base::create_shared_memory("scrap", 1);
 
   const base::Descriptor socket = base::connect_locally(daemon.socket_name());
   while (!input.empty()) {
@@ -51,9 +51,10 @@ void fuzz(Input input) {
     input.fill(message);
     // The fuzzer itself would be held for ever.
     if (message[0] == std::byte{raw(fabric::Command::hold)}) continue;
-    const std::array brought{choice % 8 < 4 ? shared_state.get() : scrap.get(), socket.get()};
+    const std::array descriptors{choice % 8 < 4 ? shared_state.get() : too_small.get(),
+                                 socket.get()};
     fabric::Reply reply;
-    base::send_message(socket, message, base::Wait::yes, std::span(brought).first(choice % 3));
+    base::send_message(socket, message, base::Wait::yes, std::span(descriptors).first(choice % 3));
     const auto received = base::receive_message(socket, writable_bytes_of(reply), base::Wait::yes);
     require(received.has_value(), "the daemon replies, or hangs up");
   }

@@ -31,8 +31,8 @@ void fuzz(Input input) {
   Victim victim(choice);
   victim.start(input);
   core::QueuePair& qp = victim.station.qp;
-  const bool is_stranger = choice >= 224 && qp.type() != IBV_QPT_UD;
-  const Origin origin{is_stranger ? Address{} : victim.peer.host.address,
+  const bool has_wrong_source = choice >= 224 && qp.type() != IBV_QPT_UD;
+  const Origin origin{has_wrong_source ? Address{} : victim.peer.host.address,
                       victim.station.host.address, choice};
   while (!input.empty()) {
     victim.world.run(1us * input.next(), [] { return false; });
@@ -40,8 +40,8 @@ void fuzz(Input input) {
     if (packet.opcode->role == protocol::Role::undefined) continue;
     static_cast<roce::Endpoint&>(qp.transport()).receive(packet, origin);
   }
-  require(!is_stranger || (qp.state() == IBV_QPS_RTS && victim.station.receive_cq.empty() &&
-                           is_zero(victim.buffer.bytes)),
+  require(!has_wrong_source || (qp.state() == IBV_QPS_RTS && victim.station.receive_cq.empty() &&
+                                is_zero(victim.buffer.bytes)),
           "a packet from the wrong address changes nothing");
 }
 

@@ -10,9 +10,9 @@
 
 namespace urnic::fuzz {
 
-inline void require(bool holds, const char* promise) {
+inline void require(bool holds, const char* invariant) {
   if (holds) return;
-  std::fprintf(stderr, "broken: %s\n", promise);
+  std::fprintf(stderr, "broken: %s\n", invariant);
   std::abort();
 }
 

@@ -7,8 +7,8 @@
 namespace urnic::fuzz {
 namespace {
 
-struct Rig final : udp::PacketSink {
-  Rig() {
+struct Harness final : udp::PacketSink {
+  Harness() {
     std::array<int, 2> ends{};
     require(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0, "there are sockets");
     near = base::Descriptor(ends[0]);
@@ -39,12 +39,12 @@ struct Rig final : udp::PacketSink {
 }  // namespace
 
 void fuzz(Input input) {
-  static Rig rig;
-  const uint64_t before = rig.outcomes();
+  static Harness harness;
+  const uint64_t before = harness.outcomes();
   const ConstBytes datagram = input.rest();
-  send(rig.far.get(), datagram.data(), datagram.size(), 0);
-  rig.receiver.receive(rig.near, {});
-  require(rig.outcomes() == before + 1, "each datagram is accepted, or counted and dropped");
+  send(harness.far.get(), datagram.data(), datagram.size(), 0);
+  harness.receiver.receive(harness.near, {});
+  require(harness.outcomes() == before + 1, "each datagram is accepted, or counted and dropped");
 }
 
 }  // namespace urnic::fuzz

@@ -75,7 +75,7 @@ TEST_F(Captures, EveryKernelPacketParsesHasItsIcrcAndIsRebuiltAlike) {
   EXPECT_GE(seen.size(), 22);
 }
 
-TEST_F(Captures, TheKernelsRequestSaysWhatWeExpect) {
+TEST_F(Captures, TheKernelsReqParsesToItsKnownFields) {
   const std::vector<Frame> frames = roce_frames_in(folder / "cm-rping.pcap");
   Packet packet;
   ASSERT_EQ(parse(frames.at(0).packet, packet), ParseError::none);
@@ -87,17 +87,17 @@ TEST_F(Captures, TheKernelsRequestSaysWhatWeExpect) {
   EXPECT_EQ(IpHeader::in(request).value().destination.text(), "10.79.0.2");
 }
 
-std::vector<std::byte> random_bytes(std::mt19937& dice, size_t size) {
+std::vector<std::byte> random_bytes(std::mt19937& rng, size_t size) {
   std::vector<std::byte> bytes(size);
-  for (std::byte& byte : bytes) byte = static_cast<std::byte>(dice());
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(rng());
   return bytes;
 }
 
 TEST(Wire, TheCrcIsZlibsAtEveryLengthAndAlignment) {
-  std::mt19937 dice(1);
-  const std::vector<std::byte> bytes = random_bytes(dice, 5000);
+  std::mt19937 rng(1);
+  const std::vector<std::byte> bytes = random_bytes(rng, 5000);
   for (uint32_t length = 0; length < 4200; ++length) {
-    const auto start = static_cast<uint32_t>(dice());
+    const auto start = static_cast<uint32_t>(rng());
     const ConstBytes part = ConstBytes(bytes).subspan(length % 67, length);
     ASSERT_EQ(protocol::crc32(start, part),
               ::crc32(start, reinterpret_cast<const Bytef*>(part.data()), length));
@@ -105,9 +105,9 @@ TEST(Wire, TheCrcIsZlibsAtEveryLengthAndAlignment) {
 }
 
 TEST(Wire, AnyFlippedBitThatTheIcrcCoversIsCaught) {
-  std::mt19937 dice(2);
+  std::mt19937 rng(2);
   const Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4), 1234, 4791};
-  std::vector<std::byte> packet = random_bytes(dice, 300);
+  std::vector<std::byte> packet = random_bytes(rng, 300);
   write_icrc(flow, 0xbeef, packet);
   for (size_t bit = 0; bit < packet.size() * 8; ++bit) {
     packet[bit / 8] ^= std::byte{1} << bit % 8;
@@ -116,12 +116,12 @@ TEST(Wire, AnyFlippedBitThatTheIcrcCoversIsCaught) {
   }
 }
 
-TEST(Wire, JunkIsRefusedOrLiesWithinItsBytes) {
-  std::mt19937 dice(3);
+TEST(Wire, RandomBytesAreRejectedOrParseWithinBounds) {
+  std::mt19937 rng(3);
   int accepted = 0;
   for (int round = 0; round < 50'000; ++round) {
-    std::vector<std::byte> bytes = random_bytes(dice, dice() % 64);
-    if (bytes.size() > 4) store_big<3>(&bytes[1], (dice() & 0xf00000) | 0xffff);
+    std::vector<std::byte> bytes = random_bytes(rng, rng() % 64);
+    if (bytes.size() > 4) store_big<3>(&bytes[1], (rng() & 0xf00000) | 0xffff);
     Packet packet;
     if (parse(bytes, packet) != ParseError::none) continue;
     ++accepted;

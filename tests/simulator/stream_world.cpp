@@ -73,7 +73,7 @@ void StreamEnd::call(uint8_t read_depth) {
 
 void StreamEnd::answer() {
   connection.start_passive(pipe);
-  connection.serve(*this);
+  connection.set_handler(*this);
 }
 
 void StreamEnd::accept(uint8_t read_depth) { connection.accept(offer(read_depth)); }

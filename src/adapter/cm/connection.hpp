@@ -60,14 +60,14 @@ struct Event {
   rdma_cm_event_type event;
   int status = 0;
   core::Failure failure = core::Failure::none;
-  std::optional<ConnParam> offer{};  // The listener's reply.
+  std::optional<ConnParam> param{};  // The listener's reply.
   ConstBytes rejection_data{};
 };
 
 class EventHandler {
  public:
   // Must not destroy the dialogue.
-  virtual void on_event(const Event& report) = 0;
+  virtual void on_event(const Event& event) = 0;
 
  protected:
   ~EventHandler() = default;
@@ -85,7 +85,7 @@ class Connection {
   // Whether a reply has come that establish() is to confirm.
   virtual bool awaits_establish() const = 0;
   // For a request that has come in.
-  virtual void serve(EventHandler& client) = 0;
+  virtual void set_handler(EventHandler& handler) = 0;
 
   // Each refuses in a state that does not allow it, and private data that does not fit.
   virtual void require_acceptable(size_t private_bytes) const = 0;
@@ -101,7 +101,7 @@ enum class Verdict : uint8_t { no_listener, too_busy, wanted };
 class Listeners {
  public:
   virtual Verdict consider(const Route& route, ibv_qp_type type) = 0;
-  virtual void on_request(std::unique_ptr<Connection> dialogue, const Route& route,
+  virtual void on_request(std::unique_ptr<Connection> connection, const Route& route,
                           const ConnParam& request) = 0;
 
  protected:

@@ -11,7 +11,7 @@ using Kind = Message::Kind;
 
 constexpr uint8_t unreliable_transport = 1;
 
-Failure failure_behind(uint16_t reason) {
+Failure failure_for(uint16_t reason) {
   switch (reason) {
     case Message::no_listener: return Failure::no_listener;
     case Message::rejected_by_program: return Failure::connection_rejected;
@@ -28,13 +28,13 @@ ibv_qp_type type_in(const Message& message) {
 
 // In a request, librdmacm's addresses come before the program's private data.
 template <typename AnyMessage>
-auto programs_data(AnyMessage& message) {
+auto consumer_data(AnyMessage& message) {
   return message.private_data().subspan(message.opens_connection() ? protocol::IpHeader::bytes : 0);
 }
 
 // The fields that an offer and a message have in common.
 template <typename From, typename To>
-void copy_terms(const From& from, To& to) {
+void copy_params(const From& from, To& to) {
   to.qpn = from.qpn;
   to.qkey = from.qkey;
   to.starting_psn = from.starting_psn;
@@ -50,26 +50,26 @@ void copy_terms(const From& from, To& to) {
   to.hop_limit = from.hop_limit;
 }
 
-ConnParam offer_in(const Message& message) {
-  ConnParam offer{.type = type_in(message), .private_data = programs_data(message)};
-  copy_terms(message, offer);
-  return offer;
+ConnParam param_in(const Message& message) {
+  ConnParam param{.type = type_in(message), .private_data = consumer_data(message)};
+  copy_params(message, param);
+  return param;
 }
 
-Message message_of(Kind kind, uint64_t guid, const ConnParam& offer) {
+Message message_of(Kind kind, uint64_t guid, const ConnParam& param) {
   Message message{.kind = kind, .guid = guid};
-  copy_terms(offer, message);
-  message.transport = offer.type == IBV_QPT_UC ? unreliable_transport : 0;
-  const Bytes room = programs_data(message);
-  base::require_at_most("private_data_len", offer.private_data.size(), room.size());
-  copy_bytes(room.data(), offer.private_data);
+  copy_params(param, message);
+  message.transport = param.type == IBV_QPT_UC ? unreliable_transport : 0;
+  const Bytes room = consumer_data(message);
+  base::require_at_most("private_data_len", param.private_data.size(), room.size());
+  copy_bytes(room.data(), param.private_data);
   return message;
 }
 
-Event report_on_reply(const Message& reply) {
+Event event_for_reply(const Message& reply) {
   if (reply.kind == Kind::rep)
-    return {.event = RDMA_CM_EVENT_CONNECT_RESPONSE, .offer = offer_in(reply)};
-  if (reply.reason == 0) return {.event = RDMA_CM_EVENT_ESTABLISHED, .offer = offer_in(reply)};
+    return {.event = RDMA_CM_EVENT_CONNECT_RESPONSE, .param = param_in(reply)};
+  if (reply.reason == 0) return {.event = RDMA_CM_EVENT_ESTABLISHED, .param = param_in(reply)};
   return {.event = RDMA_CM_EVENT_UNREACHABLE,
           .status = reply.reason,
           .failure = reply.reason == Message::sidr_rejected ? Failure::connection_rejected
@@ -77,9 +77,9 @@ Event report_on_reply(const Message& reply) {
           .rejection_data = reply.private_data()};
 }
 
-Event report_on(IbEvent news, const Message& message) {
-  switch (news) {
-    case IbEvent::replied: return report_on_reply(message);
+Event event_for(IbEvent event, const Message& message) {
+  switch (event) {
+    case IbEvent::replied: return event_for_reply(message);
     case IbEvent::established: return {RDMA_CM_EVENT_ESTABLISHED};
     case IbEvent::disconnected: return {RDMA_CM_EVENT_DISCONNECTED};
     case IbEvent::disconnect_timed_out:
@@ -91,7 +91,7 @@ Event report_on(IbEvent news, const Message& message) {
   }
   return {.event = RDMA_CM_EVENT_REJECTED,
           .status = message.reason,
-          .failure = failure_behind(message.reason),
+          .failure = failure_for(message.reason),
           .rejection_data = message.private_data()};
 }
 
@@ -108,7 +108,7 @@ class IbCmConnection final : public Connection, public Observer {
   bool awaits_establish() const override {
     return connection->state() == IbConnection::State::rep_received;
   }
-  void serve(EventHandler& client) override { client_ = &client; }
+  void set_handler(EventHandler& handler) override { handler_ = &handler; }
 
   void require_acceptable(size_t private_bytes) const override {
     connection->require_acceptable();
@@ -129,39 +129,39 @@ class IbCmConnection final : public Connection, public Observer {
   IbConnection* connection = nullptr;
 
  private:
-  void on_ib_event(IbEvent news, const Message& message) override {
-    client_->on_event(report_on(news, message));
+  void on_ib_event(IbEvent event, const Message& message) override {
+    handler_->on_event(event_for(event, message));
   }
 
   uint64_t guid_;
   Kind reply_kind_;
-  EventHandler* client_ = nullptr;
+  EventHandler* handler_ = nullptr;
 };
 
 }  // namespace
 
-void IbCm::listen(Listeners& reception) {
-  reception_ = &reception;
+void IbCm::listen(Listeners& listeners) {
+  listeners_ = &listeners;
   manager_.listen(*this);
 }
 
 std::unique_ptr<Connection> IbCm::connect(const Route& route, const ConnParam& request,
-                                          EventHandler& client) {
+                                          EventHandler& handler) {
   Message message =
       message_of(request.type == IBV_QPT_UD ? Kind::sidr_req : Kind::req, guid_, request);
   protocol::IpHeader{route.source, route.destination, route.source_port}.write_to(message);
   message.service_id = protocol::service_id_of(route.space, route.destination_port);
   message.local_gid = route.source_gid;
   message.remote_gid = route.destination_gid;
-  auto dialogue = std::make_unique<IbCmConnection>(guid_, request.type);
-  dialogue->serve(client);
-  dialogue->connection = &manager_.connect(route.destination_gid, message, *dialogue);
-  return dialogue;
+  auto wrapper = std::make_unique<IbCmConnection>(guid_, request.type);
+  wrapper->set_handler(handler);
+  wrapper->connection = &manager_.connect(route.destination_gid, message, *wrapper);
+  return wrapper;
 }
 
 Verdict IbCm::consider(const Message& request) {
   const std::optional<Route> route = route_in(request);
-  return route ? reception_->consider(*route, type_in(request)) : Verdict::no_listener;
+  return route ? listeners_->consider(*route, type_in(request)) : Verdict::no_listener;
 }
 
 void IbCm::on_request(IbConnection& connection, const Message& request) {
@@ -174,10 +174,10 @@ void IbCm::on_request(IbConnection& connection, const Message& request) {
   }
   Route route = route_in(request).value();
   route.source_gid = connection.peer();
-  auto dialogue = std::make_unique<IbCmConnection>(guid_, type_in(request));
-  dialogue->connection = &connection;
-  connection.observe(*dialogue);
-  reception_->on_request(std::move(dialogue), route, offer_in(request));
+  auto wrapper = std::make_unique<IbCmConnection>(guid_, type_in(request));
+  wrapper->connection = &connection;
+  connection.observe(*wrapper);
+  listeners_->on_request(std::move(wrapper), route, param_in(request));
 }
 
 }  // namespace urnic::cm

@@ -11,9 +11,9 @@ class IbCm final : Listener {
   IbCm(IbManager& manager, uint64_t guid, ibv_mtu port_mtu)
       : manager_(manager), guid_(guid), port_mtu_(port_mtu) {}
 
-  void listen(Listeners& reception);
+  void listen(Listeners& listeners);
   std::unique_ptr<Connection> connect(const Route& route, const ConnParam& request,
-                                      EventHandler& client);
+                                      EventHandler& handler);
 
  private:
   Verdict consider(const Message& request) override;
@@ -22,7 +22,7 @@ class IbCm final : Listener {
   IbManager& manager_;
   uint64_t guid_;
   ibv_mtu port_mtu_;
-  Listeners* reception_ = nullptr;
+  Listeners* listeners_ = nullptr;
 };
 
 }  // namespace urnic::cm

@@ -21,7 +21,7 @@ constexpr uint8_t service_timeout = 24;
 constexpr Duration first_retry_delay = wait_for_local_listener;
 constexpr Duration time_wait_length = 1s;
 // An answer may be lost, and the request that comes again must not be taken for a new one.
-constexpr Duration memory_of_a_request = 2 * timeout_of_exponent(response_timeout) + 1s;
+constexpr Duration duplicate_request_window = 2 * timeout_of_exponent(response_timeout) + 1s;
 
 constexpr std::array<std::string_view, 9> state_names{"waiting for the peer's reply",
                                                       "waiting to be accepted",
@@ -46,7 +46,7 @@ Message ExitMessage::message() const {
           .reason = reason};
 }
 
-std::optional<Message> answer_to_stray(const Message& message) {
+std::optional<Message> reply_to_unmatched(const Message& message) {
   Message answer{.transaction = message.transaction,
                  .local_id = message.remote_id,
                  .remote_id = message.local_id,
@@ -68,10 +68,10 @@ std::optional<Message> answer_to_stray(const Message& message) {
 
 IbConnection::IbConnection(base::Scheduler& scheduler, MadSender& mad_sender, const Address& peer,
                            uint32_t local_id, const Message& first, bool active,
-                           std::function<void()> on_forgotten)
+                           std::function<void()> on_expired)
     : scheduler_(scheduler),
       mad_sender_(mad_sender),
-      on_forgotten_(std::move(on_forgotten)),
+      on_expired_(std::move(on_expired)),
       peer_(peer),
       local_id_(local_id),
       transaction_(active ? local_id : first.transaction),
@@ -109,7 +109,7 @@ void IbConnection::send_until_answered(const Message& message, State state) {
   enter(state);
   send(message);
   retry_delay_ = first_retry_delay;
-  give_up_at_ = scheduler_.now() + timeout_of_exponent(response_timeout) * (max_retries + 1);
+  retries_end_at_ = scheduler_.now() + timeout_of_exponent(response_timeout) * (max_retries + 1);
   timer_.start(retry_delay_);
 }
 
@@ -117,12 +117,13 @@ void IbConnection::enter(State state) {
   state_ = state;
   was_established_ |= state == established || state == dreq_received || state == dreq_sent;
   timer_.stop();
-  if (state == time_wait) timer_.start(was_established_ ? time_wait_length : memory_of_a_request);
+  if (state == time_wait)
+    timer_.start(was_established_ ? time_wait_length : duplicate_request_window);
   mad_sender_.set_exit_message(local_id_, exit_message());
 }
 
-void IbConnection::tell(IbEvent news, const Message& message) const {
-  if (observer_ != nullptr) observer_->on_ib_event(news, message);
+void IbConnection::notify(IbEvent event, const Message& message) const {
+  if (observer_ != nullptr) observer_->on_ib_event(event, message);
 }
 
 ExitMessage IbConnection::exit_message() const {
@@ -175,7 +176,7 @@ void IbConnection::establish() {
   if (is_active) {
     send(compose(Kind::rtu));
   } else {
-    tell(IbEvent::established);
+    notify(IbEvent::established);
   }
 }
 
@@ -194,9 +195,9 @@ void IbConnection::release() {
   observer_ = nullptr;
   if (state_ == established || state_ == dreq_received) return disconnect();
   if (state_ == dreq_sent || state_ == time_wait) return;
-  const ExitMessage last_words = exit_message();
+  const ExitMessage last_message = exit_message();
   enter(time_wait);
-  if (last_words.kind != Kind::none) send(last_words.message());
+  if (last_message.kind != Kind::none) send(last_message.message());
 }
 
 void IbConnection::receive(const Message& message) {
@@ -204,13 +205,13 @@ void IbConnection::receive(const Message& message) {
     case Kind::req:
     case Kind::sidr_req: return on_duplicate(Subject::req);
     case Kind::rep:
-    case Kind::sidr_rep: return on_reply(message);
-    case Kind::rej: return on_reject(message);
-    case Kind::dreq: return on_disconnect_request(message);
+    case Kind::sidr_rep: return on_rep(message);
+    case Kind::rej: return on_rej(message);
+    case Kind::dreq: return on_dreq(message);
     case Kind::mra:
       if (state_ != req_sent && state_ != rep_sent) return;
-      give_up_at_ =
-          std::max(give_up_at_, scheduler_.now() + timeout_of_exponent(message.response_timeout));
+      retries_end_at_ = std::max(retries_end_at_,
+                                 scheduler_.now() + timeout_of_exponent(message.response_timeout));
       return;
     case Kind::rtu:
       if (state_ == rep_sent) establish();
@@ -218,7 +219,7 @@ void IbConnection::receive(const Message& message) {
     case Kind::drep:
       if (state_ != dreq_sent && state_ != dreq_received) return;
       // If both sides began to disconnect, this one has been told.
-      if (state_ == dreq_sent) tell(IbEvent::disconnected);
+      if (state_ == dreq_sent) notify(IbEvent::disconnected);
       return enter(time_wait);
     case Kind::none: return;
   }
@@ -226,8 +227,8 @@ void IbConnection::receive(const Message& message) {
 
 // The peer is still waiting: for our program, or for an answer that was lost.
 void IbConnection::on_duplicate(Subject subject) {
-  const bool program_decides = state_ == (subject == Subject::req ? req_received : rep_received);
-  if (program_decides && !is_datagram_) {
+  const bool awaits_program = state_ == (subject == Subject::req ? req_received : rep_received);
+  if (awaits_program && !is_datagram_) {
     send({.kind = Kind::mra, .response_timeout = service_timeout, .subject = subject});
     return;
   }
@@ -238,51 +239,51 @@ void IbConnection::on_duplicate(Subject subject) {
   if (answers_it || kind == Kind::rej) mad_sender_.send(peer_, last_sent_);
 }
 
-void IbConnection::on_reply(const Message& message) {
+void IbConnection::on_rep(const Message& message) {
   if (is_datagram_ != (message.kind == Kind::sidr_rep)) return;
   if (state_ != req_sent) return on_duplicate(Subject::rep);
   remote_id_ = message.local_id;
   remote_qpn_ = message.qpn;
   enter(is_datagram_ ? time_wait : rep_received);
-  tell(IbEvent::replied, message);
+  notify(IbEvent::replied, message);
 }
 
-void IbConnection::on_reject(const Message& message) {
+void IbConnection::on_rej(const Message& message) {
   if (is_datagram_ || state_ >= dreq_received) return;
   const bool was_disconnecting = state_ == dreq_sent;
   enter(time_wait);
-  tell(was_disconnecting ? IbEvent::disconnected : IbEvent::rejected, message);
+  notify(was_disconnecting ? IbEvent::disconnected : IbEvent::rejected, message);
 }
 
-void IbConnection::on_disconnect_request(const Message& message) {
+void IbConnection::on_dreq(const Message& message) {
   if (is_datagram_ || state_ == req_sent || state_ == req_received || state_ == dreq_received)
     return;
   transaction_ = message.transaction;
   if (state_ >= time_wait) return send(compose(Kind::drep));
   // The DREQ has overtaken the RTU, or the RTU was lost.
   if (state_ == rep_sent) establish();
-  const bool agrees = state_ == dreq_sent;
+  const bool sent_dreq = state_ == dreq_sent;
   enter(dreq_received);
-  tell(IbEvent::disconnected, message);
-  if (agrees) disconnect();
+  notify(IbEvent::disconnected, message);
+  if (sent_dreq) disconnect();
 }
 
 void IbConnection::on_timer() {
   if (state_ == time_wait) {
     state_ = over;
-    if (observer_ == nullptr) return std::exchange(on_forgotten_, nullptr)();
-    if (was_established_) tell(IbEvent::time_wait_over);
+    if (observer_ == nullptr) return std::exchange(on_expired_, nullptr)();
+    if (was_established_) notify(IbEvent::time_wait_over);
     return;
   }
   assert(state_ == req_sent || state_ == rep_sent || state_ == dreq_sent);
-  if (scheduler_.now() < give_up_at_) {
+  if (scheduler_.now() < retries_end_at_) {
     mad_sender_.send(peer_, last_sent_);
     retry_delay_ = std::min(2 * retry_delay_, timeout_of_exponent(response_timeout));
     return timer_.start(retry_delay_);
   }
-  const IbEvent news = state_ == dreq_sent ? IbEvent::disconnect_timed_out : IbEvent::unreachable;
+  const IbEvent event = state_ == dreq_sent ? IbEvent::disconnect_timed_out : IbEvent::unreachable;
   enter(time_wait);
-  tell(news);
+  notify(event);
 }
 
 }  // namespace urnic::cm

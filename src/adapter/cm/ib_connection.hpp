@@ -46,14 +46,14 @@ enum class IbEvent : uint8_t {
 class Observer {
  public:
   // `message` is the cause, if one was.
-  virtual void on_ib_event(IbEvent news, const Message& message) = 0;
+  virtual void on_ib_event(IbEvent event, const Message& message) = 0;
 
  protected:
   ~Observer() = default;
 };
 
 // The answer to a message that no connection or listener wants, if it deserves one.
-std::optional<Message> answer_to_stray(const Message& message);
+std::optional<Message> reply_to_unmatched(const Message& message);
 
 class IbConnection {
  public:
@@ -70,10 +70,10 @@ class IbConnection {
   };
 
   // `first` is a REQ or a SIDR REQ: ours to send if `active`, and otherwise the peer's.
-  // `on_forgotten` may destroy the connection.
+  // `on_expired` may destroy the connection.
   IbConnection(base::Scheduler& scheduler, MadSender& mad_sender, const Address& peer,
                uint32_t local_id, const Message& first, bool active,
-               std::function<void()> on_forgotten);
+               std::function<void()> on_expired);
 
   State state() const { return state_; }
   const Address& peer() const { return peer_; }
@@ -98,20 +98,20 @@ class IbConnection {
   void send(Message message);
   void send_until_answered(const Message& message, State state);
   void enter(State state);
-  void tell(IbEvent news, const Message& message = {}) const;
+  void notify(IbEvent event, const Message& message = {}) const;
   ExitMessage exit_message() const;
   void require(bool allowed, std::string_view action) const;
 
   void on_duplicate(Message::Subject subject);
-  void on_reply(const Message& message);
-  void on_reject(const Message& message);
-  void on_disconnect_request(const Message& message);
+  void on_rep(const Message& message);
+  void on_rej(const Message& message);
+  void on_dreq(const Message& message);
   void on_timer();
 
   base::Scheduler& scheduler_;
   MadSender& mad_sender_;
   Observer* observer_ = nullptr;
-  std::function<void()> on_forgotten_;
+  std::function<void()> on_expired_;
   Address peer_;
   uint32_t local_id_;
   uint32_t remote_id_ = 0;
@@ -123,7 +123,7 @@ class IbConnection {
   Message last_sent_;
   base::Timer timer_;
   Duration retry_delay_{};
-  Time give_up_at_ = never;
+  Time retries_end_at_ = never;
 };
 
 }  // namespace urnic::cm

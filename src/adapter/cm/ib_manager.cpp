@@ -12,12 +12,12 @@ IbConnection& IbManager::add(const Address& peer, const Message& first, bool act
   } while (by_local_id_.contains(id));
 
   const RemoteName name{peer, first.local_id};
-  const auto forget = [this, id, name, active] {
+  const auto erase = [this, id, name, active] {
     if (!active) passive_.erase(name);
     by_local_id_.erase(id);
   };
   auto connection =
-      std::make_unique<IbConnection>(scheduler_, mad_sender_, peer, id, first, active, forget);
+      std::make_unique<IbConnection>(scheduler_, mad_sender_, peer, id, first, active, erase);
   if (!active) passive_[name] = connection.get();
   return *(by_local_id_[id] = std::move(connection));
 }
@@ -53,7 +53,7 @@ void IbManager::receive(const Address& from, const Message& message) {
                            ? listener_->consider(message)
                            : no_listener;
   if (verdict == no_listener) {
-    if (const auto answer = answer_to_stray(message)) mad_sender_.send(from, *answer);
+    if (const auto answer = reply_to_unmatched(message)) mad_sender_.send(from, *answer);
   } else if (verdict == wanted && size() < max_connections) {
     listener_->on_request(add(from, message, false), message);
   }

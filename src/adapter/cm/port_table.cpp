@@ -9,7 +9,7 @@ namespace {
 constexpr uint16_t first_ephemeral_port = 32768;
 constexpr uint16_t ephemeral_ports = 28232;
 
-bool clash(const Binding& left, const Binding& right) {
+bool conflict(const Binding& left, const Binding& right) {
   if (left.shares_port && right.shares_port && !left.listens && !right.listens) return false;
   return left.covers(right.address) || right.covers(left.address);
 }
@@ -50,7 +50,7 @@ uint16_t PortTable::bind(Slot owner, Binding binding) {
   for (auto [other, end] = entries_.equal_range(service); other != end; ++other) {
     const bool is_same =
         other->second.owner == owner && other->second.binding.token == binding.token;
-    if (!is_same && clash(other->second.binding, binding)) {
+    if (!is_same && conflict(other->second.binding, binding)) {
       base::refuse(EADDRINUSE, "port {} is already bound, on {}", binding.port,
                    other->second.binding.address.text());
     }

@@ -13,43 +13,47 @@ struct QpExchange {
   Address tcp_address{};
   uint16_t tcp_port = 0;
   Route route{};
-  Qpn caller{};
-  Qpn listener{};
+  Qpn active_qpn{};
+  Qpn passive_qpn{};
 };
 
 class QpExchangeTable {
  public:
-  void announce(Slot owner, const QpExchange& call) { calls_[key_of(call)] = {owner, call}; }
+  void begin(Slot owner, const QpExchange& exchange) {
+    exchanges_[key_of(exchange)] = {owner, exchange};
+  }
 
   // Returns the call from that socket, having noted `asked.listener` in it. Its caller is 0 if the
   // socket is no neighbour's.
-  QpExchange answer(const QpExchange& asked) {
-    const auto found = calls_.find(key_of(asked));
-    if (found == calls_.end()) return {};
-    found->second.call.listener = asked.listener;
-    return found->second.call;
+  QpExchange reply(const QpExchange& wanted) {
+    const auto found = exchanges_.find(key_of(wanted));
+    if (found == exchanges_.end()) return {};
+    found->second.exchange.passive_qpn = wanted.passive_qpn;
+    return found->second.exchange;
   }
 
   // Returns the call, and forgets it.
-  QpExchange conclude(const QpExchange& asked) {
-    const auto node = calls_.extract(key_of(asked));
-    return node ? node.mapped().call : QpExchange{};
+  QpExchange end(const QpExchange& wanted) {
+    const auto node = exchanges_.extract(key_of(wanted));
+    return node ? node.mapped().exchange : QpExchange{};
   }
 
-  void forget_all(Slot owner) {
-    std::erase_if(calls_, [owner](const auto& entry) { return entry.second.owner == owner; });
+  void remove_all(Slot owner) {
+    std::erase_if(exchanges_, [owner](const auto& entry) { return entry.second.owner == owner; });
   }
 
  private:
   struct Entry {
     Slot owner;
-    QpExchange call;
+    QpExchange exchange;
   };
   using SocketName = std::pair<Address, uint16_t>;
 
-  static SocketName key_of(const QpExchange& call) { return {call.tcp_address, call.tcp_port}; }
+  static SocketName key_of(const QpExchange& exchange) {
+    return {exchange.tcp_address, exchange.tcp_port};
+  }
 
-  std::map<SocketName, Entry> calls_;
+  std::map<SocketName, Entry> exchanges_;
 };
 
 }  // namespace urnic::cm

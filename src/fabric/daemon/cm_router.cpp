@@ -11,8 +11,8 @@ void send(Network& network, const Address& to, const cm::Message& message) {
 
 }  // namespace
 
-void CmRouter::see_off(Slot slot) {
-  members_.reset(raw(slot));
+void CmRouter::remove_client(Slot slot) {
+  has_client_.reset(raw(slot));
   ports_.release_all(slot);
 }
 
@@ -27,11 +27,11 @@ void CmRouter::send_exit_messages(const fabric::SharedStateView& shared_state, N
 
 // On hardware a connection takes milliseconds, and programs such as perftest count on that time to
 // start listening. So a local request is rejected only when it is repeated.
-bool CmRouter::deserves_grace(const cm::Message& message, const Origin& origin) {
+bool CmRouter::is_first_local_request(const cm::Message& message, const Origin& origin) {
   if (!message.opens_connection() || origin.source != origin.destination) return false;
-  if (graced_.size() > cm::max_connections) graced_.clear();
-  if (graced_.erase(message.local_id) != 0) return false;
-  graced_.insert(message.local_id);
+  if (ignored_requests_.size() > cm::max_connections) ignored_requests_.clear();
+  if (ignored_requests_.erase(message.local_id) != 0) return false;
+  ignored_requests_.insert(message.local_id);
   return true;
 }
 
@@ -47,10 +47,10 @@ bool CmRouter::route(const protocol::Packet& packet, const Origin& origin, Const
   }
   const std::optional<Slot> slot = message->opens_connection() ? ports_.listener_for(*message)
                                                                : cm::slot_of_id(message->remote_id);
-  if (slot && members_.test(raw(*slot))) {
+  if (slot && has_client_.test(raw(*slot))) {
     network.sender().forward(*slot, origin, bytes);
-  } else if (const auto answer = cm::answer_to_stray(*message);
-             answer && !deserves_grace(*message, origin)) {
+  } else if (const auto answer = cm::reply_to_unmatched(*message);
+             answer && !is_first_local_request(*message, origin)) {
     send(network, origin.source, *answer);
   }
   return true;

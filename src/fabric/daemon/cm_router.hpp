@@ -16,9 +16,9 @@ class CmRouter {
   cm::PortTable& ports() { return ports_; }
   size_t listeners() const { return ports_.listening_slots().size(); }
 
-  void welcome(Slot slot) { members_.set(raw(slot)); }
+  void add_client(Slot slot) { has_client_.set(raw(slot)); }
   // Frees the process's ports.
-  void see_off(Slot slot);
+  void remove_client(Slot slot);
   // Tells a dead process's peers.
   static void send_exit_messages(const fabric::SharedStateView& shared_state, Network& network);
 
@@ -27,11 +27,11 @@ class CmRouter {
              Network& network);
 
  private:
-  bool deserves_grace(const cm::Message& message, const Origin& origin);
+  bool is_first_local_request(const cm::Message& message, const Origin& origin);
 
   cm::PortTable ports_;
-  std::set<uint32_t> graced_;  // Requests, by their ids.
-  std::bitset<256> members_;
+  std::set<uint32_t> ignored_requests_;  // Requests, by their ids.
+  std::bitset<256> has_client_;
 };
 
 }  // namespace urnic::daemon

@@ -16,7 +16,7 @@
 namespace urnic::daemon {
 namespace {
 
-void shed_descriptors() {
+void close_inherited_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   constexpr int first_foreign = fabric::inherited_listener + 1;
@@ -29,9 +29,10 @@ void shed_descriptors() {
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
 
-  const int nothing = open("/dev/null", O_RDWR);
-  for (int standard = 0; standard < fabric::inherited_listener; ++standard) dup2(nothing, standard);
-  if (nothing > fabric::inherited_listener) close(nothing);
+  const int null_device = open("/dev/null", O_RDWR);
+  for (int standard = 0; standard < fabric::inherited_listener; ++standard)
+    dup2(null_device, standard);
+  if (null_device > fabric::inherited_listener) close(null_device);
 }
 
 // The launcher may be one rank of a job, bound to a core that it keeps busy.
@@ -41,12 +42,12 @@ void run_on_any_core() {
   sched_setaffinity(0, sizeof all, &all);
 }
 
-base::Descriptor watch_ending_signals() {
-  sigset_t ending;
-  sigemptyset(&ending);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&ending, signal);
-  sigprocmask(SIG_SETMASK, &ending, nullptr);
-  return base::Descriptor(base::checked(signalfd(-1, &ending, SFD_CLOEXEC), "watch for signals"));
+base::Descriptor watch_exit_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+  sigprocmask(SIG_SETMASK, &signals, nullptr);
+  return base::Descriptor(base::checked(signalfd(-1, &signals, SFD_CLOEXEC), "watch for signals"));
 }
 
 }  // namespace
@@ -56,12 +57,12 @@ void detach_and_serve() {
     base::refuse(EINVAL, "the daemon is started by `urnic run`, not by hand");
   }
 
-  shed_descriptors();
+  close_inherited_descriptors();
   run_on_any_core();
   umask(077);
   base::checked(chdir("/"), "leave the working directory");
   Server(base::Settings::from_environment(), base::Descriptor(fabric::inherited_listener),
-         watch_ending_signals())
+         watch_exit_signals())
       .run();
 }
 

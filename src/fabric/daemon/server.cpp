@@ -27,7 +27,7 @@ Server::Server(base::Settings settings, base::Descriptor listener, base::Descrip
       fabric_(settings_),
       scheduler_([] { return std::chrono::steady_clock::now(); }),
       listener_(poller_, std::move(listener),
-                [this](base::Descriptor socket) { welcome(std::move(socket)); }),
+                [this](base::Descriptor socket) { add_client(std::move(socket)); }),
       signals_(poller_, std::move(signals), [this] { done_ = true; }),
       linger_(scheduler_, [this] { done_ = true; }) {
   DeviceFiles::remove_leftovers(fabric_);
@@ -35,7 +35,7 @@ Server::Server(base::Settings settings, base::Descriptor listener, base::Descrip
 
 void Server::run() {
   while (!done_) {
-    tidy();
+    remove_closed_clients();
     const Time deadline = scheduler_.next_deadline();
     const timespec timeout = to_timespec(std::max(deadline - scheduler_.now(), 0ns));
     pollfd anything{poller_.descriptor(), POLLIN, 0};
@@ -45,19 +45,19 @@ void Server::run() {
   }
 }
 
-void Server::tidy() {
+void Server::remove_closed_clients() {
   clients_.remove_if([](const Client& client) { return !client.connection->descriptor(); });
-  if (!clients_.empty() || !holders_.empty()) return linger_.stop();
+  if (!clients_.empty() || !held_processes_.empty()) return linger_.stop();
   // Another fabric may want the port at once.
   network_.reset();
   if (!linger_.running()) linger_.start(linger_time);
 }
 
-void Server::welcome(base::Descriptor socket) {
-  std::list<Client> newcomer(1);
-  Client& client = newcomer.front();
+void Server::add_client(base::Descriptor socket) {
+  std::list<Client> added(1);
+  Client& client = added.front();
   client.connection.emplace(poller_, std::move(socket), [this, &client] { serve(client); });
-  clients_.splice(clients_.end(), newcomer);
+  clients_.splice(clients_.end(), added);
 }
 
 void Server::serve(Client& client) {
@@ -65,7 +65,7 @@ void Server::serve(Client& client) {
   const base::Descriptor& socket = client.connection->descriptor();
   auto received = base::receive_message(socket, writable_bytes_of(call), base::Wait::no);
   if (!received) return;
-  if (received->size != sizeof call || !fabric::is_well_formed(call)) return see_off(client);
+  if (received->size != sizeof call || !fabric::is_well_formed(call)) return remove_client(client);
 
   fabric::Reply reply{.sequence = call.sequence};
   std::vector<int> descriptors;
@@ -78,17 +78,18 @@ void Server::serve(Client& client) {
     reply.error = EIO;
     set_text(reply, error.what());
   }
-  if (!base::send_message(socket, bytes_of(reply), base::Wait::no, descriptors)) see_off(client);
+  if (!base::send_message(socket, bytes_of(reply), base::Wait::no, descriptors))
+    remove_client(client);
 }
 
 std::vector<int> Server::answer(Client& client, const fabric::Call& call,
-                                std::vector<base::Descriptor> brought, fabric::Reply& reply) {
+                                std::vector<base::Descriptor> received, fabric::Reply& reply) {
   switch (call.command) {
     case Command::hold:
       if (core::rules_of(call.transport).uses_udp_port) network();
       hold(client);
       return {};
-    case Command::join: return join(client, call, std::move(brought), reply);
+    case Command::join: return join(client, call, std::move(received), reply);
     case Command::look_up: {
       const Client* found = member_in(call.slot);
       return found != nullptr ? std::vector{found->member->shared_state_file.get()}
@@ -104,18 +105,18 @@ std::vector<int> Server::answer(Client& client, const fabric::Call& call,
       set_text(reply, cm_router_.ports().describe_listeners());
       return {};
     case Command::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
-    case Command::announce_call:
+    case Command::begin_qp_exchange:
       if (const Slot slot = slot_of(client);
-          const auto* listener = cm_router_.ports().listener_for(call.introduction.route)) {
-        introductions_.announce(slot, call.introduction);
+          const auto* listener = cm_router_.ports().listener_for(call.qp_exchange.route)) {
+        qp_exchanges_.begin(slot, call.qp_exchange);
         reply.port = listener->binding.tcp_port;
       }
       return {};
-    case Command::answer_call:
-      reply.introduction = introductions_.answer(call.introduction);
+    case Command::reply_qp_exchange:
+      reply.qp_exchange = qp_exchanges_.reply(call.qp_exchange);
       return {};
-    case Command::conclude_call:
-      reply.introduction = introductions_.conclude(call.introduction);
+    case Command::end_qp_exchange:
+      reply.qp_exchange = qp_exchanges_.end(call.qp_exchange);
       return {};
   }
   base::refuse(EPROTO, "the daemon does not know call {}", raw(call.command));
@@ -135,8 +136,7 @@ void Server::locate_files(const fabric::Call& call, fabric::Reply& reply) {
 }
 
 Network& Server::network() {
-  if (!network_)
-    network_.emplace(settings_, poller_, own_counters_, static_cast<PacketSink&>(*this));
+  if (!network_) network_.emplace(settings_, poller_, counters_, static_cast<PacketSink&>(*this));
   return *network_;
 }
 
@@ -146,28 +146,28 @@ void Server::hold(const Client& client) {
   // Without pidfds the program starts another daemon, should this one be gone when it is needed.
   if (!process) return;
   const int number = process.get();
-  holders_.try_emplace(number, poller_, std::move(process), [this, number] {
+  held_processes_.try_emplace(number, poller_, std::move(process), [this, number] {
     pollfd ended{number, POLLIN, 0};
-    if (poll(&ended, 1, 0) > 0) holders_.erase(ended.fd);
+    if (poll(&ended, 1, 0) > 0) held_processes_.erase(ended.fd);
   });
 }
 
 std::vector<int> Server::join(Client& client, const fabric::Call& call,
-                              std::vector<base::Descriptor> brought, fabric::Reply& reply) {
+                              std::vector<base::Descriptor> received, fabric::Reply& reply) {
   const Slot slot = call.slot;
-  if (client.member || slot == daemon_slot || raw(slot) > last_slot || brought.size() != 1) {
+  if (client.member || slot == daemon_slot || raw(slot) > last_slot || received.size() != 1) {
     base::refuse(EPROTO, "the daemon got a malformed request to join");
   }
   // The caller holds the slot's name, so the previous owner has gone, whether we know it or not.
-  if (Client* previous = member_in(slot)) see_off(*previous);
-  fabric::SharedStateView shared_state(brought.front());
+  if (Client* previous = member_in(slot)) remove_client(*previous);
+  fabric::SharedStateView shared_state(received.front());
   std::vector<int> sockets;
   if (core::rules_of(call.transport).uses_udp_port) {
     reply.config = network().config();
     sockets = network().sockets_for(slot);
-    cm_router_.welcome(slot);
+    cm_router_.add_client(slot);
   }
-  client.member = {slot, call.transport, std::move(brought.front()), std::move(shared_state)};
+  client.member = {slot, call.transport, std::move(received.front()), std::move(shared_state)};
   return sockets;
 }
 
@@ -183,13 +183,13 @@ Server::Client* Server::member_in(Slot slot) {
   return nullptr;
 }
 
-void Server::see_off(Client& client) {
+void Server::remove_client(Client& client) {
   client.connection->close();
   const std::optional<Member> member = std::exchange(client.member, std::nullopt);
   if (!member) return;
-  member->shared_state->statistics.counters.add_to(departed_[member->shared_state->run]);
-  cm_router_.see_off(member->slot);
-  introductions_.forget_all(member->slot);
+  member->shared_state->statistics.counters.add_to(exited_totals_[member->shared_state->run]);
+  cm_router_.remove_client(member->slot);
+  qp_exchanges_.remove_all(member->slot);
   if (!core::rules_of(member->transport).uses_udp_port) return;
 
   const fabric::ExitPacket& exit_packet = member->shared_state->held_ack;
@@ -202,8 +202,8 @@ void Server::see_off(Client& client) {
 
 void Server::count(uint64_t run, fabric::Reply& reply) const {
   reply.listeners = static_cast<uint32_t>(cm_router_.listeners());
-  if (run == 0) own_counters_.add_to(reply.totals);
-  for (const auto& [their_run, totals] : departed_) {
+  if (run == 0) counters_.add_to(reply.totals);
+  for (const auto& [their_run, totals] : exited_totals_) {
     if (run != 0 && run != their_run) continue;
     for (size_t index = 0; index < totals.size(); ++index) reply.totals[index] += totals[index];
   }
@@ -216,7 +216,7 @@ void Server::count(uint64_t run, fabric::Reply& reply) const {
 
 void Server::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
   if (!cm_router_.route(packet, origin, bytes, network())) {
-    own_counters_.add(core::Counter::drops_no_such_qp);
+    counters_.add(core::Counter::drops_no_such_qp);
   }
 }
 

@@ -35,21 +35,21 @@ class Server final : udp::PacketSink {
     std::optional<Member> member;
   };
 
-  void welcome(base::Descriptor socket);
+  void add_client(base::Descriptor socket);
   void serve(Client& client);
   // Returns the descriptors to send with the reply.
   std::vector<int> answer(Client& client, const fabric::Call& call,
-                          std::vector<base::Descriptor> brought, fabric::Reply& reply);
+                          std::vector<base::Descriptor> received, fabric::Reply& reply);
   void hold(const Client& client);
   std::vector<int> join(Client& client, const fabric::Call& call,
-                        std::vector<base::Descriptor> brought, fabric::Reply& reply);
+                        std::vector<base::Descriptor> received, fabric::Reply& reply);
   void locate_files(const fabric::Call& call, fabric::Reply& reply);
   void count(uint64_t run, fabric::Reply& reply) const;
-  void see_off(Client& client);
+  void remove_client(Client& client);
   static Slot slot_of(const Client& client);
   Client* member_in(Slot slot);
   Network& network();
-  void tidy();
+  void remove_closed_clients();
 
   void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
 
@@ -60,11 +60,12 @@ class Server final : udp::PacketSink {
   base::Listener listener_;
   base::Watch signals_;
   std::list<Client> clients_;
-  std::map<int, base::Watch> holders_;  // The pidfds of the processes that sent Command::hold.
-  core::Counters own_counters_;
-  std::map<uint64_t, core::Totals> departed_;  // By run.
+  std::map<int, base::Watch>
+      held_processes_;  // The pidfds of the processes that sent Command::hold.
+  core::Counters counters_;
+  std::map<uint64_t, core::Totals> exited_totals_;  // By run.
   CmRouter cm_router_;
-  cm::QpExchangeTable introductions_;
+  cm::QpExchangeTable qp_exchanges_;
   std::optional<Network> network_;
   std::map<Transport, DeviceFiles> files_;
   base::Timer linger_;

@@ -21,27 +21,27 @@ class Cm : public testing::Test, MadSender {
       connection = &asked;
       asked.observe(*this);
     }
-    void on_ib_event(IbEvent what, const Message& /*message*/) override { news.push_back(what); }
+    void on_ib_event(IbEvent what, const Message& /*message*/) override { events.push_back(what); }
 
     IbManager manager;
     IbConnection* connection = nullptr;
     int requests = 0;
-    std::vector<IbEvent> news;
+    std::vector<IbEvent> events;
   };
 
   void send(const Address& to, const Message& message) override {
     const bool is_lost = lost[message.kind]-- > 0;
     for (int copy = 0; !is_lost && copy < copies; ++copy)
-      mail.emplace_back(to, protocol::cm_packet(message));
+      in_flight.emplace_back(to, protocol::cm_packet(message));
   }
   void set_exit_message(uint32_t /*local_id*/, const ExitMessage& /*exit_message*/) override {}
 
   void run(Duration length) {
     for (const Time end = now + length; now < end; scheduler.run_timers()) {
-      for (; !mail.empty(); mail.pop_front()) {
+      for (; !in_flight.empty(); in_flight.pop_front()) {
         protocol::Packet packet;
-        protocol::parse(mail.front().second, packet);
-        const bool is_for_server = mail.front().first == server_address;
+        protocol::parse(in_flight.front().second, packet);
+        const bool is_for_server = in_flight.front().first == server_address;
         (is_for_server ? server : client)
             .manager.receive(is_for_server ? Address{} : server_address,
                              protocol::parse_cm(packet).value());
@@ -50,13 +50,13 @@ class Cm : public testing::Test, MadSender {
     }
   }
 
-  void ask() {
+  void connect() {
     client.connection = &client.manager.connect(server_address, {.kind = Kind::req}, client);
     run(2s);
   }
 
   void establish() {
-    ask();
+    connect();
     server.connection->accept({.kind = Kind::rep});
     run(2s);
     client.connection->establish();
@@ -68,12 +68,12 @@ class Cm : public testing::Test, MadSender {
   const Address server_address = Address::loopback(Family::ipv4);
   std::map<Kind, int> lost;
   int copies = 1;
-  std::deque<std::pair<Address, std::array<std::byte, protocol::cm_packet_bytes>>> mail;
+  std::deque<std::pair<Address, std::array<std::byte, protocol::cm_packet_bytes>>> in_flight;
   Side client{*this, Slot{1}};
   Side server{*this, Slot{2}};
 };
 
-TEST_F(Cm, EachSideHearsEachThingOnceThoughEveryMessageIsLostAndThenRepeated) {
+TEST_F(Cm, EachEventComesOnceThoughEveryMadIsLostAndThenDuplicated) {
   lost = {{Kind::req, 1}, {Kind::rep, 1}, {Kind::rtu, 1}, {Kind::dreq, 1}, {Kind::drep, 1}};
   copies = 2;
   establish();
@@ -82,9 +82,9 @@ TEST_F(Cm, EachSideHearsEachThingOnceThoughEveryMessageIsLostAndThenRepeated) {
   server.connection->disconnect();
   run(10s);
   EXPECT_EQ(server.requests, 1);
-  EXPECT_EQ(client.news,
+  EXPECT_EQ(client.events,
             (std::vector{IbEvent::replied, IbEvent::disconnected, IbEvent::time_wait_over}));
-  EXPECT_EQ(server.news,
+  EXPECT_EQ(server.events,
             (std::vector{IbEvent::established, IbEvent::disconnected, IbEvent::time_wait_over}));
   client.connection->release();
   server.connection->release();
@@ -92,32 +92,32 @@ TEST_F(Cm, EachSideHearsEachThingOnceThoughEveryMessageIsLostAndThenRepeated) {
   EXPECT_EQ(client.manager.size() + server.manager.size(), 0);
 }
 
-TEST_F(Cm, ASlowProgramIsWaitedForButSilenceIsNot) {
-  ask();
+TEST_F(Cm, MraExtendsTheWaitForARepAndWithoutItTheReqTimesOut) {
+  connect();
   run(200s);
-  EXPECT_TRUE(client.news.empty());
+  EXPECT_TRUE(client.events.empty());
   lost[Kind::mra] = 1000;
   run(80s);
-  EXPECT_EQ(client.news, std::vector{IbEvent::unreachable});
+  EXPECT_EQ(client.events, std::vector{IbEvent::unreachable});
 }
 
-TEST_F(Cm, ALostRejectionIsRepeatedInsteadOfANewRequest) {
+TEST_F(Cm, ARepeatedReqGetsTheLostRejAgain) {
   lost[Kind::rej] = 1;
-  ask();
+  connect();
   server.connection->release();
   run(20s);
   EXPECT_EQ(server.requests, 1);
-  EXPECT_EQ(client.news, std::vector{IbEvent::rejected});
+  EXPECT_EQ(client.events, std::vector{IbEvent::rejected});
 }
 
-TEST_F(Cm, BothSidesMayDisconnectAtOnce) {
+TEST_F(Cm, BothSidesMaySendDreqAtOnce) {
   establish();
   client.connection->disconnect();
   server.connection->disconnect();
   run(10s);
-  EXPECT_EQ(client.news,
+  EXPECT_EQ(client.events,
             (std::vector{IbEvent::replied, IbEvent::disconnected, IbEvent::time_wait_over}));
-  EXPECT_EQ(server.news,
+  EXPECT_EQ(server.events,
             (std::vector{IbEvent::established, IbEvent::disconnected, IbEvent::time_wait_over}));
 }
 

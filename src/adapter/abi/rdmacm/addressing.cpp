@@ -57,19 +57,19 @@ void Id::set_route() {
   path_.sgid = gids.sgid;
   path_.pkey = gids.pkey;
   path_.hop_limit = hop_limit;
-  path_.traffic_class = terms_.traffic_class;
+  path_.traffic_class = params_.traffic_class;
   path_.reversible = 1;
   path_.numb_path = 1;
   path_.mtu_selector = path_.rate_selector = path_.packet_life_time_selector = exactly;
-  path_.mtu = static_cast<uint8_t>(terms_.mtu);
+  path_.mtu = static_cast<uint8_t>(params_.mtu);
   path_.rate = IBV_RATE_100_GBPS;
-  path_.packet_life_time = static_cast<uint8_t>(std::max(terms_.ack_timeout - 1, 0));
+  path_.packet_life_time = static_cast<uint8_t>(std::max(params_.ack_timeout - 1, 0));
   abi().route.path_rec = &path_;
   abi().route.num_paths = 1;
 }
 
 ibv_ah_attr Id::address_vector(const Address& destination) const {
-  return verbs::address_vector(host(), destination, hop_limit, terms_.traffic_class);
+  return verbs::address_vector(host(), destination, hop_limit, params_.traffic_class);
 }
 
 void Id::bind(const sockaddr& socket) {

@@ -26,9 +26,9 @@ ConstBytes private_data_in(const void* data, uint8_t size) {
 
 }  // namespace
 
-cm::Connection& Id::dialogue() const {
-  if (dialogue_ == nullptr) base::refuse(EINVAL, "the id has no connection");
-  return *dialogue_;
+cm::Connection& Id::connection() const {
+  if (connection_ == nullptr) base::refuse(EINVAL, "the id has no connection");
+  return *connection_;
 }
 
 void Id::listen(int backlog) {
@@ -47,36 +47,36 @@ bool Id::wants(const cm::Route& route, ibv_qp_type type) const {
   return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD);
 }
 
-void Id::on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+void Id::on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
                     const cm::ConnParam& request) {
   auto child =
       std::make_unique<Id>(device_, is_synchronous() ? nullptr : &Channel::require(abi().channel),
                            abi().context, abi().ps);
   child->abi().qp_type = request.type == IBV_QPT_UC ? IBV_QPT_UC : abi().qp_type;
-  child->terms_ = terms_;
+  child->params_ = params_;
   child->set_source(route.destination, binding_.port);
   child->set_destination(route.source, route.source_port);
   child->peer_gid_ = route.source_gid;
   child->stage_ = Stage::connecting;
 
   auto event = std::make_unique<Event>(*child, RDMA_CM_EVENT_CONNECT_REQUEST);
-  event->debtor = this;
+  event->owner = this;
   event->abi().listen_id = &abi();
   if (!is_datagram()) {
-    child->terms_.mtu = request.mtu;
-    child->terms_.retry_count = request.retry_count;
-    child->terms_.ack_timeout = request.ack_timeout;
-    child->terms_.traffic_class = request.traffic_class;
-    child->terms_.receive_psn = arbitrary_psn();
-    child->adopt_terms(request, *event);
+    child->params_.mtu = request.mtu;
+    child->params_.retry_count = request.retry_count;
+    child->params_.ack_timeout = request.ack_timeout;
+    child->params_.traffic_class = request.traffic_class;
+    child->params_.receive_psn = arbitrary_psn();
+    child->apply_peer_param(request, *event);
   }
   child->set_route();
   event->set_private_data(request.private_data);
   post(std::move(event));
   ++waiting_requests_;
-  Id& adopted = *child.release();
-  adopted.dialogue_ = std::move(dialogue);
-  adopted.dialogue_->serve(adopted);
+  Id& child_id = *child.release();
+  child_id.connection_ = std::move(connection);
+  child_id.connection_->set_handler(child_id);
 }
 
 uint32_t Id::arbitrary_psn() const {
@@ -85,27 +85,27 @@ uint32_t Id::arbitrary_psn() const {
 }
 
 // What the peer can serve is what this side may ask for, and the other way round.
-void Id::adopt_terms(const cm::ConnParam& offer, Event& event) {
-  terms_.remote_qpn = offer.qpn;
-  terms_.send_psn = offer.starting_psn;
-  terms_.rnr_retry_count = offer.rnr_retry_count;
-  terms_.responder_resources =
-      cm::clamp_depth(offer.initiator_depth, adapter().profile().max_qp_rd_atom);
-  terms_.initiator_depth =
-      cm::clamp_depth(offer.responder_resources, adapter().profile().max_qp_init_rd_atom);
+void Id::apply_peer_param(const cm::ConnParam& param, Event& event) {
+  params_.remote_qpn = param.qpn;
+  params_.send_psn = param.starting_psn;
+  params_.rnr_retry_count = param.rnr_retry_count;
+  params_.responder_resources =
+      cm::clamp_depth(param.initiator_depth, adapter().profile().max_qp_rd_atom);
+  params_.initiator_depth =
+      cm::clamp_depth(param.responder_resources, adapter().profile().max_qp_init_rd_atom);
   event.abi().param.conn = {nullptr,
                             0,
-                            offer.initiator_depth,
-                            offer.responder_resources,
-                            offer.flow_control,
-                            offer.retry_count,
-                            offer.rnr_retry_count,
-                            offer.uses_srq,
-                            raw(offer.qpn)};
+                            param.initiator_depth,
+                            param.responder_resources,
+                            param.flow_control,
+                            param.retry_count,
+                            param.rnr_retry_count,
+                            param.uses_srq,
+                            raw(param.qpn)};
 }
 
 // What a request and its reply have in common.
-cm::ConnParam Id::make_offer(const rdma_conn_param* parameters) {
+cm::ConnParam Id::make_param(const rdma_conn_param* parameters) {
   const rdma_conn_param defaults{
       nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, max_retry_count, max_retry_count,
       0,       0};
@@ -113,41 +113,41 @@ cm::ConnParam Id::make_offer(const rdma_conn_param* parameters) {
   const bool is_reply = stage_ >= Stage::connecting;
   constexpr uint8_t most = core::limits::read_depth;
 
-  cm::ConnParam offer{.type = abi().qp_type,
+  cm::ConnParam param{.type = abi().qp_type,
                       .qpn = Qpn{qp() != nullptr ? abi().qp->qp_num : given.qp_num & mask_24_bits},
                       .qkey = RDMA_UDP_QKEY,
                       .private_data = private_data_in(given.private_data, given.private_data_len)};
-  if (is_reply) dialogue().require_acceptable(offer.private_data.size());
-  if (is_datagram()) return offer;
+  if (is_reply) connection().require_acceptable(param.private_data.size());
+  if (is_datagram()) return param;
 
-  offer.uses_srq = qp() != nullptr ? abi().qp->srq != nullptr : given.srq != 0;
-  offer.responder_resources = chosen_depth("responder_resources", given.responder_resources,
-                                           is_reply ? terms_.responder_resources : most,
+  param.uses_srq = qp() != nullptr ? abi().qp->srq != nullptr : given.srq != 0;
+  param.responder_resources = chosen_depth("responder_resources", given.responder_resources,
+                                           is_reply ? params_.responder_resources : most,
                                            adapter().profile().max_qp_rd_atom);
-  offer.initiator_depth = chosen_depth("initiator_depth", given.initiator_depth,
-                                       is_reply ? terms_.initiator_depth : most,
+  param.initiator_depth = chosen_depth("initiator_depth", given.initiator_depth,
+                                       is_reply ? params_.initiator_depth : most,
                                        adapter().profile().max_qp_init_rd_atom);
-  offer.flow_control = given.flow_control != 0;
-  offer.retry_count = std::min(given.retry_count, max_retry_count);
-  offer.rnr_retry_count = std::min(given.rnr_retry_count, max_retry_count);
+  param.flow_control = given.flow_control != 0;
+  param.retry_count = std::min(given.retry_count, max_retry_count);
+  param.rnr_retry_count = std::min(given.rnr_retry_count, max_retry_count);
   if (!is_reply) {
-    terms_.retry_count = offer.retry_count;
-    terms_.receive_psn = arbitrary_psn();
+    params_.retry_count = param.retry_count;
+    params_.receive_psn = arbitrary_psn();
   }
-  offer.starting_psn = terms_.receive_psn;
-  terms_.responder_resources = offer.responder_resources;
-  terms_.initiator_depth = offer.initiator_depth;
-  return offer;
+  param.starting_psn = params_.receive_psn;
+  params_.responder_resources = param.responder_resources;
+  params_.initiator_depth = param.initiator_depth;
+  return param;
 }
 
 void Id::connect(const rdma_conn_param* parameters) {
   // A datagram service is found by its address alone.
   if (!is_datagram() || stage_ != Stage::address_resolved)
     require_stage(Stage::route_resolved, "rdma_resolve_route");
-  cm::ConnParam request = make_offer(parameters);
-  request.mtu = terms_.mtu;
-  request.ack_timeout = terms_.ack_timeout;
-  request.traffic_class = terms_.traffic_class;
+  cm::ConnParam request = make_param(parameters);
+  request.mtu = params_.mtu;
+  request.ack_timeout = params_.ack_timeout;
+  request.traffic_class = params_.traffic_class;
   request.hop_limit = path_.hop_limit;
   const cm::Route route{.space = binding_.space,
                         .source_port = binding_.port,
@@ -156,21 +156,21 @@ void Id::connect(const rdma_conn_param* parameters) {
                         .destination = destination_,
                         .source_gid = Address::from_gid(&abi().route.addr.addr.ibaddr.sgid),
                         .destination_gid = peer_gid_};
-  dialogue_ = adapter().transport().connect(binding_, route, request, *this);
+  connection_ = adapter().transport().connect(binding_, route, request, *this);
   stage_ = Stage::connecting;
 }
 
 void Id::accept(const rdma_conn_param* parameters) {
-  cm::Connection& asking = dialogue();
-  const cm::ConnParam reply = make_offer(parameters);
+  cm::Connection& requested = connection();
+  const cm::ConnParam reply = make_param(parameters);
   if (!is_datagram()) connect_qp();
-  asking.accept(reply);
+  requested.accept(reply);
 }
 
 void Id::disconnect() {
-  cm::Connection& ending = dialogue();
+  cm::Connection& connected = connection();
   move_qp(IBV_QPS_ERR);
-  ending.disconnect();
+  connected.disconnect();
 }
 
 // Programs try again until a listener is there, and some protocols reject on purpose.
@@ -181,8 +181,8 @@ void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
   explanation.narrow_cause("connection");
   explanation.narrow_cause(failure);
   explanation.add("{}", row_of(failure).cause);
-  const bool found_nobody = failure == Failure::no_listener || failure == Failure::port_closed;
-  if (found_nobody && host().means_this_adapter(destination_)) {
+  const bool has_no_listener = failure == Failure::no_listener || failure == Failure::port_closed;
+  if (has_no_listener && host().means_this_adapter(destination_)) {
     explanation.add("the fabric is '{}'; {}", adapter().settings().fabric,
                     adapter().ports().describe_listeners());
   }
@@ -192,19 +192,19 @@ void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
   adapter().explainer().suspect(explanation, explain::Explainer::Weight::heavy);
 }
 
-void Id::on_event(const cm::Event& report) {
-  auto event = std::make_unique<Event>(*this, report.event, report.status);
-  if (report.event == RDMA_CM_EVENT_ESTABLISHED) stage_ = Stage::established;
-  if (failed(report.failure)) explain(report.failure, report.event, report.status);
-  if (report.offer || report.event == RDMA_CM_EVENT_ESTABLISHED) {
+void Id::on_event(const cm::Event& cm_event) {
+  auto event = std::make_unique<Event>(*this, cm_event.event, cm_event.status);
+  if (cm_event.event == RDMA_CM_EVENT_ESTABLISHED) stage_ = Stage::established;
+  if (failed(cm_event.failure)) explain(cm_event.failure, cm_event.event, cm_event.status);
+  if (cm_event.param || cm_event.event == RDMA_CM_EVENT_ESTABLISHED) {
     adapter().explainer().clear_suspicions();
   }
-  if (const std::optional<cm::ConnParam>& reply = report.offer; reply && is_datagram()) {
+  if (const std::optional<cm::ConnParam>& reply = cm_event.param; reply && is_datagram()) {
     event->abi().param.ud = {nullptr, 0, address_vector(peer_gid_), raw(reply->qpn), reply->qkey};
   } else if (reply) {
-    adopt_terms(*reply, *event);
+    apply_peer_param(*reply, *event);
   }
-  event->set_private_data(report.offer ? report.offer->private_data : report.rejection_data);
+  event->set_private_data(cm_event.param ? cm_event.param->private_data : cm_event.rejection_data);
   post(std::move(event));
 }
 
@@ -214,13 +214,13 @@ void Id::finish_connecting(Event& event) const {
   event.abi().event = RDMA_CM_EVENT_ESTABLISHED;
   connect_qp();
   // Otherwise the peer has gone already, and the next event says so.
-  if (dialogue().awaits_establish()) dialogue().establish();
+  if (connection().awaits_establish()) connection().establish();
 }
 
 void Id::on_taken(Event& event) noexcept {
   const rdma_cm_event_type type = event.abi().event;
   try {
-    if (type == RDMA_CM_EVENT_CONNECT_REQUEST) --event.debtor->waiting_requests_;
+    if (type == RDMA_CM_EVENT_CONNECT_REQUEST) --event.owner->waiting_requests_;
     if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) finish_connecting(event);
     if (type == RDMA_CM_EVENT_MULTICAST_JOIN) attach_to_group(event);
     if (type == RDMA_CM_EVENT_REJECTED) move_qp(IBV_QPS_ERR);
@@ -250,27 +250,27 @@ int accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
 
 int reject(rdma_cm_id* handle, const void* data, uint8_t size) {
   return id_call("rdma_reject", handle, [&](Id& id) {
-    id.dialogue().reject(Refusal::by_program, private_data_in(data, size));
+    id.connection().reject(Refusal::by_program, private_data_in(data, size));
   });
 }
 
 int reject_ece(rdma_cm_id* handle, const void* data, uint8_t size) {
   return id_call("rdma_reject", handle, [&](Id& id) {
-    id.dialogue().reject(Refusal::option_unsupported, private_data_in(data, size));
+    id.connection().reject(Refusal::option_unsupported, private_data_in(data, size));
   });
 }
 
 int establish(rdma_cm_id* handle) {
   return id_call("rdma_establish", handle, [](Id& id) {
     if (id.abi().qp != nullptr) base::refuse(EINVAL, "an id with a QP is established by itself");
-    id.dialogue().establish();
+    id.connection().establish();
   });
 }
 
 int notify(rdma_cm_id* handle, ibv_event_type event) {
   return id_call("rdma_notify", handle, [&](Id& id) {
     if (event != IBV_EVENT_COMM_EST) base::refuse(EINVAL, "the event must be IBV_EVENT_COMM_EST");
-    id.dialogue().establish();
+    id.connection().establish();
   });
 }
 

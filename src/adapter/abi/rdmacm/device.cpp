@@ -39,10 +39,10 @@ cm::Verdict Device::consider(const cm::Route& route, ibv_qp_type type) {
   return listener->backlog_is_full() ? Verdict::too_busy : Verdict::wanted;
 }
 
-void Device::on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+void Device::on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
                         const cm::ConnParam& request) {
   try {
-    listener_for(route, request.type)->on_request(std::move(dialogue), route, request);
+    listener_for(route, request.type)->on_request(std::move(connection), route, request);
   } catch (const std::exception& error) {
     log::report("request",
                 base::format("a connection request had to be rejected: {}", error.what()));

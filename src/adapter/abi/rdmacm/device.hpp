@@ -26,7 +26,7 @@ class Device final : cm::Listeners {
 
   Id* listener_for(const cm::Route& route, ibv_qp_type type) const;
   cm::Verdict consider(const cm::Route& route, ibv_qp_type type) override;
-  void on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+  void on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
                   const cm::ConnParam& request) override;
 
   ibv_context* context_;

@@ -63,8 +63,8 @@ int prepare_endpoint(rdma_cm_id* id, const rdma_addrinfo& address, ibv_pd* pd,
     Event& event = Event::require(listener->event);
     if (event.abi().event != RDMA_CM_EVENT_CONNECT_REQUEST)
       base::refuse(EINVAL, "the next event is no request");
-    --std::exchange(event.debtor, event.subject)->unacknowledged;
-    ++event.debtor->unacknowledged;
+    --std::exchange(event.owner, event.subject)->unacknowledged;
+    ++event.owner->unacknowledged;
     id = event.abi().id;
     id->event = std::exchange(listener->event, nullptr);
     attributes = owner.qp_for_requests;

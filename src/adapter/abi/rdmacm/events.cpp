@@ -15,7 +15,7 @@ Taken take_event(void* channel, void* out) {
     if (!next) return;
     // The program owns it until it acknowledges it.
     Event& event = *next->release();
-    ++event.debtor->unacknowledged;
+    ++event.owner->unacknowledged;
     result = &event.abi();
     event.subject->on_taken(event);
   });
@@ -37,7 +37,7 @@ Taken take_event(void* channel, void* out) {
 }  // namespace
 
 Event::Event(Id& subject, rdma_cm_event_type type, int status)
-    : subject(&subject), debtor(&subject) {
+    : subject(&subject), owner(&subject) {
   abi().id = &subject.abi();
   abi().event = type;
   abi().status = status;
@@ -52,8 +52,8 @@ void Event::set_private_data(ConstBytes data) {
 }
 
 void acknowledge(Event& event) {
-  assert(event.debtor->unacknowledged != 0);
-  --event.debtor->unacknowledged;
+  assert(event.owner->unacknowledged != 0);
+  --event.owner->unacknowledged;
   delete &event;
 }
 

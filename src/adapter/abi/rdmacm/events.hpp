@@ -20,7 +20,7 @@ struct Event final : verbs::Handle<Event, rdma_cm_event> {
 
   Id* subject;
   // The id that cannot be destroyed until this is acknowledged: for a request, its listener.
-  Id* debtor;
+  Id* owner;
   std::array<std::byte, 256> private_data{};
 };
 

@@ -26,7 +26,7 @@ Id::Id(Device& device, Channel* channel, void* context, rdma_port_space space) :
   abi().ps = space;
   abi().qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
   binding_.space = static_cast<uint16_t>(space);
-  terms_.mtu = verbs::mtu_of(host());
+  params_.mtu = verbs::mtu_of(host());
   use_channel(channel);
 }
 
@@ -34,11 +34,11 @@ Id::~Id() {
   device_.listeners.erase(this);
   // Requests that the program has not seen go with their listener.
   for (const auto& event :
-       events_->withdraw([this](const auto& each) { return each->debtor == this; })) {
+       events_->withdraw([this](const auto& each) { return each->owner == this; })) {
     if (event->subject != this) delete event->subject;
   }
   detach_from_groups();
-  dialogue_.reset();
+  connection_.reset();
   adapter().transport().release(binding_);
   adapter().progress().finish_call();
 }
@@ -60,8 +60,7 @@ void Id::use_channel(Channel* channel) {
   abi().channel = &next.abi();
   own_channel_ = std::move(own);
   if (!previous || previous == events_) return;
-  for (auto& event :
-       previous->withdraw([this](const auto& each) { return each->debtor == this; })) {
+  for (auto& event : previous->withdraw([this](const auto& each) { return each->owner == this; })) {
     Id& subject = *event->subject;
     post(std::move(event));
     // A request that has not been seen moves with its listener.
@@ -76,7 +75,7 @@ void Id::require_stage(Stage stage, std::string_view needed_call) const {
 void Id::set_option(int level, int name, ConstBytes value) {
   if (level == RDMA_OPTION_IB) base::refuse(EOPNOTSUPP, "urnic has no InfiniBand paths");
   switch (level == RDMA_OPTION_ID ? name : -1) {
-    case RDMA_OPTION_ID_TOS: terms_.traffic_class = option_value<uint8_t>(value); return;
+    case RDMA_OPTION_ID_TOS: params_.traffic_class = option_value<uint8_t>(value); return;
     case RDMA_OPTION_ID_REUSEADDR: binding_.shares_port = option_value<int>(value) != 0; return;
     case RDMA_OPTION_ID_AFONLY:
       if (stage_ > Stage::bound) base::refuse(EINVAL, "the id is already listening or resolved");
@@ -85,7 +84,7 @@ void Id::set_option(int level, int name, ConstBytes value) {
     case RDMA_OPTION_ID_ACK_TIMEOUT:
       if (is_datagram()) base::refuse(EINVAL, "a datagram id has no ACK timeout");
       base::require_at_most("the ACK timeout", option_value<uint8_t>(value), 31);
-      terms_.ack_timeout = option_value<uint8_t>(value);
+      params_.ack_timeout = option_value<uint8_t>(value);
       return;
     default: base::refuse(ENOSYS, "there is no option {} at level {}", name, level);
   }

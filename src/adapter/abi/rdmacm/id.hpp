@@ -9,7 +9,7 @@
 namespace urnic::rdmacm {
 
 // What the two sides have agreed on, as this side's QP needs it.
-struct Terms {
+struct QpParams {
   Qpn remote_qpn{};
   uint32_t receive_psn = 0;
   uint32_t send_psn = 0;
@@ -51,13 +51,13 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   void listen(int backlog);
   bool wants(const cm::Route& route, ibv_qp_type type) const;
   bool backlog_is_full() const { return waiting_requests_ >= backlog_; }
-  void on_request(std::unique_ptr<cm::Connection> dialogue, const cm::Route& route,
+  void on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
                   const cm::ConnParam& request);
   void connect(const rdma_conn_param* parameters);
   void accept(const rdma_conn_param* parameters);
   void disconnect();
   // Refuses an id that has none.
-  cm::Connection& dialogue() const;
+  cm::Connection& connection() const;
   // As in librdmacm, a QP follows its connection only when the program takes the event.
   void on_taken(Event& event) noexcept;
 
@@ -93,10 +93,10 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   void attach_to_group(Event& event) const;
 
   uint32_t arbitrary_psn() const;
-  cm::ConnParam make_offer(const rdma_conn_param* parameters);
+  cm::ConnParam make_param(const rdma_conn_param* parameters);
   void explain(core::Failure failure, rdma_cm_event_type event, int status) const;
-  void on_event(const cm::Event& report) override;
-  void adopt_terms(const cm::ConnParam& offer, Event& event);
+  void on_event(const cm::Event& cm_event) override;
+  void apply_peer_param(const cm::ConnParam& param, Event& event);
   void finish_connecting(Event& event) const;
 
   Device& device_;
@@ -111,8 +111,8 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   std::map<Address, bool> groups_;  // Whether the QP is to receive from each.
   uint32_t backlog_ = 0;
   uint32_t waiting_requests_ = 0;
-  std::unique_ptr<cm::Connection> dialogue_;
-  Terms terms_;
+  std::unique_ptr<cm::Connection> connection_;
+  QpParams params_;
 };
 
 // Runs `body` on the id, and returns 0 or -1.

@@ -8,8 +8,8 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
   const ibv_qp_state state = attributes.qp_state;
   const bool is_reliable = abi().qp_type == IBV_QPT_RC;
   // A program that manages its own QP goes through the moves all the same, with nothing to change.
-  const bool is_moved_for_it = adapter().profile().rules().cm_moves_qps;
-  if (is_moved_for_it && stage_ == Stage::established) return 0;
+  const bool cm_moves_qps = adapter().profile().rules().cm_moves_qps;
+  if (cm_moves_qps && stage_ == Stage::established) return 0;
   if (state == IBV_QPS_INIT) {
     attributes.pkey_index = 0;
     attributes.port_num = 1;
@@ -17,35 +17,35 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
     // Rights come with the connection.
     constexpr unsigned served = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     attributes.qp_access_flags =
-        dialogue_ == nullptr
+        connection_ == nullptr
             ? 0
-            : IBV_ACCESS_REMOTE_WRITE | (terms_.responder_resources != 0 ? served : 0);
+            : IBV_ACCESS_REMOTE_WRITE | (params_.responder_resources != 0 ? served : 0);
     return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
            (is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   }
   if (state != IBV_QPS_RTR && state != IBV_QPS_RTS)
     base::refuse(EINVAL, "qp_state must be INIT, RTR or RTS");
   if (is_datagram()) return IBV_QP_STATE | (state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0);
-  if (is_moved_for_it) return 0;
-  if (dialogue_ == nullptr || !dialogue_->knows_peer()) {
+  if (cm_moves_qps) return 0;
+  if (connection_ == nullptr || !connection_->knows_peer()) {
     base::refuse(EINVAL, "the peer's QP is not known before its request or its reply");
   }
 
   if (state == IBV_QPS_RTR) {
     attributes.ah_attr = address_vector(peer_gid_);
-    attributes.path_mtu = terms_.mtu;
-    attributes.dest_qp_num = raw(terms_.remote_qpn);
-    attributes.rq_psn = terms_.receive_psn;
-    attributes.max_dest_rd_atomic = terms_.responder_resources;
+    attributes.path_mtu = params_.mtu;
+    attributes.dest_qp_num = raw(params_.remote_qpn);
+    attributes.rq_psn = params_.receive_psn;
+    attributes.max_dest_rd_atomic = params_.responder_resources;
     attributes.min_rnr_timer = 0;
     return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
            (is_reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
   }
-  attributes.sq_psn = terms_.send_psn;
-  attributes.timeout = terms_.ack_timeout;
-  attributes.retry_cnt = terms_.retry_count;
-  attributes.rnr_retry = terms_.rnr_retry_count;
-  attributes.max_rd_atomic = terms_.initiator_depth;
+  attributes.sq_psn = params_.send_psn;
+  attributes.timeout = params_.ack_timeout;
+  attributes.retry_cnt = params_.retry_count;
+  attributes.rnr_retry = params_.rnr_retry_count;
+  attributes.max_rd_atomic = params_.initiator_depth;
   return IBV_QP_STATE | IBV_QP_SQ_PSN |
          (is_reliable
               ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC

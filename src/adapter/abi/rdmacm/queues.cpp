@@ -92,11 +92,11 @@ int create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attributes) {
 
 void destroy_qp(rdma_cm_id* id) {
   ibv_qp* qp = nullptr;
-  const auto disown = [&](const Id& owner) {
+  const auto detach_qp = [&](const Id& owner) {
     owner.detach_from_groups();
     qp = std::exchange(id->qp, nullptr);
   };
-  if (id_call("rdma_destroy_qp", id, disown) != 0) return;
+  if (id_call("rdma_destroy_qp", id, detach_qp) != 0) return;
   if (qp != nullptr) ibv_destroy_qp(qp);
   drop_unused_cqs(id);
 }

@@ -27,21 +27,21 @@ bool is_ours(const char* path) {
 
 // Out of line, so that other paths do not pay for the buffer on a small stack.
 template <typename Call>
-[[gnu::noinline]] auto with_stand_in(const char* path, Call call) {
-  char stand_in[PATH_MAX];  // NOLINT(modernize-avoid-c-arrays)
+[[gnu::noinline]] auto call_redirected(const char* path, Call call) {
+  char redirected[PATH_MAX];  // NOLINT(modernize-avoid-c-arrays)
   const size_t length = std::strlen(path);
   const int earlier_errno = errno;
-  const bool found = length < sizeof stand_in &&
-                     urnic_locate_device_files(path, stand_in, sizeof stand_in - length);
+  const bool found = length < sizeof redirected &&
+                     urnic_locate_device_files(path, redirected, sizeof redirected - length);
   errno = earlier_errno;
   if (!found) return call(path);
-  std::memcpy(stand_in + std::strlen(stand_in), path, length + 1);
-  return call(stand_in);
+  std::memcpy(redirected + std::strlen(redirected), path, length + 1);
+  return call(redirected);
 }
 
 template <typename Call>
 auto redirect(const char* path, Call call) {
-  return is_ours(path) ? with_stand_in(path, call) : call(path);
+  return is_ours(path) ? call_redirected(path, call) : call(path);
 }
 
 template <typename Function>

@@ -13,7 +13,7 @@ using core::Counter;
 // Long enough for the next packets to overtake.
 constexpr Duration reorder_delay = 100us;
 // Like a real link, a delayed one loses what it has no room for.
-constexpr size_t max_held_bytes = 64 << 20;
+constexpr size_t max_delayed_bytes = 64 << 20;
 
 }  // namespace
 
@@ -26,18 +26,17 @@ LossyPort::LossyPort(const Plan& plan, uint64_t seed, roce::Port& inner, base::S
       counters_(counters),
       timer_(scheduler, [this] { release_until(scheduler_.now()); }) {}
 
-LossyPort::Fate LossyPort::draw_fate(ConstBytes packet) {
+LossyPort::Faults LossyPort::draw_faults(ConstBytes packet) {
   const uint8_t opcode = raw(packet.front());
   const uint64_t nth = ++sent_by_opcode_[opcode];
-  const auto is_aimed_here = [&](const PacketDrop& drop) {
+  const auto matches = [&](const PacketDrop& drop) {
     return drop.opcode == opcode && drop.nth == nth;
   };
   Rng rng(seed_ ^ Rng(nth << 8 | opcode).next());
-  if (rng.hits(plan_.loss) || std::ranges::any_of(plan_.drops, is_aimed_here))
-    return {.lost = true};
-  Fate fate{false, rng.hits(plan_.reorder), rng.hits(plan_.duplicate), rng.hits(plan_.ecn)};
-  if (rng.hits(plan_.corrupt)) fate.damaged_bit = static_cast<uint32_t>(rng.next());
-  return fate;
+  if (rng.hits(plan_.loss) || std::ranges::any_of(plan_.drops, matches)) return {.lost = true};
+  Faults faults{false, rng.hits(plan_.reorder), rng.hits(plan_.duplicate), rng.hits(plan_.ecn)};
+  if (rng.hits(plan_.corrupt)) faults.damaged_bit = static_cast<uint32_t>(rng.next());
+  return faults;
 }
 
 // Unharmed packets stay in batches, or faults would cost far more than the packets that they hit.
@@ -47,54 +46,55 @@ void LossyPort::send(const roce::Batch& batch) {
     run.packets = {batch[first].begin(), batch[end - 1].end()};
     return run;
   };
-  size_t first_unharmed = 0;
+  size_t first_intact = 0;
   for (size_t index = 0; index < batch.size(); ++index) {
-    const Fate fate = draw_fate(batch[index]);
-    if (fate == Fate{}) continue;
-    if (first_unharmed != index) pass_on(part(first_unharmed, index), plan_.delay);
-    inflict(fate, part(index, index + 1));
-    first_unharmed = index + 1;
+    const Faults faults = draw_faults(batch[index]);
+    if (faults == Faults{}) continue;
+    if (first_intact != index) send_after(part(first_intact, index), plan_.delay);
+    apply(faults, part(index, index + 1));
+    first_intact = index + 1;
   }
-  if (first_unharmed != batch.size()) pass_on(part(first_unharmed, batch.size()), plan_.delay);
+  if (first_intact != batch.size()) send_after(part(first_intact, batch.size()), plan_.delay);
 }
 
-void LossyPort::inflict(const Fate& fate, roce::Batch packet) {
+void LossyPort::apply(const Faults& faults, roce::Batch packet) {
   const auto note = [&](bool happens, Counter counter, std::string_view kind) {
     if (!happens) return;
     counters_.add(counter);
     trace::fault(kind, packet.path.destination, packet.packets);
   };
-  note(fate.lost, Counter::faults_lost, "drop");
-  note(fate.reordered, Counter::faults_reordered, "reorder");
-  note(fate.duplicated, Counter::faults_duplicated, "duplicate");
-  note(fate.marked, Counter::faults_marked, "ecn");
-  note(fate.damaged_bit.has_value(), Counter::faults_corrupted, "corrupt");
-  if (fate.lost) return;
+  note(faults.lost, Counter::faults_lost, "drop");
+  note(faults.reordered, Counter::faults_reordered, "reorder");
+  note(faults.duplicated, Counter::faults_duplicated, "duplicate");
+  note(faults.marked, Counter::faults_marked, "ecn");
+  note(faults.damaged_bit.has_value(), Counter::faults_corrupted, "corrupt");
+  if (faults.lost) return;
 
-  const Duration delay = plan_.delay + (fate.reordered ? reorder_delay : 0ns);
-  packet.marked = fate.marked;
-  if (fate.duplicated) pass_on(packet, delay);
-  packet.damaged_bit = fate.damaged_bit;
-  pass_on(packet, delay);
+  const Duration delay = plan_.delay + (faults.reordered ? reorder_delay : 0ns);
+  packet.marked = faults.marked;
+  if (faults.duplicated) send_after(packet, delay);
+  packet.damaged_bit = faults.damaged_bit;
+  send_after(packet, delay);
 }
 
-void LossyPort::pass_on(const roce::Batch& batch, Duration delay) {
+void LossyPort::send_after(const roce::Batch& batch, Duration delay) {
   if (delay == 0ns) return inner_.send(batch);
-  if (held_bytes_ > max_held_bytes) return counters_.add(Counter::faults_lost, batch.size());
-  held_.insert({scheduler_.now() + delay, {batch, {batch.packets.begin(), batch.packets.end()}}});
-  held_bytes_ += batch.packets.size();
-  timer_.start_at(held_.begin()->first);
+  if (delayed_bytes_ > max_delayed_bytes) return counters_.add(Counter::faults_lost, batch.size());
+  delayed_.insert(
+      {scheduler_.now() + delay, {batch, {batch.packets.begin(), batch.packets.end()}}});
+  delayed_bytes_ += batch.packets.size();
+  timer_.start_at(delayed_.begin()->first);
 }
 
 void LossyPort::release_until(Time time) {
-  for (; !held_.empty() && held_.begin()->first <= time; held_.erase(held_.begin())) {
-    Parcel& parcel = held_.begin()->second;
-    parcel.batch.packets = parcel.bytes;
-    assert(held_bytes_ >= parcel.bytes.size());
-    held_bytes_ -= parcel.bytes.size();
-    inner_.send(parcel.batch);
+  for (; !delayed_.empty() && delayed_.begin()->first <= time; delayed_.erase(delayed_.begin())) {
+    DelayedBatch& delayed = delayed_.begin()->second;
+    delayed.batch.packets = delayed.bytes;
+    assert(delayed_bytes_ >= delayed.bytes.size());
+    delayed_bytes_ -= delayed.bytes.size();
+    inner_.send(delayed.batch);
   }
-  if (!held_.empty()) timer_.start_at(held_.begin()->first);
+  if (!delayed_.empty()) timer_.start_at(delayed_.begin()->first);
 }
 
 }  // namespace urnic::faults

@@ -31,24 +31,24 @@ class LossyPort final : public roce::Port {
   size_t window_bytes() const override { return inner_.window_bytes(); }
 
  private:
-  struct Fate {
+  struct Faults {
     bool lost = false;
     bool reordered = false;
     bool duplicated = false;
     bool marked = false;
     std::optional<uint32_t> damaged_bit{};
 
-    bool operator==(const Fate&) const = default;
+    bool operator==(const Faults&) const = default;
   };
 
-  struct Parcel {
+  struct DelayedBatch {
     roce::Batch batch;
     std::vector<std::byte> bytes;
   };
 
-  Fate draw_fate(ConstBytes packet);
-  void inflict(const Fate& fate, roce::Batch packet);
-  void pass_on(const roce::Batch& batch, Duration delay);
+  Faults draw_faults(ConstBytes packet);
+  void apply(const Faults& faults, roce::Batch packet);
+  void send_after(const roce::Batch& batch, Duration delay);
   void release_until(Time time);
 
   const Plan& plan_;
@@ -57,8 +57,8 @@ class LossyPort final : public roce::Port {
   base::Scheduler& scheduler_;
   core::Counters& counters_;
   std::array<uint64_t, 256> sent_by_opcode_{};
-  std::multimap<Time, Parcel> held_;
-  size_t held_bytes_ = 0;
+  std::multimap<Time, DelayedBatch> delayed_;
+  size_t delayed_bytes_ = 0;
   base::Timer timer_;
 };
 

@@ -65,12 +65,12 @@ size_t parse_buffer(std::string_view text) {
   return static_cast<size_t>(bytes);
 }
 
-struct Aim {
+struct Occurrence {
   std::string_view target;
   uint64_t nth;
 };
 
-Aim parse_aim(std::string_view text, std::string_view example) {
+Occurrence parse_occurrence(std::string_view text, std::string_view example) {
   const size_t at = text.find('@');
   if (at == std::string_view::npos) refuse(EINVAL, "'{}' lacks its @N, as in {}", text, example);
   const uint64_t nth = base::parse_count(text.substr(at + 1));
@@ -95,25 +95,25 @@ void add_device_event(Plan& plan, std::string_view text) {
 }
 
 void add_drop(Plan& plan, std::string_view text) {
-  const Aim aim = parse_aim(text, "rc_write_last@3");
-  plan.drops.push_back({opcode_named(aim.target), aim.nth});
+  const Occurrence occurrence = parse_occurrence(text, "rc_write_last@3");
+  plan.drops.push_back({opcode_named(occurrence.target), occurrence.nth});
 }
 
 void add_call(Plan& plan, std::string_view text) {
   const size_t colon = std::min(text.find(':'), text.size());
-  const Aim aim = parse_aim(text.substr(0, colon), "ibv_reg_mr@2:ENOMEM");
-  plan.calls.push_back({function_named(aim.target), aim.nth,
+  const Occurrence occurrence = parse_occurrence(text.substr(0, colon), "ibv_reg_mr@2:ENOMEM");
+  plan.calls.push_back({function_named(occurrence.target), occurrence.nth,
                         colon == text.size() ? ENOMEM : error_named(text.substr(colon + 1))});
 }
 
 void add_request(Plan& plan, std::string_view text) {
-  const Aim aim = parse_aim(text, "RETRY_EXC_ERR@100");
-  plan.requests.push_back({status_named(aim.target), aim.nth});
+  const Occurrence occurrence = parse_occurrence(text, "RETRY_EXC_ERR@100");
+  plan.requests.push_back({status_named(occurrence.target), occurrence.nth});
 }
 
 void set_reset(Plan& plan, std::string_view text) {
   if (text.starts_with('@')) {
-    plan.reset_at = parse_aim(text, "@100").nth;
+    plan.reset_at = parse_occurrence(text, "@100").nth;
   } else {
     plan.reset = parse_chance(text);
   }

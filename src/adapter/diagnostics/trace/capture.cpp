@@ -19,8 +19,8 @@ constexpr std::array<uint32_t, 6> file_header{0xa1b23c4d, 0x00040002, 0, 0, 6553
 constexpr size_t ethernet_bytes = 14;
 
 // Bytes of the file that serve as locks.
-constexpr off_t setting_up = 0;
-constexpr off_t in_use = 1;
+constexpr off_t setup_lock = 0;
+constexpr off_t in_use_lock = 1;
 
 off_t sender_lock(const protocol::Flow& flow) {
   return 2 + (off_t{protocol::crc32(0, flow.source.gid)} << 16 | flow.source_port);
@@ -53,18 +53,18 @@ void write_mac(protocol::FieldWriter& fields, const Address& address) {
 
 void Capture::start_afresh(const std::string& path) {
   const base::Descriptor file = open_file(path);
-  lock_byte(file, F_OFD_SETLKW, F_WRLCK, setting_up);
-  if (lock_byte(file, F_OFD_GETLK, F_WRLCK, in_use) != F_UNLCK) return;
+  lock_byte(file, F_OFD_SETLKW, F_WRLCK, setup_lock);
+  if (lock_byte(file, F_OFD_GETLK, F_WRLCK, in_use_lock) != F_UNLCK) return;
   base::checked(ftruncate(file.get(), 0), "empty the capture file " + path);
   write_header_if_empty(file, path);
 }
 
 Capture::Capture(const std::string& path)
     : path_(path), file_(open_file(path)), lock_probe_(open_file(path)) {
-  lock_byte(file_, F_OFD_SETLKW, F_WRLCK, setting_up);
+  lock_byte(file_, F_OFD_SETLKW, F_WRLCK, setup_lock);
   write_header_if_empty(file_, path);
-  lock_byte(file_, F_OFD_SETLK, F_RDLCK, in_use);
-  lock_byte(file_, F_OFD_SETLK, F_UNLCK, setting_up);
+  lock_byte(file_, F_OFD_SETLK, F_RDLCK, in_use_lock);
+  lock_byte(file_, F_OFD_SETLK, F_UNLCK, setup_lock);
 }
 
 void Capture::announce_sender(const protocol::Flow& flow) const {

@@ -122,7 +122,7 @@ void File::write(RecordHeader header, ConstBytes body, ConstBytes tail) {
       store(0, bytes_of(header).first(time_offset))) {
     free_ = free_.subspan(round_up(header.bytes, record_alignment));
   } else {
-    give_up("the file was truncated");
+    stop_tracing("the file was truncated");
   }
 }
 
@@ -149,14 +149,14 @@ bool File::add_chunk(uint64_t limit_bytes) {
   const struct stat status = status_of(descriptor_);
   const uint64_t size = status.st_size;
   // The number may by now be that of one of the program's own files.
-  if (status.st_ino != inode_) return give_up("the program closed its descriptor");
-  if (size < end_) return give_up("the file was truncated");
+  if (status.st_ino != inode_) return stop_tracing("the program closed its descriptor");
+  if (size < end_) return stop_tracing("the file was truncated");
   if (size + chunk_bytes > limit_bytes) return false;
   if (!write_chunk(descriptor_, bytes_of(identity_))) {
-    return give_up(std::generic_category().message(errno));
+    return stop_tracing(std::generic_category().message(errno));
   }
   end_ = static_cast<uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR));
-  if (end_ % chunk_bytes != 0) return give_up("an earlier write was cut short");
+  if (end_ % chunk_bytes != 0) return stop_tracing("an earlier write was cut short");
   if (end_ > limit_bytes_) return false;
   const Bytes chunk(mapping_ + end_ - chunk_bytes, chunk_bytes);
 
@@ -164,7 +164,7 @@ bool File::add_chunk(uint64_t limit_bytes) {
   return true;
 }
 
-bool File::give_up(std::string_view cause) {
+bool File::stop_tracing(std::string_view cause) {
   room_ = Room::none;
   free_ = {};
   base::warn(base::format("the trace {} ends here: {}", path_, cause));

@@ -35,7 +35,7 @@ class File {
   void make_room();
   bool add_chunk(uint64_t limit_bytes);
   // Returns false.
-  bool give_up(std::string_view cause);
+  bool stop_tracing(std::string_view cause);
 
   std::string path_;
   base::Descriptor descriptor_;

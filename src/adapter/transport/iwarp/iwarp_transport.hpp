@@ -15,37 +15,38 @@ class IwarpTransport final : public transport::WireTransport {
     return std::make_unique<Endpoint>(qp);
   }
 
-  bool receive(bool thorough) override { return set_.serve(thorough); }
-  std::array<int, 2> descriptors() const override { return {set_.descriptor(), -1}; }
+  bool receive(bool thorough) override { return sockets_.serve(thorough); }
+  std::array<int, 2> descriptors() const override { return {sockets_.descriptor(), -1}; }
 
-  bool link_is_up() const override { return set_.link_is_up(); }
-  void set_link(bool up) override { set_.set_link(up); }
+  bool link_is_up() const override { return sockets_.link_is_up(); }
+  void set_link(bool up) override { sockets_.set_link(up); }
 
   void bind(cm::Binding& binding) override { ports_.bind(binding); }
   void release(const cm::Binding& binding) override { ports_.release(binding); }
-  void listen(cm::Listeners& reception) override { reception_ = &reception; }
+  void listen(cm::Listeners& listeners) override { listeners_ = &listeners; }
   std::unique_ptr<cm::Connection> connect(const cm::Binding& binding, const cm::Route& route,
                                           const cm::ConnParam& request,
-                                          cm::EventHandler& client) override {
-    return std::make_unique<OutgoingCall>(parts_, set_, ports_, binding, route, request, client);
+                                          cm::EventHandler& handler) override {
+    return std::make_unique<ActiveConnection>(parts_, sockets_, ports_, binding, route, request,
+                                              handler);
   }
 
-  void flush_at_exit() override { set_.flush_at_exit(); }
+  void flush_at_exit() override { sockets_.flush_at_exit(); }
   void abandon() override;
 
  private:
-  void on_caller(base::Descriptor socket, const cm::Binding& listener);
-  void attend_to_callers();
+  void on_accept(base::Descriptor socket, const cm::Binding& listener);
+  void dispatch_requests();
 
   transport::Parts parts_;
   std::unique_ptr<trace::Capture> capture_;
   faults::StreamFaults faults_;
-  tcp::SocketSet set_;
+  tcp::SocketSet sockets_;
   TcpPorts ports_;
-  cm::Listeners* reception_ = nullptr;
-  base::Timer attendance_;
+  cm::Listeners* listeners_ = nullptr;
+  base::Timer dispatch_timer_;
   // Those whose request has not come, or whose listener has a full backlog. Oldest first.
-  std::list<std::unique_ptr<IncomingCall>> callers_;
+  std::list<std::unique_ptr<PassiveConnection>> pending_;
 };
 
 }  // namespace urnic::iwarp

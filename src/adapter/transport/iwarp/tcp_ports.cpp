@@ -11,9 +11,9 @@ namespace {
 
 constexpr int max_tries = 16;
 
-std::string mark_of(uint16_t port) { return base::format("urnic-tcp-port-{}", port); }
+std::string marker_name(uint16_t port) { return base::format("urnic-tcp-port-{}", port); }
 
-cm::Binding in_iwarps_space(cm::Binding binding) {
+cm::Binding in_iwarp_space(cm::Binding binding) {
   binding.space = cm::iwarp_space;
   return binding;
 }
@@ -31,11 +31,13 @@ std::vector<base::Descriptor> listen_on(const std::vector<Address>& addresses, u
 
 }  // namespace
 
-bool TcpPorts::is_a_fabrics(uint16_t port) { return !base::listen_locally(mark_of(port)); }
+bool TcpPorts::belongs_to_a_fabric(uint16_t port) {
+  return !base::listen_locally(marker_name(port));
+}
 
 Address TcpPorts::real_address(const Address& local) const {
-  const bool is_the_interfaces = local == parts_.host.address(local.family());
-  return is_the_interfaces ? local : Address::loopback(local.family());
+  const bool is_interface_address = local == parts_.host.address(local.family());
+  return is_interface_address ? local : Address::loopback(local.family());
 }
 
 std::vector<Address> TcpPorts::real_addresses(const cm::Binding& binding) const {
@@ -54,7 +56,7 @@ std::vector<Address> TcpPorts::real_addresses(const cm::Binding& binding) const 
 }
 
 void TcpPorts::register_with_daemon(const cm::Binding& binding) {
-  cm::Binding registered = in_iwarps_space(binding);
+  cm::Binding registered = in_iwarp_space(binding);
   parts_.ports.bind(registered);
 }
 
@@ -62,22 +64,22 @@ void TcpPorts::bind(cm::Binding& binding) {
   cm::Binding wanted = binding;
   if (binding.token == 0) {
     wanted.token = parts_.ports.new_token();
-    Holding holding;
-    wanted.port == 0 ? choose_port(wanted, holding) : register_with_daemon(wanted);
-    holdings_.emplace(wanted.token, std::move(holding));
-  } else if (Holding& holding = holdings_.at(wanted.token); holding.listeners.empty()) {
-    start_listening(wanted, holding);
+    BoundPort bound;
+    wanted.port == 0 ? choose_port(wanted, bound) : register_with_daemon(wanted);
+    bound_ports_.emplace(wanted.token, std::move(bound));
+  } else if (BoundPort& bound = bound_ports_.at(wanted.token); bound.listeners.empty()) {
+    start_listening(wanted, bound);
   }
   binding = wanted;
 }
 
 // A port that the kernel has free may still be a listener's name in the fabric.
-void TcpPorts::choose_port(cm::Binding& binding, Holding& holding) {
+void TcpPorts::choose_port(cm::Binding& binding, BoundPort& bound) {
   for (int tries = 1;; ++tries) {
-    holding.reservation = tcp::bind_tcp(Address::wildcard(binding.address.family()), 0);
-    if (!holding.reservation) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
-    holding.port_was_chosen = true;
-    binding.port = tcp::own_name(holding.reservation).port;
+    bound.reservation = tcp::bind_tcp(Address::wildcard(binding.address.family()), 0);
+    if (!bound.reservation) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
+    bound.port_was_chosen = true;
+    binding.port = tcp::own_name(bound.reservation).port;
     try {
       return register_with_daemon(binding);
     } catch (const base::Error& error) {
@@ -86,16 +88,17 @@ void TcpPorts::choose_port(cm::Binding& binding, Holding& holding) {
   }
 }
 
-void TcpPorts::start_listening(cm::Binding& binding, Holding& holding) {
+void TcpPorts::start_listening(cm::Binding& binding, BoundPort& bound) {
   const std::vector<Address> addresses = real_addresses(binding);
-  base::Descriptor mark = base::listen_locally(mark_of(binding.port));
+  base::Descriptor marker = base::listen_locally(marker_name(binding.port));
   const bool may_move =
-      (!mark || holding.port_was_chosen) && std::ranges::all_of(addresses, &Address::is_loopback);
+      (!marker || bound.port_was_chosen) && std::ranges::all_of(addresses, &Address::is_loopback);
   std::vector<base::Descriptor> sockets;
-  if (mark || !may_move) sockets = listen_on(addresses, binding.port);
+  if (marker || !may_move) sockets = listen_on(addresses, binding.port);
   for (int tries = 0; sockets.empty() && may_move && tries < max_tries; ++tries) {
     sockets = listen_on(addresses, 0);
-    if (!sockets.empty()) mark = base::listen_locally(mark_of(tcp::own_name(sockets[0]).port));
+    if (!sockets.empty())
+      marker = base::listen_locally(marker_name(tcp::own_name(sockets[0]).port));
   }
   if (sockets.empty()) {
     base::refuse(EADDRINUSE, "TCP port {} is in use; on iWARP, librdmacm's ports are TCP's",
@@ -107,27 +110,29 @@ void TcpPorts::start_listening(cm::Binding& binding, Holding& holding) {
   for (base::Descriptor& socket : sockets) {
     listeners.emplace_back(
         parts_.poller, std::move(socket),
-        [this, binding](base::Descriptor caller) { on_caller_(std::move(caller), binding); },
+        [this, binding](base::Descriptor connection) {
+          on_accept_(std::move(connection), binding);
+        },
         tcp::accept_tcp);
   }
   register_with_daemon(binding);
-  holding = {{}, false, std::move(mark), std::move(listeners)};
+  bound = {{}, false, std::move(marker), std::move(listeners)};
 }
 
 void TcpPorts::release(const cm::Binding& binding) {
-  parts_.ports.release(in_iwarps_space(binding));
-  holdings_.erase(binding.token);
+  parts_.ports.release(in_iwarp_space(binding));
+  bound_ports_.erase(binding.token);
 }
 
 // A neighbour knows a caller by its socket, so only a port that is the binding's alone will do.
-base::Descriptor TcpPorts::socket_for_call(const cm::Binding& binding, const Address& source) {
-  Holding& holding = holdings_.at(binding.token);
+base::Descriptor TcpPorts::socket_for_connect(const cm::Binding& binding, const Address& source) {
+  BoundPort& bound = bound_ports_.at(binding.token);
   base::Descriptor socket;
-  if (holding.port_was_chosen || !binding.shares_port) {
+  if (bound.port_was_chosen || !binding.shares_port) {
     socket =
-        tcp::bind_tcp(source, source.is_loopback() && !holding.port_was_chosen ? 0 : binding.port);
+        tcp::bind_tcp(source, source.is_loopback() && !bound.port_was_chosen ? 0 : binding.port);
   }
-  holding.reservation.close();
+  bound.reservation.close();
   if (!socket) socket = tcp::bind_tcp(source, 0);
   if (!socket) base::refuse(EADDRNOTAVAIL, "all ephemeral TCP ports are taken");
   return socket;
@@ -135,9 +140,9 @@ base::Descriptor TcpPorts::socket_for_call(const cm::Binding& binding, const Add
 
 // The poller closes the listeners.
 void TcpPorts::abandon() {
-  for (auto& [token, holding] : holdings_) {
-    holding.reservation.close();
-    holding.mark.close();
+  for (auto& [token, bound] : bound_ports_) {
+    bound.reservation.close();
+    bound.marker.close();
   }
 }
 

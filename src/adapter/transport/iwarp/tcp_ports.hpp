@@ -13,10 +13,10 @@ namespace urnic::iwarp {
 class TcpPorts {
  public:
   // Gets each caller's socket, and the program's port that it came to.
-  using OnCaller = std::function<void(base::Descriptor, const cm::Binding&)>;
+  using OnAccept = std::function<void(base::Descriptor, const cm::Binding&)>;
 
-  TcpPorts(const transport::Parts& parts, OnCaller on_caller)
-      : parts_(parts), on_caller_(std::move(on_caller)) {}
+  TcpPorts(const transport::Parts& parts, OnAccept on_accept)
+      : parts_(parts), on_accept_(std::move(on_accept)) {}
 
   void bind(cm::Binding& binding);
   void release(const cm::Binding& binding);
@@ -24,29 +24,29 @@ class TcpPorts {
   // The address on which TCP carries traffic for one of this host's.
   Address real_address(const Address& local) const;
   // A socket for a connection from `binding`. It has that port unless another has taken it.
-  base::Descriptor socket_for_call(const cm::Binding& binding, const Address& source);
+  base::Descriptor socket_for_connect(const cm::Binding& binding, const Address& source);
   // Whether the listener on this port of this host is a process of some fabric.
-  static bool is_a_fabrics(uint16_t port);
+  static bool belongs_to_a_fabric(uint16_t port);
 
   // In a forked child.
   void abandon();
 
  private:
-  struct Holding {
+  struct BoundPort {
     base::Descriptor reservation;  // Keeps a port that the kernel chose.
     bool port_was_chosen = false;
-    base::Descriptor mark;  // Shows other fabrics that the port is not theirs to call.
+    base::Descriptor marker;  // Shows other fabrics that the port is not theirs to call.
     std::list<base::Listener> listeners;
   };
 
   void register_with_daemon(const cm::Binding& binding);
-  void choose_port(cm::Binding& binding, Holding& holding);
+  void choose_port(cm::Binding& binding, BoundPort& bound);
   std::vector<Address> real_addresses(const cm::Binding& binding) const;
-  void start_listening(cm::Binding& binding, Holding& holding);
+  void start_listening(cm::Binding& binding, BoundPort& bound);
 
   transport::Parts parts_;
-  OnCaller on_caller_;
-  std::map<uint64_t, Holding> holdings_;  // By token.
+  OnAccept on_accept_;
+  std::map<uint64_t, BoundPort> bound_ports_;  // By token.
 };
 
 }  // namespace urnic::iwarp

@@ -22,18 +22,18 @@ void CmPath::send(const Address& to, const cm::Message& message) {
 
 void CmPath::set_exit_message(uint32_t local_id, const cm::ExitMessage& exit_message) {
   fabric::SharedState& shared_state = parts_.membership.shared_state();
-  const auto [known, is_new] = place_by_id_.try_emplace(local_id);
-  if (is_new && vacant_places_.empty()) {
+  const auto [known, is_new] = index_by_id_.try_emplace(local_id);
+  if (is_new && free_indexes_.empty()) {
     known->second = shared_state.exit_message_count++;
   } else if (is_new) {
-    known->second = vacant_places_.back();
-    vacant_places_.pop_back();
+    known->second = free_indexes_.back();
+    free_indexes_.pop_back();
   }
   assert(known->second < shared_state.exit_messages.size());
   shared_state.exit_messages[known->second] = exit_message;
   if (exit_message.kind != cm::Message::Kind::none) return;
-  vacant_places_.push_back(known->second);
-  place_by_id_.erase(known);
+  free_indexes_.push_back(known->second);
+  index_by_id_.erase(known);
 }
 
 void CmPath::receive(const protocol::Packet& packet, const Origin& origin) {

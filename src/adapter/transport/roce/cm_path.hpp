@@ -24,8 +24,8 @@ class CmPath final : cm::MadSender {
   cm::IbManager manager_;
   cm::IbCm cm_;
   // Places in the noticeboard's list of farewells.
-  std::map<uint32_t, uint32_t> place_by_id_;
-  std::vector<uint32_t> vacant_places_;
+  std::map<uint32_t, uint32_t> index_by_id_;
+  std::vector<uint32_t> free_indexes_;
 };
 
 }  // namespace urnic::roce

@@ -12,7 +12,7 @@
 namespace urnic::faults {
 namespace {
 
-std::string complaint_about(const std::string& value) {
+std::string error_for(const std::string& value) {
   try {
     load_plan(value);
   } catch (const base::Error& error) {
@@ -85,7 +85,7 @@ TEST(Plan, AMistakeIsNamed) {
       {"/dev/zero", "longer than the limit of 64 KiB"},
       {file_with("loss=1%\r\n\r\nreorder=often"), ".txt: line 3: reorder: 'often' is not"}};
   for (const auto& [value, wanted] : cases) {
-    EXPECT_NE(complaint_about(value).find(wanted), std::string::npos) << complaint_about(value);
+    EXPECT_NE(error_for(value).find(wanted), std::string::npos) << error_for(value);
   }
   std::remove(file_with("").c_str());
 }
@@ -100,9 +100,9 @@ struct Arrival {
 };
 
 // Sends 10,000 numbered WRITE MIDDLEs in batches, with an ACK after each `batch_size`.
-class Trial final : roce::Port {
+class LossyRun final : roce::Port {
  public:
-  Trial(const char* text, uint64_t seed, size_t batch_size = 10) : plan_(Plan::parse(text)) {
+  LossyRun(const char* text, uint64_t seed, size_t batch_size = 10) : plan_(Plan::parse(text)) {
     LossyPort port(plan_, seed, *this, scheduler_, counters);
     for (uint32_t number = 0; number < 10'000;) {
       std::vector<std::byte> bytes(4 * (batch_size + 1), std::byte{0x11});
@@ -133,7 +133,7 @@ class Trial final : roce::Port {
 
 TEST(LossyPort, EachFaultComesAsOftenAsPlanned) {
   const auto share = [](const char* text, auto is_hit) {
-    return static_cast<double>(std::ranges::count_if(Trial(text, 1).arrivals, is_hit)) / 10'000;
+    return static_cast<double>(std::ranges::count_if(LossyRun(text, 1).arrivals, is_hit)) / 10'000;
   };
   const auto any = [](const Arrival&) { return true; };
   EXPECT_NEAR(share("loss=10%", any), 0.9, 0.01);
@@ -145,19 +145,19 @@ TEST(LossyPort, EachFaultComesAsOftenAsPlanned) {
   EXPECT_EQ(share("delay=2ms", [](const Arrival& each) { return each.delay == 2ms; }), 1);
 }
 
-TEST(LossyPort, AnAimedDropHitsOnlyItsPacket) {
-  const Trial trial("drop=rc_write_middle@15", 1);
-  EXPECT_EQ(std::tuple(trial.arrivals.size(), trial.arrivals[13].number, trial.arrivals[14].number),
+TEST(LossyPort, DropLosesOnlyTheNthPacketOfItsOpcode) {
+  const LossyRun run("drop=rc_write_middle@15", 1);
+  EXPECT_EQ(std::tuple(run.arrivals.size(), run.arrivals[13].number, run.arrivals[14].number),
             std::tuple(9999, 13, 15));
 }
 
 TEST(LossyPort, ASeedRepeatsItsFaultsWhateverComesBetweenThePackets) {
   constexpr const char* plan = "loss=5%,reorder=5%,duplicate=5%,corrupt=5%,ecn=5%";
-  EXPECT_EQ(Trial(plan, 7, 10).arrivals, Trial(plan, 7, 4).arrivals);
-  EXPECT_NE(Trial(plan, 7).arrivals, Trial(plan, 8).arrivals);
+  EXPECT_EQ(LossyRun(plan, 7, 10).arrivals, LossyRun(plan, 7, 4).arrivals);
+  EXPECT_NE(LossyRun(plan, 7).arrivals, LossyRun(plan, 8).arrivals);
 }
 
-TEST(LossyPort, NoDamageGetsPastTheIcrc) {
+TEST(LossyPort, NoCorruptionGetsPastTheIcrc) {
   const protocol::Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4)};
   std::vector<std::byte> packet(300);
   for (uint32_t bit = 0; bit < 8 * packet.size(); ++bit) {

@@ -31,7 +31,7 @@ TEST(Crc32c, TheInstructionAndTheTableAgreeAtEveryLength) {
   }
 }
 
-TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
+TEST(Mpa, AFrameIsPartialUntilItsLastByteAndInvalidFromItsFirstWrongOne) {
   const uint32_t data = 7;
   const MpaFrame sent{.ird = 0x3fff,
                       .ord = 2,
@@ -53,7 +53,7 @@ TEST(Mpa, AFrameIsPartialUntilItsLastByteAndJunkFromItsFirstWrongOne) {
             std::tuple(0x3fff, MpaFrame::rtr_read, 4));
 }
 
-TEST(Terminate, ARefusalKeepsItsStatusAcrossTheWire) {
+TEST(Terminate, AResponderErrorKeepsItsStatusAcrossTheWire) {
   for (const core::FailureRow& row : core::failure_table()) {
     if (row.nak == core::Nak::none || row.nak == core::Nak::not_ready) continue;
     const bool is_of_a_send = row.failure == core::Failure::unexpected_send;

@@ -33,7 +33,7 @@ class Batching : public testing::Test {
   }
 
   // B writes, and A answers with a WRITE that has just arrived.
-  void take_turns() {
+  void start_ping_pong() {
     pair.b.transmitter.expect_quick_replies(true);
     post_writes(pair.b, pair.a, 1);
     pair.run();
@@ -50,7 +50,7 @@ TEST_F(Batching, TwoPostsGoAtOnceAndTheRestOfABurstTogether) {
   EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 3}));
 }
 
-TEST_F(Batching, ABurstThatIsLeftBehindStopsTheGatheringForAWhile) {
+TEST_F(Batching, ABurstThatIsFlushedLateBacksBatchingOff) {
   EXPECT_EQ(burst_then_pause(1ms), (Sizes{1, 1, 3}));
   EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 1, 1, 1}));
   EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 3}));
@@ -69,8 +69,8 @@ TEST_F(Batching, ACallThatPostsNothingEndsABurst) {
   EXPECT_EQ(take_batches(), (Sizes{1, 1, 2}));
 }
 
-TEST_F(Batching, AnAckRidesWithTheNextWriteOfAPingPong) {
-  take_turns();
+TEST_F(Batching, AnAckIsBatchedWithTheNextWriteOfAPingPong) {
+  start_ping_pong();
   EXPECT_EQ(take_batches(), Sizes{});
   EXPECT_FALSE(pair.b.transmitter.take_write_is_due());
   post_writes(pair.b, pair.a, 1);
@@ -81,7 +81,7 @@ TEST_F(Batching, AnAckRidesWithTheNextWriteOfAPingPong) {
 }
 
 TEST_F(Batching, AStreamAfterAPingPongAwaitsNoAnswer) {
-  take_turns();
+  start_ping_pong();
   post_writes(pair.b, pair.a, 1);
   EXPECT_TRUE(pair.b.transmitter.take_write_is_due());
   post_writes(pair.b, pair.a, 1);
@@ -89,13 +89,13 @@ TEST_F(Batching, AStreamAfterAPingPongAwaitsNoAnswer) {
 }
 
 TEST_F(Batching, AnAckGoesAloneSoonIfNoReplyComes) {
-  take_turns();
+  start_ping_pong();
   EXPECT_EQ(pair.a.take_completions().size(), 0);
   pair.run(40us);
   EXPECT_EQ(pair.a.take_completions().size(), 1);
 }
 
-TEST_F(Batching, AWriteToASilentPeerIsAcknowledgedAtOnce) {
+TEST_F(Batching, AWriteToAPeerThatNeverPostsIsAcknowledgedAtOnce) {
   pair.b.transmitter.expect_quick_replies(true);
   post_writes(pair.a, pair.b, 1);
   pair.run(3us);

@@ -81,7 +81,7 @@ ibv_qp_attr RocePair::usual_attributes() {
 }
 
 void RocePair::drop_next(std::string_view opcode, int skipped) {
-  fate = [=, otherwise = fate](const protocol::Packet& packet) mutable {
+  delays = [=, otherwise = delays](const protocol::Packet& packet) mutable {
     return packet.opcode->name == opcode && skipped-- == 0 ? std::vector<Duration>{}
                                                            : otherwise(packet);
   };
@@ -93,7 +93,7 @@ void RocePair::carry(const Batch& batch) {
     const ConstBytes bytes = rest.first(std::min(rest.size(), batch.segment_bytes));
     rest = rest.subspan(bytes.size());
     ASSERT_EQ(protocol::parse(bytes, log.emplace_back()), protocol::ParseError::none);
-    for (const Duration delay : fate(log.back())) {
+    for (const Duration delay : delays(log.back())) {
       in_flight.emplace(now + delay, std::vector(bytes.begin(), bytes.end()));
     }
   }

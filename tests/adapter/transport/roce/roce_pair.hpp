@@ -10,7 +10,7 @@
 namespace urnic::roce {
 
 // What the network does with a packet: the delay of each copy that arrives.
-using Fate = std::function<std::vector<Duration>(const protocol::Packet&)>;
+using Delays = std::function<std::vector<Duration>(const protocol::Packet&)>;
 
 class RocePair {
  public:
@@ -48,7 +48,7 @@ class RocePair {
 
   explicit RocePair(const ibv_qp_attr& values = usual_attributes());
   ~RocePair() {
-    fate = [](const protocol::Packet&) { return std::vector<Duration>{}; };
+    delays = [](const protocol::Packet&) { return std::vector<Duration>{}; };
   }
 
   static ibv_qp_attr usual_attributes();
@@ -61,7 +61,7 @@ class RocePair {
 
   Time now{1s};
   base::Scheduler scheduler{[this] { return now; }};
-  Fate fate = [](const protocol::Packet&) { return std::vector<Duration>{1us}; };
+  Delays delays = [](const protocol::Packet&) { return std::vector<Duration>{1us}; };
   std::vector<protocol::Packet> log;
   std::vector<size_t> batch_sizes;  // In packets.
   std::multimap<Time, std::vector<std::byte>> in_flight;

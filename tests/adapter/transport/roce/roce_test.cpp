@@ -77,7 +77,7 @@ TEST(Roce, AReadThatIsCutOffAsksForTheRestOnly) {
   EXPECT_EQ(std::ranges::count(pair.a.memory, std::byte{7}), 1200);
 }
 
-TEST(Roce, ARewindDoesNotRepeatLocalWork) {
+TEST(Roce, ARetransmissionDoesNotRepeatLocalWork) {
   RocePair pair;
   const Key window =
       pair.a.keys.add_window(pair.a.qp.domain(), core::KeyEntry::Kind::window_type_2);
@@ -100,7 +100,7 @@ TEST(Roce, AFailedAtomicGetsAPlainNak) {
   EXPECT_EQ(pair.a.take_completions().at(0).status, IBV_WC_REM_ACCESS_ERR);
 }
 
-TEST(Roce, AGapIsToldOnceAndManyMessagesShareAnAck) {
+TEST(Roce, APsnGapGetsOneNakAndManyMessagesShareAnAck) {
   RocePair pair;
   pair.drop_next("WRITE ONLY");
   for (int count = 0; count < 10; ++count) pair.a.post(pair.b.request(write, 0, 8));
@@ -114,7 +114,7 @@ TEST(Roce, AGapIsToldOnceAndManyMessagesShareAnAck) {
 
 TEST(Roce, RetriesRunOutAfterTheirTimeouts) {
   RocePair pair;
-  pair.fate = [](const protocol::Packet&) { return std::vector<Duration>{}; };
+  pair.delays = [](const protocol::Packet&) { return std::vector<Duration>{}; };
   pair.a.post(pair.b.request(write, 0, 8));
   pair.run(8 * timeout_of_exponent(14) - 1us);
   EXPECT_TRUE(pair.a.cq.empty());

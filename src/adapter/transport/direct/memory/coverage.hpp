@@ -29,14 +29,15 @@ class Coverage {
     for (auto edge = first; edge != last; ++edge) ++edge->second.depth;
   }
 
-  // Takes a range that was added, and calls `on_bare` with each part that nothing covers any more.
-  template <typename OnBare>
-  void remove(base::Range range, OnBare on_bare) {
+  // Takes a range that was added, and calls `on_uncovered` with each part that nothing covers any
+  // more.
+  template <typename OnUncovered>
+  void remove(base::Range range, OnUncovered on_uncovered) {
     const auto first = edges_.find(range.begin);
     const auto last = edges_.find(range.end);
     assert(first != edges_.end() && last != edges_.end());
     for (auto edge = first; edge != last; ++edge) {
-      if (--edge->second.depth == 0) on_bare(base::Range{edge->first, std::next(edge)->first});
+      if (--edge->second.depth == 0) on_uncovered(base::Range{edge->first, std::next(edge)->first});
     }
     for (const auto edge : {first, last}) {
       if (--edge->second.users == 0) edges_.erase(edge);

@@ -50,31 +50,31 @@ LockedFiles locked_files;
 
 const PeerMappings::Mapping PeerMappings::none{};
 
-const PeerMappings::Mapping& PeerMappings::look_up(const Stretch& stretch, int descriptor) {
+const PeerMappings::Mapping& PeerMappings::look_up(const Extent& extent, int descriptor) {
   const auto known = std::span(mappings_).first(count_);
-  const auto found = std::ranges::find(known, stretch, &Mapping::stretch);
+  const auto found = std::ranges::find(known, extent, &Mapping::extent);
   if (found != known.end()) return *(latest_ = &*found);
   if (count_ == mappings_.size()) return none;
-  mappings_[count_] = {stretch, map(stretch, descriptor)};
+  mappings_[count_] = {extent, map(extent, descriptor)};
   return *(latest_ = &mappings_[count_++]);
 }
 
-std::byte* PeerMappings::map(const Stretch& stretch, int descriptor) const {
+std::byte* PeerMappings::map(const Extent& extent, int descriptor) const {
   base::Descriptor opened;
-  int file = locked_files.find(stretch.file, stretch.writable);
+  int file = locked_files.find(extent.file, extent.writable);
   if (file < 0) {
     std::array<char, 16> owner{};
     std::snprintf(owner.data(), owner.size(), "%d", owner_);
     // A pid may have come to mean another program, so nothing is opened before it is known.
     const base::Descriptor path = open_descriptor(owner.data(), descriptor, O_PATH);
-    if (base::FileId::of(path.get()) != stretch.file || locked_files.is_full()) return nullptr;
-    opened = open_descriptor("self", path.get(), stretch.writable ? O_RDWR : O_RDONLY);
+    if (base::FileId::of(path.get()) != extent.file || locked_files.is_full()) return nullptr;
+    opened = open_descriptor("self", path.get(), extent.writable ? O_RDWR : O_RDONLY);
     file = opened.get();
     locked_files.keep_if_locked(opened);
   }
   std::byte* start =
-      base::raw_mmap(nullptr, mapping_bytes, PROT_READ | (stretch.writable ? PROT_WRITE : 0),
-                     MAP_SHARED, file, stretch.offset);
+      base::raw_mmap(nullptr, mapping_bytes, PROT_READ | (extent.writable ? PROT_WRITE : 0),
+                     MAP_SHARED, file, extent.offset);
   if (start == nullptr) return nullptr;
   for (const int advice : {MADV_DONTFORK, MADV_DONTDUMP}) {
     syscall(SYS_madvise, start, mapping_bytes, advice);

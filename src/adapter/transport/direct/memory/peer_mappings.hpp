@@ -20,35 +20,35 @@ class PeerMappings {
   // Where we see the owner's `address` and max_copy_bytes after it, or null.
   std::byte* find(const fabric::Backing& backing, uint64_t address) {
     const uint64_t offset = backing.offset + (address - backing.bytes.begin);
-    const Stretch wanted{backing.file, offset - offset % stretch_bytes, backing.writable};
+    const Extent wanted{backing.file, offset - offset % extent_bytes, backing.writable};
     const Mapping& mapping =
-        latest_->stretch == wanted ? *latest_ : look_up(wanted, backing.descriptor);
-    return mapping.start != nullptr ? mapping.start + offset % stretch_bytes : nullptr;
+        latest_->extent == wanted ? *latest_ : look_up(wanted, backing.descriptor);
+    return mapping.start != nullptr ? mapping.start + offset % extent_bytes : nullptr;
   }
 
   void clear();
 
  private:
-  static constexpr uint64_t stretch_bytes = 256 << 20;
-  static constexpr uint64_t mapping_bytes = stretch_bytes + max_copy_bytes;
+  static constexpr uint64_t extent_bytes = 256 << 20;
+  static constexpr uint64_t mapping_bytes = extent_bytes + max_copy_bytes;
 
-  struct Stretch {
+  struct Extent {
     base::FileId file;
     uint64_t offset = 0;
     bool writable = false;
 
-    bool operator==(const Stretch&) const = default;
+    bool operator==(const Extent&) const = default;
   };
 
   struct Mapping {
-    Stretch stretch;
+    Extent extent;
     std::byte* start = nullptr;  // Null if it cannot be mapped.
   };
 
   static const Mapping none;
 
-  const Mapping& look_up(const Stretch& stretch, int descriptor);
-  std::byte* map(const Stretch& stretch, int descriptor) const;
+  const Mapping& look_up(const Extent& extent, int descriptor);
+  std::byte* map(const Extent& extent, int descriptor) const;
 
   pid_t owner_;
   const Mapping* latest_ = &none;

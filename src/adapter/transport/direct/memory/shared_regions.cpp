@@ -15,8 +15,8 @@ namespace {
 using base::Area;
 using base::Range;
 
-constexpr uint32_t rights_of_peers = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                                     IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
+constexpr uint32_t remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                   IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
 
 // Each costs one of the program's descriptors.
 constexpr size_t max_files = 64;
@@ -32,14 +32,15 @@ constexpr uint64_t max_guard_bytes = 1 << 20;
 std::atomic<const PageFile*> pages_in_use = nullptr;
 
 // Keeps neighbours from copying, since what they wrote to a page during its swap would be lost.
-class Pause {
+class CopyBarrier {
  public:
-  Pause(fabric::SharedState& shared_state, ChannelSet& channels) : shared_state_(shared_state) {
+  CopyBarrier(fabric::SharedState& shared_state, ChannelSet& channels)
+      : shared_state_(shared_state) {
     shared_state_.is_swapping = true;
     channels.wait_for_copies();
   }
-  Pause(const Pause&) = delete;
-  ~Pause() { shared_state_.is_swapping = false; }
+  CopyBarrier(const CopyBarrier&) = delete;
+  ~CopyBarrier() { shared_state_.is_swapping = false; }
 
  private:
   fabric::SharedState& shared_state_;
@@ -124,7 +125,7 @@ void SharedRegions::add(Key region) noexcept {
   const uint32_t row = core::row_index(region);
   const core::Grant& grant = shared_state_.keys[row].grant;
   // A region on demand follows the program's mappings, whatever becomes of them.
-  if (!enabled_ || grant.length == 0 || (grant.access & rights_of_peers) == 0 ||
+  if (!enabled_ || grant.length == 0 || (grant.access & remote_access) == 0 ||
       (grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
     return;
   }
@@ -174,7 +175,7 @@ void SharedRegions::share_by_swapping(uint32_t row, Range pages, const std::vect
   if (pages.empty()) return;
 
   // Memory may have come to lie where the program has unmapped or moved pages of ours.
-  const bool is_reused = has_stranded_pages_ || swapped_.touches(pages);
+  const bool is_reused = swap_out_failed_ || swapped_.touches(pages);
   Share& share = shared_regions_[row];
   swapped_.add(pages);
   share.pages = pages;
@@ -182,7 +183,7 @@ void SharedRegions::share_by_swapping(uint32_t row, Range pages, const std::vect
 
   const base::PageMap page_map;
   if (!page_map) base::throw_errno("read the page map");
-  const Pause pause(shared_state_, channels_);
+  const CopyBarrier barrier(shared_state_, channels_);
   for (const Area& area : areas) {
     const Range part = area.range.within(pages);
     if (part.empty() || area.shared) continue;
@@ -198,16 +199,16 @@ bool SharedRegions::has_room_for_mappings() {
   if (++swaps_since_count_ == swaps_between_counts) {
     swaps_since_count_ = 0;
     const std::optional<std::vector<Area>> areas = base::areas_in(base::all_addresses);
-    is_crowded_ = !areas || areas->size() > max_mappings;
+    has_too_many_mappings_ = !areas || areas->size() > max_mappings;
   }
-  return !is_crowded_;
+  return !has_too_many_mappings_;
 }
 
 void SharedRegions::remove(Key region) noexcept {
   const auto entry = shared_regions_.extract(core::row_index(region));
   if (entry.empty()) return;
   shared_state_.backings[entry.key()].withdraw();
-  const Pause pause(shared_state_, channels_);
+  const CopyBarrier barrier(shared_state_, channels_);
   const auto [pages, file] = entry.mapped();
   if (!pages.empty()) release(pages);
   if (file == nullptr || --file->users != 0) return;
@@ -218,14 +219,14 @@ void SharedRegions::remove(Key region) noexcept {
 }
 
 void SharedRegions::release(Range pages) noexcept {
-  swapped_.remove(pages, [this](Range bare) {
+  swapped_.remove(pages, [this](Range uncovered) {
     try {
-      has_stranded_pages_ |= !page_file_->swap_out(bare);
+      swap_out_failed_ |= !page_file_->swap_out(uncovered);
     } catch (const std::bad_alloc&) {
-      has_stranded_pages_ = true;
+      swap_out_failed_ = true;
     }
   });
-  if (swapped_.empty() && !has_stranded_pages_) pages_in_use = nullptr;
+  if (swapped_.empty() && !swap_out_failed_) pages_in_use = nullptr;
 }
 
 void SharedRegions::before_fork() {

@@ -55,9 +55,9 @@ class SharedRegions {
   std::list<File> files_;
   std::optional<PageFile> page_file_;
   Coverage swapped_;
-  bool has_stranded_pages_ = false;  // Some could not be swapped back.
+  bool swap_out_failed_ = false;  // Some could not be swapped back.
   uint32_t swaps_since_count_ = 0;
-  bool is_crowded_ = false;
+  bool has_too_many_mappings_ = false;
 };
 
 }  // namespace urnic::direct

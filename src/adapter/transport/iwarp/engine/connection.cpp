@@ -14,8 +14,8 @@ using Ready = Endpoint::Ready;
 using enum Connection::State;
 
 // A caller's stack sends its request at once, but a reply waits for a program.
-constexpr Duration patience_for_request = 10s;
-constexpr Duration patience_for_reply = 70s;
+constexpr Duration mpa_request_timeout = 10s;
+constexpr Duration mpa_reply_timeout = 70s;
 
 // The one that costs least, of those that the caller can send.
 uint8_t choose_rtr_message(uint8_t offered) {
@@ -28,13 +28,13 @@ uint8_t choose_rtr_message(uint8_t offered) {
 }  // namespace
 
 Connection::Connection(core::Nic& nic)
-    : nic_(nic), patience_(nic.scheduler, [this] { give_up(ETIMEDOUT); }) {}
+    : nic_(nic), timeout_(nic.scheduler, [this] { fail_handshake(ETIMEDOUT); }) {}
 
 Connection::~Connection() {
-  client_ = nullptr;
+  handler_ = nullptr;
   if (state_ == request_received) reject(Refusal::by_program, {});
   disconnect();
-  hang_up();
+  close_pipe();
 }
 
 void Connection::use(Pipe& pipe) {
@@ -63,7 +63,7 @@ bool Connection::offers_peer_to_peer() const {
 }
 
 // Revision 1 says nothing of read depths, and leaves them to the programs.
-cm::ConnParam Connection::offer_in(const MpaFrame& frame) const {
+cm::ConnParam Connection::param_in(const MpaFrame& frame) const {
   constexpr uint8_t most = core::limits::read_depth;
   return {.responder_resources = frame.is_enhanced ? cm::clamp_depth(frame.ird, most) : most,
           .initiator_depth = frame.is_enhanced ? cm::clamp_depth(frame.ord, most) : most,
@@ -94,9 +94,9 @@ void Connection::send(const MpaFrame& frame) {
   pipe_->commit(frame.size());
 }
 
-void Connection::prepare_request(const cm::ConnParam& request, cm::EventHandler& client) {
+void Connection::prepare_request(const cm::ConnParam& request, cm::EventHandler& handler) {
   qpn_ = qp_to_connect(request.qpn).number();
-  client_ = &client;
+  handler_ = &handler;
   private_data_.assign(request.private_data.begin(), request.private_data.end());
   ours_ = {.ird = request.responder_resources,
            .ord = request.initiator_depth,
@@ -104,7 +104,7 @@ void Connection::prepare_request(const cm::ConnParam& request, cm::EventHandler&
            .rtr_messages = offers_peer_to_peer() ? MpaFrame::rtr_write : uint8_t{0},
            .private_data = private_data_};
   state_ = request_sent;
-  patience_.start(patience_for_reply);
+  timeout_.start(mpa_reply_timeout);
 }
 
 void Connection::start_active(Pipe& pipe) {
@@ -116,7 +116,7 @@ void Connection::start_active(Pipe& pipe) {
 void Connection::start_passive(Pipe& pipe) {
   use(pipe);
   state_ = awaiting_request;
-  patience_.start(patience_for_request);
+  timeout_.start(mpa_request_timeout);
 }
 
 size_t Connection::on_bytes(ConstBytes arrived) {
@@ -129,10 +129,10 @@ size_t Connection::on_bytes(ConstBytes arrived) {
   if (outcome == protocol::MpaParse::partial) return 0;
   if (outcome == protocol::MpaParse::invalid) {
     nic_.counters.add(core::Counter::drops_malformed);
-    give_up(EPROTO);
+    fail_handshake(EPROTO);
     return arrived.size();
   }
-  patience_.stop();
+  timeout_.stop();
   record(trace::Kind::stream_received, theirs_);
   private_data_.assign(theirs_.private_data.begin(), theirs_.private_data.end());
   theirs_.private_data = private_data_;
@@ -146,7 +146,7 @@ void Connection::on_request() {
            .revision = theirs_.revision,
            .is_enhanced = theirs_.is_enhanced};
   if (theirs_.wants_markers) reject(Refusal::option_unsupported, {});
-  on_request_or_loss();
+  on_request_or_failure();
 }
 
 void Connection::require_acceptable(size_t /*private_bytes*/) const {
@@ -160,11 +160,11 @@ void Connection::accept(const cm::ConnParam& reply) {
   require_acceptable(reply.private_data.size());
   core::QueuePair& qp = qp_to_connect(reply.qpn);
   qpn_ = qp.number();
-  const cm::ConnParam asked = request();
-  const uint8_t needed = theirs_.is_enhanced ? asked.initiator_depth : 0;
+  const cm::ConnParam requested = request();
+  const uint8_t needed = theirs_.is_enhanced ? requested.initiator_depth : 0;
   ours_.ird =
       cm::clamp_depth(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
-  ours_.ord = std::min(reply.initiator_depth, asked.responder_resources);
+  ours_.ord = std::min(reply.initiator_depth, requested.responder_resources);
   if (theirs_.peer_to_peer && offers_peer_to_peer()) {
     ours_.rtr_messages = choose_rtr_message(theirs_.rtr_messages);
     ours_.peer_to_peer = ours_.rtr_messages != 0;
@@ -173,7 +173,7 @@ void Connection::accept(const cm::ConnParam& reply) {
   send(ours_);
   qp.await_first_message();
   open(qp, ours_.peer_to_peer ? Ready::peer : Ready::nobody);
-  client_->on_event({RDMA_CM_EVENT_ESTABLISHED});
+  handler_->on_event({RDMA_CM_EVENT_ESTABLISHED});
 }
 
 void Connection::reject(Refusal /*refusal*/, ConstBytes private_data) {
@@ -181,11 +181,11 @@ void Connection::reject(Refusal /*refusal*/, ConstBytes private_data) {
   ours_.rejects = true;
   ours_.private_data = private_data;
   send(ours_);
-  hang_up();
+  close_pipe();
 }
 
 void Connection::on_reply() {
-  const cm::ConnParam reply = offer_in(theirs_);
+  const cm::ConnParam reply = param_in(theirs_);
   if (theirs_.rejects) {
     return fail(RDMA_CM_EVENT_REJECTED, ECONNRESET, Failure::stream_rejected, reply.private_data);
   }
@@ -193,15 +193,15 @@ void Connection::on_reply() {
   if (theirs_.wants_markers ||
       (is_peer_to_peer && (theirs_.rtr_messages & ours_.rtr_messages) == 0) ||
       theirs_.ord > nic_.profile.max_qp_rd_atom) {
-    return give_up(EPROTO);
+    return fail_handshake(EPROTO);
   }
   // The program has had time to destroy or stop it.
   core::QueuePair* qp = nic_.find(qpn_);
-  if (qp == nullptr || qp->state() > IBV_QPS_INIT) return give_up(ECONNABORTED);
+  if (qp == nullptr || qp->state() > IBV_QPS_INIT) return fail_handshake(ECONNABORTED);
   ours_.ird = std::max(ours_.ird, theirs_.ord);
   ours_.ord = std::min<uint16_t>(ours_.ord, reply.responder_resources);
   open(*qp, is_peer_to_peer ? Ready::this_side : Ready::nobody);
-  client_->on_event({.event = RDMA_CM_EVENT_ESTABLISHED, .offer = reply});
+  handler_->on_event({.event = RDMA_CM_EVENT_ESTABLISHED, .param = reply});
 }
 
 void Connection::open(core::QueuePair& qp, Ready ready) {
@@ -210,11 +210,11 @@ void Connection::open(core::QueuePair& qp, Ready ready) {
   endpoint_ = &endpoint_of(qp);
   endpoint_->attach(*pipe_, ready, [this] {
     endpoint_ = nullptr;
-    hang_up();
-    if (client_ != nullptr) client_->on_event({RDMA_CM_EVENT_DISCONNECTED});
+    close_pipe();
+    if (handler_ != nullptr) handler_->on_event({RDMA_CM_EVENT_DISCONNECTED});
   });
-  const core::UdDestination stranger{{flow_.destination, Path::Reach::network}};
-  qp.connect_stream(find_local_peer(qp.number()).value_or(stranger),
+  const core::UdDestination remote_peer{{flow_.destination, Path::Reach::network}};
+  qp.connect_stream(find_local_peer(qp.number()).value_or(remote_peer),
                     static_cast<uint8_t>(ours_.ord), static_cast<uint8_t>(ours_.ird));
   pipe_->flush();
 }
@@ -233,17 +233,17 @@ void Connection::on_room() {
 
 void Connection::on_end(int error, bool in_mid_frame) {
   record(trace::Kind::stream_received, error == 0 ? StreamStep::close : StreamStep::reset);
-  if (state_ != State::open) return give_up(error != 0 ? error : ECONNRESET);
+  if (state_ != State::open) return fail_handshake(error != 0 ? error : ECONNRESET);
   // What a neighbour sent or answered before it closed comes first, and may stop the QP.
   drain_local_peers();
   if (endpoint_ != nullptr) endpoint_->on_end(error, in_mid_frame);
 }
 
 // The events are those of Linux.
-void Connection::give_up(int error) {
+void Connection::fail_handshake(int error) {
   if (state_ != request_sent) {
-    hang_up();
-    return on_request_or_loss();
+    close_pipe();
+    return on_request_or_failure();
   }
   switch (error) {
     case ECONNREFUSED: return fail(RDMA_CM_EVENT_REJECTED, error, Failure::port_closed);
@@ -255,13 +255,14 @@ void Connection::give_up(int error) {
 }
 
 void Connection::fail(rdma_cm_event_type event, int error, Failure failure, ConstBytes data) {
-  hang_up();
-  client_->on_event({.event = event, .status = -error, .failure = failure, .rejection_data = data});
+  close_pipe();
+  handler_->on_event(
+      {.event = event, .status = -error, .failure = failure, .rejection_data = data});
 }
 
-void Connection::hang_up() {
+void Connection::close_pipe() {
   state_ = over;
-  patience_.stop();
+  timeout_.stop();
   if (pipe_ == nullptr) return;
   record(trace::Kind::stream_sent, StreamStep::close);
   std::exchange(pipe_, nullptr)->close();

@@ -21,20 +21,21 @@ class Connection : public cm::Connection, Reader {
 
   State state() const { return state_; }
 
-  // The active side. A pipe comes later through dial(), or else the reason through give_up().
-  void prepare_request(const cm::ConnParam& request, cm::EventHandler& client);
+  // The active side. A pipe comes later through dial(), or else the reason through
+  // fail_handshake().
+  void prepare_request(const cm::ConnParam& request, cm::EventHandler& handler);
   void start_active(Pipe& pipe);
-  void give_up(int error);
+  void fail_handshake(int error);
 
   // The passive side.
   void start_passive(Pipe& pipe);
   // What the caller asks for, once the state is `deciding`.
-  cm::ConnParam request() const { return offer_in(theirs_); }
+  cm::ConnParam request() const { return param_in(theirs_); }
   const protocol::Flow& flow() const { return flow_; }
 
   bool knows_peer() const override { return true; }
   bool awaits_establish() const override { return false; }
-  void serve(cm::EventHandler& client) override { client_ = &client; }
+  void set_handler(cm::EventHandler& handler) override { handler_ = &handler; }
   void require_acceptable(size_t private_bytes) const override;
   void accept(const cm::ConnParam& reply) override;
   void reject(Refusal refusal, ConstBytes private_data) override;
@@ -48,7 +49,7 @@ class Connection : public cm::Connection, Reader {
   // Serves what a neighbour has sent by the direct path.
   virtual void drain_local_peers() {}
   // The state has left `awaiting_request`.
-  virtual void on_request_or_loss() {}
+  virtual void on_request_or_failure() {}
 
  private:
   size_t on_bytes(ConstBytes arrived) override;
@@ -57,7 +58,7 @@ class Connection : public cm::Connection, Reader {
 
   void use(Pipe& pipe);
   core::QueuePair& qp_to_connect(Qpn number) const;
-  cm::ConnParam offer_in(const protocol::MpaFrame& frame) const;
+  cm::ConnParam param_in(const protocol::MpaFrame& frame) const;
   bool offers_peer_to_peer() const;
   void send(const protocol::MpaFrame& frame);
   void record(trace::Kind kind, const protocol::MpaFrame& frame) const;
@@ -66,20 +67,20 @@ class Connection : public cm::Connection, Reader {
   void on_request();
   void on_reply();
   void open(core::QueuePair& qp, Endpoint::Ready ready);
-  void hang_up();
+  void close_pipe();
   void fail(rdma_cm_event_type event, int error, core::Failure failure, ConstBytes data = {});
 
   core::Nic& nic_;
   State state_ = State::over;
   Pipe* pipe_ = nullptr;
   protocol::Flow flow_;
-  cm::EventHandler* client_ = nullptr;
+  cm::EventHandler* handler_ = nullptr;
   Endpoint* endpoint_ = nullptr;
   Qpn qpn_{};
   protocol::MpaFrame ours_;
   protocol::MpaFrame theirs_;
   std::vector<std::byte> private_data_;  // Of the request until it is answered, then of the reply.
-  base::Timer patience_;
+  base::Timer timeout_;
 };
 
 }  // namespace urnic::iwarp

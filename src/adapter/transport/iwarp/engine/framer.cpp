@@ -20,24 +20,24 @@ Framer::Framer(core::QueuePair& qp, Pipe& pipe)
     : qp_(qp), pipe_(pipe), max_payload_bytes_(payload_fitting(pipe.segment_bytes())) {}
 
 Bytes Framer::begin(protocol::Fpdu fpdu, size_t payload_bytes) {
-  begun_row_ = &fpdu.row();
-  begun_is_last_ = fpdu.is_last;
-  if (!begun_row_->is_tagged()) fpdu.msn = msns_.of(begun_row_->queue);
+  current_row_ = &fpdu.row();
+  current_is_last_ = fpdu.is_last;
+  if (!current_row_->is_tagged()) fpdu.msn = msns_.of(current_row_->queue);
   const Bytes room = pipe_.room();
-  const size_t size = protocol::fpdu_bytes_around(begun_row_->header_bytes() + payload_bytes);
+  const size_t size = protocol::fpdu_bytes_around(current_row_->header_bytes() + payload_bytes);
   assert(size <= room.size());
-  begun_ = room.first(size);
-  protocol::write_fpdu_headers(fpdu, payload_bytes, begun_.data());
-  return begun_.subspan(begun_row_->header_bytes(), payload_bytes);
+  current_ = room.first(size);
+  protocol::write_fpdu_headers(fpdu, payload_bytes, current_.data());
+  return current_.subspan(current_row_->header_bytes(), payload_bytes);
 }
 
 void Framer::commit() {
-  protocol::write_fpdu_crc(begun_);
-  if (begun_is_last_ && !begun_row_->is_tagged()) ++msns_.of(begun_row_->queue);
+  protocol::write_fpdu_crc(current_);
+  if (current_is_last_ && !current_row_->is_tagged()) ++msns_.of(current_row_->queue);
   qp_.nic().counters.add(core::Counter::wire_packets_sent);
-  qp_.nic().counters.add(core::Counter::wire_octets_sent, begun_.size());
-  record(trace::Kind::fpdu_sent, *begun_row_, begun_);
-  pipe_.commit(begun_.size());
+  qp_.nic().counters.add(core::Counter::wire_octets_sent, current_.size());
+  record(trace::Kind::fpdu_sent, *current_row_, current_);
+  pipe_.commit(current_.size());
 }
 
 void Framer::record(trace::Kind kind, const protocol::RdmapRow& row, ConstBytes whole) const {

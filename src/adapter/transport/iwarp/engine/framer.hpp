@@ -21,7 +21,7 @@ class Framer {
 
   Pipe& pipe() const { return pipe_; }
   uint32_t max_payload_bytes() const { return max_payload_bytes_; }
-  bool has_sent() const { return begun_row_ != nullptr; }
+  bool has_sent() const { return current_row_ != nullptr; }
   uint32_t next_msn(protocol::DdpQueue queue) { return msns_.of(queue); }
   // For the largest FPDU, the Immediate Data that may follow it, and a Terminate.
   bool has_room() const { return pipe_.room().size() >= max_payload_bytes_ + spare_bytes; }
@@ -44,9 +44,9 @@ class Framer {
   Pipe& pipe_;
   uint32_t max_payload_bytes_;
   Msns msns_;
-  Bytes begun_;
-  const protocol::RdmapRow* begun_row_ = nullptr;
-  bool begun_is_last_ = false;
+  Bytes current_;
+  const protocol::RdmapRow* current_row_ = nullptr;
+  bool current_is_last_ = false;
 };
 
 }  // namespace urnic::iwarp

@@ -16,7 +16,7 @@ TerminateCause cause_in(const protocol::Fpdu& terminate) {
                                      (cause & 0xff));
 }
 
-Failure failure_behind(TerminateCause cause, const std::optional<protocol::Fpdu>& offender) {
+Failure failure_for(TerminateCause cause, const std::optional<protocol::Fpdu>& offender) {
   if (cause == no_buffer && (!offender || offender->row().queue == protocol::DdpQueue::sends)) {
     return Failure::unexpected_send;
   }
@@ -55,7 +55,7 @@ TerminateCause cause_for(Failure failure, const protocol::Fpdu& offender) {
 protocol::Fpdu terminate_for(TerminateCause cause, ConstBytes offender) {
   protocol::Fpdu terminate{.opcode = protocol::Rdmap::terminate, .cause = cause};
   protocol::Fpdu parsed;
-  if (TerminateCause flaw{}; !protocol::parse_fpdu(offender, parsed, flaw)) return terminate;
+  if (TerminateCause error{}; !protocol::parse_fpdu(offender, parsed, error)) return terminate;
   const protocol::RdmapRow& row = parsed.row();
   const bool has_own_header = row.queue == protocol::DdpQueue::reads;
   terminate.quotes = protocol::Fpdu::quotes_ddp_header;
@@ -70,13 +70,13 @@ Termination::Termination(const protocol::Fpdu& terminate) : cause(cause_in(termi
   copy_bytes(quote.data(),
              terminate.payload.first(std::min(terminate.payload.size(), quote.size())));
   protocol::Fpdu parsed;
-  if (TerminateCause flaw{}; protocol::parse_fpdu(quote, parsed, flaw)) {
+  if (TerminateCause error{}; protocol::parse_fpdu(quote, parsed, error)) {
     parsed.payload = {};
     offender = parsed;
     offender_payload_bytes = protocol::fpdu_length_bytes +
                              protocol::segment_bytes_at(quote.data()) - parsed.row().header_bytes();
   }
-  failure = failure_behind(cause, offender);
+  failure = failure_for(cause, offender);
 }
 
 }  // namespace urnic::iwarp

@@ -2,11 +2,11 @@
 
 namespace urnic::tcp {
 
-Recorder::Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_caller)
+Recorder::Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_active)
     : capture_(capture),
       ours_{flow},
       theirs_{{flow.destination, flow.source, flow.destination_port, flow.source_port}},
-      caller_(is_caller ? ours_ : theirs_) {
+      active_side_(is_active ? ours_ : theirs_) {
   capture.announce_sender(flow);
 }
 
@@ -19,7 +19,7 @@ void Recorder::received(ConstBytes frame, uint8_t flag) {
 
 void Recorder::add(Direction& from, const Direction& to, ConstBytes payload, uint8_t flags) {
   constexpr size_t max_payload_bytes = 65000;
-  const bool opens = &from == &caller_ && from.sequence == 1 && to.sequence == 1;
+  const bool opens = &from == &active_side_ && from.sequence == 1 && to.sequence == 1;
   if (opens && from.is_recorded_here && !payload.empty()) {
     capture_.record_tcp(from.flow, {0, 0, protocol::tcp_syn}, {});
     capture_.record_tcp(to.flow, {0, 1, protocol::tcp_syn | protocol::tcp_ack}, {});

@@ -9,7 +9,7 @@ namespace urnic::tcp {
 class Recorder {
  public:
   // `flow` runs from this side to the peer.
-  Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_caller);
+  Recorder(trace::Capture& capture, const protocol::Flow& flow, bool is_active);
 
   // The end of a stream has no frame, and the flag tcp_fin or tcp_reset.
   void sent(ConstBytes frame, uint8_t flag = protocol::tcp_push) {
@@ -29,7 +29,7 @@ class Recorder {
   trace::Capture& capture_;
   Direction ours_;
   Direction theirs_;
-  const Direction& caller_;
+  const Direction& active_side_;
   bool knows_peer_ = false;
 };
 

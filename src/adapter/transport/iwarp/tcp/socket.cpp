@@ -12,7 +12,7 @@ namespace {
 
 // How long a peer has to take our last bytes and close in turn.
 constexpr Duration linger_time = 5s;
-constexpr size_t max_scrap_bytes = 2048;
+constexpr size_t max_partial_frame_bytes = 2048;
 constexpr unsigned max_reads_at_once = 4;
 
 static_assert(buffer_bytes >= 2 * protocol::max_fpdu_bytes);
@@ -20,16 +20,16 @@ static_assert(buffer_bytes >= 2 * protocol::max_fpdu_bytes);
 }  // namespace
 
 Socket::Socket(SocketSet& sockets, base::Descriptor descriptor, const protocol::Flow& flow,
-               bool is_caller)
+               bool is_active)
     : set_(sockets),
       watch_(sockets.poller_, std::move(descriptor), [this] { serve(); }),
       flow_(flow),
       out_(sockets.spare_out_),
-      delay_(sockets.scheduler_, [this] { serve(); }),
+      delay_timer_(sockets.scheduler_, [this] { serve(); }),
       in_(sockets.spare_in_),
-      is_connecting_(is_caller),
-      last_call_(sockets.scheduler_, [this] { end(must_reset_ ? ECONNRESET : ETIMEDOUT); }) {
-  if (sockets.capture_ != nullptr) recorder_.emplace(*sockets.capture_, flow, is_caller);
+      is_connecting_(is_active),
+      close_timer_(sockets.scheduler_, [this] { end(must_reset_ ? ECONNRESET : ETIMEDOUT); }) {
+  if (sockets.capture_ != nullptr) recorder_.emplace(*sockets.capture_, flow, is_active);
 }
 
 size_t Socket::segment_bytes() const {
@@ -42,25 +42,26 @@ void Socket::commit(size_t bytes) {
   out_.add(bytes);
   if (set_.injector_ != nullptr) {
     const bool resets = is_fpdu && set_.injector_->inject(flow_.destination, frame);
-    marks_.push_back({committed(), set_.scheduler_.now() + set_.injector_->delay(), resets});
+    queued_frames_.push_back(
+        {committed(), set_.scheduler_.now() + set_.injector_->delay(), resets});
   } else if (recorder_) {
-    marks_.push_back({committed(), Time{}, false});
+    queued_frames_.push_back({committed(), Time{}, false});
   } else {
     released_ = committed();
   }
 }
 
-void Socket::release_marks(Time now) {
-  for (; !marks_.empty() && !must_reset_; marks_.pop_front()) {
-    const Mark& mark = marks_.front();
-    if (mark.due > now) return delay_.start_at(mark.due);
-    if (mark.resets) {
+void Socket::release_due_frames(Time now) {
+  for (; !queued_frames_.empty() && !must_reset_; queued_frames_.pop_front()) {
+    const QueuedFrame& frame = queued_frames_.front();
+    if (frame.due > now) return delay_timer_.start_at(frame.due);
+    if (frame.resets) {
       must_reset_ = true;
-      return last_call_.start(0ns);
+      return close_timer_.start(0ns);
     }
     if (recorder_)
-      recorder_->sent(out_.held().subspan(released_ - bytes_sent_, mark.end - released_));
-    released_ = mark.end;
+      recorder_->sent(out_.held().subspan(released_ - bytes_sent_, frame.end - released_));
+    released_ = frame.end;
   }
 }
 
@@ -69,7 +70,7 @@ void Socket::flush() {
   if (is_reading_ || !set_.link_is_up() || !watch_.descriptor()) return;
   is_connecting_ = is_connecting_ && !peer_name(watch_.descriptor());
   if (!is_connecting_) {
-    if (!marks_.empty()) release_marks(set_.scheduler_.now());
+    if (!queued_frames_.empty()) release_due_frames(set_.scheduler_.now());
     write_released();
   }
   watch_.want_output(is_connecting_ || (bytes_sent_ != released_ && write_error_ == 0));
@@ -114,8 +115,8 @@ bool Socket::serve() {
 bool Socket::read_once(bool& is_full) {
   is_full = false;
   if (in_.size() == 0) {
-    copy_bytes(in_.room().data(), scrap_);
-    in_.add(scrap_.size());
+    copy_bytes(in_.room().data(), partial_frame_);
+    in_.add(partial_frame_.size());
   } else if (in_.room().size() < protocol::max_fpdu_bytes) {
     in_.compact();
   }
@@ -130,16 +131,16 @@ bool Socket::read_once(bool& is_full) {
     in_.add(static_cast<size_t>(size));
     is_full = static_cast<size_t>(size) == room.size();
     set_.note_activity(*this);
-    hand_over();
+    deliver_frames();
   }
-  if (in_.size() <= max_scrap_bytes) {
-    scrap_.assign(in_.held().begin(), in_.held().end());
+  if (in_.size() <= max_partial_frame_bytes) {
+    partial_frame_.assign(in_.held().begin(), in_.held().end());
     in_.clear();
   }
   return size > 0;
 }
 
-void Socket::hand_over() {
+void Socket::deliver_frames() {
   struct Reading {
     bool& flag;
     ~Reading() { flag = false; }
@@ -172,20 +173,20 @@ void Socket::close() {
   if (!watch_.descriptor()) return;
   if (is_connecting_) return finish();
   is_closing_ = true;
-  if (!last_call_.running()) last_call_.start(linger_time);
+  if (!close_timer_.running()) close_timer_.start(linger_time);
   flush();
 }
 
 void Socket::finish() {
   watch_.close();
-  delay_.stop();
-  last_call_.stop();
-  set_.bury(*this);
+  delay_timer_.stop();
+  close_timer_.stop();
+  set_.destroy_later(*this);
 }
 
 void Socket::flush_at_exit() {
   if (!watch_.descriptor() || is_connecting_) return;
-  release_marks(never);
+  release_due_frames(never);
   write_released();
   syscall(SYS_recvfrom, watch_.descriptor().get(), nullptr, INT32_MAX, MSG_TRUNC, nullptr, nullptr);
 }

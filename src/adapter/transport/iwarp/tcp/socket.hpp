@@ -18,7 +18,7 @@ class Socket final : public iwarp::Pipe {
  public:
   // A caller's connection may still be on its way.
   Socket(SocketSet& sockets, base::Descriptor descriptor, const protocol::Flow& flow,
-         bool is_caller);
+         bool is_active);
 
   const protocol::Flow& flow() const override { return flow_; }
   size_t segment_bytes() const override;
@@ -37,16 +37,16 @@ class Socket final : public iwarp::Pipe {
 
  private:
   // Where a frame ends and when it may leave. Only captures and faults need these.
-  struct Mark {
+  struct QueuedFrame {
     uint64_t end;
     Time due;
     bool resets;
   };
 
-  void release_marks(Time now);
+  void release_due_frames(Time now);
   void write_released();
   bool read_once(bool& is_full);
-  void hand_over();
+  void deliver_frames();
   void end(int error);
   void finish();
 
@@ -59,11 +59,11 @@ class Socket final : public iwarp::Pipe {
   Buffer out_;
   uint64_t bytes_sent_ = 0;
   uint64_t released_ = 0;  // Up to here, bytes may leave.
-  std::list<Mark> marks_;
-  base::Timer delay_;
+  std::list<QueuedFrame> queued_frames_;
+  base::Timer delay_timer_;
 
   Buffer in_;
-  std::vector<std::byte> scrap_;  // A short piece of a frame, which is not worth a spool.
+  std::vector<std::byte> partial_frame_;  // A short piece of a frame, which is not worth a spool.
 
   bool is_connecting_;
   bool is_reading_ = false;
@@ -71,7 +71,7 @@ class Socket final : public iwarp::Pipe {
   bool is_shut_ = false;
   bool must_reset_ = false;
   int write_error_ = 0;
-  base::Timer last_call_;
+  base::Timer close_timer_;
 };
 
 }  // namespace urnic::tcp

@@ -4,20 +4,23 @@ namespace urnic::tcp {
 namespace {
 
 // Reading a lone busy connection without asking epoll first saves a system call for each message.
-constexpr uint32_t streak_of_a_lone_connection = 8;
-constexpr uint64_t polls_between_looks_at_others = 16;
+constexpr uint32_t streak_for_direct_read = 8;
+constexpr uint64_t epoll_interval = 16;
 
 }  // namespace
 
 SocketSet::SocketSet(base::Scheduler& scheduler, trace::Capture* capture,
                      faults::StreamFaults* injector)
-    : scheduler_(scheduler), capture_(capture), injector_(injector), undertaker_(scheduler, [this] {
+    : scheduler_(scheduler),
+      capture_(capture),
+      injector_(injector),
+      destroy_task_(scheduler, [this] {
         for (Socket* socket : std::exchange(finished_, {})) sockets_.erase(socket);
       }) {}
 
 iwarp::Pipe& SocketSet::adopt(base::Descriptor descriptor, const protocol::Flow& flow,
-                              bool is_caller) {
-  auto socket = std::make_unique<Socket>(*this, std::move(descriptor), flow, is_caller);
+                              bool is_active) {
+  auto socket = std::make_unique<Socket>(*this, std::move(descriptor), flow, is_active);
   Socket* place = socket.get();
   sockets_.emplace(place, std::move(socket));
   return *place;
@@ -28,25 +31,25 @@ bool SocketSet::serve(bool thorough) {
   if (thorough) return poller_.dispatch();
   const uint64_t empty_polls = ++polls_ - active_at_poll_;
   if (!base::is_poll_due(empty_polls)) return false;
-  const bool is_alone =
-      streak_ >= streak_of_a_lone_connection && empty_polls < base::polls_until_idle;
-  if (is_alone && polls_ % polls_between_looks_at_others != 0) return busiest_->serve();
+  const bool reads_directly =
+      streak_ >= streak_for_direct_read && empty_polls < base::polls_until_idle;
+  if (reads_directly && polls_ % epoll_interval != 0) return last_active_->serve();
   return poller_.dispatch();
 }
 
 void SocketSet::note_activity(Socket& socket) {
   active_at_poll_ = polls_;
-  streak_ = busiest_ == &socket ? std::min(streak_ + 1, streak_of_a_lone_connection) : 0;
-  busiest_ = &socket;
+  streak_ = last_active_ == &socket ? std::min(streak_ + 1, streak_for_direct_read) : 0;
+  last_active_ = &socket;
 }
 
-void SocketSet::bury(Socket& socket) {
-  if (busiest_ == &socket) {
-    busiest_ = nullptr;
+void SocketSet::destroy_later(Socket& socket) {
+  if (last_active_ == &socket) {
+    last_active_ = nullptr;
     streak_ = 0;
   }
   finished_.push_back(&socket);
-  undertaker_.schedule();
+  destroy_task_.schedule();
 }
 
 void SocketSet::set_link(bool up) {

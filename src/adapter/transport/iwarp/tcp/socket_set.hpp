@@ -14,7 +14,7 @@ class SocketSet {
   SocketSet(base::Scheduler& scheduler, trace::Capture* capture, faults::StreamFaults* injector);
 
   // The pipe lasts until it has been closed.
-  iwarp::Pipe& adopt(base::Descriptor descriptor, const protocol::Flow& flow, bool is_caller);
+  iwarp::Pipe& adopt(base::Descriptor descriptor, const protocol::Flow& flow, bool is_active);
 
   // Readable when serve() has work. -1 while the link is down.
   int descriptor() const { return link_is_up_ ? poller_.descriptor() : -1; }
@@ -35,7 +35,7 @@ class SocketSet {
   friend class Socket;
 
   void note_activity(Socket& socket);
-  void bury(Socket& socket);
+  void destroy_later(Socket& socket);
 
   base::Scheduler& scheduler_;
   trace::Capture* capture_;
@@ -45,10 +45,10 @@ class SocketSet {
   Buffer::Spare spare_out_;
   std::unordered_map<Socket*, std::unique_ptr<Socket>> sockets_;
   std::vector<Socket*> finished_;
-  base::Task undertaker_;
+  base::Task destroy_task_;
   bool link_is_up_ = true;
 
-  Socket* busiest_ = nullptr;
+  Socket* last_active_ = nullptr;
   uint32_t streak_ = 0;  // For how many reads and writes in a row it has been the only one.
   uint64_t polls_ = 0;
   uint64_t active_at_poll_ = 0;

@@ -93,20 +93,20 @@ void Receiver::check_batch(const protocol::Flow& flow, ConstBytes batch, size_t 
   }
 }
 
-void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes letter) {
+void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes datagram) {
   ForwardHeader header;
   protocol::Packet packet;
-  if (letter.size() < sizeof header ||
-      protocol::parse(letter.subspan(sizeof header), packet) != protocol::ParseError::none) {
+  if (datagram.size() < sizeof header ||
+      protocol::parse(datagram.subspan(sizeof header), packet) != protocol::ParseError::none) {
     return counters_.add(Counter::drops_malformed);
   }
-  std::memcpy(&header, letter.data(), sizeof header);
+  std::memcpy(&header, datagram.data(), sizeof header);
   if (flow.source != flow.destination || header.secret != sender_.config().secret) {
     return counters_.add(Counter::drops_wrong_source);
   }
   if (header.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
-  record(header.origin, letter.subspan(sizeof header));
-  sink_.accept(packet, header.origin, letter.subspan(sizeof header));
+  record(header.origin, datagram.subspan(sizeof header));
+  sink_.accept(packet, header.origin, datagram.subspan(sizeof header));
 }
 
 void Receiver::record(const Origin& origin, ConstBytes packet) {

@@ -27,7 +27,7 @@ class Receiver {
 
  private:
   void check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes);
-  void accept_forwarded(const protocol::Flow& flow, ConstBytes letter);
+  void accept_forwarded(const protocol::Flow& flow, ConstBytes datagram);
   void record(const Origin& origin, ConstBytes packet);
 
   const core::Host& host_;

@@ -17,7 +17,7 @@ namespace {
 
 using core::Counter;
 
-constexpr uint32_t calls_that_settle_a_size = 8;
+constexpr uint32_t calls_to_set_gso_size = 8;
 
 class ControlMessages {
  public:
@@ -37,10 +37,10 @@ class ControlMessages {
 };
 
 // A slow link fills the socket's buffer for a moment; a dead one must not hold us up.
-bool await_room(int socket) {
+bool wait_until_writable(int socket) {
   pollfd writable{socket, POLLOUT, 0};
-  timespec patience = to_timespec(2ms);
-  return syscall(SYS_ppoll, &writable, 1, &patience, nullptr, 0) > 0;
+  timespec timeout = to_timespec(2ms);
+  return syscall(SYS_ppoll, &writable, 1, &timeout, nullptr, 0) > 0;
 }
 
 }  // namespace
@@ -93,7 +93,7 @@ void Sender::send(const roce::Batch& batch) {
   flow.hop_limit = batch.path.hop_limit;
 
   for (size_t index = 0; index < count; ++index) {
-    const auto ip_id = static_cast<uint16_t>(kernel_segments_ ? index : 0);
+    const auto ip_id = static_cast<uint16_t>(has_gso_ ? index : 0);
     protocol::write_icrc(flow, ip_id, batch[index]);
     if (index == 0 && batch.damaged_bit) protocol::flip_bit(flow, *batch.damaged_bit, batch[0]);
     if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
@@ -101,11 +101,11 @@ void Sender::send(const roce::Batch& batch) {
   counters_.add(Counter::wire_packets_sent, count);
   counters_.add(Counter::wire_octets_sent, batch.packets.size());
 
-  if (kernel_segments_) {
+  if (has_gso_) {
     if (transmit(*socket, path, batch.packets, batch.segment_bytes)) return;
-    const bool cannot_segment = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
-    if (count == 1 || !cannot_segment) return counters_.add(Counter::drops_unreachable, count);
-    kernel_segments_ = false;
+    const bool lacks_gso = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
+    if (count == 1 || !lacks_gso) return counters_.add(Counter::drops_unreachable, count);
+    has_gso_ = false;
     for (size_t index = 1; index < count; ++index) protocol::write_icrc(flow, 0, batch[index]);
   }
   for (size_t index = 0; index < count; ++index) {
@@ -116,20 +116,21 @@ void Sender::send(const roce::Batch& batch) {
 }
 
 // A call without control messages is quicker, so a size that keeps coming becomes the socket's own.
-bool Sender::Socket::segments_by_itself(size_t bytes, uint16_t wanted_bytes) {
+bool Sender::Socket::has_gso_size(size_t bytes, uint16_t wanted_bytes) {
   const bool is_one_packet = bytes <= wanted_bytes;
   if (is_one_packet ? segment_bytes == 0 || bytes <= segment_bytes
                     : wanted_bytes == segment_bytes) {
-    rival_calls = 0;
+    candidate_calls = 0;
     return true;
   }
-  const uint16_t rival = is_one_packet ? 0 : wanted_bytes;
-  rival_calls = std::exchange(rival_bytes, rival) == rival ? rival_calls + 1 : 0;
-  if (!is_connected || rival_calls != calls_that_settle_a_size ||
-      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, int{rival})) {
+  const uint16_t candidate = is_one_packet ? 0 : wanted_bytes;
+  candidate_calls =
+      std::exchange(candidate_bytes, candidate) == candidate ? candidate_calls + 1 : 0;
+  if (!is_connected || candidate_calls != calls_to_set_gso_size ||
+      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, int{candidate})) {
     return false;
   }
-  segment_bytes = rival;
+  segment_bytes = candidate;
   return true;
 }
 
@@ -137,7 +138,7 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
   const bool is_ipv4 = path.destination.family() == Family::ipv4;
   const int ip_level = is_ipv4 ? SOL_IP : SOL_IPV6;
   ControlMessages control;
-  if (!socket.segments_by_itself(bytes.size(), static_cast<uint16_t>(segment_bytes))) {
+  if (!socket.has_gso_size(bytes.size(), static_cast<uint16_t>(segment_bytes))) {
     control.add(SOL_UDP, UDP_SEGMENT,
                 static_cast<uint16_t>(bytes.size() > segment_bytes ? segment_bytes : 0));
   }
@@ -164,17 +165,18 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
   };
   if (try_once()) return true;
   // A refusal is news of an earlier packet.
-  return (errno == ECONNREFUSED || (errno == EAGAIN && await_room(descriptor))) && try_once();
+  return (errno == ECONNREFUSED || (errno == EAGAIN && wait_until_writable(descriptor))) &&
+         try_once();
 }
 
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
   Socket* socket = socket_for(path, slot);
   const ForwardHeader header{.slot = slot, .origin = origin, .secret = config_.secret};
-  std::vector<std::byte> letter(sizeof header + packet.size());
-  copy_bytes(letter.data(), bytes_of(header));
-  copy_bytes(&letter[sizeof header], packet);
-  const bool sent = socket != nullptr && transmit(*socket, path, letter, letter.size());
+  std::vector<std::byte> datagram(sizeof header + packet.size());
+  copy_bytes(datagram.data(), bytes_of(header));
+  copy_bytes(&datagram[sizeof header], packet);
+  const bool sent = socket != nullptr && transmit(*socket, path, datagram, datagram.size());
   counters_.add(sent ? Counter::wire_packets_forwarded : Counter::drops_unreachable);
 }
 

@@ -31,10 +31,10 @@ class Sender {
     bool is_connected = false;  // To this fabric's port.
     // What UDP_SEGMENT is set to, and the other size that calls have been asking for.
     uint16_t segment_bytes = 0;
-    uint16_t rival_bytes = 0;
-    uint32_t rival_calls = 0;
+    uint16_t candidate_bytes = 0;
+    uint32_t candidate_calls = 0;
 
-    bool segments_by_itself(size_t bytes, uint16_t wanted_bytes);
+    bool has_gso_size(size_t bytes, uint16_t wanted_bytes);
   };
 
   // A receiving adapter builds batches by source port, and a batch is steered as one. So remote
@@ -50,7 +50,7 @@ class Sender {
   trace::Capture* capture_;
   SocketConfig config_;
   core::PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
-  bool kernel_segments_ = true;
+  bool has_gso_ = true;
 };
 
 }  // namespace urnic::udp
