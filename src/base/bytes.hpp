@@ -31,7 +31,7 @@ Bytes writable_bytes_of(Value& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-// Verbs names memory by integers.
+// Verbs passes addresses as integers.
 inline std::byte* pointer_at(uint64_t address) {
   return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }

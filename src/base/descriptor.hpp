@@ -49,7 +49,7 @@ Value get_option(int socket, int level, int name, Value value) {
   return value;
 }
 
-// A count that a descriptor shows: readable while it is above zero.
+// An eventfd semaphore. Its descriptor is readable while the count is above zero.
 class Semaphore {
  public:
   enum class Blocking : bool { no, yes };
@@ -57,7 +57,7 @@ class Semaphore {
   explicit Semaphore(Blocking blocking);
   int descriptor() const { return descriptor_.get(); }
   void post() const;
-  // Takes one if there is any, whatever the descriptor's blocking mode.
+  // Decrements the count unless it is zero. Never blocks, whatever the descriptor's mode.
   bool try_take() const;
 
  private:

@@ -35,7 +35,7 @@ Result checked(Result result, std::string_view action) {
   return result;
 }
 
-// Refuses with EINVAL a `value` of `field` that lies above `limit`.
+// Throws EINVAL if the `value` of `field` is above `limit`.
 void require_at_most(std::string_view field, uint64_t value, uint64_t limit);
 
 }  // namespace urnic::base

@@ -1,4 +1,4 @@
-// The numbers by which adapters name things to each other.
+// QP numbers, keys and the other identifiers that adapters exchange.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,7 @@ constexpr Slot slot_of(Qpn qpn) { return Slot{static_cast<uint8_t>(raw(qpn) >> 1
 constexpr uint16_t index_of(Qpn qpn) { return static_cast<uint16_t>(raw(qpn)); }
 constexpr Qpn qpn_at(Slot slot, uint16_t index) { return Qpn{uint32_t{raw(slot)} << 16 | index}; }
 
-// What the adapter is. Traces store this number.
+// The adapter's wire protocol. Traces store this number.
 enum class Transport : uint8_t { roce, iwarp };
 
 // The transport service of a QP or a packet.

@@ -6,7 +6,7 @@
 
 namespace urnic::base {
 
-// A caller that cannot even be turned away must not wake us again and again.
+// The watch is edge-triggered, so a connection that cannot be accepted wakes us only once.
 Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_accept,
                    Accept accept)
     : on_accept_(std::move(on_accept)),
@@ -26,7 +26,7 @@ void Listener::accept_all() {
       try {
         on_accept_(std::move(connection));
       } catch (const std::exception&) {
-        // Its socket has closed, which the caller takes as a refusal.
+        // The connection's socket has closed, which the other end takes as a refusal.
       }
     } else if (errno == EMFILE || errno == ENFILE) {
       spare_.close();

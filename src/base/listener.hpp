@@ -1,4 +1,4 @@
-// Accepts callers, and turns away those for whom no descriptor is left.
+// Accepts connections on a listening socket, and closes those for which no descriptor is left.
 #pragma once
 
 #include "base/local_socket.hpp"
@@ -8,13 +8,13 @@ namespace urnic::base {
 
 class Listener {
  public:
-  // Returns no descriptor, with errno set, if it has none to give.
+  // Returns no descriptor, with errno set, if no connection can be accepted.
   using Accept = Descriptor (*)(const Descriptor& listener);
 
   Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_accept,
            Accept accept = accept_locally);
 
-  // Takes those who wait, without waiting for the poller to notice them.
+  // Accepts all pending connections now, without waiting for the poller.
   void accept_all();
 
  private:
@@ -23,7 +23,7 @@ class Listener {
   std::function<void(Descriptor)> on_accept_;
   Accept accept_;
   Watch watch_;
-  Descriptor spare_;  // Given up for a moment, to hang up on a caller.
+  Descriptor spare_;  // Closed on EMFILE, to make room to accept and close a connection.
 };
 
 }  // namespace urnic::base

@@ -17,14 +17,14 @@ namespace urnic::base {
 // Returns no descriptor if the name is taken.
 Descriptor listen_locally(std::string_view name);
 
-// Only a process that is stopped keeps a caller waiting this long.
+// Only a stopped process takes this long to answer.
 inline constexpr std::chrono::seconds socket_timeout{10};
 
-// Returns no descriptor if nobody listens. Refuses a listener of another user. No wait on the
-// socket outlasts `patience`.
+// Returns no descriptor if nobody listens. Throws if the listener is another user's. Each wait on
+// the socket ends after `socket_timeout`.
 Descriptor connect_locally(std::string_view name);
 
-// Returns no descriptor if nobody waits. Turns other users away.
+// Returns no descriptor if no connection is pending. Closes the connections of other users.
 Descriptor accept_locally(const Descriptor& listener);
 
 // The other end's pid as this process sees it: 0 if it is outside our PID namespace.

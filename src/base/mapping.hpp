@@ -15,7 +15,7 @@ class Mapping {
   Mapping() = default;
   // Zeroed pages that cost nothing until they are touched.
   explicit Mapping(size_t size);
-  // Refuses a file that is shorter than `size` or could shrink. A forked child does not inherit it.
+  // Throws if the file is shorter than `size` or could shrink. A forked child does not inherit it.
   Mapping(const Descriptor& file, size_t size, Access access);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
@@ -36,8 +36,7 @@ class Mapping {
   Bytes bytes_;
 };
 
-// A nameless file of zeroes, sealed at its size. It is this user's alone, and goes when its last
-// holder does.
+// A zeroed memfd that is sealed at its size, and that only this user can open.
 Descriptor create_shared_memory(const char* label, size_t size);
 
 size_t page_bytes();

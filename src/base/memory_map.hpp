@@ -1,4 +1,4 @@
-// What the kernel says of this process's memory.
+// This process's mappings and page states, read from /proc/self.
 #pragma once
 
 #include <sys/types.h>
@@ -37,7 +37,7 @@ struct FileId {
   bool operator==(const FileId&) const = default;
 };
 
-// One mapping.
+// One mapping: a VMA.
 struct Area {
   Range range;
   int protection = 0;
@@ -50,7 +50,7 @@ struct Area {
   bool operator==(const Area&) const = default;
 };
 
-// The whole areas that touch `range`, in order, or nothing if the kernel does not tell.
+// The whole areas that overlap `range`, in order, or nothing if /proc cannot be read.
 std::optional<std::vector<Area>> areas_in(Range range);
 // The same from the text of /proc/self/maps, which is all that Linux has before 6.11.
 std::optional<std::vector<Area>> listed_areas_in(Range range);

@@ -16,10 +16,10 @@ std::string keyword_of(std::string_view text);
 // The trimmed pieces between any of `separators`, without the empty ones.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
-// Refuses anything but a whole number from 0 up.
+// Throws EINVAL for anything but a whole number from 0 up.
 uint64_t parse_count(std::string_view text);
 
-// Refuses `word`, which is no `kind`, and names the closest of `known`, or else all of them.
+// Throws EINVAL for an unknown `word`, and suggests the closest of `known`, or else lists them.
 [[noreturn]] void refuse_unknown(std::string_view kind, std::string_view word,
                                  const std::vector<std::string>& known);
 

@@ -5,7 +5,7 @@
 
 namespace urnic {
 
-// The two low bits of a traffic class.
+// ECN is the two low bits of a traffic class. ECT(0) is 2, and CE is 3.
 inline constexpr uint8_t ecn_mask = 3;
 inline constexpr uint8_t ecn_capable = 2;
 inline constexpr uint8_t ecn_marked = 3;

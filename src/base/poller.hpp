@@ -8,8 +8,7 @@
 
 namespace urnic::base {
 
-// Each poll of a socket is a system call, so one that has long been idle is polled only now and
-// then.
+// Each poll is a system call, so a socket that has long been idle is polled only now and then.
 inline constexpr uint64_t polls_until_idle = 4096;
 constexpr bool is_poll_due(uint64_t empty_polls) {
   return empty_polls < polls_until_idle || empty_polls % 512 == 0;
@@ -34,8 +33,8 @@ class Poller {
   std::map<int, Watch*> watches_;
 };
 
-// Owns a descriptor, and keeps it in a poller's set. The callback may be called without cause, and
-// may destroy the watch as the last thing that it does.
+// Owns a descriptor, and keeps it in a poller's set. The callback may be called spuriously, and may
+// destroy the watch as the last thing that it does.
 class Watch {
  public:
   enum class Trigger : bool { while_readable, on_arrival };

@@ -1,4 +1,4 @@
-// How the product names itself.
+// The version, and the fixed properties of the device.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@ namespace urnic {
 inline constexpr std::string_view version = URNIC_VERSION;
 inline constexpr std::string_view device_name = "urnic0";
 
-// No wire has this speed, but clients weigh devices by it, and rates need a ceiling.
+// The speed is nominal. Clients choose devices by it, and rate limits need a ceiling.
 inline constexpr uint64_t link_bits_per_second = 100'000'000'000;
 
 // At most two entries are set. As on hardware, the rest read as zero.

@@ -51,7 +51,7 @@ struct Request {
   bool solicited = false;
   FlushScope flush{};
   uint32_t tag = 0;
-  uint32_t length = 0;  // A SEND on the wire does not tell it in advance.
+  uint32_t length = 0;  // A SEND's packets do not carry the message's length.
   Key rkey{};
   uint32_t srq_number = 0;  // XRC only
   uint64_t address = 0;

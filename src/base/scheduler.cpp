@@ -78,7 +78,7 @@ void Task::cancel() {
   (next_ != nullptr ? next_->previous_ : scheduler_.last_task_) = previous_;
 }
 
-// Its place in the heap is set aside now, so that starting it cannot fail.
+// The timer's heap entry is reserved now, so that starting the timer cannot fail.
 Timer::Timer(Scheduler& scheduler, std::function<void()> work)
     : scheduler_(scheduler), work_(std::move(work)) {
   scheduler.timers_.reserve(std::bit_ceil(scheduler.timer_count_ + 1));

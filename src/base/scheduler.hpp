@@ -1,5 +1,5 @@
-// What the engines have to do, now or at a deadline. Whoever runs the agenda supplies the clock,
-// so the same engines work in real and in virtual time.
+// The engines' tasks and timers. The owner supplies the clock, so the same engines run in real and
+// in virtual time.
 #pragma once
 
 #include <cstdint>
@@ -21,10 +21,10 @@ class Scheduler {
 
   Time now() const { return clock_(); }
   bool has_tasks() const { return first_task_ != nullptr; }
-  // No timer expires before this; one may turn out to have been put off.
+  // No timer expires before this time. The first may since have been postponed or stopped.
   Time next_deadline() const { return timers_.empty() ? never : timers_.front().due; }
 
-  // Gives each task that is waiting now one turn, in order. Returns whether there was any.
+  // Runs each task that is scheduled now once, in order. Returns whether there was any.
   bool run_tasks();
   void run_timers();
 
@@ -48,7 +48,7 @@ class Scheduler {
   std::vector<Entry> timers_;  // A binary heap, earliest first.
 };
 
-// Work that takes turns with other work.
+// A callback that runs once after each schedule(), in FIFO order with the other tasks.
 class Task {
  public:
   Task(Scheduler& scheduler, std::function<void()> work)
@@ -71,8 +71,8 @@ class Task {
   bool scheduled_ = false;
 };
 
-// Putting a timer off or stopping it is one store, because retry timers do that for every message.
-// The work may destroy its timer, as the last thing that it does.
+// Postponing or stopping a timer is one store, because an RTO timer does that for every message.
+// The callback may destroy its timer, as the last thing that it does.
 class Timer {
  public:
   Timer(Scheduler& scheduler, std::function<void()> work);

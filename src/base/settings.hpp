@@ -34,11 +34,11 @@ struct Settings {
   std::string without;
   bool require_traffic = false;
   bool quiet = false;
-  uint64_t run = 0;  // Marks the processes of one `urnic run` that is to be judged.
+  uint64_t run = 0;  // Identifies the processes of one `urnic run` whose counters it checks.
 
-  // Refuses a variable that holds a bad value, by name.
+  // Throws, with the variable's name, if one holds a bad value.
   static Settings from_environment();
-  // Holds even if another variable is bad.
+  // Reads URNIC_QUIET alone, so it works even if another variable is bad.
   static bool is_quiet() noexcept;
 
   bool forces_wire() const { return wire || !pcap.empty() || !faults.empty() || shuffle; }

@@ -1,4 +1,4 @@
-// Formatting, and the one way in which urnic speaks: lines on stderr.
+// Formatting, and the lines on stderr that are all that the adapter prints.
 #pragma once
 
 #include <fmt/core.h>
@@ -8,7 +8,7 @@
 
 namespace urnic::base {
 
-// Keeps fmt's heavy half in one translation unit.
+// Keeps fmt's implementation, which is slow to compile, in one translation unit.
 std::string format_packed(fmt::string_view pattern, fmt::format_args arguments);
 
 template <typename... Args>

@@ -37,11 +37,11 @@ DaemonConnection connect_to_daemon(const base::Settings& settings, const std::st
   const Fabric fabric(settings);
   const Time deadline = std::chrono::steady_clock::now() + 10s;
   base::Backoff backoff;
-  // A daemon may be leaving, or another process starting one, just as we come.
+  // A daemon may be exiting, or another process may be starting one, at this moment.
   for (int launches_left = 5; launches_left > 0 && std::chrono::steady_clock::now() < deadline;) {
     base::Descriptor connection = base::connect_locally(fabric.daemon_socket());
     if (!connection) {
-      // Whoever gets the name starts the daemon, and everybody's calls queue up until it runs.
+      // The process that binds the name starts the daemon. All calls queue up until it runs.
       const base::Descriptor listener = base::listen_locally(fabric.daemon_socket());
       if (listener) {
         launch_daemon(settings, program, listener);

@@ -16,7 +16,7 @@ struct Answer {
 
 [[noreturn]] void throw_daemon_timeout();
 
-// Returns nothing if the daemon is gone. Throws its refusal, or ETIMEDOUT if it does not answer.
+// Returns nothing if the daemon is gone. Throws the error that it replies, or ETIMEDOUT.
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors = {});
 

@@ -10,7 +10,7 @@
 namespace urnic::fabric {
 namespace {
 
-// FNV-1a: any name fits a socket address and a file name.
+// FNV-1a. A hash makes any fabric's name fit a socket address and a file name.
 uint64_t digest(std::string_view text) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
@@ -28,7 +28,7 @@ Fabric::Fabric(const base::Settings& settings)
 std::string Fabric::slot_socket(Slot slot) const { return base::format("{}/{}", name_, raw(slot)); }
 
 std::string Fabric::directory_name() const {
-  // Sockets are kept apart by the namespace itself, but files are not.
+  // Abstract sockets belong to a network namespace, but files do not, so the name includes it.
   struct stat network {};
   stat("/proc/self/ns/net", &network);
   return base::format("{}-{:x}", name_, network.st_ino);

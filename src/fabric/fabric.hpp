@@ -8,7 +8,7 @@
 
 namespace urnic::fabric {
 
-// Covers the daemon's messages and all shared memory. Builds that differ in it never meet.
+// Covers the daemon's messages and all shared memory. Each version has fabrics of its own.
 inline constexpr unsigned protocol_version = 3;
 
 // One for each user, network namespace, fabric, interface, port and protocol version.
@@ -17,9 +17,9 @@ class Fabric {
   explicit Fabric(const base::Settings& settings);
 
   const std::string& daemon_socket() const { return name_; }
-  // A process holds its slot by listening here, and its neighbours connect to that.
+  // A process holds its slot by listening on this name, and its local peers connect to it.
   std::string slot_socket(Slot slot) const;
-  // The name of the directory that stands in for sysfs.
+  // The name of the directory that replaces sysfs.
   std::string directory_name() const;
 
   // Whether a process holds a slot under the same names, but with another protocol version.

@@ -14,7 +14,7 @@
 namespace urnic::fabric {
 namespace {
 
-// Unlike fork(), this runs no handlers of the program's, tells no debugger and sends no signal.
+// Unlike fork(), this runs no atfork handlers, notifies no debugger and sends no SIGCHLD.
 long raw_fork() { return syscall(SYS_clone, CLONE_UNTRACED, nullptr, nullptr, nullptr, nullptr); }
 
 // Only system calls are safe here: other threads may have held any lock.
@@ -41,7 +41,7 @@ void launch_daemon(const base::Settings& settings, const std::string& program,
   const std::array<char*, 3> arguments{path.data(), command.data()};
   const std::array<char*, 4> variables{interface.data(), port.data(), fabric.data()};
 
-  // The program's handlers must not run in the copies.
+  // The program's signal handlers must not run in the children.
   sigset_t all;
   sigset_t before;
   sigfillset(&all);

@@ -68,7 +68,7 @@ void Membership::connect_to_daemon() {
   if (restore_) restore_();
 }
 
-// The next daemon can have the port only once every survivor has let go of it.
+// The next daemon can bind the UDP port only once every process has closed its sockets.
 void Membership::leave() {
   daemon_->close();
   on_sockets_({}, {});
@@ -110,7 +110,7 @@ void Membership::call_ignoring_errors(const Call& wanted) noexcept {
     else
       base::send_message(daemon_->descriptor(), bytes_of(wanted), base::Wait::no);
   } catch (const std::exception&) {
-    // The daemon will still do it, or will tidy up when this process ends.
+    // The daemon will handle the call late, or will clean up when this process exits.
   }
 }
 
@@ -125,7 +125,7 @@ const direct::SharedStatePtr& Membership::local_peer(Slot slot) {
       if (!(*known)->is_alive()) known.reset();
     }
   } catch (const base::Error&) {
-    // Without its noticeboard, a neighbour is treated like another host.
+    // Without its shared state, a local peer is treated like another host.
   }
   return known;
 }

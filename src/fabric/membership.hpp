@@ -1,4 +1,4 @@
-// A process's place in its fabric: its slot, its noticeboard, and its line to the daemon.
+// A process's membership of its fabric: its slot, its shared state and its daemon connection.
 #pragma once
 
 #include <functional>
@@ -32,13 +32,12 @@ class Membership final : public explain::LocalPeers {
   SharedState& shared_state() const { return shared_state_.as<SharedState>(); }
   const base::Descriptor& shared_state_file() const { return shared_state_file_; }
 
-  // The noticeboard of the living process in `slot`, or null.
+  // The shared state of the live process in `slot`, or null.
   const direct::SharedStatePtr& local_peer(Slot slot);
   const SharedState* latest_state(Slot slot) override;
 
   // Returns nothing while there is no daemon.
   std::optional<Answer> call(Call call);
-  // For a call whose outcome does not matter.
   void call_ignoring_errors(const Call& call) noexcept;
   // Starts a daemon if it has to.
   Answer call_or_restart_daemon(const Call& call);
@@ -62,7 +61,7 @@ class Membership final : public explain::LocalPeers {
   std::function<void()> restore_;
   std::optional<base::Watch> daemon_;
   uint32_t latest_sequence_ = 0;
-  bool daemon_timed_out_ = false;  // Until its late reply comes, no call waits for it again.
+  bool daemon_timed_out_ = false;  // Calls fail at once until the late reply comes.
   base::Timer rejoin_timer_;
   std::array<direct::SharedStatePtr, 256> local_peers_;
   std::array<direct::SharedStatePtr, 256> exited_peers_;

@@ -28,7 +28,7 @@ std::string Ports::describe_listeners() {
     if (const auto answer = membership_.call({Command::list_listeners}))
       return answer->reply.text.data();
   } catch (const base::Error&) {
-    // The explanation can do without.
+    // The explanation is still useful without the list.
   }
   return "its listeners are not known";
 }

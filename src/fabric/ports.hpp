@@ -1,4 +1,4 @@
-// The connection manager's ports that this process holds. The daemon keeps them apart from others'.
+// The CM ports that this process has bound. The daemon checks them against other processes' ports.
 #pragma once
 
 #include "fabric/membership.hpp"
@@ -14,7 +14,7 @@ class Ports {
   // Takes or changes a binding, and fills in its token and its port.
   void bind(cm::Binding& binding);
   void release(const cm::Binding& binding);
-  // Who listens on this host, in words.
+  // Describes the fabric's listeners, for an explanation.
   std::string describe_listeners();
 
  private:

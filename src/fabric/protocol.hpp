@@ -1,4 +1,4 @@
-// The daemon's calls. Each gets one reply, and the daemon says nothing unasked.
+// The daemon's calls. Each gets one reply, and the daemon sends nothing else.
 #pragma once
 
 #include <array>
@@ -14,24 +14,22 @@ namespace urnic::fabric {
 enum class Command : uint8_t {
   // Keeps the daemon and its port for as long as the calling process lives, across exec.
   hold,
-  // Brings the caller's noticeboard. The reply brings its slot's sockets, IPv4 first.
+  // Carries the client's shared state. The reply carries its slot's sockets, IPv4 first.
   join,
-  // The reply brings the noticeboard of the process in `slot`, or nothing.
+  // The reply carries the shared state of the process in `slot`, or nothing.
   look_up,
-  // The reply's text is the directory that stands in for sysfs.
+  // The reply's text is the directory that replaces sysfs.
   locate_files,
   // The same, after bringing its counters up to date.
   locate_counters,
   // The reply has the totals of `run`, or with 0 of the whole fabric.
   count,
-  // A port of the connection manager. The reply to `bind` has its number.
+  // These bind and release a CM port. The reply to `bind` has the port's number.
   bind,
   release,
-  // The reply's text says who listens where.
+  // The reply's text lists the listeners' ports and addresses.
   list_listeners,
-  // The steps of cm::QpExchangeTable. The reply to `begin_qp_exchange` has the listener's TCP port,
-  // or
-  // 0.
+  // The steps of cm::QpExchangeTable. The reply to the first has the listener's TCP port, or 0.
   begin_qp_exchange,
   reply_qp_exchange,
   end_qp_exchange,
@@ -40,11 +38,11 @@ enum class Command : uint8_t {
 struct Call {
   Command command{};
   Slot slot{};
-  Transport transport{};  // Of the caller, in its first call.
+  Transport transport{};  // The client's, in its first call.
   uint64_t run = 0;
   cm::Binding binding{};
   cm::QpExchange qp_exchange{};
-  uint32_t sequence = 0;  // Comes back in the reply, which may be too late for its caller.
+  uint32_t sequence = 0;  // The reply repeats it, so that a late reply can be skipped.
 };
 
 // Any other byte than 0 or 1 in a bool is undefined behaviour to read.

@@ -53,7 +53,7 @@ void visit_req(Fields field, Message& message) {
   field(44, 0, 24, message.starting_psn);
   field(47, 0, 5, message.response_timeout);
   field(47, 5, 3, message.retry_count);
-  field(48, 0, 16, all_ones);  // The partition
+  field(48, 0, 16, all_ones);  // The P_Key
   field(50, 0, 4, message.mtu);
   field(50, 5, 3, message.rnr_retry_count);
   field(51, 0, 4, message.max_retries);
@@ -83,7 +83,7 @@ void visit_rep(Fields field, Message& message) {
 
 template <typename Fields, typename Message>
 void visit(Fields field, Message& message) {
-  // A SIDR REP names only the request, which is the receiver's.
+  // A SIDR REP carries only the request ID, which the receiver chose.
   field(0, 0, 32, message.kind == Kind::sidr_rep ? message.remote_id : message.local_id);
   if (!message.opens_connection() && message.kind != Kind::sidr_rep)
     field(4, 0, 32, message.remote_id);

@@ -1,4 +1,4 @@
-// The connection manager's messages: 256-byte management datagrams between two QP1s.
+// The CM's messages, from REQ to SIDR REP: 256-byte management datagrams (MADs) between two QP1s.
 #pragma once
 
 #include <optional>
@@ -25,7 +25,7 @@ struct CmMessage {
     sidr_req,
     sidr_rep
   };
-  // What an MRA or a REJ answers.
+  // Which message an MRA or a REJ answers.
   enum class Subject : uint8_t { req, rep, other };
 
   // Reasons of a REJ, and statuses of a SIDR REP.
@@ -47,7 +47,7 @@ struct CmMessage {
   uint64_t guid = 0;
   Qpn qpn{};  // The sender's, but in a DREQ the receiver's.
   uint32_t qkey = 0;
-  uint32_t starting_psn = 0;  // The one that the sender expects to receive.
+  uint32_t starting_psn = 0;  // The first PSN that the sender expects to receive.
   uint8_t transport = 0;      // 0 for RC, 1 for UC.
   uint8_t extended_transport = 0;
   uint8_t responder_resources = 0;
@@ -68,14 +68,14 @@ struct CmMessage {
   uint16_t reason = 0;  // Of a REJ, or the status of a SIDR REP.
   std::array<std::byte, 224> private_storage{};
 
-  // As long as this kind of message makes it.
+  // The private data, whose size depends on `kind`.
   Bytes private_data();
   ConstBytes private_data() const { return const_cast<CmMessage&>(*this).private_data(); }
   bool has_known_kind() const { return kind >= Kind::req && kind <= Kind::sidr_rep; }
   bool opens_connection() const { return kind == Kind::req || kind == Kind::sidr_req; }
 };
 
-// Nothing unless the packet is a connection manager's.
+// Returns nothing unless the packet is a CM MAD.
 std::optional<CmMessage> parse_cm(const Packet& packet);
 
 inline constexpr size_t cm_packet_bytes = bth_bytes + deth_bytes + mad_bytes + icrc_bytes;

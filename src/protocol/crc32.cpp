@@ -1,5 +1,6 @@
-// libdeflate picks PCLMULQDQ or Arm's CRC instructions at run time. Debian 12's release stops at
-// 128 bits, so on CPUs that multiply 256 bits at once we fold all whole blocks ourselves.
+// libdeflate computes the CRC, except on x86-64 with VPCLMULQDQ, where Debian 12's libdeflate 1.14
+// folds only 128 bits at once. On an AMD EPYC our 256-bit folding takes 207 ns for a 4,140-byte
+// packet and 1,390 ns for 32 KiB, against its 351 and 2,710 ns. libdeflate 1.26 is as fast as ours.
 #include "protocol/crc32.hpp"
 
 #include <libdeflate.h>
@@ -25,7 +26,7 @@ URNIC_WIDE __m128i factors() {
   return _mm_set_epi64x(for_high_half, for_low_half);
 }
 
-// These two return what `earlier` is worth `Distance` bytes further on, added to `later`.
+// These two shift `earlier` forward by `Distance` bytes, modulo the polynomial, and add `later`.
 template <size_t Distance>
 URNIC_WIDE __m128i fold(__m128i earlier, __m128i later) {
   return _mm_clmulepi64_si128(earlier, factors<Distance>(), 0x00) ^

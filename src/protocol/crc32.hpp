@@ -8,7 +8,7 @@ namespace urnic::protocol {
 // Continues `crc`, which is 0 at the start. Uses the widest carry-less multiply that the CPU has.
 uint32_t crc32(uint32_t crc, ConstBytes bytes);
 
-// Multiples of this are the quickest.
+// crc32() is fastest for sizes that are multiples of this.
 inline constexpr size_t crc32_block_bytes = 16;
 
 // A polynomial modulo the CRC's own, in the CRC's bit order: bit 31 is the constant term.

@@ -50,7 +50,7 @@ uint64_t add_word(uint64_t crc, uint64_t word) {
 // The instruction takes three cycles and can start in each, so three lanes run side by side.
 constexpr size_t lane_bytes = 448;
 
-// What each byte of a CRC is worth one lane further on.
+// For each byte of a CRC, its contribution after `lane_bytes` more zero bytes.
 constexpr std::array<Table, 4> lane_tables = [] {
   std::array<Table, 4> tables{};
   for (size_t bit = 0; bit < 32; ++bit) {

@@ -93,24 +93,24 @@ enum class TerminateCause : uint16_t {
   no_matching_rtr = 0x2007,
 };
 
-// What the RFCs mean by a cause. It may be any number.
+// Describes a cause, which may be any number.
 std::string_view words_for(TerminateCause cause);
 
 // Only the fields that `opcode` has are read or written.
 struct Fpdu {
   static constexpr uint8_t fetch_add = 0;
   static constexpr uint8_t compare_swap = 2;
-  // A Terminate's payload is the offender's length and DDP header, and perhaps its RDMAP header.
+  // HdrCt bits: a Terminate's payload has the failed FPDU's length and DDP header, or RDMAP's too.
   static constexpr uint16_t quotes_ddp_header = 0xc000;
   static constexpr uint16_t quotes_rdmap_header = 0x2000;
 
   Rdmap opcode = Rdmap::write;
   bool is_last = true;
-  Key stag{};           // If tagged, where it lands; otherwise the key to invalidate.
-  uint64_t offset = 0;  // If tagged, an address; otherwise its place in the message.
+  Key stag{};           // If tagged, the sink's STag; otherwise the STag to invalidate.
+  uint64_t offset = 0;  // If tagged, an address (TO); otherwise the message offset (MO).
   uint32_t msn = 0;
 
-  // What a Read Request or an Atomic Request is aimed at.
+  // The buffer that a Read Request or an Atomic Request accesses.
   Key source_stag{};
   uint64_t source_offset = 0;
   // A Read Request.
@@ -147,16 +147,15 @@ inline size_t fpdu_bytes_at(const std::byte* start) {
 
 bool has_good_crc(ConstBytes fpdu);
 
-// Returns false, with what a Terminate would say in `flaw`, if the headers make no sense. `bytes`
-// start at the length field; if they end early, as in a trace or a Terminate, so does the payload.
+// Returns false, with the Terminate's cause in `error`, if the headers are invalid. `bytes` start
+// at the length field; if they end early, as in a trace or a Terminate, so does the payload.
 bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& error);
 
-// Writes the length and the headers. The payload goes behind them, and then write_fpdu_crc() is
-// due.
+// Writes the length and the headers. The caller adds the payload, and calls write_fpdu_crc().
 void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out);
 void write_fpdu_crc(Bytes fpdu);
 
-// The request that an FPDU is part of, as far as it tells. Its length is that of this part.
+// The fields of the request that this FPDU carries. The length is that of this FPDU's payload.
 Request request_in(const Fpdu& fpdu, size_t payload_bytes);
 
 }  // namespace urnic::protocol

@@ -36,7 +36,7 @@ void write_invariant_headers(const Flow& flow, uint16_t ip_id, size_t packet_byt
   fields.field<2>(udp_bytes).field<2>(ones);
 }
 
-// Entry n takes a CRC back by 2 to the n bytes.
+// Entry n shifts a CRC back by 2 to the n bytes.
 constexpr auto rewind_factors = [] {
   std::array<uint32_t, 17> factors{};
   for (size_t bit = 0; bit < factors.size(); ++bit) {
@@ -57,7 +57,8 @@ uint32_t solve_for_change(uint32_t residue, size_t distance) {
 
 uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet) {
   assert(packet.size() >= bth_bytes + icrc_bytes);
-  // The front takes the BTH, and as much more as leaves whole blocks on both sides.
+  // `front` holds the pseudo-header, the BTH and enough more to leave whole CRC blocks on both
+  // sides.
   const ConstBytes covered = packet.first(packet.size() - icrc_bytes);
   const size_t copied = bth_bytes + (covered.size() - bth_bytes) % crc32_block_bytes;
   const size_t header_bytes =

@@ -15,7 +15,7 @@ uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet);
 
 void write_icrc(const Flow& flow, uint16_t ip_id, Bytes packet);
 
-// Flips one bit of a sealed packet, the `wanted` one or the next whose loss a receiver will notice.
+// Flips bit `wanted` of a packet that has its ICRC, or the next bit that makes check_icrc() fail.
 void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet);
 
 // Returns the IPv4 ID under which the ICRC is right (`likely_id` on IPv6), or nothing.

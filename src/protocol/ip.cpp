@@ -96,7 +96,7 @@ RouteHeader route_header(const Flow& flow, size_t payload_bytes) {
 }
 
 std::optional<Flow> parse_route_header(const RouteHeader& header) {
-  // Hardware leaves junk in front of an IPv4 header, so its checksum decides first.
+  // Hardware leaves undefined bytes before an IPv4 header, so the IPv4 checksum is tested first.
   const std::byte* ipv4 = &header[header.size() - ipv4_header_bytes];
   if (raw(ipv4[0]) == ipv4_without_options && ipv4_checksum(ipv4) == 0) {
     return Flow{.source = Address::from_ipv4(ipv4 + 12),

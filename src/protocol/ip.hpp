@@ -1,5 +1,5 @@
 // The IP, UDP and TCP headers around a packet. The kernel writes the real ones; we rebuild them for
-// the ICRC, for captures, and for the 40 bytes in front of a datagram.
+// the ICRC, for captures, and for the GRH in front of a UD message.
 #pragma once
 
 #include "base/address.hpp"
@@ -47,7 +47,7 @@ struct TcpHeader {
 // Writes a whole IP packet with a TCP segment. `out` has its size.
 void write_tcp_packet(const Flow& flow, const TcpHeader& header, ConstBytes payload, Bytes out);
 
-// What a UD receive gets in front of its payload: an IPv6 header, or 20 zeroes and an IPv4 header.
+// The GRH that a UD receive starts with: an IPv6 header, or 20 zeroes and an IPv4 header.
 using RouteHeader = std::array<std::byte, 40>;
 RouteHeader route_header(const Flow& flow, size_t payload_bytes);
 

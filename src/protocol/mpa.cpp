@@ -13,7 +13,7 @@ constexpr uint8_t crc_flag = 0x40;
 constexpr uint8_t reject_flag = 0x20;
 constexpr uint8_t enhanced_flag = 0x10;
 
-// Each read depth has two flags above it.
+// The IRD and ORD fields each have two flags in their top bits.
 constexpr uint16_t upper_flag = 0x8000;
 constexpr uint16_t lower_flag = 0x4000;
 constexpr uint16_t depth_mask = 0x3fff;
@@ -54,7 +54,7 @@ MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame) {
   frame.wants_markers = (flags & markers_flag) != 0;
   frame.wants_crcs = (flags & crc_flag) != 0;
   frame.rejects = kind == MpaFrame::Kind::reply && (flags & reject_flag) != 0;
-  // Some stacks leave the depths out of a rejection.
+  // Some stacks leave IRD and ORD out of a rejection.
   frame.is_enhanced =
       frame.revision == 2 && (flags & enhanced_flag) != 0 && (length >= 4 || !frame.rejects);
   if (frame.revision < 1 || frame.revision > 2 || length > max_mpa_private_bytes ||

@@ -1,4 +1,4 @@
-// The request and the reply that open an iWARP stream: RFC 5044, and revision 2 from RFC 6581.
+// The MPA request and reply that open an iWARP stream: RFC 5044, and revision 2 from RFC 6581.
 #pragma once
 
 #include "base/bytes.hpp"
@@ -11,7 +11,7 @@ inline constexpr size_t max_mpa_private_bytes = 512;
 struct MpaFrame {
   enum class Kind : bool { request, reply };
 
-  // The empty messages that can say "ready to receive".
+  // The zero-length messages that can serve as the ready-to-receive (RTR) indication.
   static constexpr uint8_t rtr_send = 1;
   static constexpr uint8_t rtr_write = 2;
   static constexpr uint8_t rtr_read = 4;
@@ -21,10 +21,10 @@ struct MpaFrame {
   bool wants_markers = false;
   bool wants_crcs = true;
   bool rejects = false;
-  // Whether it has the next four fields.
+  // Whether the frame has the next four fields.
   bool is_enhanced = true;
-  uint16_t ird = 0;  // IRD
-  uint16_t ord = 0;  // ORD
+  uint16_t ird = 0;  // How many READs and atomics the sender serves at once.
+  uint16_t ord = 0;  // How many it may have outstanding.
   bool peer_to_peer = false;
   uint8_t rtr_messages = 0;
   ConstBytes private_data{};
@@ -34,7 +34,7 @@ struct MpaFrame {
 
 enum class MpaParse : uint8_t { whole, partial, invalid };
 
-// Reads the frame at the start of a stream. Junk is known by its first wrong byte.
+// Parses the frame at the start of a stream. A wrong key is `invalid` from its first wrong byte.
 MpaParse parse_mpa(ConstBytes stream, MpaFrame::Kind kind, MpaFrame& frame);
 
 // `out` has the frame's size.

@@ -55,13 +55,13 @@ struct Opcode {
   }
 };
 
-// A code that means nothing has the role `undefined`.
+// An unassigned code has the role `undefined`.
 const Opcode& opcode_of(uint8_t code);
 
 // The CNP, which serves every service.
 const Opcode& cnp_opcode();
 
-// The opcode of a request's packet. Only the last packet shows the tag.
+// The opcode of a request's packet. Only the last packet carries the ImmDt or the IETH.
 const Opcode& request_opcode(Service service, const Request& request, Position position);
 
 const Opcode& response_opcode(Service service, Role role, Position position = Position::only);

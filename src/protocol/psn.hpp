@@ -19,7 +19,7 @@ class Psn {
     return reference + static_cast<uint64_t>(int64_t{ahead});
   }
 
-  // Where an engine starts counting: far enough from zero to look back.
+  // The 64-bit value that an engine starts at. It is far enough from zero to count backwards.
   constexpr uint64_t widened() const { return uint64_t{1} << 24 | value_; }
 
   bool operator==(const Psn&) const = default;

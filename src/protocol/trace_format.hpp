@@ -140,7 +140,7 @@ struct PieceBody {
 enum class Timer : uint8_t { rnr_wait, timeout, probe, silence };
 
 struct TimerBody {
-  int64_t duration_ns = 0;  // Of a wait that begins now.
+  int64_t duration_ns = 0;  // The length of a wait that begins now.
 };
 
 // The detail of `cm_sent` and `cm_received` is the message's attribute id.

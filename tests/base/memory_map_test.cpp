@@ -1,4 +1,4 @@
-// The kernel's two accounts of our mappings, and the count of regions over each page.
+// /proc/self/maps against PROCMAP_QUERY, and the count of regions over each page.
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 

@@ -1,4 +1,4 @@
-// Series of the connection manager's messages, between a program's own calls.
+// Series of CM MADs, between a program's own calls.
 #include "fuzz/input.hpp"
 #include "simulator/world.hpp"
 
@@ -21,7 +21,7 @@ struct Program final : cm::Listener, cm::Observer {
       if (choice % 4 == 2) connection.establish();
       if (choice % 4 == 3) connection.disconnect();
     } catch (const base::Error&) {
-      // Not in this state.
+      // The call is not allowed in this state.
     }
   }
 

@@ -49,7 +49,7 @@ void fuzz(Input input) {
     const uint8_t choice = input.next();
     std::vector<std::byte> message(choice < 240 ? sizeof(fabric::Call) : choice - 239U);
     input.fill(message);
-    // The fuzzer itself would be held for ever.
+    // With `hold`, the daemon would watch the fuzzer's own process for ever.
     if (message[0] == std::byte{raw(fabric::Command::hold)}) continue;
     const std::array descriptors{choice % 8 < 4 ? shared_state.get() : too_small.get(),
                                  socket.get()};

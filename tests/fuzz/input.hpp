@@ -1,4 +1,4 @@
-// What the fuzz targets share. Each defines fuzz(), and aborts if a promise is broken.
+// What the fuzz targets share. Each defines fuzz(), and aborts if an invariant is broken.
 #pragma once
 
 #include <algorithm>

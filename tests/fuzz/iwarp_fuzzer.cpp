@@ -1,5 +1,5 @@
-// An iWARP peer that may say anything, in pieces of any size: in the handshake, and in FPDUs whose
-// CRCs are mostly right.
+// An iWARP peer that sends any bytes, in pieces of any size: in the MPA handshake, and in FPDUs
+// whose CRCs are mostly right.
 #include "fuzz/victim.hpp"
 #include "simulator/stream_world.hpp"
 

@@ -1,4 +1,4 @@
-// Whole datagrams, envelopes among them, as they come from a socket.
+// Whole datagrams, forwarded ones among them, as they come from a socket.
 #include <sys/socket.h>
 
 #include "adapter/transport/roce/udp/receiver.hpp"
@@ -31,7 +31,7 @@ struct Harness final : udp::PacketSink {
   uint64_t accepted = 0;
   core::Host host{base::Settings{}};
   core::Counters counters;
-  // Not plugged in, so it sends nothing.
+  // The sender is not configured, so it sends nothing.
   udp::Sender sender{host, counters, nullptr};
   udp::Receiver receiver{host, Slot{}, sender, *this, counters, nullptr};
 };

@@ -22,7 +22,7 @@ constexpr uint8_t clamp_depth(unsigned depth, uint64_t limit) {
   return static_cast<uint8_t>(std::min<uint64_t>(depth, limit));
 }
 
-// From the caller to the listener, by the addresses that their programs use.
+// From the active to the passive side, by the addresses that their programs use.
 struct Route {
   uint16_t space = 0;
   uint16_t source_port = 0;
@@ -34,20 +34,19 @@ struct Route {
   Address destination_gid{};
 };
 
-// What one side says of itself in its request or its reply. iWARP has only the read depths and the
-// private data.
+// One side's parameters in its request or reply. iWARP has only IRD, ORD and the private data.
 struct ConnParam {
   ibv_qp_type type = IBV_QPT_RC;
   Qpn qpn{};
   uint32_t qkey = 0;
-  uint32_t starting_psn = 0;  // The one that it expects to receive.
+  uint32_t starting_psn = 0;  // The first PSN that this side expects to receive.
   uint8_t responder_resources = 0;
   uint8_t initiator_depth = 0;
   uint8_t retry_count = 0;
   uint8_t rnr_retry_count = 0;
   bool flow_control = false;
   bool uses_srq = false;
-  // A request decides these for both.
+  // The REQ sets these for both sides.
   ibv_mtu mtu = IBV_MTU_1024;
   uint8_t ack_timeout = 0;
   uint8_t traffic_class = 0;
@@ -60,20 +59,20 @@ struct Event {
   rdma_cm_event_type event;
   int status = 0;
   core::Failure failure = core::Failure::none;
-  std::optional<ConnParam> param{};  // The listener's reply.
+  std::optional<ConnParam> param{};  // From the passive side's reply.
   ConstBytes rejection_data{};
 };
 
 class EventHandler {
  public:
-  // Must not destroy the dialogue.
+  // Must not destroy the connection.
   virtual void on_event(const Event& event) = 0;
 
  protected:
   ~EventHandler() = default;
 };
 
-// One connection, from its request on. Destroying it says farewell to the peer.
+// One connection, from its request on. Destroying it rejects or disconnects the peer.
 class Connection {
  public:
   enum class Refusal : bool { by_program, option_unsupported };
@@ -82,12 +81,12 @@ class Connection {
 
   // Whether the QP can be taken to RTR.
   virtual bool knows_peer() const = 0;
-  // Whether a reply has come that establish() is to confirm.
+  // Whether a REP has come that establish() is to confirm with an RTU.
   virtual bool awaits_establish() const = 0;
-  // For a request that has come in.
+  // On the passive side, sets who gets the connection's events.
   virtual void set_handler(EventHandler& handler) = 0;
 
-  // Each refuses in a state that does not allow it, and private data that does not fit.
+  // Each throws in a state that does not allow it, and for private data that does not fit.
   virtual void require_acceptable(size_t private_bytes) const = 0;
   virtual void accept(const ConnParam& reply) = 0;
   virtual void reject(Refusal refusal, ConstBytes private_data) = 0;

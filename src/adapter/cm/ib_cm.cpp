@@ -32,7 +32,7 @@ auto consumer_data(AnyMessage& message) {
   return message.private_data().subspan(message.opens_connection() ? protocol::IpHeader::bytes : 0);
 }
 
-// The fields that an offer and a message have in common.
+// Copies the fields that ConnParam and a CM message have in common.
 template <typename From, typename To>
 void copy_params(const From& from, To& to) {
   to.qpn = from.qpn;

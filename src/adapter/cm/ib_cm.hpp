@@ -1,4 +1,4 @@
-// RoCE's connection manager as librdmacm needs it: offers and reports to and from its messages.
+// RoCE's CM as librdmacm needs it: converts between MADs and ConnParam or Event.
 #pragma once
 
 #include "adapter/cm/connection.hpp"

@@ -20,7 +20,7 @@ constexpr uint8_t service_timeout = 24;
 // The daemon rejects a local REQ that has no listener when it is first repeated.
 constexpr Duration first_retry_delay = wait_for_local_listener;
 constexpr Duration time_wait_length = 1s;
-// An answer may be lost, and the request that comes again must not be taken for a new one.
+// A REJ or a SIDR REP may be lost, and the repeated request must not be taken for a new one.
 constexpr Duration duplicate_request_window = 2 * timeout_of_exponent(response_timeout) + 1s;
 
 constexpr std::array<std::string_view, 9> state_names{"waiting for the peer's reply",
@@ -218,14 +218,14 @@ void IbConnection::receive(const Message& message) {
       return;
     case Kind::drep:
       if (state_ != dreq_sent && state_ != dreq_received) return;
-      // If both sides began to disconnect, this one has been told.
+      // If both sides sent a DREQ, this side has had its event already.
       if (state_ == dreq_sent) notify(IbEvent::disconnected);
       return enter(time_wait);
     case Kind::none: return;
   }
 }
 
-// The peer is still waiting: for our program, or for an answer that was lost.
+// The peer has repeated a REQ or a REP: our program has not yet decided, or our answer was lost.
 void IbConnection::on_duplicate(Subject subject) {
   const bool awaits_program = state_ == (subject == Subject::req ? req_received : rep_received);
   if (awaits_program && !is_datagram_) {

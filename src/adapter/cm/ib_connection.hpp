@@ -1,5 +1,5 @@
-// One connection's state machine: which message is due, how often it is repeated, and what a
-// duplicate gets. It does no I/O and knows nothing of QPs.
+// One connection's state machine: REQ, REP, RTU, DREQ and DREP, their retries, and the replies to
+// duplicates. It does no I/O and knows nothing of QPs.
 #pragma once
 
 #include "base/scheduler.hpp"
@@ -9,7 +9,7 @@ namespace urnic::cm {
 
 using Message = protocol::CmMessage;
 
-// What to tell the peer if a connection's owner goes now. The kind is `none` if nothing is owed.
+// The MAD to send if a connection's owner exits now. The kind is `none` if there is none.
 struct ExitMessage {
   Address peer;
   uint64_t guid;
@@ -45,14 +45,14 @@ enum class IbEvent : uint8_t {
 
 class Observer {
  public:
-  // `message` is the cause, if one was.
+  // `message` is the MAD that caused the event, or else empty.
   virtual void on_ib_event(IbEvent event, const Message& message) = 0;
 
  protected:
   ~Observer() = default;
 };
 
-// The answer to a message that no connection or listener wants, if it deserves one.
+// The reply, if any, to a MAD that matches no connection or listener.
 std::optional<Message> reply_to_unmatched(const Message& message);
 
 class IbConnection {
@@ -80,15 +80,15 @@ class IbConnection {
   uint32_t remote_id() const { return remote_id_; }
   void observe(Observer& observer) { observer_ = &observer; }
 
-  // Each refuses with EINVAL in a state that does not allow it.
+  // Each throws EINVAL in a state that does not allow it.
   void require_acceptable() const { require(state_ == State::req_received, "accept"); }
   void accept(const Message& reply);
   void reject(uint16_t reason, ConstBytes private_data);
-  // Sends the RTU on the active side; on the passive side, does without it.
+  // The active side sends the RTU. The passive side stops waiting for it.
   void establish();
   void disconnect();
 
-  // The owner goes. The connection says farewell, and lingers to answer duplicates.
+  // Ends the connection with a DREQ, a DREP or a REJ. It stays in time-wait to answer duplicates.
   void release();
 
   void receive(const Message& message);

@@ -32,7 +32,7 @@ IbConnection& IbManager::connect(const Address& peer, const Message& request, Ob
 }
 
 IbConnection* IbManager::find(const Address& from, const Message& message) const {
-  // A requester that gives up may never have learnt our id.
+  // An active side that sends REJ before our REP does not know our id.
   if (message.opens_connection() || message.remote_id == 0) {
     const auto found = passive_.find({from, message.local_id});
     return found != passive_.end() ? found->second : nullptr;
@@ -57,7 +57,7 @@ void IbManager::receive(const Address& from, const Message& message) {
   } else if (verdict == wanted && size() < max_connections) {
     listener_->on_request(add(from, message, false), message);
   }
-  // Otherwise the requester's next try may find room.
+  // Otherwise the REQ is dropped, and its retry may find room.
 }
 
 }  // namespace urnic::cm

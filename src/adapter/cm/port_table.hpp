@@ -1,4 +1,4 @@
-// Who has which of the connection manager's ports, by Linux's rules.
+// The CM's bound ports, with Linux's rules for conflicts.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ namespace urnic::cm {
 // iWARP's ports are apart from all of RoCE's spaces.
 inline constexpr uint16_t iwarp_space = IPPROTO_TCP;
 
-// What a REQ or a SIDR REQ asks for, if it is librdmacm's. The GIDs are left out.
+// The route in a REQ or a SIDR REQ that has librdmacm's IP header. The GIDs are left out.
 std::optional<Route> route_in(const protocol::CmMessage& request);
 
 struct Binding {
@@ -38,7 +38,7 @@ class PortTable {
   };
 
   // Adds a binding, or changes the one with the same token and port. Port 0 takes a free one, which
-  // is returned. Refuses a clash with EADDRINUSE.
+  // is returned. Throws EADDRINUSE on a conflict.
   uint16_t bind(Slot owner, Binding binding);
   void release(Slot owner, const Binding& binding);
   void release_all(Slot owner);

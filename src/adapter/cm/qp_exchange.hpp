@@ -9,7 +9,7 @@
 namespace urnic::cm {
 
 struct QpExchange {
-  // The caller's TCP socket, which nobody else can have.
+  // The address of the active side's TCP socket, which is unique on this host.
   Address tcp_address{};
   uint16_t tcp_port = 0;
   Route route{};
@@ -23,8 +23,7 @@ class QpExchangeTable {
     exchanges_[key_of(exchange)] = {owner, exchange};
   }
 
-  // Returns the call from that socket, having noted `asked.listener` in it. Its caller is 0 if the
-  // socket is no neighbour's.
+  // Stores `wanted.passive_qpn` and returns the exchange. It is empty if the peer is not local.
   QpExchange reply(const QpExchange& wanted) {
     const auto found = exchanges_.find(key_of(wanted));
     if (found == exchanges_.end()) return {};
@@ -32,7 +31,7 @@ class QpExchangeTable {
     return found->second.exchange;
   }
 
-  // Returns the call, and forgets it.
+  // Returns the exchange, and removes it.
   QpExchange end(const QpExchange& wanted) {
     const auto node = exchanges_.extract(key_of(wanted));
     return node ? node.mapped().exchange : QpExchange{};

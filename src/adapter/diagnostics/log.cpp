@@ -14,10 +14,10 @@
 namespace urnic::log {
 namespace {
 
-// An older failure than the latest by more than this is unlikely to belong to the same story.
+// A deferred message that is this much older than the latest is probably unrelated to it.
 constexpr Duration max_age = 1s;
 
-// Needs no memory, since the lack of it may be what is to be told.
+// A string that never allocates, since the failure to report may be a lack of memory.
 template <size_t Capacity>
 class Text {
  public:

@@ -25,8 +25,7 @@ void CmRouter::send_exit_messages(const fabric::SharedStateView& shared_state, N
   }
 }
 
-// On hardware a connection takes milliseconds, and programs such as perftest count on that time to
-// start listening. So a local request is rejected only when it is repeated.
+// A local REQ without a listener is rejected only when repeated: see cm::wait_for_local_listener.
 bool CmRouter::is_first_local_request(const cm::Message& message, const Origin& origin) {
   if (!message.opens_connection() || origin.source != origin.destination) return false;
   if (ignored_requests_.size() > cm::max_connections) ignored_requests_.clear();
@@ -41,7 +40,7 @@ bool CmRouter::route(const protocol::Packet& packet, const Origin& origin, Const
   if (!message) return false;
 
   if (message->kind == cm::Message::Kind::rej && message->remote_id == 0) {
-    // The requester gave up before any reply, and does not say which port it had asked for.
+    // The active side sent REJ before any REP, and a REJ does not name the port.
     for (const Slot slot : ports_.listening_slots()) network.sender().forward(slot, origin, bytes);
     return true;
   }

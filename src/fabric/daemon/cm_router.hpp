@@ -1,5 +1,4 @@
-// QP1: passes each of the connection manager's messages to the process that it is for, and answers
-// for those that are gone.
+// QP1: forwards each CM MAD to the process that it is for, and replies for those that have exited.
 #pragma once
 
 #include <bitset>
@@ -19,10 +18,10 @@ class CmRouter {
   void add_client(Slot slot) { has_client_.set(raw(slot)); }
   // Frees the process's ports.
   void remove_client(Slot slot);
-  // Tells a dead process's peers.
+  // Sends the DREQs, REJs and DREPs that an exited process owes its peers.
   static void send_exit_messages(const fabric::SharedStateView& shared_state, Network& network);
 
-  // Returns false if the packet is no message of the connection manager's.
+  // Returns false if the packet is not a CM MAD.
   bool route(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes,
              Network& network);
 
@@ -30,7 +29,7 @@ class CmRouter {
   bool is_first_local_request(const cm::Message& message, const Origin& origin);
 
   cm::PortTable ports_;
-  std::set<uint32_t> ignored_requests_;  // Requests, by their ids.
+  std::set<uint32_t> ignored_requests_;  // The REQs that were ignored once, by their ids.
   std::bitset<256> has_client_;
 };
 

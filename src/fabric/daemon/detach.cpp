@@ -25,7 +25,7 @@ void close_inherited_descriptors() {
       close(static_cast<int>(number));
     }
   }
-  // Each process of a full fabric costs five.
+  // The daemon needs five descriptors for each process of the fabric.
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
 

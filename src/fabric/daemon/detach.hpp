@@ -1,4 +1,4 @@
-// The daemon's start: sheds all that it inherited from the program that launched it, and serves.
+// The daemon's start: drops all that it inherited from the program that launched it, and serves.
 #pragma once
 
 namespace urnic::daemon {

@@ -1,4 +1,4 @@
-// The directory that stands in for /sys/class/infiniband and /dev/infiniband.
+// The directory that replaces /sys/class/infiniband and /dev/infiniband.
 #pragma once
 
 #include <filesystem>

@@ -17,7 +17,7 @@ class Network {
   const udp::SocketConfig& config() const { return sender_.config(); }
   udp::Sender& sender() { return sender_; }
 
-  // IPv4 first. They stay ours.
+  // Returns the slot's sockets, IPv4 first. The daemon keeps owning them.
   std::vector<int> sockets_for(Slot slot);
 
  private:

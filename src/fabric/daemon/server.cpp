@@ -13,7 +13,7 @@ namespace {
 
 using fabric::Command;
 
-// Long enough to read the totals of a program that has just ended.
+// The daemon outlives its last client by this, so that the totals can still be read.
 constexpr Duration linger_time = 5s;
 
 void set_text(fabric::Reply& reply, std::string_view text) {
@@ -143,7 +143,7 @@ Network& Server::network() {
 void Server::hold(const Client& client) {
   const pid_t pid = base::peer_pid(client.connection->descriptor());
   base::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
-  // Without pidfds the program starts another daemon, should this one be gone when it is needed.
+  // Without pidfds the daemon may exit early, and the program then starts another.
   if (!process) return;
   const int number = process.get();
   held_processes_.try_emplace(number, poller_, std::move(process), [this, number] {
@@ -158,7 +158,7 @@ std::vector<int> Server::join(Client& client, const fabric::Call& call,
   if (client.member || slot == daemon_slot || raw(slot) > last_slot || received.size() != 1) {
     base::refuse(EPROTO, "the daemon got a malformed request to join");
   }
-  // The caller holds the slot's name, so the previous owner has gone, whether we know it or not.
+  // The client has bound the slot's socket name, so the slot's previous owner has exited.
   if (Client* previous = member_in(slot)) remove_client(*previous);
   fabric::SharedStateView shared_state(received.front());
   std::vector<int> sockets;

@@ -1,5 +1,5 @@
-// The daemon: does for a fabric what the kernel does for hardware. It owns the UDP port, introduces
-// processes to each other and tidies up after them. It is never on the data path.
+// The daemon does for a fabric what the kernel does for hardware. It owns the UDP port, hands out
+// the processes' shared state, and cleans up after those that exit. It is never on the data path.
 #pragma once
 
 #include <list>
@@ -22,7 +22,7 @@ class Server final : udp::PacketSink {
   void run();
 
  private:
-  // A connection that has joined.
+  // What the daemon knows of a client that has joined.
   struct Member {
     Slot slot;
     Transport transport;
@@ -60,8 +60,7 @@ class Server final : udp::PacketSink {
   base::Listener listener_;
   base::Watch signals_;
   std::list<Client> clients_;
-  std::map<int, base::Watch>
-      held_processes_;  // The pidfds of the processes that sent Command::hold.
+  std::map<int, base::Watch> held_processes_;  // The pidfds from Command::hold.
   core::Counters counters_;
   std::map<uint64_t, core::Totals> exited_totals_;  // By run.
   CmRouter cm_router_;

@@ -1,5 +1,5 @@
-// Listening, connecting and disconnecting: from librdmacm's calls to offers, and from reports to
-// events.
+// Listening, connecting and disconnecting: turns librdmacm's calls into the CM's, and the CM's
+// events into librdmacm's.
 #include "adapter/abi/rdmacm/id.hpp"
 #include "adapter/abi/verbs/address_handle.hpp"
 #include "adapter/diagnostics/explain/timeouts.hpp"
@@ -13,7 +13,7 @@ using Refusal = cm::Connection::Refusal;
 constexpr int max_backlog = 1024;
 constexpr uint8_t max_retry_count = 7;
 
-// A program may leave the choice to us.
+// With RDMA_MAX_RESP_RES, a program asks for the default depth.
 uint8_t chosen_depth(std::string_view field, uint8_t asked, uint8_t otherwise, uint64_t limit) {
   if (asked == RDMA_MAX_RESP_RES) return cm::clamp_depth(otherwise, limit);
   base::require_at_most(field, asked, limit);
@@ -84,7 +84,7 @@ uint32_t Id::arbitrary_psn() const {
          mask_24_bits;
 }
 
-// What the peer can serve is what this side may ask for, and the other way round.
+// The peer's responder resources limit this side's initiator depth, and the other way round.
 void Id::apply_peer_param(const cm::ConnParam& param, Event& event) {
   params_.remote_qpn = param.qpn;
   params_.send_psn = param.starting_psn;
@@ -104,7 +104,7 @@ void Id::apply_peer_param(const cm::ConnParam& param, Event& event) {
                             raw(param.qpn)};
 }
 
-// What a request and its reply have in common.
+// Fills in the parameters that a request and a reply both have.
 cm::ConnParam Id::make_param(const rdma_conn_param* parameters) {
   const rdma_conn_param defaults{
       nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, max_retry_count, max_retry_count,
@@ -141,7 +141,7 @@ cm::ConnParam Id::make_param(const rdma_conn_param* parameters) {
 }
 
 void Id::connect(const rdma_conn_param* parameters) {
-  // A datagram service is found by its address alone.
+  // A SIDR REQ needs only the address, and no route.
   if (!is_datagram() || stage_ != Stage::address_resolved)
     require_stage(Stage::route_resolved, "rdma_resolve_route");
   cm::ConnParam request = make_param(parameters);
@@ -173,7 +173,7 @@ void Id::disconnect() {
   connected.disconnect();
 }
 
-// Programs try again until a listener is there, and some protocols reject on purpose.
+// The explanation is deferred: programs retry until a listener is there, or reject on purpose.
 void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
   explain::Explanation explanation(base::format("no connection with port {} of {} ({}, status {})",
                                                 destination_port_, destination_.text(),
@@ -244,7 +244,7 @@ int connect(rdma_cm_id* handle, rdma_conn_param* parameters) {
 
 int accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
   if (id_call("rdma_accept", handle, [&](Id& id) { id.accept(parameters); }) != 0) return -1;
-  // Nothing answers a datagram service's reply.
+  // No RTU follows a SIDR REP, so there is no event to wait for.
   return handle->qp_type == IBV_QPT_UD ? 0 : complete_if_synchronous(handle);
 }
 

@@ -13,7 +13,7 @@ Device::Device()
 }
 
 Device& Device::get() {
-  // Never destroyed. An inherited one stays too, for the sake of its ids.
+  // Never destroyed. A device that was inherited through fork stays too, since its ids point to it.
   static auto* const devices = new std::vector<Device*>;
   if (devices->empty() || devices->back()->adapter().inherited()) devices->push_back(new Device);
   return *devices->back();

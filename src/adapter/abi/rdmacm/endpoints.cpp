@@ -55,7 +55,7 @@ int prepare_endpoint(rdma_cm_id* id, const rdma_addrinfo& address, ibv_pd* pd,
   });
 }
 
-// The request's id keeps the event, and from now on answers for it.
+// Moves the CONNECT_REQUEST event from the listener to the new id, which must now acknowledge it.
 [[gnu::noinline]] int adopt_request(rdma_cm_id* listener, rdma_cm_id** result) {
   std::optional<ibv_qp_init_attr> attributes;
   rdma_cm_id* id = nullptr;

@@ -13,7 +13,7 @@ Taken take_event(void* channel, void* out) {
     rdma_cm_event*& result = verbs::required(static_cast<rdma_cm_event**>(out), "event");
     next = Channel::require(channel).events->pop();
     if (!next) return;
-    // The program owns it until it acknowledges it.
+    // The program owns the event until it acknowledges it.
     Event& event = *next->release();
     ++event.owner->unacknowledged;
     result = &event.abi();
@@ -23,7 +23,7 @@ Taken take_event(void* channel, void* out) {
   return next ? Taken::event : Taken::nothing;
 }
 
-// Returns whether the id is synchronous, having made room for its next event.
+// Returns whether the id is synchronous. If so, acknowledges the event that the id still holds.
 [[gnu::noinline]] bool prepare_to_wait(rdma_cm_id* handle) {
   bool is_synchronous = false;
   verbs::status_call("rdma_get_cm_event", [&] {

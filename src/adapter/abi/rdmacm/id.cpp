@@ -32,7 +32,7 @@ Id::Id(Device& device, Channel* channel, void* context, rdma_port_space space) :
 
 Id::~Id() {
   device_.listeners.erase(this);
-  // Requests that the program has not seen go with their listener.
+  // Requests that the program has not seen are destroyed with their listener.
   for (const auto& event :
        events_->withdraw([this](const auto& each) { return each->owner == this; })) {
     if (event->subject != this) delete event->subject;

@@ -1,5 +1,5 @@
-// An rdma_cm_id. Its life and options are in id.cpp; addresses and multicast in addressing.cpp;
-// setting connections up and down in connecting.cpp; and what that means for a QP in qp_states.cpp.
+// An rdma_cm_id. Its creation and options are in id.cpp, addresses and multicast in addressing.cpp,
+// connection setup and teardown in connecting.cpp, and its QP's attributes in qp_states.cpp.
 #pragma once
 
 #include "adapter/abi/rdmacm/device.hpp"
@@ -31,7 +31,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   Id(Device& device, Channel* channel, void* context, rdma_port_space space);
   ~Id();
 
-  // Also refuses one that a forked child has inherited.
+  // Throws for an invalid handle, and for an id that a forked child has inherited.
   static Id& of(rdma_cm_id* handle);
 
   runtime::Adapter& adapter() const { return device_.adapter(); }
@@ -56,7 +56,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   void connect(const rdma_conn_param* parameters);
   void accept(const rdma_conn_param* parameters);
   void disconnect();
-  // Refuses an id that has none.
+  // Throws EINVAL if the id has no connection.
   cm::Connection& connection() const;
   // As in librdmacm, a QP follows its connection only when the program takes the event.
   void on_taken(Event& event) noexcept;

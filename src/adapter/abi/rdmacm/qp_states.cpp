@@ -7,14 +7,14 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
   if (abi().verbs == nullptr) base::refuse(EINVAL, "the id is not yet bound to an address");
   const ibv_qp_state state = attributes.qp_state;
   const bool is_reliable = abi().qp_type == IBV_QPT_RC;
-  // A program that manages its own QP goes through the moves all the same, with nothing to change.
+  // On iWARP, a program that manages its own QP still modifies it, and gets an empty mask.
   const bool cm_moves_qps = adapter().profile().rules().cm_moves_qps;
   if (cm_moves_qps && stage_ == Stage::established) return 0;
   if (state == IBV_QPS_INIT) {
     attributes.pkey_index = 0;
     attributes.port_num = 1;
     attributes.qkey = RDMA_UDP_QKEY;
-    // Rights come with the connection.
+    // Remote access is granted only once there is a connection.
     constexpr unsigned served = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     attributes.qp_access_flags =
         connection_ == nullptr

@@ -4,8 +4,7 @@
 namespace urnic::rdmacm {
 namespace {
 
-// Fills in `wanted`, if it is null, with the id's own CQ, which it creates with a channel if need
-// be.
+// Sets a null `wanted` to the id's own CQ, which is created with a channel on first use.
 bool provide_cq(rdma_cm_id* id, uint32_t entries, ibv_cq*& wanted, ibv_cq*& cq,
                 ibv_comp_channel*& channel) {
   if (wanted == nullptr) wanted = cq;

@@ -1,8 +1,8 @@
 // Sends paths under /sys/class/infiniband and /dev/infiniband to the daemon's directory, and leaves
 // every other path alone.
 //
-// This enters every process of a run, so it has no constructors and needs no C++ runtime. It
-// includes no libc header that declares these functions, because those rename them by macros.
+// This is loaded into every process of a run, so it has no constructors and needs no C++ runtime.
+// It includes no libc header that declares these functions, because those rename them by macros.
 #include "adapter/abi/sysfs/redirect.hpp"
 
 #include <dlfcn.h>

@@ -3,6 +3,6 @@
 
 #include <cstddef>
 
-// Writes the directory under which the stand-in files lie, `wanted` among them.
+// Writes into `root` the daemon's directory, under which the path `wanted` is to be looked up.
 extern "C" __attribute__((visibility("default"))) bool urnic_locate_device_files(
     const char* wanted, char* root, size_t size) noexcept;

@@ -10,9 +10,9 @@ namespace {
 
 using core::Counter;
 
-// Long enough for the next packets to overtake.
+// A reordered packet is delayed long enough for the next packets to overtake it.
 constexpr Duration reorder_delay = 100us;
-// Like a real link, a delayed one loses what it has no room for.
+// Like a real link's buffer, the delay queue drops packets when it is full.
 constexpr size_t max_delayed_bytes = 64 << 20;
 
 }  // namespace
@@ -39,7 +39,7 @@ LossyPort::Faults LossyPort::draw_faults(ConstBytes packet) {
   return faults;
 }
 
-// Unharmed packets stay in batches, or faults would cost far more than the packets that they hit.
+// Intact packets stay in batches, or a rare fault would slow down all traffic.
 void LossyPort::send(const roce::Batch& batch) {
   const auto part = [&](size_t first, size_t end) {
     roce::Batch run = batch;

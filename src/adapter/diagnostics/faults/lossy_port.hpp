@@ -1,7 +1,7 @@
-// A port in front of another, which does to packets what a plan says.
+// A port that wraps another, and drops, delays, duplicates, marks or corrupts packets by a plan.
 //
-// A packet's fate follows from the seed, its opcode, and how many of that opcode came before it. So
-// a run repeats even though timing changes the number of ACKs between two requests.
+// A packet's faults follow from the seed, its opcode, and how many of that opcode came before it.
+// So a run repeats even though timing changes the number of ACKs between two requests.
 #pragma once
 
 #include <map>

@@ -16,7 +16,7 @@ namespace urnic::faults {
 inline constexpr unsigned plan_version = 1;
 inline constexpr size_t max_plan_bytes = 64 * 1024;
 
-// Each process counts for itself, from 1.
+// Each process counts `nth` for itself, from 1.
 struct PacketDrop {
   uint8_t opcode;
   uint64_t nth;
@@ -41,7 +41,7 @@ struct DeviceEvent {
 };
 
 struct Plan {
-  // The chances of each packet that a process sends.
+  // The probability of each fault, for each packet that a process sends.
   double loss = 0;
   double reorder = 0;
   double duplicate = 0;
@@ -62,14 +62,14 @@ struct Plan {
 
   bool is_random() const { return loss + reorder + duplicate + corrupt + ecn + reset > 0; }
 
-  // Refuses a mistake with its line and its cause, and a fault that `transport` cannot have.
+  // Throws EINVAL, with the line and the cause, for a mistake or a fault that `transport` lacks.
   static Plan parse(std::string_view text, std::optional<Transport> transport = {});
 };
 
 // The plan that an option's value is, or names as a file. An empty value gives an empty plan.
 Plan load_plan(const std::string& value, std::optional<Transport> transport = {});
 
-// Each process of a run has dice of its own.
+// Each process of a run has its own seed.
 inline uint64_t seed_for(const base::Settings& settings, Slot slot) {
   return settings.seed.value_or(0) ^ uint64_t { raw(slot) } << 56;
 }

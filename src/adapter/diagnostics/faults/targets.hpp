@@ -1,5 +1,5 @@
-// The names by which a plan aims a fault. Each lookup takes any letter case, and refuses a
-// stranger.
+// The names of a fault's targets. Each lookup takes any letter case, and throws for an unknown
+// name.
 #pragma once
 
 #include <infiniband/verbs.h>

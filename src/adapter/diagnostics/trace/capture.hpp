@@ -21,7 +21,7 @@ class Capture {
   // Empties the file for a new run, unless a running program records to it.
   static void start_afresh(const std::string& path);
 
-  // Senders record, and say so with a lock on the file. A receiver records only what they do not.
+  // A sender records its packets and takes a file lock for its flow. A receiver records the rest.
   void announce_sender(const protocol::Flow& flow) const;
   bool sender_records(const protocol::Flow& flow) const;
 

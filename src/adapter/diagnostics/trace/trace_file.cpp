@@ -31,7 +31,7 @@ struct stat status_of(const base::Descriptor& file) {
   return status;
 }
 
-// In one call, with zeroes behind `start`.
+// Appends `start`, padded with zeroes to a chunk, in one system call.
 bool write_chunk(const base::Descriptor& file, ConstBytes start) {
   const std::array<iovec, 2> parts{{{const_cast<std::byte*>(start.data()), start.size()},
                                     {zeroes.data(), chunk_bytes - start.size()}}};
@@ -39,7 +39,7 @@ bool write_chunk(const base::Descriptor& file, ConstBytes start) {
   return syscall(SYS_writev, file.get(), parts.data(), parts.size()) == chunk_bytes;
 }
 
-// Every writer of the header writes the same bytes, so they need not take turns.
+// Every process writes the same header, so no lock is needed.
 base::Descriptor open_trace(const std::string& path) {
   base::Descriptor file(base::checked(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600),
                                       "open the trace " + path));
@@ -98,7 +98,7 @@ File::~File() { munmap(mapping_, limit_bytes_); }
 
 void File::append(RecordHeader header, ConstBytes body, ConstBytes tail, Worth worth) {
   if (room_ != Room::for_all && (room_ == Room::none || worth == Worth::routine)) return;
-  // There is always room left for the record that says that there is none.
+  // Room is always left for the `full` record.
   const size_t needed = 2 * sizeof header + round_up(body.size() + tail.size(), record_alignment);
   if (free_.size() < needed) [[unlikely]] {
     make_room();
@@ -148,7 +148,7 @@ void File::make_room() {
 bool File::add_chunk(uint64_t limit_bytes) {
   const struct stat status = status_of(descriptor_);
   const uint64_t size = status.st_size;
-  // The number may by now be that of one of the program's own files.
+  // The program may have closed our descriptor, and opened a file of its own under its number.
   if (status.st_ino != inode_) return stop_tracing("the program closed its descriptor");
   if (size < end_) return stop_tracing("the file was truncated");
   if (size + chunk_bytes > limit_bytes) return false;

@@ -15,8 +15,8 @@ using GuardedCopy = bool (*)(void* to, const void* from, size_t size);
 
 class File {
  public:
-  // Creates the file, or refuses one that is no trace of this version. Returns whether it holds
-  // only the records of runs that have ended.
+  // Creates the file, or throws if it is not a trace of this version. Returns whether it holds only
+  // the records of runs that have ended.
   static bool prepare(const std::string& path);
 
   File(const std::string& path, uint64_t limit_bytes, GuardedCopy copy, bool quiet);
@@ -34,7 +34,7 @@ class File {
   void write(RecordHeader header, ConstBytes body, ConstBytes tail);
   void make_room();
   bool add_chunk(uint64_t limit_bytes);
-  // Returns false.
+  // Warns, and records nothing more. Returns false.
   bool stop_tracing(std::string_view cause);
 
   std::string path_;

@@ -7,7 +7,7 @@ namespace {
 
 using State = Connection::State;
 
-// Each holds a descriptor of the program's. One more pushes out the one that has stalled longest.
+// Each pending connection costs the program a descriptor. One more closes the oldest stalled one.
 constexpr size_t max_pending = 256;
 constexpr Duration backlog_retry_delay = 5ms;
 
@@ -28,7 +28,7 @@ void IwarpTransport::on_accept(base::Descriptor socket, const cm::Binding& liste
   const std::optional<tcp::TcpName> peer = tcp::peer_name(socket);
   if (!peer) return;
   if (pending_.size() >= max_pending) {
-    // In a burst, the requests of earlier callers are there but unread.
+    // In a burst, the MPA requests of earlier connections have arrived but are unread.
     sockets_.serve(true);
     dispatch_requests();
   }

@@ -45,7 +45,7 @@ class IwarpTransport final : public transport::WireTransport {
   TcpPorts ports_;
   cm::Listeners* listeners_ = nullptr;
   base::Timer dispatch_timer_;
-  // Those whose request has not come, or whose listener has a full backlog. Oldest first.
+  // Connections whose MPA request has not come, or whose listener's backlog is full. Oldest first.
   std::list<std::unique_ptr<PassiveConnection>> pending_;
 };
 

@@ -24,7 +24,7 @@ fabric::Reply TcpConnection::ask_daemon(Command command) const noexcept {
 
 std::optional<core::UdDestination> TcpConnection::local_peer(Qpn qpn) const {
   if (qpn == Qpn{}) return std::nullopt;
-  // What is on its way to the QP's earlier life must not reach this one.
+  // Requests from the QP's previous connection must not reach this one.
   parts_.channels.drain();
   const Address& address = qp_exchange_.route.destination;
   return core::UdDestination{parts_.host.path_to(address, address.family()), qpn};

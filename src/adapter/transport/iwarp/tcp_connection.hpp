@@ -1,5 +1,5 @@
-// An iWARP connection in a process's adapter: dials its socket, and finds out through the daemon
-// whether the peer is a neighbour.
+// The active and the passive side of an iWARP connection on a TCP socket. Each asks the daemon
+// whether its peer is local.
 #pragma once
 
 #include "adapter/transport/iwarp/engine/connection.hpp"

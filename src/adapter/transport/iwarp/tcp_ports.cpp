@@ -18,7 +18,7 @@ cm::Binding in_iwarp_space(cm::Binding binding) {
   return binding;
 }
 
-// One for each address, all with the same port. Empty if that is taken on any.
+// Returns a listening socket for each address, all on one port, or none if that is taken on any.
 std::vector<base::Descriptor> listen_on(const std::vector<Address>& addresses, uint16_t port) {
   std::vector<base::Descriptor> sockets;
   for (const Address& address : addresses) {
@@ -73,7 +73,7 @@ void TcpPorts::bind(cm::Binding& binding) {
   binding = wanted;
 }
 
-// A port that the kernel has free may still be a listener's name in the fabric.
+// A TCP port that is free in the kernel may still be bound in the daemon's table.
 void TcpPorts::choose_port(cm::Binding& binding, BoundPort& bound) {
   for (int tries = 1;; ++tries) {
     bound.reservation = tcp::bind_tcp(Address::wildcard(binding.address.family()), 0);
@@ -124,7 +124,7 @@ void TcpPorts::release(const cm::Binding& binding) {
   bound_ports_.erase(binding.token);
 }
 
-// A neighbour knows a caller by its socket, so only a port that is the binding's alone will do.
+// A local peer identifies us by our socket's address, so the port must not be shared.
 base::Descriptor TcpPorts::socket_for_connect(const cm::Binding& binding, const Address& source) {
   BoundPort& bound = bound_ports_.at(binding.token);
   base::Descriptor socket;

@@ -1,8 +1,7 @@
 // The TCP sockets behind iWARP's bindings.
 //
-// A program's port is the TCP port. But fabrics must not meet, so a listener that only this host
-// can reach takes another where a different fabric has that one, and the daemon tells callers
-// which.
+// A program's port is the TCP port. But fabrics are separate, so if another fabric has that port, a
+// loopback listener takes a different one, which the active side learns from the daemon.
 #pragma once
 
 #include "adapter/transport/parts.hpp"
@@ -12,7 +11,7 @@ namespace urnic::iwarp {
 
 class TcpPorts {
  public:
-  // Gets each caller's socket, and the program's port that it came to.
+  // Gets each accepted socket, and the binding of its listener.
   using OnAccept = std::function<void(base::Descriptor, const cm::Binding&)>;
 
   TcpPorts(const transport::Parts& parts, OnAccept on_accept)
@@ -21,7 +20,7 @@ class TcpPorts {
   void bind(cm::Binding& binding);
   void release(const cm::Binding& binding);
 
-  // The address on which TCP carries traffic for one of this host's.
+  // The address that TCP really uses for one of this host's addresses.
   Address real_address(const Address& local) const;
   // A socket for a connection from `binding`. It has that port unless another has taken it.
   base::Descriptor socket_for_connect(const cm::Binding& binding, const Address& source);
@@ -35,7 +34,7 @@ class TcpPorts {
   struct BoundPort {
     base::Descriptor reservation;  // Keeps a port that the kernel chose.
     bool port_was_chosen = false;
-    base::Descriptor marker;  // Shows other fabrics that the port is not theirs to call.
+    base::Descriptor marker;  // An abstract socket that tells other fabrics not to connect here.
     std::list<base::Listener> listeners;
   };
 

@@ -12,7 +12,7 @@ CmPath::CmPath(const transport::Parts& parts, Transmitter& transmitter)
       cm_(manager_, parts.host.guid(), core::mtu_holding(parts.host.mtu_bytes())) {}
 
 void CmPath::send(const Address& to, const cm::Message& message) {
-  // It must not overtake data.
+  // A MAD must not overtake data packets.
   transmitter_.flush();
   trace::cm_sent(to, message);
   auto packet = protocol::cm_packet(message);
@@ -39,7 +39,7 @@ void CmPath::set_exit_message(uint32_t local_id, const cm::ExitMessage& exit_mes
 void CmPath::receive(const protocol::Packet& packet, const Origin& origin) {
   const std::optional<cm::Message> message = protocol::parse_cm(packet);
   if (!message) return parts_.nic.counters.add(core::Counter::drops_malformed);
-  // What a neighbour sent or acknowledged before this message comes first.
+  // What a local peer sent or acknowledged on the direct path before this MAD comes first.
   parts_.channels.drain();
   trace::cm_received(origin.source, *message);
   manager_.receive(origin.source, *message);

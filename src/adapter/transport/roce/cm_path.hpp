@@ -23,7 +23,7 @@ class CmPath final : cm::MadSender {
   Transmitter& transmitter_;
   cm::IbManager manager_;
   cm::IbCm cm_;
-  // Places in the noticeboard's list of farewells.
+  // Indexes into the shared state's exit messages.
   std::map<uint32_t, uint32_t> index_by_id_;
   std::vector<uint32_t> free_indexes_;
 };

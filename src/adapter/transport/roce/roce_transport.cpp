@@ -15,7 +15,7 @@ constexpr size_t max_window_bytes = 1024 * 1024;
 
 constexpr unsigned max_batches_at_once = 8;
 
-// A neighbour that takes nothing in for so long is stopped, and must not block traffic to others.
+// A local peer that reads nothing for this long is stopped, and must not block traffic to others.
 constexpr Duration max_pause = 1s;
 
 std::unique_ptr<faults::LossyPort> lossy_port_for(const transport::Parts& parts, Port& inner) {
@@ -83,7 +83,7 @@ bool RoceTransport::receive(bool thorough) {
   return received;
 }
 
-// After a pause one batch is probably all, and the program is waiting for it.
+// After an empty poll one batch is probably all that has come, and the program is waiting for it.
 bool RoceTransport::receive_from(RxSocket& rx, bool thorough) {
   const unsigned wanted = thorough || rx.idle_polls == 0 ? max_batches_at_once : 1;
   unsigned taken = 0;
@@ -122,7 +122,7 @@ void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin,
 
 void RoceTransport::send(const Batch& batch) {
   if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down, batch.size());
-  // An answer is likely.
+  // A response is likely, so the socket no longer counts as idle.
   uint64_t& idle_polls = rx_sockets_[batch.path.destination.family()].idle_polls;
   idle_polls = std::min<uint64_t>(idle_polls, 1);
   sender_.send(batch);

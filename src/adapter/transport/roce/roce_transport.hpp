@@ -60,7 +60,7 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
     std::vector<core::QueuePair*> members;
   };
 
-  // What has been sent to a neighbour since it last found its socket empty.
+  // What has been sent to a local peer since it last found its socket empty.
   struct Backlog {
     uint32_t drains_seen = 0;
     size_t bytes = 0;

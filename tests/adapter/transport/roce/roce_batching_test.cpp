@@ -1,4 +1,4 @@
-// What the transmitter keeps back to save system calls, and for how long.
+// Which packets the transmitter delays to save system calls, and for how long.
 
 #include "adapter/transport/roce/roce_pair.hpp"
 
@@ -10,7 +10,7 @@ using Sizes = std::vector<size_t>;
 
 class Batching : public testing::Test {
  protected:
-  // As a program does that has been polling.
+  // Posts as a program does that has been polling.
   void post_writes(RocePair::Side& from, const RocePair::Side& to, int count) {
     for (; count > 0; --count) {
       from.post(to.request(write, 0, 8));

@@ -9,7 +9,7 @@
 
 namespace urnic::roce {
 
-// What the network does with a packet: the delay of each copy that arrives.
+// Returns the delay of each copy of a packet that arrives. No copy means that it is lost.
 using Delays = std::function<std::vector<Duration>(const protocol::Packet&)>;
 
 class RocePair {

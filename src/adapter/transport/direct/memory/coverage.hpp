@@ -18,7 +18,7 @@ class Coverage {
 
   void add(base::Range range) {
     assert(!range.empty());
-    // Both nodes exist before anything changes.
+    // Both nodes are allocated before anything changes, in case allocation throws.
     Edges fresh{{range.begin, {}}, {range.end, {}}};
     for (auto& [address, edge] : fresh) edge.depth = depth_before(edges_.upper_bound(address));
     edges_.merge(fresh);
@@ -29,8 +29,7 @@ class Coverage {
     for (auto edge = first; edge != last; ++edge) ++edge->second.depth;
   }
 
-  // Takes a range that was added, and calls `on_uncovered` with each part that nothing covers any
-  // more.
+  // Removes a range that was added, and calls `on_uncovered` with each part that is now uncovered.
   template <typename OnUncovered>
   void remove(base::Range range, OnUncovered on_uncovered) {
     const auto first = edges_.find(range.begin);

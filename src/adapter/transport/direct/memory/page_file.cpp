@@ -18,7 +18,7 @@ using base::Range;
 constexpr int read_write = PROT_READ | PROT_WRITE;
 constexpr size_t file_bytes = size_t{1} << 57;
 
-// So much exists twice during a swap.
+// A swap goes in steps of this size, which bounds the memory that exists twice.
 constexpr uint64_t step_bytes = 64 << 20;
 
 Range step_at(uint64_t begin, Range whole) { return whole.within({begin, begin + step_bytes}); }
@@ -27,7 +27,7 @@ std::byte* map_private(size_t size) {
   return base::raw_mmap(nullptr, size, read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
-// One call, so that a thread that reads there never sees anything else.
+// Replaces the pages in one mremap, so that a thread that reads them never sees a gap.
 bool move_over(std::byte* copy, Range place, int protection) {
   const size_t size = place.size();
   if (syscall(SYS_mprotect, copy, size, protection) == 0 &&
@@ -96,8 +96,9 @@ bool PageFile::swap_in(Range pages, const base::PageMap& page_map) const {
       return false;
     }
   }
-  // If realloc grew the mapping, it would reach into its neighbour's pages. This harmless advice
-  // splits it in two, which mremap refuses to grow, and realloc then copies.
+  // If realloc grew the mapping, it would reach into another region's pages of the file. This
+  // harmless advice splits the mapping in two, which mremap refuses to grow, and realloc then
+  // copies.
   syscall(SYS_madvise, pages.begin, base::page_bytes(), MADV_RANDOM);
   return true;
 }
@@ -157,7 +158,7 @@ void PageFile::copy_for_child() const noexcept {
   } catch (const std::bad_alloc&) {
     return;
   }
-  // Only now has the heap come to rest.
+  // The pages are copied last, because the code above writes to the heap.
   for (ChildCopy& copy : child_copies) {
     copy.pages = copy_of({copy.offset, copy.offset + copy.place.size()});
   }
@@ -178,7 +179,7 @@ void PageFile::adopt_copies_in_child() noexcept {
     if (!is_inherited) {
       if (copy.pages != nullptr) base::raw_munmap(copy.pages, copy.place.size());
     } else if (copy.pages == nullptr || !move_over(copy.pages, copy.place, copy.protection)) {
-      // At least the child's writes stay its own.
+      // Without a copy, a private mapping still keeps the child's writes from the parent.
       base::raw_mmap(pointer_at(copy.place.begin), copy.place.size(), copy.protection,
                      MAP_PRIVATE | MAP_FIXED, copy.file, copy.offset);
     }

@@ -1,8 +1,8 @@
-// The file whose pages stand in for a program's own under --map-memory. A page lies at the offset
-// that is its address, so regions that overlap share pages with no further ado.
+// The file whose pages replace a program's own under --map-memory. A page's offset is its address,
+// so regions that overlap share their pages.
 //
-// Pages are mapped with raw system calls. To the hooks of UCX and of the sanitizers, which take a
-// new mapping for new memory, nothing has happened.
+// Pages are mapped with raw system calls, because the mmap hooks of UCX and of the sanitizers would
+// take a new mapping for new memory.
 #pragma once
 
 #include "base/memory_map.hpp"
@@ -11,7 +11,7 @@ namespace urnic::direct {
 
 class PageFile {
  public:
-  // Refuses if there can be no such file.
+  // Throws if the file cannot be created.
   PageFile();
 
   const base::Descriptor& descriptor() const { return file_; }

@@ -10,15 +10,15 @@
 namespace urnic::direct {
 namespace {
 
-// The kernel lets only the owner's user look here.
+// The kernel lets only the same user open these paths.
 base::Descriptor open_descriptor(const char* process, int descriptor, int flags) {
   std::array<char, 64> path{};
   std::snprintf(path.data(), path.size(), "/proc/%s/fd/%d", process, descriptor);
   return base::open_file(path.data(), flags);
 }
 
-// To close a descriptor drops all of this process's locks on the file, so one of a locked file
-// stays open, for a few such files.
+// Closing a descriptor drops all of this process's POSIX locks on its file. So the descriptors of
+// up to 64 locked files stay open.
 class LockedFiles {
  public:
   bool is_full() const { return count_ == kept_.size(); }
@@ -35,7 +35,7 @@ class LockedFiles {
     flock lock{.l_type = F_WRLCK};
     if (fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return;
     kept_[count_++] = file.get();
-    // Starts the object afresh without closing anything.
+    // Releases the descriptor without closing it.
     new (&file) base::Descriptor;
   }
 
@@ -65,7 +65,7 @@ std::byte* PeerMappings::map(const Extent& extent, int descriptor) const {
   if (file < 0) {
     std::array<char, 16> owner{};
     std::snprintf(owner.data(), owner.size(), "%d", owner_);
-    // A pid may have come to mean another program, so nothing is opened before it is known.
+    // The pid may have been reused, so the file is identified through O_PATH before it is opened.
     const base::Descriptor path = open_descriptor(owner.data(), descriptor, O_PATH);
     if (base::FileId::of(path.get()) != extent.file || locked_files.is_full()) return nullptr;
     opened = open_descriptor("self", path.get(), extent.writable ? O_RDWR : O_RDONLY);

@@ -1,5 +1,5 @@
-// Our mappings of the files that lie behind one neighbour's regions. A view is of a stretch of a
-// file, not of a region, so regions come and go without a system call here.
+// Our mappings of the files behind one local peer's regions. A mapping covers an extent of a file,
+// not a region, so regions come and go without a system call here.
 #pragma once
 
 #include <array>
@@ -17,7 +17,7 @@ class PeerMappings {
   PeerMappings(const PeerMappings&) = delete;
   ~PeerMappings() { clear(); }
 
-  // Where we see the owner's `address` and max_copy_bytes after it, or null.
+  // Returns our address of the owner's `address`, valid for max_copy_bytes, or null.
   std::byte* find(const fabric::Backing& backing, uint64_t address) {
     const uint64_t offset = backing.offset + (address - backing.bytes.begin);
     const Extent wanted{backing.file, offset - offset % extent_bytes, backing.writable};

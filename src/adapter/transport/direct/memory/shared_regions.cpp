@@ -18,7 +18,7 @@ using base::Range;
 constexpr uint32_t remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                                    IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
 
-// Each costs one of the program's descriptors.
+// Each file costs one of the program's descriptors.
 constexpr size_t max_files = 64;
 
 // A swap splits mappings, and the program is to keep half of the usual vm.max_map_count.
@@ -28,10 +28,10 @@ constexpr uint32_t swaps_between_counts = 1024;
 // An inaccessible mapping up to this size is taken for the guard below a thread's stack.
 constexpr uint64_t max_guard_bytes = 1 << 20;
 
-// The file, for as long as any of its pages may be mapped.
+// The page file, for as long as any of its pages may be mapped.
 std::atomic<const PageFile*> pages_in_use = nullptr;
 
-// Keeps neighbours from copying, since what they wrote to a page during its swap would be lost.
+// Keeps local peers from copying, since a write to a page during its swap would be lost.
 class CopyBarrier {
  public:
   CopyBarrier(fabric::SharedState& shared_state, ChannelSet& channels)
@@ -62,7 +62,7 @@ bool is_plain_memory(const Area& area) {
          (area.name.empty() || area.name == "[heap]" || area.name.starts_with("[anon:"));
 }
 
-// The longest stretch of `pages` that lies in `file` or can be swapped.
+// The longest run of `pages` that lies in `file` or can be swapped.
 Range longest_run(Range pages, const std::vector<Area>& areas, const PageFile& file) {
   const std::optional<std::vector<Area>> lower =
       base::areas_in({areas.front().range.begin - 1, areas.front().range.begin});
@@ -81,7 +81,7 @@ Range longest_run(Range pages, const std::vector<Area>& areas, const PageFile& f
   return longest;
 }
 
-// Only a path is held: to close any other descriptor would drop the program's locks on the file.
+// Opens with O_PATH, because closing any other descriptor would drop the program's file locks.
 base::Descriptor path_to(const std::string& name, base::FileId wanted) {
   base::Descriptor path = base::open_file(name.c_str(), O_PATH);
   struct statfs system {};
@@ -90,7 +90,7 @@ base::Descriptor path_to(const std::string& name, base::FileId wanted) {
   return fits ? std::move(path) : base::Descriptor();
 }
 
-// By its name, or through a descriptor that the program has kept.
+// Opens a mapping's file by its name, or through a descriptor that the program has kept.
 base::Descriptor find_file(const Area& area) {
   const bool is_nameless = area.name.starts_with("/SYSV") || area.name.starts_with("/dev/zero");
   if (is_nameless || major(area.file.device) != 0) return {};
@@ -124,7 +124,7 @@ SharedRegions::~SharedRegions() {
 void SharedRegions::add(Key region) noexcept {
   const uint32_t row = core::row_index(region);
   const core::Grant& grant = shared_state_.keys[row].grant;
-  // A region on demand follows the program's mappings, whatever becomes of them.
+  // An ODP region follows the program's mappings as they change, so it has no fixed backing.
   if (!enabled_ || grant.length == 0 || (grant.access & remote_access) == 0 ||
       (grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
     return;
@@ -140,7 +140,7 @@ void SharedRegions::add(Key region) noexcept {
 
 void SharedRegions::share(uint32_t row, Range bytes) {
   const Range pages = swaps_ ? whole_pages_in(bytes) : Range{};
-  // Most regions end here, which spares older kernels the list of all mappings.
+  // Most regions return here, which saves parsing /proc/self/maps on older kernels.
   if (pages.empty() && base::PageMap().is_private(bytes.begin)) return;
   const std::optional<std::vector<Area>> areas = base::areas_in(bytes);
   if (!areas || areas->empty()) return;
@@ -174,7 +174,7 @@ void SharedRegions::share_by_swapping(uint32_t row, Range pages, const std::vect
   pages = longest_run(pages, areas, *page_file_);
   if (pages.empty()) return;
 
-  // Memory may have come to lie where the program has unmapped or moved pages of ours.
+  // The program may have unmapped or moved swapped pages, and mapped new memory at their addresses.
   const bool is_reused = swap_out_failed_ || swapped_.touches(pages);
   Share& share = shared_regions_[row];
   swapped_.add(pages);
@@ -213,7 +213,7 @@ void SharedRegions::remove(Key region) noexcept {
   if (!pages.empty()) release(pages);
   if (file == nullptr || --file->users != 0) return;
   files_.remove_if([](const File& held) { return held.users == 0; });
-  // A neighbour's view would keep the file's memory alive.
+  // A local peer's mapping would keep the file's memory allocated.
   shared_state_.files_closed.fetch_add(1, std::memory_order_release);
   channels_.wake_requesters();
 }

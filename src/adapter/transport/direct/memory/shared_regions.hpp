@@ -1,4 +1,4 @@
-// The regions of this process that neighbours may map: those in shared memory, and under
+// The regions of this process that local peers may map: those in shared memory, and under
 // --map-memory those whose pages can be swapped for shared ones. Any other keeps the usual path.
 #pragma once
 
@@ -16,12 +16,12 @@ class SharedRegions {
   SharedRegions(const SharedRegions&) = delete;
   ~SharedRegions();
 
-  // Once a region has its key.
+  // Call it once the region has its key.
   void add(Key region) noexcept;
-  // Before its key goes or changes.
+  // Call it before the region's key is freed or changed.
   void remove(Key region) noexcept;
 
-  // With the adapter's lock held. The child's must come before anything that writes to the heap.
+  // These need the adapter's lock. The child's must run before anything writes to the heap.
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();
@@ -55,7 +55,7 @@ class SharedRegions {
   std::list<File> files_;
   std::optional<PageFile> page_file_;
   Coverage swapped_;
-  bool swap_out_failed_ = false;  // Some could not be swapped back.
+  bool swap_out_failed_ = false;  // Some pages could not be swapped back.
   uint32_t swaps_since_count_ = 0;
   bool has_too_many_mappings_ = false;
 };

@@ -13,11 +13,11 @@ using trace::StreamStep;
 using Ready = Endpoint::Ready;
 using enum Connection::State;
 
-// A caller's stack sends its request at once, but a reply waits for a program.
+// The active side sends its MPA request at once, but the reply waits for a program to accept.
 constexpr Duration mpa_request_timeout = 10s;
 constexpr Duration mpa_reply_timeout = 70s;
 
-// The one that costs least, of those that the caller can send.
+// Chooses the cheapest RTR message of those that the active side offers.
 uint8_t choose_rtr_message(uint8_t offered) {
   for (const uint8_t message : {MpaFrame::rtr_write, MpaFrame::rtr_read, MpaFrame::rtr_send}) {
     if ((offered & message) != 0) return message;
@@ -56,13 +56,13 @@ core::QueuePair& Connection::qp_to_connect(Qpn number) const {
   return *qp;
 }
 
-// Without it a listener cannot speak first, which is the harshest legal choice.
+// Without peer-to-peer mode the passive side cannot send first, which --strict prefers.
 bool Connection::offers_peer_to_peer() const {
   return nic_.profile.has(core::Feature::peer_to_peer) &&
          !nic_.profile.checks(core::Check::first_send);
 }
 
-// Revision 1 says nothing of read depths, and leaves them to the programs.
+// MPA revision 1 carries no IRD or ORD, and leaves them to the programs.
 cm::ConnParam Connection::param_in(const MpaFrame& frame) const {
   constexpr uint8_t most = core::limits::read_depth;
   return {.responder_resources = frame.is_enhanced ? cm::clamp_depth(frame.ird, most) : most,
@@ -122,7 +122,7 @@ void Connection::start_passive(Pipe& pipe) {
 size_t Connection::on_bytes(ConstBytes arrived) {
   if (state_ == State::open) return endpoint_->on_bytes(arrived);
   const auto kind = state_ == request_sent ? MpaFrame::Kind::reply : MpaFrame::Kind::request;
-  // A caller must wait for the reply.
+  // The active side must send nothing more until it has the reply.
   const protocol::MpaParse outcome = state_ == request_received
                                          ? protocol::MpaParse::invalid
                                          : protocol::parse_mpa(arrived, kind, theirs_);
@@ -155,7 +155,7 @@ void Connection::require_acceptable(size_t /*private_bytes*/) const {
     base::refuse(EINVAL, "the connection is not waiting to be accepted");
 }
 
-// As in Linux, depths that do not fit the caller's are made to.
+// As in Linux, IRD and ORD are adjusted to fit the active side's.
 void Connection::accept(const cm::ConnParam& reply) {
   require_acceptable(reply.private_data.size());
   core::QueuePair& qp = qp_to_connect(reply.qpn);
@@ -195,7 +195,7 @@ void Connection::on_reply() {
       theirs_.ord > nic_.profile.max_qp_rd_atom) {
     return fail_handshake(EPROTO);
   }
-  // The program has had time to destroy or stop it.
+  // The program may have destroyed or modified the QP since it connected.
   core::QueuePair* qp = nic_.find(qpn_);
   if (qp == nullptr || qp->state() > IBV_QPS_INIT) return fail_handshake(ECONNABORTED);
   ours_.ird = std::max(ours_.ird, theirs_.ord);
@@ -234,7 +234,7 @@ void Connection::on_room() {
 void Connection::on_end(int error, bool in_mid_frame) {
   record(trace::Kind::stream_received, error == 0 ? StreamStep::close : StreamStep::reset);
   if (state_ != State::open) return fail_handshake(error != 0 ? error : ECONNRESET);
-  // What a neighbour sent or answered before it closed comes first, and may stop the QP.
+  // What a local peer sent on the direct path before it closed comes first, and may stop the QP.
   drain_local_peers();
   if (endpoint_ != nullptr) endpoint_->on_end(error, in_mid_frame);
 }

@@ -21,15 +21,14 @@ class Connection : public cm::Connection, Reader {
 
   State state() const { return state_; }
 
-  // The active side. A pipe comes later through dial(), or else the reason through
-  // fail_handshake().
+  // The active side. start_active() follows with a pipe, or else fail_handshake() with an error.
   void prepare_request(const cm::ConnParam& request, cm::EventHandler& handler);
   void start_active(Pipe& pipe);
   void fail_handshake(int error);
 
   // The passive side.
   void start_passive(Pipe& pipe);
-  // What the caller asks for, once the state is `deciding`.
+  // The active side's parameters, once the state is `request_received`.
   cm::ConnParam request() const { return param_in(theirs_); }
   const protocol::Flow& flow() const { return flow_; }
 
@@ -44,11 +43,11 @@ class Connection : public cm::Connection, Reader {
 
  protected:
   virtual Endpoint& endpoint_of(core::QueuePair& qp) = 0;
-  // The peer's QP and the path to it, if it is a neighbour's. `own` is about to leave INIT.
+  // The peer's QP and the path to it, if it is a local peer. `own` is about to leave INIT.
   virtual std::optional<core::UdDestination> find_local_peer(Qpn /*own*/) { return {}; }
-  // Serves what a neighbour has sent by the direct path.
+  // Serves what local peers have sent on the direct path.
   virtual void drain_local_peers() {}
-  // The state has left `awaiting_request`.
+  // Called when the state has left `awaiting_request`.
   virtual void on_request_or_failure() {}
 
  private:
@@ -79,7 +78,7 @@ class Connection : public cm::Connection, Reader {
   Qpn qpn_{};
   protocol::MpaFrame ours_;
   protocol::MpaFrame theirs_;
-  std::vector<std::byte> private_data_;  // Of the request until it is answered, then of the reply.
+  std::vector<std::byte> private_data_;  // The request's, and then the reply's.
   base::Timer timeout_;
 };
 

@@ -42,7 +42,7 @@ void Framer::commit() {
 
 void Framer::record(trace::Kind kind, const protocol::RdmapRow& row, ConstBytes whole) const {
   if (!trace::on()) return;
-  // What a Terminate quotes is headers too.
+  // A Terminate's payload is the headers of the failed FPDU, so the trace keeps it too.
   const size_t quote_bytes =
       row.queue == protocol::DdpQueue::terminates ? protocol::max_fpdu_header_bytes : 0;
   const size_t end = protocol::fpdu_length_bytes + protocol::segment_bytes_at(whole.data());

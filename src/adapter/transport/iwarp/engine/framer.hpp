@@ -9,7 +9,7 @@
 
 namespace urnic::iwarp {
 
-// The next number in each of DDP's untagged queues.
+// The next MSN in each of DDP's untagged queues.
 struct Msns : std::array<uint32_t, protocol::ddp_queue_count> {
   Msns() { fill(1); }
   uint32_t& of(protocol::DdpQueue queue) { return (*this)[raw(queue)]; }
@@ -23,11 +23,11 @@ class Framer {
   uint32_t max_payload_bytes() const { return max_payload_bytes_; }
   bool has_sent() const { return current_row_ != nullptr; }
   uint32_t next_msn(protocol::DdpQueue queue) { return msns_.of(queue); }
-  // For the largest FPDU, the Immediate Data that may follow it, and a Terminate.
+  // Whether the largest FPDU fits, with the Immediate Data that may follow it and a Terminate.
   bool has_room() const { return pipe_.room().size() >= max_payload_bytes_ + spare_bytes; }
 
-  // Numbers an FPDU, starts it, and returns the place of its payload. It counts once commit() is
-  // called.
+  // Writes an FPDU's headers with the next MSN, and returns the place of its payload. The FPDU is
+  // sent, and the MSN used, only if commit() follows.
   Bytes begin(protocol::Fpdu fpdu, size_t payload_bytes);
   void commit();
   void add(const protocol::Fpdu& fpdu) {

@@ -9,9 +9,9 @@ class Reader {
  public:
   // Takes one frame from the front of what has arrived. Returns its size, or 0 if it is not whole.
   virtual size_t on_bytes(ConstBytes arrived) = 0;
-  // More has departed.
+  // TCP has taken more bytes.
   virtual void on_room() = 0;
-  // Nothing more will come: an errno value, or 0 if the peer closed. The reader then calls close().
+  // The stream has ended with an errno value, or 0 if the peer closed. The reader must close().
   virtual void on_end(int error, bool in_mid_frame) = 0;
 
  protected:
@@ -26,18 +26,18 @@ class Pipe {
   virtual size_t segment_bytes() const = 0;
   virtual void set_reader(Reader& reader) = 0;
 
-  // Where the next frames can be built. It holds the largest FPDU once all has departed.
+  // The buffer for the next frames. It holds the largest FPDU once TCP has taken all earlier bytes.
   virtual Bytes room() = 0;
-  // One whole frame is at the front of the room.
+  // Queues the one whole frame that was built at the front of room().
   virtual void commit(size_t bytes) = 0;
-  // Hands TCP as much as it takes. This calls nobody back.
+  // Writes as much as TCP takes. This calls no method of the reader.
   virtual void flush() = 0;
   // How many bytes have been committed, and how many of them TCP has taken.
   virtual uint64_t committed() const = 0;
   virtual uint64_t bytes_sent() const = 0;
 
-  // What was committed still leaves, and then the stream ends. The reader hears no more, and may
-  // use the pipe only until it returns to the agenda.
+  // Sends what was committed, and then ends the stream. The reader gets no more calls, and may use
+  // the pipe only until it returns to the scheduler.
   virtual void close() = 0;
 
  protected:

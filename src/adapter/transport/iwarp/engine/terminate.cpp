@@ -32,7 +32,7 @@ Failure failure_for(TerminateCause cause, const std::optional<protocol::Fpdu>& o
 
 }  // namespace
 
-// DDP checks where a tagged segment lands, and RDMAP what a Read or an atomic is aimed at.
+// DDP reports errors in a tagged segment's sink, and RDMAP those in a Read's or an atomic's source.
 TerminateCause cause_for(Failure failure, const protocol::Fpdu& offender) {
   const bool is_tagged = offender.row().is_tagged();
   switch (failure) {
@@ -65,7 +65,7 @@ protocol::Fpdu terminate_for(TerminateCause cause, ConstBytes offender) {
 }
 
 Termination::Termination(const protocol::Fpdu& terminate) : cause(cause_in(terminate)) {
-  // Headers that the quote leaves out read as zero.
+  // Headers that the Terminate leaves out read as zero.
   std::array<std::byte, protocol::max_fpdu_header_bytes> quote{};
   copy_bytes(quote.data(),
              terminate.payload.first(std::min(terminate.payload.size(), quote.size())));

@@ -1,4 +1,4 @@
-// Between the failure table and what a Terminate says.
+// Converts between the failure table and the causes in a Terminate message.
 #pragma once
 
 #include <optional>
@@ -8,13 +8,13 @@
 
 namespace urnic::iwarp {
 
-// The Terminate that refuses `offender`, an FPDU that passed its CRC, for this failure.
+// The cause to send for this failure of `offender`, an FPDU that passed its CRC.
 protocol::TerminateCause cause_for(core::Failure failure, const protocol::Fpdu& offender);
 
 // A Terminate that quotes the headers at the start of `offender`, if it is not empty.
 protocol::Fpdu terminate_for(protocol::TerminateCause cause, ConstBytes offender);
 
-// What a peer's Terminate tells.
+// A peer's Terminate, parsed.
 struct Termination {
   explicit Termination(const protocol::Fpdu& terminate);
 

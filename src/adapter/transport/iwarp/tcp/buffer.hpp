@@ -1,5 +1,5 @@
-// Bytes on their way into or out of a socket. The memory is borrowed only while there are some, so
-// an idle connection has none and a busy process keeps using the same, which is in the cache.
+// A socket's send or receive buffer. It borrows memory only while it holds bytes, so an idle
+// connection has none, and busy ones reuse the same memory, which is in the cache.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace urnic::tcp {
 
-// Sixteen FPDUs for each system call. Fewer make a bulk stream slower.
+// This holds sixteen FPDUs for each system call. Fewer make a bulk stream slower.
 inline constexpr size_t buffer_bytes = 520 * 1024;
 
 class Buffer {

@@ -1,5 +1,5 @@
-// Records one TCP connection in a capture. A socket does not show its segments, so these are made
-// up: a handshake, and then one for each MPA frame or FPDU.
+// Records one TCP connection in a capture. A socket does not show its segments, so these are
+// synthesised: a handshake, and then one for each MPA frame or FPDU.
 #pragma once
 
 #include "adapter/diagnostics/trace/capture.hpp"

@@ -65,7 +65,7 @@ void Socket::release_due_frames(Time now) {
   }
 }
 
-// What a frame is answered with waits until the frame itself has been recorded.
+// Does nothing while a frame is being read, so that a capture has the frame before its reply.
 void Socket::flush() {
   if (is_reading_ || !set_.link_is_up() || !watch_.descriptor()) return;
   is_connecting_ = is_connecting_ && !peer_name(watch_.descriptor());
@@ -82,7 +82,7 @@ void Socket::flush() {
   }
 }
 
-// After an error the socket may still hold the peer's last words, so reading reports it.
+// After a write error the socket may still hold the peer's Terminate, so the read path reports it.
 void Socket::write_released() {
   assert(bytes_sent_ <= released_ && released_ <= committed());
   if (bytes_sent_ == released_ || write_error_ != 0) return;

@@ -1,5 +1,5 @@
-// One TCP connection as the iWARP engines' pipe. Whatever the peer does, it holds at most one spool
-// in each direction.
+// One TCP connection as the iWARP engines' pipe. Whatever the peer does, it holds at most one
+// buffer in each direction.
 #pragma once
 
 #include <list>
@@ -16,7 +16,7 @@ class SocketSet;
 
 class Socket final : public iwarp::Pipe {
  public:
-  // A caller's connection may still be on its way.
+  // On the active side, the connect may still be in progress.
   Socket(SocketSet& sockets, base::Descriptor descriptor, const protocol::Flow& flow,
          bool is_active);
 
@@ -32,7 +32,6 @@ class Socket final : public iwarp::Pipe {
 
   // Sends what has been waiting, and takes in what has arrived. Returns whether there was any.
   bool serve();
-  // The process is exiting.
   void flush_at_exit();
 
  private:
@@ -58,12 +57,12 @@ class Socket final : public iwarp::Pipe {
 
   Buffer out_;
   uint64_t bytes_sent_ = 0;
-  uint64_t released_ = 0;  // Up to here, bytes may leave.
+  uint64_t released_ = 0;  // Bytes up to this offset may be sent.
   std::list<QueuedFrame> queued_frames_;
   base::Timer delay_timer_;
 
   Buffer in_;
-  std::vector<std::byte> partial_frame_;  // A short piece of a frame, which is not worth a spool.
+  std::vector<std::byte> partial_frame_;  // Too short to keep a whole buffer for.
 
   bool is_connecting_;
   bool is_reading_ = false;

@@ -3,7 +3,7 @@
 namespace urnic::tcp {
 namespace {
 
-// Reading a lone busy connection without asking epoll first saves a system call for each message.
+// Reading the only busy connection without asking epoll first saves a system call for each message.
 constexpr uint32_t streak_for_direct_read = 8;
 constexpr uint64_t epoll_interval = 16;
 

@@ -18,15 +18,13 @@ class SocketSet {
 
   // Readable when serve() has work. -1 while the link is down.
   int descriptor() const { return link_is_up_ ? poller_.descriptor() : -1; }
-  // Returns whether there was any work. Unless `thorough`, it looks only now and then while the
-  // connections are quiet, because each look is a system call.
+  // Returns whether there was any work. Unless `thorough`, idle connections are seldom polled.
   bool serve(bool thorough);
 
-  // While the link is down, the streams stand still.
+  // While the link is down, nothing is read or written.
   bool link_is_up() const { return link_is_up_; }
   void set_link(bool up);
 
-  // The process is exiting.
   void flush_at_exit();
   // In a forked child.
   void abandon() { poller_.abandon(); }
@@ -49,7 +47,7 @@ class SocketSet {
   bool link_is_up_ = true;
 
   Socket* last_active_ = nullptr;
-  uint32_t streak_ = 0;  // For how many reads and writes in a row it has been the only one.
+  uint32_t streak_ = 0;  // How many reads and writes in a row were on `last_active_`.
   uint64_t polls_ = 0;
   uint64_t active_at_poll_ = 0;
 };

@@ -8,12 +8,12 @@
 
 namespace urnic::tcp {
 
-// Port 0 takes one that nobody has. Returns no descriptor if the port is taken, and refuses any
-// other failure. A socket that does not listen leaves its port open to this function.
+// Port 0 takes a free port. Returns no descriptor if the port is taken, and throws on any other
+// failure. Until the socket listens, this function can bind its port again.
 base::Descriptor bind_tcp(const Address& address, uint16_t port);
-// Returns no descriptor if nobody waits, or on an error.
+// Returns no descriptor if no connection is pending, or on an error.
 base::Descriptor accept_tcp(const base::Descriptor& listener);
-// Returns 0 if the connection is on its way, or else an errno value.
+// Returns 0 if the connect is in progress, or else an errno value.
 int connect_tcp(const base::Descriptor& socket, const protocol::Flow& flow);
 
 struct TcpName {

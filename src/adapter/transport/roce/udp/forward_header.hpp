@@ -1,5 +1,5 @@
-// How one process hands a packet that it has checked to another at the same address. The kernel
-// steers a whole batch by its first packet, and the daemon gets all of QP1's.
+// The header with which a process forwards a checked packet to another at the same address. The
+// kernel steers a whole GRO batch by its first packet, and the daemon gets all packets for QP1.
 #pragma once
 
 #include "base/identifiers.hpp"
@@ -8,10 +8,9 @@
 
 namespace urnic::udp {
 
-// The packet follows. Only one that comes from the adapter's own address, with its secret, is
-// opened.
+// The packet follows. It is accepted only from the adapter's own address, with the right secret.
 struct ForwardHeader {
-  static constexpr uint8_t mark = 0xff;  // No opcode.
+  static constexpr uint8_t mark = 0xff;  // No BTH opcode has this value.
 
   uint8_t opcode = mark;
   std::array<uint8_t, 4> unused{};

@@ -1,4 +1,4 @@
-// The RX parser's front end: takes batches from a socket, checks each ICRC, and parses.
+// The RX parser's front end: reads GRO batches from a socket, parses packets and checks ICRCs.
 #pragma once
 
 #include "adapter/core/counters.hpp"

@@ -36,7 +36,7 @@ class ControlMessages {
   size_t used_ = 0;
 };
 
-// A slow link fills the socket's buffer for a moment; a dead one must not hold us up.
+// A slow link fills the socket's buffer for a moment. The wait is short, as the link may be dead.
 bool wait_until_writable(int socket) {
   pollfd writable{socket, POLLOUT, 0};
   timespec timeout = to_timespec(2ms);
@@ -77,7 +77,7 @@ Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
     if (!socket.descriptor) open(socket, family);
     return &socket;
   } catch (const base::Error&) {
-    // Out of descriptors: another port will do.
+    // No descriptor is left, so the first socket is used.
     return sockets_[family].data();
   }
 }
@@ -115,7 +115,8 @@ void Sender::send(const roce::Batch& batch) {
   }
 }
 
-// A call without control messages is quicker, so a size that keeps coming becomes the socket's own.
+// Returns whether the socket's own GSO size suits this send. A send without control messages is
+// quicker, so a size that keeps recurring is set on the socket.
 bool Sender::Socket::has_gso_size(size_t bytes, uint16_t wanted_bytes) {
   const bool is_one_packet = bytes <= wanted_bytes;
   if (is_one_packet ? segment_bytes == 0 || bytes <= segment_bytes
@@ -142,7 +143,7 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
     control.add(SOL_UDP, UDP_SEGMENT,
                 static_cast<uint16_t>(bytes.size() > segment_bytes ? segment_bytes : 0));
   }
-  // The socket's own class is the usual one.
+  // The socket's default traffic class is ECT(0).
   if (path.traffic_class != ecn_capable) {
     control.add(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
   }
@@ -164,7 +165,7 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
                                : syscall(SYS_sendmsg, descriptor, &message, 0) >= 0;
   };
   if (try_once()) return true;
-  // A refusal is news of an earlier packet.
+  // ECONNREFUSED reports an ICMP error for an earlier packet.
   return (errno == ECONNREFUSED || (errno == EAGAIN && wait_until_writable(descriptor))) &&
          try_once();
 }

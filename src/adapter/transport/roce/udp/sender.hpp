@@ -1,4 +1,4 @@
-// Puts batches on the wire: seals each packet with its ICRC, and sends all in one system call.
+// Sends batches: writes each packet's ICRC, and passes all to the kernel in one GSO send.
 #pragma once
 
 #include "adapter/core/counters.hpp"
@@ -29,7 +29,7 @@ class Sender {
     base::Descriptor descriptor;
     protocol::Flow flow;
     bool is_connected = false;  // To this fabric's port.
-    // What UDP_SEGMENT is set to, and the other size that calls have been asking for.
+    // The socket's GSO size (UDP_SEGMENT), and the other size that recent sends have needed.
     uint16_t segment_bytes = 0;
     uint16_t candidate_bytes = 0;
     uint32_t candidate_calls = 0;
@@ -37,8 +37,8 @@ class Sender {
     bool has_gso_size(size_t bytes, uint16_t wanted_bytes);
   };
 
-  // A receiving adapter builds batches by source port, and a batch is steered as one. So remote
-  // processes are sent to from different ports.
+  // The receiver's GRO merges packets by source port, and a batch is steered as one. So each remote
+  // slot is sent to from a different port.
   static constexpr size_t sockets_per_family = 32;
 
   void open(Socket& socket, Family family);

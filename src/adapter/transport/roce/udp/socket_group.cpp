@@ -23,7 +23,7 @@ void attach_steering(const base::Descriptor& member) {
 }  // namespace
 
 SocketGroup::SocketGroup(const Address& address, uint16_t port) : address_(address) {
-  // Bound before it is shareable, so that it cannot slip into another daemon's group.
+  // The socket is bound before SO_REUSEPORT is set, so that it cannot join another daemon's group.
   base::Descriptor first = open_receiving_socket(address.family());
   bind_to(first, address, port);
   set_option(first, SOL_SOCKET, SO_REUSEPORT, 1);
@@ -41,7 +41,7 @@ const base::Descriptor& SocketGroup::fresh_socket(Slot slot) {
   }
   const base::Descriptor& socket = sockets_[raw(slot)];
   set_receive_buffer(socket, wanted_buffer_bytes);
-  // Bounded, in case somebody keeps sending.
+  // Drains old packets. The loop is bounded, in case somebody keeps sending.
   for (int left = 1 << 16; left > 0 && recv(socket.get(), nullptr, 0, 0) >= 0;) --left;
   return socket;
 }

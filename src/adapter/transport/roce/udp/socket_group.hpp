@@ -10,11 +10,11 @@ namespace urnic::udp {
 
 class SocketGroup {
  public:
-  // Port 0 takes any that is free. Refuses a port that anybody else holds.
+  // Port 0 takes any that is free. Throws if anybody else holds the port.
   SocketGroup(const Address& address, uint16_t port);
 
   uint16_t port() const { return port_; }
-  // With nothing left of the slot's previous owner: no packet, and no smaller buffer.
+  // Returns the slot's socket, emptied and with its full buffer size restored.
   const base::Descriptor& fresh_socket(Slot slot);
 
  private:

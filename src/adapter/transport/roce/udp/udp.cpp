@@ -35,10 +35,10 @@ base::Descriptor open_receiving_socket(Family family) {
 base::Descriptor open_sending_socket(const core::Host& host, Family family) {
   base::Descriptor socket = open_socket(family);
   set_option(socket, SOL_SOCKET, SO_SNDBUF, halved(wanted_buffer_bytes));
-  // Nobody reads it.
+  // Nothing is received on this socket.
   set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);
   if (family == Family::ipv4) {
-    // Unconnected and with DF set, the kernel gives a batch the IDs 0, 1, 2..., as the ICRC
+    // Unconnected and with DF set, a socket gives a batch the IP IDs 0, 1, 2..., as the ICRC
     // assumes.
     set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
     set_option(socket, SOL_IP, IP_TOS, int{ecn_capable});
@@ -58,7 +58,7 @@ base::Descriptor open_group_socket(const core::Host& host, const Address& group,
   const int level = family == Family::ipv4 ? SOL_IP : SOL_IPV6;
   base::Descriptor socket = open_receiving_socket(family);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  // Or the socket would also get the group's traffic from interfaces where others joined it.
+  // Otherwise the socket also gets the group's traffic from interfaces where others joined it.
   set_option(socket, level, family == Family::ipv4 ? IP_MULTICAST_ALL : IPV6_MULTICAST_ALL, 0);
 
   SocketAddress local = group.with_port(port);

@@ -8,13 +8,13 @@ namespace urnic::udp {
 
 // What a process needs to send on its fabric.
 struct SocketConfig {
-  core::PerFamily<uint16_t> ports{};  // The real ones on which the fabric listens.
-  uint64_t secret = 0;                // Tells the fabric's own envelopes from another user's.
+  core::PerFamily<uint16_t> ports{};  // The real UDP ports of the fabric.
+  uint64_t secret = 0;                // Authenticates a ForwardHeader.
 
   bool operator==(const SocketConfig&) const = default;
 };
 
-// Not yet bound.
+// The socket is not yet bound.
 base::Descriptor open_receiving_socket(Family family);
 
 // Bound to a free port of the host's address.
@@ -25,7 +25,7 @@ base::Descriptor open_group_socket(const core::Host& host, const Address& group,
 
 void bind_to(const base::Descriptor& socket, const Address& address, uint16_t port);
 uint16_t local_port(const base::Descriptor& socket);
-// As far as net.core.rmem_max allows.
+// The kernel grants this as far as net.core.rmem_max allows.
 inline constexpr size_t wanted_buffer_bytes = 8 << 20;
 void set_receive_buffer(const base::Descriptor& socket, size_t bytes);
 size_t receive_buffer_bytes(const base::Descriptor& socket);
