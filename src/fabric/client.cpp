@@ -4,7 +4,6 @@
 #include "base/local_socket.hpp"
 #include "base/lock.hpp"
 #include "base/time.hpp"
-#include "fabric/launch.hpp"
 
 namespace urnic::fabric {
 

@@ -20,6 +20,11 @@ struct Answer {
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors = {});
 
+// Starts the daemon so that the program does not notice: it is not this process's child, raises no
+// SIGCHLD, and keeps none of its descriptors.
+void launch_daemon(const base::Settings& settings, const std::string& program,
+                   const base::Descriptor& listener);
+
 struct DaemonConnection {
   base::Descriptor connection;
   Answer answer;

@@ -1,5 +1,4 @@
-#include "fabric/launch.hpp"
-
+// Starts the daemon from inside a program that must not notice.
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -9,7 +8,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
-#include "fabric/protocol.hpp"
+#include "fabric/client.hpp"
 
 namespace urnic::fabric {
 namespace {

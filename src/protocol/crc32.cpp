@@ -40,29 +40,25 @@ URNIC_WIDE __m256i fold(__m256i earlier, __m256i later) {
          _mm256_clmulepi64_epi128(earlier, both, 0x11) ^ later;
 }
 
-URNIC_WIDE __m128i take_block(ConstBytes& bytes) {
-  const __m128i block = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data()));
-  bytes = bytes.subspan(crc32_block_bytes);
-  return block;
-}
-
-URNIC_WIDE __m256i take_vector(ConstBytes& bytes) {
-  const __m256i vector = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes.data()));
-  bytes = bytes.subspan(vector_bytes);
+template <typename Vector>
+URNIC_WIDE Vector take(ConstBytes& bytes) {
+  Vector vector;
+  std::memcpy(&vector, bytes.data(), sizeof vector);
+  bytes = bytes.subspan(sizeof vector);
   return vector;
 }
 
 // Folds all whole strides into one block with the same CRC.
 URNIC_WIDE __m128i take_strides(__m128i start, ConstBytes& bytes) {
-  __m256i first = take_vector(bytes) ^ _mm256_zextsi128_si256(start);
-  __m256i second = take_vector(bytes);
-  __m256i third = take_vector(bytes);
-  __m256i fourth = take_vector(bytes);
+  __m256i first = take<__m256i>(bytes) ^ _mm256_zextsi128_si256(start);
+  __m256i second = take<__m256i>(bytes);
+  __m256i third = take<__m256i>(bytes);
+  __m256i fourth = take<__m256i>(bytes);
   while (bytes.size() >= stride_bytes) {
-    first = fold<stride_bytes>(first, take_vector(bytes));
-    second = fold<stride_bytes>(second, take_vector(bytes));
-    third = fold<stride_bytes>(third, take_vector(bytes));
-    fourth = fold<stride_bytes>(fourth, take_vector(bytes));
+    first = fold<stride_bytes>(first, take<__m256i>(bytes));
+    second = fold<stride_bytes>(second, take<__m256i>(bytes));
+    third = fold<stride_bytes>(third, take<__m256i>(bytes));
+    fourth = fold<stride_bytes>(fourth, take<__m256i>(bytes));
   }
   const __m256i sum = fold<vector_bytes>(fold<2 * vector_bytes>(first, third),
                                          fold<2 * vector_bytes>(second, fourth));
@@ -91,8 +87,9 @@ URNIC_WIDE uint32_t remainder_of(__m128i block) {
 URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes) {
   const __m128i start = _mm_cvtsi32_si128(static_cast<int>(~crc));
   __m128i sum =
-      bytes.size() >= stride_bytes ? take_strides(start, bytes) : take_block(bytes) ^ start;
-  while (bytes.size() >= crc32_block_bytes) sum = fold<crc32_block_bytes>(sum, take_block(bytes));
+      bytes.size() >= stride_bytes ? take_strides(start, bytes) : take<__m128i>(bytes) ^ start;
+  while (bytes.size() >= crc32_block_bytes)
+    sum = fold<crc32_block_bytes>(sum, take<__m128i>(bytes));
   crc = ~remainder_of(sum);
   return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
 }

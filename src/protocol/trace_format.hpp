@@ -67,10 +67,8 @@ struct RecordHeader {
   int64_t time_ns = 0;  // Since the Unix epoch.
 };
 
-// The detail of `process` is a Transport.
-using urnic::Transport;
-
-// Followed by the process's name and the host's, with a zero byte after each.
+// The detail of `process` is a Transport. The body is followed by the process's name and the
+// host's, with a zero byte after each.
 struct ProcessBody {
   uint64_t clock = 0;   // Equal for processes that read the same clock.
   uint64_t fabric = 0;  // Equal for those whose local QP numbers mean the same.
@@ -167,8 +165,8 @@ struct StreamBody {
   uint16_t private_bytes = 0;
 };
 
-static_assert(sizeof(StreamBody) == 28);
 static_assert(sizeof(RecordHeader) == 16 && sizeof(ProcessBody) == 56 && sizeof(QpBody) == 24 &&
-              sizeof(PostedBody) == 32 && sizeof(PacketBody) == 20 && sizeof(CmBody) == 40);
+              sizeof(PostedBody) == 32 && sizeof(PacketBody) == 20 && sizeof(CmBody) == 40 &&
+              sizeof(StreamBody) == 28);
 
 }  // namespace urnic::trace

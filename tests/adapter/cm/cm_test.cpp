@@ -63,6 +63,12 @@ class Cm : public testing::Test, MadSender {
     run(9s);
   }
 
+  void expect_connected_and_disconnected() {
+    using enum IbEvent;
+    EXPECT_EQ(client.events, (std::vector{replied, disconnected, time_wait_over}));
+    EXPECT_EQ(server.events, (std::vector{established, disconnected, time_wait_over}));
+  }
+
   Time now{1s};
   base::Scheduler scheduler{[this] { return now; }};
   const Address server_address = Address::loopback(Family::ipv4);
@@ -82,10 +88,7 @@ TEST_F(Cm, EachEventComesOnceThoughEveryMadIsLostAndThenDuplicated) {
   server.connection->disconnect();
   run(10s);
   EXPECT_EQ(server.requests, 1);
-  EXPECT_EQ(client.events,
-            (std::vector{IbEvent::replied, IbEvent::disconnected, IbEvent::time_wait_over}));
-  EXPECT_EQ(server.events,
-            (std::vector{IbEvent::established, IbEvent::disconnected, IbEvent::time_wait_over}));
+  expect_connected_and_disconnected();
   client.connection->release();
   server.connection->release();
   run(10s);
@@ -115,10 +118,7 @@ TEST_F(Cm, BothSidesMaySendDreqAtOnce) {
   client.connection->disconnect();
   server.connection->disconnect();
   run(10s);
-  EXPECT_EQ(client.events,
-            (std::vector{IbEvent::replied, IbEvent::disconnected, IbEvent::time_wait_over}));
-  EXPECT_EQ(server.events,
-            (std::vector{IbEvent::established, IbEvent::disconnected, IbEvent::time_wait_over}));
+  expect_connected_and_disconnected();
 }
 
 }  // namespace

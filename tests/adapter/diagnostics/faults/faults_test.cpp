@@ -7,7 +7,6 @@
 #include "adapter/diagnostics/faults/lossy_port.hpp"
 #include "base/error.hpp"
 #include "protocol/icrc.hpp"
-#include "protocol/opcode.hpp"
 
 namespace urnic::faults {
 namespace {

@@ -30,7 +30,6 @@ class Connection : public cm::Connection, Reader {
   void start_passive(Pipe& pipe);
   // The active side's parameters, once the state is `request_received`.
   cm::ConnParam request() const { return param_in(theirs_); }
-  const protocol::Flow& flow() const { return flow_; }
 
   bool knows_peer() const override { return true; }
   bool awaits_establish() const override { return false; }
