@@ -14,7 +14,6 @@ class Network {
           udp::PacketSink& sink);
 
   const core::Host& host() const { return host_; }
-  const udp::SocketConfig& config() const { return sender_.config(); }
   udp::Sender& sender() { return sender_; }
 
   // Returns the slot's sockets, IPv4 first. The daemon keeps owning them.

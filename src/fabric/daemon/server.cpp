@@ -163,7 +163,7 @@ std::vector<int> Server::join(Client& client, const fabric::Call& call,
   fabric::SharedStateView shared_state(received.front());
   std::vector<int> sockets;
   if (core::rules_of(call.transport).uses_udp_port) {
-    reply.config = network().config();
+    reply.config = network().sender().config();
     sockets = network().sockets_for(slot);
     cm_router_.add_client(slot);
   }

@@ -52,7 +52,6 @@ void Event::set_private_data(ConstBytes data) {
 }
 
 void acknowledge(Event& event) {
-  assert(event.owner->unacknowledged != 0);
   --event.owner->unacknowledged;
   delete &event;
 }

@@ -18,10 +18,7 @@ namespace {
 
 using base::refuse;
 
-struct Unit {
-  std::string_view name;
-  double factor;
-};
+using Unit = std::pair<std::string_view, double>;  // A name and its factor.
 
 // A number from 0 up, times its unit. `expected` says what would have been right.
 double parse_quantity(std::string_view text, std::initializer_list<Unit> units,
@@ -31,8 +28,8 @@ double parse_quantity(std::string_view text, std::initializer_list<Unit> units,
   if (error == std::errc() && number >= 0 && std::isfinite(number)) {
     const std::string typed = base::keyword_of({end, text.end()});
     if (typed.empty() && number == 0) return 0;
-    for (const Unit& unit : units) {
-      if (unit.name == typed) return number * unit.factor;
+    for (const auto& [name, factor] : units) {
+      if (name == typed) return number * factor;
     }
   }
   refuse(EINVAL, "'{}' is not {}", text, expected);

@@ -33,6 +33,7 @@ bool SocketSet::serve(bool thorough) {
   if (!base::is_poll_due(empty_polls)) return false;
   const bool reads_directly =
       streak_ >= streak_for_direct_read && empty_polls < base::polls_until_idle;
+  assert(!reads_directly || last_active_ != nullptr);
   if (reads_directly && polls_ % epoll_interval != 0) return last_active_->serve();
   return poller_.dispatch();
 }
