@@ -1,4 +1,4 @@
-"""What `urnic view` needs for a million packets, each a request of its own: the dearest kind."""
+"""Time and memory of `urnic view` for a million one-packet requests, which is its worst case."""
 
 import os
 import statistics
@@ -22,7 +22,7 @@ def record(kind: str, packets: int, folder: str) -> Path:
 
 
 def draw(recording: Path, page: Path) -> tuple[float, float]:
-    """Seconds, and the peak of memory in MiB."""
+    """Rerounds the seconds taken, and the peak memory in MiB."""
     start = time.monotonic()
     viewer = subprocess.Popen([RELEASE / "bin/urnic", "view", recording, "-o", page],
                               stderr=subprocess.DEVNULL)
@@ -50,8 +50,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             page = Path(folder, "page.html")
             small, large = (record(kind, count, folder) for count in (PACKETS // 10, PACKETS))
-            turns = [(draw(small, page)[0], *draw(large, page)) for _ in range(ROUNDS)]
-            tenth, seconds, memory = (statistics.median(column) for column in zip(*turns))
+            rounds = [(draw(small, page)[0], *draw(large, page)) for _ in range(ROUNDS)]
+            tenth, seconds, memory = (statistics.median(column) for column in zip(*rounds))
             print(f"| {kind} | {seconds:.2f} s | {memory:.0f} MiB "
                   f"| {page.stat().st_size / 2**20:.1f} MiB | {seconds_to_open(page):.2f} s "
                   f"| {seconds / tenth:.1f} times |", flush=True)

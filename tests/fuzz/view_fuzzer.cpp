@@ -1,4 +1,4 @@
-// The readers of captures and traces, and all that `urnic view` makes of what they read.
+// Fuzzes the readers of captures and traces, and the analysis and output of `urnic view`.
 #include <unistd.h>
 
 #include <filesystem>
@@ -22,7 +22,7 @@ void append(File& file, ConstBytes bytes) { file.insert(file.end(), bytes.begin(
 
 constexpr std::array<uint32_t, 6> pcap_header{0xa1b2c3d4, 0x00040002, 0, 0, 65535, 101};
 
-// Raw IP frames between two hosts, so that chance gets as far as the RoCE headers.
+// Builds raw IP frames between two hosts, so that random input reaches the RoCE parser.
 File as_capture(Input& input) {
   File file;
   append(file, bytes_of(pcap_header));
@@ -43,7 +43,7 @@ File as_capture(Input& input) {
   return file;
 }
 
-// An MPA frame, an FPDU with sound versions and perhaps a sound CRC, or any bytes.
+// Builds an MPA frame, an FPDU with valid versions and perhaps a valid CRC, or arbitrary bytes.
 File stream_bytes(Input& input) {
   const uint8_t choice = input.next();
   if (choice % 8 == 0) {
@@ -98,7 +98,7 @@ File as_stream_capture(Input& input) {
   return file;
 }
 
-// One chunk of records that have a sound length, and any kind and body.
+// Builds one chunk of records that have a valid length, and any kind and body.
 File as_trace(Input& input) {
   File file;
   append(file, bytes_of(trace::FileHeader{}));
@@ -136,14 +136,14 @@ void fuzz(Input input) {
   std::ofstream(paths[0]).write(reinterpret_cast<const char*>(file.data()), std::ssize(file));
   try {
     view::Progress progress;
-    const view::Explanation explanation = view::read_story(paths, progress);
-    view::Output unfinished(paths[0] + ".view");
+    const view::Recording recording = view::load_recording(paths, progress);
+    view::OutputFile unfinished(paths[0] + ".view");
     // A page takes longer than all the rest.
     if (writer == 0) {
-      view::write_page(explanation, {}, "", {}, unfinished);
+      view::write_page(recording, {}, "", {}, unfinished);
     } else {
-      view::write_text(explanation, {}, unfinished);
-      view::write_perfetto(explanation, {}, unfinished);
+      view::write_text(recording, {}, unfinished);
+      view::write_perfetto(recording, {}, unfinished);
     }
   } catch (const base::Error&) {
     // Any other exception is a finding.

@@ -1,4 +1,4 @@
-"""A page of `urnic view` in headless Chromium, in the page's own terms."""
+"""Drives and inspects a page of `urnic view` in headless Chromium."""
 
 from pathlib import Path
 from typing import Any
@@ -91,8 +91,8 @@ class Page:
             self.press(Keys.ARROW_RIGHT)
         return moments
 
-    def all_words(self) -> str:
-        """Of both diagrams and the caption, at every step."""
+    def all_text(self) -> str:
+        """The text of both diagrams, and of the caption at every step."""
         words: str = self.browser.execute_script("""
             const text = (id) => document.getElementById(id).textContent;
             let words = text("timing") + text("blocks");
@@ -104,7 +104,7 @@ class Page:
         return words
 
     def draw_every_step(self) -> None:
-        """Much quicker than step_through, for whoever only looks for errors."""
+        """Much quicker than step_through, for tests that only look for errors."""
         self.browser.execute_script("""
             const steps = Number(document.getElementById("slider").max);
             for (let step = 0; step < steps; step++) document.getElementById("forward").click();""")

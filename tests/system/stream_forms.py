@@ -25,7 +25,7 @@ def part(frame: bytes, first: int, end: int) -> bytes:
 
 
 def joined(frames: Frames, _: random.Random) -> Frames:
-    """As receive offload does, with all that one side sends before the other speaks."""
+    """As receive offload does, with all that one side sends before the other sends."""
     runs: Frames = []
     for time, frame in frames:
         payload = frame[payload_start(frame):]
@@ -37,27 +37,27 @@ def joined(frames: Frames, _: random.Random) -> Frames:
     return runs
 
 
-def recut(frames: Frames, chance: random.Random) -> Frames:
+def recut(frames: Frames, rng: random.Random) -> Frames:
     """Short frames are padded, as on Ethernet."""
     def pieces(frame: bytes) -> Iterator[bytes]:
         size = len(frame) - payload_start(frame)
-        cuts = sorted({0, size, *(chance.randint(0, size) for _ in range(3 + size // 100))})
+        cuts = sorted({0, size, *(rng.randint(0, size) for _ in range(3 + size // 100))})
         for first, end in zip(cuts, cuts[1:] or [0]):
             yield part(frame, first, end).ljust(80, b"\xee")
 
-    return [(time, piece) for time, frame in joined(frames, chance) for piece in pieces(frame)]
+    return [(time, piece) for time, frame in joined(frames, rng) for piece in pieces(frame)]
 
 
-def reordered(frames: Frames, chance: random.Random) -> Frames:
+def reordered(frames: Frames, rng: random.Random) -> Frames:
     """Each piece moves by a few places, and takes the time of its new place."""
-    frames = recut(frames, chance)
-    order = sorted(range(2, len(frames)), key=lambda index: index + chance.uniform(0, 8))
+    frames = recut(frames, rng)
+    order = sorted(range(2, len(frames)), key=lambda index: index + rng.uniform(0, 8))
     return [(time, frames[index][1]) for (time, _), index in zip(frames, [0, 1, *order])]
 
 
-def overlapping(frames: Frames, chance: random.Random) -> Frames:
+def overlapping(frames: Frames, rng: random.Random) -> Frames:
     """Some of the pieces, and then all again in other segments."""
-    some = [piece for piece in recut(frames, chance) if chance.random() < 0.5]
+    some = [piece for piece in recut(frames, rng) if rng.random() < 0.5]
     return frames[:2] + sorted(some + frames[2:], key=lambda timed: timed[0])
 
 

@@ -120,7 +120,7 @@ def ping(server: Fabric, client: Fabric, options: list[list[str]], address: str 
 
 
 def requests_in(*files: Path) -> list[str]:
-    """Of a healthy connection that opens and closes."""
+    """The requests of a connection that opens and closes without errors."""
     first, *requests, last = ops_in(*files)
     assert first.summary().startswith(CONNECT) and last.kind == "CM DISCONNECT"
     assert not any(op.findings or op.status != "ok" for op in (first, *requests, last))

@@ -203,7 +203,7 @@ def test_iwarp_has_its_own_arrows_headers_and_blocks(browser: Chrome, scratch: P
 
     for number in (1, 5, 8, 10):
         page = Page(browser, scratch / "page.html", f"#op={number}")
-        assert not re.search("PSN|ACK|ICRC|[Rr]etry|undefined", page.all_words()), number
+        assert not re.search("PSN|ACK|ICRC|[Rr]etry|undefined", page.all_text()), number
 
 
 def test_a_page_opens_on_its_failure_and_marks_what_is_inferred(browser: Chrome,

@@ -1,4 +1,4 @@
-"""`urnic view`, and its text as values."""
+"""Runs `urnic view`, and parses its text output."""
 
 import subprocess
 from dataclasses import dataclass, field

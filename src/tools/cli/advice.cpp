@@ -46,7 +46,7 @@ std::string why_not_run(const std::string& program, int error) {
                       std::generic_category().message(error), fix_for_program(program, error));
 }
 
-void mention_other_releases(const base::Settings& settings) {
+void warn_of_other_releases(const base::Settings& settings) {
   if (settings.quiet || !fabric::Fabric(settings).is_used_by_another_protocol()) return;
   base::warn(
       base::format("programs of another release of urnic are in the fabric '{}', and this run "

@@ -1,4 +1,4 @@
-// A new user's mishaps, each told with what to do about it.
+// Checks for common mistakes. Each message says how to fix the mistake.
 #pragma once
 
 #include <string>
@@ -10,10 +10,10 @@ namespace urnic::cli {
 // Refuses a file that could not be written, before any work is done for it. "-" is stdout.
 void require_writable(const std::string& path);
 
-// Why `execvp` failed on `program` with `error`.
+// Explains why `execvp` failed on `program` with `error`.
 std::string why_not_run(const std::string& program, int error);
 
-// Speaks if programs of another release are in the fabric, since ours cannot reach them.
-void mention_other_releases(const base::Settings& settings);
+// Warns if programs of another release are in the fabric, since ours cannot reach them.
+void warn_of_other_releases(const base::Settings& settings);
 
 }  // namespace urnic::cli

@@ -21,7 +21,7 @@ void offer_interfaces(std::string_view typed) {
   if_freenameindex(all);
 }
 
-void complete_value(const Switch& option, std::string_view typed) {
+void complete_value(const CommandOption& option, std::string_view typed) {
   if (option.value == "FILE" || option.value == "PLAN") {
     std::cout << "files\n";
     return;
@@ -32,8 +32,8 @@ void complete_value(const Switch& option, std::string_view typed) {
   for (const std::string_view choice : base::split(option.value, "|")) offer(typed, choice);
 }
 
-const Switch* taking_a_value(const Subcommand& command, std::string_view name) {
-  for (const Switch& option : command.switches) {
+const CommandOption* taking_a_value(const Subcommand& command, std::string_view name) {
+  for (const CommandOption& option : command.options) {
     if (!option.value.empty() && std::ranges::count(option.names, name) != 0) return &option;
   }
   return nullptr;
@@ -42,7 +42,7 @@ const Switch* taking_a_value(const Subcommand& command, std::string_view name) {
 void complete_within(const Subcommand& command, std::span<char* const> words) {
   const bool takes_program = command.operands.find("PROGRAM") != std::string::npos;
   const size_t last = words.size() - 1;
-  const Switch* awaits_value = nullptr;
+  const CommandOption* awaits_value = nullptr;
   for (size_t at = 1; at <= last; ++at) {
     const std::string_view word = words[at];
     if (awaits_value != nullptr) {
@@ -59,7 +59,7 @@ void complete_within(const Subcommand& command, std::span<char* const> words) {
 
   const std::string_view typed = words.back();
   if (const size_t equals = typed.find('='); equals != std::string_view::npos) {
-    const Switch* option = taking_a_value(command, typed.substr(0, equals));
+    const CommandOption* option = taking_a_value(command, typed.substr(0, equals));
     if (option != nullptr) return complete_value(*option, typed.substr(equals + 1));
   }
   if (!typed.starts_with('-') && !command.operands.empty()) {
@@ -67,7 +67,7 @@ void complete_within(const Subcommand& command, std::span<char* const> words) {
     return;
   }
   std::cout << "words\n";
-  for (const Switch& option : command.switches) {
+  for (const CommandOption& option : command.options) {
     for (const std::string& name : option.names) offer(typed, name, option.help);
   }
   offer(typed, "--help");

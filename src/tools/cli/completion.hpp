@@ -1,4 +1,4 @@
-// `urnic complete -- WORD...`, which the shells' scripts in packaging/ ask what may come next.
+// `urnic complete -- WORD...`, which the shell completion scripts in packaging/ call.
 #pragma once
 
 #include <span>

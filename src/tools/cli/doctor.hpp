@@ -6,6 +6,6 @@
 namespace urnic::cli {
 
 // `program` may be empty. Returns 1 if there is a problem, and else 0.
-int see_doctor(const std::string& program);
+int run_doctor(const std::string& program);
 
 }  // namespace urnic::cli

@@ -29,8 +29,8 @@ void append(std::string& list, std::string_view item) {
   list += item;
 }
 
-// Another urnic's libraries, left by an outer run or by `urnic env`, would win over ours.
-std::string foreign_preload() {
+// Another urnic's libraries, left by an outer run or by `urnic env`, would take precedence.
+std::string preload_without_urnic() {
   const std::string all = current("LD_PRELOAD");
   std::string kept;
   for (const std::string_view item : base::split(all, ": ")) {
@@ -40,7 +40,7 @@ std::string foreign_preload() {
   return kept;
 }
 
-// First, for the same reason.
+// Puts `folder` first, so that its libraries take precedence over another urnic's.
 std::string search_path_from(const std::string& folder) {
   const std::string earlier = current("LD_LIBRARY_PATH");
   if (earlier.empty() || earlier == folder) return folder;
@@ -57,7 +57,7 @@ void add_libraries(Variables& variables) {
   const bool by_search = folder.find(' ') != std::string::npos;
   if (by_search) variables["LD_LIBRARY_PATH"] = search_path_from(folder);
 
-  std::string& preload = variables["LD_PRELOAD"] = foreign_preload();
+  std::string& preload = variables["LD_PRELOAD"] = preload_without_urnic();
   for (const std::string_view library : libraries) {
     const fs::path path = fs::path(folder) / library;
     if (!fs::exists(path)) {

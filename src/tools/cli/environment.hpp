@@ -11,10 +11,10 @@ using Variables = std::map<std::string, std::string>;
 void export_all(const Variables& variables);
 
 std::string own_program();
-// Holds the drop-in libraries and the tour's program.
+// The folder that holds the drop-in libraries and the tour's program.
 std::string private_folder();
 
-// What must be added to the present environment, whose own settings are kept.
+// Returns the variables to set. They keep what the environment already has.
 Variables preload_variables();
 
 }  // namespace urnic::cli

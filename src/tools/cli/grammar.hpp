@@ -6,7 +6,7 @@
 
 namespace urnic::cli {
 
-struct Switch {
+struct CommandOption {
   std::vector<std::string> names;  // With their dashes.
   std::string value;               // As the help shows it, and empty for a flag.
   std::string help;
@@ -15,7 +15,7 @@ struct Switch {
 struct Subcommand {
   std::string name;
   std::string help;
-  std::vector<Switch> switches;
+  std::vector<CommandOption> options;
   std::string operands;  // As a synopsis shows them.
 };
 

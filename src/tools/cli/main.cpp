@@ -76,7 +76,7 @@ struct Request {
   std::span<char*> program;
   int ranks = 0;
   StatsOptions stats;
-  std::string patient;
+  std::string examined_program;
   ViewOptions view;
   std::string tour_page = "tour.html";
 };
@@ -102,7 +102,7 @@ void declare_commands(CLI::App& app, Request& request) {
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and a program");
   add_options(doctor, request.chosen, true);
-  doctor.add_option("PROGRAM", request.patient, "A program to examine; it is not run");
+  doctor.add_option("PROGRAM", request.examined_program, "A program to examine; it is not run");
 
   add_view_options(*app.add_subcommand("view", "Draw traces or captures as one HTML page"),
                    request.view);
@@ -111,7 +111,7 @@ void declare_commands(CLI::App& app, Request& request) {
   tour.add_option("-o,--output", request.tour_page, "Where to write (default: tour.html)")
       ->type_name("FILE");
 
-  // For programs, the build and the shells, not for people.
+  // These commands are hidden: only the adapter, the build and shell completion call them.
   for (const char* name : {"daemon", "manual", "complete"}) app.add_subcommand(name)->group("");
 }
 
@@ -124,7 +124,7 @@ Subcommand describe(const CLI::App& command) {
           base::format("{}{}", option->get_name(), option->get_expected_max() > 1 ? "..." : "");
       if (!option->get_required()) described.operands = '[' + described.operands + ']';
     } else if (option != command.get_help_ptr()) {
-      Switch& added = described.switches.emplace_back();
+      CommandOption& added = described.options.emplace_back();
       for (const std::string& name : option->get_snames()) added.names.push_back("-" + name);
       for (const std::string& name : option->get_lnames()) added.names.push_back("--" + name);
       if (option->get_expected_min() > 0) added.value = option->get_type_name();
@@ -144,23 +144,26 @@ Grammar grammar_of(const CLI::App& app) {
 
 [[noreturn]] void refuse_option(const CLI::App& command, const std::string& word) {
   std::vector<std::string> known{"--help"};
-  for (const Switch& option : describe(command).switches) known.push_back(option.names.back());
+  for (const CommandOption& option : describe(command).options)
+    known.push_back(option.names.back());
   base::refuse_unknown("option", word.substr(0, word.find('=')), known);
 }
 
 // Returns the command that was named, if every word before it is known.
 const CLI::App& named_command(const CLI::App& app) {
-  const std::vector<std::string> strays = app.remaining();
+  const std::vector<std::string> unknown_words = app.remaining();
   const std::vector<CLI::App*> named = app.get_subcommands();
-  if (strays.empty() && named.empty()) base::refuse(EINVAL, "name a command, such as `urnic run`");
-  if (strays.empty()) return *named.front();
-  if (strays.front().starts_with('-')) {
-    if (named.empty()) refuse_option(app, strays.front());
-    base::refuse(EINVAL, "{} must come after `{}`", strays.front(), named.front()->get_name());
+  if (unknown_words.empty() && named.empty())
+    base::refuse(EINVAL, "name a command, such as `urnic run`");
+  if (unknown_words.empty()) return *named.front();
+  if (unknown_words.front().starts_with('-')) {
+    if (named.empty()) refuse_option(app, unknown_words.front());
+    base::refuse(EINVAL, "{} must come after `{}`", unknown_words.front(),
+                 named.front()->get_name());
   }
   std::vector<std::string> known;
   for (const Subcommand& command : grammar_of(app)) known.push_back(command.name);
-  base::refuse_unknown("command", strays.front(), known);
+  base::refuse_unknown("command", unknown_words.front(), known);
 }
 
 void parse(CLI::App& app, std::span<char*> arguments, Request& request) {
@@ -179,33 +182,33 @@ void parse(CLI::App& app, std::span<char*> arguments, Request& request) {
     }
     request.program = {dashes - std::ssize(rest), arguments.end()};
   }
-  if (request.command == "doctor" && request.patient.empty() && !request.program.empty()) {
-    request.patient = std::exchange(request.program, {}).front();
+  if (request.command == "doctor" && request.examined_program.empty() && !request.program.empty()) {
+    request.examined_program = std::exchange(request.program, {}).front();
   }
   if (request.command != "complete" && (request.command == "run") == request.program.empty()) {
     base::refuse(EINVAL, "only `urnic run` takes a program, and it needs one after --");
   }
 }
 
-int carry_out(const Request& request, const CLI::App& app) {
+int run_command(const Request& request, const CLI::App& app) {
   export_all(request.chosen);
   const std::string& command = request.command;
   if (command == "run") return run_program(request.program, request.ranks);
-  if (command == "doctor") return see_doctor(request.patient);
+  if (command == "doctor") return run_doctor(request.examined_program);
   if (command == "env") print_environment(request.chosen);
   if (command == "stats") print_stats(request.stats);
   if (command == "view") {
     if (!request.view.output.empty()) require_writable(request.view.output);
     view_files(request.view);
   }
-  if (command == "tour") give_tour(request.tour_page);
+  if (command == "tour") run_tour(request.tour_page);
   if (command == "daemon") daemon::detach_and_serve();
   if (command == "manual") print_manual(grammar_of(app));
   if (command == "complete") print_completions(grammar_of(app), request.program);
   return 0;
 }
 
-int complain_of_usage(const CLI::App& app, std::string_view mistake) {
+int report_usage_error(const CLI::App& app, std::string_view mistake) {
   const std::vector<CLI::App*> named = app.get_subcommands();
   base::warn(base::format("{}\nsee `urnic {}--help`", mistake,
                           named.empty() ? "" : named.front()->get_name() + ' '));
@@ -219,11 +222,11 @@ int dispatch(std::span<char*> arguments) {
   try {
     parse(app, arguments, request);
   } catch (const CLI::ParseError& error) {
-    return error.get_exit_code() == 0 ? app.exit(error) : complain_of_usage(app, error.what());
+    return error.get_exit_code() == 0 ? app.exit(error) : report_usage_error(app, error.what());
   } catch (const base::Error& error) {
-    return complain_of_usage(app, error.what());
+    return report_usage_error(app, error.what());
   }
-  return carry_out(request, app);
+  return run_command(request, app);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ under the prefix where urnic is installed.
 )";
 
 std::string escaped(std::string_view text) {
-  // Keeps a leading dot or quote from being a request.
+  // Keeps roff from reading a leading dot or quote as a request.
   std::string roff = "\\&";
   for (const char letter : text) {
     if (letter == '\\') {
@@ -73,7 +73,7 @@ void print_commands(const Grammar& grammar) {
   for (const Subcommand& command : grammar) {
     std::cout << ".SS urnic " << command.name << '\n' << escaped(command.help) << ".\n";
     std::vector<std::string> shared;
-    for (const Switch& option : command.switches) {
+    for (const CommandOption& option : command.options) {
       if (described.insert(option.help).second) {
         print_item(base::format("{} \\fI{}\\fR", in_bold(option.names), escaped(option.value)),
                    option.help);

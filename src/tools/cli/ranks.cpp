@@ -13,7 +13,7 @@
 namespace urnic::cli {
 namespace {
 
-void leave_input_to_rank_zero() {
+void detach_stdin() {
   const int nothing = open("/dev/null", O_RDONLY);
   if (nothing > STDIN_FILENO) {
     dup2(nothing, STDIN_FILENO);
@@ -33,14 +33,15 @@ void report_failure(int rank, int status) {
 }  // namespace
 
 int run_ranks(int count, bool quiet, const std::function<int()>& start) {
-  // Rank 0 listens on this abstract socket, and the others come to it.
+  // Rank 0 listens on this abstract socket, and the other ranks connect to it.
   std::random_device entropy;
-  const std::string meeting = base::format("@urnic-job-{:08x}{:08x}", entropy(), entropy());
+  const std::string bootstrap_socket =
+      base::format("@urnic-job-{:08x}{:08x}", entropy(), entropy());
   const auto start_rank = [&](int rank) {
     setenv("URNIC_RANK", std::to_string(rank).c_str(), 1);
     setenv("URNIC_SIZE", std::to_string(count).c_str(), 1);
-    setenv("URNIC_MEETING", meeting.c_str(), 1);
-    if (rank != 0) leave_input_to_rank_zero();
+    setenv("URNIC_MEETING", bootstrap_socket.c_str(), 1);
+    if (rank != 0) detach_stdin();
     return start();
   };
   return supervise_all(count, start_rank, [&](int rank, int status) {

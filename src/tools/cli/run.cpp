@@ -33,7 +33,7 @@ void prepare_faults(const base::Settings& settings, Variables& variables) {
   }
 }
 
-// What is wrong with the set-up is told now, before the program hides it.
+// Checks the set-up now, because the program might hide the adapter's error messages.
 base::Settings prepare(Variables& variables) {
   base::Settings settings = base::Settings::from_environment();
   const core::Profile checked(settings);
@@ -41,7 +41,7 @@ base::Settings prepare(Variables& variables) {
   for (const std::string& file : {settings.pcap, settings.trace}) {
     if (!file.empty()) require_writable(file);
   }
-  mention_other_releases(settings);
+  warn_of_other_releases(settings);
   fabric::connect_to_daemon(settings, own_program(), {fabric::Command::hold});
   if (!settings.pcap.empty()) trace::Capture::start_afresh(settings.pcap);
   if (!settings.trace.empty() && trace::File::prepare(settings.trace) && !settings.quiet) {
@@ -51,7 +51,7 @@ base::Settings prepare(Variables& variables) {
 }
 
 // Returns only on failure, with the status that a shell would give.
-int become(std::span<char* const> command, const Variables& variables) {
+int exec_program(std::span<char* const> command, const Variables& variables) {
   export_all(variables);
   execvp(command.front(), command.data());
   const int error = errno;
@@ -59,7 +59,7 @@ int become(std::span<char* const> command, const Variables& variables) {
   return error == ENOENT ? status_of_missing_program : status_of_unrunnable_program;
 }
 
-bool carried_anything(const core::Totals& totals) {
+bool had_traffic(const core::Totals& totals) {
   return std::ranges::any_of(std::array{Counter::direct_requests, Counter::direct_requests_served,
                                         Counter::wire_requests, Counter::wire_requests_served},
                              [&](Counter counter) { return totals[raw(counter)] != 0; });
@@ -71,12 +71,12 @@ int run_program(std::span<char* const> command, int ranks) {
   Variables variables = preload_variables();
   const base::Settings settings = prepare(variables);
   if (!settings.require_traffic && !settings.strict && ranks == 0)
-    return become(command, variables);
+    return exec_program(command, variables);
 
   std::random_device entropy;
   const uint64_t run = std::uniform_int_distribution<uint64_t>(1)(entropy);
   variables[base::run_variable] = std::to_string(run);
-  const auto start = [&] { return become(command, variables); };
+  const auto start = [&] { return exec_program(command, variables); };
   const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings.quiet, start);
   if (status != 0 || (!settings.require_traffic && !settings.strict)) return status;
 
@@ -88,7 +88,7 @@ int run_program(std::span<char* const> command, int ranks) {
                      findings, findings == 1 ? "" : "s"));
     return status_of_a_finding;
   }
-  if (!settings.require_traffic || carried_anything(totals)) return 0;
+  if (!settings.require_traffic || had_traffic(totals)) return 0;
   base::warn(
       "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
       "  on one host, middleware prefers shared memory; to force verbs:\n"

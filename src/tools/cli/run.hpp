@@ -7,8 +7,9 @@
 
 namespace urnic::cli {
 
-// Becomes the program, so that its status, signals and terminal are its own. Only to judge the run
-// afterwards does it stay as the parent. `command` is followed by a null pointer.
+// Executes the program in this process, so that it keeps its status, signals and terminal. urnic
+// stays as the parent only for ranks, or to check the run afterwards. `command` is followed by a
+// null pointer.
 int run_program(std::span<char* const> command, int ranks);
 
 // Runs the tour's two processes with these options, whatever the user's variables say.

@@ -47,18 +47,18 @@ Json describe_qp(Qpn number, const core::QpStatus& status) {
   return qp;
 }
 
-Json describe_member(Slot slot, const fabric::SharedStateView& board) {
+Json describe_member(Slot slot, const fabric::SharedStateView& state) {
   Json member{
-      {"pid", board->pid},
-      {"name", std::string(board->name.data(), strnlen(board->name.data(), board->name.size()))},
+      {"pid", state->pid},
+      {"name", std::string(state->name.data(), strnlen(state->name.data(), state->name.size()))},
       {"qps", Json::array()},
       {"regions", Json::array()}};
   for (uint32_t index = 0; index < qpns_per_slot; ++index) {
-    if (!board->statistics.live_qps[index]) continue;
+    if (!state->statistics.live_qps[index]) continue;
     member["qps"].push_back(
-        describe_qp(qpn_at(slot, static_cast<uint16_t>(index)), board->statistics.qps[index]));
+        describe_qp(qpn_at(slot, static_cast<uint16_t>(index)), state->statistics.qps[index]));
   }
-  core::KeyView(board->keys.data()).for_each_region([&](const core::KeyEntry& region) {
+  core::KeyView(state->keys.data()).for_each_region([&](const core::KeyEntry& region) {
     member["regions"].push_back({{"lkey", raw(region.lkey())},
                                  {"rkey", raw(region.name)},
                                  {"address", region.grant.start},
@@ -66,12 +66,12 @@ Json describe_member(Slot slot, const fabric::SharedStateView& board) {
                                  {"access", region.grant.access}});
   });
   core::Totals totals{};
-  board->statistics.counters.add_to(totals);
+  state->statistics.counters.add_to(totals);
   add_totals(totals, member);
   return member;
 }
 
-// The noticeboards are read without their owners' help, so a stopped process shows too.
+// Each process's shared state is read without its help, so a stopped process is shown too.
 Json gather(const base::Settings& settings) {
   const fabric::Reply counts = count_traffic(settings, 0);
   Json stats{{"version", json_version},
@@ -96,7 +96,7 @@ std::string word(const Json& object, const char* key) {
   return object[key].is_null() ? "-" : object[key].get<std::string>();
 }
 
-// Leaves out what is zero.
+// Prints the counters that are not zero.
 void print_counts(const Json& object, std::string_view indent,
                   std::initializer_list<const char*> groups) {
   for (const char* group : groups) {

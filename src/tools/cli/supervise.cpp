@@ -13,8 +13,8 @@
 namespace urnic::cli {
 namespace {
 
-int die_of(int signal) {
-  // The child has left the core dump that matters.
+int die_by_signal(int signal) {
+  // The child has already dumped core, and a second dump could overwrite it.
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   sigset_t only;
@@ -61,7 +61,7 @@ int supervise_all(int count, const std::function<int(int)>& start,
   while (!children.empty()) {
     int own_status = 0;
     if (const pid_t gone = waitpid(-1, &own_status, WNOHANG); gone > 0) {
-      // This process may have had children before it became urnic.
+      // This process may have inherited other children across exec.
       if (const auto child = children.extract(gone)) {
         ended(child.mapped(), own_status);
         if (status == 0) status = own_status;
@@ -74,7 +74,7 @@ int supervise_all(int count, const std::function<int(int)>& start,
     if (signal <= 0 || signal == SIGCHLD || info.si_code == SI_KERNEL) continue;
     for (const auto& [child, index] : children) kill(child, signal);
   }
-  return WIFSIGNALED(status) ? die_of(WTERMSIG(status)) : WEXITSTATUS(status);
+  return WIFSIGNALED(status) ? die_by_signal(WTERMSIG(status)) : WEXITSTATUS(status);
 }
 
 }  // namespace urnic::cli

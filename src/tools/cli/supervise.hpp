@@ -1,4 +1,4 @@
-// Stands between programs and whoever started them, as little as possible.
+// Runs child processes, and passes signals to them and their exit status back.
 #pragma once
 
 #include <functional>

@@ -36,7 +36,7 @@ class TemporaryFolder {
   std::string path_;
 };
 
-int become_workload(const std::string& trace) try {
+int exec_workload(const std::string& trace) try {
   return run_tour_program({{"URNIC_WIRE", "1"},
                            {"URNIC_QUIET", "1"},
                            {"URNIC_FABRIC", base::format("tour-{}", getpid())},
@@ -48,32 +48,32 @@ int become_workload(const std::string& trace) try {
 }
 
 // A lesson's request has the lesson's index as its wr_id.
-std::vector<view::Caption> captions_for(const view::Story& story) {
+std::vector<view::Caption> captions_for(const view::Recording& recording) {
   std::vector<view::Caption> captions;
   for (size_t index = 0; index < tour::lessons.size(); ++index) {
     const tour::Lesson& lesson = tour::lessons[index];
-    const auto op = std::ranges::find(story.ops, index, &view::Op::wr_id);
-    if (op == story.ops.end()) base::refuse(EIO, "the tour's trace lacks \"{}\"", lesson.title);
-    captions.push_back(
-        {static_cast<size_t>(op - story.ops.begin()), lesson.family, lesson.title, lesson.text});
+    const auto op = std::ranges::find(recording.ops, index, &view::Op::wr_id);
+    if (op == recording.ops.end()) base::refuse(EIO, "the tour's trace lacks \"{}\"", lesson.title);
+    captions.push_back({static_cast<size_t>(op - recording.ops.begin()), lesson.family,
+                        lesson.title, lesson.text});
   }
   return captions;
 }
 
 }  // namespace
 
-void give_tour(const std::string& output) {
+void run_tour(const std::string& output) {
   require_writable(output);
   protect_recording(output);
   const TemporaryFolder folder;
   const std::array traces{folder.path() + "/tour.trace"};
-  if (const int status = supervise([&] { return become_workload(traces.front()); }); status != 0) {
+  if (const int status = supervise([&] { return exec_workload(traces.front()); }); status != 0) {
     base::refuse(EIO, "the tour's programs ended with status {}", status);
   }
   view::Progress progress;
-  const view::Story story = view::read_story(traces, progress);
-  view::Output page(output);
-  view::write_page(story, {}, "A tour of RC", captions_for(story), page);
+  const view::Recording recording = view::load_recording(traces, progress);
+  view::OutputFile page(output);
+  view::write_page(recording, {}, "A tour of RC", captions_for(recording), page);
   page.finish();
 }
 

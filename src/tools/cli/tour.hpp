@@ -5,6 +5,6 @@
 
 namespace urnic::cli {
 
-void give_tour(const std::string& output);
+void run_tour(const std::string& output);
 
 }  // namespace urnic::cli

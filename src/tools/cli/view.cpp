@@ -31,7 +31,7 @@ std::optional<view::Range> parse_range(std::string_view text) {
   return is_valid ? std::optional(range) : std::nullopt;
 }
 
-// In the current directory, and named after the first input.
+// The default output is in the current directory, and named after the first input.
 std::string default_output(const ViewOptions& options) {
   if (options.text || options.files.front() == "-") return "-";
   fs::path name = fs::path(options.files.front()).filename();
@@ -56,9 +56,8 @@ std::string check_op_range(const std::string& text) {
 void protect_recording(const std::string& output) {
   std::error_code ignored;
   if (output == "-" || !fs::is_regular_file(output, ignored)) return;
-  view::Input existing(output);
-  if (view::is_trace(existing.peek(trace::file_magic.size())) ||
-      view::is_capture(existing.peek(4))) {
+  view::InputFile existing(output);
+  if (view::is_trace(existing) || view::is_capture(existing)) {
     base::refuse(EEXIST, "{} is a recording, and would be lost; name another output", output);
   }
 }
@@ -69,18 +68,19 @@ void view_files(const ViewOptions& options) {
   protect_recording(path);
   {
     view::Progress progress;
-    const view::Story story = view::read_story(options.files, progress);
-    if (!options.ops.empty() && range.first > story.ops.size()) {
-      base::refuse(EINVAL, "--ops {}: there are only {} operations", options.ops, story.ops.size());
+    const view::Recording recording = view::load_recording(options.files, progress);
+    if (!options.ops.empty() && range.first > recording.ops.size()) {
+      base::refuse(EINVAL, "--ops {}: there are only {} operations", options.ops,
+                   recording.ops.size());
     }
-    view::Output output(path);
+    view::OutputFile output(path);
     if (path != "-") progress.show("writing " + path);
     if (options.text) {
-      view::write_text(story, range, output);
+      view::write_text(recording, range, output);
     } else if (options.perfetto) {
-      view::write_perfetto(story, range, output);
+      view::write_perfetto(recording, range, output);
     } else {
-      view::write_page(story, range, title_of(options.files), {}, output);
+      view::write_page(recording, range, title_of(options.files), {}, output);
     }
     output.finish();
   }

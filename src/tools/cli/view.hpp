@@ -14,7 +14,7 @@ struct ViewOptions {
   bool perfetto = false;
 };
 
-// What is wrong with a value of --ops, or an empty string.
+// Returns the error in a value of --ops, or an empty string.
 std::string check_op_range(const std::string& text);
 
 void view_files(const ViewOptions& options);

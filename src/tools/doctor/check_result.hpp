@@ -5,15 +5,15 @@
 
 namespace urnic::doctor {
 
-struct Verdict {
-  // urnic works in spite of a `note`, but slower, or not in every way.
-  enum class Grade : uint8_t { ok, note, problem };
+struct CheckResult {
+  // With a `note`, urnic works, but more slowly or without some feature.
+  enum class Severity : uint8_t { ok, note, problem };
 
-  Grade grade;
+  Severity severity;
   std::string text;
   std::string fix{};
 };
 
-using Grade = Verdict::Grade;
+using Severity = CheckResult::Severity;
 
 }  // namespace urnic::doctor

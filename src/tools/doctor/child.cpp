@@ -12,7 +12,7 @@
 
 namespace urnic::doctor {
 
-Outcome in_a_child(const std::function<int()>& work) {
+ChildResult run_in_child(const std::function<int()>& work) {
   const base::Descriptor log(base::checked(memfd_create("output", MFD_CLOEXEC), "create a log"));
   std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = base::checked(fork(), "start a check");

@@ -6,12 +6,12 @@
 
 namespace urnic::doctor {
 
-struct Outcome {
+struct ChildResult {
   bool succeeded;
   std::string output;  // Both stdout and stderr.
 };
 
-// `work` returns the child's exit status, or becomes another program. It gets 30 seconds.
-Outcome in_a_child(const std::function<int()>& work);
+// `work` returns the child's exit status, or calls exec. It is killed after 30 seconds.
+ChildResult run_in_child(const std::function<int()>& work);
 
 }  // namespace urnic::doctor

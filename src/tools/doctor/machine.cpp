@@ -19,10 +19,10 @@ constexpr size_t enough_buffer_bytes = 2 << 20;
 
 }  // namespace
 
-// A child that reads its parent is no ancestor, just as one peer is none of another.
-Verdict try_cross_memory_attach() {
+// The child reads its parent, because Yama restricts that as it does access between peers.
+CheckResult check_cross_memory_attach() {
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-  const Outcome outcome = in_a_child([] {
+  const ChildResult outcome = run_in_child([] {
     static uint64_t word = 0;
     const iovec place{&word, sizeof word};
     base::checked(process_vm_readv(getppid(), &place, 1, &place, 1, 0), "read another process");
@@ -31,13 +31,13 @@ Verdict try_cross_memory_attach() {
     return 0;
   });
   prctl(PR_SET_PTRACER, 0);
-  if (outcome.succeeded) return {Grade::ok, "local transfers take one copy"};
-  return {Grade::note, outcome.output + "; local transfers take two copies",
+  if (outcome.succeeded) return {Severity::ok, "local transfers take one copy"};
+  return {Severity::note, outcome.output + "; local transfers take two copies",
           "set kernel.yama.ptrace_scope to 0 or 1, and let any seccomp profile allow "
           "process_vm_readv and process_vm_writev"};
 }
 
-Verdict try_udp_batches() {
+CheckResult check_udp_batches() {
   constexpr int segment_bytes = 1000;
   const base::Descriptor socket = udp::open_receiving_socket(Family::ipv4);
   const Address loopback = Address::loopback(Family::ipv4);
@@ -49,39 +49,39 @@ Verdict try_udp_batches() {
       base::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
       sendto(socket.get(), batch.data(), batch.size(), 0, &self.any, self.size()) > 0;
   if (segments && poll(&readable, 1, 2000) != 1) {
-    return {Grade::problem, "a packet to 127.0.0.1 never arrived",
+    return {Severity::problem, "a packet to 127.0.0.1 never arrived",
             "let the firewall pass UDP on lo"};
   }
   if (segments && recv(socket.get(), batch.data(), batch.size(), 0) == std::ssize(batch)) {
-    return {Grade::ok, "one system call sends or takes many packets"};
+    return {Severity::ok, "one system call sends or takes many packets"};
   }
-  return {Grade::note,
+  return {Severity::note,
           base::format("the kernel lacks {}; the wire is several times slower",
                        segments ? "UDP_GRO" : "UDP_SEGMENT"),
           "use Linux 5.0 or later, and no sandbox that has a network stack of its own"};
 }
 
-Verdict try_socket_buffers() {
+CheckResult check_socket_buffers() {
   const size_t bytes = udp::receive_buffer_bytes(udp::open_receiving_socket(Family::ipv4));
   const std::string text = base::format("a socket holds {} KiB", bytes / 1024);
-  if (bytes >= enough_buffer_bytes) return {Grade::ok, text};
-  return {Grade::note, text + "; on the wire, less can be in flight",
+  if (bytes >= enough_buffer_bytes) return {Severity::ok, text};
+  return {Severity::note, text + "; on the wire, less can be in flight",
           "as root, run sysctl -w net.core.rmem_max=4194304 net.core.wmem_max=4194304"};
 }
 
-Verdict try_port(const base::Settings& settings, const std::string& urnic) {
+CheckResult check_port(const base::Settings& settings, const std::string& urnic) {
   if (!settings.interface.empty()) {
     fabric::connect_to_daemon(settings, urnic, {fabric::Command::hold});
-    return {Grade::ok, base::format("this fabric has UDP port {} on {}", settings.udp_port,
-                                    settings.interface)};
+    return {Severity::ok, base::format("this fabric has UDP port {} on {}", settings.udp_port,
+                                       settings.interface)};
   }
   try {
     udp::bind_to(udp::open_receiving_socket(Family::ipv4), Address::wildcard(Family::ipv4),
                  settings.udp_port);
-    return {Grade::ok,
+    return {Severity::ok,
             base::format("UDP port {} is free, for runs with --interface", settings.udp_port)};
   } catch (const base::Error&) {
-    return {Grade::note,
+    return {Severity::note,
             base::format("UDP port {} is taken, which matters only with --interface",
                          settings.udp_port),
             "give every host the same other --udp-port"};

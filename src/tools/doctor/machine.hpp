@@ -1,4 +1,4 @@
-// Tries what urnic needs from this machine. Nothing is sent beyond loopback.
+// Checks what urnic needs from this machine. Nothing is sent beyond loopback.
 #pragma once
 
 #include "base/settings.hpp"
@@ -6,10 +6,10 @@
 
 namespace urnic::doctor {
 
-Verdict try_cross_memory_attach();
-Verdict try_udp_batches();
-Verdict try_socket_buffers();
+CheckResult check_cross_memory_attach();
+CheckResult check_udp_batches();
+CheckResult check_socket_buffers();
 // `urnic` is the program that can start a daemon.
-Verdict try_port(const base::Settings& settings, const std::string& urnic);
+CheckResult check_port(const base::Settings& settings, const std::string& urnic);
 
 }  // namespace urnic::doctor

@@ -1,4 +1,4 @@
-// Whether a program can be given the adapter. The program itself is not run.
+// Checks whether the adapter can be preloaded into a program, without running the program.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 namespace urnic::doctor {
 
 // `preload` holds the variables that `urnic run` would set.
-std::vector<Verdict> examine_program(const std::string& name,
-                                     const std::map<std::string, std::string>& preload);
+std::vector<CheckResult> examine_program(const std::string& name,
+                                         const std::map<std::string, std::string>& preload);
 
 }  // namespace urnic::doctor

@@ -30,16 +30,16 @@ constexpr uint8_t timeout_exponent = 24;
 constexpr uint8_t rnr_timer_code = 24;
 
 template <typename Object>
-Object* made(Object* object, const char* what) {
+Object* checked(Object* object, const char* what) {
   check(object != nullptr ? 0 : -1, what);
   return object;
 }
 
 ibv_context* open_device() {
-  ibv_device** devices = made(ibv_get_device_list(nullptr), "ibv_get_device_list");
-  ibv_context* context = ibv_open_device(made(devices[0], "ibv_get_device_list"));
+  ibv_device** devices = checked(ibv_get_device_list(nullptr), "ibv_get_device_list");
+  ibv_context* context = ibv_open_device(checked(devices[0], "ibv_get_device_list"));
   ibv_free_device_list(devices);
-  return made(context, "ibv_open_device");
+  return checked(context, "ibv_open_device");
 }
 
 PostFlush flush_of(const ibv_qp_ex* qp) {
@@ -56,21 +56,21 @@ void check(int status, const char* what) {
     throw std::system_error(status > 0 ? status : errno, std::generic_category(), what);
 }
 
-Station::Station(int socket)
+Endpoint::Endpoint(int socket)
     : socket_(socket),
       buffer_(buffer_bytes / sizeof(uint64_t)),
       context_(open_device()),
-      domain_(made(ibv_alloc_pd(context_), "ibv_alloc_pd")),
-      cq_(made(ibv_create_cq(context_, 16, nullptr, nullptr, 0), "ibv_create_cq")),
-      region_(made(
+      domain_(checked(ibv_alloc_pd(context_), "ibv_alloc_pd")),
+      cq_(checked(ibv_create_cq(context_, 16, nullptr, nullptr, 0), "ibv_create_cq")),
+      region_(checked(
           ibv_reg_mr_iova2(
               domain_, buffer_.data(), buffer_bytes, address_of(buffer_.data()),
               remote_access | access_flush_global | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND),
           "ibv_reg_mr")),
-      window_(made(ibv_alloc_mw(domain_, IBV_MW_TYPE_2), "ibv_alloc_mw")) {}
+      window_(checked(ibv_alloc_mw(domain_, IBV_MW_TYPE_2), "ibv_alloc_mw")) {}
 
 template <typename Value>
-Value Station::exchange(const Value& ours) const {
+Value Endpoint::exchange(const Value& ours) const {
   Value theirs{};
   if (send(socket_, &ours, sizeof ours, MSG_NOSIGNAL) != sizeof ours ||
       recv(socket_, &theirs, sizeof theirs, MSG_WAITALL) != sizeof theirs) {
@@ -79,9 +79,9 @@ Value Station::exchange(const Value& ours) const {
   return theirs;
 }
 
-void Station::meet() const { exchange('\0'); }
+void Endpoint::barrier() const { exchange('\0'); }
 
-void Station::connect() {
+void Endpoint::connect() {
   ibv_qp_init_attr_ex wanted{.send_cq = cq_,
                              .recv_cq = cq_,
                              .cap = {4, 4, 1, 1, 0},
@@ -93,12 +93,12 @@ void Station::connect() {
                           IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
                           IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
                           IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_BIND_MW;
-  qp_ = made(ibv_create_qp_ex(context_, &wanted), "ibv_create_qp_ex");
+  qp_ = checked(ibv_create_qp_ex(context_, &wanted), "ibv_create_qp_ex");
 
-  Card card{
+  ConnectionInfo info{
       {}, address_of(buffer_.data()), region_->rkey, ibv_inc_rkey(window_->rkey), qp_->qp_num};
-  check(ibv_query_gid(context_, 1, 0, &card.gid), "ibv_query_gid");
-  peer_ = exchange(card);
+  check(ibv_query_gid(context_, 1, 0, &info.gid), "ibv_query_gid");
+  peer_ = exchange(info);
   move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
@@ -106,7 +106,7 @@ void Station::connect() {
                            IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-void Station::move_to(ibv_qp_state state, int mask) const {
+void Endpoint::move_to(ibv_qp_state state, int mask) const {
   static_assert(mtu_bytes == 1024);
   ibv_qp_attr values{
       .qp_state = state,
@@ -126,11 +126,11 @@ void Station::move_to(ibv_qp_state state, int mask) const {
   check(ibv_modify_qp(qp_, &values, IBV_QP_STATE | mask), "ibv_modify_qp");
 }
 
-void Station::post(const Lesson& lesson, uint64_t wr_id) {
+void Endpoint::post(const Lesson& lesson, uint64_t wr_id) {
   const uint32_t rkey = peer_.rkey;
   const uint64_t target =
       peer_.address +
-      (lesson.mishap == DeviceEvent::bad_range ? buffer_bytes - lesson.bytes / 2 : 0);
+      (lesson.error == InjectedError::bad_range ? buffer_bytes - lesson.bytes / 2 : 0);
   ibv_qp_ex* qp = ibv_qp_to_qp_ex(qp_);
   ibv_wr_start(qp);
   qp->wr_id = wr_id;
@@ -159,14 +159,14 @@ void Station::post(const Lesson& lesson, uint64_t wr_id) {
   check(ibv_wr_complete(qp), "ibv_wr_complete");
 }
 
-void Station::post_receive() {
+void Endpoint::post_receive() {
   ibv_sge whole{address_of(buffer_.data()), buffer_bytes, region_->lkey};
   ibv_recv_wr request{1, nullptr, &whole, 1};
   ibv_recv_wr* bad = nullptr;
   check(ibv_post_recv(qp_, &request, &bad), "ibv_post_recv");
 }
 
-void Station::bind_window() {
+void Endpoint::bind_window() {
   const ibv_mw_bind_info range{region_, address_of(buffer_.data()), buffer_bytes,
                                IBV_ACCESS_REMOTE_READ};
   ibv_qp_ex* qp = ibv_qp_to_qp_ex(qp_);
@@ -178,15 +178,15 @@ void Station::bind_window() {
   check(await_completion() == IBV_WC_SUCCESS ? 0 : EIO, "the window's bind");
 }
 
-void Station::expect_no_completion() const {
-  // A poll looks at a quiet socket only now and then.
+void Endpoint::expect_no_completion() const {
+  // A poll reads an idle socket only occasionally.
   for (int polls = 0; polls < 2000; ++polls) {
     ibv_wc completion{};
     check(ibv_poll_cq(cq_, 1, &completion) == 0 ? 0 : EIO, "ibv_poll_cq");
   }
 }
 
-ibv_wc_status Station::await_completion() const {
+ibv_wc_status Endpoint::await_completion() const {
   const auto deadline = std::chrono::steady_clock::now() + 60s;
   ibv_wc completion{};
   while (ibv_poll_cq(cq_, 1, &completion) != 1) {

@@ -9,15 +9,14 @@
 
 namespace urnic::tour {
 
-// Throws errno, or a status that is not 0.
+// Throws unless `status` is 0. A negative status stands for errno.
 void check(int status, const char* what);
 
-class Station {
+class Endpoint {
  public:
   static constexpr uint32_t buffer_bytes = 32 * 1024;
 
-  // What the other side needs to know.
-  struct Card {
+  struct ConnectionInfo {
     ibv_gid gid;
     uint64_t address;
     uint32_t rkey;
@@ -25,20 +24,20 @@ class Station {
     uint32_t qpn;
   };
 
-  explicit Station(int socket);
-  Station(const Station&) = delete;
+  explicit Endpoint(int socket);
+  Endpoint(const Endpoint&) = delete;
   // Closing the device frees all that was created on it.
-  ~Station() { ibv_close_device(context_); }
+  ~Endpoint() { ibv_close_device(context_); }
 
-  // A new QP, so that no lesson suffers from the one before.
+  // Connects a new QP, so that an earlier lesson's error has no effect.
   void connect();
-  // Returns when the other side has come as far.
-  void meet() const;
+  // Returns when the other side has called barrier() too.
+  void barrier() const;
 
   void post(const Lesson& lesson, uint64_t wr_id);
   void post_receive();
   void bind_window();
-  // Lets the adapter serve what has arrived.
+  // Polls the CQ, so that the adapter processes the packets that have arrived.
   void expect_no_completion() const;
   ibv_wc_status await_completion() const;
 
@@ -55,7 +54,7 @@ class Station {
   ibv_mr* region_;
   ibv_mw* window_;
   ibv_qp* qp_ = nullptr;
-  Card peer_{};
+  ConnectionInfo peer_{};
 };
 
 }  // namespace urnic::tour

@@ -1,4 +1,4 @@
-// The operations of the tour: what its programs do, and what its page says of each.
+// The operations of the tour: what its programs do, and the page's text for each.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace urnic::tour {
 
-enum class DeviceEvent : uint8_t { none, loss, no_receive, bad_range };
+enum class InjectedError : uint8_t { none, loss, no_receive, bad_range };
 
 struct Lesson {
   std::string_view family;
@@ -17,7 +17,7 @@ struct Lesson {
   uint32_t bytes;
   std::string_view text;
   Tag tag = Tag::none;
-  DeviceEvent mishap = DeviceEvent::none;
+  InjectedError error = InjectedError::none;
 };
 
 inline constexpr uint32_t mtu_bytes = 1024;
@@ -72,15 +72,15 @@ inline constexpr std::array lessons{
         "Errors", "A lost packet", Operation::send, 5000,
         "A packet is dropped on purpose. The responder sees a gap in the PSNs and sends one NAK, "
         "and the requester goes back and repeats all from there.",
-        Tag::none, DeviceEvent::loss},
+        Tag::none, InjectedError::loss},
     Lesson{"Errors", "Receiver not ready", Operation::send, 256,
            "No receive is posted yet. The RNR NAK names a time to wait, after which the requester "
            "tries again.",
-           Tag::none, DeviceEvent::no_receive},
+           Tag::none, InjectedError::no_receive},
     Lesson{"Errors", "An access error", Operation::write, 256,
            "The range ends beyond the rkey's region. Nothing is written, the NAK is final, and "
            "both QPs enter their error state.",
-           Tag::none, DeviceEvent::bad_range},
+           Tag::none, InjectedError::bad_range},
 };
 
 // Hits the second MIDDLE packet of "A lost packet": one earlier SEND has had a MIDDLE.

@@ -17,40 +17,40 @@ void expect(ibv_wc_status status, ibv_wc_status wanted, const Lesson& lesson) {
   throw std::runtime_error(std::string(lesson.title) + " ended with " + ibv_wc_status_str(status));
 }
 
-void request(Station& station, const Lesson& lesson, uint64_t wr_id) {
-  station.meet();
-  station.post(lesson, wr_id);
-  if (lesson.mishap == DeviceEvent::no_receive) station.meet();
-  const bool must_fail = lesson.mishap == DeviceEvent::bad_range;
-  expect(station.await_completion(), must_fail ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS, lesson);
+void request(Endpoint& endpoint, const Lesson& lesson, uint64_t wr_id) {
+  endpoint.barrier();
+  endpoint.post(lesson, wr_id);
+  if (lesson.error == InjectedError::no_receive) endpoint.barrier();
+  const bool must_fail = lesson.error == InjectedError::bad_range;
+  expect(endpoint.await_completion(), must_fail ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS, lesson);
 }
 
-void respond(Station& station, const Lesson& lesson) {
+void respond(Endpoint& endpoint, const Lesson& lesson) {
   const bool takes_receive = lesson.operation == Operation::send || lesson.tag == Tag::immediate;
-  if (lesson.tag == Tag::invalidate) station.bind_window();
-  if (takes_receive && lesson.mishap != DeviceEvent::no_receive) station.post_receive();
-  station.meet();
-  if (lesson.mishap == DeviceEvent::no_receive) {
-    station.meet();
-    station.expect_no_completion();
-    station.post_receive();
+  if (lesson.tag == Tag::invalidate) endpoint.bind_window();
+  if (takes_receive && lesson.error != InjectedError::no_receive) endpoint.post_receive();
+  endpoint.barrier();
+  if (lesson.error == InjectedError::no_receive) {
+    endpoint.barrier();
+    endpoint.expect_no_completion();
+    endpoint.post_receive();
   }
-  if (takes_receive) expect(station.await_completion(), IBV_WC_SUCCESS, lesson);
+  if (takes_receive) expect(endpoint.await_completion(), IBV_WC_SUCCESS, lesson);
 }
 
-void take_part(int socket, bool requests) {
-  // The trace calls a process by this name.
+void run_side(int socket, bool requests) {
+  // The trace records this name for the process.
   static std::string role = requests ? "client" : "server";
   program_invocation_name = role.data();
-  Station station(socket);
+  Endpoint endpoint(socket);
   for (size_t index = 0; index < lessons.size(); ++index) {
-    station.connect();
+    endpoint.connect();
     if (requests) {
-      request(station, lessons[index], index);
+      request(endpoint, lessons[index], index);
     } else {
-      respond(station, lessons[index]);
+      respond(endpoint, lessons[index]);
     }
-    station.meet();
+    endpoint.barrier();
   }
 }
 
@@ -61,7 +61,7 @@ int run() {
   check(child < 0 ? -1 : 0, "fork");
   const bool is_parent = child != 0;
   close(sockets[is_parent ? 1 : 0]);
-  take_part(sockets[is_parent ? 0 : 1], is_parent);
+  run_side(sockets[is_parent ? 0 : 1], is_parent);
   int status = 0;
   if (is_parent) waitpid(child, &status, 0);
   return status == 0 ? 0 : 1;

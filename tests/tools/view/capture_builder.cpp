@@ -28,7 +28,7 @@ std::vector<std::byte> with_ip(const protocol::Flow& flow, ConstBytes payload, s
   return bytes;
 }
 
-// By the definition, and not by the code under test.
+// Computes the ICRC from its definition, independently of the code under test.
 uint32_t icrc_of(std::vector<std::byte> ip_packet) {
   for (const size_t variant : {1, 8, 10, 11, 26, 27, 32}) ip_packet[variant] = std::byte{0xff};
   return protocol::crc32(protocol::crc32(0, bytes_of(UINT64_MAX)),
@@ -49,32 +49,32 @@ std::string ScratchFile::read() const {
 
 void ScratchFile::write(std::string_view bytes) const { std::ofstream(path_) << bytes; }
 
-view::Story story_of(const ScratchFile& file) {
+view::Recording load_recording(const ScratchFile& file) {
   view::Progress progress;
-  return view::read_story({&file.path(), 1}, progress);
+  return view::load_recording({&file.path(), 1}, progress);
 }
 
-std::string text_of(const view::Story& story) {
+std::string text_of(const view::Recording& recording) {
   const ScratchFile file;
-  view::Output output(file.path());
-  view::write_text(story, {}, output);
+  view::OutputFile output(file.path());
+  view::write_text(recording, {}, output);
   output.finish();
   return file.read();
 }
 
-std::vector<std::byte> packet_of(const Sketch& sketch) {
-  const protocol::Opcode& opcode = protocol::opcode_of(sketch.code);
+std::vector<std::byte> packet_of(const PacketSpec& spec) {
+  const protocol::Opcode& opcode = protocol::opcode_of(spec.code);
   const protocol::Packet packet{
       .opcode = &opcode,
       .destination =
-          Qpn{(opcode.role == protocol::Role::request ? 0x200 : 0x100) + sketch.connection},
-      .psn = protocol::Psn(sketch.psn),
-      .request = {.length = sketch.length},
+          Qpn{(opcode.role == protocol::Role::request ? 0x200 : 0x100) + spec.connection},
+      .psn = protocol::Psn(spec.psn),
+      .request = {.length = spec.length},
       .source = Qpn{0x100},
-      .syndrome = protocol::Syndrome(sketch.syndrome)};
-  std::vector<std::byte> bytes(protocol::packet_bytes(opcode, sketch.payload_bytes));
-  // Payload that looks like headers, to tempt whoever splits batches.
-  const Bytes payload = protocol::write_headers(packet, sketch.payload_bytes, bytes);
+      .syndrome = protocol::Syndrome(spec.syndrome)};
+  std::vector<std::byte> bytes(protocol::packet_bytes(opcode, spec.payload_bytes));
+  // The payload looks like headers, which must not mislead the splitting of batches.
+  const Bytes payload = protocol::write_headers(packet, spec.payload_bytes, bytes);
   for (size_t at = 0; at < payload.size(); ++at) payload[at] = bytes[at % protocol::bth_bytes];
   return bytes;
 }
@@ -84,23 +84,23 @@ Capture::Capture() {
   append(bytes_, bytes_of(header));
 }
 
-Capture& Capture::add_batch(const std::vector<Sketch>& sketches, Oddities oddities) {
+Capture& Capture::add_batch(const std::vector<PacketSpec>& specs, Options options) {
   constexpr std::array<uint8_t, 4> requester{10, 0, 0, 1};
   constexpr std::array<uint8_t, 4> responder{10, 0, 0, 2};
   protocol::Flow flow{Address::from_ipv4(&requester), Address::from_ipv4(&responder), 50000, 4791};
-  if (protocol::opcode_of(sketches.front().code).role != protocol::Role::request)
+  if (protocol::opcode_of(specs.front().code).role != protocol::Role::request)
     std::swap(flow.source, flow.destination);
-  flow.traffic_class = oddities.congested ? 3 : 2;
+  flow.traffic_class = options.congested ? 3 : 2;
 
   std::vector<std::byte> batch;
-  for (size_t id = 0; id < sketches.size(); ++id) {
-    std::vector<std::byte> packet = packet_of(sketches[id]);
+  for (size_t id = 0; id < specs.size(); ++id) {
+    std::vector<std::byte> packet = packet_of(specs[id]);
     const uint32_t icrc =
-        icrc_of(with_ip(flow, packet, id, oddities.may_fragment)) ^ (oddities.bad_icrc ? 1 : 0);
+        icrc_of(with_ip(flow, packet, id, options.may_fragment)) ^ (options.bad_icrc ? 1 : 0);
     copy_bytes(&packet[packet.size() - sizeof icrc], bytes_of(icrc));
     batch.insert(batch.end(), packet.begin(), packet.end());
   }
-  const std::vector<std::byte> frame = with_ip(flow, batch, 0, oddities.may_fragment);
+  const std::vector<std::byte> frame = with_ip(flow, batch, 0, options.may_fragment);
   const auto captured = static_cast<uint32_t>(std::min(frame.size(), snap_length));
   append(bytes_,
          bytes_of(std::array{1U, ++microseconds_, captured, static_cast<uint32_t>(frame.size())}));
@@ -108,10 +108,10 @@ Capture& Capture::add_batch(const std::vector<Sketch>& sketches, Oddities odditi
   return *this;
 }
 
-view::Story Capture::story() const {
+view::Recording Capture::recording() const {
   const ScratchFile file;
   file.write(bytes_);
-  return story_of(file);
+  return load_recording(file);
 }
 
 }  // namespace urnic::test

@@ -1,4 +1,4 @@
-// Captures that a test writes packet by packet, and what the viewer makes of files.
+// Builds captures packet by packet, and loads files with the viewer.
 #pragma once
 
 #include <string>
@@ -23,8 +23,8 @@ class ScratchFile {
   std::string path_;
 };
 
-view::Story story_of(const ScratchFile& file);
-std::string text_of(const view::Story& story);
+view::Recording load_recording(const ScratchFile& file);
+std::string text_of(const view::Recording& recording);
 
 // The opcodes that the tests use, by their codes.
 enum Code : uint8_t {
@@ -48,22 +48,22 @@ enum Code : uint8_t {
   cnp = 0x81,
 };
 
-struct Sketch {
+struct PacketSpec {
   uint8_t code;
   uint32_t psn;
   uint32_t payload_bytes = 0;
-  uint32_t length = 0;  // In the RETH.
+  uint32_t length = 0;  // The RETH's length.
   uint8_t syndrome = 0x1f;
   uint32_t connection = 0;
 };
 
 // From the BTH to the ICRC, which is left as zero. Connection n is from QP 0x100 + n to 0x200 + n.
-std::vector<std::byte> packet_of(const Sketch& sketch);
+std::vector<std::byte> packet_of(const PacketSpec& spec);
 
 // Raw IP between the requester 10.0.0.1 and the responder 10.0.0.2, a microsecond apart.
 class Capture {
  public:
-  struct Oddities {
+  struct Options {
     bool bad_icrc = false;
     bool congested = false;
     bool may_fragment = false;
@@ -71,13 +71,13 @@ class Capture {
 
   Capture();
 
-  Capture& add(const Sketch& sketch) { return add_batch({sketch}, {}); }
-  // In one datagram.
-  Capture& add_batch(const std::vector<Sketch>& sketches, Oddities oddities);
+  Capture& add(const PacketSpec& spec) { return add_batch({spec}, {}); }
+  // Adds the packets as one datagram.
+  Capture& add_batch(const std::vector<PacketSpec>& specs, Options options);
 
   const std::string& bytes() const { return bytes_; }
-  view::Story story() const;
-  std::string text() const { return text_of(story()); }
+  view::Recording recording() const;
+  std::string text() const { return text_of(recording()); }
 
   size_t snap_length = SIZE_MAX;
 

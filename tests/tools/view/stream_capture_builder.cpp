@@ -12,7 +12,7 @@ void append(std::string& to, ConstBytes bytes) {
   to.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 
-// Without its first `count` columns.
+// Returns the line without its first `count` columns.
 std::string_view without_columns(std::string_view line, size_t count) {
   for (; count > 0; --count) line.remove_prefix(line.find("  ") + 2);
   return line;
@@ -25,31 +25,31 @@ ByteVector bytes_of_fpdu(const protocol::Fpdu& fpdu, size_t payload_bytes) {
   payload_bytes = std::max(payload_bytes, fpdu.payload.size());
   ByteVector bytes(protocol::fpdu_bytes_around(start + payload_bytes));
   protocol::write_fpdu_headers(fpdu, payload_bytes, bytes.data());
-  // Payload that looks like headers, to tempt whoever searches for them.
+  // The payload looks like headers, which must not mislead the search for FPDUs.
   for (size_t at = 0; at < payload_bytes; ++at) bytes[start + at] = bytes[at % start];
   copy_bytes(&bytes[start], fpdu.payload);
   protocol::write_fpdu_crc(bytes);
   return bytes;
 }
 
-std::string gist_of(const view::Story& story) {
-  std::istringstream lines(text_of(story));
-  std::string gist;
+std::string summary_of(const view::Recording& recording) {
+  std::istringstream lines(text_of(recording));
+  std::string summary;
   for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("op ")) {
       const size_t status = line.rfind("  ");
       const size_t duration = line.rfind("  ", status - 1);
-      gist += without_columns(line.erase(duration, status - duration), 3);
+      summary += without_columns(line.erase(duration, status - duration), 3);
     } else if (line.starts_with("finding ")) {
-      gist.append("- ").append(without_columns(line, 1));
+      summary.append("- ").append(without_columns(line, 1));
     } else if (line.starts_with("note ")) {
-      gist += line;
+      summary += line;
     } else {
       continue;
     }
-    gist += '\n';
+    summary += '\n';
   }
-  return gist;
+  return summary;
 }
 
 StreamCapture::StreamCapture(uint32_t first_sequence) : next_{first_sequence, ~first_sequence} {
@@ -58,24 +58,25 @@ StreamCapture::StreamCapture(uint32_t first_sequence) : next_{first_sequence, ~f
 
 StreamCapture& StreamCapture::handshake(protocol::MpaFrame request, protocol::MpaFrame reply) {
   reply.kind = protocol::MpaFrame::Kind::reply;
-  return say(active, request).say(passive, reply);
+  return send_from(active, request).send_from(passive, reply);
 }
 
-StreamCapture& StreamCapture::say(Host from, ByteVector bytes, uint8_t flags) {
+StreamCapture& StreamCapture::send_from(Host from, ByteVector bytes, uint8_t flags) {
   const auto size = static_cast<uint32_t>(bytes.size());
   segments.push_back({from, next_[from], flags, std::move(bytes)});
   next_[from] += size;
   return *this;
 }
 
-StreamCapture& StreamCapture::say(Host from, const protocol::MpaFrame& frame) {
+StreamCapture& StreamCapture::send_from(Host from, const protocol::MpaFrame& frame) {
   ByteVector bytes(frame.size());
   protocol::write_mpa(frame, bytes);
-  return say(from, bytes);
+  return send_from(from, bytes);
 }
 
 StreamCapture& StreamCapture::terminate(Host from, protocol::TerminateCause cause, size_t segment) {
-  return say(from, protocol::Fpdu{.opcode = protocol::Rdmap::terminate,
+  return send_from(from,
+                   protocol::Fpdu{.opcode = protocol::Rdmap::terminate,
                                   .msn = 1,
                                   .cause = cause,
                                   .quotes = protocol::Fpdu::quotes_ddp_header,
@@ -103,7 +104,7 @@ void StreamCapture::recut(std::mt19937& random, size_t longest) {
   }
 }
 
-view::Story StreamCapture::story() const {
+view::Recording StreamCapture::recording() const {
   std::string bytes = Capture().bytes();
   uint32_t microseconds = 0;
   for (const Segment& segment : segments) {
@@ -124,7 +125,7 @@ view::Story StreamCapture::story() const {
   }
   const ScratchFile file;
   file.write(bytes);
-  return story_of(file);
+  return load_recording(file);
 }
 
 }  // namespace urnic::test

@@ -1,4 +1,4 @@
-// Captures of an iWARP connection, which a test writes FPDU by FPDU and then cuts as it likes.
+// Builds captures of an iWARP connection FPDU by FPDU, with any TCP segmentation.
 #pragma once
 
 #include <random>
@@ -12,11 +12,12 @@ enum Host : uint8_t { active, passive };
 
 using ByteVector = std::vector<std::byte>;
 
-// With a sound CRC. The payload is the FPDU's own, or else that many bytes.
+// Builds an FPDU with a valid CRC. Its payload is `fpdu.payload`, or else `payload_bytes` of
+// filler.
 ByteVector bytes_of_fpdu(const protocol::Fpdu& fpdu, size_t payload_bytes = 0);
 
-// The lines of `urnic view --text`, without what tells where and when.
-std::string gist_of(const view::Story& story);
+// The lines of `urnic view --text`, without endpoints and times.
+std::string summary_of(const view::Recording& recording);
 
 // Raw IP between 10.0.0.1:50000, which connects, and 10.0.0.2:7471.
 class StreamCapture {
@@ -33,22 +34,22 @@ class StreamCapture {
   explicit StreamCapture(uint32_t first_sequence = 0xffffff00);
 
   StreamCapture& handshake(protocol::MpaFrame request = {}, protocol::MpaFrame reply = {});
-  // Each is one segment.
-  StreamCapture& say(Host from, ByteVector bytes, uint8_t flags = 0);
-  StreamCapture& say(Host from, const protocol::MpaFrame& frame);
-  StreamCapture& say(Host from, const protocol::Fpdu& fpdu, size_t payload_bytes = 0) {
-    return say(from, bytes_of_fpdu(fpdu, payload_bytes));
+  // Each call adds one segment.
+  StreamCapture& send_from(Host from, ByteVector bytes, uint8_t flags = 0);
+  StreamCapture& send_from(Host from, const protocol::MpaFrame& frame);
+  StreamCapture& send_from(Host from, const protocol::Fpdu& fpdu, size_t payload_bytes = 0) {
+    return send_from(from, bytes_of_fpdu(fpdu, payload_bytes));
   }
-  // Quotes this segment's FPDU.
+  // Adds a Terminate that quotes the FPDU in `segment`.
   StreamCapture& terminate(Host from, protocol::TerminateCause cause, size_t segment);
-  StreamCapture& close(Host from) { return say(from, ByteVector(), 0x01); }
-  StreamCapture& reset(Host from) { return say(from, ByteVector(), 0x04); }
+  StreamCapture& close(Host from) { return send_from(from, ByteVector(), 0x01); }
+  StreamCapture& reset(Host from) { return send_from(from, ByteVector(), 0x04); }
 
   // Joins the segments that follow each other, and cuts them anew into at most `longest` bytes.
   void recut(std::mt19937& random, size_t longest);
 
-  view::Story story() const;
-  std::string gist() const { return gist_of(story()); }
+  view::Recording recording() const;
+  std::string summary() const { return summary_of(recording()); }
 
   std::vector<Segment> segments;
   size_t snap_length = SIZE_MAX;

@@ -1,6 +1,7 @@
 #include "tools/view/analysis/finalize.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <tuple>
 
 #include "tools/view/analysis/inference.hpp"
@@ -11,19 +12,10 @@ namespace {
 using Kind = Step::Kind;
 using Steps = std::span<Step*>;
 
-// What was sent this shortly before a trace filled up may have arrived unrecorded.
-constexpr Instant longest_flight_ns = Duration(100ms).count();
+// A packet sent this shortly before a trace filled up may have arrived unrecorded.
+constexpr Timestamp max_flight_ns = Duration(100ms).count();
 
-constexpr Instant longest_unread_ns = Duration(10s).count();
-
-// Sets the arrival aside for removal.
-void fold_arrival(Step& sent, Step& arrival) {
-  sent.arrived = std::max(arrival.time, sent.time);
-  sent.discard = arrival.discard;
-  sent.failure = arrival.failure;
-  sent.flags |= arrival.flags & Step::checked;
-  arrival.time = unknown_time;
-}
+constexpr Timestamp max_unread_ns = Duration(10s).count();
 
 // Copies of a packet cannot be told apart. Each arrival, from the last, takes the latest copy that
 // was sent before it; so if two were sent and one came, the first is the lost one.
@@ -35,7 +27,9 @@ void pair_copies(Steps sent, Steps arrivals) {
   for (size_t left = std::min(arrivals.size(), copies); left > 0; --left) {
     Step& arrival = *arrivals[left - 1];
     while (copies > left && sent[copies - 1]->time > arrival.time) --copies;
-    fold_arrival(*sent[--copies], arrival);
+    assert(copies >= left);
+    sent[--copies]->merge_arrival(arrival);
+    arrival.time = unknown_time;  // Marks the arrival for removal.
   }
 }
 
@@ -67,22 +61,21 @@ void pair_arrivals(Op& op) {
   }
 }
 
-// `latest_delivered` is when the last packet left that is known to have gone the same way and
-// arrived.
+// `latest_delivered` is the send time of the last packet that arrived in the same direction.
 bool never_arrived(const Step& packet, const Op& op, const Party& receiver,
-                   Instant latest_delivered) {
+                   Timestamp latest_delivered) {
   if (packet.has(Step::never_arrives)) return true;
   if (!receiver.traced || packet.arrived != unknown_time) return false;
   // CNPs cannot be told apart.
   if (packet.has(Step::shared | Step::inferred) || packet.is_cnp()) return false;
-  if (receiver.trace_full_at && packet.time > *receiver.trace_full_at - longest_flight_ns)
-    return false;
-  // A program that has all it needs may leave without reading the rest.
+  if (receiver.trace_full_at && packet.time > *receiver.trace_full_at - max_flight_ns) return false;
+  // A program may exit without reading the last packets, so a loss needs more evidence.
   return op.status == Status::failed || packet.time < latest_delivered ||
-         packet.time + longest_unread_ns < receiver.last_arrival;
+         packet.time + max_unread_ns < receiver.last_arrival;
 }
 
-// A traced responder records its access for the first and the last packet of what it carries out.
+// A traced responder records a memory access for the first and last packet of each executed
+// request.
 bool was_ignored(const Step& packet, const Party& receiver) {
   return packet.is_request() && packet.opcode().position != Position::middle &&
          packet.arrived != unknown_time && !packet.has(Step::checked) &&
@@ -109,14 +102,14 @@ bool is_final_response(const Step& step, const Op& op) {
          step.discard == trace::Discard::none && !step.has(Step::lost);
 }
 
-void judge_from_packets(Op& op) {
+void infer_status(Op& op) {
   if (op.work == Work::read) infer_missing_responses(op);
   if (op.awaits_response() && op.status != Status::failed &&
       std::ranges::any_of(op.steps,
                           [&](const Step& step) { return is_final_response(step, op); })) {
     op.status = Status::ok;
   }
-  // A traced responder knows more than its NAK told.
+  // A responder's trace gives a more exact cause than its NAK.
   for (const Step& step : op.steps) {
     const bool is_fatal = core::failed(step.failure) && step.failure != core::Failure::no_receive;
     if (op.status == Status::failed && step.is_request() && is_fatal) op.failure = step.failure;
@@ -124,37 +117,35 @@ void judge_from_packets(Op& op) {
 }
 
 void set_span(Op& op) {
-  // The receive may have been waiting for ever so long.
+  // A receive may have been posted long before, so it does not start the operation.
   const auto first = std::ranges::find_if(
       op.steps, [](const Step& step) { return step.kind != Kind::receive_posted; });
-  op.start = op.posted != unknown_time || first == op.steps.end() ? op.posted : first->time;
-  op.start = std::max<Instant>(op.start, 0);
+  op.start = op.is_traced() || first == op.steps.end() ? op.posted : first->time;
+  op.start = std::max<Timestamp>(op.start, 0);
   op.end = op.completed;
   if (op.end == unknown_time && !op.steps.empty()) op.end = op.steps.back().time;
   op.end = std::max(op.start, op.end);
 }
 
-// For each side of a connection.
-using Deliveries = std::array<Instant, 2>;
+// For each side of a connection, the send time of its last packet that arrived.
+using Deliveries = std::array<Timestamp, 2>;
 
 void join_both_ends(Op& op, Deliveries& deliveries) {
-  std::stable_sort(op.steps.begin(), op.steps.end(),
-                   [](const Step& left, const Step& right) { return left.time < right.time; });
+  std::ranges::stable_sort(op.steps, {}, &Step::time);
   pair_arrivals(op);
   op.steps.shrink_to_fit();
   for (const Step& step : op.steps) {
     if (step.kind != Kind::packet || step.arrived == unknown_time || step.has(Step::shared))
       continue;
-    Instant& latest = deliveries[raw(step.side)];
+    Timestamp& latest = deliveries[raw(step.side)];
     latest = std::max(latest, step.time);
   }
 }
 
-void mark_fates(const Story& story, Op& op, const Deliveries& deliveries) {
+void mark_losses_and_drops(const Recording& recording, Op& op, const Deliveries& deliveries) {
   for (Step& step : op.steps) {
     if (step.kind != Kind::packet) continue;
-    const Party& receiver =
-        story.party_of(op, step.side == Side::requester ? Side::responder : Side::requester);
+    const Party& receiver = recording.party_of(op, opposite(step.side));
     if (never_arrived(step, op, receiver, deliveries[raw(step.side)])) step.flags |= Step::lost;
     if (was_ignored(step, receiver)) step.discard = trace::Discard::no_qp;
   }
@@ -162,16 +153,16 @@ void mark_fates(const Story& story, Op& op, const Deliveries& deliveries) {
 
 }  // namespace
 
-void review(Story& story) {
-  std::vector<Deliveries> deliveries(story.connections.size());
-  if (!story.from_captures) {
-    for (Op& op : story.ops) join_both_ends(op, deliveries[op.connection]);
+void finalize_ops(Recording& recording) {
+  std::vector<Deliveries> deliveries(recording.connections.size());
+  if (!recording.from_captures) {
+    for (Op& op : recording.ops) join_both_ends(op, deliveries[op.connection]);
   }
-  for (Op& op : story.ops) {
+  for (Op& op : recording.ops) {
     if (is_request(op.work)) {
-      if (op.posted == unknown_time) judge_from_packets(op);
+      if (!op.is_traced()) infer_status(op);
       mark_resends(op);
-      mark_fates(story, op, deliveries[op.connection]);
+      mark_losses_and_drops(recording, op, deliveries[op.connection]);
     }
     set_span(op);
   }

@@ -1,11 +1,11 @@
-// The last pass over the operations: pairs what was sent with what arrived, and marks the losses
-// and the resends.
+// The last pass over the operations: pairs sent packets with their arrivals, and marks losses and
+// retransmissions.
 #pragma once
 
 #include "tools/view/model/recording.hpp"
 
 namespace urnic::view {
 
-void review(Story& story);
+void finalize_ops(Recording& recording);
 
 }  // namespace urnic::view

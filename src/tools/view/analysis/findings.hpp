@@ -1,4 +1,4 @@
-// What went wrong in an operation, or was unusual: one finding for each kind of trouble.
+// What went wrong in an operation, or was unusual: one finding for each kind of anomaly.
 #pragma once
 
 #include "tools/view/model/recording.hpp"
@@ -12,11 +12,11 @@ struct Finding {
 };
 
 // Whether the step is part of some finding.
-bool is_trouble(const Step& step);
+bool is_anomaly(const Step& step);
 
-std::vector<Finding> findings_of(const Story& story, const Op& op);
+std::vector<Finding> findings_of(const Recording& recording, const Op& op);
 
-// How many packets or FPDUs of its own were really seen.
+// Counts the operation's own packets or FPDUs, without the inferred ones.
 size_t packets_seen(const Op& op);
 
 }  // namespace urnic::view

@@ -18,12 +18,7 @@ bool answers(Kind kind) {
   return kind == Kind::rep || kind == Kind::drep || kind == Kind::sidr_rep;
 }
 
-// A snap length may have cut it off.
-std::optional<Qpn> qp_in(const protocol::CmMessage& message) {
-  return message.qpn == Qpn{} ? std::nullopt : std::optional(message.qpn);
-}
-
-void settle(Op& op, const protocol::CmMessage& message) {
+void update_status(Op& op, const protocol::CmMessage& message) {
   if (message.kind == Kind::rej || (message.kind == Kind::sidr_rep && message.reason != 0)) {
     op.status = Status::failed;
     op.reason = message.reason;
@@ -45,12 +40,12 @@ Op& Handshakes::open(Work work, const protocol::CmMessage& message, uint32_t sen
   const bool from_requester = begins(message.kind) || message.kind == Kind::rtu;
   Connection connection{
       {from_requester ? sender : receiver}, {from_requester ? receiver : sender}, Service::ud};
-  if (message.kind == Kind::req) connection.requester.qp = qp_in(message);
-  if (message.kind == Kind::dreq) connection.responder.qp = qp_in(message);
-  Op& op = story_.ops.emplace_back(Op{.work = work,
-                                      .partial = !begins(message.kind),
-                                      .connection = story_.add(connection),
-                                      .address = message.service_id});
+  if (message.kind == Kind::req) connection.requester.qp = qp_if_named(message.qpn);
+  if (message.kind == Kind::dreq) connection.responder.qp = qp_if_named(message.qpn);
+  Op& op = recording_.ops.emplace_back(Op{.work = work,
+                                          .partial = !begins(message.kind),
+                                          .connection = recording_.add(connection),
+                                          .address = message.service_id});
   ops_[{work, from_requester ? message.local_id : message.remote_id}] = &op;
   return op;
 }
@@ -60,8 +55,8 @@ const Op& Handshakes::add(const protocol::CmMessage& message, Step step, uint32_
   const Work work = work_of(message.kind);
   Op* op = answers(message.kind) ? nullptr : find(work, message.local_id);
   // Ids are only unique within a host, and only for a while.
-  if (op != nullptr && story_.from_captures &&
-      story_.connections[op->connection].requester.party != sender) {
+  if (op != nullptr && recording_.from_captures &&
+      recording_.connections[op->connection].requester.party != sender) {
     op = nullptr;
   }
   bool from_requester = op != nullptr;
@@ -71,22 +66,22 @@ const Op& Handshakes::add(const protocol::CmMessage& message, Step step, uint32_
     from_requester = begins(message.kind) || message.kind == Kind::rtu;
   }
 
-  // A trace tells who is behind an address only when that process records a message.
-  Connection& connection = story_.connections[op->connection];
-  End& from = from_requester ? connection.requester : connection.responder;
-  End& to = from_requester ? connection.responder : connection.requester;
-  if (story_.parties[sender].traced) from.party = sender;
-  if (story_.parties[receiver].traced) to.party = receiver;
-  if (answers(message.kind) && qp_in(message)) from.qp = message.qpn;
+  // The process behind an address is known only once that process records a message.
+  Connection& connection = recording_.connections[op->connection];
+  Endpoint& from = from_requester ? connection.requester : connection.responder;
+  Endpoint& to = from_requester ? connection.responder : connection.requester;
+  if (recording_.parties[sender].traced) from.party = sender;
+  if (recording_.parties[receiver].traced) to.party = receiver;
+  if (answers(message.kind) && qp_if_named(message.qpn)) from.qp = message.qpn;
 
   step.side = from_requester ? Side::requester : Side::responder;
   step.psn = raw(message.kind);
   step.value = raw(message.kind);
   const auto is_seen_elsewhere = [&](const Step& other) {
-    return other.value == step.value && other.vantage != step.vantage;
+    return other.value == step.value && other.capture_point != step.capture_point;
   };
   if (std::ranges::none_of(op->steps, is_seen_elsewhere)) op->steps.push_back(step);
-  settle(*op, message);
+  update_status(*op, message);
   return *op;
 }
 

@@ -10,7 +10,7 @@ namespace urnic::view {
 
 class Handshakes {
  public:
-  explicit Handshakes(Story& story) : story_(story) {}
+  explicit Handshakes(Recording& recording) : recording_(recording) {}
 
   // `step` is the message's packet or its arrival. Returns the operation that it belongs to.
   const Op& add(const protocol::CmMessage& message, Step step, uint32_t sender, uint32_t receiver);
@@ -19,8 +19,8 @@ class Handshakes {
   Op& open(Work work, const protocol::CmMessage& message, uint32_t sender, uint32_t receiver);
   Op* find(Work work, uint32_t id) const;
 
-  Story& story_;
-  // By the communication id of the side that began it.
+  Recording& recording_;
+  // Keyed by the initiator's communication id.
   std::map<std::pair<Work, uint32_t>, Op*> ops_;
 };
 

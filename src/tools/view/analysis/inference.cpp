@@ -8,8 +8,8 @@ namespace {
 
 using trace::Discard;
 
-// A resend that comes after so much silence was not caused by a packet.
-constexpr Instant shortest_timeout_ns = Duration(4ms).count();
+// A retransmission after this much idle time is attributed to a timeout.
+constexpr Timestamp shortest_timeout_ns = Duration(4ms).count();
 
 uint64_t end_of(const Step& packet) { return packet.psn + static_cast<uint64_t>(packet.value); }
 
@@ -17,7 +17,7 @@ bool is_response(const Step& step) {
   return step.is_on_wire() && step.side == Side::responder && !step.is_cnp();
 }
 
-// Stands for the packets from `first` to `end`, which were sent before `successor` and not seen.
+// Returns a step for the unseen packets from `first` to `end`, which were sent before `successor`.
 Step missing(const Step& successor, const protocol::Opcode& opcode, uint64_t first, uint64_t end) {
   return {.time = successor.time,
           .psn = first,
@@ -35,34 +35,34 @@ Position position_in(const Op& op, uint64_t first, uint64_t end) {
 
 class GapFinder {
  public:
-  GapFinder(Lane& lane, Service service) : lane_(lane), service_(service) {
-    for (const Step& step : lane.steps) {
+  GapFinder(RequestFlow& flow, Service service) : flow_(flow), service_(service) {
+    for (const Step& step : flow.steps) {
       if (step.is_request()) seen_.emplace_back(step.psn, seen_.size());
-      if (is_response(step)) acknowledged_at_last_ = std::max(acknowledged_at_last_, step.psn);
+      if (is_response(step)) highest_acknowledged_ = std::max(highest_acknowledged_, step.psn);
     }
     std::sort(seen_.begin(), seen_.end());
   }
 
   void run() {
-    for (std::deque<Step> steps = std::exchange(lane_.steps, {}); !steps.empty();
+    for (std::deque<Step> steps = std::exchange(flow_.steps, {}); !steps.empty();
          steps.pop_front()) {
       const Step& step = steps.front();
-      if (step.is_request()) look_behind(step);
+      if (step.is_request()) take_request(step);
       if (is_response(step)) {
         acknowledged_ = std::max(acknowledged_, step.psn + (step.is_nak() ? 0 : 1));
         awaits_receive_ = step.is_rnr_nak();
       }
       if (step.is_on_wire()) latest_time_ = step.time;
-      lane_.steps.push_back(step);
+      flow_.steps.push_back(step);
     }
   }
 
  private:
-  void look_behind(const Step& request) {
+  void take_request(const Step& request) {
     const bool is_resent = request.psn < unsent_;
     if (is_resent && is_reliable(service_)) add_wait(request);
     uint64_t first = next_ == unsent_ ? next_ : std::max(next_, acknowledged_);
-    // A requester that has resent what it must may skip ahead to where it was.
+    // After retransmitting, a requester may skip ahead to its first unsent PSN.
     if (!is_resent && first < unsent_ && !comes_later(first)) first = unsent_;
     if (next_ != 0) add_missing(request, first);
     ++requests_;
@@ -71,28 +71,28 @@ class GapFinder {
   }
 
   bool comes_later(uint64_t psn) const {
-    const auto sighting = std::lower_bound(seen_.begin(), seen_.end(), std::pair(psn, requests_));
-    return sighting != seen_.end() && sighting->first == psn;
+    const auto next_copy = std::lower_bound(seen_.begin(), seen_.end(), std::pair(psn, requests_));
+    return next_copy != seen_.end() && next_copy->first == psn;
   }
 
   void add_wait(const Step& request) {
-    const Instant silence = request.time - latest_time_;
+    const Timestamp idle_time = request.time - latest_time_;
     const bool after_rnr = std::exchange(awaits_receive_, false);
-    if (!after_rnr && silence < shortest_timeout_ns) return;
-    lane_.steps.push_back(
+    if (!after_rnr && idle_time < shortest_timeout_ns) return;
+    flow_.steps.push_back(
         {.time = request.time,
          .psn = request.psn,
-         .value = silence,
+         .value = idle_time,
          .order = request.order,
          .flags = Step::inferred,
          .kind = Step::Kind::timer,
          .code = raw(after_rnr ? trace::Timer::rnr_wait : trace::Timer::timeout)});
   }
 
-  // One step for each operation that the gap touches.
+  // Adds one step for each operation that the gap touches.
   void add_missing(const Step& successor, uint64_t first) {
     while (first < successor.psn) {
-      const Op* op = lane_.op_from(first);
+      const Op* op = flow_.op_from(first);
       if (op == nullptr) return;
       const bool is_inside = first >= op->first_psn;
       const uint64_t end = std::min(successor.psn, is_inside ? op->end_psn() : op->first_psn);
@@ -101,28 +101,28 @@ class GapFinder {
       const Request request{.operation = Operation{raw(op->work)}, .tag_kind = op->tag};
       Step step =
           missing(successor, protocol::request_opcode(service_, request, position), first, end);
-      // Nothing tells what the packets between two operations were.
-      if (!is_inside) step.flags |= Step::cut;
-      // If it was acknowledged and never sent again, only the capture missed it.
-      if (comes_later(first) || first >= acknowledged_at_last_) step.flags |= Step::lost;
-      lane_.steps.push_back(step);
+      // The opcodes of packets between two operations are unknown.
+      if (!is_inside) step.flags |= Step::truncated;
+      // A packet that was acknowledged and never resent was missed only by the capture.
+      if (comes_later(first) || first >= highest_acknowledged_) step.flags |= Step::lost;
+      flow_.steps.push_back(step);
       first = end;
     }
   }
 
-  Lane& lane_;
+  RequestFlow& flow_;
   Service service_;
   std::vector<std::pair<uint64_t, size_t>> seen_;  // Each request's PSN, and how many came before.
   size_t requests_ = 0;
-  uint64_t acknowledged_at_last_ = 0;
+  uint64_t highest_acknowledged_ = 0;
   uint64_t acknowledged_ = 0;
   uint64_t next_ = 0;
   uint64_t unsent_ = 0;
-  Instant latest_time_ = 0;
+  Timestamp latest_time_ = 0;
   bool awaits_receive_ = false;
 };
 
-void blame(Step& request, const Step& nak) {
+void apply_nak(Step& request, const Step& nak) {
   if (request.psn > nak.psn) {
     request.discard = Discard::out_of_sequence;
   } else if (nak.is_sequence_nak()) {
@@ -134,30 +134,30 @@ void blame(Step& request, const Step& nak) {
   }
 }
 
-// A NAK says that its PSN did not get through, and that all behind it was dropped.
-void blame_requests_before_naks(Lane& lane) {
+// A NAK means that its PSN was not accepted, and that all later PSNs were dropped.
+void apply_naks(RequestFlow& flow) {
   const Step* nak = nullptr;
-  for (size_t index = lane.steps.size(); index-- > 0;) {
-    Step* step = &lane.steps[index];
+  for (size_t index = flow.steps.size(); index-- > 0;) {
+    Step* step = &flow.steps[index];
     if (step->is_nak() && (nak == nullptr || step->psn <= nak->psn)) nak = step;
     if (nak == nullptr || !step->is_request() || end_of(*step) <= nak->psn) continue;
-    if (!step->has(Step::inferred) && step->discard == Discard::none) blame(*step, *nak);
-    // Earlier copies of this packet had fates of their own.
+    if (!step->has(Step::inferred) && step->discard == Discard::none) apply_nak(*step, *nak);
+    // This NAK does not apply to earlier copies of the packet.
     if (step->psn <= nak->psn) nak = nullptr;
   }
 }
 
 }  // namespace
 
-void infer_missing_requests(Lane& lane, Service service) {
-  if (service != Service::ud) GapFinder(lane, service).run();
+void infer_missing_requests(RequestFlow& flow, Service service) {
+  if (service != Service::ud) GapFinder(flow, service).run();
 }
 
-void infer_verdicts(Lane& lane) {
-  blame_requests_before_naks(lane);
+void infer_responder_actions(RequestFlow& flow) {
+  apply_naks(flow);
   uint64_t expected = 0;
   bool is_blocked = false;  // The expected packet was lost or refused, and has not come again.
-  for (Step& step : lane.steps) {
+  for (Step& step : flow.steps) {
     if (is_response(step) && !step.is_nak() && step.psn >= expected) is_blocked = false;
     if (!step.is_request()) continue;
     const bool got_through =
@@ -165,7 +165,7 @@ void infer_verdicts(Lane& lane) {
     if (step.psn < expected) {
       if (got_through) step.discard = Discard::duplicate;
     } else if (is_blocked && step.psn > expected) {
-      // It would have been dropped anyway, so no NAK proves that it was lost.
+      // The responder would have dropped the packet anyway, so no NAK proves a loss.
       if (step.has(Step::inferred) || step.discard != Discard::none) continue;
       step.flags &= static_cast<uint16_t>(~Step::lost);
       step.discard = Discard::out_of_sequence;
@@ -195,7 +195,7 @@ void infer_missing_responses(Op& op) {
         steps.push_back(missing(
             step, protocol::response_opcode(service, protocol::Role::read_response, position), next,
             step.psn));
-        // If the READ ended without being asked for again, only the capture missed them.
+        // If the READ ended without a retry, only the capture missed these responses.
         const bool was_lost = requests_to_come != 0 || op.status != Status::ok;
         if (was_lost) steps.back().flags |= Step::lost;
         if (!was_lost) wanted = step.psn;

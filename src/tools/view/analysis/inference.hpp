@@ -1,17 +1,18 @@
-// Works out from the packets that were seen what must have happened at an end that has no trace.
+// Infers from the observed packets what happened at an end that has no trace.
 #pragma once
 
 #include "tools/view/analysis/request_flow.hpp"
 
 namespace urnic::view {
 
-// Adds steps for the requests that gaps in the PSNs tell of, and for the waits before resends.
-void infer_missing_requests(Lane& lane, Service service);
+// Adds steps for the requests that are missing from the PSN sequence, and for the waits before
+// retransmissions.
+void infer_missing_requests(RequestFlow& flow, Service service);
 
-// Says of each request what a reliable responder did with it.
-void infer_verdicts(Lane& lane);
+// Marks each request as accepted, duplicate, out of sequence or refused by a reliable responder.
+void infer_responder_actions(RequestFlow& flow);
 
-// Does both for the responses of one READ.
+// Adds the missing responses of one READ, and marks those that the requester discarded.
 void infer_missing_responses(Op& op);
 
 }  // namespace urnic::view

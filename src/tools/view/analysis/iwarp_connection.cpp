@@ -16,8 +16,6 @@ using trace::StreamStep;
 // How many requests may have lost their responses to one gap in a capture.
 constexpr ptrdiff_t requests_searched = 1024;
 
-bool is_traced(const Op& op) { return op.posted != unknown_time; }
-
 bool is_immediate(const Fpdu& fpdu) { return fpdu.row().tag_kind == Tag::immediate; }
 
 // A Terminate quotes the DDP header. Stacks differ in the length, and in the flag "last".
@@ -28,13 +26,11 @@ bool is_quoted(ConstBytes headers, ConstBytes quote) {
          std::ranges::equal(headers.first(end).subspan(first), quote.first(end).subspan(first));
 }
 
-void sort_by_time(Op& op) { std::ranges::stable_sort(op.steps, {}, &Step::time); }
-
 // A READ or an atomic whose response is due.
-struct Awaited {
+struct OutstandingRequest {
   Op* op;
   Fpdu request;
-  Instant time;
+  Timestamp time;
   bool is_its_last;
   uint64_t bytes_answered = 0;
 
@@ -43,7 +39,7 @@ struct Awaited {
       return request.opcode == Rdmap::atomic_request && request.request_id == response.request_id;
     }
     if (request.opcode != Rdmap::read_request) return false;
-    // An empty response need not name a place.
+    // An empty response need not have a valid STag or offset.
     if (request.read_bytes == 0) return bytes == 0;
     const uint64_t place = response.offset - request.sink_offset;
     return request.sink_stag == response.stag && place >= bytes_answered &&
@@ -54,10 +50,10 @@ struct Awaited {
 // The requests of one end, and their responses.
 class Requests {
  public:
-  Requests(Story& story, Speaker& requester, const End& responder)
-      : story_(story), requester_(requester), responder_(responder) {}
+  Requests(Recording& recording, IwarpEnd& requester, const Endpoint& responder)
+      : recording_(recording), requester_(requester), responder_(responder) {}
 
-  // Its first FPDU is the empty message that ends this handshake.
+  // The requester's first FPDU is the empty ready-to-receive message that ends `handshake`.
   void expect_ready_message(Op& handshake) { handshake_ = &handshake; }
   void take_request(Step step);
   void take_response(Step step);
@@ -71,15 +67,15 @@ class Requests {
   void open(const Step& step, const Request& request);
   Op& add(Op op);
 
-  Story& story_;
-  Speaker& requester_;
-  End responder_;
+  Recording& recording_;
+  IwarpEnd& requester_;
+  Endpoint responder_;
   std::optional<uint32_t> connection_;
   Op* handshake_ = nullptr;
   std::vector<Op*> ops_;
-  std::deque<Awaited> awaited_;
-  Op* unasked_ = nullptr;  // A READ whose request was not seen, while its response goes on.
-  // Of the latest request.
+  std::deque<OutstandingRequest> outstanding_;
+  Op* orphan_read_ = nullptr;  // A READ whose request was not seen, while its response goes on.
+  // The state of the latest request.
   Op* op_ = nullptr;
   Fpdu previous_;
   uint64_t bytes_ = 0;
@@ -88,10 +84,10 @@ class Requests {
 
 Op& Requests::add(Op op) {
   if (!connection_) {
-    connection_ = story_.add({requester_.end, responder_, Service::rc, Transport::iwarp});
+    connection_ = recording_.add({requester_.end, responder_, Service::rc, Transport::iwarp});
   }
   op.connection = *connection_;
-  return story_.ops.emplace_back(std::move(op));
+  return recording_.ops.emplace_back(std::move(op));
 }
 
 bool Requests::continues(const Step& step, const Fpdu& fpdu) const {
@@ -99,13 +95,13 @@ bool Requests::continues(const Step& step, const Fpdu& fpdu) const {
   const bool follows_gap = step.has(Step::after_gap);
   if (is_immediate(fpdu)) {
     return previous_.opcode == Rdmap::write && !follows_gap &&
-           (!is_traced(*op_) || op_->tag == Tag::immediate);
+           (!op_->is_traced() || op_->tag == Tag::immediate);
   }
   if (fpdu.opcode != previous_.opcode) return false;
-  if (fpdu.opcode == Rdmap::read_request) return is_traced(*op_) && bytes_ < op_->length;
+  if (fpdu.opcode == Rdmap::read_request) return op_->is_traced() && bytes_ < op_->length;
   if (previous_.is_last) return false;
   if (fpdu.opcode != Rdmap::write) return fpdu.msn == previous_.msn;
-  // Only payload that the gap had room for can be missing.
+  // The missing payload must fit in the gap.
   return !follows_gap || (fpdu.stag == previous_.stag && fpdu.offset - (op_->address + bytes_) <
                                                              static_cast<uint64_t>(step.value));
 }
@@ -122,18 +118,18 @@ void Requests::open(const Step& step, const Request& request) {
   }
   ops_.push_back(op_);
   bytes_ = 0;
-  // Nothing in a Write says where its message began.
+  // A Write's headers do not show where its message began.
   start_was_seen_ = work != Work::write || !step.has(Step::after_gap);
 }
 
 void Requests::take_request(Step step) {
-  const Fpdu fpdu = fpdu_of(story_, step);
+  const Fpdu fpdu = fpdu_of(recording_, step);
   const Request request = protocol::request_in(fpdu, step.bytes);
   if (Op* handshake = std::exchange(handshake_, nullptr);
       handshake != nullptr && request.length == 0 && !step.has(Step::after_gap)) {
     op_ = ops_.emplace_back(handshake);
     op_->steps.push_back(step);
-    if (fpdu.opcode == Rdmap::read_request) awaited_.push_back({op_, fpdu, step.time, true});
+    if (fpdu.opcode == Rdmap::read_request) outstanding_.push_back({op_, fpdu, step.time, true});
     return;
   }
   if (!continues(step, fpdu)) {
@@ -151,9 +147,9 @@ void Requests::take_request(Step step) {
   }
   op_->steps.push_back(step);
   if (op_->awaits_response()) {
-    awaited_.push_back({op_, fpdu, step.time, !is_traced(*op_) || bytes_ >= op_->length});
+    outstanding_.push_back({op_, fpdu, step.time, !op_->is_traced() || bytes_ >= op_->length});
   }
-  if (is_traced(*op_)) return;
+  if (op_->is_traced()) return;
 
   op_->length = static_cast<uint32_t>(std::min<uint64_t>(bytes_, UINT32_MAX));
   op_->tag = request.tag_kind;
@@ -168,69 +164,71 @@ void Requests::take_effect(const Step& step) {
 
 // Responses come in the order of their requests.
 void Requests::take_response(Step step) {
-  const Fpdu fpdu = fpdu_of(story_, step);
-  const auto last = awaited_.begin() + std::min(std::ssize(awaited_), requests_searched);
-  const auto found = std::find_if(awaited_.begin(), last, [&](const Awaited& awaited) {
-    return awaited.is_answered_by(fpdu, step.bytes) && (!has_gaps || awaited.time <= step.time);
-  });
-  if (step.has(Step::after_gap)) unasked_ = nullptr;
-  Op* op = unasked_;
+  const Fpdu fpdu = fpdu_of(recording_, step);
+  const auto last = outstanding_.begin() + std::min(std::ssize(outstanding_), requests_searched);
+  const auto found =
+      std::find_if(outstanding_.begin(), last, [&](const OutstandingRequest& outstanding) {
+        return outstanding.is_answered_by(fpdu, step.bytes) &&
+               (!has_gaps || outstanding.time <= step.time);
+      });
+  if (step.has(Step::after_gap)) orphan_read_ = nullptr;
+  Op* op = orphan_read_;
   bool ends_op = fpdu.is_last;
-  if (found != last && unasked_ == nullptr) {
+  if (found != last && orphan_read_ == nullptr) {
     op = found->op;
     ends_op = fpdu.is_last && found->is_its_last;
     step.time = std::max(step.time, found->time);
     if (fpdu.offset == found->request.sink_offset) step.flags |= Step::opens;
     found->bytes_answered = fpdu.offset - found->request.sink_offset + step.bytes;
-    awaited_.erase(awaited_.begin(), fpdu.is_last ? found + 1 : found);
+    outstanding_.erase(outstanding_.begin(), fpdu.is_last ? found + 1 : found);
   } else if (fpdu.opcode == Rdmap::read_response) {
     if (op == nullptr) op = &add({.work = Work::read, .partial = true});
     op->length += step.bytes;
-    unasked_ = fpdu.is_last ? nullptr : op;
+    orphan_read_ = fpdu.is_last ? nullptr : op;
   } else {
-    story_.events.push_back({step.time, Event::Kind::packet, requester_.end,
-                             "Atomic Response that belongs to no request that was seen"});
+    recording_.events.push_back({step.time, Event::Kind::packet, requester_.end,
+                                 "Atomic Response that belongs to no request that was seen"});
     return;
   }
   op->steps.push_back(step);
-  if (ends_op && !is_traced(*op)) op->status = Status::ok;
+  if (ends_op && !op->is_traced()) op->status = Status::ok;
 }
 
-// The FPDU that a Terminate is about.
-struct Culprit {
-  size_t op = 0;  // An index.
+// The FPDU that a Terminate refers to.
+struct RefusedFpdu {
+  size_t op = 0;  // An index into the operations searched.
   size_t step = 0;
   bool is_a_guess = false;
 };
 
-class Conversation {
+class IwarpConnection {
  public:
-  Conversation(Story& story, std::array<Speaker, 2>& speakers)
-      : story_(story),
-        speakers_(speakers),
-        requests_{Requests(story, speakers[0], speakers[1].end),
-                  Requests(story, speakers[1], speakers[0].end)} {}
+  IwarpConnection(Recording& recording, std::array<IwarpEnd, 2>& ends)
+      : recording_(recording),
+        ends_(ends),
+        requests_{Requests(recording, ends[0], ends[1].end),
+                  Requests(recording, ends[1], ends[0].end)} {}
 
   void rebuild() {
     connect();
     for (const size_t from : {0, 1}) take_requests(from);
     for (const size_t from : {0, 1}) {
-      std::deque<Step>& steps = speakers_[from].steps;
+      std::deque<Step>& steps = ends_[from].steps;
       for (; !steps.empty(); steps.pop_front()) requests_[1 - from].take_response(steps.front());
     }
     disconnect();
   }
 
  private:
-  struct Said {
+  struct SentStep {
     size_t from;
     Step step;
   };
 
   Op& open(Work work, size_t from) {
-    const Connection connection{speakers_[from].end, speakers_[1 - from].end, Service::rc,
+    const Connection connection{ends_[from].end, ends_[1 - from].end, Service::rc,
                                 Transport::iwarp};
-    return story_.ops.emplace_back(Op{.work = work, .connection = story_.add(connection)});
+    return recording_.ops.emplace_back(Op{.work = work, .connection = recording_.add(connection)});
   }
 
   static void add(Op& op, Step step, bool by_requester) {
@@ -240,13 +238,13 @@ class Conversation {
   }
 
   void connect() {
-    std::vector<Said> frames;
+    std::vector<SentStep> frames;
     for (const size_t from : {0, 1}) {
-      const std::deque<Step>& steps = speakers_[from].steps;
+      const std::deque<Step>& steps = ends_[from].steps;
       if (!steps.empty() && steps.front().is_mpa_frame()) frames.push_back({from, steps.front()});
     }
     if (frames.empty()) return;
-    std::ranges::stable_sort(frames, {}, [](const Said& said) { return said.step.code; });
+    std::ranges::stable_sort(frames, {}, [](const SentStep& sent) { return sent.step.code; });
     const bool has_request = frames.front().step.is(StreamStep::request);
     active_ = has_request ? frames.front().from : 1 - frames.front().from;
     handshake_ = &open(Work::connect, active_);
@@ -260,15 +258,15 @@ class Conversation {
     if (answer.has(Step::peer_to_peer)) requests_[active_].expect_ready_message(*handshake_);
   }
 
-  // Leaves only the responses among the speaker's steps.
+  // Takes this end's requests, and leaves only the responses among its steps.
   void take_requests(size_t from) {
-    std::deque<Step>& responses = speakers_[from].steps;
+    std::deque<Step>& responses = ends_[from].steps;
     bool follows_request = false;
     for (std::deque<Step> steps = std::exchange(responses, {}); !steps.empty(); steps.pop_front()) {
       const Step& step = steps.front();
       if (step.has(Step::after_gap)) requests_[0].has_gaps = requests_[1].has_gaps = true;
       if (step.kind == Kind::stream || step.is_terminate()) {
-        if (!step.is_mpa_frame()) endings_.push_back({from, step});
+        if (!step.is_mpa_frame()) closing_steps_.push_back({from, step});
         follows_request = false;
       } else if (step.kind == Kind::fpdu) {
         has_fpdus_ = true;
@@ -280,85 +278,86 @@ class Conversation {
     }
   }
 
-  // Looks among the FPDUs that this side of the operations sent. Writes to one place look alike,
-  // and the first of a run of them is the likeliest.
-  std::optional<Culprit> find_culprit(const Step& terminate, const std::vector<Op*>& ops,
-                                      Side side) const {
-    const ConstBytes quote = fpdu_of(story_, terminate).payload;
-    std::optional<Culprit> culprit;
+  // Searches the FPDUs that `side` sent. Writes to one address have identical headers, and the
+  // first of a run of them is the most likely.
+  std::optional<RefusedFpdu> find_refused_fpdu(const Step& terminate, const std::vector<Op*>& ops,
+                                               Side side) const {
+    const ConstBytes quote = fpdu_of(recording_, terminate).payload;
+    std::optional<RefusedFpdu> refused_fpdu;
     size_t latest_match = 0;
     for (size_t index = 0; index < ops.size(); ++index) {
       for (size_t at = 0; at < ops[index]->steps.size(); ++at) {
         const Step& step = ops[index]->steps[at];
         if (step.kind != Kind::fpdu || step.side != side) continue;
-        const bool fits = is_quoted(story_.headers_of(step), quote);
+        const bool fits = is_quoted(recording_.headers_of(step), quote);
         if (step.discard == trace::Discard::bad_icrc ||
             (core::failed(step.failure) && (fits || quote.empty()))) {
-          return Culprit{index, at};
+          return RefusedFpdu{index, at};
         }
-        if (!fits || (culprit && step.time > terminate.time)) continue;
-        const bool is_another = culprit.has_value();
-        if (!is_another || latest_match + 1 < index) culprit = Culprit{index, at};
-        culprit->is_a_guess = is_another;
+        if (!fits || (refused_fpdu && step.time > terminate.time)) continue;
+        const bool is_another = refused_fpdu.has_value();
+        if (!is_another || latest_match + 1 < index) refused_fpdu = RefusedFpdu{index, at};
+        refused_fpdu->is_a_guess = is_another;
         latest_match = index;
       }
     }
-    return culprit;
+    return refused_fpdu;
   }
 
-  // Returns whether an operation has taken the Terminate as its failure.
-  bool blame(size_t from, Step terminate) {
+  // Fails the operation that the Terminate quotes. Returns false if there is none.
+  bool attach_terminate(size_t from, Step terminate) {
     for (const Side side : {Side::requester, Side::responder}) {
       const std::vector<Op*>& ops = requests_[side == Side::requester ? 1 - from : from].ops();
-      const std::optional<Culprit> culprit = find_culprit(terminate, ops, side);
-      if (!culprit) continue;
-      Op& op = *ops[culprit->op];
-      Step& refused = op.steps[culprit->step];
+      const std::optional<RefusedFpdu> refused_fpdu = find_refused_fpdu(terminate, ops, side);
+      if (!refused_fpdu) continue;
+      Op& op = *ops[refused_fpdu->op];
+      Step& refused = op.steps[refused_fpdu->step];
       refused.flags |= Step::terminated;
       terminate.time = std::max(terminate.time, refused.time);
-      terminate.side = side == Side::requester ? Side::responder : Side::requester;
-      if (culprit->is_a_guess) terminate.flags |= Step::guessed;
-      for (size_t index = culprit->op; index < ops.size(); ++index) {
-        drop(*ops[index], index == culprit->op ? culprit->step + 1 : 0, side);
+      terminate.side = opposite(side);
+      if (refused_fpdu->is_a_guess) terminate.flags |= Step::guessed;
+      for (size_t index = refused_fpdu->op; index < ops.size(); ++index) {
+        drop(*ops[index], index == refused_fpdu->op ? refused_fpdu->step + 1 : 0, side);
       }
       op.status = Status::failed;
       op.steps.push_back(terminate);
-      sort_by_time(op);
+      std::ranges::stable_sort(op.steps, {}, &Step::time);
       return true;
     }
     return false;
   }
 
-  // Nothing is read behind an FPDU that was refused.
+  // The receiver reads nothing after an FPDU that it refused.
   static void drop(Op& op, size_t first_step, Side side) {
     if (op.awaits_response() && op.status == Status::ok) return;
     for (Step& step : std::span(op.steps).subspan(first_step)) {
       if (step.kind != Kind::fpdu || step.side != side || step.has(Step::checked)) continue;
       step.discard = trace::Discard::no_qp;
-      if (!is_traced(op)) op.status = Status::flushed;
+      if (!op.is_traced()) op.status = Status::flushed;
     }
   }
 
   void flush_unanswered() {
     for (const Requests& requests : requests_) {
       for (Op* op : requests.ops()) {
-        if (op->status == Status::unfinished && !is_traced(*op) && !requests.has_gaps)
+        if (op->status == Status::unfinished && !op->is_traced() && !requests.has_gaps)
           op->status = Status::flushed;
       }
     }
   }
 
   void disconnect() {
-    std::ranges::stable_sort(endings_, {}, [](const Said& said) { return said.step.time; });
-    // A handshake that came to nothing ends with its connection.
+    std::ranges::stable_sort(closing_steps_, {},
+                             [](const SentStep& sent) { return sent.step.time; });
+    // The FIN or RST after a failed handshake belongs to the CONNECT operation.
     const bool never_opened =
         handshake_ != nullptr && handshake_->status != Status::ok && !has_fpdus_;
     Op* op = never_opened ? handshake_ : nullptr;
     size_t requester = active_;
     bool was_terminated = false;
-    for (const auto& [from, step] : endings_) {
+    for (const auto& [from, step] : closing_steps_) {
       const bool is_first_terminate = step.is_terminate() && !std::exchange(was_terminated, true);
-      if (is_first_terminate && blame(from, step)) continue;
+      if (is_first_terminate && attach_terminate(from, step)) continue;
       if (op == nullptr) {
         requester = from;
         op = &open(Work::disconnect, from);
@@ -370,10 +369,10 @@ class Conversation {
     if (was_terminated) flush_unanswered();
   }
 
-  Story& story_;
-  std::array<Speaker, 2>& speakers_;
+  Recording& recording_;
+  std::array<IwarpEnd, 2>& ends_;
   std::array<Requests, 2> requests_;
-  std::vector<Said> endings_;
+  std::vector<SentStep> closing_steps_;
   Op* handshake_ = nullptr;
   size_t active_ = 0;
   bool has_fpdus_ = false;
@@ -381,8 +380,8 @@ class Conversation {
 
 }  // namespace
 
-void rebuild_conversation(Story& story, std::array<Speaker, 2>& speakers) {
-  Conversation(story, speakers).rebuild();
+void rebuild_iwarp_connection(Recording& recording, std::array<IwarpEnd, 2>& ends) {
+  IwarpConnection(recording, ends).rebuild();
 }
 
 }  // namespace urnic::view

@@ -1,20 +1,19 @@
-// Rebuilds the operations of one iWARP connection from what each end sent. Captures and traces
-// both come here.
+// Rebuilds the operations of one iWARP connection from what each end sent, in a capture or a trace.
 #pragma once
 
 #include "tools/view/model/recording.hpp"
 
 namespace urnic::view {
 
-struct Speaker {
-  End end;
-  // In the order of the stream. A step that is neither an FPDU nor of the connection's life is an
-  // effect of the FPDU before it.
+struct IwarpEnd {
+  Endpoint end;
+  // In stream order. A step that is not an FPDU, MPA frame, FIN or RST is an effect of the FPDU
+  // before it.
   std::deque<Step> steps{};
-  // The requests that its trace tells of, in order. Without them, the FPDUs have to tell.
+  // The requests in this end's trace, in order. Without a trace they are inferred from the FPDUs.
   std::deque<Op*> fetched{};
 };
 
-void rebuild_conversation(Story& story, std::array<Speaker, 2>& speakers);
+void rebuild_iwarp_connection(Recording& recording, std::array<IwarpEnd, 2>& ends);
 
 }  // namespace urnic::view

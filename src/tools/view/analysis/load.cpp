@@ -9,7 +9,7 @@
 namespace urnic::view {
 namespace {
 
-struct Foreign {
+struct UnsupportedFormat {
   std::string_view magic;
   std::string_view name;
   std::string_view remedy;
@@ -18,35 +18,35 @@ struct Foreign {
 constexpr std::string_view unpack = "unpack it first";
 constexpr std::string_view convert = "convert it with `editcap -F pcapng`";
 
-constexpr std::array foreign_formats{
-    Foreign{"\x28\xb5\x2f\xfd", "compressed with zstd", unpack},
-    Foreign{"\xfd\x37zXZ", "compressed with xz", unpack},
-    Foreign{"BZh", "compressed with bzip2", unpack},
-    Foreign{"\x04\x22\x4d\x18", "compressed with LZ4", unpack},
-    Foreign{"PK\x03\x04", "a ZIP archive", unpack},
-    Foreign{"\x1f\x8b", "compressed with gzip twice", unpack},
-    Foreign{"snoop", "a snoop capture", convert},
-    Foreign{"GMBU", "a Network Monitor capture", convert},
-    Foreign{"XCP", "a Sniffer capture", convert},
+constexpr std::array unsupported_formats{
+    UnsupportedFormat{"\x28\xb5\x2f\xfd", "compressed with zstd", unpack},
+    UnsupportedFormat{"\xfd\x37zXZ", "compressed with xz", unpack},
+    UnsupportedFormat{"BZh", "compressed with bzip2", unpack},
+    UnsupportedFormat{"\x04\x22\x4d\x18", "compressed with LZ4", unpack},
+    UnsupportedFormat{"PK\x03\x04", "a ZIP archive", unpack},
+    UnsupportedFormat{"\x1f\x8b", "compressed with gzip twice", unpack},
+    UnsupportedFormat{"snoop", "a snoop capture", convert},
+    UnsupportedFormat{"GMBU", "a Network Monitor capture", convert},
+    UnsupportedFormat{"XCP", "a Sniffer capture", convert},
 };
 
-[[noreturn]] void refuse_unknown(Input& input) {
+[[noreturn]] void refuse_unknown(InputFile& input) {
   const ConstBytes start = input.peek(8);
   const std::string_view text(reinterpret_cast<const char*>(start.data()), start.size());
   if (input.is_damaged()) base::refuse(EINVAL, "{} has a damaged gzip stream", input.path());
   if (start.empty()) base::refuse(EINVAL, "{} is empty", input.path());
-  for (const Foreign& format : foreign_formats) {
+  for (const UnsupportedFormat& format : unsupported_formats) {
     if (text.starts_with(format.magic))
       base::refuse(EINVAL, "{} is {}; {}", input.path(), format.name, format.remedy);
   }
   base::refuse(EINVAL, "{} is neither a urnic trace nor a pcap or pcapng capture", input.path());
 }
 
-void replay_traces(TraceInput& traces, Story& story, Progress& progress) {
-  align_clocks(traces.writers(), story.notes);
-  Replay replay(story, traces.writers());
-  traces.merge(progress, [&](size_t writer, const Record& record) {
-    replay.take(static_cast<uint32_t>(writer), record);
+void replay_traces(TraceReader& traces, Recording& recording, Progress& progress) {
+  align_clocks(traces.processes(), recording.notes);
+  TraceReplay replay(recording, traces.processes());
+  traces.merge(progress, [&](size_t traced, const Record& record) {
+    replay.take(static_cast<uint32_t>(traced), record);
   });
   progress.show("rebuilding operations");
   replay.finish();
@@ -54,30 +54,30 @@ void replay_traces(TraceInput& traces, Story& story, Progress& progress) {
 
 }  // namespace
 
-Story read_story(std::span<const std::string> paths, Progress& progress) {
-  Story story;
-  std::optional<TraceInput> traces;
-  std::optional<CaptureReader> captures;
+Recording load_recording(std::span<const std::string> paths, Progress& progress) {
+  Recording recording;
+  std::optional<TraceReader> traces;
+  std::optional<CaptureAnalyzer> captures;
   for (const std::string& path : paths) {
-    Input input(path);
-    const bool is_a_trace = is_trace(input.peek(trace::file_magic.size()));
-    if (!is_a_trace && !is_capture(input.peek(4))) refuse_unknown(input);
+    InputFile input(path);
+    const bool is_a_trace = is_trace(input);
+    if (!is_a_trace && !is_capture(input)) refuse_unknown(input);
     if (is_a_trace ? captures.has_value() : traces.has_value()) {
       base::refuse(EINVAL, "{} is a {}, unlike {}; view traces and captures apart", path,
                    is_a_trace ? "trace" : "capture", paths.front());
     }
     if (is_a_trace) {
-      (traces ? *traces : traces.emplace(story.notes)).add(input);
+      (traces ? *traces : traces.emplace(recording.notes)).add(input);
     } else {
-      (captures ? *captures : captures.emplace(story, progress)).read(input);
+      (captures ? *captures : captures.emplace(recording, progress)).read(input);
     }
   }
-  if (traces) replay_traces(*traces, story, progress);
+  if (traces) replay_traces(*traces, recording, progress);
   if (captures) captures->finish();
   captures.reset();
-  review(story);
-  story.conclude();
-  return story;
+  finalize_ops(recording);
+  recording.sort_by_time();
+  return recording;
 }
 
 }  // namespace urnic::view

@@ -1,4 +1,4 @@
-// From files to a story.
+// Reads trace or capture files into a Recording.
 #pragma once
 
 #include <span>
@@ -9,6 +9,6 @@
 namespace urnic::view {
 
 // The files are all traces or all captures. Anything else is refused, with the cause.
-Story read_story(std::span<const std::string> paths, Progress& progress);
+Recording load_recording(std::span<const std::string> paths, Progress& progress);
 
 }  // namespace urnic::view

@@ -11,8 +11,10 @@ namespace {
 // Takes packets in the order of their PSNs, so that losses and resends do not matter.
 class MessageFinder {
  public:
-  MessageFinder(Story& story, Lane& lane)
-      : story_(story), lane_(lane), service_(story.connections[lane.connection].service) {}
+  MessageFinder(Recording& recording, RequestFlow& flow)
+      : recording_(recording),
+        flow_(flow),
+        service_(recording.connections[flow.connection].service) {}
 
   void take(const Step& packet) {
     if (!continues_message(packet)) open(packet);
@@ -21,11 +23,11 @@ class MessageFinder {
 
     const auto index = static_cast<uint32_t>(packet.psn - op_->first_psn);
     op_->psns = std::max(op_->psns, index + 1);
-    if (!length_is_known_) op_->length = index * lane_.mtu + packet.bytes;
+    if (!length_is_known_) op_->length = index * flow_.mtu + packet.bytes;
     is_open_ = !closes_message(packet.opcode().position);
     if (is_open_) return;
     if (packet.is_request()) op_->tag = packet.opcode().tag_kind();
-    if (packet.is_request() && request_of(story_, packet).solicited) {
+    if (packet.is_request() && request_of(recording_, packet).solicited) {
       op_->flags |= trace::PostedBody::solicited;
     }
     op_->partial = !start_was_seen_;
@@ -44,7 +46,7 @@ class MessageFinder {
     }
     if (packet.psn < op_->end_psn()) return is_same_work || !packet.is_request();
     if (!is_same_work || span_is_known_) return false;
-    // A READ of unknown span is resumed only after some of it has come.
+    // A READ of unknown length is retried from the middle only after some responses have arrived.
     if (packet.is_request() && opcode.operation == Operation::read) return is_open_;
     const bool awaits_first = op_->work == Work::read && !was_answered_whole();
     return !opens_message(opcode.position) && (is_open_ || awaits_first);
@@ -53,49 +55,49 @@ class MessageFinder {
   bool was_answered_whole() const { return !is_open_ && op_->psns > 1; }
 
   void open(const Step& packet) {
-    // A length that promised more than came must not hide the next message.
+    // A stated length that overlaps the next message is shortened.
     if (op_ != nullptr && op_->end_psn() > packet.psn) {
       op_->psns = static_cast<uint32_t>(packet.psn - op_->first_psn);
     }
     const protocol::Opcode& opcode = packet.opcode();
-    const Request request = request_of(story_, packet);
+    const Request request = request_of(recording_, packet);
     start_was_seen_ = packet.is_request() && opens_message(opcode.position);
     length_is_known_ = start_was_seen_ && opcode.operation != Operation::send &&
-                       (!packet.has(Step::cut) || is_atomic(opcode.operation));
+                       (!packet.has(Step::truncated) || is_atomic(opcode.operation));
     const bool is_one_packet =
         awaits_response(opcode.operation) && opcode.operation != Operation::read;
-    span_is_known_ = is_one_packet || (length_is_known_ && lane_.mtu != 0);
+    span_is_known_ = is_one_packet || (length_is_known_ && flow_.mtu != 0);
     is_open_ = false;
 
-    op_ = &story_.ops.emplace_back(Op{.work = work_of(opcode.operation),
-                                      .partial = !length_is_known_,
-                                      .connection = lane_.connection,
-                                      .length = length_is_known_ ? request.length : 0,
-                                      .rkey = request.rkey,
-                                      .first_psn = packet.psn,
-                                      .address = request.address});
-    op_->psns = is_one_packet ? 1 : lane_.packets_in(op_->length);
-    lane_.ops.push_back(op_);
+    op_ = &recording_.ops.emplace_back(Op{.work = work_of(opcode.operation),
+                                          .partial = !length_is_known_,
+                                          .connection = flow_.connection,
+                                          .length = length_is_known_ ? request.length : 0,
+                                          .rkey = request.rkey,
+                                          .first_psn = packet.psn,
+                                          .address = request.address});
+    op_->psns = is_one_packet ? 1 : flow_.packets_in(op_->length);
+    flow_.ops.push_back(op_);
   }
 
-  Story& story_;
-  Lane& lane_;
+  Recording& recording_;
+  RequestFlow& flow_;
   Service service_;
   Op* op_ = nullptr;
   bool start_was_seen_ = false;
   bool length_is_known_ = false;
   bool span_is_known_ = false;
-  bool is_open_ = false;  // Its latest packet says that more follow.
+  bool is_open_ = false;  // The message's latest packet was a FIRST or a MIDDLE.
 };
 
 }  // namespace
 
-void find_messages(Story& story, Lane& lane) {
+void find_messages(Recording& recording, RequestFlow& flow) {
   std::vector<const Step*> packets;
-  for (const Step& step : lane.steps) {
+  for (const Step& step : flow.steps) {
     if (step.is_request() || step.is_read_response()) packets.push_back(&step);
   }
-  // Of the copies of one packet, one that was really seen and is sound speaks first.
+  // Among copies of one packet, prefer one that was captured and has a valid ICRC.
   const auto rank = [](const Step* step) {
     return std::tuple(step->psn, step->side, step->has(Step::inferred),
                       step->discard == trace::Discard::bad_icrc);
@@ -103,7 +105,7 @@ void find_messages(Story& story, Lane& lane) {
   std::stable_sort(packets.begin(), packets.end(),
                    [&](const Step* left, const Step* right) { return rank(left) < rank(right); });
 
-  MessageFinder finder(story, lane);
+  MessageFinder finder(recording, flow);
   const Step* previous = nullptr;
   for (const Step* packet : packets) {
     const bool repeats =

@@ -5,7 +5,7 @@
 
 namespace urnic::view {
 
-// Adds an operation for each message, to the story and to the lane.
-void find_messages(Story& story, Lane& lane);
+// Adds an operation for each message, to the recording and to the flow.
+void find_messages(Recording& recording, RequestFlow& flow);
 
 }  // namespace urnic::view

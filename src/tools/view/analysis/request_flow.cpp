@@ -10,27 +10,28 @@
 namespace urnic::view {
 namespace {
 
-// Follows the responses of a lane, each of which acknowledges all that came before it.
+// Applies a flow's responses. Each acknowledges all earlier PSNs.
 class Acknowledgements {
  public:
-  Acknowledgements(const Lane& lane, bool decides) : lane_(lane), decides_(decides) {}
+  Acknowledgements(const RequestFlow& flow, bool sets_status)
+      : flow_(flow), sets_status_(sets_status) {}
 
-  void hear(const Step& response, Op* owner) {
+  void take(const Step& response, Op* owner) {
     const bool is_ack = response.opcode().role == protocol::Role::acknowledge && !response.is_nak();
     const uint64_t covered = response.psn + (is_ack ? 1 : 0);
-    for (; next_ < lane_.ops.size() && lane_.ops[next_]->end_psn() <= covered; ++next_) {
-      cover(*lane_.ops[next_], response, lane_.ops[next_] == owner);
+    for (; next_ < flow_.ops.size() && flow_.ops[next_]->end_psn() <= covered; ++next_) {
+      cover(*flow_.ops[next_], response, flow_.ops[next_] == owner);
     }
     const bool is_fatal =
         response.is_nak() && !response.is_rnr_nak() && !response.is_sequence_nak();
-    if (decides_ && is_fatal && owner != nullptr && owner->status == Status::unfinished) {
+    if (sets_status_ && is_fatal && owner != nullptr && owner->status == Status::unfinished) {
       fail(*owner, response);
     }
   }
 
  private:
   void cover(Op& op, const Step& response, bool is_its_own) const {
-    if (decides_ && op.status == Status::unfinished) op.status = Status::ok;
+    if (sets_status_ && op.status == Status::unfinished) op.status = Status::ok;
     if (is_its_own || op.awaits_response()) return;
     Step& copy = op.steps.emplace_back(response);
     copy.flags = Step::shared;
@@ -42,35 +43,35 @@ class Acknowledgements {
     op.status = Status::failed;
     const bool is_known = nak.syndrome.detail() <= raw(core::Nak::remote_operation);
     op.failure = core::failure_of(is_known ? core::Nak{nak.syndrome.detail()} : core::Nak::none);
-    // What had been sent behind it is flushed. Later requests belong to a QP that was reset.
-    for (size_t later = next_; later < lane_.ops.size(); ++later) {
-      Op& other = *lane_.ops[later];
+    // Requests already sent after it are flushed. Later ones belong to a QP that was reset.
+    for (size_t later = next_; later < flow_.ops.size(); ++later) {
+      Op& other = *flow_.ops[later];
       if (other.steps.empty()) break;
       if (other.status == Status::unfinished) other.status = Status::flushed;
     }
   }
 
-  const Lane& lane_;
-  bool decides_;  // No trace tells how the operations ended.
+  const RequestFlow& flow_;
+  bool sets_status_;  // True if no trace gives the operations' statuses.
   size_t next_ = 0;
 };
 
 // Datagrams need not have PSNs in sequence, or even different ones.
-void set_datagrams_apart(Lane& lane) {
+void renumber_datagrams(RequestFlow& flow) {
   uint64_t count = 0;
-  for (Step& step : lane.steps) {
+  for (Step& step : flow.steps) {
     if (step.is_request()) ++count;
     step.psn = count << 24 | protocol::Psn(step.psn).value();
   }
 }
 
 // A READ request stands for the PSNs of all its responses.
-void count_read_psns(const Story& story, Lane& lane) {
-  for (Step& step : lane.steps) {
+void count_read_psns(const Recording& recording, RequestFlow& flow) {
+  for (Step& step : flow.steps) {
     if (!step.is_request() || step.opcode().operation != Operation::read) continue;
-    const Op* op = lane.op_from(step.psn);
-    if (lane.mtu != 0 && !step.has(Step::cut)) {
-      step.value = lane.packets_in(request_of(story, step).length);
+    const Op* op = flow.op_from(step.psn);
+    if (flow.mtu != 0 && !step.has(Step::truncated)) {
+      step.value = flow.packets_in(request_of(recording, step).length);
     } else if (op != nullptr) {
       step.value = static_cast<int64_t>(op->end_psn() - step.psn);
     }
@@ -79,7 +80,7 @@ void count_read_psns(const Story& story, Lane& lane) {
 
 }  // namespace
 
-Step& Lane::add_packet(Step step) {
+Step& RequestFlow::add_packet(Step step) {
   if (step.is_cnp()) {
     step.psn = latest_request_psn;
   } else if (latest_psn == 0) {
@@ -94,46 +95,46 @@ Step& Lane::add_packet(Step step) {
   return steps.emplace_back(step);
 }
 
-uint32_t Lane::packets_in(uint32_t length) const {
+uint32_t RequestFlow::packets_in(uint32_t length) const {
   return mtu == 0 || length <= mtu ? 1 : static_cast<uint32_t>(divide_up(length, mtu));
 }
 
-Op* Lane::op_from(uint64_t psn) const {
+Op* RequestFlow::op_from(uint64_t psn) const {
   const auto found = std::partition_point(ops.begin(), ops.end(),
                                           [&](const Op* op) { return op->end_psn() <= psn; });
   return found == ops.end() ? nullptr : *found;
 }
 
-void sort_into_operations(Story& story, Lane& lane) {
-  const Connection connection = story.connections[lane.connection];
-  const bool requester_traced = story.parties[connection.requester.party].traced;
-  const bool responder_traced = story.parties[connection.responder.party].traced;
-  if (!requester_traced && connection.service == Service::ud) set_datagrams_apart(lane);
-  if (!requester_traced) find_messages(story, lane);
-  count_read_psns(story, lane);
-  if (!requester_traced) infer_missing_requests(lane, connection.service);
-  if (!responder_traced && is_reliable(connection.service)) infer_verdicts(lane);
+void assign_steps_to_ops(Recording& recording, RequestFlow& flow) {
+  const Connection connection = recording.connections[flow.connection];
+  const bool requester_traced = recording.parties[connection.requester.party].traced;
+  const bool responder_traced = recording.parties[connection.responder.party].traced;
+  if (!requester_traced && connection.service == Service::ud) renumber_datagrams(flow);
+  if (!requester_traced) find_messages(recording, flow);
+  count_read_psns(recording, flow);
+  if (!requester_traced) infer_missing_requests(flow, connection.service);
+  if (!responder_traced && is_reliable(connection.service)) infer_responder_actions(flow);
 
-  Acknowledgements acknowledgements(lane, !requester_traced);
-  const Step::Kind heard = requester_traced ? Step::Kind::arrival : Step::Kind::packet;
-  for (Op* op = nullptr; !lane.steps.empty(); lane.steps.pop_front()) {
-    const Step& step = lane.steps.front();
+  Acknowledgements acknowledgements(flow, !requester_traced);
+  const Step::Kind received_kind = requester_traced ? Step::Kind::arrival : Step::Kind::packet;
+  for (Op* op = nullptr; !flow.steps.empty(); flow.steps.pop_front()) {
+    const Step& step = flow.steps.front();
     if (op == nullptr || step.psn < op->first_psn || step.psn >= op->end_psn()) {
-      op = lane.op_from(step.psn);
+      op = flow.op_from(step.psn);
     }
     const bool is_notable = step.is_nak() || step.is_cnp() || step.has(Step::inferred);
     if (op != nullptr && (step.psn >= op->first_psn || is_notable)) {
       op->steps.push_back(step);
     } else if (is_notable && step.kind == Step::Kind::packet) {
-      story.events.push_back({step.time, Event::Kind::packet, connection.requester,
-                              packet_name(step) + " that belongs to no request that was seen"});
+      recording.events.push_back({step.time, Event::Kind::packet, connection.requester,
+                                  packet_name(step) + " that belongs to no request that was seen"});
     }
-    if (step.kind == heard && step.side == Side::responder && !step.is_cnp() &&
+    if (step.kind == received_kind && step.side == Side::responder && !step.is_cnp() &&
         step.discard != trace::Discard::bad_icrc) {
-      acknowledgements.hear(step, op);
+      acknowledgements.take(step, op);
     }
   }
-  lane.ops = {};
+  flow.ops = {};
 }
 
 }  // namespace urnic::view

@@ -1,20 +1,20 @@
-// The packets of one direction of requests and of their responses, on their way into operations.
+// The RoCE packets of one requester and their responses, before they are assigned to operations.
 #pragma once
 
 #include "tools/view/model/recording.hpp"
 
 namespace urnic::view {
 
-struct Lane {
+struct RequestFlow {
   uint32_t connection = 0;
-  uint32_t mtu = 0;  // 0 while no packet has shown it.
-  // In the order of time. A step that is no packet has the PSN of the packet that caused it.
+  uint32_t mtu = 0;  // 0 until a packet reveals it.
+  // In time order. A step that is not a packet has the PSN of the packet that caused it.
   std::deque<Step> steps{};
-  // By their PSNs. A traced requester names them; otherwise the packets have to tell.
+  // In PSN order. They come from the requester's trace, or else from find_messages().
   std::vector<Op*> ops{};
   uint64_t latest_psn = 0;
   uint64_t latest_request_psn = 0;
-  std::vector<uint64_t> cnps_under_way{};  // The PSNs that they were counted to.
+  std::vector<uint64_t> cnps_in_flight{};  // The PSNs assigned to CNPs that have not arrived.
 
   // Widens the packet's PSN.
   Step& add_packet(Step step);
@@ -23,7 +23,7 @@ struct Lane {
   Op* op_from(uint64_t psn) const;
 };
 
-// Hands each step to its operation, and empties the lane.
-void sort_into_operations(Story& story, Lane& lane);
+// Moves each step to its operation, and empties the flow.
+void assign_steps_to_ops(Recording& recording, RequestFlow& flow);
 
 }  // namespace urnic::view

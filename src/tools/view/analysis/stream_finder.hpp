@@ -9,54 +9,54 @@ namespace urnic::view {
 
 class StreamFinder {
  public:
-  // Of the segments of one file.
-  struct Tally {
+  // Counts the TCP segments of one file.
+  struct Counts {
     uint64_t iwarp = 0;
     uint64_t other = 0;
-    uint64_t too_short = 0;  // To tell.
+    uint64_t too_short = 0;  // Truncated too early to classify.
   };
 
-  explicit StreamFinder(Story& story) : story_(story) {}
+  explicit StreamFinder(Recording& recording) : recording_(recording) {}
 
-  void take(const TcpSegment& segment, Instant time, uint8_t vantage);
-  Tally end_file();
+  void take(const TcpSegment& segment, Timestamp time, uint8_t capture_point);
+  Counts end_file();
   void finish();
 
  private:
   using Socket = std::pair<Address, uint16_t>;
-  using Key = std::array<Socket, 2>;  // The lesser first.
+  using Key = std::array<Socket, 2>;  // The smaller socket comes first.
 
   struct TcpConnection {
     Key key;
-    std::array<TcpFlow, 2> flows;  // From each socket of the key.
+    std::array<TcpFlow, 2> flows;  // `flows[i]` is sent from `key[i]`.
     bool is_iwarp = false;
-    Tally so_far{};  // While it is not known to be.
+    Counts unclassified{};  // The segments seen before `is_iwarp` was set.
 
     size_t held_bytes() const { return flows[0].held_bytes() + flows[1].held_bytes(); }
   };
   using Connections = std::list<TcpConnection>;
 
   // How many connections could not be read in full, and why.
-  struct Shortfalls {
-    MpaReader::Tally sum;
+  struct Omissions {
+    MpaReader::Counts sum;
     uint64_t without_handshake = 0;
     uint64_t with_markers = 0;
   };
 
-  Connections::iterator connection_for(const Key& key, const TcpSegment& segment, Instant time,
-                                       uint8_t vantage);
+  Connections::iterator connection_for(const Key& key, const TcpSegment& segment, Timestamp time,
+                                       uint8_t capture_point);
   void promote_if_iwarp(Connections::iterator connection);
   void retire(Connections::iterator candidate);
-  void make_room();
-  void rebuild(TcpConnection& connection, Shortfalls& shortfalls);
-  void tell(const Shortfalls& shortfalls);
+  void shrink_buffers();
+  void rebuild(TcpConnection& connection, Omissions& omissions);
+  void add_notes(const Omissions& omissions);
 
-  Story& story_;
+  Recording& recording_;
   Connections found_;
-  Connections candidates_;  // The one that was silent longest comes first.
+  Connections candidates_;  // The least recently active comes first.
   std::map<Key, Connections::iterator> current_;
   size_t held_bytes_ = 0;
-  Tally tally_;
+  Counts counts_;
 };
 
 }  // namespace urnic::view

@@ -15,30 +15,24 @@ using trace::StreamStep;
 constexpr size_t received = 0;
 constexpr size_t sent = 1;
 
-void fold_arrival(Step& step, const Step& arrival) {
-  step.arrived = std::max(arrival.time, step.time);
-  step.discard = arrival.discard;
-  step.failure = arrival.failure;
-  step.flags |= arrival.flags & Step::checked;
-}
-
 bool is_arrival(const Step& step) { return step.kind == Kind::fpdu || step.kind == Kind::arrival; }
 
 bool has_ended(const StreamLog& log) {
-  return std::ranges::any_of(log.life, [](const std::vector<Step>& steps) {
+  return std::ranges::any_of(log.control_steps, [](const std::vector<Step>& steps) {
     return !std::ranges::all_of(steps, &Step::is_mpa_frame);
   });
 }
 
 // An end that is killed records no close, but its peer sees one.
-std::vector<Step> join_lives(const StreamLog* sender, const StreamLog* receiver) {
-  std::vector<Step> life = sender != nullptr ? sender->life[sent] : std::vector<Step>();
-  if (receiver == nullptr) return life;
-  for (const Step& arrival : receiver->life[received]) {
-    const auto found = std::ranges::find(life, arrival.code, &Step::code);
-    found != life.end() ? fold_arrival(*found, arrival) : life.push_back(arrival);
+std::vector<Step> join_control_steps(const StreamLog* sender, const StreamLog* receiver) {
+  std::vector<Step> control_steps =
+      sender != nullptr ? sender->control_steps[sent] : std::vector<Step>();
+  if (receiver == nullptr) return control_steps;
+  for (const Step& arrival : receiver->control_steps[received]) {
+    const auto found = std::ranges::find(control_steps, arrival.code, &Step::code);
+    found != control_steps.end() ? found->merge_arrival(arrival) : control_steps.push_back(arrival);
   }
-  return life;
+  return control_steps;
 }
 
 }  // namespace
@@ -52,22 +46,23 @@ StreamLog& StreamLogs::open(uint32_t party, uint64_t fabric, const Record& recor
   const auto body = record.body<trace::StreamBody>();
   const bool is_active = record.kind == trace::Kind::stream_sent;
   StreamLog& log = logs_.emplace_back(
-      StreamLog{{party}, {.party = story_.untraced_party(body.peer), .port = body.peer_port}});
+      StreamLog{{party}, {.party = recording_.untraced_party(body.peer), .port = body.peer_port}});
   log.is_active = is_active;
-  const auto meeting = [&](bool of_active) {
-    return Meeting{body.peer.is_loopback() ? fabric : 0, is_active ? body.own_port : body.peer_port,
-                   is_active ? body.peer_port : body.own_port, of_active};
+  const auto pairing_key = [&](bool of_active) {
+    return PairingKey{body.peer.is_loopback() ? fabric : 0,
+                      is_active ? body.own_port : body.peer_port,
+                      is_active ? body.peer_port : body.own_port, of_active};
   };
-  if (const auto waiting = unpaired_.extract(meeting(!is_active))) {
+  if (const auto waiting = unpaired_.extract(pairing_key(!is_active))) {
     log.other = waiting.mapped();
     log.other->other = &log;
   } else {
-    unpaired_[meeting(is_active)] = &log;
+    unpaired_[pairing_key(is_active)] = &log;
   }
   return log;
 }
 
-void StreamLogs::take_life(uint32_t party, uint64_t fabric, const Record& record) {
+void StreamLogs::take_control(uint32_t party, uint64_t fabric, const Record& record) {
   if (record.detail > raw(StreamStep::reset)) return;
   const auto body = record.body<trace::StreamBody>();
   StreamLog*& log = by_sockets_[{party, body.peer, body.own_port, body.peer_port}];
@@ -85,23 +80,24 @@ void StreamLogs::take_life(uint32_t party, uint64_t fabric, const Record& record
             .kind = Kind::stream,
             .code = record.detail};
   if (step.is_mpa_frame()) {
-    step.value = story_.keep_text(mpa_terms({.revision = body.revision,
-                                             .wants_crcs = false,
-                                             .is_enhanced = body.revision > 1,
-                                             .ird = body.ird,
-                                             .ord = body.ord,
-                                             .peer_to_peer = body.peer_to_peer != 0}));
+    step.value = recording_.store_text(mpa_parameters({.revision = body.revision,
+                                                       .wants_crcs = false,
+                                                       .is_enhanced = body.revision > 1,
+                                                       .ird = body.ird,
+                                                       .ord = body.ord,
+                                                       .peer_to_peer = body.peer_to_peer != 0}));
   }
   // Closing a socket that was reset sends nothing.
-  if (std::ranges::count(log->life[received], raw(StreamStep::reset), &Step::code) != 0) return;
-  std::vector<Step>& life = log->life[is_sent ? sent : received];
-  if (std::ranges::count(life, step.code, &Step::code) == 0) life.push_back(step);
+  if (std::ranges::count(log->control_steps[received], raw(StreamStep::reset), &Step::code) != 0)
+    return;
+  std::vector<Step>& control_steps = log->control_steps[is_sent ? sent : received];
+  if (std::ranges::count(control_steps, step.code, &Step::code) == 0) control_steps.push_back(step);
 }
 
 Step* StreamLogs::take_fpdu(StreamLog& log, const Record& record) {
   const bool is_sent = record.kind == trace::Kind::fpdu_sent;
   const uint64_t place = log.fpdus[is_sent ? sent : received]++;
-  std::optional<Step> step = decode_fpdu(story_, record.behind(sizeof(trace::PacketBody)));
+  std::optional<Step> step = decode_fpdu(recording_, record.after(sizeof(trace::PacketBody)));
   if (!step && is_sent) return nullptr;
   if (!step) step = Step{.kind = Kind::arrival};
   step->time = record.time_ns;
@@ -119,21 +115,21 @@ std::deque<Step> StreamLogs::join(StreamLog* sender, StreamLog* receiver) const 
   if (receiver != nullptr) arrivals.swap(receiver->received.steps);
   std::ranges::stable_sort(arrivals, {}, &Step::psn);
   const bool reads_no_more = receiver != nullptr && has_ended(*receiver) &&
-                             !story_.parties[receiver->end.party].trace_full_at;
+                             !recording_.parties[receiver->end.party].trace_full_at;
 
   std::deque<Step> steps;
   for (; !departures.empty(); departures.pop_front()) {
     Step& step = steps.emplace_back(departures.front());
     for (; !arrivals.empty() && arrivals.front().psn <= step.psn; arrivals.pop_front()) {
       const Step& arrival = arrivals.front();
-      is_arrival(arrival) ? fold_arrival(step, arrival) : steps.push_back(arrival);
+      is_arrival(arrival) ? step.merge_arrival(arrival) : steps.push_back(arrival);
     }
     if (step.arrived == unknown_time && reads_no_more) step.discard = trace::Discard::no_qp;
   }
   for (; !arrivals.empty(); arrivals.pop_front()) {
     if (arrivals.front().kind != Kind::arrival) steps.push_back(arrivals.front());
   }
-  for (const Step& step : join_lives(sender, receiver)) {
+  for (const Step& step : join_control_steps(sender, receiver)) {
     step.is_mpa_frame() ? steps.push_front(step) : steps.push_back(step);
   }
   return steps;
@@ -143,14 +139,14 @@ void StreamLogs::finish() {
   for (StreamLog& log : logs_) {
     StreamLog* other = log.other;
     if (other != nullptr && !log.is_active) continue;
-    std::array speakers{Speaker{log.end, join(&log, other), std::move(log.fetched)},
-                        Speaker{other != nullptr ? other->end : log.peer, join(other, &log)}};
-    if (other != nullptr) speakers[1].fetched = std::move(other->fetched);
+    std::array ends{IwarpEnd{log.end, join(&log, other), std::move(log.fetched)},
+                    IwarpEnd{other != nullptr ? other->end : log.peer, join(other, &log)}};
+    if (other != nullptr) ends[1].fetched = std::move(other->fetched);
     // A QP's own records may not name its peer.
-    if (log.connection) story_.connections[*log.connection].responder = speakers[1].end;
+    if (log.connection) recording_.connections[*log.connection].responder = ends[1].end;
     if (other != nullptr && other->connection)
-      story_.connections[*other->connection].responder = log.end;
-    rebuild_conversation(story_, speakers);
+      recording_.connections[*other->connection].responder = log.end;
+    rebuild_iwarp_connection(recording_, ends);
   }
 }
 

@@ -8,29 +8,29 @@
 
 namespace urnic::view {
 
-// One process's end of one connection. An FPDU's `psn` is its place among those of its direction.
+// One process's end of one connection. An FPDU's `psn` is its index within its direction.
 struct StreamLog {
-  End end;
-  End peer;  // As far as this end knows it.
+  Endpoint end;
+  Endpoint peer;  // The peer as this end's trace names it.
   bool is_active = false;
   StreamLog* other = nullptr;
-  std::optional<uint32_t> connection{};  // Of the requests that were posted here.
+  std::optional<uint32_t> connection{};  // The connection of the requests posted here.
   std::deque<Op*> fetched{};
   std::deque<Step> sent{};
-  Lane received{};                  // With their effects.
-  std::array<uint64_t, 2> fpdus{};  // Received, and sent.
-  // Steps of the connection's life: received, and sent.
-  std::array<std::vector<Step>, 2> life{};
+  RequestFlow received{};           // The received FPDUs and their effects.
+  std::array<uint64_t, 2> fpdus{};  // How many were received, and sent.
+  // The MPA frames, FINs and RSTs that were received, and sent.
+  std::array<std::vector<Step>, 2> control_steps{};
 };
 
 class StreamLogs {
  public:
-  explicit StreamLogs(Story& story) : story_(story) {}
+  explicit StreamLogs(Recording& recording) : recording_(recording) {}
 
-  void take_life(uint32_t party, uint64_t fabric, const Record& record);
-  // Returns its step. An arrival whose headers are unknown gets one of the kind `arrival`.
+  void take_control(uint32_t party, uint64_t fabric, const Record& record);
+  // Returns the FPDU's step. A received FPDU with unknown headers gets a step of kind `arrival`.
   Step* take_fpdu(StreamLog& log, const Record& record);
-  // Of the connection that the QP has, or had last.
+  // Returns the log of the QP's current or last connection.
   StreamLog* log_of(uint32_t party, Qpn qp) const;
   void finish();
 
@@ -38,16 +38,16 @@ class StreamLogs {
   // The party, the peer's address, this side's port and the peer's.
   using Sockets = std::tuple<uint32_t, Address, uint16_t, uint16_t>;
   // The fabric if it is on loopback, the active and the passive port, and whether it is active.
-  using Meeting = std::tuple<uint64_t, uint16_t, uint16_t, bool>;
+  using PairingKey = std::tuple<uint64_t, uint16_t, uint16_t, bool>;
 
   StreamLog& open(uint32_t party, uint64_t fabric, const Record& record);
   std::deque<Step> join(StreamLog* sender, StreamLog* receiver) const;
 
-  Story& story_;
+  Recording& recording_;
   std::deque<StreamLog> logs_;
   std::map<Sockets, StreamLog*> by_sockets_;
   std::map<std::pair<uint32_t, Qpn>, StreamLog*> by_qp_;
-  std::map<Meeting, StreamLog*> unpaired_;
+  std::map<PairingKey, StreamLog*> unpaired_;
 };
 
 }  // namespace urnic::view

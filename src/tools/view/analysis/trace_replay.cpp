@@ -25,17 +25,17 @@ std::optional<Work> work_in(const Record& record) {
 
 }  // namespace
 
-Replay::Replay(Story& story, const std::vector<Writer>& writers)
-    : story_(story), handshakes_(story), streams_(story) {
-  for (const Writer& writer : writers) {
-    story.parties.push_back({writer.name, writer.host, writer.process.pid, true});
-    processes_.push_back({writer.process, writer.transport});
+TraceReplay::TraceReplay(Recording& recording, const std::vector<TracedProcess>& processes)
+    : recording_(recording), handshakes_(recording), streams_(recording) {
+  for (const TracedProcess& traced : processes) {
+    recording.parties.push_back({traced.name, traced.host, traced.process.pid, true});
+    processes_.push_back({traced.process, traced.transport});
   }
 }
 
-void Replay::take(uint32_t party, const Record& record) {
+void TraceReplay::take(uint32_t party, const Record& record) {
   switch (record.kind) {
-    case Kind::full: story_.parties[party].trace_full_at = record.time_ns; return;
+    case Kind::full: recording_.parties[party].trace_full_at = record.time_ns; return;
     case Kind::qp_state: return change_state(party, record);
     case Kind::packet_sent:
     case Kind::packet_received: return take_packet(party, record);
@@ -45,12 +45,12 @@ void Replay::take(uint32_t party, const Record& record) {
     case Kind::fpdu_received: return take_fpdu(party, record);
     case Kind::stream_sent:
     case Kind::stream_received:
-      return streams_.take_life(party, processes_[party].identity.fabric, record);
+      return streams_.take_control(party, processes_[party].identity.fabric, record);
     case Kind::discarded:
     case Kind::accessed:
-    case Kind::refused: return judge(party, record);
+    case Kind::refused: return take_responder_result(party, record);
     case Kind::fault: return take_fault(party, record);
-    case Kind::explanation: return explain(party, record);
+    case Kind::explanation: return take_explanation(party, record);
     default: break;
   }
   Qp* qp = own_qp(party, record.qp);
@@ -63,72 +63,73 @@ void Replay::take(uint32_t party, const Record& record) {
     case Kind::receive_completed: return complete_receive(*qp, record);
     case Kind::polled: return poll(*qp, record);
     case Kind::piece_taken: return take_piece(*qp, record);
-    default: return advance(*qp, record);
+    default: return take_progress(*qp, record);
   }
 }
 
-void Replay::finish() {
-  for (Lane& lane : lanes_) sort_into_operations(story_, lane);
+void TraceReplay::finish() {
+  for (RequestFlow& flow : flows_) assign_steps_to_ops(recording_, flow);
   streams_.finish();
-  for (const Party& party : story_.parties) {
+  for (const Party& party : recording_.parties) {
     if (!party.trace_full_at) continue;
-    story_.notes.push_back(base::format(
+    recording_.notes.push_back(base::format(
         "the trace was at its size limit before {} ended; from there on it holds only failures, "
         "explanations and state changes (--trace-limit raises the limit)",
         party_name(party)));
   }
 }
 
-Replay::Qp* Replay::own_qp(uint32_t party, Qpn number) const {
+TraceReplay::Qp* TraceReplay::own_qp(uint32_t party, Qpn number) const {
   const auto found = processes_[party].qps.find(number);
   return found == processes_[party].qps.end() ? nullptr : found->second;
 }
 
-Replay::Qp* Replay::qp_at(uint32_t seen_from, const Address& address, Qpn number) const {
-  const trace::ProcessBody& viewer = processes_[seen_from].identity;
-  if (address.is_loopback() || address == viewer.addresses[raw(address.family())]) {
-    const auto found = in_fabric_.find({viewer.fabric, number});
+TraceReplay::Qp* TraceReplay::qp_at(uint32_t seen_from, const Address& address, Qpn number) const {
+  const trace::ProcessBody& observer = processes_[seen_from].identity;
+  if (address.is_loopback() || address == observer.addresses[raw(address.family())]) {
+    const auto found = in_fabric_.find({observer.fabric, number});
     return found == in_fabric_.end() ? nullptr : found->second;
   }
   const auto found = at_address_.find({address, number});
   return found == at_address_.end() ? nullptr : found->second;
 }
 
-Replay::Qp* Replay::peer_of(const Qp& qp) const {
+TraceReplay::Qp* TraceReplay::peer_of(const Qp& qp) const {
   return qp_at(qp.end.party, qp.link.peer_address, qp.link.peer);
 }
 
-End Replay::end_at(uint32_t seen_from, const Address& address, Qpn number) {
+Endpoint TraceReplay::end_at(uint32_t seen_from, const Address& address, Qpn number) {
   const Qp* qp = qp_at(seen_from, address, number);
-  return qp != nullptr ? qp->end : End{story_.untraced_party(address), number};
+  return qp != nullptr ? qp->end : Endpoint{recording_.untraced_party(address), number};
 }
 
-// A datagram's addressee shows only in its packet.
-uint32_t Replay::connection_of(Qp& qp) {
+// A UD request's destination is known only from its packet.
+uint32_t TraceReplay::connection_of(Qp& qp) {
   if (!qp.connection) {
-    const End peer = qp.link.service == Service::ud
-                         ? End{qp.end.party}
-                         : end_at(qp.end.party, qp.link.peer_address, qp.link.peer);
-    qp.connection = story_.add({qp.end, peer, qp.link.service, processes_[qp.end.party].transport});
+    const Endpoint peer = qp.link.service == Service::ud
+                              ? Endpoint{qp.end.party}
+                              : end_at(qp.end.party, qp.link.peer_address, qp.link.peer);
+    qp.connection =
+        recording_.add({qp.end, peer, qp.link.service, processes_[qp.end.party].transport});
     if (StreamLog* log = streams_.log_of(qp.end.party, *qp.end.qp)) log->connection = qp.connection;
   }
   return *qp.connection;
 }
 
-Op* Replay::request_at(const Qp& qp, uint32_t position) {
+Op* TraceReplay::request_at(const Qp& qp, uint32_t position) {
   return position - qp.head < qp.pending.size() ? qp.pending[position - qp.head] : nullptr;
 }
 
-void Replay::add_step(const Place& place, Step step) {
-  if (place.op != nullptr) {
-    place.op->steps.push_back(step);
-  } else if (place.lane != nullptr) {
-    step.psn = place.arrival->psn;
-    place.lane->steps.push_back(step);
+void TraceReplay::add_step(const StepTarget& target, Step step) {
+  if (target.op != nullptr) {
+    target.op->steps.push_back(step);
+  } else if (target.flow != nullptr) {
+    step.psn = target.arrival->psn;
+    target.flow->steps.push_back(step);
   }
 }
 
-void Replay::change_state(uint32_t party, const Record& record) {
+void TraceReplay::change_state(uint32_t party, const Record& record) {
   Process& process = processes_[party];
   auto link = record.body<trace::QpBody>();
   link.service = std::min(link.service, Service::xrc);
@@ -163,10 +164,10 @@ void Replay::change_state(uint32_t party, const Record& record) {
               .side = as_requester ? Side::requester : Side::responder,
               .code = qp->state});
   }
-  story_.events.push_back({record.time_ns, Event::Kind::state, qp->end, std::move(text)});
+  recording_.events.push_back({record.time_ns, Event::Kind::state, qp->end, std::move(text)});
 }
 
-void Replay::post(Qp& qp, const Record& record) {
+void TraceReplay::post(Qp& qp, const Record& record) {
   const auto body = record.body<trace::PostedBody>();
   const std::optional<Work> work = work_in(record);
   if (!work) return;
@@ -176,7 +177,7 @@ void Replay::post(Qp& qp, const Record& record) {
   }
   const bool takes_tag =
       *work == Work::send || (*work == Work::write && body.tag_kind == Tag::immediate);
-  qp.pending.push_back(&story_.ops.emplace_back(
+  qp.pending.push_back(&recording_.ops.emplace_back(
       Op{.work = *work,
          .tag = takes_tag ? std::min(body.tag_kind, Tag::invalidate) : Tag::none,
          .flags = body.flags,
@@ -188,7 +189,7 @@ void Replay::post(Qp& qp, const Record& record) {
          .posted = record.time_ns}));
 }
 
-void Replay::advance(Qp& qp, const Record& record) {
+void TraceReplay::take_progress(Qp& qp, const Record& record) {
   const auto body = record.body<trace::PieceBody>();
   const bool is_of_oldest = record.kind == Kind::timer || record.kind == Kind::piece_answered;
   Op* op = request_at(qp, is_of_oldest ? qp.head : body.position);
@@ -221,18 +222,19 @@ void Replay::advance(Qp& qp, const Record& record) {
   op->steps.push_back(step);
 }
 
-void Replay::complete(Qp& qp, const Record& record) {
+void TraceReplay::complete(Qp& qp, const Record& record) {
   const Failure failure = failure_in(record);
   Op* op = request_at(qp, record.body<trace::ProgressBody>().position);
   if (op == nullptr) {
     if (!core::failed(failure)) return;
-    story_.events.push_back({record.time_ns, Event::Kind::failure, qp.end, failure_text(failure)});
+    recording_.events.push_back(
+        {record.time_ns, Event::Kind::failure, qp.end, failure_text(failure)});
     return;
   }
   qp.pending.pop_front();
   ++qp.head;
   if (!qp.unsent.empty() && qp.unsent.front() == op) qp.unsent.pop_front();
-  while (!qp.pieces.empty() && qp.pieces.front().place.op == op) qp.pieces.pop_front();
+  while (!qp.pieces.empty() && qp.pieces.front().target.op == op) qp.pieces.pop_front();
 
   op->completed = record.time_ns;
   op->failure = failure;
@@ -244,44 +246,45 @@ void Replay::complete(Qp& qp, const Record& record) {
   }
 }
 
-void Replay::complete_receive(Qp& qp, const Record& record) {
+void TraceReplay::complete_receive(Qp& qp, const Record& record) {
   const uint64_t wr_id = record.body<trace::WorkBody>().wr_id;
   const Failure failure = failure_in(record);
-  const Place place = failure == Failure::flushed ? Place{} : processes_[qp.end.party].latest;
+  const StepTarget target =
+      failure == Failure::flushed ? StepTarget{} : processes_[qp.end.party].latest;
   if (!qp.receives.empty() && qp.receives.front().wr_id == wr_id) {
-    add_step(place, {.time = qp.receives.front().time,
-                     .kind = Step::Kind::receive_posted,
-                     .side = Side::responder});
+    add_step(target, {.time = qp.receives.front().time,
+                      .kind = Step::Kind::receive_posted,
+                      .side = Side::responder});
     qp.receives.pop_front();
   }
-  add_step(place, {.time = record.time_ns,
-                   .value = static_cast<int64_t>(wr_id),
-                   .kind = Step::Kind::receive_completed,
-                   .side = Side::responder,
-                   .failure = failure});
-  qp.unpolled[1].push_back({wr_id, place});
+  add_step(target, {.time = record.time_ns,
+                    .value = static_cast<int64_t>(wr_id),
+                    .kind = Step::Kind::receive_completed,
+                    .side = Side::responder,
+                    .failure = failure});
+  qp.unpolled[1].push_back({wr_id, target});
 }
 
-void Replay::poll(Qp& qp, const Record& record) {
+void TraceReplay::poll(Qp& qp, const Record& record) {
   const bool is_receive = record.detail != 0;
-  std::deque<Unpolled>& unpolled = qp.unpolled[is_receive ? 1 : 0];
+  std::deque<UnpolledCqe>& unpolled = qp.unpolled[is_receive ? 1 : 0];
   const uint64_t wr_id = record.body<trace::WorkBody>().wr_id;
   // An XRC QP's receives go to several CQs, which are polled in any order.
-  const auto found = std::ranges::find(unpolled, wr_id, &Unpolled::wr_id);
+  const auto found = std::ranges::find(unpolled, wr_id, &UnpolledCqe::wr_id);
   if (found == unpolled.end()) return;
   if (is_receive) {
-    add_step(found->place, {.time = record.time_ns,
-                            .value = static_cast<int64_t>(wr_id),
-                            .kind = Step::Kind::receive_polled,
-                            .side = Side::responder});
+    add_step(found->target, {.time = record.time_ns,
+                             .value = static_cast<int64_t>(wr_id),
+                             .kind = Step::Kind::receive_polled,
+                             .side = Side::responder});
   } else {
-    found->place.op->polled = record.time_ns;
+    found->target.op->polled = record.time_ns;
   }
   unpolled.erase(found);
 }
 
-void Replay::take_piece(Qp& qp, const Record& record) {
-  Place& latest = processes_[qp.end.party].latest = {};
+void TraceReplay::take_piece(Qp& qp, const Record& record) {
+  StepTarget& latest = processes_[qp.end.party].latest = {};
   Qp* requester = peer_of(qp);
   if (requester == nullptr) return;
   const uint32_t position = record.body<trace::ProgressBody>().position;
@@ -290,34 +293,32 @@ void Replay::take_piece(Qp& qp, const Record& record) {
   while (!pieces.empty() && static_cast<int32_t>(position - pieces.front().ring_position) > 0)
     pieces.pop_front();
   if (pieces.empty() || pieces.front().ring_position != position) return;
-  latest = pieces.front().place;
+  latest = pieces.front().target;
   latest.op->steps[latest.piece].arrived = record.time_ns;
   pieces.pop_front();
 }
 
-void Replay::judge(uint32_t party, const Record& record) {
-  const Place& place = processes_[party].latest;
-  Step* step = place.op != nullptr ? &place.op->steps[place.piece] : place.arrival;
+void TraceReplay::take_responder_result(uint32_t party, const Record& record) {
+  const StepTarget& target = processes_[party].latest;
+  Step* step = target.op != nullptr ? &target.op->steps[target.piece] : target.arrival;
   if (step == nullptr) return;
   if (record.kind == Kind::discarded) {
     step->discard = std::min(trace::Discard{record.detail}, trace::Discard::stale);
   } else if (step->side == Side::responder) {
-    // That was a READ's deferred response, and is not about this packet.
+    // The record is about a READ's deferred response, not about this packet.
   } else if (record.kind == Kind::accessed) {
     step->flags |= Step::checked;
   } else {
     step->failure = failure_in(record);
     Qp* qp = own_qp(party, record.qp);
-    if (qp != nullptr && step->failure != Failure::no_receive) qp->latest_failure = place;
+    if (qp != nullptr && step->failure != Failure::no_receive) qp->latest_failure = target;
   }
 }
 
-void Replay::explain(uint32_t party, const Record& record) {
-  const std::optional<Qpn> number = record.qp == Qpn{} ? std::nullopt : std::optional(record.qp);
-  story_.events.push_back({record.time_ns,
-                           Event::Kind::explanation,
-                           {party, number},
-                           std::string(record.text_behind(0))});
+void TraceReplay::take_explanation(uint32_t party, const Record& record) {
+  const Endpoint where{party, qp_if_named(record.qp)};
+  recording_.events.push_back(
+      {record.time_ns, Event::Kind::explanation, where, std::string(record.text_after(0))});
 }
 
 }  // namespace urnic::view

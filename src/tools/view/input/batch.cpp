@@ -35,13 +35,12 @@ uint32_t correction_for_flags(const Datagram& datagram) {
                               polynomial::power(polynomial::x, 8 * behind));
 }
 
-bool is_one_sound_packet(const Datagram& datagram) {
+bool is_one_valid_packet(const Datagram& datagram) {
   return (protocol::compute_icrc(datagram.flow, datagram.ip_id, datagram.front) ^
           correction_for_flags(datagram)) == stored_icrc(datagram.front);
 }
 
-// Whether a batch of this segment size would have a sensible header at each place that was
-// captured.
+// Whether a batch with this segment size has a valid header at each captured segment start.
 bool has_headers_every(const Datagram& datagram, size_t segment_bytes) {
   const ConstBytes bytes = datagram.front;
   for (size_t at = 0; at + protocol::bth_bytes <= bytes.size(); at += segment_bytes) {
@@ -53,14 +52,14 @@ bool has_headers_every(const Datagram& datagram, size_t segment_bytes) {
   return last == 0 || last >= smallest_packet_bytes;
 }
 
-// The size of the first packet, where its headers tell it.
+// Returns the size of the first packet, if its headers determine it.
 std::optional<size_t> stated_size(const Datagram& datagram) {
   const protocol::Opcode& opcode = protocol::opcode_of(raw(datagram.front[0]));
   if (opcode.role == protocol::Role::undefined) return std::nullopt;
   if (!opcode.has_payload()) return protocol::packet_bytes(opcode, 0);
   if (closes_message(opcode.position)) {
     const std::optional<Decoded> first = decode(datagram.front, datagram.size);
-    if (!first || !opcode.has(protocol::Header::reth) || first->step.has(Step::cut))
+    if (!first || !opcode.has(protocol::Header::reth) || first->step.has(Step::truncated))
       return std::nullopt;
     return protocol::packet_bytes(opcode, first->packet.request.length);
   }
@@ -96,7 +95,7 @@ size_t segment_bytes_of(const Datagram& datagram) {
 void split_batch(const Datagram& datagram, std::vector<Segment>& segments) {
   segments.clear();
   if (datagram.front.size() < protocol::bth_bytes || datagram.size < smallest_packet_bytes ||
-      (datagram.is_whole() && is_one_sound_packet(datagram))) {
+      (datagram.is_whole() && is_one_valid_packet(datagram))) {
     segments.push_back({datagram.front, datagram.size});
     return;
   }
@@ -127,7 +126,7 @@ std::optional<uint16_t> port_in_icrc(Datagram datagram) {
     Datagram first = datagram;
     first.size = segment_bytes_of(datagram);
     first.front = first.front.first(std::min(first.front.size(), first.size));
-    if (first.is_whole() && is_one_sound_packet(first)) return port;
+    if (first.is_whole() && is_one_valid_packet(first)) return port;
   }
   return std::nullopt;
 }

@@ -15,12 +15,12 @@ struct Segment {
 // Replaces `segments`.
 void split_batch(const Datagram& datagram, std::vector<Segment>& segments);
 
-// Whether a datagram to another port than RoCE's proves by its ICRC to be RoCE. If it was made for
-// port 4791 all the same, as in a private fabric, this returns that port.
+// Recognises RoCE on another port than 4791 by its ICRC, and returns the port that the ICRC covers:
+// the real one, or 4791 in a private fabric. Returns nothing for other traffic.
 std::optional<uint16_t> port_in_icrc(Datagram datagram);
 
-// Gives a datagram the port that its ICRCs cover. Where that is not the real one, they do not cover
-// the real IPv4 ID either, but 0.
+// Sets the port that the ICRCs cover. ICRCs that cover another port than the real one also cover an
+// IPv4 ID of 0.
 void assume_port(Datagram& datagram, uint16_t port);
 
 }  // namespace urnic::view

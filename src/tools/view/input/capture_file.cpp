@@ -7,7 +7,7 @@
 namespace urnic::view {
 namespace {
 
-using Take = std::function<void(const Frame&)>;
+using FrameHandler = std::function<void(const Frame&)>;
 using Problem = std::optional<std::string>;
 
 constexpr uint32_t microsecond_magic = 0xa1b2c3d4;
@@ -43,28 +43,28 @@ bool is_pcap_magic(uint32_t magic) {
   return magic == microsecond_magic || magic == nanosecond_magic || magic == modified_magic;
 }
 
-Problem read_pcap(Input& input, const Take& take) {
+Problem read_pcap(InputFile& input, const FrameHandler& handle) {
   constexpr size_t file_header_bytes = 24;
   Fields header{input.take(file_header_bytes)};
   if (header.bytes.size() < file_header_bytes) return "is cut off in its header";
   header.swapped = !is_pcap_magic(header.word(0));
   const uint32_t ns_per_tick = header.word(0) == nanosecond_magic ? 1 : 1000;
   const size_t record_header_bytes = header.word(0) == modified_magic ? 24 : 16;
-  // The upper bits tell of a frame check sequence.
+  // The upper bits describe the frame check sequence.
   Frame frame{.link_type = header.word(20) & 0xffff};
 
   for (;;) {
     const Fields record{input.take(record_header_bytes), header.swapped};
     if (record.bytes.empty()) return std::nullopt;
     if (record.bytes.size() < record_header_bytes) return cut_off;
-    frame.time = static_cast<Instant>(record.word(0) * ns_per_second +
-                                      uint64_t{record.word(4)} * ns_per_tick);
+    frame.time = static_cast<Timestamp>(record.word(0) * ns_per_second +
+                                        uint64_t{record.word(4)} * ns_per_tick);
     const size_t captured = record.word(8);
     frame.size = std::max<size_t>(record.word(12), captured);
     if (captured > max_record_bytes) return damaged;
     frame.front = input.take(captured);
     if (frame.front.size() < captured) return cut_off;
-    take(frame);
+    handle(frame);
   }
 }
 
@@ -92,11 +92,11 @@ struct Interface {
     }
   }
 
-  Instant time_of(uint64_t ticks) const {
+  Timestamp time_of(uint64_t ticks) const {
     const auto fraction = static_cast<uint64_t>(__uint128_t{ticks % ticks_per_second} *
                                                 ns_per_second / ticks_per_second);
-    return static_cast<Instant>((ticks / ticks_per_second + offset_seconds) * ns_per_second +
-                                fraction);
+    return static_cast<Timestamp>((ticks / ticks_per_second + offset_seconds) * ns_per_second +
+                                  fraction);
   }
 };
 
@@ -120,7 +120,7 @@ bool fill_frame(Block type, const Fields& body, const std::vector<Interface>& in
   return true;
 }
 
-Problem read_pcapng(Input& input, const Take& take) {
+Problem read_pcapng(InputFile& input, const FrameHandler& handle) {
   constexpr size_t framing_bytes = 12;
   std::vector<Interface> interfaces;
   bool swapped = false;
@@ -147,21 +147,21 @@ Problem read_pcapng(Input& input, const Take& take) {
       if (!fill_frame(type, body, interfaces, frame)) {
         return "has a packet of an interface that it never describes; all before that is shown";
       }
-      take(frame);
+      handle(frame);
     }
   }
 }
 
 }  // namespace
 
-bool is_capture(ConstBytes first_four_bytes) {
-  const uint32_t magic = Fields{first_four_bytes}.word(0);
+bool is_capture(InputFile& input) {
+  const uint32_t magic = Fields{input.peek(4)}.word(0);
   return magic == section_block || is_pcap_magic(magic) || is_pcap_magic(__builtin_bswap32(magic));
 }
 
-std::optional<std::string> read_frames(Input& input, const Take& take) {
+std::optional<std::string> read_frames(InputFile& input, const FrameHandler& handle) {
   const bool is_pcapng = Fields{input.peek(4)}.word(0) == section_block;
-  Problem problem = is_pcapng ? read_pcapng(input, take) : read_pcap(input, take);
+  Problem problem = is_pcapng ? read_pcapng(input, handle) : read_pcap(input, handle);
   if (input.is_damaged())
     return "has a gzip stream that is cut off or damaged; all before that is shown";
   return problem;

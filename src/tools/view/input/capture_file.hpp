@@ -1,4 +1,4 @@
-// The frames in a pcap or a pcapng file. libpcap cannot do this job: it refuses a file whose
+// Reads the frames of a pcap or pcapng file. libpcap cannot do this job: it refuses a file whose
 // interfaces differ in link type or snap length, which is what mergecap makes.
 #pragma once
 
@@ -10,16 +10,17 @@
 namespace urnic::view {
 
 struct Frame {
-  Instant time = 0;
+  Timestamp time = 0;
   uint32_t link_type = 0;
   uint32_t interface = 0;
-  size_t size = 0;   // On the link.
-  ConstBytes front;  // What was captured of it.
+  size_t size = 0;   // The length on the link.
+  ConstBytes front;  // The captured bytes.
 };
 
-bool is_capture(ConstBytes first_four_bytes);
+bool is_capture(InputFile& input);
 
 // Returns what is wrong with the file's end, if anything.
-std::optional<std::string> read_frames(Input& input, const std::function<void(const Frame&)>& take);
+std::optional<std::string> read_frames(InputFile& input,
+                                       const std::function<void(const Frame&)>& handle);
 
 }  // namespace urnic::view

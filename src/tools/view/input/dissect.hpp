@@ -1,4 +1,4 @@
-// Opens a captured frame down to its UDP or TCP payload, or says why it has none.
+// Parses a captured frame down to its UDP or TCP payload, or returns why it was skipped.
 #pragma once
 
 #include <variant>
@@ -12,12 +12,12 @@ struct Datagram {
   protocol::Flow flow;
   ConstBytes ip_and_udp;  // The two headers, as they were captured.
   ConstBytes front;       // What was captured of the payload.
-  size_t size = 0;        // Of the whole payload.
+  size_t size = 0;        // The length of the whole payload.
   uint16_t ip_id = 0;
-  uint32_t interface = 0;  // Also tells a frame that leaves from one that comes in.
+  uint32_t interface = 0;  // Differs between outgoing and incoming frames.
 
   bool is_whole() const { return front.size() == size; }
-  bool met_congestion() const { return (flow.traffic_class & 3) == 3; }
+  bool is_ecn_marked() const { return (flow.traffic_class & 3) == 3; }
 };
 
 struct TcpSegment {
@@ -25,10 +25,7 @@ struct TcpSegment {
   static constexpr uint8_t syn = 0x02;
   static constexpr uint8_t reset = 0x04;
 
-  Address source;
-  Address destination;
-  uint16_t source_port = 0;
-  uint16_t destination_port = 0;
+  protocol::Flow flow;
   uint32_t sequence = 0;
   uint8_t flags = 0;
   ConstBytes front;  // What was captured of the payload.
@@ -45,14 +42,14 @@ enum class Skipped : uint8_t {
   roce_v1,
   tunnel,
   fragment,
-  snapped,
-  snapped_tcp,
+  truncated,
+  truncated_tcp,
   malformed,
 };
 inline constexpr size_t skipped_kinds = raw(Skipped::malformed) + 1;
 
-using Opened = std::variant<Datagram, TcpSegment, Skipped>;
+using Dissected = std::variant<Datagram, TcpSegment, Skipped>;
 
-Opened open_frame(const Frame& frame);
+Dissected dissect_frame(const Frame& frame);
 
 }  // namespace urnic::view

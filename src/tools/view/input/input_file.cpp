@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cstdio>
 
 #include "base/error.hpp"
@@ -34,7 +35,7 @@ Progress::~Progress() {
 void Progress::show(std::string_view stage, uint64_t done, uint64_t total) {
   if (items_ < items_between_reports) return;
   const bool is_terminal = isatty(STDERR_FILENO) != 0;
-  // A log gets only a few lines.
+  // When stderr is a log file, print only a few lines.
   const uint64_t stride = is_terminal ? 1 : 25;
   std::string text(stage);
   if (total != 0) text += base::format(": {}%", done * 100 / total / stride * stride);
@@ -46,7 +47,7 @@ void Progress::show(std::string_view stage, uint64_t done, uint64_t total) {
   }
 }
 
-Input::Input(const std::string& path)
+InputFile::InputFile(const std::string& path)
     : path_(path), descriptor_(open_for_reading(path)), stream_(nullptr, gzclose) {
   struct stat status {};
   base::checked(fstat(descriptor_.get(), &status), "read " + path);
@@ -57,11 +58,11 @@ Input::Input(const std::string& path)
   gzbuffer(stream_.get(), read_bytes / 4);
 }
 
-uint64_t Input::file_bytes_read() const {
+uint64_t InputFile::file_bytes_read() const {
   return static_cast<uint64_t>(std::max<z_off_t>(gzoffset(stream_.get()), 0));
 }
 
-ConstBytes Input::peek(size_t count) {
+ConstBytes InputFile::peek(size_t count) {
   if (end_ - start_ < count) {
     buffer_.resize(std::max(buffer_.size(), count + read_bytes));
     std::memmove(buffer_.data(), buffer_.data() + start_, end_ - start_);
@@ -77,13 +78,14 @@ ConstBytes Input::peek(size_t count) {
   return ConstBytes(buffer_).subspan(start_, std::min(count, end_ - start_));
 }
 
-ConstBytes Input::take(size_t count) {
+ConstBytes InputFile::take(size_t count) {
   const ConstBytes bytes = peek(count);
   start_ += bytes.size();
   return bytes;
 }
 
-base::Descriptor Input::seekable() {
+base::Descriptor InputFile::seekable() {
+  assert(start_ == 0);
   if (file_bytes_ != 0 && gzdirect(stream_.get()) != 0) return std::move(descriptor_);
   const std::unique_ptr<FILE, int (*)(FILE*)> temporary(std::tmpfile(), std::fclose);
   if (!temporary) base::throw_errno("make a temporary file");

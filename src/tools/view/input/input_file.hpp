@@ -1,4 +1,4 @@
-// Reads a file from its start to its end, through gzip if need be, and shows how far it has come.
+// Reads a file sequentially, decompressing gzip, and reports the progress.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@ struct gzFile_s;
 
 namespace urnic::view {
 
-// Speaks only once there has been enough work to be worth it.
+// Prints progress on stderr, but only for long inputs.
 class Progress {
  public:
   Progress() = default;
@@ -29,10 +29,10 @@ class Progress {
   std::string shown_;
 };
 
-class Input {
+class InputFile {
  public:
   // "-" is the standard input.
-  explicit Input(const std::string& path);
+  explicit InputFile(const std::string& path);
 
   const std::string& path() const { return path_; }
   uint64_t file_bytes() const { return file_bytes_; }
@@ -40,11 +40,11 @@ class Input {
   // Whether gzip's own stream ended early, or was damaged.
   bool is_damaged() const { return damaged_; }
 
-  // These return less only at the end. The bytes last until the next call.
+  // These return fewer bytes only at the end. The bytes are valid until the next call.
   ConstBytes peek(size_t count);
   ConstBytes take(size_t count);
 
-  // The same bytes in a file that can be read at any offset. Nothing may have been taken.
+  // Returns the contents as a seekable file. Call it before any take().
   base::Descriptor seekable();
 
  private:

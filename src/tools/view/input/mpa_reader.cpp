@@ -1,6 +1,7 @@
 #include "tools/view/input/mpa_reader.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "tools/view/model/decode.hpp"
@@ -15,12 +16,12 @@ using protocol::MpaParse;
 constexpr size_t control_end = protocol::fpdu_length_bytes + 2;
 
 // DDP's and RDMAP's versions are 1, and their reserved bits are clear.
-bool has_sound_control(const std::byte* start) {
+bool has_valid_control(const std::byte* start) {
   return (raw(start[2]) & 0x3fU) == 1 && (raw(start[3]) & 0xf0U) == 0x40;
 }
 
-bool has_sound_headers(ConstBytes front) {
-  return front.size() >= control_end && has_sound_control(front.data()) && parse_front(front);
+bool has_valid_headers(ConstBytes front) {
+  return front.size() >= control_end && has_valid_control(front.data()) && parse_front(front);
 }
 
 bool has_no_crc(ConstBytes fpdu) {
@@ -35,18 +36,19 @@ MpaParse parse_either(ConstBytes bytes, MpaFrame& frame) {
 
 }  // namespace
 
-void MpaReader::take(ConstBytes front, size_t size, Instant time) {
-  if (!is_in_step_ && starts_with_fpdu(front, size)) {
+void MpaReader::take(ConstBytes front, size_t size, Timestamp time) {
+  assert(front.size() <= size);
+  if (!is_synchronized_ && starts_with_fpdu(front, size)) {
     drain_buffer(false);
-    leave_unread(buffer_.size());
-    place_ += std::exchange(buffer_, {}).size();
-    is_in_step_ = true;
+    count_unread(buffer_.size());
+    offset_ += std::exchange(buffer_, {}).size();
+    is_synchronized_ = true;
   }
   time_ = std::max(time_, time);
-  const size_t hidden = size - front.size();
-  const size_t paid = std::min(owed_, front.size());
-  owed_ -= paid;
-  front = front.subspan(paid);
+  const size_t uncaptured = size - front.size();
+  const size_t skipped = std::min(bytes_to_skip_, front.size());
+  bytes_to_skip_ -= skipped;
+  front = front.subspan(skipped);
   if (buffer_.empty()) {
     front = front.subspan(drain(front, true));
     buffer_.assign(front.begin(), front.end());
@@ -54,33 +56,32 @@ void MpaReader::take(ConstBytes front, size_t size, Instant time) {
     buffer_.insert(buffer_.end(), front.begin(), front.end());
     drain_buffer(true);
   }
-  if (hidden != 0) pass_over(hidden);
+  if (uncaptured != 0) skip_unknown(uncaptured);
 }
 
 void MpaReader::miss(size_t size) {
-  tally_.missed_bytes += size;
-  pass_over(size);
+  counts_.missed_bytes += size;
+  skip_unknown(size);
 }
 
 void MpaReader::finish() {
   drain_buffer(false);
-  leave_unread(std::exchange(buffer_, {}).size());
+  count_unread(std::exchange(buffer_, {}).size());
 }
 
-void MpaReader::add_ending(trace::StreamStep ending, Instant time) {
-  steps_.push_back(
-      {.time = std::max(time_, time), .kind = Step::Kind::stream, .code = raw(ending)});
+void MpaReader::add_close(trace::StreamStep how, Timestamp time) {
+  steps_.push_back({.time = std::max(time_, time), .kind = Step::Kind::stream, .code = raw(how)});
 }
 
 size_t MpaReader::drain(ConstBytes bytes, bool may_wait) {
   size_t done = 0;
   while (done < bytes.size()) {
-    const bool was_in_step = is_in_step_;
+    const bool was_synchronized = is_synchronized_;
     const ConstBytes rest = bytes.subspan(done);
-    const size_t more = is_in_step_ ? read_fpdu(rest) : hunt(rest, may_wait);
-    if (more == 0 && was_in_step == is_in_step_) break;
+    const size_t more = is_synchronized_ ? read_fpdu(rest) : resynchronize(rest, may_wait);
+    if (more == 0 && was_synchronized == is_synchronized_) break;
     done += more;
-    place_ += more;
+    offset_ += more;
   }
   return done;
 }
@@ -94,16 +95,16 @@ void MpaReader::drain_buffer(bool may_wait) {
 size_t MpaReader::read_fpdu(ConstBytes bytes) {
   if (bytes.size() < control_end) return 0;
   const size_t size = protocol::fpdu_bytes_at(bytes.data());
-  if (bytes.size() < size && has_sound_control(bytes.data())) return 0;
+  if (bytes.size() < size && has_valid_control(bytes.data())) return 0;
   Step* step = bytes.size() < size ? nullptr : add_fpdu(bytes.first(size));
   if (step == nullptr) {
-    ++tally_.malformed;
-    is_in_step_ = false;
-    leave_unread(1);
+    ++counts_.malformed;
+    is_synchronized_ = false;
+    count_unread(1);
     return 1;
   }
   if (protocol::has_good_crc(bytes.first(size))) {
-    ++tally_.good_crcs;
+    ++counts_.good_crcs;
   } else {
     step->discard = trace::Discard::bad_icrc;
   }
@@ -115,22 +116,22 @@ size_t MpaReader::read_frame(ConstBytes bytes, const MpaFrame& frame) {
   const StreamStep answer = frame.rejects ? StreamStep::rejection : StreamStep::reply;
   Step& step = steps_.emplace_back(
       Step{.time = time_,
-           .value = story_.keep_text(mpa_terms(frame)),
+           .value = recording_.store_text(mpa_parameters(frame)),
            .bytes = static_cast<uint32_t>(frame.private_data.size()),
            .flags = frame.peer_to_peer ? Step::peer_to_peer : uint16_t{0},
            .kind = Step::Kind::stream,
            .code = raw(frame.kind == MpaFrame::Kind::request ? StreamStep::request : answer)});
-  story_.keep_headers(step, bytes.first(frame.size() - frame.private_data.size()));
+  recording_.store_headers(step, bytes.first(frame.size() - frame.private_data.size()));
   frame_ = frame;
   frame_->private_data = {};
-  // What came before it was another protocol's, as iSER's login is.
-  tally_ = {};
+  // Earlier bytes belong to another protocol, such as iSER's login.
+  counts_ = {};
   unread_ = 0;
-  is_in_step_ = true;
+  is_synchronized_ = true;
   return frame.size();
 }
 
-size_t MpaReader::hunt(ConstBytes bytes, bool may_wait) {
+size_t MpaReader::resynchronize(ConstBytes bytes, bool may_wait) {
   size_t at = 0;
   for (; at < bytes.size(); ++at) {
     const ConstBytes rest = bytes.subspan(at);
@@ -138,38 +139,39 @@ size_t MpaReader::hunt(ConstBytes bytes, bool may_wait) {
       MpaFrame frame;
       const MpaParse parsed = parse_either(rest, frame);
       if (parsed == MpaParse::whole) return at + read_frame(rest, frame);
-      // Or else the snap length has cut it, and pass_over() sees to it.
+      // If the snap length truncated the frame, skip_unknown() reads it.
       if (parsed == MpaParse::partial) break;
     }
     if (rest.size() < control_end) break;
-    if (!has_sound_control(rest.data())) continue;
+    if (!has_valid_control(rest.data())) continue;
     const size_t size = protocol::fpdu_bytes_at(rest.data());
     if (rest.size() < size) {
       if (may_wait) break;
-    } else if (proves_itself(rest.first(size))) {
-      is_in_step_ = true;
+    } else if (is_confirmed_fpdu(rest.first(size))) {
+      is_synchronized_ = true;
       break;
     }
   }
-  leave_unread(at);
+  count_unread(at);
   return at;
 }
 
-// Payload may look like headers, so a CRC decides. Bytes that look so everywhere get no more time.
-bool MpaReader::proves_itself(ConstBytes fpdu) {
-  if (!has_sound_headers(fpdu)) return false;
-  if (has_no_crc(fpdu)) return has_found_iwarp() && tally_.good_crcs == 0;
-  if (bytes_tried_ > 16 * (place_ + protocol::max_fpdu_bytes)) return false;
-  bytes_tried_ += fpdu.size();
+// Payload can look like headers, so the CRC decides. The bytes checked are capped, so that a stream
+// full of false headers takes linear time.
+bool MpaReader::is_confirmed_fpdu(ConstBytes fpdu) {
+  if (!has_valid_headers(fpdu)) return false;
+  if (has_no_crc(fpdu)) return has_found_iwarp() && counts_.good_crcs == 0;
+  if (crc_bytes_checked_ > 16 * (offset_ + protocol::max_fpdu_bytes)) return false;
+  crc_bytes_checked_ += fpdu.size();
   return protocol::has_good_crc(fpdu);
 }
 
-// Senders try to start each segment with an FPDU. Where there is no CRC to decide, that helps.
+// Senders try to start each segment with an FPDU, which identifies FPDUs in streams without CRCs.
 bool MpaReader::starts_with_fpdu(ConstBytes front, size_t size) const {
-  if (!has_sound_headers(front)) return false;
+  if (!has_valid_headers(front)) return false;
   if (front.size() < size)
     return has_found_iwarp() || protocol::fpdu_bytes_at(front.data()) == size;
-  while (has_sound_headers(front)) {
+  while (has_valid_headers(front)) {
     const size_t bytes = protocol::fpdu_bytes_at(front.data());
     if (bytes > front.size() || !has_no_crc(front.first(bytes))) return false;
     front = front.subspan(bytes);
@@ -177,17 +179,18 @@ bool MpaReader::starts_with_fpdu(ConstBytes front, size_t size) const {
   return front.empty();
 }
 
-// The bytes that follow the buffer are unknown. A length that is known still leads past them.
-void MpaReader::pass_over(size_t size) {
+// Skips `size` unknown bytes after the buffer. An FPDU's length field can still locate the next
+// one.
+void MpaReader::skip_unknown(size_t size) {
   drain_buffer(false);
   std::vector<std::byte> front = std::exchange(buffer_, {});
   size_t whole = 0;
-  if (is_in_step_ && front.size() >= protocol::fpdu_length_bytes) {
+  if (is_synchronized_ && front.size() >= protocol::fpdu_length_bytes) {
     whole = protocol::fpdu_bytes_at(front.data());
     if (add_fpdu(front) != nullptr) {
-      ++tally_.unchecked;
+      ++counts_.unchecked;
     } else {
-      leave_unread(whole);
+      count_unread(whole);
     }
   } else if (steps_.empty() && front.size() >= protocol::mpa_header_bytes + 4) {
     std::vector<std::byte> padded = front;
@@ -195,30 +198,30 @@ void MpaReader::pass_over(size_t size) {
     MpaFrame frame;
     if (parse_either(padded, frame) == MpaParse::whole) whole = read_frame(padded, frame);
   }
-  if (whole != 0) owed_ = whole - front.size();
-  place_ += whole;
-  const size_t beyond = (whole == 0 ? front.size() : 0) + size - std::min(size, owed_);
-  owed_ -= std::min(size, owed_);
+  if (whole != 0) bytes_to_skip_ = whole - front.size();
+  offset_ += whole;
+  const size_t beyond = (whole == 0 ? front.size() : 0) + size - std::min(size, bytes_to_skip_);
+  bytes_to_skip_ -= std::min(size, bytes_to_skip_);
   if (beyond == 0) return;
-  is_in_step_ = false;
-  place_ += beyond;
-  leave_unread(beyond);
+  is_synchronized_ = false;
+  offset_ += beyond;
+  count_unread(beyond);
 }
 
 Step* MpaReader::add_fpdu(ConstBytes front) {
-  std::optional<Step> step = decode_fpdu(story_, front);
+  std::optional<Step> step = decode_fpdu(recording_, front);
   if (!step) return nullptr;
   step->time = time_;
-  step->psn = place_;
+  step->psn = offset_;
   if (unread_ != 0 || steps_.empty()) step->flags |= Step::after_gap;
   step->value = steps_.empty() ? 0 : static_cast<int64_t>(unread_);
   unread_ = 0;
   return &steps_.emplace_back(*step);
 }
 
-void MpaReader::leave_unread(size_t size) {
+void MpaReader::count_unread(size_t size) {
   unread_ += size;
-  tally_.unread_bytes += size;
+  counts_.unread_bytes += size;
 }
 
 }  // namespace urnic::view

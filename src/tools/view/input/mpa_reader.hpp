@@ -9,55 +9,55 @@ namespace urnic::view {
 
 class MpaReader {
  public:
-  struct Tally {
-    uint64_t missed_bytes = 0;  // In gaps.
-    uint64_t unread_bytes = 0;  // Of no FPDU that was found, with those in gaps.
+  struct Counts {
+    uint64_t missed_bytes = 0;  // Bytes that the capture lacks.
+    uint64_t unread_bytes = 0;  // Bytes outside any FPDU found, including the missed ones.
     uint64_t unchecked = 0;     // FPDUs that were not captured whole.
     uint64_t good_crcs = 0;
     uint64_t malformed = 0;
   };
 
-  explicit MpaReader(Story& story) : story_(story) {}
+  explicit MpaReader(Recording& recording) : recording_(recording) {}
 
-  // The next `size` bytes, of which `front` was captured.
-  void take(ConstBytes front, size_t size, Instant time);
-  // The next bytes are in no captured segment.
+  // Takes the next `size` bytes, of which `front` was captured.
+  void take(ConstBytes front, size_t size, Timestamp time);
+  // Skips `size` bytes that no captured segment holds.
   void miss(size_t size);
   void finish();
-  void add_ending(trace::StreamStep ending, Instant time);
+  void add_close(trace::StreamStep how, Timestamp time);
 
   bool has_found_iwarp() const { return !steps_.empty(); }
-  // Without its private data.
+  // The MPA request or reply, without its private data.
   const std::optional<protocol::MpaFrame>& frame() const { return frame_; }
-  const Tally& tally() const { return tally_; }
+  const Counts& counts() const { return counts_; }
   // Every FPDU whose CRC does not match is marked, whether or not the stream has CRCs.
   std::deque<Step>& steps() { return steps_; }
 
  private:
-  // The next three return how many bytes they are done with, or 0 to wait for more.
+  // These three return how many bytes they consumed, or 0 to wait for more.
   size_t read_fpdu(ConstBytes bytes);
-  size_t hunt(ConstBytes bytes, bool may_wait);
+  size_t resynchronize(ConstBytes bytes, bool may_wait);
   size_t read_frame(ConstBytes bytes, const protocol::MpaFrame& frame);
 
   size_t drain(ConstBytes bytes, bool may_wait);
   void drain_buffer(bool may_wait);
-  void pass_over(size_t size);
+  void skip_unknown(size_t size);
   bool starts_with_fpdu(ConstBytes front, size_t size) const;
-  bool proves_itself(ConstBytes fpdu);
+  bool is_confirmed_fpdu(ConstBytes fpdu);
   Step* add_fpdu(ConstBytes front);
-  void leave_unread(size_t size);
+  void count_unread(size_t size);
 
-  Story& story_;
+  Recording& recording_;
   std::deque<Step> steps_;
   std::optional<protocol::MpaFrame> frame_;
-  Tally tally_;
+  Counts counts_;
   std::vector<std::byte> buffer_;
-  uint64_t place_ = 0;   // Of the first byte that is not done with.
-  size_t owed_ = 0;      // The rest of an FPDU that was not captured whole.
-  uint64_t unread_ = 0;  // Since the latest FPDU.
-  uint64_t bytes_tried_ = 0;
-  bool is_in_step_ = false;  // The next byte is known to start an FPDU.
-  Instant time_ = 0;
+  uint64_t offset_ = 0;       // The stream offset of the first unconsumed byte.
+  size_t bytes_to_skip_ = 0;  // The rest of an FPDU that was not captured whole.
+  uint64_t unread_ = 0;       // Unread bytes since the latest FPDU.
+  uint64_t crc_bytes_checked_ = 0;
+  bool is_synchronized_ = false;  // The next byte is known to start an FPDU.
+  Timestamp time_ = 0;
 };
 
 }  // namespace urnic::view

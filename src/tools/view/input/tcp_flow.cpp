@@ -1,21 +1,23 @@
 #include "tools/view/input/tcp_flow.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace urnic::view {
 
-size_t TcpFlow::Held::cost() const {
+size_t TcpFlow::OutOfOrderSegment::cost() const {
   constexpr size_t bookkeeping_bytes = 128;
   return front.size() + bookkeeping_bytes;
 }
 
-bool TcpFlow::is_replaced_by(const TcpSegment& syn, Instant time, uint8_t vantage) const {
+bool TcpFlow::is_replaced_by(const TcpSegment& syn, Timestamp time, uint8_t capture_point) const {
   if (!origin_) return false;
-  const std::optional<Instant> ended_at = closed_at_ ? closed_at_ : reset_at_;
-  return syn.sequence + 1 != *origin_ || (vantage == vantage_ && ended_at && *ended_at < time);
+  const std::optional<Timestamp> ended_at = closed_at_ ? closed_at_ : reset_at_;
+  return syn.sequence + 1 != *origin_ ||
+         (capture_point == capture_point_ && ended_at && *ended_at < time);
 }
 
-void TcpFlow::take(const TcpSegment& segment, Instant time, uint8_t vantage) {
+void TcpFlow::take(const TcpSegment& segment, Timestamp time, uint8_t capture_point) {
   if (segment.has(TcpSegment::reset)) {
     if (!reset_at_) reset_at_ = time;
     return;
@@ -26,33 +28,34 @@ void TcpFlow::take(const TcpSegment& segment, Instant time, uint8_t vantage) {
   const uint32_t first = segment.sequence + (is_syn ? 1 : 0);
   if (!origin_) {
     origin_ = first;
-    vantage_ = vantage;
+    capture_point_ = capture_point;
   }
   if (is_syn) latest_ = 0;
   latest_ += static_cast<int32_t>(first - *origin_ - static_cast<uint32_t>(latest_));
-  const int64_t place = latest_;
-  const int64_t end = place + static_cast<int64_t>(segment.size);
+  const int64_t offset = latest_;
+  const int64_t end = offset + static_cast<int64_t>(segment.size);
 
   if (is_fin && !closed_at_) {
     closed_at_ = time;
-    closed_behind_ = end;
+    fin_offset_ = end;
   }
   if (segment.size == 0) return;
-  if (place > next_) return hold(place, segment.front, segment.size, time);
-  if (place < next_ && vantage == vantage_ && reader_.has_found_iwarp()) {
-    resent_.emplace_back(place, std::min(end, next_));
+  if (offset > next_) return hold(offset, segment.front, segment.size, time);
+  if (offset < next_ && capture_point == capture_point_ && reader_.has_found_iwarp()) {
+    resent_.emplace_back(offset, std::min(end, next_));
   }
-  deliver(place, segment.front, segment.size, time);
+  deliver(offset, segment.front, segment.size, time);
   deliver_held();
 }
 
-void TcpFlow::hold(int64_t place, ConstBytes front, size_t size, Instant time) {
-  held_bytes_ +=
-      held_.emplace(place, Held{{front.begin(), front.end()}, size, time})->second.cost();
+void TcpFlow::hold(int64_t offset, ConstBytes front, size_t size, Timestamp time) {
+  held_bytes_ += held_.emplace(offset, OutOfOrderSegment{{front.begin(), front.end()}, size, time})
+                     ->second.cost();
 }
 
-void TcpFlow::deliver(int64_t place, ConstBytes front, size_t size, Instant time) {
-  const auto known = static_cast<size_t>(next_ - place);
+void TcpFlow::deliver(int64_t offset, ConstBytes front, size_t size, Timestamp time) {
+  assert(offset <= next_);
+  const auto known = static_cast<size_t>(next_ - offset);
   if (known >= size) return;
   reader_.take(front.subspan(std::min(known, front.size())), size - known, time);
   next_ += static_cast<int64_t>(size - known);
@@ -60,15 +63,16 @@ void TcpFlow::deliver(int64_t place, ConstBytes front, size_t size, Instant time
 
 void TcpFlow::deliver_held() {
   while (!held_.empty() && held_.begin()->first <= next_) {
-    const auto& [place, held] = *held_.begin();
-    deliver(place, held.front, held.size, held.time);
+    const auto& [offset, held] = *held_.begin();
+    deliver(offset, held.front, held.size, held.time);
     held_bytes_ -= held.cost();
     held_.erase(held_.begin());
   }
 }
 
-void TcpFlow::give_up_gaps(size_t bytes_to_hold) {
+void TcpFlow::skip_gaps(size_t bytes_to_hold) {
   while (held_bytes_ > bytes_to_hold) {
+    assert(!held_.empty() && held_.begin()->first > next_);
     reader_.miss(static_cast<size_t>(held_.begin()->first - next_));
     next_ = held_.begin()->first;
     deliver_held();
@@ -89,13 +93,12 @@ void TcpFlow::mark_resent() {
 }
 
 void TcpFlow::finish() {
-  give_up_gaps(0);
-  if (closed_at_ && closed_behind_ > next_)
-    reader_.miss(static_cast<size_t>(closed_behind_ - next_));
+  skip_gaps(0);
+  if (closed_at_ && fin_offset_ > next_) reader_.miss(static_cast<size_t>(fin_offset_ - next_));
   reader_.finish();
   mark_resent();
-  if (closed_at_) reader_.add_ending(trace::StreamStep::close, *closed_at_);
-  if (reset_at_) reader_.add_ending(trace::StreamStep::reset, *reset_at_);
+  if (closed_at_) reader_.add_close(trace::StreamStep::close, *closed_at_);
+  if (reset_at_) reader_.add_close(trace::StreamStep::reset, *reset_at_);
 }
 
 }  // namespace urnic::view

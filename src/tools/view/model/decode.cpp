@@ -31,16 +31,16 @@ std::optional<Decoded> decode(ConstBytes front, size_t size) {
     return std::nullopt;
   }
   if (step.is_request()) step.side = Side::requester;
-  if (decoded.headers.size() < header_bytes) step.flags |= Step::cut;
+  if (decoded.headers.size() < header_bytes) step.flags |= Step::truncated;
   step.psn = decoded.packet.psn.value();
   step.bytes = static_cast<uint32_t>(decoded.packet.payload.size());
   step.syndrome = decoded.packet.syndrome;
   return decoded;
 }
 
-Request request_of(const Story& story, const Step& step) {
+Request request_of(const Recording& recording, const Step& step) {
   const std::optional<Decoded> decoded =
-      decode(story.headers_of(step), protocol::packet_bytes(step.opcode(), step.bytes));
+      decode(recording.headers_of(step), protocol::packet_bytes(step.opcode(), step.bytes));
   return decoded ? decoded->packet.request : Request{.operation = step.opcode().operation};
 }
 
@@ -50,7 +50,7 @@ std::optional<protocol::Fpdu> parse_front(ConstBytes front) {
   return protocol::parse_fpdu(front, fpdu, flaw) ? std::optional(fpdu) : std::nullopt;
 }
 
-std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
+std::optional<Step> decode_fpdu(Recording& recording, ConstBytes front) {
   using protocol::Rdmap;
   const std::optional<protocol::Fpdu> fpdu = parse_front(front);
   if (!fpdu) return std::nullopt;
@@ -65,12 +65,12 @@ std::optional<Step> decode_fpdu(Story& story, ConstBytes front) {
             .code = raw(fpdu->opcode)};
   const size_t quote_bytes =
       step.is_terminate() ? std::min(fpdu->payload.size(), protocol::max_fpdu_header_bytes) : 0;
-  story.keep_headers(step, front.first(header_bytes + quote_bytes));
+  recording.store_headers(step, front.first(header_bytes + quote_bytes));
   return step;
 }
 
-protocol::Fpdu fpdu_of(const Story& story, const Step& step) {
-  protocol::Fpdu fpdu = parse_front(story.headers_of(step)).value_or(protocol::Fpdu{});
+protocol::Fpdu fpdu_of(const Recording& recording, const Step& step) {
+  protocol::Fpdu fpdu = parse_front(recording.headers_of(step)).value_or(protocol::Fpdu{});
   if (step.is_terminate()) fpdu.cause = iwarp::Termination(fpdu).cause;
   return fpdu;
 }

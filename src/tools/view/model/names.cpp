@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "adapter/core/names.hpp"
 #include "adapter/core/transitions.hpp"
 #include "base/text.hpp"
 #include "protocol/cm_message.hpp"
@@ -33,11 +34,11 @@ std::string_view rejection_name(const Op& op) {
   }
 }
 
-std::string cause_of_terminate(const Story& story, const Op& op, const Step& terminate) {
-  const protocol::TerminateCause cause = fpdu_of(story, terminate).cause;
+std::string cause_of_terminate(const Recording& recording, const Op& op, const Step& terminate) {
+  const protocol::TerminateCause cause = fpdu_of(recording, terminate).cause;
   const auto refused =
       std::ranges::find_if(op.steps, [](const Step& step) { return step.has(Step::terminated); });
-  // A traced responder knows more than its Terminate told.
+  // A responder's trace gives a more exact cause than its Terminate.
   const bool is_known = refused != op.steps.end() && core::failed(refused->failure);
   const bool had_completed = op.completed != unknown_time && !core::failed(op.failure);
   return base::format("Terminate {:#06x}: {}{}", raw(cause),
@@ -45,7 +46,7 @@ std::string cause_of_terminate(const Story& story, const Op& op, const Step& ter
                       had_completed ? "; its completion showed no error" : "");
 }
 
-std::string_view cause_of_ending(const Op& op) {
+std::string_view cause_of_close(const Op& op) {
   if (op.work == Work::disconnect) return "the TCP connection was reset";
   const bool was_rejected = std::ranges::any_of(
       op.steps, [](const Step& step) { return step.is(trace::StreamStep::rejection); });
@@ -55,11 +56,7 @@ std::string_view cause_of_ending(const Op& op) {
 
 }  // namespace
 
-std::string counted(uint64_t count, std::string_view noun) {
-  return base::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string duration_text(Instant duration) {
+std::string duration_text(Timestamp duration) {
   auto value = static_cast<double>(duration);
   for (const std::string_view unit : {"ns", "us", "ms"}) {
     if (value < 999.5) return base::format("{:.3g} {}", value, unit);
@@ -72,11 +69,6 @@ std::string party_name(const Party& party) {
   return party.traced ? base::format("{}[{}]", party.name, party.pid) : party.name;
 }
 
-std::string_view service_name(Service service) {
-  constexpr std::array<std::string_view, 4> names{"RC", "UC", "UD", "XRC"};
-  return names[raw(service)];
-}
-
 std::string_view state_name(uint8_t state) {
   if (state == trace::qp_destroyed) return "destroyed";
   return state <= IBV_QPS_ERR ? core::name_of(static_cast<ibv_qp_state>(state)) : "unknown";
@@ -87,36 +79,27 @@ std::string_view status_name(Status status) {
   return names[raw(status)];
 }
 
-std::string_view completion_status_name(ibv_wc_status status) {
-  switch (status) {
-    case IBV_WC_SUCCESS: return "IBV_WC_SUCCESS";
-    case IBV_WC_LOC_LEN_ERR: return "IBV_WC_LOC_LEN_ERR";
-    case IBV_WC_LOC_QP_OP_ERR: return "IBV_WC_LOC_QP_OP_ERR";
-    case IBV_WC_LOC_PROT_ERR: return "IBV_WC_LOC_PROT_ERR";
-    case IBV_WC_WR_FLUSH_ERR: return "IBV_WC_WR_FLUSH_ERR";
-    case IBV_WC_MW_BIND_ERR: return "IBV_WC_MW_BIND_ERR";
-    case IBV_WC_BAD_RESP_ERR: return "IBV_WC_BAD_RESP_ERR";
-    case IBV_WC_LOC_ACCESS_ERR: return "IBV_WC_LOC_ACCESS_ERR";
-    case IBV_WC_REM_INV_REQ_ERR: return "IBV_WC_REM_INV_REQ_ERR";
-    case IBV_WC_REM_ACCESS_ERR: return "IBV_WC_REM_ACCESS_ERR";
-    case IBV_WC_REM_OP_ERR: return "IBV_WC_REM_OP_ERR";
-    case IBV_WC_RETRY_EXC_ERR: return "IBV_WC_RETRY_EXC_ERR";
-    case IBV_WC_RNR_RETRY_EXC_ERR: return "IBV_WC_RNR_RETRY_EXC_ERR";
-    case IBV_WC_FATAL_ERR: return "IBV_WC_FATAL_ERR";
-    default: return "IBV_WC_GENERAL_ERR";
-  }
+std::string_view event_kind_name(Event::Kind kind) {
+  constexpr std::array<std::string_view, 5> names{"state", "explanation", "fault", "failure",
+                                                  "packet"};
+  return names[raw(kind)];
 }
 
-std::string_view service_name(const Story& story, const Op& op) {
+std::string completion_status_name(ibv_wc_status status) {
+  return base::format("IBV_WC_{}", core::status_names.at(status));
+}
+
+std::string_view service_name(const Recording& recording, const Op& op) {
   if (is_handshake(op.work)) return "CM";
-  return story.is_iwarp(op) ? "iWARP" : service_name(story.connections[op.connection].service);
+  return recording.is_iwarp(op) ? "iWARP"
+                                : explain::name_of(recording.connections[op.connection].service);
 }
 
-std::string_view packet_noun(const Story& story, const Op& op) {
-  return story.is_iwarp(op) ? "FPDU" : "packet";
+std::string_view packet_noun(const Recording& recording, const Op& op) {
+  return recording.is_iwarp(op) ? "FPDU" : "packet";
 }
 
-std::string mpa_terms(const protocol::MpaFrame& frame) {
+std::string mpa_parameters(const protocol::MpaFrame& frame) {
   std::string text = base::format("revision {}", frame.revision);
   if (frame.wants_crcs) text += ", CRCs";
   if (frame.wants_markers) text += ", markers";
@@ -152,7 +135,7 @@ std::string packet_name(const Step& packet) {
   if (packet.is_rnr_nak()) return "RNR NAK";
   if (packet.is_nak()) return base::format("NAK ({})", nak_name(packet.syndrome.detail()));
   if (packet.opcode().role == protocol::Role::acknowledge) return "ACK";
-  if (packet.has(Step::inferred) && packet.has(Step::cut)) return "request";
+  if (packet.has(Step::inferred) && packet.has(Step::truncated)) return "request";
   if (packet.has(Step::inferred) && packet.value > 1) {
     return base::format("{} {}", work_name(work_of(packet.opcode().operation)),
                         packet.is_request() ? "packets" : "responses");
@@ -160,11 +143,11 @@ std::string packet_name(const Step& packet) {
   return std::string(packet.opcode().name);
 }
 
-std::string fpdu_name(const Story& story, const Step& step) {
+std::string fpdu_name(const Recording& recording, const Step& step) {
   const protocol::RdmapRow& row = step.rdmap();
   return row.is_tagged() || step.is_terminate()
              ? std::string(row.name)
-             : base::format("{} MSN {}", row.name, fpdu_of(story, step).msn);
+             : base::format("{} MSN {}", row.name, fpdu_of(recording, step).msn);
 }
 
 std::string psn_range(uint64_t first, uint64_t count) {
@@ -178,14 +161,14 @@ std::string failure_text(core::Failure failure) {
   return base::format("{}: {}", completion_status_name(row.requester_status), row.cause);
 }
 
-std::string cause_of(const Story& story, const Op& op) {
+std::string cause_of(const Recording& recording, const Op& op) {
   const auto terminate = std::ranges::find_if(op.steps, &Step::is_terminate);
-  if (terminate != op.steps.end()) return cause_of_terminate(story, op, *terminate);
-  if (is_handshake(op.work) && story.is_iwarp(op)) return std::string(cause_of_ending(op));
+  if (terminate != op.steps.end()) return cause_of_terminate(recording, op, *terminate);
+  if (is_handshake(op.work) && recording.is_iwarp(op)) return std::string(cause_of_close(op));
   if (is_handshake(op.work) && op.reason == 0)
     return "rejected, for a reason that was not captured";
   if (is_handshake(op.work)) return base::format("reason {}: {}", op.reason, rejection_name(op));
-  // A NAK tells the requester less than a traced responder knows.
+  // A responder's trace gives a more exact cause than its NAK.
   for (auto step = op.steps.rbegin(); step != op.steps.rend(); ++step) {
     const bool is_the_cause =
         core::failed(step->failure) && step->side == Side::requester &&

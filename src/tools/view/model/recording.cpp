@@ -1,6 +1,7 @@
 #include "tools/view/model/recording.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace urnic::view {
 namespace {
@@ -9,12 +10,21 @@ constexpr size_t word_bytes = 4;
 
 }  // namespace
 
-uint32_t Story::add(const Connection& connection) {
+void Step::merge_arrival(const Step& arrival) {
+  arrived = std::max(arrival.time, time);
+  discard = arrival.discard;
+  failure = arrival.failure;
+  flags |= arrival.flags & checked;
+}
+
+uint32_t Recording::add(const Connection& connection) {
+  assert(connection.requester.party < parties.size());
+  assert(connection.responder.party < parties.size());
   connections.push_back(connection);
   return static_cast<uint32_t>(connections.size() - 1);
 }
 
-uint32_t Story::untraced_party(const Address& address) {
+uint32_t Recording::untraced_party(const Address& address) {
   const auto place = std::lower_bound(
       untraced_.begin(), untraced_.end(), address,
       [](const auto& known, const Address& wanted) { return known.first < wanted; });
@@ -25,36 +35,30 @@ uint32_t Story::untraced_party(const Address& address) {
   return index;
 }
 
-int64_t Story::keep_text(std::string_view text) {
+int64_t Recording::store_text(std::string_view text) {
   if (texts.empty() || texts.back() != text) texts.emplace_back(text);
   return std::ssize(texts) - 1;
 }
 
-void Story::keep_headers(Step& step, ConstBytes bytes) {
+void Recording::store_headers(Step& step, ConstBytes bytes) {
+  assert(bytes.size() <= UINT8_MAX);
   step.headers = static_cast<uint32_t>(headers.size() / word_bytes);
   step.header_bytes = static_cast<uint8_t>(bytes.size());
   headers.insert(headers.end(), bytes.begin(), bytes.end());
   headers.resize(round_up(headers.size(), word_bytes));
 }
 
-ConstBytes Story::headers_of(const Step& step) const {
+ConstBytes Recording::headers_of(const Step& step) const {
   return ConstBytes(headers).subspan(step.headers * word_bytes, step.header_bytes);
 }
 
-const Party& Story::party_of(const Op& op, Side side) const {
-  const Connection& connection = connections[op.connection];
-  return parties[(side == Side::requester ? connection.requester : connection.responder).party];
+const Party& Recording::party_of(const Op& op, Side side) const {
+  return parties[connections[op.connection].end(side).party];
 }
 
-void Story::conclude() {
-  const auto starts_earlier = [](const Op& left, const Op& right) {
-    return left.start < right.start;
-  };
-  if (!std::is_sorted(ops.begin(), ops.end(), starts_earlier)) {
-    std::stable_sort(ops.begin(), ops.end(), starts_earlier);
-  }
-  std::stable_sort(events.begin(), events.end(),
-                   [](const Event& left, const Event& right) { return left.time < right.time; });
+void Recording::sort_by_time() {
+  if (!std::ranges::is_sorted(ops, {}, &Op::start)) std::ranges::stable_sort(ops, {}, &Op::start);
+  std::ranges::stable_sort(events, {}, &Event::time);
 
   if (!ops.empty()) origin = ops.front().start;
   if (!events.empty() && (ops.empty() || events.front().time < origin))

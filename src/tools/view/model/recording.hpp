@@ -1,5 +1,5 @@
-// What happened, as operations and their steps. Traces and captures are read into this, and every
-// output is written from it.
+// The viewer's model: operations and their steps. Traces and captures are read into a Recording,
+// and every output is written from it.
 #pragma once
 
 #include <deque>
@@ -16,47 +16,58 @@
 namespace urnic::view {
 
 // Nanoseconds since the Unix epoch.
-using Instant = int64_t;
-inline constexpr Instant unknown_time = INT64_MIN;
+using Timestamp = int64_t;
+inline constexpr Timestamp unknown_time = INT64_MIN;
 
 // Keeps a damaged file's times from overflowing any sum or difference.
-constexpr Instant plausible_time(Instant time) {
-  constexpr Instant year_2100 = 4'102'444'800'000'000'000;
+constexpr Timestamp clamp_time(Timestamp time) {
+  constexpr Timestamp year_2100 = 4'102'444'800'000'000'000;
   return time < 0 ? 0 : (time > year_2100 ? year_2100 : time);
 }
 
 enum class Side : uint8_t { requester, responder };
 
-// A traced process, or an address that only its packets tell of.
+constexpr Side opposite(Side side) {
+  return side == Side::requester ? Side::responder : Side::requester;
+}
+
+// Records and CM messages hold QP number 0 where they name no QP.
+constexpr std::optional<Qpn> qp_if_named(Qpn qp) {
+  return qp == Qpn{} ? std::nullopt : std::optional(qp);
+}
+
+// A traced process, or an address that is known only from its packets.
 struct Party {
   std::string name;
   std::string host;
   uint32_t pid = 0;
   bool traced = false;
-  Instant last_arrival = unknown_time;  // Of any packet.
-  std::optional<Instant> trace_full_at{};
+  Timestamp last_arrival = unknown_time;  // When its last packet arrived.
+  std::optional<Timestamp> trace_full_at{};
 };
 
-struct End {
+struct Endpoint {
   uint32_t party = 0;
   std::optional<Qpn> qp{};
-  uint16_t port = 0;  // TCP's. It names an iWARP end whose QP is unknown.
+  uint16_t port = 0;  // The TCP port, which names an iWARP end whose QP is unknown.
 };
 
-// One direction of requests.
+// A requester and its responder. Two QPs that both send requests make two connections.
 struct Connection {
-  End requester;
-  End responder;
+  Endpoint requester;
+  Endpoint responder;
   Service service = Service::rc;
   Transport transport = Transport::roce;
+
+  const Endpoint& end(Side side) const { return side == Side::requester ? requester : responder; }
 };
 
 struct Step {
   enum class Kind : uint8_t {
-    packet,   // Of RoCE.
-    arrival,  // Of a packet. The review folds it into that packet's step.
+    packet,   // A RoCE packet.
+    arrival,  // A packet's arrival. finalize_ops() merges it into the packet's step.
     piece,    // A request, or part of one, in the direct path's ring.
-    answer,   // To a piece.
+    answer,   // The response to a piece.
     copy,
     timer,
     fault,
@@ -71,38 +82,38 @@ struct Step {
   static constexpr uint16_t lost = 1 << 0;
   static constexpr uint16_t resent = 1 << 1;
   static constexpr uint16_t inferred = 1 << 2;
-  // A later operation's response, which covers this too.
+  // The step is a later operation's response, which acknowledges this operation too.
   static constexpr uint16_t shared = 1 << 3;
   static constexpr uint16_t checked = 1 << 4;  // The trace shows the key check and the DMA.
   static constexpr uint16_t congested = 1 << 5;
-  static constexpr uint16_t cut = 1 << 6;  // Its headers were not all captured.
+  static constexpr uint16_t truncated = 1 << 6;  // Its headers were not all captured.
   static constexpr uint16_t by_reference = 1 << 7;
   static constexpr uint16_t never_arrives = 1 << 8;  // An injected fault dropped it.
-  // The rest are iWARP's.
-  static constexpr uint16_t opens = 1 << 9;        // Its message.
-  static constexpr uint16_t after_gap = 1 << 10;   // What came before it is unknown.
-  static constexpr uint16_t terminated = 1 << 11;  // A Terminate is about it.
+  // The remaining flags apply to iWARP.
+  static constexpr uint16_t opens = 1 << 9;        // It is the first FPDU of its message.
+  static constexpr uint16_t after_gap = 1 << 10;   // The bytes before it were not read.
+  static constexpr uint16_t terminated = 1 << 11;  // A Terminate refers to it.
   static constexpr uint16_t guessed = 1 << 12;     // A Terminate whose quote fits several FPDUs.
   static constexpr uint16_t peer_to_peer = 1 << 13;
 
-  Instant time = 0;
-  Instant arrived = unknown_time;
-  uint64_t psn = 0;  // Widened within its lane. Of an FPDU, its place in the stream.
-  // The PSNs that a packet stands for, the unread bytes before an FPDU, a timer's wait, a receive's
-  // wr_id, or an index of texts.
+  Timestamp time = 0;
+  Timestamp arrived = unknown_time;
+  uint64_t psn = 0;  // Widened to 64 bits. For an FPDU, its position in the stream.
+  // Depending on `kind`: a packet's PSN count, the unread bytes before an FPDU, a timer's duration,
+  // a receive's wr_id, or an index into Recording::texts.
   int64_t value = 1;
   uint32_t bytes = 0;
-  uint32_t headers = 0;  // Where Story::headers holds them, in words.
-  uint32_t order = 0;    // Among a capture's packets, whose times may be equal.
+  uint32_t headers = 0;  // Their offset in Recording::headers, in words.
+  uint32_t order = 0;    // The index in the capture, where times may be equal.
   uint16_t flags = 0;
   uint8_t header_bytes = 0;
   Kind kind = Kind::packet;
-  Side side = Side::requester;  // Which acts, or sends.
+  Side side = Side::requester;  // The side that acts or sends.
   uint8_t code = 0;             // An opcode, a trace::Timer, a trace::StreamStep or a QP's state.
   protocol::Syndrome syndrome{};
   trace::Discard discard = trace::Discard::none;
   core::Failure failure = core::Failure::none;
-  uint8_t vantage = 0;  // The interface or the file that a packet was captured on.
+  uint8_t capture_point = 0;  // The interface or the file that a packet was captured on.
 
   bool has(uint16_t flag) const { return (flags & flag) != 0; }
   const protocol::Opcode& opcode() const { return protocol::opcode_of(code); }
@@ -129,6 +140,9 @@ struct Step {
   }
   bool is(trace::StreamStep step) const { return kind == Kind::stream && code == raw(step); }
   bool is_mpa_frame() const { return kind == Kind::stream && code < raw(trace::StreamStep::close); }
+
+  // Copies in what the receiver recorded about this packet.
+  void merge_arrival(const Step& arrival);
 };
 
 // The first seven are those of urnic::Operation.
@@ -158,58 +172,59 @@ struct Op {
   Tag tag = Tag::none;
   Status status = Status::unfinished;
   core::Failure failure = core::Failure::none;
-  uint8_t flags = 0;     // trace::PostedBody's
+  uint8_t flags = 0;     // The flags of trace::PostedBody.
   bool partial = false;  // Its start or its end was not seen, so its length is a lower bound.
   uint16_t reason = 0;   // Why a connection was rejected.
   uint32_t connection = 0;
   uint32_t length = 0;
   Key rkey{};
-  uint32_t psns = 0;  // On iWARP these two hold its MSN, if it has one.
+  uint32_t psns = 0;  // On iWARP, `first_psn` is the MSN and `psns` is 1 if there is one.
   uint64_t first_psn = 0;
   uint64_t address = 0;
   uint64_t wr_id = 0;
-  Instant start = unknown_time;
-  Instant end = unknown_time;
+  Timestamp start = unknown_time;
+  Timestamp end = unknown_time;
   // Only a traced requester's operations have these.
-  Instant posted = unknown_time;
-  Instant fetched = unknown_time;
-  Instant completed = unknown_time;
-  Instant polled = unknown_time;
+  Timestamp posted = unknown_time;
+  Timestamp fetched = unknown_time;
+  Timestamp completed = unknown_time;
+  Timestamp polled = unknown_time;
   std::vector<Step> steps{};
 
+  bool is_traced() const { return posted != unknown_time; }
   uint64_t end_psn() const { return first_psn + psns; }
   bool awaits_response() const {
     return is_request(work) && urnic::awaits_response(Operation{raw(work)});
   }
 };
 
-// Something that is not part of one operation, or matters beyond it.
+// An event that belongs to no single operation, or affects more than one.
 struct Event {
   enum class Kind : uint8_t { state, explanation, fault, failure, packet };
 
-  Instant time = 0;
+  Timestamp time = 0;
   Kind kind = Kind::state;
-  End where;
+  Endpoint where;
   std::string text;
 };
 
-struct Story {
+struct Recording {
   bool from_captures = false;
   std::vector<Party> parties;
   std::vector<Connection> connections;
-  std::deque<Op> ops;  // In the end by their start. Users count them from 1.
+  std::deque<Op> ops;  // Sorted by sort_by_time(). Users count them from 1.
   std::vector<Event> events;
-  std::vector<std::string> notes;  // About the input as a whole.
+  std::vector<std::string> notes;  // Remarks on the input as a whole.
   std::vector<std::string> texts;
   std::vector<std::byte> headers;
-  Instant origin = 0;
-  Instant finish = 0;
+  Timestamp origin = 0;
+  Timestamp finish = 0;
 
   uint32_t add(const Connection& connection);
-  // One for each address.
+  // Returns the party for an address, and adds it on first use.
   uint32_t untraced_party(const Address& address);
-  int64_t keep_text(std::string_view text);
-  void keep_headers(Step& step, ConstBytes bytes);
+  int64_t store_text(std::string_view text);
+  void store_headers(Step& step, ConstBytes bytes);
   ConstBytes headers_of(const Step& step) const;
   const Party& party_of(const Op& op, Side side) const;
   bool is_iwarp(const Op& op) const {
@@ -217,7 +232,7 @@ struct Story {
   }
 
   // Sorts the operations and the events by time, and sets `origin` and `finish`.
-  void conclude();
+  void sort_by_time();
 
  private:
   std::vector<std::pair<Address, uint32_t>> untraced_;  // Sorted

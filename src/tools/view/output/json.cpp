@@ -1,6 +1,7 @@
 #include "tools/view/output/json.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <nlohmann/json.hpp>
 
 namespace urnic::view {
@@ -28,6 +29,7 @@ Json& Json::add(std::string_view key, std::string_view text) {
 }
 
 Json& Json::add_literal(std::string_view key, std::string_view literal) {
+  assert(std::ranges::all_of(key, is_plain));
   finish();
   if (!std::exchange(is_first_, false)) output_ << ",";
   if (!key.empty()) output_ << "\"" << key << "\":";

@@ -21,9 +21,9 @@ class Json {
     char closer_;
   };
 
-  explicit Json(Output& output) : output_(output) {}
+  explicit Json(OutputFile& output) : output_(output) {}
 
-  // A key is needed in an object, and nowhere else. It is one of our own, and is not escaped.
+  // Only an object's members have keys. Keys are not escaped, so they must not come from input.
   Scope object(std::string_view key = {}) { return open(key, '{', '}'); }
   Scope array(std::string_view key = {}) { return open(key, '[', ']'); }
 
@@ -46,8 +46,8 @@ class Json {
   Scope open(std::string_view key, char opener, char closer);
   void close(char closer);
 
-  Output& output_;
-  std::string closers_;  // Kept back, because a destructor must not write and so perhaps throw.
+  OutputFile& output_;
+  std::string closers_;  // Written later, because a write can throw and ~Scope() must not.
   bool is_first_ = true;
 };
 

@@ -13,7 +13,7 @@ constexpr size_t buffer_bytes = size_t{256} * 1024;
 
 }  // namespace
 
-Output::Output(const std::string& path) : path_(path) {
+OutputFile::OutputFile(const std::string& path) : path_(path) {
   if (path == "-") {
     path_ = "to the standard output";
     descriptor_ = base::Descriptor(base::checked(dup(STDOUT_FILENO), "write " + path_));
@@ -28,23 +28,23 @@ Output::Output(const std::string& path) : path_(path) {
   if (!in_place) unfinished_path_ = opened;
 }
 
-Output::~Output() {
+OutputFile::~OutputFile() {
   if (!unfinished_path_.empty()) unlink(unfinished_path_.c_str());
 }
 
-Output& Output::operator<<(std::string_view text) {
+OutputFile& OutputFile::operator<<(std::string_view text) {
   buffer_ += text;
   if (buffer_.size() >= buffer_bytes) flush();
   return *this;
 }
 
-void Output::flush() {
+void OutputFile::flush() {
   if (!base::write_all(descriptor_.get(), std::as_bytes(std::span(buffer_))))
     base::throw_errno("write " + path_);
   buffer_.clear();
 }
 
-void Output::finish() {
+void OutputFile::finish() {
   flush();
   if (unfinished_path_.empty()) return;
   base::checked(rename(unfinished_path_.c_str(), path_.c_str()), "write " + path_);

@@ -1,4 +1,4 @@
-// Where a view is written. A file appears whole or not at all.
+// The output file. It is renamed into place when complete, so it is never left half written.
 #pragma once
 
 #include <string>
@@ -7,14 +7,14 @@
 
 namespace urnic::view {
 
-class Output {
+class OutputFile {
  public:
   // "-" is the standard output.
-  explicit Output(const std::string& path);
-  Output(const Output&) = delete;
-  ~Output();
+  explicit OutputFile(const std::string& path);
+  OutputFile(const OutputFile&) = delete;
+  ~OutputFile();
 
-  Output& operator<<(std::string_view text);
+  OutputFile& operator<<(std::string_view text);
   void finish();
 
  private:
@@ -26,7 +26,7 @@ class Output {
   std::string buffer_;
 };
 
-// Operations as users number them, from 1. Both ends count.
+// An inclusive range of operations, numbered from 1.
 struct Range {
   size_t first = 1;
   size_t last = SIZE_MAX;

@@ -22,7 +22,7 @@ namespace {
 using Kind = Step::Kind;
 using H = protocol::Header;
 
-constexpr size_t most_events = 5000;
+constexpr size_t max_events = 5000;
 
 constexpr std::array<std::pair<uint16_t, std::string_view>, 9> header_names{
     {{H::deth, "DETH"},
@@ -41,7 +41,7 @@ constexpr std::array<std::pair<uint16_t, std::string_view>, 8> step_flags{
      {Step::inferred, "inferred"},
      {Step::shared, "shared"},
      {Step::congested, "congested"},
-     {Step::cut, "cut"},
+     {Step::truncated, "cut"},
      {Step::by_reference, "byReference"},
      {Step::terminated, "terminated"}}};
 
@@ -70,7 +70,7 @@ std::string hex_of(ConstBytes bytes) {
 
 class DataWriter {
  public:
-  DataWriter(const Story& story, Json& json) : story_(story), json_(json) {}
+  DataWriter(const Recording& recording, Json& json) : recording_(recording), json_(json) {}
 
   void write_tables() {
     write_opcodes();
@@ -84,31 +84,20 @@ class DataWriter {
     }
   }
 
-  void write_totals(Range range) {
-    size_t ops = 0;
-    size_t failed = 0;
-    size_t troubled = 0;
-    size_t packets = 0;
-    for (size_t index = range.first - 1; index < std::min(range.last, story_.ops.size());
-         ++index, ++ops) {
-      const Op& op = story_.ops[index];
-      if (op.status == Status::failed) ++failed;
-      if (std::ranges::any_of(op.steps, is_trouble)) ++troubled;
-      packets += packets_seen(op);
-    }
-    const Json::Scope totals = json_.object("totals");
-    json_.add("all", story_.ops.size())
-        .add("ops", ops)
-        .add("failed", failed)
-        .add("troubled", troubled)
-        .add("packets", packets)
-        .add("events", story_.events.size())
-        .add("duration", story_.finish - story_.origin);
+  void write_totals(const Selection::Totals& totals) {
+    const Json::Scope object = json_.object("totals");
+    json_.add("all", recording_.ops.size())
+        .add("ops", totals.ops)
+        .add("failed", totals.failed)
+        .add("troubled", totals.anomalous)
+        .add("packets", totals.packets)
+        .add("events", recording_.events.size())
+        .add("duration", recording_.finish - recording_.origin);
   }
 
   void write_plots(const Plots& plots) {
     const Json::Scope object = json_.object("plots");
-    json_.add("start", plots.start - story_.origin).add("binWidth", plots.bin_width);
+    json_.add("start", plots.start - recording_.origin).add("binWidth", plots.bin_width);
     const Json::Scope bins = json_.array("bins");
     for (const Plots::Bin& bin : plots.bins) {
       const Json::Scope entry = json_.object();
@@ -124,7 +113,7 @@ class DataWriter {
     for (const size_t index : selection.ops) {
       const Json::Scope object = json_.object();
       json_.add("number", index + 1);
-      write_op(story_.ops[index], selection.steps_per_op);
+      write_op(recording_.ops[index], selection.steps_per_op);
       const auto caption = std::ranges::find(captions, index, &Caption::op);
       if (caption == captions.end()) continue;
       const Json::Scope lesson = json_.object("lesson");
@@ -132,32 +121,30 @@ class DataWriter {
     }
   }
 
-  // State changes give way to the rest.
+  // If there are too many events, state changes are dropped first.
   void write_events() {
-    constexpr std::array<std::string_view, 5> kinds{"state", "explanation", "fault", "failure",
-                                                    "packet"};
     const auto is_notable = [](const Event& event) { return event.kind != Event::Kind::state; };
     size_t room_for_notable =
-        std::min<size_t>(std::ranges::count_if(story_.events, is_notable), most_events / 2);
-    size_t room_for_states = most_events - room_for_notable;
+        std::min<size_t>(std::ranges::count_if(recording_.events, is_notable), max_events / 2);
+    size_t room_for_states = max_events - room_for_notable;
     const Json::Scope events = json_.array("events");
-    for (const Event& event : story_.events) {
+    for (const Event& event : recording_.events) {
       size_t& room = is_notable(event) ? room_for_notable : room_for_states;
       if (room == 0) continue;
       --room;
       const Json::Scope object = json_.object();
-      json_.add("time", event.time - story_.origin)
-          .add("kind", kinds[raw(event.kind)])
+      json_.add("time", event.time - recording_.origin)
+          .add("kind", event_kind_name(event.kind))
           .add("text", event.text);
       write_end("where", event.where);
     }
   }
 
-  // Those that the operations and the events have named.
+  // Writes the parties that the written operations and events refer to.
   void write_parties() {
     const Json::Scope parties = json_.object("parties");
     for (const uint32_t index : parties_) {
-      const Party& party = story_.parties[index];
+      const Party& party = recording_.parties[index];
       const Json::Scope object = json_.object(std::to_string(index));
       json_.add("name", party.name)
           .add("host", party.host)
@@ -174,7 +161,7 @@ class DataWriter {
       if (opcode.role == protocol::Role::undefined) continue;
       const Json::Scope object = json_.object(std::to_string(code));
       json_.add("name", opcode.name)
-          .add("service", service_name(opcode.service))
+          .add("service", explain::name_of(opcode.service))
           .add("role", role_name(opcode.role))
           .add("work", work_name(work_of(opcode.operation)))
           .add("position", positions[raw(opcode.position)])
@@ -193,7 +180,7 @@ class DataWriter {
     return role == protocol::Role::acknowledge ? "ack" : "atomicAck";
   }
 
-  void write_end(std::string_view key, const End& end) {
+  void write_end(std::string_view key, const Endpoint& end) {
     parties_.insert(end.party);
     const Json::Scope object = json_.object(key);
     json_.add("party", end.party);
@@ -201,20 +188,20 @@ class DataWriter {
     json_.add_if_set("port", end.port);
   }
 
-  void write_time(std::string_view key, Instant time, const Op& op) {
+  void write_time(std::string_view key, Timestamp time, const Op& op) {
     if (time != unknown_time) json_.add(key, time - op.start);
   }
 
   void write_op(const Op& op, size_t step_limit) {
     using Posted = trace::PostedBody;
-    const Connection& connection = story_.connections[op.connection];
+    const Connection& connection = recording_.connections[op.connection];
     json_.add("work", work_name(op.work))
         .add("name", op_name(op))
-        .add("service", service_name(story_, op))
-        .add_if_set("iwarp", story_.is_iwarp(op))
+        .add("service", service_name(recording_, op))
+        .add_if_set("iwarp", recording_.is_iwarp(op))
         .add("status", status_name(op.status))
         .add("bytes", op.length)
-        .add("start", op.start - story_.origin)
+        .add("start", op.start - recording_.origin)
         .add("duration", op.end - op.start)
         .add("packets", packets_seen(op))
         .add_if_set("failure", raw(op.failure))
@@ -223,7 +210,7 @@ class DataWriter {
         .add_if_set("inline", (op.flags & Posted::inlined) != 0);
     write_end("requester", connection.requester);
     write_end("responder", connection.responder);
-    if (op.posted != unknown_time) json_.add("wrId", std::to_string(op.wr_id));
+    if (op.is_traced()) json_.add("wrId", std::to_string(op.wr_id));
     if (op.address != 0 || op.rkey != Key{}) {
       json_.add("address", base::format("{:#x}", op.address)).add("rkey", raw(op.rkey));
     }
@@ -236,7 +223,7 @@ class DataWriter {
 
   void write_findings(const Op& op) {
     const Json::Scope findings = json_.array("findings");
-    for (const Finding& finding : findings_of(story_, op)) {
+    for (const Finding& finding : findings_of(recording_, op)) {
       const Json::Scope object = json_.object();
       json_.add("kind", finding.kind)
           .add("text", finding.text)
@@ -285,7 +272,9 @@ class DataWriter {
         json_.add("name", timers[std::min<size_t>(step.code, timers.size() - 1)])
             .add("wait", step.value);
         return;
-      case Kind::fault: json_.add("name", story_.texts[static_cast<size_t>(step.value)]); return;
+      case Kind::fault:
+        json_.add("name", recording_.texts[static_cast<size_t>(step.value)]);
+        return;
       case Kind::state: json_.add("name", state_name(step.code)); return;
       case Kind::receive_completed:
       case Kind::receive_polled:
@@ -296,9 +285,9 @@ class DataWriter {
   }
 
   void write_fpdu(const Op& op, const Step& step) {
-    const protocol::Fpdu fpdu = fpdu_of(story_, step);
+    const protocol::Fpdu fpdu = fpdu_of(recording_, step);
     json_.add("code", step.code)
-        .add("headers", hex_of(story_.headers_of(step)))
+        .add("headers", hex_of(recording_.headers_of(step)))
         .add("name", is_handshake(op.work) ? handshake_message_name(step) : fpdu.row().name)
         .add("position", positions[raw(position_of(step.has(Step::opens), fpdu.is_last))])
         .add_if_set("unread", step.value);
@@ -311,12 +300,12 @@ class DataWriter {
 
   void write_stream_step(const Step& step) {
     json_.add("name", handshake_message_name(step))
-        .add_if_set("headers", hex_of(story_.headers_of(step)));
-    if (step.is_mpa_frame()) json_.add("text", story_.texts[static_cast<size_t>(step.value)]);
+        .add_if_set("headers", hex_of(recording_.headers_of(step)));
+    if (step.is_mpa_frame()) json_.add("text", recording_.texts[static_cast<size_t>(step.value)]);
   }
 
   void write_packet(const Op& op, const Step& step) {
-    json_.add("code", step.code).add_if_set("headers", hex_of(story_.headers_of(step)));
+    json_.add("code", step.code).add_if_set("headers", hex_of(recording_.headers_of(step)));
     if (is_handshake(op.work)) {
       json_.add("name", handshake_message_name(step));
       return;
@@ -330,16 +319,16 @@ class DataWriter {
     if (step.is_rnr_nak()) json_.add("wait", core::rnr_delay(step.syndrome.detail()).count());
   }
 
-  const Story& story_;
+  const Recording& recording_;
   Json& json_;
   std::set<uint32_t> parties_;
 };
 
 }  // namespace
 
-void write_page(const Story& story, Range range, std::string_view title,
-                std::span<const Caption> captions, Output& output) {
-  Selection selection = select_ops(story, range);
+void write_page(const Recording& recording, Range range, std::string_view title,
+                std::span<const Caption> captions, OutputFile& output) {
+  Selection selection = select_ops(recording, range);
   if (!captions.empty()) {
     selection.ops.clear();
     for (const Caption& caption : captions) selection.ops.push_back(caption.op);
@@ -350,16 +339,16 @@ void write_page(const Story& story, Range range, std::string_view title,
     const Json::Scope data = json.object();
     json.add("title", title)
         .add("version", version)
-        .add("fromCaptures", story.from_captures)
+        .add("fromCaptures", recording.from_captures)
         .add("isTour", !captions.empty());
     {
       const Json::Scope notes = json.array("notes");
-      for (const std::string& note : story.notes) json.add({}, note);
+      for (const std::string& note : recording.notes) json.add({}, note);
     }
-    DataWriter writer(story, json);
+    DataWriter writer(recording, json);
     writer.write_tables();
-    writer.write_totals(range);
-    writer.write_plots(plot(story, range));
+    writer.write_totals(selection.totals);
+    writer.write_plots(plot(recording, range));
     writer.write_ops(selection, captions);
     writer.write_events();
     writer.write_parties();

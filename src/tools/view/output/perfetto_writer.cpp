@@ -14,27 +14,25 @@ namespace {
 // instants. Operations overlap, so they are asynchronous slices.
 class PerfettoWriter {
  public:
-  PerfettoWriter(const Story& story, Json& json) : story_(story), json_(json) {}
+  PerfettoWriter(const Recording& recording, Json& json) : recording_(recording), json_(json) {}
 
   void write(size_t number, const Op& op) {
-    const Connection& connection = story_.connections[op.connection];
+    const Connection& connection = recording_.connections[op.connection];
     slice("b", number, op, op.start);
     slice("e", number, op, op.end);
     for (const Step& step : op.steps) {
       if (step.has(Step::shared)) continue;
-      const bool by_requester = step.side == Side::requester;
       const std::string name = name_of(op, step);
-      instant(by_requester ? connection.requester : connection.responder, step.time, name, number);
+      instant(connection.end(step.side), step.time, name, number);
       if (step.arrived != unknown_time) {
-        instant(by_requester ? connection.responder : connection.requester, step.arrived,
-                name + " arrives", number);
+        instant(connection.end(opposite(step.side)), step.arrived, name + " arrives", number);
       }
     }
     if (op.fetched != unknown_time) instant(connection.requester, op.fetched, "fetched", number);
     if (op.polled != unknown_time) instant(connection.requester, op.polled, "polled", number);
   }
 
-  void instant(const End& where, Instant time, std::string_view name, size_t number = 0) {
+  void instant(const Endpoint& where, Timestamp time, std::string_view name, size_t number = 0) {
     const Json::Scope event = json_.object();
     place("i", where, time).add("name", name).add("s", "t");
     const Json::Scope arguments = json_.object("args");
@@ -42,8 +40,8 @@ class PerfettoWriter {
   }
 
   void name_tracks() {
-    for (uint32_t party = 0; party < story_.parties.size(); ++party) {
-      name_track("process_name", party, 0, party_name(story_.parties[party]));
+    for (uint32_t party = 0; party < recording_.parties.size(); ++party) {
+      name_track("process_name", party, 0, party_name(recording_.parties[party]));
     }
     for (const auto& [end, thread] : threads_) {
       const auto& [party, qp, port] = end;
@@ -53,22 +51,22 @@ class PerfettoWriter {
   }
 
  private:
-  Json& place(std::string_view phase, const End& where, Instant time) {
-    // Threads are numbered after the processes, since Perfetto takes both to be of one system.
+  Json& place(std::string_view phase, const Endpoint& where, Timestamp time) {
+    // Thread ids follow the process ids, because Perfetto expects them not to overlap.
     const size_t thread = threads_
                               .try_emplace({where.party, where.qp, where.port},
-                                           story_.parties.size() + 1 + threads_.size())
+                                           recording_.parties.size() + 1 + threads_.size())
                               .first->second;
-    const Instant elapsed = std::max<Instant>(time - story_.origin, 0);
+    const Timestamp elapsed = std::max<Timestamp>(time - recording_.origin, 0);
     return json_.add("ph", phase)
         .add("pid", where.party + 1)
         .add("tid", thread)
         .add_literal("ts", base::format("{}.{:03}", elapsed / 1000, elapsed % 1000));
   }
 
-  void slice(std::string_view phase, size_t number, const Op& op, Instant time) {
+  void slice(std::string_view phase, size_t number, const Op& op, Timestamp time) {
     const Json::Scope event = json_.object();
-    place(phase, story_.connections[op.connection].requester, time)
+    place(phase, recording_.connections[op.connection].requester, time)
         .add("name", op_name(op))
         .add("cat", "rdma");
     {
@@ -78,7 +76,7 @@ class PerfettoWriter {
     if (phase != "b") return;
     const Json::Scope arguments = json_.object("args");
     json_.add("op", number).add("bytes", op.length).add("status", status_name(op.status));
-    for (const Finding& finding : findings_of(story_, op)) {
+    for (const Finding& finding : findings_of(recording_, op)) {
       json_.add(finding.kind, finding.inferred ? finding.text + " (inferred)" : finding.text);
     }
   }
@@ -92,13 +90,13 @@ class PerfettoWriter {
       case Step::Kind::timer:
         return step.code == raw(trace::Timer::rnr_wait) ? "RNR wait" : "retry timer";
       case Step::Kind::fault:
-        return "injected fault: " + story_.texts[static_cast<size_t>(step.value)];
+        return "injected fault: " + recording_.texts[static_cast<size_t>(step.value)];
       case Step::Kind::receive_posted: return "receive posted";
       case Step::Kind::receive_completed: return "receive completed";
       case Step::Kind::receive_polled: return "receive polled";
       case Step::Kind::state: return base::format("enters {}", state_name(step.code));
       case Step::Kind::fpdu:
-        return fpdu_name(story_, step) + (step.has(Step::resent) ? ", resent by TCP" : "");
+        return fpdu_name(recording_, step) + (step.has(Step::resent) ? ", resent by TCP" : "");
       default:
         return base::format("{} {}{}{}{}", packet_name(step), psn_range(step.psn, 1),
                             step.has(Step::resent) ? ", resent" : "",
@@ -114,24 +112,25 @@ class PerfettoWriter {
     json_.add("name", name);
   }
 
-  const Story& story_;
+  const Recording& recording_;
   Json& json_;
   std::map<std::tuple<uint32_t, std::optional<Qpn>, uint16_t>, size_t> threads_;
 };
 
 }  // namespace
 
-void write_perfetto(const Story& story, Range range, Output& output) {
+void write_perfetto(const Recording& recording, Range range, OutputFile& output) {
   Json json(output);
   {
     const Json::Scope file = json.object();
     json.add("displayTimeUnit", "ns");
     const Json::Scope events = json.array("traceEvents");
-    PerfettoWriter writer(story, json);
-    for (size_t number = range.first; number <= std::min(range.last, story.ops.size()); ++number) {
-      writer.write(number, story.ops[number - 1]);
+    PerfettoWriter writer(recording, json);
+    for (size_t number = range.first; number <= std::min(range.last, recording.ops.size());
+         ++number) {
+      writer.write(number, recording.ops[number - 1]);
     }
-    for (const Event& event : story.events) writer.instant(event.where, event.time, event.text);
+    for (const Event& event : recording.events) writer.instant(event.where, event.time, event.text);
     writer.name_tracks();
   }
   json.finish();

@@ -1,6 +1,7 @@
 #include "tools/view/output/selection.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "tools/view/analysis/findings.hpp"
 
@@ -8,24 +9,25 @@ namespace urnic::view {
 namespace {
 
 // These keep a page quick to open.
-constexpr size_t most_ops = 20'000;
-constexpr size_t most_steps = 100'000;
-constexpr size_t fewest_steps_per_op = 600;
-constexpr size_t most_steps_per_op = 20'000;
+constexpr size_t max_ops = 20'000;
+constexpr size_t max_steps = 100'000;
+constexpr size_t min_steps_per_op = 600;
+constexpr size_t max_steps_per_op = 20'000;
 
-constexpr size_t fewest_bins = 24;
-constexpr size_t most_bins = 160;
+constexpr size_t min_bins = 24;
+constexpr size_t max_bins = 160;
 
-class Chooser {
+class OpSelector {
  public:
-  Chooser(const Story& story, size_t steps_per_op)
-      : story_(story), steps_per_op_(steps_per_op), chosen_(story.ops.size()) {}
+  OpSelector(const Recording& recording, size_t steps_per_op)
+      : recording_(recording), steps_per_op_(steps_per_op), chosen_(recording.ops.size()) {}
 
   size_t cost_of(size_t index) const {
-    return std::max(std::min(story_.ops[index].steps.size(), steps_per_op_), most_steps / most_ops);
+    return std::max(std::min(recording_.ops[index].steps.size(), steps_per_op_),
+                    max_steps / max_ops);
   }
 
-  // Takes from `indexes`, in their order, for this share of the room that is left.
+  // Selects operations in order, until they fill `percent` of the remaining room.
   template <typename Iterator>
   void take(Iterator first, Iterator last, size_t percent, size_t stride = 1) {
     const size_t room_to_leave = room_ - room_ * percent / 100;
@@ -48,14 +50,14 @@ class Chooser {
   bool is_chosen(size_t index) const { return chosen_[index]; }
 
  private:
-  const Story& story_;
+  const Recording& recording_;
   size_t steps_per_op_;
-  size_t room_ = most_steps;
+  size_t room_ = max_steps;
   std::vector<bool> chosen_;
 };
 
-// Over the time from `start` to its end.
-void spread_bytes(const Op& op, Instant start, Plots& plots) {
+// Spreads an operation's bytes over the bins from `start` to its end.
+void spread_bytes(const Op& op, Timestamp start, Plots& plots) {
   const auto width = static_cast<double>(plots.bin_width);
   const double from = static_cast<double>(start - plots.start) / width;
   const double to = static_cast<double>(op.end + 1 - plots.start) / width;
@@ -69,29 +71,33 @@ void spread_bytes(const Op& op, Instant start, Plots& plots) {
 
 }  // namespace
 
-Selection select_ops(const Story& story, Range range) {
+Selection select_ops(const Recording& recording, Range range) {
+  assert(range.first != 0);
   std::vector<size_t> all;
   std::vector<size_t> failed;
-  std::vector<size_t> troubled;
-  for (size_t index = range.first - 1; index < std::min(range.last, story.ops.size()); ++index) {
-    const Op& op = story.ops[index];
+  std::vector<size_t> anomalous;
+  size_t packets = 0;
+  for (size_t index = range.first - 1; index < std::min(range.last, recording.ops.size());
+       ++index) {
+    const Op& op = recording.ops[index];
     all.push_back(index);
+    packets += packets_seen(op);
     if (op.status == Status::failed) failed.push_back(index);
-    if (std::ranges::any_of(op.steps, is_trouble)) troubled.push_back(index);
+    if (std::ranges::any_of(op.steps, is_anomaly)) anomalous.push_back(index);
   }
-  Selection selection;
-  selection.steps_per_op = std::clamp(most_steps / std::max<size_t>(all.size(), 1),
-                                      fewest_steps_per_op, most_steps_per_op);
+  Selection selection{{all.size(), failed.size(), anomalous.size(), packets}};
+  selection.steps_per_op =
+      std::clamp(max_steps / std::max<size_t>(all.size(), 1), min_steps_per_op, max_steps_per_op);
 
-  Chooser chooser(story, selection.steps_per_op);
-  chooser.take(failed.begin(), failed.end(), 50);
-  chooser.take(troubled.begin(), troubled.end(), 25);
-  chooser.sample(troubled, 33);
-  chooser.take(all.begin(), all.end(), 25);
-  chooser.take(all.rbegin(), all.rend(), 20);
-  chooser.sample(all, 100);
+  OpSelector selector(recording, selection.steps_per_op);
+  selector.take(failed.begin(), failed.end(), 50);
+  selector.take(anomalous.begin(), anomalous.end(), 25);
+  selector.sample(anomalous, 33);
+  selector.take(all.begin(), all.end(), 25);
+  selector.take(all.rbegin(), all.rend(), 20);
+  selector.sample(all, 100);
   std::ranges::copy_if(all, std::back_inserter(selection.ops),
-                       [&](size_t index) { return chooser.is_chosen(index); });
+                       [&](size_t index) { return selector.is_chosen(index); });
   return selection;
 }
 
@@ -105,7 +111,7 @@ std::vector<bool> select_steps(const Op& op, size_t limit) {
     const bool is_plain_resend = step.has(Step::resent) && !step.has(Step::lost);
     if (is_at_an_end) {
       kept[index] = true;
-    } else if (room > 0 && is_trouble(step) && !is_plain_resend) {
+    } else if (room > 0 && is_anomaly(step) && !is_plain_resend) {
       kept[index] = true;
       --room;
     }
@@ -113,37 +119,37 @@ std::vector<bool> select_steps(const Op& op, size_t limit) {
   return kept;
 }
 
-Plots plot(const Story& story, Range range) {
-  const size_t last = std::min(range.last, story.ops.size());
+Plots plot(const Recording& recording, Range range) {
+  const size_t last = std::min(range.last, recording.ops.size());
   if (range.first > last) return {};
-  Plots plots{story.ops[range.first - 1].start};
-  Instant finish = plots.start;
+  Plots plots{recording.ops[range.first - 1].start};
+  Timestamp finish = plots.start;
   for (size_t index = range.first - 1; index < last; ++index)
-    finish = std::max(finish, story.ops[index].end);
-  plots.bins.resize(std::clamp(2 * (last + 1 - range.first), fewest_bins, most_bins));
+    finish = std::max(finish, recording.ops[index].end);
+  plots.bins.resize(std::clamp(2 * (last + 1 - range.first), min_bins, max_bins));
   plots.bin_width = (finish - plots.start) / std::ssize(plots.bins) + 1;
-  const auto bin_at = [&](Instant time) {
-    return static_cast<size_t>(
-        std::clamp<Instant>((time - plots.start) / plots.bin_width, 0, std::ssize(plots.bins) - 1));
+  const auto bin_at = [&](Timestamp time) {
+    return static_cast<size_t>(std::clamp<Timestamp>((time - plots.start) / plots.bin_width, 0,
+                                                     std::ssize(plots.bins) - 1));
   };
 
-  std::vector<Instant> latest_ends(story.connections.size());
-  std::vector<std::vector<Instant>> latencies(plots.bins.size());
+  std::vector<Timestamp> latest_ends(recording.connections.size());
+  std::vector<std::vector<Timestamp>> latencies(plots.bins.size());
   for (size_t index = range.first - 1; index < last; ++index) {
-    const Op& op = story.ops[index];
+    const Op& op = recording.ops[index];
     for (const Step& step : op.steps) {
       if (step.has(Step::resent) && !step.has(Step::inferred))
         ++plots.bins[bin_at(step.time)].retransmits;
     }
     if (op.status != Status::ok || !is_request(op.work)) continue;
-    // While it queued behind the request before it, its bytes did not move.
-    Instant& previous_end = latest_ends[op.connection];
+    // An operation moves no bytes while it is queued behind the previous one.
+    Timestamp& previous_end = latest_ends[op.connection];
     if (op.work != Work::flush) spread_bytes(op, std::clamp(previous_end, op.start, op.end), plots);
     previous_end = op.end;
     latencies[bin_at(op.end)].push_back(op.end - op.start);
   }
   for (size_t bin = 0; bin < latencies.size(); ++bin) {
-    std::vector<Instant>& values = latencies[bin];
+    std::vector<Timestamp>& values = latencies[bin];
     if (values.empty()) continue;
     const auto middle = values.begin() + std::ssize(values) / 2;
     std::nth_element(values.begin(), middle, values.end());

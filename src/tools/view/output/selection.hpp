@@ -1,4 +1,4 @@
-// What of a long story goes into a page: a choice of operations and steps, and plots of them all.
+// Chooses the operations and steps that fit in a page, and computes plots over all operations.
 #pragma once
 
 #include "tools/view/model/recording.hpp"
@@ -7,29 +7,36 @@
 namespace urnic::view {
 
 struct Selection {
+  // Counts all operations in the range, selected or not.
+  struct Totals {
+    size_t ops;
+    size_t failed;
+    size_t anomalous;
+    size_t packets;
+  } totals{};
   std::vector<size_t> ops;  // Indexes, in order.
   size_t steps_per_op = 0;
 };
 
-// Failures come first, then other trouble, then the start, the end and an even sample.
-Selection select_ops(const Story& story, Range range);
+// Prefers failures, then other anomalies, then the start, the end and an even sample.
+Selection select_ops(const Recording& recording, Range range);
 
-// Which steps to keep, of at most about `limit`: both ends, and the trouble in between.
+// Chooses up to about `limit` steps: those at both ends, and the anomalies between them.
 std::vector<bool> select_steps(const Op& op, size_t limit);
 
 struct Plots {
   struct Bin {
     double bytes = 0;
-    Instant median_latency = 0;
-    Instant worst_latency = 0;
+    Timestamp median_latency = 0;
+    Timestamp worst_latency = 0;
     uint64_t retransmits = 0;
   };
 
-  Instant start = 0;
-  Instant bin_width = 1;
+  Timestamp start = 0;
+  Timestamp bin_width = 1;
   std::vector<Bin> bins;
 };
 
-Plots plot(const Story& story, Range range);
+Plots plot(const Recording& recording, Range range);
 
 }  // namespace urnic::view

@@ -8,7 +8,7 @@
 namespace urnic::view {
 namespace {
 
-// Other people's text must neither start a line of its own nor steer the terminal.
+// Escapes text from a recording, so that it cannot start a new line or control the terminal.
 std::string on_one_line(std::string_view text) {
   std::string line;
   for (size_t at = 0; at < text.size(); ++at) {
@@ -29,35 +29,34 @@ std::string on_one_line(std::string_view text) {
 
 class TextWriter {
  public:
-  TextWriter(const Story& story, Output& output) : story_(story), output_(output) {
-    for (const Party& party : story.parties) names_.push_back(on_one_line(party_name(party)));
+  TextWriter(const Recording& recording, OutputFile& output)
+      : recording_(recording), output_(output) {
+    for (const Party& party : recording.parties) names_.push_back(on_one_line(party_name(party)));
   }
 
   void write(const Event& event) {
-    constexpr std::array<std::string_view, 5> kinds{"state", "explanation", "fault", "failure",
-                                                    "packet"};
-    output_ << base::format("{} {}  {}  {}\n", kinds[raw(event.kind)], seconds(event.time),
+    output_ << base::format("{} {}  {}  {}\n", event_kind_name(event.kind), seconds(event.time),
                             name_of(event.where), on_one_line(event.text));
   }
 
   void write(size_t number, const Op& op) {
-    const Connection& connection = story_.connections[op.connection];
+    const Connection& connection = recording_.connections[op.connection];
     output_ << base::format("op {}  {}  {} > {}  {} {}  {}  {}  {}\n", number, seconds(op.start),
                             name_of(connection.requester), name_of(connection.responder),
-                            service_name(story_, op), op_name(op), details_of(op),
+                            service_name(recording_, op), op_name(op), details_of(op),
                             duration_text(op.end - op.start), status_name(op.status));
-    for (const Finding& finding : findings_of(story_, op)) {
+    for (const Finding& finding : findings_of(recording_, op)) {
       output_ << base::format("finding op {}  {}  {}{}\n", number, finding.kind,
                               on_one_line(finding.text), finding.inferred ? " (inferred)" : "");
     }
   }
 
  private:
-  std::string seconds(Instant time) const {
-    return base::format("{:.6f}", static_cast<double>(time - story_.origin) / 1e9);
+  std::string seconds(Timestamp time) const {
+    return base::format("{:.6f}", static_cast<double>(time - recording_.origin) / 1e9);
   }
 
-  std::string name_of(const End& end) const {
+  std::string name_of(const Endpoint& end) const {
     const std::string& name = names_[end.party];
     if (end.qp) return base::format("{}/{:#x}", name, raw(*end.qp));
     if (end.port == 0) return name;
@@ -67,8 +66,8 @@ class TextWriter {
 
   std::string numbers_of(const Op& op) const {
     if (op.psns == 0) return "";
-    return story_.is_iwarp(op) ? base::format("MSN {}, ", op.first_psn)
-                               : psn_range(op.first_psn, op.psns) + ", ";
+    return recording_.is_iwarp(op) ? base::format("MSN {}, ", op.first_psn)
+                                   : psn_range(op.first_psn, op.psns) + ", ";
   }
 
   std::string details_of(const Op& op) const {
@@ -84,7 +83,7 @@ class TextWriter {
     const size_t packets = packets_seen(op);
     if (op.psns != 0 || packets != 0) {
       return base::format("{}  {}{}", text, numbers_of(op),
-                          counted(packets, packet_noun(story_, op)));
+                          counted(packets, packet_noun(recording_, op)));
     }
     const bool went = std::ranges::any_of(op.steps, [](const Step& step) {
       return step.kind == Step::Kind::piece || step.kind == Step::Kind::copy;
@@ -92,26 +91,27 @@ class TextWriter {
     return text + (went ? "  direct" : "  not sent");
   }
 
-  const Story& story_;
-  Output& output_;
+  const Recording& recording_;
+  OutputFile& output_;
   std::vector<std::string> names_;
 };
 
 }  // namespace
 
-void write_text(const Story& story, Range range, Output& output) {
-  for (const std::string& note : story.notes) output << "note  " << on_one_line(note) << "\n";
-  TextWriter writer(story, output);
-  auto event = story.events.begin();
-  for (size_t number = range.first; number <= std::min(range.last, story.ops.size()); ++number) {
-    const Op& op = story.ops[number - 1];
-    for (; event != story.events.end() && event->time < op.start; ++event) {
+void write_text(const Recording& recording, Range range, OutputFile& output) {
+  for (const std::string& note : recording.notes) output << "note  " << on_one_line(note) << "\n";
+  TextWriter writer(recording, output);
+  auto event = recording.events.begin();
+  for (size_t number = range.first; number <= std::min(range.last, recording.ops.size());
+       ++number) {
+    const Op& op = recording.ops[number - 1];
+    for (; event != recording.events.end() && event->time < op.start; ++event) {
       if (range.first == 1 || number != range.first) writer.write(*event);
     }
     writer.write(number, op);
   }
-  if (range.last < story.ops.size()) return;
-  for (; event != story.events.end(); ++event) writer.write(*event);
+  if (range.last < recording.ops.size()) return;
+  for (; event != recording.events.end(); ++event) writer.write(*event);
 }
 
 }  // namespace urnic::view

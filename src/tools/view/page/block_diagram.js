@@ -25,6 +25,11 @@ function polyline(points) {
   return svg("polyline", { points: points.map(({ x, y }) => `${x},${y}`).join(" ") });
 }
 
+/** @param {number[][]} tracks */
+function drawTracks(tracks) {
+  return svg("g", { class: "tracks" }, ...tracks.map((corners) => polyline(pointsOf(corners))));
+}
+
 /**
  * An arrow, with a mark wherever it would cross PCIe on hardware.
  * @param {{x: number, y: number}[]} points
@@ -54,28 +59,21 @@ function drawFlow(points, name) {
  */
 function drawBlocks(op, side, frame) {
   const lit = new Set(frame.work[side].flatMap((part) => part.split(">")));
-  return Object.entries(blocksOf(op)).map(
-    ([
-      name,
-      {
-        box: [x, y, width, height],
-        lines,
-      },
-    ]) => {
-      const caught = frame.caught?.side === side && frame.caught.block === name;
-      const className = classes(
-        "block",
-        (lit.has(name) || caught) && "lit",
-        caught && `caught ${frame.tone}`,
-      );
-      return svg(
-        "g",
-        { class: className, "data-block": name, "data-side": side, tabindex: 0, role: "button" },
-        svg("rect", { x, y, width, height, rx: 6 }),
-        textLines(lines, x + width / 2, y + height / 2, "title"),
-      );
-    },
-  );
+  return Object.entries(blocksOf(op)).map(([name, { box, lines }]) => {
+    const [x, y, width, height] = box;
+    const caught = frame.caught?.side === side && frame.caught.block === name;
+    const className = classes(
+      "block",
+      (lit.has(name) || caught) && "lit",
+      caught && `caught ${frame.tone}`,
+    );
+    return svg(
+      "g",
+      { class: className, "data-block": name, "data-side": side, tabindex: 0, role: "button" },
+      svg("rect", { x, y, width, height, rx: 6 }),
+      textLines(lines, x + width / 2, y + height / 2, "title"),
+    );
+  });
 }
 
 /**
@@ -85,28 +83,21 @@ function drawBlocks(op, side, frame) {
  */
 function drawSide(op, side, frame) {
   const arrows = [...new Set(frame.work[side])].filter((part) => part.includes(">"));
+  const party = shortened(partyName(endOf(op, side)), 32);
   const title = side === REQUESTER ? "Requester's host" : "Responder's host";
   return svg(
     "g",
     { class: `side side-${side}`, transform: `translate(${side * (SIDE_WIDTH + SIDE_GAP)} 0)` },
-    svg("rect", { class: "case", x: 0, y: 4, width: SIDE_WIDTH, height: 163, rx: 10 }),
-    svg("text", { class: "case-title", x: 20, y: 25 }, title),
-    svg(
-      "text",
-      { class: "case-note end", x: 358, y: 25 },
-      shortened(partyName(endOf(op, side)), 32),
-    ),
+    svg("rect", { class: "group", x: 0, y: 4, width: SIDE_WIDTH, height: 163, rx: 10 }),
+    svg("text", { class: "group-title", x: 20, y: 25 }, title),
+    svg("text", { class: "group-note end", x: 358, y: 25 }, party),
     svg("rect", { class: "memory", x: 14, y: 76, width: 350, height: 72, rx: 8 }),
-    svg("text", { class: "case-note middle", x: 189, y: 91 }, "Host memory"),
+    svg("text", { class: "group-note middle", x: 189, y: 91 }, "Host memory"),
     svg("rect", { class: "bus", x: 0, y: PCIE_Y - 8, width: SIDE_WIDTH, height: 16, rx: 4 }),
     svg("text", { class: "bus-name", x: 249, y: PCIE_Y + 4 }, "PCIe"),
-    svg("rect", { class: "case", x: 0, y: 191, width: SIDE_WIDTH, height: 294, rx: 10 }),
-    svg("text", { class: "case-title middle", x: 189, y: 477 }, "Adapter"),
-    svg(
-      "g",
-      { class: "tracks" },
-      ...Object.values(routes).map((corners) => polyline(pointsOf(corners))),
-    ),
+    svg("rect", { class: "group", x: 0, y: 191, width: SIDE_WIDTH, height: 294, rx: 10 }),
+    svg("text", { class: "group-title middle", x: 189, y: 477 }, "Adapter"),
+    drawTracks(Object.values(routes)),
     ...drawBlocks(op, side, frame),
     ...arrows.map((name) => drawFlow(pointsOfRoute(name), name)),
   );
@@ -121,18 +112,14 @@ function drawLink({ link, tone }) {
   const middle = BLOCKS_WIDTH / 2;
   const sender = link.path === "out" || link.path === "ring" ? REQUESTER : RESPONDER;
   const lostAt = { x: points[2].x, y: (points[2].y + points[3].y) / 2 + 14 };
+  const untilLoss = [...points.slice(0, 3), lostAt];
   // The short way back has no room for a label on its line.
   const y = link.path === "back" ? labelY + 15 : labelY;
   return svg(
     "g",
     { class: classes("link", `side-${sender}`, tone), "data-link": link.path },
     link.lost
-      ? svg(
-          "g",
-          { class: "flow" },
-          polyline([...points.slice(0, 3), lostAt]),
-          cross(lostAt.x, lostAt.y),
-        )
+      ? svg("g", { class: "flow" }, polyline(untilLoss), cross(lostAt.x, lostAt.y))
       : drawFlow(points, link.path),
     svg("rect", { class: "tag", x: middle - width / 2, y: y - 11, width, height: 22, rx: 11 }),
     svg("text", { class: "tag-text", x: middle, y: y + 4 }, link.label),
@@ -154,13 +141,8 @@ export function drawBlockDiagram(op, frame) {
     },
     drawSide(op, REQUESTER, frame),
     drawSide(op, RESPONDER, frame),
-    svg(
-      "g",
-      { class: "tracks" },
-      polyline(pointsOf(links.out.corners)),
-      polyline(pointsOf(links.back.corners)),
-    ),
-    svg("text", { class: "case-note", x: 80, y: 526 }, op.iwarp ? "TCP" : "Network"),
+    drawTracks([links.out.corners, links.back.corners]),
+    svg("text", { class: "group-note", x: 80, y: 526 }, op.iwarp ? "TCP" : "Network"),
     drawLink(frame),
   );
 }

@@ -4,7 +4,7 @@
  * @typedef {object} Block
  * @property {[number, number, number, number]} box x, y, width and height within a side.
  * @property {string[]} lines
- * @property {string} [name] If its lines leave part of it out.
+ * @property {string} [name] The full name, if `lines` shortens it.
  * @property {string} job
  */
 
@@ -182,34 +182,10 @@ export const routes = {
 
 const farSide = SIDE_WIDTH + SIDE_GAP;
 
-/** The ways between the two sides, and where each has its label. */
+/** The links between the two sides, and the positions of their labels. */
 export const links = {
   out: { corners: [69, 458, 69, 536, farSide + 309, 536, farSide + 309, 458], labelY: 536 },
   back: { corners: [farSide + 69, 458, farSide + 69, 506, 309, 506, 309, 458], labelY: 506 },
   ring: { corners: [222, 218, 222, 203, farSide + 150, 203, farSide + 150, 218], labelY: 203 },
   ringBack: { corners: [farSide + 150, 218, farSide + 150, 203, 222, 203, 222, 218], labelY: 203 },
 };
-
-/**
- * A frame in which one side works.
- * @param {Side} side
- * @param {string} work Blocks and arrows, with spaces between them.
- * @param {string} text
- * @param {Partial<Frame>} more
- * @returns {Frame}
- */
-export function frameAt(side, work, text, more = {}) {
-  const parts = work.split(" ").filter(Boolean);
-  return { text, work: side === 0 ? [parts, []] : [[], parts], ...more };
-}
-
-/**
- * Adds the other side's work to a frame.
- * @param {Frame} frame
- * @param {Side} side
- * @param {string} work
- */
-export function alsoAt(frame, side, work) {
-  frame.work[side].push(...work.split(" "));
-  return frame;
-}

@@ -5,7 +5,7 @@ import { headerNames } from "./headers.js";
 import { headerFigure, headerTitle } from "./inspector.js";
 
 /**
- * Those of the family's requests, and whatever answered them.
+ * The opcodes of the family's requests and of their responses.
  * @param {string} family
  */
 function opcodesOfFamily(family) {
@@ -46,13 +46,7 @@ export function showCatalogue(op) {
     html(
       "table",
       { class: "opcodes" },
-      html(
-        "tr",
-        {},
-        html("th", {}, "Code"),
-        html("th", {}, "Packet"),
-        html("th", {}, "After IP and UDP"),
-      ),
+      html("tr", {}, ...["Code", "Packet", "After IP and UDP"].map((name) => html("th", {}, name))),
       ...rows,
     ),
     ...[...names].map((name) =>

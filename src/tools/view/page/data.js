@@ -1,4 +1,4 @@
-// The recording that the page shows, and questions about it.
+// The recording that the page shows, and queries on it.
 
 /** @type {Data} */
 export const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
@@ -48,6 +48,16 @@ export function opcodeOf(step) {
 /** @param {Step} step */
 export function positionOf(step) {
   return step.kind === "packet" ? opcodeOf(step).position : step.position;
+}
+
+/**
+ * @param {Step} step
+ * @returns {Boundaries}
+ */
+export function boundariesOf(step) {
+  const position = positionOf(step);
+  const isOnly = position === "only";
+  return { opens: isOnly || position === "first", closes: isOnly || position === "last" };
 }
 
 /** @param {Op} op */

@@ -5,7 +5,7 @@ import { byId, html, svg } from "./dom.js";
 function standalone(diagram) {
   const rules = byId("diagram-style").textContent ?? "";
   const theme = getComputedStyle(document.documentElement);
-  // Many programs that read SVG know no variables, so the theme's colours are written in.
+  // Many SVG readers lack CSS variables, so the theme's colours are substituted.
   const style = rules.replace(
     /var\((--[\w-]+)\)/g,
     (whole, name) => theme.getPropertyValue(name).trim() || whole,
@@ -17,7 +17,7 @@ function standalone(diagram) {
   for (const band of copy.querySelectorAll(".band")) band.remove();
   copy.prepend(
     svg("style", {}, style),
-    svg("rect", { x, y, width, height, fill: theme.getPropertyValue("--paper").trim() }),
+    svg("rect", { x, y, width, height, fill: theme.getPropertyValue("--surface").trim() }),
   );
   return new XMLSerializer().serializeToString(copy);
 }

@@ -1,4 +1,4 @@
-// What a header's layout is made of.
+// The types and helpers for header layouts.
 
 /**
  * @typedef {object} Field
@@ -12,7 +12,7 @@
  * @typedef {object} Layout
  * @property {string} title
  * @property {Field[]} fields
- * @property {string} [label] If it is not the layout's key.
+ * @property {string} [label] The name to show, if it is not the layout's key.
  * @property {number} [at] Its first bit, if it does not simply follow the header before it.
  */
 

@@ -1,4 +1,4 @@
-// Numbers and names as people read them.
+// Formats numbers and names.
 import { data } from "./data.js";
 
 /**
@@ -60,7 +60,7 @@ export function partyName(end) {
 }
 
 /**
- * What follows the party's name.
+ * The QP or the port, to follow the party's name.
  * @param {End} end
  */
 export function endSuffix({ qp, port }) {

@@ -5,9 +5,14 @@ import { formatTime, hex } from "./format.js";
 import { iwarpHeaderNames, iwarpLayouts } from "./headers_iwarp.js";
 
 /** @type {import("./fields.js").Field["show"]} */
-function showSyndrome(value, step) {
+function showAck(value, step) {
   if (step.nak === "rnr") return `${hex(value)}: RNR NAK, wait ${formatTime(step.wait ?? 0)}`;
   return `${hex(value)}: ${step.nak ? step.name : "ACK"}`;
+}
+
+/** @param {bigint} value */
+function showOpcode(value) {
+  return `${hex(value)}: ${data.opcodes[Number(value)].name}`;
 }
 
 const remoteAddress = field("VA", 64, "The virtual address in the responder's memory", hex);
@@ -19,12 +24,7 @@ export const headerLayouts = {
   BTH: {
     title: "Base Transport Header",
     fields: [
-      field(
-        "OpCode",
-        8,
-        "The service, the operation, and the place in the message",
-        (value) => `${hex(value)}: ${data.opcodes[Number(value)].name}`,
-      ),
+      field("OpCode", 8, "The service, the operation, and the place in the message", showOpcode),
       field("SE", 1, "Solicited event: wake a responder that waits for one"),
       field("M", 1, "The state of path migration"),
       field("Pad", 2, "Bytes that fill the payload up to a multiple of 4"),
@@ -75,12 +75,7 @@ export const headerLayouts = {
   AETH: {
     title: "ACK Extended Transport Header",
     fields: [
-      field(
-        "Syndrome",
-        8,
-        "ACK with credits, RNR NAK with a wait, or NAK with a code",
-        showSyndrome,
-      ),
+      field("Syndrome", 8, "ACK with credits, RNR NAK with a wait, or NAK with a code", showAck),
       field("MSN", 24, "How many messages the responder has finished"),
     ],
   },
@@ -117,7 +112,7 @@ export function headerLabel(name) {
  * A packet's headers with their values. A field that the capture cut off has none.
  * @param {Step} step
  */
-export function openHeaders(step) {
+export function parseHeaders(step) {
   const digits = step.headers ?? "";
   const all = BigInt(`0x0${digits}`);
   let bitsLeft = digits.length * 4;

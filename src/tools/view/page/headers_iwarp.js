@@ -163,7 +163,7 @@ export function iwarpHeaderNames(step) {
   const digits = step.headers ?? "";
   if (step.kind === "stream") return digits.length > 40 ? ["frame", "Depths"] : ["frame"];
   const names = ["MPA", ...rdmapHeaders[step.code ?? 0]];
-  // Only a Terminate has more, and its quote's first flag is in byte 26.
+  // Only a Terminate quotes another header. The quoted header's tagged flag is in byte 26.
   const quotedFlags = names.includes("Cause") ? digits.slice(52, 54) : "";
   if (quotedFlags !== "")
     names.push(parseInt(quotedFlags, 16) < 0x80 ? "untaggedQuote" : "taggedQuote");

@@ -1,9 +1,9 @@
-// What a click opens: a packet's headers, or what a block does.
+// Shows a packet's headers, or the description of a block.
 import { blocksOf } from "./blocks.js";
 import { packetName } from "./data.js";
 import { byId, classes, html } from "./dom.js";
 import { counted } from "./format.js";
-import { headerLabel, headerLayouts, openHeaders } from "./headers.js";
+import { headerLabel, headerLayouts, parseHeaders } from "./headers.js";
 
 const WORD_BITS = 32;
 
@@ -72,7 +72,7 @@ export function showHeaders(step, wanted) {
     return;
   }
   byId("inspector-title").textContent = `Headers of ${packetName(step)}`;
-  const headers = openHeaders(step);
+  const headers = parseHeaders(step);
   const sections = headers.map(({ name, values }) =>
     html(
       "section",

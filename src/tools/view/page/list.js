@@ -19,7 +19,7 @@ function filterOf(id) {
  * @param {string} id
  * @param {Iterable<[string, string]>} choices Values and their names.
  */
-function offer(id, choices) {
+function addOptions(id, choices) {
   for (const [value, name] of choices) filterOf(id).append(html("option", { value }, name));
 }
 
@@ -37,16 +37,16 @@ function passesFilters(op) {
 function entryContent(op) {
   if (op.lesson) return [html("span", { class: "name" }, op.lesson.title)];
   const size = op.service === "CM" ? "" : `${op.partial ? "≥ " : ""}${formatBytes(op.bytes)}`;
-  const troubles = op.findings.map(({ kind }) => kind).filter((kind) => kind !== "failure");
-  const verdict = [op.status !== "ok" && op.status, ...troubles].filter(Boolean).join(", ");
+  const findingKinds = op.findings.map(({ kind }) => kind).filter((kind) => kind !== "failure");
+  const outcome = [op.status !== "ok" && op.status, ...findingKinds].filter(Boolean).join(", ");
   return [
     html("span", { class: "number" }, String(op.number)),
     html("span", { class: "name" }, op.name),
     html("span", { class: "size" }, size),
     html(
       "span",
-      { class: classes("verdict", verdict && (op.status === "failed" ? "fail" : "warn")) },
-      verdict || `${op.service} · at ${formatTime(op.start)}`,
+      { class: classes("outcome", outcome && (op.status === "failed" ? "fail" : "warn")) },
+      outcome || `${op.service} · at ${formatTime(op.start)}`,
     ),
     html("span", { class: "size quiet" }, formatTime(op.duration)),
   ];
@@ -63,9 +63,9 @@ export class OpList {
     const ends = data.ops
       .flatMap((op) => [op.requester, op.responder])
       .filter(({ qp, port }) => (qp ?? port) !== undefined);
-    offer("qp", new Map(ends.map((end) => [endKey(end), endName(end)])));
-    offer("kind", new Map(data.ops.map(({ work }) => [work, work])));
-    offer(
+    addOptions("qp", new Map(ends.map((end) => [endKey(end), endName(end)])));
+    addOptions("kind", new Map(data.ops.map(({ work }) => [work, work])));
+    addOptions(
       "status",
       ["ok", "failed", "flushed", "unfinished", WITH_FINDINGS].map((name) => [name, name]),
     );
@@ -102,7 +102,7 @@ export class OpList {
   }
 
   /** @param {number} distance */
-  neighbour(distance) {
+  adjacent(distance) {
     const index = this.chosen ? this.shown.indexOf(this.chosen) : -1;
     return index < 0 ? this.shown[0] : this.shown[index + distance];
   }

@@ -1,4 +1,4 @@
-// Joins the parts of the page to each other, to the address, the mouse and the keyboard.
+// Starts the page, and connects its parts to the URL, the mouse and the keyboard.
 import { showCatalogue } from "./catalogue.js";
 import { data } from "./data.js";
 import { byId } from "./dom.js";
@@ -10,14 +10,14 @@ import { drawPlots, markTime } from "./plots.js";
 import { showHeading, showOverview } from "./summary.js";
 
 const list = new OpList();
-const player = new Player(updateAddress);
-let addressTimer = 0;
+const player = new Player(updateUrl);
+let urlTimer = 0;
 
-// Browsers limit how often a page may do this, and a held key would exceed that.
-function updateAddress() {
-  clearTimeout(addressTimer);
+// Browsers limit the rate of URL updates, and a held key would exceed it.
+function updateUrl() {
+  clearTimeout(urlTimer);
   const before = location.hash;
-  addressTimer = setTimeout(() => {
+  urlTimer = setTimeout(() => {
     if (location.hash === before)
       history.replaceState(null, "", `#op=${player.op?.number}&step=${player.cursor + 1}`);
   }, 200);
@@ -37,8 +37,8 @@ function openOp(op, cursor) {
   player.load(op, cursor);
 }
 
-/** Returns whether the address names an operation that is here. */
-function followAddress() {
+/** Returns whether the URL names an operation that the page holds. */
+function followUrl() {
   const wanted = new URLSearchParams(location.hash.slice(1));
   const number = Number(wanted.get("op"));
   const op = data.ops.find((candidate) => candidate.number === number);
@@ -87,8 +87,8 @@ const keys = {
   Home: () => player.seek(0),
   End: () => player.seek(Infinity),
   " ": () => player.togglePlay(),
-  ArrowDown: () => openOp(list.neighbour(1)),
-  ArrowUp: () => openOp(list.neighbour(-1)),
+  ArrowDown: () => openOp(list.adjacent(1)),
+  ArrowUp: () => openOp(list.adjacent(-1)),
   f: openNextFinding,
   h: () => (headersAreShown() ? hideHeaders() : showHeaders(player.row?.step)),
   u: () => player.unfold(),
@@ -166,11 +166,11 @@ function start() {
   byId("timing").addEventListener("click", onTimingClick);
   byId("blocks").addEventListener("click", onBlock);
   document.addEventListener("keydown", onKey);
-  addEventListener("hashchange", () => followAddress() || reportMissingOp());
+  addEventListener("hashchange", () => followUrl() || reportMissingOp());
 
   byId("stage").hidden = data.ops.length === 0;
   byId("empty").hidden = data.ops.length > 0;
-  if (followAddress()) return;
+  if (followUrl()) return;
   if (data.totals.failed > 0 && !data.isTour) list.showOnly("failed");
   openOp(list.shown[0]);
   reportMissingOp();

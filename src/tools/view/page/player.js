@@ -1,8 +1,8 @@
-// The one cursor that both diagrams follow.
+// Steps through an operation. Both diagrams follow its cursor.
 import { drawBlockDiagram } from "./block_diagram.js";
 import { byId, html } from "./dom.js";
 import { headersAreShown, showHeaders } from "./inspector.js";
-import { narrate } from "./rows.js";
+import { rowsOf } from "./rows.js";
 import { drawTiming, markRow } from "./timing.js";
 
 const FRAME_MILLISECONDS = 1400;
@@ -30,7 +30,7 @@ export class Player {
    */
   load(op, cursor) {
     this.op = op;
-    this.layOut(narrate(op));
+    this.layOut(rowsOf(op));
     byId("timing-view").scrollTop = 0;
     const failure = this.moments.findIndex(({ frame }) => frame.caught && frame.tone === "fail");
     this.seek(cursor ?? (op.lesson ? 0 : failure));
@@ -106,7 +106,7 @@ export class Player {
     this.onMove();
   }
 
-  // Not scrollIntoView, which would move the whole page on a narrow screen.
+  // scrollIntoView would move the whole page on a narrow screen, so this sets scrollTop.
   scrollToRow() {
     const view = byId("timing-view");
     const band = view.querySelector(".band.current")?.getBoundingClientRect();

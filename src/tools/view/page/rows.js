@@ -1,8 +1,8 @@
 // Turns an operation into the rows of its timing diagram, each with its block diagram frames.
-import { frameAt } from "./blocks.js";
 import {
   REQUESTER,
   RESPONDER,
+  boundariesOf,
   failureOf,
   isReliable,
   isTraced,
@@ -11,69 +11,54 @@ import {
   sideName,
 } from "./data.js";
 import { counted, formatBytes, formatPsns, formatTime } from "./format.js";
+import { frameAt } from "./frames.js";
 import { answerRow, consumedRow, copyRow, pieceRow } from "./rows_direct.js";
 import { endsRequest, fpduRows, isTerminate, streamRow } from "./rows_stream.js";
-import { handshakeRow, markInferred, packetRow } from "./rows_wire.js";
+import { handshakeRow, packetRow } from "./rows_wire.js";
 
 const SHORTEST_FOLD = 4;
 
 /**
+ * A row for something that one side does alone, with one frame.
  * @param {Side} side
- * @param {number | undefined} time Without one, the row is inferred.
+ * @param {number | undefined} time Without a time, the row is inferred.
  * @param {string} label
- * @param {Frame[]} frames
+ * @param {string} work
+ * @param {string} text
  * @param {Tone} tone
  * @returns {Row}
  */
-function noteRow(side, time, label, frames, tone = "plain") {
+function noteRow(side, time, label, work, text, tone = "plain") {
   const inferred = time === undefined;
-  return {
-    shape: "note",
-    side,
-    time,
-    label,
-    tone,
-    inferred,
-    frames: markInferred(frames, inferred),
-  };
+  const frames = [frameAt(side, work, text, { tone, inferred })];
+  return { shape: "note", side, time, label, tone, inferred, frames };
+}
+
+/** @param {Op} op */
+function postRow(op) {
+  const time = isTraced(op, REQUESTER) ? 0 : undefined;
+  const text = `The program writes a WQE for the ${op.name} into the send queue.`;
+  const row = noteRow(REQUESTER, time, `posts ${op.name}`, "program>rings", text);
+  const doorbell = "It rings the doorbell: one store to a register of the adapter.";
+  row.frames.push(frameAt(REQUESTER, "program>fetch", doorbell, { inferred: row.inferred }));
+  return row;
+}
+
+/** @param {Op} op */
+function fetchRow(op) {
+  const hasKeys = !op.inline && op.work !== "FLUSH";
+  const label = hasKeys ? "fetches the WQE, checks the lkey" : "fetches the WQE";
+  const work = `rings>fetch qpTable ${hasKeys ? "fetch>keyTable" : ""}`;
+  const keys = hasKeys ? ", and checks the lkey of each buffer" : "";
+  const text = `The adapter reads the WQE and the QP's context${keys}.`;
+  return noteRow(REQUESTER, op.fetched, label, work, text);
 }
 
 /** @param {Op} op */
 function openingRows(op) {
   const traced = isTraced(op, REQUESTER);
   if (!traced && op.partial) return [];
-  const rows = [
-    noteRow(REQUESTER, traced ? 0 : undefined, `posts ${op.name}`, [
-      frameAt(
-        REQUESTER,
-        "program>rings",
-        `The program writes a WQE for the ${op.name} into the send queue.`,
-      ),
-      frameAt(
-        REQUESTER,
-        "program>fetch",
-        "It rings the doorbell: one store to a register of the adapter.",
-      ),
-    ]),
-  ];
-  if (traced && op.fetched === undefined) return rows;
-  const hasKeys = !op.inline && op.work !== "FLUSH";
-  rows.push(
-    noteRow(
-      REQUESTER,
-      op.fetched,
-      hasKeys ? "fetches the WQE, checks the lkey" : "fetches the WQE",
-      [
-        frameAt(
-          REQUESTER,
-          `rings>fetch qpTable ${hasKeys ? "fetch>keyTable" : ""}`,
-          "The adapter reads the WQE and the QP's context" +
-            (hasKeys ? ", and checks the lkey of each buffer." : "."),
-        ),
-      ],
-    ),
-  );
-  return rows;
+  return traced && op.fetched === undefined ? [postRow(op)] : [postRow(op), fetchRow(op)];
 }
 
 /**
@@ -89,15 +74,14 @@ function ownFailureRows(op) {
   );
   if (op.status !== "failed" || wasRefused) return [];
   const { cause, block } = failureOf(op);
-  const frame = frameAt(REQUESTER, block, `The request fails: ${cause}.`, {
-    tone: "fail",
-    caught: { side: REQUESTER, block },
-  });
-  return [noteRow(REQUESTER, op.completed, cause, [frame], "fail")];
+  const text = `The request fails: ${cause}.`;
+  const row = noteRow(REQUESTER, op.completed, cause, block, text, "fail");
+  row.frames[0].caught = { side: REQUESTER, block };
+  return [row];
 }
 
 /**
- * On iWARP nothing answers a SEND or a WRITE, so it may complete well and be refused later.
+ * iWARP does not acknowledge a SEND or a WRITE, so it may succeed locally and be refused later.
  * @param {Op} op
  */
 function completesOnceSent(op) {
@@ -107,7 +91,7 @@ function completesOnceSent(op) {
 }
 
 /** @param {Op} op */
-function whyItIsDone(op) {
+function completionReason(op) {
   if (completesOnceSent(op))
     return "Nothing answers it on iWARP, so the request is done once TCP has taken its bytes.";
   return isReliable(op) || op.iwarp
@@ -123,53 +107,23 @@ function completionRow(op) {
     !completesOnceSent(op) && op.steps.some((step) => positionOf(step) && step.side === RESPONDER);
   const path = `${wasAnswered && op.status !== "flushed" ? "rx>cqe" : ""} cqe>cq`;
   if (outcome === "flushed") {
-    return noteRow(
-      REQUESTER,
-      op.completed,
-      "flushed",
-      [
-        frameAt(
-          REQUESTER,
-          `qpTable ${path}`,
-          "The QP is in its error state, so the request ends with IBV_WC_WR_FLUSH_ERR.",
-          { tone: "warn" },
-        ),
-      ],
-      "warn",
-    );
+    const text = "The QP is in its error state, so the request ends with IBV_WC_WR_FLUSH_ERR.";
+    return noteRow(REQUESTER, op.completed, "flushed", `qpTable ${path}`, text, "warn");
   }
   if (outcome === "failed") {
-    // A Terminate does not tell which status the requester's adapter makes of it.
+    // A Terminate does not show which completion status the requester's adapter reports.
     const status = op.failure ? failureOf(op).status : "of an error";
-    return noteRow(
-      REQUESTER,
-      op.completed,
-      op.failure ? `CQE: ${status.replace("IBV_WC_", "")}` : "CQE: an error",
-      [
-        frameAt(REQUESTER, path, `The adapter writes a completion with the status ${status}.`, {
-          tone: "fail",
-        }),
-      ],
-      "fail",
-    );
+    const label = op.failure ? `CQE: ${status.replace("IBV_WC_", "")}` : "CQE: an error";
+    const text = `The adapter writes a completion with the status ${status}.`;
+    return noteRow(REQUESTER, op.completed, label, path, text, "fail");
   }
   if (traced && !op.signalled) {
-    return noteRow(REQUESTER, op.completed, "done; unsignalled, so no CQE", [
-      frameAt(
-        REQUESTER,
-        "cqe",
-        "The request is done. It was not signalled, so no completion is written.",
-      ),
-    ]);
+    const text = "The request is done. It was not signalled, so no completion is written.";
+    return noteRow(REQUESTER, op.completed, "done; unsignalled, so no CQE", "cqe", text);
   }
-  return noteRow(REQUESTER, op.completed, "writes a CQE", [
-    frameAt(
-      REQUESTER,
-      path,
-      `${whyItIsDone(op)} The adapter writes a completion` +
-        (traced ? "." : ", if one was asked for."),
-    ),
-  ]);
+  const condition = traced ? "" : ", if one was asked for";
+  const text = `${completionReason(op)} The adapter writes a completion${condition}.`;
+  return noteRow(REQUESTER, op.completed, "writes a CQE", path, text);
 }
 
 /** @param {Op} op */
@@ -181,27 +135,14 @@ function closingRows(op) {
     .pop();
   if (op.status === "ok" && last?.kind === "piece") rows.push(consumedRow(op.completed));
   if (op.status === "ok" && (op.work === "BIND" || op.work === "INVALIDATE")) {
-    rows.push(
-      noteRow(REQUESTER, op.completed, "changes the key table", [
-        frameAt(
-          REQUESTER,
-          "rings>fetch fetch>keyTable",
-          "The adapter changes its key table. Nothing is sent.",
-        ),
-      ]),
-    );
+    const work = "rings>fetch fetch>keyTable";
+    const text = "The adapter changes its key table. Nothing is sent.";
+    rows.push(noteRow(REQUESTER, op.completed, "changes the key table", work, text));
   }
   rows.push(completionRow(op));
   if (op.polled !== undefined) {
-    rows.push(
-      noteRow(REQUESTER, op.polled, "polls the CQE", [
-        frameAt(
-          REQUESTER,
-          "cq>program",
-          `The program polls the completion, and finds wr_id ${op.wrId}.`,
-        ),
-      ]),
-    );
+    const text = `The program polls the completion, and finds wr_id ${op.wrId}.`;
+    rows.push(noteRow(REQUESTER, op.polled, "polls the CQE", "cq>program", text));
   }
   return rows;
 }
@@ -233,15 +174,8 @@ function timerRow(step) {
   };
   const [label, text] = texts[step.name ?? "timeout"];
   const { side, time, inferred } = step;
-  return {
-    shape: "wait",
-    side,
-    time,
-    label,
-    tone: "warn",
-    inferred,
-    frames: [frameAt(side, "retry", text, { tone: "warn", inferred })],
-  };
+  const frames = [frameAt(side, "retry", text, { tone: "warn", inferred })];
+  return { shape: "wait", side, time, label, tone: "warn", inferred, frames };
 }
 
 /**
@@ -253,13 +187,11 @@ function receiveRow(op, time, step) {
   const path = `${op.packets > 0 ? "rx>cqe" : ""} cqe>cq`;
   if (step?.failure === undefined) {
     const text = "The message is whole, so the responder's adapter completes the receive.";
-    return noteRow(RESPONDER, time, "writes a CQE", [frameAt(RESPONDER, path, text)]);
+    return noteRow(RESPONDER, time, "writes a CQE", path, text);
   }
   const status = failureOf(step).receiverStatus;
-  const frame = frameAt(RESPONDER, path, `The receive ends with the status ${status}.`, {
-    tone: "fail",
-  });
-  return noteRow(RESPONDER, time, `CQE: ${status.replace("IBV_WC_", "")}`, [frame], "fail");
+  const text = `The receive ends with the status ${status}.`;
+  return noteRow(RESPONDER, time, `CQE: ${status.replace("IBV_WC_", "")}`, path, text, "fail");
 }
 
 /**
@@ -272,51 +204,25 @@ function eventRow(op, step) {
   switch (step.kind) {
     case "timer":
       return timerRow(step);
-    case "receivePosted":
-      return noteRow(side, time, "posts a receive", [
-        frameAt(
-          side,
-          "program>rings",
-          "The responder's program posts a receive: a WQE that names a buffer.",
-        ),
-      ]);
+    case "receivePosted": {
+      const text = "The responder's program posts a receive: a WQE that names a buffer.";
+      return noteRow(side, time, "posts a receive", "program>rings", text);
+    }
     case "receiveCompleted":
       return receiveRow(op, time, step);
-    case "receivePolled":
-      return noteRow(side, time, "polls the CQE", [
-        frameAt(
-          side,
-          "cq>program",
-          `The responder's program polls the completion, and finds wr_id ${step.wrId}.`,
-        ),
-      ]);
-    case "state":
-      return noteRow(
-        side,
-        time,
-        `QP enters ${step.name}`,
-        [
-          frameAt(
-            side,
-            "qpTable",
-            `The ${sideName(side)}'s QP enters the state ${step.name}, and flushes what is queued.`,
-            { tone: "fail" },
-          ),
-        ],
-        "fail",
-      );
-    case "fault":
-      return noteRow(
-        side,
-        time,
-        `injected fault: ${step.name}`,
-        [
-          frameAt(side, "tx", `This was done on purpose: --faults injected "${step.name}".`, {
-            tone: "warn",
-          }),
-        ],
-        "warn",
-      );
+    case "receivePolled": {
+      const text = `The responder's program polls the completion, and finds wr_id ${step.wrId}.`;
+      return noteRow(side, time, "polls the CQE", "cq>program", text);
+    }
+    case "state": {
+      const qp = `The ${sideName(side)}'s QP`;
+      const text = `${qp} enters the state ${step.name}, and flushes what is queued.`;
+      return noteRow(side, time, `QP enters ${step.name}`, "qpTable", text, "fail");
+    }
+    case "fault": {
+      const text = `This was done on purpose: --faults injected "${step.name}".`;
+      return noteRow(side, time, `injected fault: ${step.name}`, "tx", text, "warn");
+    }
     default: {
       const label = `${counted(step.count ?? 0, "step")} left out`;
       const text = `${label} to keep the page small. "urnic view --ops ${op.number}" draws more.`;
@@ -331,8 +237,7 @@ function eventRow(op, step) {
  * @param {Step} step
  */
 function impliesReceive(op, step) {
-  const position = positionOf(step);
-  const closes = position === "last" || position === "only";
+  const { closes } = boundariesOf(step);
   return (
     !isTraced(op, RESPONDER) &&
     (op.work === "SEND" || op.name === "WRITE with immediate") &&
@@ -365,7 +270,7 @@ function stepRows(op) {
 }
 
 /**
- * What rows must have in common to fold together, or nothing for a row that never folds.
+ * Rows with equal keys fold together. A row that never folds has no key.
  * @param {Row} row
  */
 function foldKey(row) {
@@ -433,7 +338,7 @@ function connectionRows(op, step) {
 }
 
 /** @param {Op} op */
-export function narrate(op) {
+export function rowsOf(op) {
   if (op.service === "CM") return op.steps.flatMap((step) => connectionRows(op, step));
   const rows = stepRows(op);
   rows.splice(rows.filter(({ time }) => (time ?? 0) < 0).length, 0, ...openingRows(op));

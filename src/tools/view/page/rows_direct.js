@@ -1,8 +1,8 @@
-// The direct path, on which two processes of one host exchange no packets.
-import { alsoAt, frameAt } from "./blocks.js";
+// The rows for the direct path, on which two processes of one host exchange no packets.
 import { REQUESTER, RESPONDER, failureOf, isNotReady } from "./data.js";
 import { formatBytes } from "./format.js";
-import { keyCheck, serve } from "./rows_responder.js";
+import { alsoAt, frameAt, handling } from "./frames.js";
+import { keyCheck, executeRequest } from "./rows_responder.js";
 
 /**
  * @param {Op} op
@@ -14,7 +14,7 @@ export function copyRow(op, step) {
   const reads = op.work === "READ";
   const check = keyCheck(op, "");
   check.text += " The requester does this itself, in tables that the responder publishes.";
-  /** @type {Frame["link"]} */
+  /** @type {Link} */
   const link = { path: reads ? "ringBack" : "ring", label: `one copy of ${size}` };
   const source = reads ? RESPONDER : REQUESTER;
   const copy = frameAt(
@@ -38,10 +38,10 @@ export function copyRow(op, step) {
 /**
  * @param {Op} op
  * @param {Step} step
- * @param {{opens: boolean, closes: boolean}} place
+ * @param {Boundaries} boundaries
  * @returns {Row}
  */
-export function pieceRow(op, step, place) {
+export function pieceRow(op, step, boundaries) {
   const size = formatBytes(step.bytes ?? 0);
   const hasPayload = ["SEND", "WRITE", "ATOMIC WRITE"].includes(op.work);
   const carries = hasPayload && !step.byReference;
@@ -50,86 +50,62 @@ export function pieceRow(op, step, place) {
     text = `The request and ${size} of payload go into a ring that both processes share.`;
   if (step.byReference)
     text += ` It says where ${size} lie, for the responder to fetch in one copy.`;
-  /** @type {Frame["link"]} */
+  /** @type {Link} */
   const link = { path: "ring", label: "shared ring" };
-  const put = alsoAt(
-    frameAt(REQUESTER, carries && !op.inline ? "fetch buffers>dma" : "fetch dma", text, { link }),
-    RESPONDER,
-    "dma",
-  );
+  const work = carries && !op.inline ? "fetch buffers>dma" : "fetch dma";
+  const put = alsoAt(frameAt(REQUESTER, work, text, { link }), RESPONDER, "dma");
 
-  const served = step.arrived === undefined ? undefined : serve(op, step, place);
-  if (step.byReference && served?.tone === "plain") {
-    const writing = served.frames.find(({ work }) => work[RESPONDER].includes("dma>buffers"));
-    if (writing)
-      alsoAt(writing, REQUESTER, "buffers>dma").link = {
-        path: "ring",
-        label: `one copy of ${size}`,
-      };
+  const handled = step.arrived === undefined ? undefined : executeRequest(op, step, boundaries);
+  if (step.byReference && handled?.tone === "plain") {
+    const writing = handled.frames.find((frame) => frame.work[RESPONDER].includes("dma>buffers"));
+    const label = `one copy of ${size}`;
+    if (writing) alsoAt(writing, REQUESTER, "buffers>dma").link = { path: "ring", label };
   }
+  const { text: reaction = "not taken", tone = "warn" } = handled ?? {};
   return {
     shape: "arrow",
     side: REQUESTER,
     time: step.time,
     label: `${op.work} in the ring`,
     detail: step.byReference ? `${size} by reference` : size,
-    reaction: { text: served?.text ?? "not taken", tone: served?.tone ?? "warn", inferred: false },
-    frames: [put, ...(served?.frames ?? [])],
+    reaction: { text: reaction, tone, inferred: false },
+    frames: [put, ...(handled?.frames ?? [])],
   };
 }
 
 /**
- * @param {Step} step
+ * A row for what the ring carries back to the requester.
+ * @param {number | undefined} time
+ * @param {string} label
+ * @param {Handling} handled
+ * @param {string} responderWork
  * @returns {Row}
  */
+function returnRow(time, label, { text, tone, frames }, responderWork = "dma") {
+  const linkLabel = label === "consumed" ? label : "shared ring";
+  alsoAt(frames[0], RESPONDER, responderWork).link = { path: "ringBack", label: linkLabel };
+  const reaction = { text, tone, inferred: false };
+  return { shape: "arrow", side: RESPONDER, time, label, tone, reaction, frames };
+}
+
+/** @param {Step} step */
 export function answerRow(step) {
-  /** @type {Frame["link"]} */
-  const link = { path: "ringBack", label: "shared ring" };
-  const common = { side: RESPONDER, time: step.time };
   if (step.failure !== undefined) {
-    const tone = isNotReady(step) ? "warn" : "fail";
-    const text = `The ring brings the refusal back: ${failureOf(step).cause}.`;
-    return {
-      ...common,
-      shape: "arrow",
-      label: isNotReady(step) ? "not ready" : "refusal",
-      tone,
-      reaction: { text: isNotReady(step) ? "must wait" : "gives up", tone, inferred: false },
-      frames: [alsoAt(frameAt(REQUESTER, "dma retry", text, { link, tone }), RESPONDER, "dma")],
-    };
+    const caption = `The ring brings the refusal back: ${failureOf(step).cause}.`;
+    const waits = isNotReady(step);
+    const text = waits ? "must wait" : "gives up";
+    const tone = waits ? "warn" : "fail";
+    const handled = handling(REQUESTER, text, "dma retry", caption, { tone });
+    return returnRow(step.time, waits ? "not ready" : "refusal", handled);
   }
   const size = formatBytes(step.bytes ?? 0);
-  const text = `The ring brings ${size} back, which the requester copies into its buffer.`;
-  return {
-    ...common,
-    shape: "arrow",
-    label: "result in the ring",
-    detail: size,
-    reaction: { text: `writes ${size}`, tone: "plain", inferred: false },
-    frames: [
-      alsoAt(
-        frameAt(REQUESTER, "dma>buffers keyTable>dma", text, { link }),
-        RESPONDER,
-        "buffers>dma",
-      ),
-    ],
-  };
+  const caption = `The ring brings ${size} back, which the requester copies into its buffer.`;
+  const handled = handling(REQUESTER, `writes ${size}`, "dma>buffers keyTable>dma", caption);
+  return { ...returnRow(step.time, "result in the ring", handled, "buffers>dma"), detail: size };
 }
 
-/**
- * @param {number | undefined} time
- * @returns {Row}
- */
+/** @param {number | undefined} time */
 export function consumedRow(time) {
-  /** @type {Frame["link"]} */
-  const link = { path: "ringBack", label: "consumed" };
   const text = "The ring loses nothing, so its count of consumed requests tells that it is done.";
-  return {
-    shape: "arrow",
-    side: RESPONDER,
-    time,
-    label: "consumed",
-    reaction: { text: "is done", tone: "plain", inferred: false },
-    frames: [alsoAt(frameAt(REQUESTER, "dma retry", text, { link }), RESPONDER, "dma")],
-  };
+  return returnRow(time, "consumed", handling(REQUESTER, "is done", "dma retry", text));
 }

@@ -1,11 +1,8 @@
-// The life of one FPDU, and of the TCP connection that carries it.
-import { alsoAt, frameAt } from "./blocks.js";
-import { REQUESTER, isTraced, otherSide, packetName, sideName } from "./data.js";
+// The rows for iWARP's FPDUs, MPA frames, FINs and RSTs.
+import { REQUESTER, boundariesOf, isTraced, otherSide, packetName, sideName } from "./data.js";
 import { counted, formatBytes } from "./format.js";
-import { refusal, serve } from "./rows_responder.js";
-import { markInferred } from "./rows_wire.js";
-
-/** @typedef {import("./rows_responder.js").Served} Served */
+import { alsoAt, controlRow, frameAt, handling, markInferred, networkLink } from "./frames.js";
+import { refusal, executeRequest } from "./rows_responder.js";
 
 /** @type {Record<string, string>} */
 const streamTexts = {
@@ -17,7 +14,7 @@ const streamTexts = {
 };
 
 /**
- * The block that finds what a Terminate names, by the cause's layer and type.
+ * The block that detects a Terminate's error, keyed by the error's layer and type.
  * @type {Record<number, string>}
  */
 const blockByCause = { 0x00: "dma", 0x01: "keyTable", 0x11: "keyTable", 0x12: "rings" };
@@ -40,19 +37,7 @@ function isImmediate(step) {
 export function endsRequest(op, step) {
   if (step.kind !== "fpdu" || step.side !== REQUESTER || isTerminate(step)) return false;
   if (op.name === "WRITE with immediate") return isImmediate(step);
-  return step.position === "last" || step.position === "only";
-}
-
-/**
- * @param {Side} side
- * @param {string} text
- * @param {string} work
- * @param {string} sentence
- * @param {Partial<Frame>} more
- * @returns {Served}
- */
-function reacting(side, text, work, sentence, more = {}) {
-  return { text, tone: more.tone ?? "plain", frames: [frameAt(side, work, sentence, more)] };
+  return boundariesOf(step).closes;
 }
 
 /**
@@ -88,20 +73,16 @@ function buildFpdu(op, step) {
 /**
  * @param {Op} op
  * @param {Step} step
- * @returns {Served}
  */
 function refuseFpdu(op, step) {
   if (step.failure !== undefined && step.side === REQUESTER) return refusal(op, step);
   const side = otherSide(step.side);
   const { cause = 0, text } = op.steps.find(isTerminate) ?? step;
   const block = blockByCause[cause >> 8] ?? "rx";
-  return reacting(
-    side,
-    `refuses: ${text}`,
-    block === "keyTable" ? "rx>keyTable" : `rx ${block}`,
-    `The ${sideName(side)} refuses the ${packetName(step)}: ${text}.`,
-    { tone: "fail", caught: { side, block } },
-  );
+  const work = block === "keyTable" ? "rx>keyTable" : `rx ${block}`;
+  const caption = `The ${sideName(side)} refuses the ${packetName(step)}: ${text}.`;
+  const caught = { side, block };
+  return handling(side, `refuses: ${text}`, work, caption, { tone: "fail", caught });
 }
 
 /**
@@ -109,63 +90,57 @@ function refuseFpdu(op, step) {
  * @param {Step} step
  */
 function placeResponse(op, step) {
-  const bytes = op.work === "READ" ? (step.bytes ?? 0) : 8;
+  const bytes = op.service === "CM" ? 0 : op.work === "READ" ? (step.bytes ?? 0) : 8;
   if (bytes === 0) {
-    return reacting(REQUESTER, "is answered", "rx>retry", "The response has nothing to write.");
+    return handling(REQUESTER, "is answered", "rx>retry", "The response has nothing to write.");
   }
   const size = formatBytes(bytes);
   const text =
     op.work === "READ"
       ? `It is tagged like a Write: the key table checks its STag, and ${size} land at its offset.`
       : "It names the request, into whose buffer the DMA engine writes the old value.";
-  return reacting(REQUESTER, `writes ${size}`, "rx>dma keyTable>dma dma>buffers rx>retry", text);
+  return handling(REQUESTER, `writes ${size}`, "rx>dma keyTable>dma dma>buffers rx>retry", text);
 }
 
 /**
  * @param {Op} op
  * @param {Step} step
- * @returns {Served}
  */
 function receiveFpdu(op, step) {
   const side = otherSide(step.side);
   if (step.discard === "badIcrc") {
     const text = "The CRC does not match. A stream cannot skip an FPDU, so the connection ends.";
-    return reacting(side, "bad CRC", "rx", text, { tone: "fail", caught: { side, block: "rx" } });
+    return handling(side, "bad CRC", "rx", text, { tone: "fail", caught: { side, block: "rx" } });
   }
   if (step.discard) {
     const text = "The connection has ended by then, so the FPDU is not carried out.";
-    return reacting(side, "does not read it", "qpTable", text, { tone: "warn" });
+    return handling(side, "does not read it", "qpTable", text, { tone: "warn" });
   }
   if (isTerminate(step)) {
     const text = "A Terminate is final: both QPs fail, and the connection is closed.";
-    return reacting(side, "ends the connection", "rx>qpTable", text, { tone: "fail" });
+    return handling(side, "ends the connection", "rx>qpTable", text, { tone: "fail" });
   }
   if (step.terminated) return refuseFpdu(op, step);
-  if (op.service === "CM") {
-    return side === REQUESTER
-      ? reacting(side, "is answered", "rx>retry", "The response has nothing to write.")
-      : reacting(side, "may send now", "rx>qpTable", 'This empty message says "ready to receive".');
-  }
   if (side === REQUESTER) return placeResponse(op, step);
+  if (op.service === "CM") {
+    const text = 'This empty message says "ready to receive".';
+    return handling(side, "may send now", "rx>qpTable", text);
+  }
   // Each FPDU of a Write names its own key and address, and is checked on its own.
-  const opens =
-    op.work === "WRITE"
-      ? Boolean(step.bytes)
-      : step.position === "first" || step.position === "only";
-  // A failure here is that of an earlier READ, whose response was under way.
-  const sound = { ...step, failure: undefined };
-  const served = serve(op, sound, { opens, closes: endsRequest(op, step) });
-  return isImmediate(step) ? { ...served, text: "takes a receive" } : served;
+  const opens = op.work === "WRITE" ? Boolean(step.bytes) : boundariesOf(step).opens;
+  // A failure on this step belongs to an earlier READ, whose response was in progress.
+  const accepted = { ...step, failure: undefined };
+  const handled = executeRequest(op, accepted, { opens, closes: endsRequest(op, step) });
+  return isImmediate(step) ? { ...handled, text: "takes a receive" } : handled;
 }
 
 /**
  * @param {Step} step
  * @param {string} label
  */
-function carry(step, label) {
+function transitFrame(step, label) {
   const receiver = otherSide(step.side);
-  /** @type {Frame["link"]} */
-  const link = { path: step.side === REQUESTER ? "out" : "back", label };
+  const link = networkLink(step, label);
   const again = step.resent ? " TCP sends some of its bytes twice, which DDP never sees." : "";
   const frame = frameAt(step.side, "tx", `TCP carries the ${label}.${again}`, { link });
   if (step.discard === "noQp") return frame;
@@ -182,7 +157,7 @@ export function fpduRows(op, step) {
   const { side, time } = step;
   const label = packetName(step);
   const detail = step.msn === undefined ? undefined : `MSN ${step.msn}`;
-  const served = receiveFpdu(op, step);
+  const handled = receiveFpdu(op, step);
   const arrivalIsInferred = step.arrived === undefined;
   /** @type {Row} */
   const row = {
@@ -193,11 +168,11 @@ export function fpduRows(op, step) {
     detail,
     step,
     tone: isTerminate(step) ? "fail" : step.resent ? "warn" : "plain",
-    reaction: { text: served.text, tone: served.tone, inferred: arrivalIsInferred },
+    reaction: { text: handled.text, tone: handled.tone, inferred: arrivalIsInferred },
     frames: [
       ...markInferred([buildFpdu(op, step)], !isTraced(op, side)),
-      carry(step, detail ? `${label}, ${detail}` : label),
-      ...markInferred(served.frames, arrivalIsInferred),
+      transitFrame(step, detail ? `${label}, ${detail}` : label),
+      ...markInferred(handled.frames, arrivalIsInferred),
     ],
   };
   if (!step.unread) return [row];
@@ -209,20 +184,12 @@ export function fpduRows(op, step) {
 /**
  * @param {Op} op
  * @param {Step} step
- * @returns {Row}
  */
 export function streamRow(op, step) {
-  const { side, time } = step;
   const label = packetName(step);
   const fails = op.status === "failed" && (label === "MPA rejection" || label === "RST");
-  const tone = fails ? "fail" : "plain";
-  /** @type {Frame["link"]} */
-  const link = { path: side === REQUESTER ? "out" : "back", label };
   const privateData = step.bytes ? `, ${formatBytes(step.bytes)} of private data` : "";
   const terms = step.text ? ` Its terms: ${step.text}${privateData}.` : "";
-  const text = `${label}: the ${sideName(side)} ${streamTexts[label]}.${terms}`;
-  const frame = frameAt(side, "program qpTable>tx", text, { link, tone });
-  if (fails) frame.caught = { side, block: label === "RST" ? "limiter" : "program" };
-  const frames = [alsoAt(frame, otherSide(side), "rx>qpTable")];
-  return { shape: "arrow", side, time, label, step, tone, frames };
+  const text = `${label}: the ${sideName(step.side)} ${streamTexts[label]}.${terms}`;
+  return controlRow(step, text, fails && (label === "RST" ? "limiter" : "program"));
 }

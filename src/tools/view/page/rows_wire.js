@@ -1,7 +1,7 @@
-// The life of one packet: built, carried, and dealt with.
-import { alsoAt, frameAt } from "./blocks.js";
+// The rows for RoCE packets and CM messages.
 import {
   REQUESTER,
+  boundariesOf,
   isReliable,
   isTraced,
   opcodeOf,
@@ -10,9 +10,8 @@ import {
   sideName,
 } from "./data.js";
 import { formatBytes, formatPsns, formatTime } from "./format.js";
-import { serve } from "./rows_responder.js";
-
-/** @typedef {import("./rows_responder.js").Served} Served */
+import { alsoAt, controlRow, frameAt, handling, markInferred, networkLink } from "./frames.js";
+import { executeRequest } from "./rows_responder.js";
 
 const discards = {
   duplicate: [
@@ -50,8 +49,8 @@ const handshakeTexts = {
  */
 function buildRequest(op, step) {
   const name = packetName(step);
-  const remembers = step.resent ? "retry>tx" : isReliable(op) ? "tx>retry" : "";
-  const path = `fetch>limiter limiter>tx ${remembers}`;
+  const retryWork = step.resent ? "retry>tx" : isReliable(op) ? "tx>retry" : "";
+  const path = `fetch>limiter limiter>tx ${retryWork}`;
   const again = step.resent ? "The requester has gone back. " : "";
   if (op.work === "READ" && step.count && !step.inferred) {
     const text = `${again}The ${name} sets ${step.count} PSNs aside, one for each response.`;
@@ -60,140 +59,88 @@ function buildRequest(op, step) {
   if (!step.bytes || op.inline) {
     return frameAt(REQUESTER, path, `${again}The ${name} packet is built from the WQE alone.`);
   }
-  return frameAt(
-    REQUESTER,
-    `buffers>dma dma>tx ${path}`,
-    `${again}The DMA engine reads ${formatBytes(step.bytes)} while ${name} is built.`,
-  );
+  const text = `${again}The DMA engine reads ${formatBytes(step.bytes)} while ${name} is built.`;
+  return frameAt(REQUESTER, `buffers>dma dma>tx ${path}`, text);
 }
 
 /** @param {Step} step */
 function buildResponse(step) {
   const name = packetName(step);
   if (step.bytes) {
-    return frameAt(
-      step.side,
-      "buffers>dma keyTable>dma dma>tx",
-      `The responder reads ${formatBytes(step.bytes)} from memory, and builds ${name}.`,
-    );
+    const text = `The responder reads ${formatBytes(step.bytes)} from memory, and builds ${name}.`;
+    return frameAt(step.side, "buffers>dma keyTable>dma dma>tx", text);
   }
   const { role } = opcodeOf(step);
   if (role === "cnp") {
-    return frameAt(
-      step.side,
-      "limiter>tx",
-      "A packet met congestion, so the responder builds a CNP.",
-    );
+    const text = "A packet met congestion, so the responder builds a CNP.";
+    return frameAt(step.side, "limiter>tx", text);
   }
   if (role === "atomicAck") {
-    return frameAt(
-      step.side,
-      "retry>tx qpTable>tx",
-      "The responder builds an answer with the old value.",
-    );
+    const text = "The responder builds an answer with the old value.";
+    return frameAt(step.side, "retry>tx qpTable>tx", text);
   }
-  const reason = step.shared
+  const text = step.shared
     ? "The responder answers a later request, which covers this one too."
     : `The responder builds the ${name}.`;
-  return frameAt(step.side, "qpTable>tx", reason);
-}
-
-/**
- * @param {string} text
- * @param {Tone} tone
- * @param {string} work
- * @param {string} sentence
- * @returns {Served}
- */
-function atRequester(text, tone, work, sentence) {
-  return { text, tone, frames: [frameAt(REQUESTER, work, sentence, { tone })] };
+  return frameAt(step.side, "qpTable>tx", text);
 }
 
 /** @param {Step} step */
-function hearResponse(step) {
+function receiveNak({ nak, psn, wait = 0 }) {
+  if (nak === "rnr") {
+    const caption = `The responder has no receive, and asks for a wait of ${formatTime(wait)}.`;
+    return handling(REQUESTER, "must wait", "rx>retry", caption, { tone: "warn" });
+  }
+  if (nak === "sequence") {
+    const caption = `All before PSN ${psn} has arrived. The requester must send again from there.`;
+    return handling(REQUESTER, `goes back to PSN ${psn}`, "rx>retry", caption, { tone: "warn" });
+  }
+  const caption = "This NAK is final: the request is not tried again.";
+  return handling(REQUESTER, "gives up", "rx>retry", caption, { tone: "fail" });
+}
+
+/** @param {Step} step */
+function receiveResponse(step) {
   const { role } = opcodeOf(step);
   if (role === "cnp") {
-    return atRequester(
-      "slows down",
-      "warn",
-      "rx>qpTable limiter",
-      "The rate limiter slows this QP down.",
-    );
+    const caption = "The rate limiter slows this QP down.";
+    return handling(REQUESTER, "slows down", "rx>qpTable limiter", caption, { tone: "warn" });
   }
-  if (step.nak === "rnr") {
-    return atRequester(
-      "must wait",
-      "warn",
-      "rx>retry",
-      `The responder has no receive, and asks for a wait of ${formatTime(step.wait ?? 0)}.`,
-    );
-  }
-  if (step.nak === "sequence") {
-    return atRequester(
-      `goes back to PSN ${step.psn}`,
-      "warn",
-      "rx>retry",
-      `All before PSN ${step.psn} has arrived. The requester must send again from there.`,
-    );
-  }
-  if (step.nak) {
-    return atRequester(
-      "gives up",
-      "fail",
-      "rx>retry",
-      "This NAK is final: the request is not tried again.",
-    );
-  }
+  if (step.nak) return receiveNak(step);
   const bytes = role === "atomicAck" ? 8 : step.bytes;
   if (!bytes || step.shared) {
-    return atRequester(
-      "acknowledged",
-      "plain",
-      "rx>retry",
-      `The replay buffer lets go of all up to PSN ${step.psn}.`,
-    );
+    const caption = `The replay buffer lets go of all up to PSN ${step.psn}.`;
+    return handling(REQUESTER, "acknowledged", "rx>retry", caption);
   }
-  return atRequester(
-    `writes ${formatBytes(bytes)}`,
-    "plain",
-    "rx>dma keyTable>dma dma>buffers rx>retry",
-    `The DMA engine writes ${formatBytes(bytes)} into the request's buffer, and PSN ${step.psn} ` +
-      "counts as acknowledged.",
-  );
+  const size = formatBytes(bytes);
+  const caption =
+    `The DMA engine writes ${size} into the request's buffer, and PSN ${step.psn} ` +
+    "counts as acknowledged.";
+  return handling(REQUESTER, `writes ${size}`, "rx>dma keyTable>dma dma>buffers rx>retry", caption);
 }
 
 /**
  * @param {Op} op
  * @param {Step} step
- * @returns {Served}
  */
 function receivePacket(op, step) {
   const receiver = otherSide(step.side);
   if (step.discard) {
-    const [text, sentence] = discards[step.discard];
+    const [text, caption] = discards[step.discard];
     const caught = { side: receiver, block: step.discard === "noQp" ? "qpTable" : "rx" };
-    return {
-      text,
-      tone: "warn",
-      frames: [frameAt(receiver, "rx>qpTable", sentence, { tone: "warn", caught })],
-    };
+    return handling(receiver, text, "rx>qpTable", caption, { tone: "warn", caught });
   }
-  if (step.side !== REQUESTER) return hearResponse(step);
-  const { position } = opcodeOf(step);
-  return serve(op, step, {
-    opens: position === "first" || position === "only",
-    closes: position === "last" || position === "only",
-  });
+  if (step.side !== REQUESTER) return receiveResponse(step);
+  return executeRequest(op, step, boundariesOf(step));
 }
 
 /**
  * @param {Step} step
  * @param {string} label
  */
-function travel(step, label) {
+function transitFrame(step, label) {
   const receiver = otherSide(step.side);
-  /** @type {Frame["link"]} */
-  const link = { path: step.side === REQUESTER ? "out" : "back", label, lost: step.lost };
+  const link = networkLink(step, label);
   if (step.lost)
     return frameAt(step.side, "tx", `${label} is lost on the way.`, { link, tone: "fail" });
   const congestion = step.congested ? " A switch has marked it as having met congestion." : "";
@@ -201,14 +148,6 @@ function travel(step, label) {
     `${label} crosses the network. The ${sideName(receiver)} checks its ICRC, finds the ` +
     `QP and compares the PSN.${congestion}`;
   return alsoAt(frameAt(step.side, "tx", text, { link }), receiver, "rx>qpTable");
-}
-
-/**
- * @param {Frame[]} frames
- * @param {boolean} inferred
- */
-export function markInferred(frames, inferred) {
-  return frames.map((frame) => ({ ...frame, inferred }));
 }
 
 /**
@@ -222,7 +161,8 @@ export function packetRow(op, step) {
   const count = step.inferred ? (step.count ?? 1) : 1;
   const detail = step.psn === undefined ? undefined : formatPsns(step.psn, count);
   const built = step.side === REQUESTER ? buildRequest(op, step) : buildResponse(step);
-  const served = step.lost ? undefined : receivePacket(op, step);
+  const transit = transitFrame(step, detail ? `${label}, ${detail}` : label);
+  const handled = step.lost ? undefined : receivePacket(op, step);
   const lossIsInferred = Boolean(step.lost) && !isTraced(op, receiver) && !isTraced(op, step.side);
   const arrivalIsInferred = (step.arrived === undefined && !step.shared) || !isTraced(op, receiver);
   return {
@@ -234,16 +174,13 @@ export function packetRow(op, step) {
     step,
     inferred: step.inferred,
     tone: step.lost || step.nak === "fatal" ? "fail" : step.nak || step.resent ? "warn" : "plain",
-    reaction: served
-      ? { text: served.text, tone: served.tone, inferred: arrivalIsInferred }
+    reaction: handled
+      ? { text: handled.text, tone: handled.tone, inferred: arrivalIsInferred }
       : { text: "lost", tone: "fail", inferred: lossIsInferred },
     frames: [
       ...markInferred([built], !isTraced(op, step.side)),
-      ...markInferred(
-        [travel(step, detail ? `${label}, ${detail}` : label)],
-        Boolean(step.inferred) || lossIsInferred,
-      ),
-      ...markInferred(served?.frames ?? [], arrivalIsInferred),
+      ...markInferred([transit], Boolean(step.inferred) || lossIsInferred),
+      ...markInferred(handled?.frames ?? [], arrivalIsInferred),
     ],
   };
 }
@@ -251,23 +188,12 @@ export function packetRow(op, step) {
 /**
  * @param {Op} op
  * @param {Step} step
- * @returns {Row}
  */
 export function handshakeRow(op, step) {
   const label = packetName(step);
-  const receiver = otherSide(step.side);
-  const tone =
-    op.status === "failed" && (label === "REJ" || label === "SIDR REP") ? "fail" : "plain";
-  /** @type {Frame["link"]} */
-  const link = { path: step.side === REQUESTER ? "out" : "back", label };
+  const fails = op.status === "failed" && (label === "REJ" || label === "SIDR REP");
   const text =
     `${label}: the ${sideName(step.side)}'s connection manager ${handshakeTexts[label]}. ` +
     "The message is a datagram between the two QP1s.";
-  const frame = alsoAt(
-    frameAt(step.side, "program qpTable>tx", text, { link, tone }),
-    receiver,
-    "rx>qpTable",
-  );
-  if (tone === "fail") frame.caught = { side: step.side, block: "program" };
-  return { shape: "arrow", side: step.side, time: step.time, label, step, tone, frames: [frame] };
+  return controlRow(step, text, fails && "program");
 }

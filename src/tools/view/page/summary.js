@@ -1,11 +1,19 @@
-// The words around the diagrams: the totals, the notes, the events, and an operation's heading.
+// The text around the diagrams: the totals, the notes, the events and an operation's heading.
 import { data, explanationsOf, packetNoun } from "./data.js";
-import { byId, classes, html } from "./dom.js";
+import { byId, html } from "./dom.js";
 import { counted, endName, formatBytes, formatCount, formatTime } from "./format.js";
 
 /** @param {string} text */
-export function addNote(text) {
+function addNote(text) {
   byId("notes").append(html("li", {}, text));
+}
+
+/**
+ * @param {string} tone
+ * @param {string} text
+ */
+function badge(tone, text) {
+  return html("span", { class: `badge ${tone}` }, text);
 }
 
 function showEvents() {
@@ -41,14 +49,10 @@ export function showOverview() {
       ];
   byId("totals").append(figures.filter(Boolean).join(" · "));
   if (!data.isTour) {
-    if (totals.failed > 0)
-      byId("totals").append(
-        html("span", { class: "badge fail" }, `${formatCount(totals.failed)} failed`),
-      );
-    if (totals.troubled > 0)
-      byId("totals").append(
-        html("span", { class: "badge warn" }, `${formatCount(totals.troubled)} with findings`),
-      );
+    byId("totals").append(
+      totals.failed > 0 ? badge("fail", `${formatCount(totals.failed)} failed`) : "",
+      totals.troubled > 0 ? badge("warn", `${formatCount(totals.troubled)} with findings`) : "",
+    );
   }
 
   data.notes.forEach(addNote);
@@ -89,8 +93,8 @@ export function showHeading(op) {
     html(
       "div",
       { class: "line" },
-      html("h2", {}, op.lesson?.title ?? `${op.name}`),
-      html("span", { class: `badge ${tone}` }, op.status),
+      html("h2", {}, op.lesson?.title ?? op.name),
+      badge(tone, op.status),
       html("span", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
       html("a", { href: `#op=${op.number}`, title: "A link to this operation" }, `#${op.number}`),
     ),
@@ -102,7 +106,7 @@ export function showHeading(op) {
           ...op.findings.map(({ kind, text, inferred }) =>
             html(
               "li",
-              { class: classes(kind === "failure" ? "fail" : "warn") },
+              { class: kind === "failure" ? "fail" : "warn" },
               html("b", {}, kind),
               ` ${text}`,
               inferred && html("i", {}, " (inferred)"),

@@ -6,6 +6,7 @@ import { headerLabel, headerNamesOf } from "./headers.js";
 
 const TIMING_WIDTH = 600;
 const LIFELINES = [194, 454];
+const MIDDLE = (LIFELINES[0] + LIFELINES[1]) / 2;
 const TOP = 62;
 const SLOPE_DEGREES = 2.2;
 const NOTE_COLUMNS = [18, 21];
@@ -18,13 +19,8 @@ const NOTE_COLUMNS = [18, 21];
  * @param {string} className
  */
 function marginText(side, lines, y, className) {
-  const outwards = side === REQUESTER ? -1 : 1;
-  return textLines(
-    lines,
-    LIFELINES[side] + 11 * outwards,
-    y,
-    classes(className, side === REQUESTER && "end"),
-  );
+  if (side === REQUESTER) return textLines(lines, LIFELINES[side] - 11, y, `${className} end`);
+  return textLines(lines, LIFELINES[side] + 11, y, className);
 }
 
 /**
@@ -38,7 +34,7 @@ function packetStrip(step) {
     kind: "header",
     header,
   }));
-  // A Terminate's payload is its quote.
+  // A Terminate's payload is the quoted header, which is already among the parts.
   if (step.bytes && step.cause === undefined)
     parts.push({ name: formatBytes(step.bytes), kind: "payload" });
   if (step.kind !== "stream") {
@@ -67,14 +63,9 @@ function drawArrow(row, y) {
   const direction = row.side === REQUESTER ? 1 : -1;
   const half = (LIFELINES[1] - LIFELINES[0]) / 2;
   const tip = direction * (row.step?.lost ? half - 13 : half - 1);
+  const x1 = -direction * half;
   const shaft = (/** @type {number} */ offset) =>
-    svg("line", {
-      class: "shaft",
-      x1: -direction * half,
-      x2: tip - direction * 6,
-      y1: offset,
-      y2: offset,
-    });
+    svg("line", { class: "shaft", x1, x2: tip - direction * 6, y1: offset, y2: offset });
   const baseline = row.folded ? -10 : -7;
   const label = svg(
     "g",
@@ -90,7 +81,7 @@ function drawArrow(row, y) {
   );
   // The longest names only fit if they are set a little tighter.
   if (row.label.length + (row.detail?.length ?? 0) > 36) label.classList.add("tight");
-  const transform = `translate(${LIFELINES[0] + half} ${y}) rotate(${direction * SLOPE_DEGREES})`;
+  const transform = `translate(${MIDDLE} ${y}) rotate(${direction * SLOPE_DEGREES})`;
   const hasHeaders = row.step?.headers !== undefined && !row.folded;
   return svg(
     "g",
@@ -102,6 +93,15 @@ function drawArrow(row, y) {
     row.folded && svg("text", { class: "hint unfold", y: 18 }, "click to unfold"),
     row.step?.inferred && svg("text", { class: "hint", y: 15 }, "not seen: inferred"),
   );
+}
+
+/**
+ * @param {Row} row
+ * @param {number} y
+ */
+function drawTime({ time, inferred }, y) {
+  if (time === undefined || inferred) return undefined;
+  return svg("text", { class: "time", x: 8, y: y + 4 }, time < 0 ? "earlier" : formatTime(time));
 }
 
 /** @param {Row} row */
@@ -135,27 +135,16 @@ function drawContent(row, top, height) {
         words(),
       ];
     case "gap":
-      return [
-        svg(
-          "text",
-          { class: "hint", x: (LIFELINES[0] + LIFELINES[1]) / 2, y: y + 4 },
-          `⋯ ${row.label} ⋯`,
-        ),
-      ];
+      return [svg("text", { class: "hint", x: MIDDLE, y: y + 4 }, `⋯ ${row.label} ⋯`)];
     default: {
       const { reaction, step } = row;
       const again = step?.kind === "fpdu" ? "TCP resends" : "again";
       const remark = step?.resent ? again : step?.shared ? "for a later request" : "";
+      const reactionClass = classes("reaction", reaction?.tone, reaction?.inferred && "guessed");
       return [
         drawArrow(row, y),
         remark !== "" && marginText(row.side, [remark], y - 5, "words remark"),
-        reaction &&
-          marginText(
-            otherSide(row.side),
-            linesOf(row),
-            y + 5,
-            classes("reaction", reaction.tone, reaction.inferred && "guessed"),
-          ),
+        reaction && marginText(otherSide(row.side), linesOf(row), y + 5, reactionClass),
       ];
     }
   }
@@ -199,31 +188,10 @@ export function drawTiming(op, rows) {
       row.step?.lost && "lost",
       row.folded && "folded",
     );
-    bands.append(
-      svg("rect", {
-        class: "band",
-        "data-row": index,
-        x: 2,
-        y: top,
-        width: TIMING_WIDTH - 4,
-        height,
-        rx: 6,
-      }),
-    );
-    drawn.append(
-      svg(
-        "g",
-        { class: className, "data-row": index },
-        row.time !== undefined &&
-          !row.inferred &&
-          svg(
-            "text",
-            { class: "time", x: 8, y: top + height / 2 + 4 },
-            row.time < 0 ? "earlier" : formatTime(row.time),
-          ),
-        ...drawContent(row, top, height),
-      ),
-    );
+    const box = { x: 2, y: top, width: TIMING_WIDTH - 4, height, rx: 6 };
+    bands.append(svg("rect", { class: "band", "data-row": index, ...box }));
+    const content = [drawTime(row, top + height / 2), ...drawContent(row, top, height)];
+    drawn.append(svg("g", { class: className, "data-row": index }, ...content));
     top += height;
   });
   return svg(

@@ -14,7 +14,7 @@ interface Party {
 interface End {
   party: number;
   qp?: number;
-  /** TCP's, for an iWARP end whose QP is unknown. */
+  /** The TCP port, for an iWARP end whose QP is unknown. */
   port?: number;
 }
 
@@ -56,7 +56,7 @@ interface Step {
   bytes?: number;
   code?: number;
   psn?: number;
-  /** The PSNs that it stands for, or the steps that were left out. */
+  /** The number of PSNs in the packet, or of omitted steps. */
   count?: number;
   /** In hexadecimal, from the BTH or from MPA's first byte on. */
   headers?: string;
@@ -74,16 +74,16 @@ interface Step {
   congested?: boolean;
   cut?: boolean;
   byReference?: boolean;
-  // The rest are iWARP's. An FPDU's code is RDMAP's opcode.
+  // The remaining fields apply to iWARP. An FPDU's code is RDMAP's opcode.
   position?: Opcode["position"];
   msn?: number;
   /** How many bytes before it could not be read. */
   unread?: number;
-  /** A Terminate is about it. */
+  /** A Terminate refers to this FPDU. */
   terminated?: boolean;
-  /** Of a Terminate. */
+  /** A Terminate's cause code. */
   cause?: number;
-  /** That cause in words, or an MPA frame's terms. */
+  /** That cause in words, or an MPA frame's parameters. */
   text?: string;
 }
 
@@ -115,7 +115,7 @@ interface Op {
   lesson?: { family: string; title: string; text: string };
 }
 
-interface Happening {
+interface RecordedEvent {
   time: number;
   kind: "state" | "explanation" | "fault" | "failure" | "packet";
   text: string;
@@ -148,21 +148,29 @@ interface Data {
   };
   plots: { start: number; binWidth: number; bins: Bin[] };
   ops: Op[];
-  events: Happening[];
+  events: RecordedEvent[];
   parties: Record<number, Party>;
 }
 
-// What the page makes of an operation. The cursor is on one frame of one row.
+// The page turns an operation into rows and frames. The cursor is on one frame of one row.
 
 type Tone = "plain" | "warn" | "fail";
 
-/** One moment of the block diagram. */
+/** What travels between the two sides. */
+type Link = { path: "out" | "back" | "ring" | "ringBack"; label: string; lost?: boolean };
+
+/** Whether a packet is the first of its message, and whether it is the last. */
+type Boundaries = { opens: boolean; closes: boolean };
+
+/** What a receiver does with a packet. `text` is a few words for the timing diagram. */
+type Handling = { text: string; tone: Tone; frames: Frame[] };
+
+/** One state of the block diagram. */
 interface Frame {
   text: string;
   /** For each side, the blocks that work, and arrows as "from>to". */
   work: [string[], string[]];
-  /** What travels between the sides. */
-  link?: { path: "out" | "back" | "ring" | "ringBack"; label: string; lost?: boolean };
+  link?: Link;
   /** The block that notices a problem. */
   caught?: { side: Side; block: string };
   tone?: Tone;
@@ -181,7 +189,7 @@ interface Row {
   tone?: Tone;
   inferred?: boolean;
   step?: Step;
-  /** The rows that this one stands for while it is folded. */
+  /** The rows that this row replaces while it is folded. */
   folded?: Row[];
   frames: Frame[];
 }

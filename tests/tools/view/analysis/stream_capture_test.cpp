@@ -15,7 +15,7 @@ using enum protocol::Rdmap;
 
 constexpr Key key{0x1234};
 constexpr Key sink{0x77};
-constexpr size_t first_fpdu = 4;  // Among the segments.
+constexpr size_t first_fpdu = 4;  // An index into the segments.
 constexpr std::string_view connected = "CM CONNECT  MPA request, MPA reply  ok\n";
 
 Fpdu write_at(uint64_t address, bool is_last = true) { return {write, is_last, key, address}; }
@@ -33,15 +33,15 @@ Fpdu response_at(uint64_t offset, bool is_last = true) {
 }
 
 std::string after_connecting(const StreamCapture& capture) {
-  std::string gist = capture.gist();
-  const size_t place = gist.find(connected);
-  return place == std::string::npos ? "no connection in " + gist
-                                    : gist.erase(place, connected.size());
+  std::string summary = capture.summary();
+  const size_t place = summary.find(connected);
+  return place == std::string::npos ? "no connection in " + summary
+                                    : summary.erase(place, connected.size());
 }
 
-std::vector<std::string> sorted_ops(const std::string& gist) {
+std::vector<std::string> sorted_ops(const std::string& summary) {
   std::vector<std::string> ops;
-  std::istringstream lines(gist);
+  std::istringstream lines(summary);
   for (std::string line; std::getline(lines, line);) {
     if (!line.starts_with("- retransmission")) ops.push_back(line);
   }
@@ -51,24 +51,26 @@ std::vector<std::string> sorted_ops(const std::string& gist) {
 
 StreamCapture one_of_each() {
   StreamCapture capture;
-  capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true}).say(active, write_at(0));
-  capture.say(active, Fpdu{.opcode = send, .is_last = false, .msn = 1}, 300);
-  capture.say(active, Fpdu{.opcode = send, .offset = 300, .msn = 1}, 5);
-  capture.say(passive, Fpdu{.opcode = send_solicited_invalidate, .stag = key, .msn = 1}, 7);
-  capture.say(active, write_at(0x100, false), 256).say(active, write_at(0x200), 2);
-  capture.say(active, write_at(0x100), 9).say(active, Fpdu{.opcode = immediate, .msn = 2});
-  capture.say(active, Fpdu{.opcode = immediate_solicited, .msn = 3});
-  capture.say(active, read_of(1, 500));
-  capture.say(active, Fpdu{.opcode = atomic_request, .msn = 2, .atomic_kind = 2, .request_id = 9});
-  capture.say(passive, response_at(0, false), 400).say(passive, write_at(0x500), 3);
-  capture.say(passive, response_at(400), 100);
-  capture.say(passive, Fpdu{.opcode = atomic_response, .msn = 1, .request_id = 9});
+  capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true}).send_from(active, write_at(0));
+  capture.send_from(active, Fpdu{.opcode = send, .is_last = false, .msn = 1}, 300);
+  capture.send_from(active, Fpdu{.opcode = send, .offset = 300, .msn = 1}, 5);
+  capture.send_from(passive, Fpdu{.opcode = send_solicited_invalidate, .stag = key, .msn = 1}, 7);
+  capture.send_from(active, write_at(0x100, false), 256).send_from(active, write_at(0x200), 2);
+  capture.send_from(active, write_at(0x100), 9)
+      .send_from(active, Fpdu{.opcode = immediate, .msn = 2});
+  capture.send_from(active, Fpdu{.opcode = immediate_solicited, .msn = 3});
+  capture.send_from(active, read_of(1, 500));
+  capture.send_from(active,
+                    Fpdu{.opcode = atomic_request, .msn = 2, .atomic_kind = 2, .request_id = 9});
+  capture.send_from(passive, response_at(0, false), 400).send_from(passive, write_at(0x500), 3);
+  capture.send_from(passive, response_at(400), 100);
+  capture.send_from(passive, Fpdu{.opcode = atomic_response, .msn = 1, .request_id = 9});
   capture.close(active).close(passive);
   return capture;
 }
 
 TEST(StreamCaptures, EveryOperationIsRebuilt) {
-  EXPECT_EQ(one_of_each().gist(),
+  EXPECT_EQ(one_of_each().summary(),
             "CM CONNECT  MPA request, MPA reply, empty Write  ok\n"
             "iWARP SEND  305 B  MSN 1, 2 FPDUs  ok\n"
             "iWARP SEND with invalidate  7 B, solicited  MSN 1, 1 FPDU  ok\n"
@@ -82,7 +84,7 @@ TEST(StreamCaptures, EveryOperationIsRebuilt) {
 }
 
 TEST(StreamCaptures, CutsOverlapsAndDisorderChangeNothing) {
-  const std::vector<std::string> expected = sorted_ops(one_of_each().gist());
+  const std::vector<std::string> expected = sorted_ops(one_of_each().summary());
   for (uint32_t seed = 0; seed < 200; ++seed) {
     std::mt19937 random(seed);
     StreamCapture capture = one_of_each();
@@ -92,14 +94,14 @@ TEST(StreamCaptures, CutsOverlapsAndDisorderChangeNothing) {
     std::ranges::copy_if(again.segments, std::back_inserter(capture.segments),
                          [&](const auto& segment) { return segment.flags == 0 && random() % 2; });
     if (seed % 2 == 1) std::shuffle(capture.segments.begin() + 2, capture.segments.end(), random);
-    EXPECT_EQ(sorted_ops(capture.gist()), expected) << seed;
+    EXPECT_EQ(sorted_ops(capture.summary()), expected) << seed;
   }
 }
 
 TEST(StreamCaptures, WhatTcpSentAgainIsAFinding) {
   StreamCapture capture;
-  capture.handshake().say(active, send_of(1), 8).say(active, send_of(2), 8);
-  capture.say(active, send_of(3), 8).segments.push_back(capture.segments[first_fpdu + 1]);
+  capture.handshake().send_from(active, send_of(1), 8).send_from(active, send_of(2), 8);
+  capture.send_from(active, send_of(3), 8).segments.push_back(capture.segments[first_fpdu + 1]);
   EXPECT_EQ(after_connecting(capture),
             "iWARP SEND  8 B  MSN 1, 1 FPDU  ok\n"
             "iWARP SEND  8 B  MSN 2, 1 FPDU  ok\n"
@@ -112,8 +114,8 @@ TEST(StreamCaptures, CrcsAreCheckedIfEitherFrameAsks) {
     for (const bool by_reply : {false, true}) {
       StreamCapture capture;
       capture.handshake({.wants_crcs = by_request}, {.wants_crcs = by_reply});
-      capture.say(passive, send_of(1), 8).segments.back().bytes[22] ^= std::byte{1};
-      EXPECT_EQ(capture.gist().ends_with("- bad CRC  1 FPDU with a wrong CRC: Send MSN 1\n"),
+      capture.send_from(passive, send_of(1), 8).segments.back().bytes[22] ^= std::byte{1};
+      EXPECT_EQ(capture.summary().ends_with("- bad CRC  1 FPDU with a wrong CRC: Send MSN 1\n"),
                 by_request || by_reply);
     }
   }
@@ -121,8 +123,8 @@ TEST(StreamCaptures, CrcsAreCheckedIfEitherFrameAsks) {
 
 TEST(StreamCaptures, ATerminateFailsWhatItQuotesAndNothingBehindThatCounts) {
   StreamCapture capture;
-  capture.handshake().say(active, send_of(1), 8).say(active, send_of(2), 8);
-  capture.say(active, write_at(0), 8).say(passive, read_of(1, 8));
+  capture.handshake().send_from(active, send_of(1), 8).send_from(active, send_of(2), 8);
+  capture.send_from(active, write_at(0), 8).send_from(passive, read_of(1, 8));
   capture.terminate(passive, TerminateCause::too_long, first_fpdu + 1).reset(passive);
   EXPECT_EQ(after_connecting(capture),
             "iWARP SEND  8 B  MSN 1, 1 FPDU  ok\n"
@@ -134,9 +136,9 @@ TEST(StreamCaptures, ATerminateFailsWhatItQuotesAndNothingBehindThatCounts) {
             "CM DISCONNECT  RST  ok\n");
 }
 
-TEST(StreamCaptures, OfWritesThatLookAlikeTheBlameIsAGuess) {
+TEST(StreamCaptures, AmongIdenticalWritesTheRefusedOneIsInferred) {
   StreamCapture capture;
-  capture.handshake().say(active, write_at(0), 8).say(active, write_at(0), 8);
+  capture.handshake().send_from(active, write_at(0), 8).send_from(active, write_at(0), 8);
   capture.terminate(passive, TerminateCause::stag_invalid, first_fpdu);
   EXPECT_TRUE(after_connecting(capture).starts_with(
       "iWARP WRITE  8 B  2 FPDUs  failed\n"
@@ -145,51 +147,54 @@ TEST(StreamCaptures, OfWritesThatLookAlikeTheBlameIsAGuess) {
 
 TEST(StreamCaptures, SoftIwarpsReversedTerminateIsUnderstood) {
   StreamCapture capture;
-  capture.handshake().say(
+  capture.handshake().send_from(
       active, Fpdu{.opcode = terminate, .cause = TerminateCause{0x2102}, .quotes = 0x0300});
-  EXPECT_NE(capture.gist().find("Terminate 0x1202: no receive was posted"), std::string::npos);
+  EXPECT_NE(capture.summary().find("Terminate 0x1202: no receive was posted"), std::string::npos);
 }
 
 TEST(StreamCaptures, ARequesterCanRefuseAResponse) {
   StreamCapture capture;
-  capture.handshake().say(active, read_of(1, 8)).say(passive, response_at(0), 8);
+  capture.handshake().send_from(active, read_of(1, 8)).send_from(passive, response_at(0), 8);
   capture.terminate(active, TerminateCause::stag_invalid, first_fpdu + 1);
   EXPECT_TRUE(after_connecting(capture).starts_with("iWARP READ  8 B  MSN 1, 3 FPDUs  failed\n"));
 }
 
 TEST(StreamCaptures, ATerminateWithoutAQuoteAndAResetFailTheConnection) {
   StreamCapture capture;
-  capture.handshake().say(active, Fpdu{.opcode = terminate, .msn = 1}).close(active);
+  capture.handshake().send_from(active, Fpdu{.opcode = terminate, .msn = 1}).close(active);
   EXPECT_EQ(after_connecting(capture),
             "CM DISCONNECT  Terminate, FIN  failed\n"
             "- failure  Terminate 0x0000: the peer had an error of its own\n");
   EXPECT_EQ(after_connecting(StreamCapture().handshake().reset(active)),
             "CM DISCONNECT  RST  failed\n- failure  the TCP connection was reset\n");
-  EXPECT_EQ(StreamCapture().say(active, MpaFrame{}).reset(passive).gist(),
+  EXPECT_EQ(StreamCapture().send_from(active, MpaFrame{}).reset(passive).summary(),
             "CM CONNECT  MPA request, RST  failed\n"
             "- failure  the TCP connection ended before an MPA reply came\n");
 }
 
-TEST(StreamCaptures, AnEmptyReadCanSayReadyToReceive) {
+TEST(StreamCaptures, AnEmptyReadCanBeTheReadyToReceiveMessage) {
   StreamCapture capture;
   capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true});
-  capture.say(active, read_of(1, 0)).say(passive, response_at(0));
-  EXPECT_EQ(capture.gist(),
+  capture.send_from(active, read_of(1, 0)).send_from(passive, response_at(0));
+  EXPECT_EQ(capture.summary(),
             "CM CONNECT  MPA request, MPA reply, empty Read Request, empty Read Response  ok\n");
 }
 
 TEST(StreamCaptures, ARefusedReadyMessageFailsTheHandshake) {
   StreamCapture capture;
-  capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true}).say(active, write_at(0), 0);
+  capture.handshake({.peer_to_peer = true}, {.peer_to_peer = true})
+      .send_from(active, write_at(0), 0);
   capture.terminate(passive, TerminateCause::no_matching_rtr, first_fpdu);
-  EXPECT_TRUE(capture.gist().starts_with(
+  EXPECT_TRUE(capture.summary().starts_with(
       "CM CONNECT  MPA request, MPA reply, empty Write, Terminate  failed\n"));
 }
 
 TEST(StreamCaptures, AGapInAMessageKeepsItsLength) {
   StreamCapture capture;
-  capture.handshake().say(active, write_at(0, false), 100).say(active, write_at(100, false), 100);
-  capture.say(active, write_at(200), 100).say(active, send_of(1), 8);
+  capture.handshake()
+      .send_from(active, write_at(0, false), 100)
+      .send_from(active, write_at(100, false), 100);
+  capture.send_from(active, write_at(200), 100).send_from(active, send_of(1), 8);
   capture.segments.erase(capture.segments.begin() + first_fpdu + 1);
   EXPECT_EQ(after_connecting(capture),
             "note  120 bytes of iWARP streams in segments that were not captured\n"
@@ -202,18 +207,19 @@ TEST(StreamCaptures, AGapInAMessageKeepsItsLength) {
 
 TEST(StreamCaptures, AResponseWhoseEndIsMissingDoesNotTakeTheNext) {
   StreamCapture capture;
-  capture.handshake().say(active, read_of(1, 16)).say(active, read_of(2, 16));
+  capture.handshake().send_from(active, read_of(1, 16)).send_from(active, read_of(2, 16));
   for (int count = 0; count < 2; ++count)
-    capture.say(passive, response_at(0, false), 8).say(passive, response_at(8), 8);
+    capture.send_from(passive, response_at(0, false), 8).send_from(passive, response_at(8), 8);
   capture.segments.erase(capture.segments.begin() + first_fpdu + 3);
-  EXPECT_NE(capture.gist().find("MSN 1, 2 FPDUs  unfinished\niWARP READ  16 B  MSN 2, 3 FPDUs  ok"),
-            std::string::npos);
+  EXPECT_NE(
+      capture.summary().find("MSN 1, 2 FPDUs  unfinished\niWARP READ  16 B  MSN 2, 3 FPDUs  ok"),
+      std::string::npos);
 }
 
 StreamCapture many_sends(uint32_t count, size_t bytes) {
   StreamCapture capture;
   capture.handshake();
-  for (uint32_t msn = 1; msn <= count; ++msn) capture.say(active, send_of(msn), bytes);
+  for (uint32_t msn = 1; msn <= count; ++msn) capture.send_from(active, send_of(msn), bytes);
   return capture;
 }
 
@@ -229,16 +235,16 @@ TEST(StreamCaptures, AStreamIsFoundAgainAtAnyByte) {
     // Each FPDU has 224 bytes, and the first follows a SYN and a frame of 24.
     const uint64_t next_msn = 1 + divide_up(resumed - (0xffffff00 + 25), 224);
 
-    const view::Story story = capture.story();
+    const view::Recording recording = capture.recording();
     std::vector<uint64_t> msns;
-    for (const view::Op& op : story.ops) {
+    for (const view::Op& op : recording.ops) {
       if (op.first_psn >= next_msn && op.length == 200) msns.push_back(op.first_psn);
     }
     EXPECT_EQ(msns.size(), 31 - next_msn) << seed;
-    EXPECT_LE(story.ops.size(), starts_late ? msns.size() : 31) << seed;
-    EXPECT_NE(
-        gist_of(story).find(starts_late ? "without a captured MPA handshake" : "not captured"),
-        std::string::npos);
+    EXPECT_LE(recording.ops.size(), starts_late ? msns.size() : 31) << seed;
+    EXPECT_NE(summary_of(recording).find(starts_late ? "without a captured MPA handshake"
+                                                     : "not captured"),
+              std::string::npos);
   }
 }
 
@@ -248,38 +254,43 @@ TEST(StreamCaptures, AGapThatNeverClosesDoesNotHoldAllBehindIt) {
   // By the time that it comes, the viewer has stopped waiting.
   std::rotate(capture.segments.begin() + first_fpdu, capture.segments.begin() + first_fpdu + 1,
               capture.segments.end());
-  const view::Story story = capture.story();
-  EXPECT_EQ(story.ops.size(), count);
-  EXPECT_EQ(story.notes.at(0), "60024 bytes of iWARP streams in segments that were not captured");
+  const view::Recording recording = capture.recording();
+  EXPECT_EQ(recording.ops.size(), count);
+  EXPECT_EQ(recording.notes.at(0),
+            "60024 bytes of iWARP streams in segments that were not captured");
 }
 
 TEST(StreamCaptures, ASnapLengthHidesOnlyCrcsAndWhatSharesASegment) {
   StreamCapture capture = one_of_each();
   capture.snap_length = 40 + 72;
-  EXPECT_EQ(capture.gist(), "note  5 FPDUs not captured whole, whose CRCs cannot be checked\n" +
-                                one_of_each().gist());
+  EXPECT_EQ(capture.summary(), "note  5 FPDUs not captured whole, whose CRCs cannot be checked\n" +
+                                   one_of_each().summary());
 
   ByteVector both = bytes_of_fpdu(send_of(1), 100);
   const ByteVector second = bytes_of_fpdu(send_of(2), 100);
   both.insert(both.end(), second.begin(), second.end());
-  capture = StreamCapture().handshake().say(active, both).say(active, send_of(3), 100);
+  capture = StreamCapture().handshake().send_from(active, both).send_from(active, send_of(3), 100);
   capture.snap_length = 100;
-  EXPECT_NE(capture.gist().find("note  124 bytes of iWARP streams left out"), std::string::npos);
-  EXPECT_TRUE(capture.gist().ends_with(
+  EXPECT_NE(capture.summary().find("note  124 bytes of iWARP streams left out"), std::string::npos);
+  EXPECT_TRUE(capture.summary().ends_with(
       "iWARP SEND  100 B  MSN 1, 1 FPDU  ok\niWARP SEND  100 B  MSN 3, 1 FPDU  ok\n"
       "- gap  1 FPDU behind bytes that could not be read: Send MSN 3\n"));
 }
 
 TEST(StreamCaptures, MarkersAndJunkAreNamed) {
   StreamCapture marked;
-  marked.handshake({}, {.wants_markers = true}).say(active, send_of(1)).say(passive, send_of(1), 4);
+  marked.handshake({}, {.wants_markers = true})
+      .send_from(active, send_of(1))
+      .send_from(passive, send_of(1), 4);
   EXPECT_EQ(after_connecting(marked),
             "note  1 iWARP connection with MPA markers, which urnic cannot read: the FPDUs that "
             "have them are left out\niWARP SEND  4 B  MSN 1, 1 FPDU  ok\n");
-  const std::string gist =
-      many_sends(1, 8).say(active, ByteVector(9, std::byte{0xff})).say(active, send_of(2)).gist();
-  EXPECT_TRUE(gist.starts_with("note  1 FPDU with headers that make no sense\nnote  9 bytes"));
-  EXPECT_NE(gist.find("MSN 2"), std::string::npos);
+  const std::string summary = many_sends(1, 8)
+                                  .send_from(active, ByteVector(9, std::byte{0xff}))
+                                  .send_from(active, send_of(2))
+                                  .summary();
+  EXPECT_TRUE(summary.starts_with("note  1 FPDU with headers that make no sense\nnote  9 bytes"));
+  EXPECT_NE(summary.find("MSN 2"), std::string::npos);
 }
 
 TEST(StreamCaptures, PortsCanBeUsedAgainAmongOtherTraffic) {
@@ -292,8 +303,9 @@ TEST(StreamCaptures, PortsCanBeUsedAgainAmongOtherTraffic) {
   }
   const StreamCapture again = one_of_each();
   capture.segments.insert(capture.segments.end(), again.segments.begin(), again.segments.end());
-  EXPECT_TRUE(capture.gist().ends_with("of other traffic\n" + again.gist() + again.gist()));
-  EXPECT_THROW(StreamCapture().say(active, ByteVector(100)).story(), base::Error);
+  EXPECT_TRUE(
+      capture.summary().ends_with("of other traffic\n" + again.summary() + again.summary()));
+  EXPECT_THROW(StreamCapture().send_from(active, ByteVector(100)).recording(), base::Error);
 }
 
 }  // namespace

@@ -10,8 +10,8 @@ using protocol::Fpdu;
 using protocol::Rdmap;
 using trace::Kind;
 using trace::StreamStep;
+using view::Recording;
 using view::Step;
-using view::Story;
 
 constexpr Fpdu first_send{.opcode = Rdmap::send, .msn = 1};
 constexpr Fpdu whole_write{Rdmap::write, true, Key{5}, 0x100};
@@ -83,7 +83,7 @@ class StreamTraces : public testing::Test {
     arrive(fpdu, bytes, other(from));
   }
 
-  Story story(const std::vector<Host>& traced = {active, passive}) const {
+  Recording recording(const std::vector<Host>& traced = {active, passive}) const {
     const trace::FileHeader header;
     std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
     for (const Host host : traced) {
@@ -93,7 +93,7 @@ class StreamTraces : public testing::Test {
     bytes.resize(round_up(bytes.size(), trace::chunk_bytes));
     const ScratchFile file;
     file.write(bytes);
-    return story_of(file);
+    return load_recording(file);
   }
 
   std::array<int64_t, 2> clock_errors{};
@@ -113,7 +113,7 @@ TEST_F(StreamTraces, ASendCompletesBeforeItArrives) {
   complete();
   arrive(first_send, 8);
   record(passive, Kind::receive_completed, 0, trace::WorkBody{7});
-  const Story both = story();
+  const Recording both = recording();
   const view::Op& op = both.ops.at(1);
   ASSERT_EQ(op.steps.size(), 3);
   EXPECT_EQ(op.steps[0].kind, Step::Kind::receive_posted);
@@ -122,7 +122,7 @@ TEST_F(StreamTraces, ASendCompletesBeforeItArrives) {
   EXPECT_EQ(both.connections[op.connection].responder.qp, Qpn{0x101});
 }
 
-TEST_F(StreamTraces, EitherEndAloneTellsTheSame) {
+TEST_F(StreamTraces, EitherEndAloneGivesTheSameOperations) {
   connect(true);
   post(Operation::write, 8, Tag::immediate);
   post(Operation::read, 8);
@@ -135,7 +135,7 @@ TEST_F(StreamTraces, EitherEndAloneTellsTheSame) {
   complete();
   exchange(active, StreamStep::close);
   for (const std::vector<Host>& traced : {std::vector{active, passive}, {active}, {passive}}) {
-    EXPECT_EQ(gist_of(story(traced)),
+    EXPECT_EQ(summary_of(recording(traced)),
               "CM CONNECT  MPA request, MPA reply, empty Write  ok\n"
               "iWARP WRITE with immediate  8 B  MSN 1, 2 FPDUs  ok\n"
               "iWARP READ  8 B  MSN 1, 2 FPDUs  ok\n"
@@ -158,7 +158,7 @@ TEST_F(StreamTraces, TheResponderKnowsWhichOfEqualWritesItRefused) {
          .cause = protocol::TerminateCause::stag_invalid,
          .payload = ConstBytes(quote).first(16)},
         0, passive);
-  EXPECT_EQ(gist_of(story()),
+  EXPECT_EQ(summary_of(recording()),
             "CM CONNECT  MPA request, MPA reply  ok\n"
             "iWARP WRITE  8 B  1 FPDU  ok\n"
             "iWARP WRITE  8 B  2 FPDUs  failed\n"
@@ -168,7 +168,7 @@ TEST_F(StreamTraces, TheResponderKnowsWhichOfEqualWritesItRefused) {
             "- unread  1 FPDU not carried out, since the connection had ended: Write\n");
 }
 
-TEST_F(StreamTraces, ADamagedFpduIsKnownByItsPlace) {
+TEST_F(StreamTraces, ADamagedFpduIsMatchedByItsIndex) {
   connect();
   for (int count = 0; count < 2; ++count) {
     post(Operation::write, 8);
@@ -178,11 +178,12 @@ TEST_F(StreamTraces, ADamagedFpduIsKnownByItsPlace) {
   record(passive, Kind::fpdu_received, 0, trace::PacketBody{});
   record(passive, Kind::discarded, raw(trace::Discard::bad_icrc), trace::WorkBody{});
   carry({.opcode = Rdmap::terminate, .cause = protocol::TerminateCause::bad_crc}, 0, passive);
-  EXPECT_TRUE(
-      gist_of(story()).ends_with("iWARP WRITE  8 B  2 FPDUs  failed\n"
-                                 "- failure  Terminate 0x2002: an FPDU has a wrong CRC\n"
-                                 "- bad CRC  1 FPDU with a wrong CRC: Write\n"));
-  EXPECT_NE(gist_of(story({passive})).find("CM DISCONNECT  Terminate  failed"), std::string::npos);
+  EXPECT_TRUE(summary_of(recording())
+                  .ends_with("iWARP WRITE  8 B  2 FPDUs  failed\n"
+                             "- failure  Terminate 0x2002: an FPDU has a wrong CRC\n"
+                             "- bad CRC  1 FPDU with a wrong CRC: Write\n"));
+  EXPECT_NE(summary_of(recording({passive})).find("CM DISCONNECT  Terminate  failed"),
+            std::string::npos);
 }
 
 TEST_F(StreamTraces, AClockThatIsBehindIsCorrected) {
@@ -191,7 +192,7 @@ TEST_F(StreamTraces, AClockThatIsBehindIsCorrected) {
   post(Operation::send, 8);
   carry(first_send, 8);
   carry(first_send, 8, passive);
-  const Story both = story();
+  const Recording both = recording();
   EXPECT_NE(both.notes.at(0).find("by about 5 ms"), std::string::npos);
   EXPECT_EQ(both.ops.at(1).steps.at(0).arrived - both.ops.at(1).steps.at(0).time, 1000);
 }

@@ -11,14 +11,14 @@
 namespace urnic::test {
 namespace {
 
+using view::Recording;
 using view::Status;
 using view::Step;
-using view::Story;
 
 constexpr Qpn requester{0x100};
 constexpr Qpn responder{0x200};
 
-// Records as an adapter would that has both ends of a connection.
+// Writes the records of an adapter that has both ends of a connection.
 class Traces : public testing::Test {
  protected:
   Traces() {
@@ -44,11 +44,11 @@ class Traces : public testing::Test {
                    .flags = trace::PostedBody::signalled});
     trace::fetched(requester, position);
   }
-  void send(const Sketch& sketch) const { trace::packet_sent(here, packet_of(sketch)); }
-  void arrive(const Sketch& sketch) const { trace::packet_received(here, packet_of(sketch)); }
-  void serve(const Sketch& sketch) const {
-    arrive(sketch);
-    trace::accessed(responder, Operation::send, sketch.payload_bytes);
+  void send(const PacketSpec& spec) const { trace::packet_sent(here, packet_of(spec)); }
+  void arrive(const PacketSpec& spec) const { trace::packet_received(here, packet_of(spec)); }
+  void serve(const PacketSpec& spec) const {
+    arrive(spec);
+    trace::accessed(responder, Operation::send, spec.payload_bytes);
   }
 
   void acknowledge_and_complete(uint32_t position) const {
@@ -69,7 +69,7 @@ TEST_F(Traces, OfTwoCopiesWithOneArrivalTheFirstWasLost) {
   send({send_only, 0, 8});
   serve({send_only, 0, 8});
   acknowledge_and_complete(0);
-  const std::vector<Step> steps = story_of(file).ops.at(0).steps;
+  const std::vector<Step> steps = load_recording(file).ops.at(0).steps;
   ASSERT_EQ(steps.size(), 4);
   EXPECT_EQ(steps[0].flags, Step::lost);
   EXPECT_EQ(steps[2].flags, Step::resent | Step::checked);
@@ -82,7 +82,7 @@ TEST_F(Traces, ALateCopyIsADuplicateAndNoLoss) {
   arrive({send_only, 0, 8});
   trace::discarded(trace::Discard::duplicate);
   acknowledge_and_complete(0);
-  const std::vector<Step> steps = story_of(file).ops.at(0).steps;
+  const std::vector<Step> steps = load_recording(file).ops.at(0).steps;
   ASSERT_EQ(steps.size(), 3);
   EXPECT_EQ(steps[0].flags, Step::checked);
   EXPECT_EQ(steps[1].discard, trace::Discard::duplicate);
@@ -92,7 +92,7 @@ TEST_F(Traces, AnArrivalThatLedToNoAccessWasDropped) {
   post(0);
   send({send_only, 0, 8});
   arrive({send_only, 0, 8});
-  EXPECT_EQ(story_of(file).ops.at(0).steps.at(0).discard, trace::Discard::no_qp);
+  EXPECT_EQ(load_recording(file).ops.at(0).steps.at(0).discard, trace::Discard::no_qp);
 }
 
 TEST_F(Traces, BeyondTheLimitFailuresAndExplanationsAreStillKept) {
@@ -105,7 +105,7 @@ TEST_F(Traces, BeyondTheLimitFailuresAndExplanationsAreStillKept) {
   trace::completed(requester, position, raw(core::Failure::retries_exceeded));
   trace::explanation("the peer\n  has gone\x1b[2J", requester);
   EXPECT_LE(file.read().size(), 1 << 20);
-  const std::string text = text_of(story_of(file));
+  const std::string text = text_of(load_recording(file));
   EXPECT_TRUE(text.starts_with("note  the trace was at its size limit"));
   EXPECT_NE(text.find("/0x100  IBV_WC_RETRY_EXC_ERR: the peer never answered\n"), text.npos);
   EXPECT_TRUE(text.ends_with("/0x100  the peer; has gone\\x1b[2J\n"));
@@ -115,27 +115,27 @@ TEST_F(Traces, RecordsOfLaterKindsAndLongerBodiesAreSkipped) {
   post(0);
   trace::note(trace::Kind{200}, 0, requester, std::array<uint8_t, 13>{1, 2, 3});
   trace::note(trace::Kind::completed, 0, requester, std::array<uint32_t, 9>{});
-  EXPECT_EQ(story_of(file).ops.at(0).status, Status::ok);
+  EXPECT_EQ(load_recording(file).ops.at(0).status, Status::ok);
 }
 
 // Returns how many of the damaged files could be read. The others must be refused.
-int survive_damage(const std::string& sound, size_t start, size_t end) {
+int survive_damage(const std::string& intact, size_t start, size_t end) {
   int readable = 0;
   const ScratchFile file;
   for (uint32_t seed = 0; seed < 400; ++seed) {
     std::mt19937 dice(seed);
-    std::string bytes = sound.substr(0, seed % 8 == 0 ? start + dice() % (end - start) : end);
+    std::string bytes = intact.substr(0, seed % 8 == 0 ? start + dice() % (end - start) : end);
     for (uint32_t count = 0; count <= seed % 12; ++count) {
       bytes[(start + dice() % (end - start)) % bytes.size()] =
           static_cast<char>(dice() >> dice() % 32);
     }
     file.write(bytes);
     try {
-      const Story story = story_of(file);
-      view::Output nowhere("/dev/null");
-      view::write_text(story, {}, nowhere);
-      view::write_perfetto(story, {}, nowhere);
-      view::write_page(story, {}, "", {}, nowhere);
+      const Recording recording = load_recording(file);
+      view::OutputFile nowhere("/dev/null");
+      view::write_text(recording, {}, nowhere);
+      view::write_perfetto(recording, {}, nowhere);
+      view::write_page(recording, {}, "", {}, nowhere);
       ++readable;
     } catch (const base::Error& error) {
       EXPECT_TRUE(std::string_view(error.what()).starts_with(file.path()));
