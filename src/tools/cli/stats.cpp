@@ -170,7 +170,7 @@ void print_table(const Json& stats) {
 fabric::Reply count_traffic(const base::Settings& settings, uint64_t run) {
   const base::Descriptor daemon = base::connect_locally(fabric::Fabric(settings).daemon_socket());
   if (!daemon) return {};
-  const auto answer = fabric::call(daemon, {.verb = fabric::Command::count, .run = run});
+  const auto answer = fabric::call(daemon, {.command = fabric::Command::count, .run = run});
   return answer ? answer->reply : fabric::Reply{};
 }
 
