@@ -1,8 +1,8 @@
 """Runs clang-tidy on every file of a build: python3 tools/tidy.py BUILD [PATH...]
 
 Nearly all its time goes to the headers that files share. So a folder's files are first checked
-joined into one. That can only acquit them: whatever it blames is checked again alone, since the
-blame may be no more than a name that two files use.
+joined into one. A file with a finding there is checked again alone, since the finding may be no
+more than a name that two files use.
 """
 
 import itertools
@@ -38,7 +38,7 @@ class Batch:
             cwd=self.directory, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         return result.returncode == 0, re.sub(r"(?m)^\d+ .* generated\.\n", "", result.stdout)
 
-    def blamed_among(self, files: list[Path]) -> list[Path]:
+    def with_findings_among(self, files: list[Path]) -> list[Path]:
         texts = [file.read_text() + "\n" for file in files]
         with tempfile.TemporaryDirectory() as folder:
             joined = Path(folder, "joined.cpp")
@@ -53,9 +53,9 @@ class Batch:
     def failures(self) -> list[str]:
         alone = [file for file in self.files if needs_to_be_alone(file)]
         together = [file for file in self.files if file not in alone]
-        while len(together) > 1 and (blamed := self.blamed_among(together)):
-            alone += blamed
-            together = [file for file in together if file not in blamed]
+        while len(together) > 1 and (suspects := self.with_findings_among(together)):
+            alone += suspects
+            together = [file for file in together if file not in suspects]
         if len(together) == 1:
             alone += together
         outcomes = [self.tidy(file) for file in alone]
@@ -63,7 +63,7 @@ class Batch:
 
 
 def needs_to_be_alone(file: Path) -> bool:
-    """A neighbour would clash with its entry point, or could hide an unused alias by using it."""
+    """Another file would clash with its entry point, or could hide an unused alias by using it."""
     text = file.read_text()
     names = itertools.chain.from_iterable(DECLARED_FOR_CONVENIENCE.findall(text))
     return bool(ENTRY_POINT.search(text)) or any(
