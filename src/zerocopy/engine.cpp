@@ -36,8 +36,7 @@ void Engine::close() {
   dispatcher.drop_handlers();
 }
 
-void Engine::require_rank(Rank rank) const {
-  if (job.contains(rank)) return;
+void Engine::throw_no_rank(Rank rank) const {
   throw Error(Status::invalid, "there is no rank " + std::to_string(rank) + " in a job of " +
                                    std::to_string(job.size()));
 }

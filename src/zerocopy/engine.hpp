@@ -25,7 +25,9 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
 
   void close();
   bool is_closed() const { return closed_; }
-  void require_rank(Rank rank) const;
+  void require_rank(Rank rank) const {
+    if (!job.contains(rank)) throw_no_rank(rank);
+  }
 
   template <typename Outcome>
   Ptr<Outcome> begin(Rank peer) {
@@ -69,6 +71,7 @@ class Engine : public Core, public std::enable_shared_from_this<Engine> {
 
  private:
   bool is_idle();
+  [[noreturn]] void throw_no_rank(Rank rank) const;
 
   bool closed_ = false;
 };

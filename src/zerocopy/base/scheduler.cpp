@@ -4,7 +4,7 @@ namespace urnic::zerocopy::detail {
 
 void Scheduler::finish(const OperationPtr& operation, Status status, size_t bytes) {
   if (operation->finished) return;
-  set_deadline(*operation, never);
+  if (operation->deadline != never) set_deadline(*operation, never);
   operation->finished = true;
   operation->result->status = closing_ && status == Status::peer_failed ? Status::closed : status;
   operation->result->bytes = status == Status::ok ? bytes : 0;

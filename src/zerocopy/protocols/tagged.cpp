@@ -45,7 +45,7 @@ void Tagged::send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffe
   operation->abort = [this, id](Status why) { exposures_.cancel(id, Type::cancel_message, why); };
 }
 
-void Tagged::receive(Ptr<Received> operation, Match match, std::optional<Buffer> destination) {
+void Tagged::receive(Ptr<Received> operation, Match match, std::optional<Buffer>&& destination) {
   Request request{std::move(operation), match, std::move(destination)};
   const auto found = std::ranges::find_if(
       unexpected_, [&](const Unexpected& one) { return one.envelope.matches(match); });
@@ -56,7 +56,7 @@ void Tagged::receive(Ptr<Received> operation, Match match, std::optional<Buffer>
   unexpected_.erase(found);
 }
 
-void Tagged::enqueue(Request request) {
+void Tagged::enqueue(Request&& request) {
   if (const Rank from = request.match.from; from != any_rank) {
     if (core_.network.has_failed(from)) {
       return core_.scheduler.finish(request.operation, Status::peer_failed);

@@ -14,7 +14,7 @@ class Tagged {
   bool try_send(Rank to, Tag tag, ConstBytes source);
   void send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& source);
   // Without a destination it is a probe, which leaves the message to be received.
-  void receive(Ptr<Received> operation, Match match, std::optional<Buffer> destination);
+  void receive(Ptr<Received> operation, Match match, std::optional<Buffer>&& destination);
 
  private:
   struct Rendezvous {
@@ -50,7 +50,7 @@ class Tagged {
   };
 
   void send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source);
-  void enqueue(Request request);
+  void enqueue(Request&& request);
   void match_arrival(const Envelope& envelope, Message& message);
   void deliver(const Request& request, const Envelope& envelope, ConstBytes bytes);
   void end_loan(const Envelope& envelope, Status status);
