@@ -37,23 +37,9 @@ if(NOT URNIC_SANITIZERS STREQUAL thread)
   target_include_directories(view PRIVATE .)
   add_test(NAME view COMMAND view --gtest_brief=1)
 
-  add_library(simulated_world STATIC simulator/world.cpp simulator/stream_world.cpp)
-  target_include_directories(simulated_world PUBLIC .)
-  target_link_libraries(simulated_world PUBLIC urnic_core)
+  # The name tests/simulator in the build is the program.
+  add_subdirectory(simulator simulator_objects)
   add_subdirectory(fuzz)
-
-  file(GLOB simulator_sources CONFIGURE_DEPENDS simulator/*.cpp)
-  list(FILTER simulator_sources EXCLUDE REGEX world.cpp$)
-  add_executable(simulator ${simulator_sources})
-  target_link_libraries(simulator PRIVATE simulated_world)
-  if(URNIC_SANITIZERS)
-    add_test(NAME simulator.seeds COMMAND simulator seeds 1000000 100)
-    add_test(NAME simulator.iwarp COMMAND simulator iwarp 1000000 100)
-  else()
-    add_test(NAME simulator.seeds COMMAND simulator seeds 0 30000)
-    add_test(NAME simulator.iwarp COMMAND simulator iwarp 0 5000)
-    add_test(NAME simulator.congestion COMMAND simulator congestion)
-  endif()
 endif()
 
 # What the system tests run.

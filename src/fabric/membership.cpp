@@ -114,8 +114,8 @@ void Membership::call_ignoring_errors(const Call& wanted) noexcept {
   }
 }
 
-const direct::SharedStatePtr& Membership::local_peer(Slot slot) {
-  direct::SharedStatePtr& known = local_peers_[raw(slot)];
+const SharedStatePtr& Membership::local_peer(Slot slot) {
+  SharedStatePtr& known = local_peers_[raw(slot)];
   if (known && (*known)->is_alive()) return known;
   if (known) exited_peers_[raw(slot)] = std::exchange(known, nullptr);
   try {
@@ -131,8 +131,8 @@ const direct::SharedStatePtr& Membership::local_peer(Slot slot) {
 }
 
 const SharedState* Membership::latest_state(Slot slot) {
-  const direct::SharedStatePtr& alive = local_peer(slot);
-  const direct::SharedStatePtr& latest = alive ? alive : exited_peers_[raw(slot)];
+  const SharedStatePtr& alive = local_peer(slot);
+  const SharedStatePtr& latest = alive ? alive : exited_peers_[raw(slot)];
   return latest ? latest->operator->() : nullptr;
 }
 

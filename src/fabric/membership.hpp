@@ -3,18 +3,17 @@
 
 #include <functional>
 
-#include "adapter/diagnostics/explain/peer.hpp"
-#include "adapter/transport/direct/engine/channel_end.hpp"
 #include "base/poller.hpp"
 #include "base/scheduler.hpp"
 #include "fabric/client.hpp"
+#include "fabric/shared_state.hpp"
 
 namespace urnic::fabric {
 
 // The `urnic` program that was installed with this library.
 std::string daemon_program();
 
-class Membership final : public explain::LocalPeers {
+class Membership final : public LocalPeers {
  public:
   // Gets the fabric's sockets after each join, and none when the daemon has died.
   using OnSockets = std::function<void(const udp::SocketConfig&, std::vector<base::Descriptor>)>;
@@ -33,7 +32,7 @@ class Membership final : public explain::LocalPeers {
   const base::Descriptor& shared_state_file() const { return shared_state_file_; }
 
   // The shared state of the live process in `slot`, or null.
-  const direct::SharedStatePtr& local_peer(Slot slot);
+  const SharedStatePtr& local_peer(Slot slot) override;
   const SharedState* latest_state(Slot slot) override;
 
   // Returns nothing while there is no daemon.
@@ -63,8 +62,8 @@ class Membership final : public explain::LocalPeers {
   uint32_t latest_sequence_ = 0;
   bool daemon_timed_out_ = false;  // Calls fail at once until the late reply comes.
   base::Timer rejoin_timer_;
-  std::array<direct::SharedStatePtr, 256> local_peers_;
-  std::array<direct::SharedStatePtr, 256> exited_peers_;
+  std::array<SharedStatePtr, 256> local_peers_;
+  std::array<SharedStatePtr, 256> exited_peers_;
 };
 
 }  // namespace urnic::fabric

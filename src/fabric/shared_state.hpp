@@ -1,4 +1,4 @@
-// What a process publishes to its neighbours and the daemon. Only the owner writes; they map it
+// What a process publishes to its local peers and the daemon. Only the owner writes; they map it
 // read-only. It starts as all zeroes, and most of it is never touched.
 #pragma once
 
@@ -16,32 +16,32 @@
 
 namespace urnic::fabric {
 
-// A connected QP from RTR until it stops. The owner sets `peer` last. After it clears `peer` or
-// takes a right away, it waits out its neighbours' copies.
+// A connected QP, from RTR until it stops. The owner sets `peer` last. After it clears `peer` or
+// removes a right, it waits for its peers' copies to end.
 struct PublishedQp {
-  std::atomic<Qpn> peer;
+  base::SharedAtomic<Qpn> peer;
   std::atomic<bool> sends_packets;
   Service service;
   Family family;
   uint32_t responder_depth;
   uint32_t mtu;
-  uint32_t first_psn;  // The one that it expected at RTR.
-  std::atomic<uint32_t> access;
+  uint32_t first_psn;  // Its rq_psn.
+  base::SharedAtomic<uint32_t> access;
   core::Domain domain;
 
   bool is_connected_to(Qpn other) const { return peer.load(std::memory_order_acquire) == other; }
 };
 
-// The part of a region that lies in a file which neighbours can map.
+// The part of a region that lies in a file which local peers can map.
 struct Backing {
   base::Range bytes;  // At the owner's addresses.
-  uint64_t offset;    // Of the first of them.
+  uint64_t offset;    // Of the first byte, in the file.
   base::FileId file;
   int descriptor;  // The owner's.
   bool writable;
 };
 
-// After the owner withdraws it, it waits out its neighbours' copies.
+// After the owner withdraws one, it waits for its peers' copies to end.
 class PublishedBacking {
  public:
   void publish(const Backing& backing) {
@@ -75,10 +75,10 @@ struct SharedState {
   uint64_t run;
   bool wire_only;
   bool enforces_timeouts;  // Timeouts count, even while a local peer lives.
-  bool checks_atomics;     // It may lack some, so none is to be done behind its back.
-  // Pages are being swapped. The owner sets it, and then waits out its neighbours' copies.
+  bool checks_atomics;     // Its profile may lack atomics, so they must take the ring.
+  // Pages are being swapped. The owner sets it, and then waits for its peers' copies to end.
   std::atomic<bool> is_swapping;
-  std::atomic<uint32_t> files_closed;  // Of those that backings have named.
+  std::atomic<uint32_t> files_closed;  // Counts the backing files that it has closed.
 
   // Counts the times that the owner found each socket empty.
   alignas(2 * cache_line_bytes) core::PerFamily<std::atomic<uint32_t>> socket_drains;
@@ -103,7 +103,7 @@ struct SharedState {
     return (__atomic_load_n(&liveness.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
   }
 
-  // That of the region which a live key names, or to which its window is bound.
+  // The backing of the region which a live key names, or to which its window is bound.
   const Backing* backing_of(Key key) const {
     const core::KeyEntry* row = core::KeyView(keys.data()).find(key);
     if (row == nullptr) return nullptr;
@@ -112,7 +112,7 @@ struct SharedState {
   }
 };
 
-// Somebody else's noticeboard.
+// Another process's shared state.
 class SharedStateView {
  public:
   explicit SharedStateView(const base::Descriptor& file)
@@ -122,6 +122,19 @@ class SharedStateView {
 
  private:
   base::Mapping mapping_;
+};
+
+using SharedStatePtr = std::shared_ptr<const SharedStateView>;
+
+class LocalPeers {
+ public:
+  // The shared state of the live process in `slot`, or null.
+  virtual const SharedStatePtr& local_peer(Slot slot) = 0;
+  // The same, or else that of an exited process that had the slot and was known to us.
+  virtual const SharedState* latest_state(Slot slot) = 0;
+
+ protected:
+  ~LocalPeers() = default;
 };
 
 }  // namespace urnic::fabric

@@ -10,7 +10,7 @@ protocol::Packet draw_packet(Input& input, const Victim& victim) {
   protocol::Packet packet{.opcode = &protocol::opcode_of(input.next()),
                           .psn = protocol::Psn(input.next() - 4U),
                           .ack_req = true,
-                          .qkey = sim::Station::qkey,
+                          .qkey = sim::Qp::qkey,
                           .syndrome = protocol::Syndrome(input.next())};
   const uint8_t flags = input.next();
   packet.request = {.operation = packet.opcode->operation,
@@ -30,17 +30,17 @@ void fuzz(Input input) {
   const uint8_t choice = input.next();
   Victim victim(choice);
   victim.start(input);
-  core::QueuePair& qp = victim.station.qp;
+  core::QueuePair& qp = victim.local_qp.qp;
   const bool has_wrong_source = choice >= 224 && qp.type() != IBV_QPT_UD;
   const Origin origin{has_wrong_source ? Address{} : victim.peer.host.address,
-                      victim.station.host.address, choice};
+                      victim.local_qp.host.address, choice};
   while (!input.empty()) {
     victim.world.run(1us * input.next(), [] { return false; });
     const protocol::Packet packet = draw_packet(input, victim);
     if (packet.opcode->role == protocol::Role::undefined) continue;
     static_cast<roce::Endpoint&>(qp.transport()).receive(packet, origin);
   }
-  require(!has_wrong_source || (qp.state() == IBV_QPS_RTS && victim.station.receive_cq.empty() &&
+  require(!has_wrong_source || (qp.state() == IBV_QPS_RTS && victim.local_qp.receive_cq.empty() &&
                                 is_zero(victim.buffer.bytes)),
           "a packet from the wrong address changes nothing");
 }

@@ -57,34 +57,34 @@ Frame draw_fpdu(Input& input, Key key) {
 void fuzz(Input input) {
   sim::World world;
   sim::StreamEnd victim(sim::add_iwarp_host(world), 536, 4000);
-  const GuardedBuffer buffer(victim.station.host);
-  const auto bring = [&](const Frame& frame) {
+  const GuardedBuffer buffer(victim.local_qp.host);
+  const auto deliver = [&](const Frame& frame) {
     const size_t cut = std::min<size_t>(input.next(), frame.size());
-    victim.pipe.bring(ConstBytes(frame).first(cut));
-    victim.pipe.bring(ConstBytes(frame).subspan(cut));
-    if (cut % 2 == 0) victim.pipe.carry_off(victim.pipe.in_transit());
+    victim.pipe.deliver(ConstBytes(frame).first(cut));
+    victim.pipe.deliver(ConstBytes(frame).subspan(cut));
+    if (cut % 2 == 0) victim.pipe.take_sent(victim.pipe.in_transit());
     world.run(0ns, [] { return false; });
   };
 
   const bool calls = input.next() % 2 == 0;
   calls ? victim.call(2) : victim.answer();
-  bring(draw_handshake(
+  deliver(draw_handshake(
       input, calls ? protocol::MpaFrame::Kind::reply : protocol::MpaFrame::Kind::request));
   if (victim.connection.state() == iwarp::Connection::State::request_received) victim.accept(2);
   constexpr uint64_t requests = 4;
-  const bool is_up = victim.station.qp.state() == IBV_QPS_RTS;
+  const bool is_up = victim.local_qp.qp.state() == IBV_QPS_RTS;
   for (uint64_t id = 0; id < requests && is_up; ++id) {
-    victim.station.post_receive(id, buffer);
+    victim.local_qp.post_receive(id, buffer);
     const auto operation = static_cast<Operation>(input.next() % 5);
-    victim.station.post(
+    victim.local_qp.post(
         id, {.operation = operation, .length = is_atomic(operation) ? 8U : input.next() * 8U},
         buffer, {});
   }
-  while (!input.empty()) bring(draw_fpdu(input, buffer.key));
+  while (!input.empty()) deliver(draw_fpdu(input, buffer.key));
 
-  victim.pipe.bring_end(0);
+  victim.pipe.deliver_end(0);
   uint64_t completions = 0;
-  for (core::CompletionQueue* cq : {&victim.station.send_cq, &victim.station.receive_cq}) {
+  for (core::CompletionQueue* cq : {&victim.local_qp.send_cq, &victim.local_qp.receive_cq}) {
     for (; !cq->empty(); ++completions) cq->pop();
   }
   require(completions == (is_up ? 2 * requests : 0), "each request ends once");

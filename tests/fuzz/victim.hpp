@@ -30,28 +30,28 @@ struct GuardedBuffer : sim::Buffer {
 class Victim {
  public:
   explicit Victim(uint8_t choice)
-      : station(world.add_host(100'000),
-                std::array{IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}[choice % 4]),
-        peer(world.add_host(100'000), station.qp.type()),
-        buffer(station.host) {}
+      : local_qp(world.add_host(100'000),
+                 std::array{IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}[choice % 4]),
+        peer(world.add_host(100'000), local_qp.qp.type()),
+        buffer(local_qp.host) {}
 
   void start(Input& input) {
-    ibv_qp_attr values = sim::Station::usual_attributes();
+    ibv_qp_attr values = sim::Qp::usual_attributes();
     values.path_mtu = IBV_MTU_256;
     values.max_dest_rd_atomic = 2;
-    station.connect(peer, values);
-    const bool is_reliable = station.qp.type() == IBV_QPT_RC;
+    local_qp.connect(peer, values);
+    const bool is_reliable = local_qp.qp.type() == IBV_QPT_RC;
     for (uint64_t id = 0; id < 4; ++id) {
-      station.post_receive(id, buffer);
+      local_qp.post_receive(id, buffer);
       const auto operation = static_cast<Operation>(is_reliable ? input.next() % 6 : 0);
       const uint32_t length = operation > Operation::read ? 8 : input.next() * 3U;
-      station.post(id, {.operation = operation, .length = length}, buffer, {});
+      local_qp.post(id, {.operation = operation, .length = length}, buffer, {});
     }
   }
 
   sim::World world;
-  sim::Station station;
-  sim::Station peer;
+  sim::Qp local_qp;
+  sim::Qp peer;
   GuardedBuffer buffer;
 };
 

@@ -84,8 +84,8 @@ class Stream {
         remote_(to, std::vector<std::byte>(length)),
         request_{.operation = operation, .length = length, .rkey = remote_.key},
         depth_(depth) {
-    from_.connect(to_, Station::usual_attributes());
-    to_.connect(from_, Station::usual_attributes());
+    from_.connect(to_, Qp::usual_attributes());
+    to_.connect(from_, Qp::usual_attributes());
   }
 
   void keep_going() {
@@ -104,8 +104,8 @@ class Stream {
   uint64_t completed = 0;
 
  private:
-  Station from_;
-  Station to_;
+  Qp from_;
+  Qp to_;
   Buffer local_;
   Buffer remote_;
   Request request_;

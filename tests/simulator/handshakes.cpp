@@ -1,5 +1,6 @@
-// Programs that connect, accept, reject, disconnect and walk away. Each hears each thing at most
-// once, nothing that its peer did not do, and in the end that the connection is over.
+// Programs that connect, accept, reject, disconnect and abandon connections. Each gets each event
+// at most once, none that its peer did not cause, and in the end the one that closes the
+// connection.
 #include "simulator/activity.hpp"
 
 namespace urnic::sim {
@@ -9,9 +10,9 @@ using cm::IbEvent;
 using cm::Message;
 using State = cm::IbConnection::State;
 
-class Party final : public cm::Observer {
+class CmProgram final : public cm::Observer {
  public:
-  Party(World& world, Rng& rng, bool is_reliable)
+  CmProgram(World& world, Rng& rng, bool is_reliable)
       : world_(world), rng_(rng), is_reliable_(is_reliable) {}
 
   void take(cm::IbConnection& connection) {
@@ -19,8 +20,8 @@ class Party final : public cm::Observer {
     was_involved_ = true;
     connection_ = &connection;
     connection.observe(*this);
-    walks_away_ = !is_reliable_ && rng_.hits(0.15);
-    if (walks_away_) soon([this] { leave(); });
+    abandons_ = !is_reliable_ && rng_.hits(0.15);
+    if (abandons_) soon([this] { leave(); });
   }
 
   void answer() {
@@ -34,9 +35,9 @@ class Party final : public cm::Observer {
   }
 
   bool is_done() const { return connection_ == nullptr; }
-  bool was_established() const { return heard_.contains(News::established); }
+  bool was_established() const { return events_seen_.contains(IbEvent::established); }
 
-  Party* peer = nullptr;
+  CmProgram* peer = nullptr;
 
  private:
   void soon(std::function<void()> step) {
@@ -50,49 +51,50 @@ class Party final : public cm::Observer {
     std::exchange(connection_, nullptr)->release();
   }
 
-  void hang_up() {
+  void disconnect() {
     has_ended_it_ = true;
     connection_->disconnect();
   }
 
-  void on_ib_event(News news, const Message& /*message*/) override {
-    expect(heard_.insert(news).second, "a program heard news {} twice", raw(news));
-    switch (news) {
-      case News::replied:
+  void on_ib_event(IbEvent event, const Message& /*message*/) override {
+    expect(events_seen_.insert(event).second, "a program got event {} twice", raw(event));
+    switch (event) {
+      case IbEvent::replied:
         expect(peer->has_agreed_, "a reply came that no program gave");
         return soon([this] {
           if (connection_->state() != State::rep_received) return;
           has_agreed_ = true;
           connection_->establish();
-          // The rejection of a peer that walks away is sent once, and may be lost.
-          if (!waits_for_peer_ || peer->walks_away_) soon([this] { hang_up(); });
+          // The rejection of a peer that abandons the connection is sent once, and may be lost.
+          if (!waits_for_peer_ || peer->abandons_) soon([this] { disconnect(); });
         });
-      case News::established:
+      case IbEvent::established:
         expect(peer->has_agreed_, "a connection is up that its requester never confirmed");
-        if (peer->waits_for_peer_ || rng_.hits(0.5)) soon([this] { hang_up(); });
+        if (peer->waits_for_peer_ || rng_.hits(0.5)) soon([this] { disconnect(); });
         return;
-      case News::rejected:
+      case IbEvent::rejected:
         expect(peer->has_ended_it_, "a rejection came that no program gave");
         return soon([this] { leave(); });
-      case News::disconnected:
+      case IbEvent::disconnected:
         expect(has_ended_it_ || peer->has_ended_it_, "a connection ended by itself");
         return soon([this] {
-          hang_up();
+          disconnect();
           leave();
         });
-      case News::time_wait_over: return;
-      default: expect(false, "a program gave up waiting, though the network had long been calm");
+      case IbEvent::time_wait_over: return;
+      default:
+        expect(false, "a program gave up waiting, though the network had long been reliable");
     }
   }
 
   World& world_;
   Rng& rng_;
   bool is_reliable_;
-  bool waits_for_peer_ = rng_.hits(0.5);  // To hang up first.
+  bool waits_for_peer_ = rng_.hits(0.5);  // Lets the peer disconnect first.
   cm::IbConnection* connection_ = nullptr;
-  std::set<News> heard_;
+  std::set<IbEvent> events_seen_;
   bool was_involved_ = false;
-  bool walks_away_ = false;
+  bool abandons_ = false;
   bool has_agreed_ = false;
   bool has_ended_it_ = false;
 };
@@ -108,25 +110,25 @@ class Handshakes final : public Activity, cm::Listener {
   }
 
   bool observe() override {
-    return std::ranges::all_of(callers_, &Party::is_done) &&
-           std::ranges::all_of(callees_, &Party::is_done) &&
+    return std::ranges::all_of(callers_, &CmProgram::is_done) &&
+           std::ranges::all_of(callees_, &CmProgram::is_done) &&
            setting_.first.manager.size() + setting_.second.manager.size() == 0;
   }
 
   void begin_last_round() override { start(true); }
 
   void check_last_round() override {
-    expect(callees_.back().was_established(), "no connection came up on a calm network");
+    expect(callees_.back().was_established(), "no connection came up on a reliable network");
   }
 
   uint64_t successes() const override {
-    return static_cast<uint64_t>(std::ranges::count_if(callees_, &Party::was_established));
+    return static_cast<uint64_t>(std::ranges::count_if(callees_, &CmProgram::was_established));
   }
 
  private:
   void start(bool must_succeed) {
     Message request{.kind = Message::Kind::req, .service_id = callers_.size()};
-    Party& caller = callers_.emplace_back(setting_.first.world, setting_.rng, must_succeed);
+    CmProgram& caller = callers_.emplace_back(setting_.first.world, setting_.rng, must_succeed);
     caller.peer = &callees_.emplace_back(setting_.first.world, setting_.rng, must_succeed);
     caller.peer->peer = &caller;
     caller.take(setting_.first.manager.connect(setting_.second.address, request, caller));
@@ -135,14 +137,14 @@ class Handshakes final : public Activity, cm::Listener {
   Verdict consider(const Message& /*request*/) override { return Verdict::wanted; }
 
   void on_request(cm::IbConnection& connection, const Message& request) override {
-    Party& callee = callees_.at(request.service_id);
+    CmProgram& callee = callees_.at(request.service_id);
     callee.take(connection);
     callee.answer();
   }
 
   Setting setting_;
-  std::deque<Party> callers_;
-  std::deque<Party> callees_;
+  std::deque<CmProgram> callers_;
+  std::deque<CmProgram> callees_;
 };
 
 }  // namespace

@@ -10,14 +10,14 @@ class ReliableConnection final : public Activity {
   explicit ReliableConnection(const Setting& setting)
       : rng_(setting.rng),
         ends_{{{setting.first, IBV_QPT_RC}, {setting.second, IBV_QPT_RC}}},
-        flows_{{{rng_, setting.weather, ends_[0], ends_[1]},
-                {rng_, setting.weather, ends_[1], ends_[0]}}},
+        flows_{{{rng_, setting.network, ends_[0], ends_[1]},
+                {rng_, setting.network, ends_[1], ends_[0]}}},
         first_psn_(rng_.hits(0.5) ? mask_24_bits - rng_.spread(2000) : rng_.below(mask_24_bits)) {
     connect();
   }
 
   void act() override {
-    if (is_broken() && rng_.hits(0.3)) mend();
+    if (is_broken() && rng_.hits(0.3)) reconnect();
     flows_[rng_.hits(0.7) ? 0 : 1].post(false);
   }
 
@@ -34,19 +34,19 @@ class ReliableConnection final : public Activity {
 
   bool observe() override {
     for (const size_t side : {0, 1}) {
-      flows_[side].observe(was_stopped_[side] || flows_[1 - side].has_offended());
+      flows_[side].observe(was_stopped_[side] || flows_[1 - side].gave_responder_cause());
     }
     return flows_[0].is_done() && flows_[1].is_done();
   }
 
   void begin_last_round() override {
-    if (is_broken()) mend();
+    if (is_broken()) reconnect();
     for (ReliableFlow& flow : flows_) flow.post(true);
   }
 
   void check_last_round() override {
     expect(!is_broken(), "an RC connection broke on a calm network");
-    mend();
+    reconnect();
   }
 
   uint64_t successes() const override { return flows_[0].successes() + flows_[1].successes(); }
@@ -57,7 +57,7 @@ class ReliableConnection final : public Activity {
   }
 
   void connect() {
-    ibv_qp_attr values = Station::usual_attributes();
+    ibv_qp_attr values = Qp::usual_attributes();
     values.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + rng_.below(5));
     values.max_rd_atomic = values.max_dest_rd_atomic = rng_.one_of<uint8_t>({1, 2, 4, 16, 128});
     // Packets of the connection's earlier lives may still be about.
@@ -74,21 +74,21 @@ class ReliableConnection final : public Activity {
     }
   }
 
-  void mend() {
+  void reconnect() {
     observe();
     was_stopped_ = {true, true};
-    for (Station& end : ends_) {
+    for (Qp& end : ends_) {
       if (end.qp.state() != IBV_QPS_RESET) end.move_to(IBV_QPS_ERR);
     }
     observe();
-    for (ReliableFlow& flow : flows_) flow.start_afresh();
-    for (Station& end : ends_) end.move_to(IBV_QPS_RESET);
+    for (ReliableFlow& flow : flows_) flow.restart();
+    for (Qp& end : ends_) end.move_to(IBV_QPS_RESET);
     was_stopped_ = {};
     connect();
   }
 
   Rng& rng_;
-  std::array<Station, 2> ends_;
+  std::array<Qp, 2> ends_;
   std::array<ReliableFlow, 2> flows_;
   uint32_t first_psn_;
   uint32_t psn_step_ = 0;

@@ -13,23 +13,23 @@ constexpr std::byte untouched{0xee};
 
 }  // namespace
 
-ReliableFlow::ReliableFlow(Rng& rng, Weather& weather, Station& from, Station& to)
+ReliableFlow::ReliableFlow(Rng& rng, FaultyNetwork& network, Qp& from, Qp& to)
     : rng_(rng),
-      weather_(weather),
+      network_(network),
       from_(from),
       to_(to),
       target_(to.host, rng.bytes(rng.one_of({600U, 9000U, 9000U, 40000U}))),
-      passing_key_(target_.register_again()),
+      transient_key_(target_.register_again()),
       settled_(target_.bytes) {}
 
-uint64_t ReliableFlow::harm() const {
-  return weather_.harm_to(from_.qp.number()) + weather_.harm_to(to_.qp.number());
+uint64_t ReliableFlow::faults() const {
+  return network_.faults_on(from_.qp.number()) + network_.faults_on(to_.qp.number());
 }
 
 Request ReliableFlow::draw_request() {
   Request request{.operation = rng_.one_of({send, send, write, write, read, read, fetch_add,
                                             compare_swap, atomic_write})};
-  request.rkey = rng_.hits(0.2) ? passing_key_ : target_.key;
+  request.rkey = rng_.hits(0.2) ? transient_key_ : target_.key;
   if (request.operation <= read) {
     request.length = rng_.hits(0.3) ? rng_.below(settled_.size()) : rng_.spread(settled_.size());
     if (rng_.hits(0.2)) request.length -= request.length % from_.qp.mtu();
@@ -56,7 +56,7 @@ bool ReliableFlow::needs_fence(const Request& request) const {
 }
 
 void ReliableFlow::post(bool promptly) {
-  if (is_abandoned_ || jobs_.size() - ended_ >= Station::depth / 2) return;
+  if (is_abandoned_ || jobs_.size() - ended_ >= Qp::depth / 2) return;
   // Only a signalled request shows that the unsignalled ones before it are over.
   for (uint32_t left = rng_.spread(12) + 1; left > 0; --left) {
     const Request request = draw_request();
@@ -65,14 +65,14 @@ void ReliableFlow::post(bool promptly) {
     job.request = request;
     job.signalled = left == 1 || rng_.hits(0.6);
     job.posted_at = from_.host.world.now;
-    job.harm_when_posted = harm();
+    job.faults_when_posted = faults();
     if (request.operation == send || request.tag_kind == Tag::immediate) {
       receivers_.push_back(jobs_.size() - 1);
       if (promptly || rng_.hits(0.7)) {
         post_receive();
       } else {
-        to_.host.world.after(rng_.up_to(5ms), [this, life = life_] {
-          if (life == life_) post_receive();
+        to_.host.world.after(rng_.up_to(5ms), [this, generation = generation_] {
+          if (generation == generation_) post_receive();
         });
       }
     }
@@ -90,13 +90,13 @@ void ReliableFlow::post_receive() {
 
 void ReliableFlow::deregister_something() {
   if (rng_.hits(0.5)) {
-    to_.host.keys.remove(std::exchange(passing_key_, target_.register_again()));
-    has_offended_ = true;
+    to_.host.keys.remove(std::exchange(transient_key_, target_.register_again()));
+    gave_responder_cause_ = true;
   } else if (ended_ < jobs_.size()) {
     Job& job = jobs_[ended_ + rng_.below(jobs_.size() - ended_)];
     if (std::exchange(job.lkey_is_gone, true)) return;
     from_.host.keys.remove(job.local.key);
-    job.given_back = job.local.bytes;
+    job.bytes_at_release = job.local.bytes;
   }
 }
 
@@ -110,9 +110,9 @@ void ReliableFlow::observe(bool may_be_flushed) {
 void ReliableFlow::on_receive(const ibv_wc& wc) {
   expect(wc.wr_id == receives_ended_++, "receive {} completed out of turn", wc.wr_id);
   if (wc.status != IBV_WC_SUCCESS) {
-    return expect(
-        to_.qp.state() == IBV_QPS_ERR && (wc.status == IBV_WC_WR_FLUSH_ERR || has_offended_),
-        "receive {} failed with status {}", wc.wr_id, raw(wc.status));
+    return expect(to_.qp.state() == IBV_QPS_ERR &&
+                      (wc.status == IBV_WC_WR_FLUSH_ERR || gave_responder_cause_),
+                  "receive {} failed with status {}", wc.wr_id, raw(wc.status));
   }
   expect(wc.wr_id == received_++, "receive {} succeeded after one had failed", wc.wr_id);
   const Job& job = jobs_[receivers_[wc.wr_id]];
@@ -141,7 +141,7 @@ void ReliableFlow::on_completion(const ibv_wc& wc, bool may_be_flushed) {
   expect(std::exchange(has_failed_, true) ? wc.status == IBV_WC_WR_FLUSH_ERR
                                           : is_excused(job, wc.status, may_be_flushed),
          "request {} had no cause to end with status {}", wc.wr_id, raw(wc.status));
-  if (!job.given_back) job.given_back = job.local.bytes;
+  if (!job.bytes_at_release) job.bytes_at_release = job.local.bytes;
 }
 
 void ReliableFlow::settle(Job& job) {
@@ -161,13 +161,13 @@ bool ReliableFlow::is_excused(const Job& job, ibv_wc_status status, bool may_be_
     case IBV_WC_WR_FLUSH_ERR: return may_be_flushed;
     case IBV_WC_LOC_PROT_ERR: return job.lkey_is_gone;
     case IBV_WC_REM_ACCESS_ERR:
-      return job.request.rkey != target_.key && job.request.rkey != passing_key_;
+      return job.request.rkey != target_.key && job.request.rkey != transient_key_;
     case IBV_WC_RNR_RETRY_EXC_ERR:
       return values.rnr_retry != 7 && std::ranges::count(receivers_, succeeded_) == 1;
     case IBV_WC_RETRY_EXC_ERR: {
       const unsigned tries = values.retry_cnt + 1U;
       return from_.host.world.now - job.posted_at >= tries * timeout_of_exponent(values.timeout) &&
-             (to_.qp.state() != IBV_QPS_RTS || harm() - job.harm_when_posted >= tries);
+             (to_.qp.state() != IBV_QPS_RTS || faults() - job.faults_when_posted >= tries);
     }
     default: return false;
   }
@@ -190,13 +190,13 @@ void ReliableFlow::check_memory() const {
   expect(false, "the responder's state follows from no first {} to {} requests", least, most);
 }
 
-void ReliableFlow::start_afresh() {
+void ReliableFlow::restart() {
   expect(is_done(), "request {} was not flushed", ended_);
   expect(to_.qp.state() == IBV_QPS_RESET || receives_ended_ == receives_.size(),
          "receive {} was not flushed", receives_ended_);
   check_memory();
   for (const Job& job : jobs_) {
-    expect(!job.given_back || same(*job.given_back, job.local.bytes),
+    expect(!job.bytes_at_release || same(*job.bytes_at_release, job.local.bytes),
            "a buffer changed after it was given back");
   }
   settled_ = target_.bytes;
@@ -204,8 +204,8 @@ void ReliableFlow::start_afresh() {
   receives_.clear();
   receivers_.clear();
   succeeded_ = ended_ = receives_ended_ = received_ = 0;
-  has_failed_ = has_offended_ = is_abandoned_ = false;
-  ++life_;
+  has_failed_ = gave_responder_cause_ = is_abandoned_ = false;
+  ++generation_;
 }
 
 }  // namespace urnic::sim

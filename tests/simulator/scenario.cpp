@@ -1,15 +1,16 @@
-// One seed's run: a storm, a calm in which all that was begun must end, and a round without faults.
+// One seed's run: a phase with faults, a phase without in which all work must end, and a last
+// round.
 #include "simulator/activity.hpp"
 
 namespace urnic::sim {
 namespace {
 
 // Longer than any retry budget, and than the connection manager's memory.
-constexpr Duration patience = 300s;
+constexpr Duration time_limit = 300s;
 
 class Scenario {
  public:
-  explicit Scenario(uint64_t seed) : rng_(seed), weather_(world_, rng_) {
+  explicit Scenario(uint64_t seed) : rng_(seed), network_(world_, rng_) {
     for (uint32_t count = 2 + rng_.below(2); count > 0; --count) {
       Host& host = world_.add_host(rng_.one_of({20'000U, 104'000U, 1'000'000U}));
       host.transmitter.expect_quick_replies(rng_.hits(0.5));
@@ -24,18 +25,18 @@ class Scenario {
   }
 
   Tally run() {
-    storm();
-    weather_.calm_down();
-    await_the_end("of the storm");
+    run_with_faults();
+    network_.stop_faults();
+    await_completion("of the faulty phase");
     for (const auto& activity : activities_) activity->begin_last_round();
-    await_the_end("of the last round");
+    await_completion("of the last round");
 
     Tally tally;
     for (const auto& activity : activities_) {
       activity->check_last_round();
       tally.successes += activity->successes();
     }
-    tally.packets = world_.frames_delivered();
+    tally.events = world_.frames_delivered();
     return tally;
   }
 
@@ -43,7 +44,7 @@ class Scenario {
   Setting draw_setting() {
     const size_t count = world_.hosts.size();
     const size_t first = rng_.below(count);
-    return {rng_, weather_, world_.hosts[first],
+    return {rng_, network_, world_.hosts[first],
             world_.hosts[(first + 1 + rng_.below(count - 1)) % count]};
   }
 
@@ -53,7 +54,7 @@ class Scenario {
     return all_ended;
   }
 
-  void storm() {
+  void run_with_faults() {
     const double disturbance = rng_.one_of({0.0, 0.0, 0.03, 0.15});
     const double partitioning = rng_.one_of({0.0, 0.0, 0.05});
     const Duration longest_pause = rng_.one_of<Duration>({100us, 5ms, 100ms});
@@ -62,18 +63,18 @@ class Scenario {
       activity.act();
       world_.run(rng_.up_to(longest_pause), [this] { return observe(), false; });
       if (rng_.hits(disturbance)) activity.disturb();
-      if (rng_.hits(partitioning)) weather_.partition(rng_.up_to(300ms));
+      if (rng_.hits(partitioning)) network_.partition(rng_.up_to(300ms));
     }
   }
 
-  void await_the_end(std::string_view which) {
-    expect(world_.run(patience, [this] { return observe() && world_.frames_in_flight() == 0; }),
+  void await_completion(std::string_view which) {
+    expect(world_.run(time_limit, [this] { return observe() && world_.frames_in_flight() == 0; }),
            "something {} never ended", which);
   }
 
   World world_;
   Rng rng_;
-  Weather weather_;
+  FaultyNetwork network_;
   std::vector<std::unique_ptr<Activity>> activities_;
 };
 

@@ -11,12 +11,12 @@ constexpr std::byte untouched{0xee};
 
 }  // namespace
 
-StreamFlow::StreamFlow(Rng& rng, Station& from, Station& to)
+StreamFlow::StreamFlow(Rng& rng, Qp& from, Qp& to)
     : rng_(rng),
       from_(from),
       to_(to),
       target_(to.host, rng.bytes(rng.one_of({600U, 9000U, 90000U}))),
-      passing_key_(target_.register_again()),
+      transient_key_(target_.register_again()),
       at_first_(target_.bytes),
       at_last_(target_.bytes) {}
 
@@ -25,7 +25,7 @@ Request StreamFlow::draw_request() {
       rng_.one_of({send, write, write, read, read, fetch_add, compare_swap});
   Request request{.operation = operation,
                   .length = is_atomic(operation) ? 8 : rng_.spread(at_last_.size()),
-                  .rkey = rng_.hits(0.2) ? passing_key_ : target_.key,
+                  .rkey = rng_.hits(0.2) ? transient_key_ : target_.key,
                   .operand = rng_.below(UINT32_MAX)};
   request.address = is_atomic(operation) ? rng_.below(4) * sizeof(uint64_t)
                                          : rng_.below(at_last_.size() - request.length + 1);
@@ -40,8 +40,8 @@ Request StreamFlow::draw_request() {
 }
 
 void StreamFlow::post() {
-  if (from_.qp.state() < IBV_QPS_RTS || jobs_.size() - ended_ >= Station::depth / 2 ||
-      receives_.size() - receives_ended_ >= Station::depth / 2) {
+  if (from_.qp.state() < IBV_QPS_RTS || jobs_.size() - ended_ >= Qp::depth / 2 ||
+      receives_.size() - receives_ended_ >= Qp::depth / 2) {
     return;
   }
   for (uint32_t left = rng_.spread(12) + 1; left > 0; --left) {
@@ -71,7 +71,7 @@ void StreamFlow::post() {
 
 void StreamFlow::deregister_something() {
   if (rng_.hits(0.5) || ended_ == jobs_.size()) {
-    return to_.host.keys.remove(std::exchange(passing_key_, target_.register_again()));
+    return to_.host.keys.remove(std::exchange(transient_key_, target_.register_again()));
   }
   Job& job = jobs_[ended_ + rng_.below(jobs_.size() - ended_)];
   if (!std::exchange(job.lkey_is_gone, true)) from_.host.keys.remove(job.local.key);

@@ -10,7 +10,7 @@ namespace urnic::sim {
 
 class StreamFlow {
  public:
-  StreamFlow(Rng& rng, Station& from, Station& to);
+  StreamFlow(Rng& rng, Qp& from, Qp& to);
 
   void post();
   // Takes away a key that a request in flight may need.
@@ -38,10 +38,10 @@ class StreamFlow {
   void on_receive(const ibv_wc& wc, bool is_excused);
 
   Rng& rng_;
-  Station& from_;
-  Station& to_;
+  Qp& from_;
+  Qp& to_;
   Buffer target_;
-  Key passing_key_;
+  Key transient_key_;
   std::vector<std::byte> at_first_;
   std::vector<std::byte> at_last_;  // The target after all that has been posted.
   std::deque<Job> jobs_;

@@ -13,8 +13,8 @@ class StreamScenario {
       : rng_(seed),
         is_peer_to_peer_(rng_.hits(0.7)),
         ends_{{draw_end(is_peer_to_peer_ ? "" : "peer-to-peer"), draw_end("")}},
-        flows_{{{rng_, caller().station, listener().station},
-                {rng_, listener().station, caller().station}}} {}
+        flows_{{{rng_, caller().local_qp, listener().local_qp},
+                {rng_, listener().local_qp, caller().local_qp}}} {}
 
   Tally run() {
     listener().answer();
@@ -30,7 +30,7 @@ class StreamScenario {
     flows_[0].post();
     come_to_rest();
 
-    const bool is_up = caller().station.qp.state() == IBV_QPS_RTS;
+    const bool is_up = caller().local_qp.qp.state() == IBV_QPS_RTS;
     expect(is_up || is_harmed_, "the connection broke on a calm network");
     if (is_up) check_flows(true);
     caller().connection.disconnect();
@@ -39,8 +39,8 @@ class StreamScenario {
     for (StreamEnd& end : ends_) check_events(end);
     observe();
     check_flows(false);
-    return {caller().station.host.nic.counters[core::Counter::wire_packets_sent] +
-                listener().station.host.nic.counters[core::Counter::wire_packets_sent],
+    return {caller().local_qp.host.nic.counters[core::Counter::wire_packets_sent] +
+                listener().local_qp.host.nic.counters[core::Counter::wire_packets_sent],
             flows_[0].successes() + flows_[1].successes()};
   }
 
@@ -58,7 +58,7 @@ class StreamScenario {
     world_.run(0ns, [] { return false; });
     for (StreamFlow& flow : flows_) flow.observe(is_harmed_);
     const auto fpdus = [](StreamEnd& end, core::Counter counter) {
-      return end.station.host.nic.counters[counter];
+      return end.local_qp.host.nic.counters[counter];
     };
     expect(fpdus(listener(), core::Counter::wire_packets_sent) == 0 ||
                fpdus(listener(), core::Counter::wire_packets_received) != 0,
@@ -70,14 +70,14 @@ class StreamScenario {
     MemoryPipe& from = ends_[side].pipe;
     MemoryPipe& to = ends_[1 - side].pipe;
     const size_t size = std::min<size_t>(1 + rng_.below(most), from.in_transit());
-    std::vector<std::byte> piece = from.carry_off(size);
+    std::vector<std::byte> piece = from.take_sent(size);
     if (size != 0 && side == side_to_damage_) {
       piece[rng_.below(size)] ^= std::byte{1} << rng_.below(8);
       side_to_damage_.reset();
       was_damaged_ = true;
     }
-    to.bring(piece);
-    if (from.has_ended()) to.bring_end(0);
+    to.deliver(piece);
+    if (from.has_ended()) to.deliver_end(0);
     const bool accepts =
         listener().connection.state() == iwarp::Connection::State::request_received;
     if (accepts) listener().accept(draw_depth());
@@ -95,7 +95,7 @@ class StreamScenario {
   }
 
   void reset() {
-    for (StreamEnd& end : ends_) end.pipe.bring_end(ECONNRESET);
+    for (StreamEnd& end : ends_) end.pipe.deliver_end(ECONNRESET);
     observe();
   }
 
@@ -122,8 +122,8 @@ class StreamScenario {
     expect(established <= 1 && end.count(RDMA_CM_EVENT_DISCONNECTED) == established &&
                end.events() == 2 * static_cast<size_t>(established) + failures,
            "a side got {} events, {} of them ESTABLISHED", end.events(), established);
-    expect(established == 0 || end.station.qp.state() == IBV_QPS_ERR, "a QP outlived its stream");
-    end.station.move_to(IBV_QPS_ERR);
+    expect(established == 0 || end.local_qp.qp.state() == IBV_QPS_ERR, "a QP outlived its stream");
+    end.local_qp.move_to(IBV_QPS_ERR);
   }
 
   World world_;

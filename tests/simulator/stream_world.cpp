@@ -10,12 +10,12 @@ Host& add_iwarp_host(World& world, const std::string& without) {
 MemoryPipe::MemoryPipe(size_t segment_bytes, size_t window_bytes)
     : segment_bytes_(segment_bytes),
       window_bytes_(window_bytes),
-      spool_(3 * segment_bytes + 1024) {}
+      send_buffer_(3 * segment_bytes + 1024) {}
 
 void MemoryPipe::flush() {
-  const size_t taken = std::min(spooled_, window_bytes_ - transit_.size());
-  transit_.insert(transit_.end(), spool_.data(), spool_.data() + taken);
-  std::memmove(spool_.data(), spool_.data() + taken, spooled_ -= taken);
+  const size_t taken = std::min(buffered_, window_bytes_ - transit_.size());
+  transit_.insert(transit_.end(), send_buffer_.data(), send_buffer_.data() + taken);
+  std::memmove(send_buffer_.data(), send_buffer_.data() + taken, buffered_ -= taken);
   bytes_sent_ += taken;
 }
 
@@ -25,7 +25,7 @@ void MemoryPipe::close() {
   flush();
 }
 
-std::vector<std::byte> MemoryPipe::carry_off(size_t bytes) {
+std::vector<std::byte> MemoryPipe::take_sent(size_t bytes) {
   const auto end = transit_.begin() + static_cast<long>(bytes);
   std::vector<std::byte> piece(transit_.begin(), end);
   transit_.erase(transit_.begin(), end);
@@ -35,7 +35,7 @@ std::vector<std::byte> MemoryPipe::carry_off(size_t bytes) {
   return piece;
 }
 
-void MemoryPipe::bring(ConstBytes bytes) {
+void MemoryPipe::deliver(ConstBytes bytes) {
   arrived_.insert(arrived_.end(), bytes.begin(), bytes.end());
   while (reader_ != nullptr && !arrived_.empty()) {
     const size_t taken = reader_->on_bytes(arrived_);
@@ -48,22 +48,23 @@ void MemoryPipe::bring(ConstBytes bytes) {
          "the reader waits for more than any frame has");
 }
 
-void MemoryPipe::bring_end(int error) {
+void MemoryPipe::deliver_end(int error) {
   if (reader_ == nullptr) return;
   reader_->on_end(error, !arrived_.empty());
   expect(is_closed_, "the reader did not close a pipe that had ended");
 }
 
 StreamEnd::StreamEnd(Host& host, size_t segment_bytes, size_t window_bytes)
-    : pipe(segment_bytes, window_bytes), station(host, IBV_QPT_RC), connection(host.nic) {
-  station.qp.attach(std::make_unique<iwarp::Endpoint>(station.qp));
-  station.qp.modify({.qp_state = IBV_QPS_INIT, .port_num = 1},
-                    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, {});
+    : pipe(segment_bytes, window_bytes), local_qp(host, IBV_QPT_RC), connection(host.nic) {
+  local_qp.qp.attach(std::make_unique<iwarp::Endpoint>(local_qp.qp));
+  local_qp.qp.modify({.qp_state = IBV_QPS_INIT, .port_num = 1},
+                     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, {});
 }
 
 cm::ConnParam StreamEnd::offer(uint8_t read_depth) const {
-  return {
-      .qpn = station.qp.number(), .responder_resources = read_depth, .initiator_depth = read_depth};
+  return {.qpn = local_qp.qp.number(),
+          .responder_resources = read_depth,
+          .initiator_depth = read_depth};
 }
 
 void StreamEnd::call(uint8_t read_depth) {

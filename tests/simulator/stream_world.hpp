@@ -8,36 +8,36 @@ namespace urnic::sim {
 
 Host& add_iwarp_host(World& world, const std::string& without = "");
 
-// One end of a TCP connection. Its user carries the bytes, in whichever pieces.
+// One end of a TCP connection. The test moves the bytes, in pieces of any size.
 class MemoryPipe final : public iwarp::Pipe {
  public:
-  // TCP takes up to `window_bytes` that the user has not carried off yet.
+  // TCP takes up to `window_bytes` that the user has not taken yet.
   MemoryPipe(size_t segment_bytes, size_t window_bytes);
 
   const protocol::Flow& flow() const override { return flow_; }
   size_t segment_bytes() const override { return segment_bytes_; }
   void set_reader(iwarp::Reader& reader) override { reader_ = &reader; }
-  Bytes room() override { return Bytes(spool_).subspan(spooled_); }
-  void commit(size_t bytes) override { spooled_ += bytes; }
+  Bytes room() override { return Bytes(send_buffer_).subspan(buffered_); }
+  void commit(size_t bytes) override { buffered_ += bytes; }
   void flush() override;
-  uint64_t committed() const override { return bytes_sent_ + spooled_; }
+  uint64_t committed() const override { return bytes_sent_ + buffered_; }
   uint64_t bytes_sent() const override { return bytes_sent_; }
   void close() override;
 
   size_t in_transit() const { return transit_.size(); }
-  std::vector<std::byte> carry_off(size_t bytes);
-  // It was closed, and all of it has been carried off.
-  bool has_ended() const { return is_closed_ && spooled_ == 0 && transit_.empty(); }
-  void bring(ConstBytes bytes);
-  void bring_end(int error);
+  std::vector<std::byte> take_sent(size_t bytes);
+  // It was closed, and all of it has been taken.
+  bool has_ended() const { return is_closed_ && buffered_ == 0 && transit_.empty(); }
+  void deliver(ConstBytes bytes);
+  void deliver_end(int error);
 
  private:
   protocol::Flow flow_;
   size_t segment_bytes_;
   size_t window_bytes_;
   iwarp::Reader* reader_ = nullptr;
-  std::vector<std::byte> spool_;
-  size_t spooled_ = 0;
+  std::vector<std::byte> send_buffer_;
+  size_t buffered_ = 0;
   uint64_t bytes_sent_ = 0;
   std::vector<std::byte> transit_;
   std::vector<std::byte> arrived_;
@@ -62,7 +62,7 @@ class StreamEnd final : public cm::EventHandler {
   };
 
   MemoryPipe pipe;
-  Station station;
+  Qp local_qp;
   Connection connection;
 
  private:

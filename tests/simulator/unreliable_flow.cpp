@@ -12,12 +12,12 @@ class UnreliableFlow final : public Activity {
  public:
   UnreliableFlow(const Setting& setting, ibv_qp_type type)
       : rng_(setting.rng),
-        weather_(setting.weather),
+        network_(setting.network),
         from_(setting.first, type),
         to_(setting.second, type),
         header_bytes_(type == IBV_QPT_UD ? sizeof(protocol::RouteHeader) : 0),
         longest_(type == IBV_QPT_UD ? 4096 : 6000) {
-    ibv_qp_attr values = Station::usual_attributes();
+    ibv_qp_attr values = Qp::usual_attributes();
     values.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + rng_.below(5));
     values.sq_psn = values.rq_psn = mask_24_bits - rng_.spread(1000);
     from_.connect(to_, values);
@@ -91,15 +91,15 @@ class UnreliableFlow final : public Activity {
     expect(wc.byte_len == header_bytes_ + message.source.bytes.size() &&
                std::ranges::equal(landed.first(message.source.bytes.size()), message.source.bytes),
            "unreliable message {} arrived, but not whole", id);
-    expect(arrivals_.empty() || arrivals_.back() < id || weather_.harm_to(to_.qp.number()) != 0,
+    expect(arrivals_.empty() || arrivals_.back() < id || network_.faults_on(to_.qp.number()) != 0,
            "unreliable message {} arrived twice, or out of turn", id);
     arrivals_.push_back(id);
   }
 
   Rng& rng_;
-  Weather& weather_;
-  Station from_;
-  Station to_;
+  FaultyNetwork& network_;
+  Qp from_;
+  Qp to_;
   uint32_t header_bytes_;
   uint32_t longest_;
   std::deque<Message> messages_;

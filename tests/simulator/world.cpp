@@ -110,7 +110,7 @@ Key Buffer::register_again() {
   return host.keys.add_region({domain, all_rights, 0, bytes.size(), address_of(bytes.data())});
 }
 
-Station::Station(Host& host, ibv_qp_type type)
+Qp::Qp(Host& host, ibv_qp_type type)
     : host(host),
       send_cq(host.world.scheduler, *this, depth, false),
       receive_cq(host.world.scheduler, *this, depth, false),
@@ -123,7 +123,7 @@ Station::Station(Host& host, ibv_qp_type type)
   qp.attach(std::make_unique<roce::Endpoint>(qp, host.transmitter, [] { return false; }));
 }
 
-ibv_qp_attr Station::usual_attributes() {
+ibv_qp_attr Qp::usual_attributes() {
   return {.path_mtu = IBV_MTU_4096,
           .qkey = qkey,
           .qp_access_flags = all_rights,
@@ -136,14 +136,17 @@ ibv_qp_attr Station::usual_attributes() {
           .rnr_retry = 7};
 }
 
-void Station::connect(const Station& peer, ibv_qp_attr values) {
+void Qp::connect(const Qp& peer, ibv_qp_attr values) {
   peer_ = {{peer.host.address, reach}, peer.qp.number(), qkey};
-  values.dest_qp_num = raw(peer_.qpn);
+  connect_qp(qp, {peer_.path, peer_.qpn}, values);
+}
+
+void connect_qp(core::QueuePair& qp, const core::RemoteQp& peer, ibv_qp_attr values) {
+  values.dest_qp_num = raw(peer.qpn);
   const auto step = [&](ibv_qp_state state, int datagrams, int connections, int reliability) {
     values.qp_state = state;
     const int mask = qp.type() == IBV_QPT_UD ? datagrams : connections;
-    qp.modify(values, IBV_QP_STATE | mask | (qp.type() == IBV_QPT_RC ? reliability : 0),
-              peer_.path);
+    qp.modify(values, IBV_QP_STATE | mask | (qp.type() == IBV_QPT_RC ? reliability : 0), peer.path);
   };
   constexpr int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   step(IBV_QPS_INIT, port | IBV_QP_QKEY, port | IBV_QP_ACCESS_FLAGS, 0);
@@ -153,13 +156,14 @@ void Station::connect(const Station& peer, ibv_qp_attr values) {
        IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-void Station::post(uint64_t id, const Request& request, const Buffer& local, const Manner& manner) {
+void Qp::post(uint64_t id, const Request& request, const Buffer& local,
+              const PostOptions& options) {
   core::SendWqe& entry = qp.sends().stage(id);
   entry.work = request;
-  entry.ud_destination = peer_;
-  entry.signalled = manner.signalled;
-  entry.fenced = manner.fenced;
-  const uint32_t cut = manner.first_sge_bytes;
+  if (qp.service() == Service::ud) qp.sends().destination_of(entry) = peer_;
+  entry.signalled = options.signalled;
+  entry.fenced = options.fenced;
+  const uint32_t cut = options.first_sge_bytes;
   qp.sends().attach(entry,
                     std::array{ibv_sge{0, cut, raw(local.key)},
                                ibv_sge{cut, request.length - cut, raw(local.key)}},
@@ -168,7 +172,7 @@ void Station::post(uint64_t id, const Request& request, const Buffer& local, con
   qp.sends().commit();
 }
 
-void Station::post_receive(uint64_t id, const Buffer& buffer) {
+void Qp::post_receive(uint64_t id, const Buffer& buffer) {
   qp.post_receive(
       id, std::array{ibv_sge{0, static_cast<uint32_t>(buffer.bytes.size()), raw(buffer.key)}});
 }

@@ -18,8 +18,8 @@ struct Violation : std::runtime_error {
 };
 
 template <typename... Args>
-void expect(bool holds, fmt::format_string<Args...> complaint, Args&&... arguments) {
-  if (!holds) throw Violation(base::format(complaint, std::forward<Args>(arguments)...));
+void expect(bool holds, fmt::format_string<Args...> message, Args&&... arguments) {
+  if (!holds) throw Violation(base::format(message, std::forward<Args>(arguments)...));
 }
 
 // Uses none of the standard distributions, whose results differ between libraries.
@@ -118,24 +118,27 @@ class Buffer {
   Key key;
 };
 
+// Takes a QP from RESET to RTS.
+void connect_qp(core::QueuePair& qp, const core::RemoteQp& peer, ibv_qp_attr values);
+
 // A QP with its own CQs.
-class Station final : core::CompletionSink {
+class Qp final : core::CompletionSink {
  public:
   static constexpr uint32_t depth = 256;
   static constexpr uint32_t qkey = 0x1234;
 
-  Station(Host& host, ibv_qp_type type);
+  Qp(Host& host, ibv_qp_type type);
 
   static ibv_qp_attr usual_attributes();
-  void connect(const Station& peer, ibv_qp_attr values);
+  void connect(const Qp& peer, ibv_qp_attr values);
   void move_to(ibv_qp_state state) { qp.modify({.qp_state = state}, IBV_QP_STATE, {}); }
 
-  struct Manner {
+  struct PostOptions {
     bool signalled = true;
     bool fenced = false;
     uint32_t first_sge_bytes = 0;
   };
-  void post(uint64_t id, const Request& request, const Buffer& local, const Manner& manner);
+  void post(uint64_t id, const Request& request, const Buffer& local, const PostOptions& options);
   void post_receive(uint64_t id, const Buffer& buffer);
 
   Host& host;

@@ -1,17 +1,12 @@
 #include "adapter/core/completion_queue.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
-#include "adapter/diagnostics/log.hpp"
 #include "base/error.hpp"
 
 namespace urnic::core {
-namespace {
-
-constexpr std::string_view lateness = "late bytes";
-
-}  // namespace
 
 CompletionQueue::CompletionQueue(base::Scheduler& scheduler, CompletionSink& owner,
                                  uint32_t capacity, bool timestamps)
@@ -22,16 +17,14 @@ CompletionQueue::CompletionQueue(base::Scheduler& scheduler, CompletionSink& own
       timestamps_(timestamps),
       moderation_timer_(scheduler, [this] { notify(); }) {}
 
-bool CompletionQueue::push(const ibv_wc& wc, bool solicited, const Attachments& attachments) {
+bool CompletionQueue::push(const ibv_wc& wc, bool solicited, HeldSlots slots) {
   if (overrun_ || tail_ - head_ == capacity_) {
     if (!std::exchange(overrun_, true)) owner_.raise(IBV_EVENT_CQ_ERR);
     return false;
   }
-  const uint32_t late_bytes = attachments.late_bytes != nullptr ? keep(*attachments.late_bytes) : 0;
   // Starting over keeps a deep but quiet queue within a few cache lines.
   if (empty()) head_ = tail_ = 0;
-  ring_[tail_++] = {wc, timestamps_ ? scheduler_.now() : Time{}, attachments.held_slots,
-                    attachments.slots, late_bytes};
+  ring_[tail_++] = {wc, timestamps_ ? scheduler_.now() : Time{}, slots};
 
   const Armed needed =
       solicited || wc.status != IBV_WC_SUCCESS ? Armed::for_solicited : Armed::for_any;
@@ -45,28 +38,11 @@ bool CompletionQueue::push(const ibv_wc& wc, bool solicited, const Attachments& 
 }
 
 Cqe& CompletionQueue::pop() {
+  assert(!empty());
   Cqe& cqe = ring_[head_++];
-  if (cqe.held_slots != nullptr) *cqe.held_slots -= cqe.slots;
-  if (cqe.late_bytes != 0) [[unlikely]]
-    land_late_bytes(cqe);
+  assert(cqe.slots.counter == nullptr || *cqe.slots.counter >= cqe.slots.count);
+  if (cqe.slots.counter != nullptr) *cqe.slots.counter -= cqe.slots.count;
   return cqe;
-}
-
-uint32_t CompletionQueue::keep(LateBytes& late_bytes) {
-  if (++latest_late_bytes_ == 0) ++latest_late_bytes_;
-  late_bytes_[latest_late_bytes_] = std::move(late_bytes);
-  log::defer(lateness,
-             "strict (receive-buffers): a message has come, but is not in its buffer\n"
-             "  its bytes land only when its completion is polled");
-  return latest_late_bytes_;
-}
-
-void CompletionQueue::land_late_bytes(Cqe& cqe) {
-  const Failure failure = late_bytes_.extract(cqe.late_bytes).mapped().land();
-  if (late_bytes_.empty()) log::cancel_deferred(lateness);
-  if (!failed(failure)) return;
-  cqe.wc.status = row_of(failure).receiver_status;
-  cqe.wc.vendor_err = raw(failure);
 }
 
 void CompletionQueue::notify() {
@@ -100,18 +76,14 @@ void CompletionQueue::resize(uint32_t capacity) {
 void CompletionQueue::purge(uint32_t qp_number) {
   uint64_t kept = head_;
   for (uint64_t position = head_; position != tail_; ++position) {
-    if (ring_[position].wc.qp_num != qp_number) {
-      ring_[kept++] = ring_[position];
-    } else {
-      late_bytes_.erase(ring_[position].late_bytes);
-    }
+    if (ring_[position].wc.qp_num != qp_number) ring_[kept++] = ring_[position];
   }
   tail_ = kept;
 }
 
-void CompletionQueue::forget(const uint32_t* held_slots) {
+void CompletionQueue::forget(const uint32_t* slot_counter) {
   for (uint64_t position = head_; position != tail_; ++position) {
-    if (ring_[position].held_slots == held_slots) ring_[position].held_slots = nullptr;
+    if (ring_[position].slots.counter == slot_counter) ring_[position].slots = {};
   }
 }
 

@@ -1,29 +1,22 @@
-// CQ storage: holds completions until they are polled, and decides when to notify.
+// A CQ: holds CQEs until they are polled, and decides when to notify.
 #pragma once
-
-#include <map>
 
 #include "adapter/core/descriptor_ring.hpp"
 #include "adapter/core/events.hpp"
-#include "adapter/core/late_bytes.hpp"
 #include "base/scheduler.hpp"
 
 namespace urnic::core {
 
+// The send queue's slots that are freed when a CQE is polled.
+struct HeldSlots {
+  uint32_t* counter = nullptr;
+  uint32_t count = 0;
+};
+
 struct Cqe {
   ibv_wc wc;
   Time time;
-  uint32_t* held_slots;
-  uint32_t slots;
-  uint32_t late_bytes;  // Their number in the CQ, or 0.
-};
-
-// What is settled only when a completion is polled.
-struct Attachments {
-  // A request keeps its slot in the send queue, counted here, until then.
-  uint32_t* held_slots = nullptr;
-  uint32_t slots = 0;
-  LateBytes* late_bytes = nullptr;  // They are moved from.
+  HeldSlots slots;
 };
 
 class CompletionQueue {
@@ -36,7 +29,7 @@ class CompletionQueue {
   bool overrun() const { return overrun_; }
 
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
-  bool push(const ibv_wc& wc, bool solicited, const Attachments& attachments);
+  bool push(const ibv_wc& wc, bool solicited, HeldSlots slots);
   // The result lasts until the next push.
   Cqe& pop();
 
@@ -44,8 +37,8 @@ class CompletionQueue {
   // Holds a notification back until `count` completions have come, or `period` has passed.
   void moderate(uint32_t count, Duration period);
   void resize(uint32_t capacity);
-  // The send queue that counts in `held_slots` is being emptied; its completions stay.
-  void forget(const uint32_t* held_slots);
+  // Detaches the CQEs of a send queue that is being emptied. The CQEs themselves stay.
+  void forget(const uint32_t* slot_counter);
   // Removes a QP's completions, as hardware does when the QP is reset.
   void purge(uint32_t qp_number);
 
@@ -53,8 +46,6 @@ class CompletionQueue {
   enum class Armed : uint8_t { no, for_solicited, for_any };
 
   void notify();
-  uint32_t keep(LateBytes& late_bytes);
-  void land_late_bytes(Cqe& cqe);
 
   base::Scheduler& scheduler_;
   CompletionSink& owner_;
@@ -69,8 +60,6 @@ class CompletionQueue {
   Duration moderation_period_{};
   uint32_t unannounced_ = 0;
   base::Timer moderation_timer_;
-  std::map<uint32_t, LateBytes> late_bytes_;
-  uint32_t latest_late_bytes_ = 0;
 };
 
 }  // namespace urnic::core

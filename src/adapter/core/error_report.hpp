@@ -34,10 +34,9 @@ struct ErrorReport {
   Domain domain;
   uint64_t receive_id;
   uint64_t receive_capacity;
-  // The receive's SGE that was refused, and how. `key` is then about its lkey.
+  // The receive's SGE that was refused. `key` is then about its lkey.
   ibv_sge sge;
   uint32_t sge_index;
-  Failure sge_failure;
   KeyDiagnosis key;
 };
 

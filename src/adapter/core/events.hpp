@@ -1,4 +1,4 @@
-// How a queue tells its owner that something happened to it.
+// The callbacks through which a queue raises async and completion events.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -15,7 +15,7 @@ class EventSink {
 
 class CompletionSink : public EventSink {
  public:
-  // An armed CQ got what it was waiting for.
+  // An armed CQ has received a CQE that it was armed for.
   virtual void notify() = 0;
 
  protected:

@@ -5,7 +5,6 @@
 #include <csignal>
 #include <mutex>
 
-#include "adapter/diagnostics/log.hpp"
 #include "base/bytes.hpp"
 
 // Both routines are leaves that leave the stack alone, so the handler can resume either at
@@ -132,6 +131,7 @@ namespace {
 
 struct sigaction earlier_segv_action;
 struct sigaction earlier_bus_action;
+void (*crash_callback)();
 
 auto& program_counter(void* context) {
   auto& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
@@ -149,7 +149,7 @@ void pass_on(int signal, siginfo_t* info, void* context) {
   const bool sent = info->si_code <= 0;
   if (action.sa_handler == SIG_IGN && sent) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
-    log::print_deferred();
+    crash_callback();
     // A real fault repeats on return, and then meets the default action.
     sigaction(signal, &action, nullptr);
     if (sent) raise(signal);
@@ -185,9 +185,10 @@ void install(int signal, struct sigaction& earlier) {
 
 }  // namespace
 
-void guard_against_faults() {
+void guard_against_faults(void (*on_crash)()) {
   static std::once_flag once;
-  std::call_once(once, [] {
+  std::call_once(once, [on_crash] {
+    crash_callback = on_crash;
     install(SIGSEGV, earlier_segv_action);
     install(SIGBUS, earlier_bus_action);
   });

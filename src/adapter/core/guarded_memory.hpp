@@ -10,8 +10,9 @@
 
 namespace urnic::core {
 
-// Installs the handler for SIGSEGV and SIGBUS, once.
-void guard_against_faults();
+// Installs the handler for SIGSEGV and SIGBUS, once. It calls `on_crash` before a fault kills the
+// process.
+void guard_against_faults(void (*on_crash)());
 
 // Eight bytes are one store.
 bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");

@@ -1,17 +1,15 @@
 // One row of the key table, and the checks of domain, bounds and rights.
-//
-// The rows lie in memory that neighbours can read. Only the owner writes. It clears `live`, waits
-// out the neighbours' copies, and only then changes anything else; it sets `live` last.
+// The rows lie in memory that local peers can read. Only the owner writes. It clears `live`, waits
+// for the peers' copies to end, and only then changes other fields; it sets `live` last.
 #pragma once
 
 #include <infiniband/verbs.h>
-
-#include <atomic>
 
 #include "adapter/core/dma.hpp"
 #include "adapter/core/failure.hpp"
 #include "base/identifiers.hpp"
 #include "base/request.hpp"
+#include "base/shared_atomic.hpp"
 
 namespace urnic::core {
 
@@ -31,7 +29,7 @@ constexpr uint32_t rights_to_flush(FlushScope scope) {
 inline constexpr uint32_t key_rows = 1U << 19;
 constexpr uint32_t row_index(Key key) { return raw(key) >> 8 & (key_rows - 1); }
 
-// What a key grants.
+// The range and the rights that a key grants.
 struct Grant {
   Domain domain{};
   uint32_t access = 0;
@@ -50,8 +48,8 @@ struct Grant {
 struct KeyEntry {
   enum class Kind : uint8_t { vacant, region, window_type_1, window_type_2 };
 
-  std::atomic<Key> live;  // The key that works now, or 0.
-  Key name;               // The latest key of this row, whether it works or not.
+  base::SharedAtomic<Key> live;  // The key that works now, or 0.
+  Key name;                      // The latest key of this row, whether it works or not.
   Grant grant;
   Kind kind;
   Qpn bound_qp;            // A type 2 window serves only the QP that bound it.
@@ -63,13 +61,13 @@ struct KeyEntry {
   Key lkey() const { return Key{raw(name) ^ lkey_xor}; }
 };
 
-// Who asks: a QP's domain and its number.
+// The QP on whose behalf a key is checked.
 struct AccessContext {
   Domain domain{};
   Qpn qpn{};
 };
 
-// Read-only checks on this process's table or a neighbour's.
+// Read-only checks on this process's table or a local peer's.
 class KeyView {
  public:
   explicit KeyView(const KeyEntry* rows) : rows_(rows) {}

@@ -15,8 +15,8 @@ Nic::Nic(base::Scheduler& scheduler, Statistics& statistics, KeyTable& keys, Slo
 
 // Never destroyed: the program's threads may use the adapter while it exits.
 ErrorObserver& Nic::null_error_observer() {
-  static auto* const nobody = new ErrorObserver;
-  return *nobody;
+  static auto* const observer = new ErrorObserver;
+  return *observer;
 }
 
 Qpn Nic::add(QueuePair& qp) {
@@ -36,6 +36,7 @@ Qpn Nic::add(QueuePair& qp) {
 }
 
 void Nic::remove(Qpn qpn) {
+  assert(find(qpn) != nullptr);
   (*queue_pairs_)[index_of(qpn)] = nullptr;
   statistics.live_qps.reset(index_of(qpn));
   --qp_count_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 
 #include "adapter/core/key_table.hpp"
 #include "adapter/core/observers.hpp"
@@ -11,8 +12,6 @@
 #include "base/scheduler.hpp"
 
 namespace urnic::core {
-
-class CompletionQueue;
 
 enum class XrcDomain : uint32_t {};
 
@@ -35,11 +34,21 @@ class Nic {
   KeyTable& keys;
   const Profile profile;
   ErrorObserver* error_observer = &null_error_observer();
-  WqeObserver* inspector = nullptr;
-  uint64_t completions = 0;  // How many there have been, on all CQs.
-  uint64_t receives = 0;     // How many of them were of a receive that succeeded.
+  QueueObserver* observers = nullptr;  // A list. Its members outlive every QP.
+  PlacementHook* placement = nullptr;
+  uint64_t completions = 0;  // CQEs so far, on all CQs.
+  uint64_t receives = 0;     // Those of them that were successful receives.
 
   static ErrorObserver& null_error_observer();
+
+  void attach(QueueObserver& observer) {
+    observer.next_observer = std::exchange(observers, &observer);
+  }
+  template <typename Event, typename... Args>
+  void notify(Event event, Args&&... arguments) const {
+    for (QueueObserver* each = observers; each != nullptr; each = each->next_observer)
+      [[unlikely]] (each->*event)(arguments...);
+  }
 
   Slot slot() const { return slot_; }
 
@@ -64,7 +73,7 @@ class Nic {
   QpTable* queue_pairs_ = &qp_memory_.as<QpTable>();
   uint32_t qp_count_ = 0;
   uint16_t first_qp_index_;
-  // Numbers go round in a range that grows with the QPs, since each one used keeps some memory.
+  // QP numbers cycle within a range that grows with the QPs, since each one used keeps some memory.
   uint32_t qp_range_ = 4096;
   uint32_t qps_made_ = 0;
   std::map<uint32_t, XrcTarget> xrc_targets_;

@@ -1,49 +1,48 @@
-// Who is shown each failure while the evidence is still there. This base class looks away.
+// The hooks through which diagnostics see the core, which knows none of them by name.
 #pragma once
 
 #include <optional>
 #include <string>
 
+#include "adapter/core/completion_queue.hpp"
 #include "adapter/core/failure.hpp"
 #include "adapter/core/receive_queue.hpp"
 #include "adapter/core/send_queue.hpp"
-#include "base/time.hpp"
 
 namespace urnic::core {
 
 // A request that a responder will not carry out.
 struct Refusal {
   Failure failure;
-  Request request;  // Its length is as much as has been seen of it.
+  Request request;  // Its length is as much as has arrived.
   bool length_is_final;
-  const RecvWqe* receive;  // The one that it had taken, or null.
-  Domain domain;           // Of that receive, or else of the QP.
+  const RecvWqe* receive;  // The receive that the request had taken, or null.
+  Domain domain;           // That receive's, or else the QP's.
 };
 
-// The end of a connection, which is no fault of a request that is still outstanding.
+// The end of a connection, where no outstanding WQE is the cause.
 struct ConnectionError {
   Failure failure;
   std::string detail;
-  std::optional<Request>
-      refused_request{};  // One that the peer has refused, as far as the peer tells.
+  std::optional<Request> refused_request{};  // As far as the peer describes it.
 };
 
+// Is told of each error before the QP's state changes. This base class ignores them all.
 class ErrorObserver {
  public:
   virtual ~ErrorObserver() = default;
 
-  // The oldest request is about to complete in error. Returns the failure, or a more exact one.
-  // `detail` is what the carrier knows besides, if anything.
+  // The oldest WQE is about to complete in error. Returns the failure, or a more exact one.
   virtual Failure on_failure(QueuePair&, const SendWqe&, Failure failure,
-                             std::string_view /*detail*/) {
+                             std::string_view /*transport_detail*/) {
     return failure;
   }
   virtual void on_connection_error(QueuePair&, const ConnectionError&) {}
-  // A request may not go, because the peer has yet to speak.
+  // A WQE cannot be sent, because the peer has to send first.
   virtual void on_send_blocked(QueuePair&) {}
-  // Comes before the requester can hear of it.
+  // Called before the NAK is sent.
   virtual void on_refusal(QueuePair&, const Refusal&) {}
-  // The oldest request has found no receive, again and again for this long.
+  // The oldest WQE has been getting RNR NAKs for this long.
   virtual void on_rnr(QueuePair&, Duration) {}
   virtual void on_wrong_qkey(QueuePair&, Qpn /*source*/, uint32_t /*qkey*/) {}
   virtual void on_overrun(QueuePair&, uint32_t /*capacity*/) {}
@@ -51,13 +50,39 @@ class ErrorObserver {
   virtual void on_undeliverable(Qpn /*destination*/, const Path&) {}
 };
 
-// Who sees each request end, under --strict.
-class WqeObserver {
+// Follows each WQE from post to completion. With no observer attached, an event costs one branch.
+class QueueObserver {
  public:
-  virtual void on_success(QueuePair& qp, const SendWqe& wqe) = 0;
+  virtual void on_state_change(QueuePair&) {}
+  virtual void on_destroy(QueuePair&) {}
+  virtual void on_send_posted(QueuePair&, uint64_t /*position*/, const SendWqe&) {}
+  // The WQE's lkeys have been checked, and its transport may send it.
+  virtual void on_send_started(QueuePair&, uint64_t /*position*/) {}
+  virtual void on_rnr_wait(QueuePair&, Duration) {}
+  virtual void on_send_completed(QueuePair&, uint64_t /*position*/, const SendWqe&, Failure) {}
+  virtual void on_receive_posted(QueuePair&, uint64_t /*wr_id*/) {}
+  // The responder has read or written the first `bytes` of a request.
+  virtual void on_access(QueuePair&, Operation, uint32_t /*bytes*/) {}
+  virtual void on_refused(QueuePair&, Failure) {}
+  virtual void on_receive_completed(QueuePair&, const RecvWqe&, const ibv_wc&, CompletionQueue&) {}
+
+  QueueObserver* next_observer = nullptr;
 
  protected:
-  ~WqeObserver() = default;
+  ~QueueObserver() = default;
+};
+
+// Lets a diagnostic stage incoming bytes, and place them later or in another order.
+class PlacementHook {
+ public:
+  // May replace `target`, where `size` bytes from `offset` in a SEND or a WRITE are about to land.
+  virtual void redirect(QueuePair&, Operation, uint32_t offset, uint32_t size,
+                        Segments& target) = 0;
+  // A whole WRITE has arrived. Returns false if its target is no longer mapped.
+  virtual bool finish_write(QueuePair&, const Segments& target) = 0;
+
+ protected:
+  ~PlacementHook() = default;
 };
 
 }  // namespace urnic::core

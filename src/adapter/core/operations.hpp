@@ -15,7 +15,7 @@ inline constexpr auto wc_flush = static_cast<ibv_wc_opcode>(8);
 
 struct OperationRow {
   std::string_view name;
-  ibv_wc_opcode cqe;
+  ibv_wc_opcode wc_opcode;
   uint32_t local_rights;
   uint32_t remote_rights;  // Of the responder's QP, and of the rkey.
   bool is_one_word;
@@ -33,6 +33,15 @@ inline constexpr std::array<OperationRow, operation_count> operation_table{{
 
 constexpr const OperationRow& row_of(Operation operation) {
   return operation_table[raw(operation)];
+}
+
+// The length of a FLUSH is that of its range, and no data moves.
+constexpr uint32_t data_bytes_of(const Request& request) {
+  return request.operation == Operation::flush ? 0 : request.length;
+}
+
+constexpr bool consumes_receive(const Request& request) {
+  return request.operation == Operation::send || request.tag_kind == Tag::immediate;
 }
 
 // Whether a QP with these qp_access_flags lets its peer do `operation`.

@@ -11,7 +11,7 @@
 namespace urnic::core {
 
 // How a QP's own requests travel.
-enum class Route : uint8_t { unsettled, wire, direct };
+enum class Route : uint8_t { undecided, wire, direct };
 
 // X(name, the process's counter, another or the same again)
 #define URNIC_QP_COUNTS(X)                                 \

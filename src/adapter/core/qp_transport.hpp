@@ -1,4 +1,4 @@
-// What takes a QP's requests to its peer, and brings the peer's to it.
+// Carries a QP's requests to its peer, and the peer's requests to the QP.
 #pragma once
 
 namespace urnic::core {
@@ -13,10 +13,14 @@ class QpTransport {
   virtual void start_sending() = 0;
   // The attributes of a running QP changed.
   virtual void refresh() = 0;
-  // The send queue may have something new to give.
+  // The send queue may have a new WQE to send.
   virtual void ring_doorbell() = 0;
-  // The QP entered ERR or RESET, or is going. The carrier's own code may be the caller, so this
-  // must not destroy anything. Once it returns, no other process touches memory for this QP.
+  // Whether WQEs must wait for the peer's first message, as on the passive side of iWARP.
+  virtual bool blocks_sends() const { return false; }
+  // The first request since RTR is arriving.
+  virtual void on_first_request() {}
+  // The QP entered ERR or RESET, or is being destroyed. The transport itself may be the caller, so
+  // this must not destroy anything. Once it returns, no other process touches memory for this QP.
   virtual void stop() = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "adapter/core/queue_pair.hpp"
 
 #include "adapter/core/transitions.hpp"
-#include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
 
 namespace urnic::core {
@@ -36,10 +35,6 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
                             raise(IBV_EVENT_QP_FATAL);
                             enter_error();
                           }),
-      resume_(nic.scheduler,
-              [this] {
-                if (state() == IBV_QPS_RTS && sends_.has_unsent()) transport_->ring_doorbell();
-              }),
       number_(nic.add(*this)) {
   status_->service = service_;
   status_->send_depth = setup.capacity.max_send_wr;
@@ -50,12 +45,8 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
 
 QueuePair::~QueuePair() {
   if (transport_) transport_->stop();
-  trace_state(trace::qp_destroyed);
+  nic_.notify(&QueueObserver::on_destroy, *this);
   nic_.remove(number_);
-}
-
-void QueuePair::trace_state(unsigned state) const {
-  trace::qp_state(number_, state, service_, path_, peer(), mtu());
 }
 
 void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
@@ -83,8 +74,8 @@ void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
   enter(from, to);
 }
 
-void QueuePair::connect_stream(const UdDestination& peer, uint8_t read_depth,
-                               uint8_t responder_depth) {
+void QueuePair::connect_by_cm(const RemoteQp& peer, uint8_t read_depth, uint8_t responder_depth) {
+  assert(state() <= IBV_QPS_INIT);
   path_ = peer.path;
   attributes_.port_num = 1;
   attributes_.dest_qp_num = raw(peer.qpn);
@@ -96,11 +87,10 @@ void QueuePair::connect_stream(const UdDestination& peer, uint8_t read_depth,
   enter(IBV_QPS_RTR, IBV_QPS_RTS);
 }
 
-// The caller is in the middle of the peer's request, so this QP's own go a moment later.
 void QueuePair::on_first_arrival() {
   has_received_ = true;
   if (state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
-  if (std::exchange(awaits_first_message_, false)) resume_.schedule();
+  transport_->on_first_request();
 }
 
 void QueuePair::fail_connection(const ConnectionError& error) {
@@ -136,18 +126,17 @@ void QueuePair::reset() {
   if (own_receives_) own_receives_->clear();
   fail_after_overrun_.cancel();
   has_received_ = service_ == Service::ud;
-  awaits_first_message_ = false;
   attributes_ = {};
   attributes_.cap = setup_.capacity;
   attributes_.path_mtu = setup_.port_mtu;
   rate_limit_ = {};
-  status_->route = Route::unsettled;
+  status_->route = Route::undecided;
   set_state(IBV_QPS_RESET);
 }
 
 void QueuePair::set_state(ibv_qp_state state) {
   attributes_.qp_state = state;
-  trace_state(state);
+  nic_.notify(&QueueObserver::on_state_change, *this);
   status_->state = static_cast<uint8_t>(state);
   status_->peer = peer();
   status_->peer_address = path_.destination;
@@ -165,21 +154,20 @@ void QueuePair::limit_rate(uint32_t kbps, uint32_t burst_bytes) {
   if (state() == IBV_QPS_RTS && sends_.has_unsent()) transport_->ring_doorbell();
 }
 
-void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site) {
+void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges) {
   if (!own_receives_) base::refuse(EINVAL, "this QP takes its receives from an SRQ");
   if (state() == IBV_QPS_RESET)
     base::refuse(EINVAL, "QP {:#x} is in RESET, and takes receives only from INIT on",
                  raw(number_));
-  own_receives_->post(wr_id, sges, site);
-  trace::receive_posted(number_, wr_id);
+  own_receives_->post(wr_id, sges);
+  nic_.notify(&QueueObserver::on_receive_posted, *this, wr_id);
   if (state() == IBV_QPS_ERR) responder_.flush();
 }
 
-void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
-                         const Attachments& attachments) {
+void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, HeldSlots slots) {
   wc.qp_num = raw(number_);
   ++nic_.completions;
-  if (cq.push(wc, solicited, attachments)) return;
+  if (cq.push(wc, solicited, slots)) return;
   nic_.error_observer->on_overrun(*this, cq.capacity());
   // The caller is in the middle of a request, so the QP fails a moment later.
   fail_after_overrun_.schedule();
@@ -197,6 +185,7 @@ void QueuePair::enter_error() {
   transport_->stop();
   sends_.flush();
   responder_.flush();
+  assert(sends_.size() == 0 && (!own_receives_ || own_receives_->size() == 0));
   if (setup_.shared_receives != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 

@@ -28,6 +28,11 @@ constexpr ibv_qp_cap rounded_up(ibv_qp_cap asked) {
   return asked;
 }
 
+struct RemoteQp {
+  Path path;
+  Qpn qpn{};  // 0 where the protocol does not tell it.
+};
+
 struct QueuePairSetup {
   ibv_qp_type type = IBV_QPT_RC;
   Domain domain{};
@@ -47,12 +52,11 @@ class QueuePair {
 
   // Needed before the first modify().
   void attach(std::unique_ptr<QpTransport> transport) { transport_ = std::move(transport); }
-  // `path` counts if the mask has IBV_QP_AV. A refused change changes nothing.
+  // `path` is used if the mask has IBV_QP_AV. A refused call leaves the QP as it was.
   void modify(const ibv_qp_attr& values, int mask, const Path& path);
-  // What the connection manager does instead, where it moves QPs: from RESET or INIT to RTS. The
-  // peer's QP number is 0 unless it is a neighbour's.
-  void connect_stream(const UdDestination& peer, uint8_t read_depth, uint8_t responder_depth);
-  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site = {});
+  // Moves the QP from RESET or INIT to RTS, where only the connection manager may do that.
+  void connect_by_cm(const RemoteQp& peer, uint8_t read_depth, uint8_t responder_depth);
+  void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges);
 
   // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
   void limit_rate(uint32_t kbps, uint32_t burst_bytes);
@@ -92,19 +96,17 @@ class QueuePair {
   // Hardware keeps these depths as powers of two, so there 0 means 1.
   uint32_t read_depth() const { return std::max<uint32_t>(attributes_.max_rd_atomic, 1); }
   uint32_t responder_depth() const { return std::max<uint32_t>(attributes_.max_dest_rd_atomic, 1); }
+  bool may_send_read_or_atomic(size_t outstanding) const { return outstanding < read_depth(); }
   bool accepts_requests() const {
     return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR && type() != IBV_QPT_XRC_SEND;
   }
 
-  // A carrier calls this for each request that reaches the QP.
+  // A transport calls this for each request that reaches the QP.
   void note_arrival() {
     if (!has_received_) [[unlikely]]
       on_first_arrival();
   }
-  // Holds requests back until the first arrival.
-  void await_first_message() { awaits_first_message_ = true; }
-  bool awaits_first_message() const { return awaits_first_message_; }
-  // A carrier calls this when its connection has ended.
+  // A transport calls this when its connection has ended.
   void fail_connection(const ConnectionError& error);
 
   // True once, after the program itself has moved a working QP to its error state.
@@ -112,8 +114,7 @@ class QueuePair {
 
   // For the queues.
   void raise(ibv_event_type event) { owner_.raise(event); }
-  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
-                const Attachments& attachments = {});
+  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, HeldSlots slots = {});
   void check_drained();
   void enter_error();
   // An unreliable QP goes on receiving.
@@ -124,7 +125,6 @@ class QueuePair {
   void reset();
   void on_first_arrival();
   void set_state(ibv_qp_state state);
-  void trace_state(unsigned state) const;
 
   Nic& nic_;
   EventSink& owner_;
@@ -134,13 +134,11 @@ class QueuePair {
   Path path_;
   Rate rate_limit_;
   bool has_received_ = false;
-  bool awaits_first_message_ = false;
   bool stopped_by_program_ = false;
   std::optional<ReceiveQueue> own_receives_;
   SendQueue sends_;
   Responder responder_{*this};
   base::Task fail_after_overrun_;
-  base::Task resume_;
   Qpn number_;
   QpStatus* status_ = &nic_.statistics.qps[index_of(number_)];
   std::unique_ptr<QpTransport> transport_;

@@ -1,5 +1,7 @@
 #include "adapter/core/receive_queue.hpp"
 
+#include <cassert>
+
 #include "base/error.hpp"
 
 namespace urnic::core {
@@ -11,7 +13,7 @@ ReceiveQueue::ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint
       max_sges_(max_sges),
       ring_(depth, max_sges * sizeof(ibv_sge)) {}
 
-void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site) {
+void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges) {
   if (sges.size() > max_sges_) {
     base::refuse(EINVAL, "the receive has {} SGEs, but its queue was created for {}", sges.size(),
                  max_sges_);
@@ -21,7 +23,7 @@ void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, trace::Ca
                  "the receive queue is full: it was created for {}, and none of them has been used",
                  depth_);
   StoredWqe& wqe = ring_[tail_++];
-  wqe = {wr_id, static_cast<uint32_t>(sges.size()), site};
+  wqe = {wr_id, static_cast<uint32_t>(sges.size())};
   auto* stored = room_behind<ibv_sge>(wqe);
   for (const ibv_sge& sge : sges) *stored++ = sge;
   publish_size();
@@ -29,11 +31,13 @@ void ReceiveQueue::post(uint64_t wr_id, std::span<const ibv_sge> sges, trace::Ca
 
 bool ReceiveQueue::take(RecvWqe& receive) {
   if (size() == 0) return false;
+  assert(size() <= depth_);
+  receive.queue = this;
+  receive.position = head_;
   StoredWqe& wqe = ring_[head_++];
   publish_size();
   receive.wr_id = wqe.wr_id;
   receive.sge_count = wqe.sge_count;
-  receive.site = wqe.site;
   receive.capacity = 0;
   for (uint32_t index = 0; index < wqe.sge_count; ++index) {
     receive.sge_storage[index] = room_behind<ibv_sge>(wqe)[index];

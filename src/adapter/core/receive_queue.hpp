@@ -4,15 +4,18 @@
 #include "adapter/core/descriptor_ring.hpp"
 #include "adapter/core/events.hpp"
 #include "adapter/core/key_entry.hpp"
-#include "adapter/diagnostics/trace/call_sites.hpp"
 
 namespace urnic::core {
 
+class ReceiveQueue;
+
+// A receive that has been taken from its queue.
 struct RecvWqe {
+  const ReceiveQueue* queue = nullptr;
+  uint64_t position = 0;  // Among all that the queue has held.
   uint64_t wr_id = 0;
   uint64_t capacity = 0;
   uint32_t sge_count = 0;
-  trace::CallSite site{};
   std::array<ibv_sge, limits::sges> sge_storage;
 
   std::span<const ibv_sge> sges() const { return {sge_storage.data(), sge_count}; }
@@ -27,8 +30,9 @@ class ReceiveQueue {
   uint32_t max_sges() const { return max_sges_; }
   uint32_t limit() const { return limit_; }
   uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
+  uint64_t next_position() const { return tail_; }
 
-  void post(uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site = {});
+  void post(uint64_t wr_id, std::span<const ibv_sge> sges);
   // Moves the oldest receive into `receive`. Returns false if there is none.
   bool take(RecvWqe& receive);
   void clear() {
@@ -39,7 +43,7 @@ class ReceiveQueue {
   void for_each(Visit visit) const {
     for (uint64_t position = head_; position != tail_; ++position) {
       const StoredWqe& wqe = ring_[position];
-      visit(wqe.wr_id, std::span(room_behind<const ibv_sge>(wqe), wqe.sge_count), wqe.site);
+      visit(position, wqe.wr_id, std::span(room_behind<const ibv_sge>(wqe), wqe.sge_count));
     }
   }
   void publish_size_to(uint32_t& gauge) { gauge_ = &gauge; }
@@ -52,7 +56,6 @@ class ReceiveQueue {
   struct StoredWqe {
     uint64_t wr_id;
     uint32_t sge_count;
-    trace::CallSite site;
   };
 
   void publish_size() const {

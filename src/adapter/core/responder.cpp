@@ -2,16 +2,8 @@
 
 #include "adapter/core/operations.hpp"
 #include "adapter/core/queue_pair.hpp"
-#include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::core {
-namespace {
-
-bool consumes_receive(const Request& request) {
-  return request.operation == Operation::send || request.tag_kind == Tag::immediate;
-}
-
-}  // namespace
 
 Failure Responder::choose_source(const Request& request, Source& source) const {
   if (qp_.service() != Service::xrc) {
@@ -49,22 +41,16 @@ Failure Responder::locate_in_receive(uint32_t size, Segments& target) {
   const Failure failure = qp_.nic().keys.translate_local(
       source.receives->domain(), IBV_ACCESS_LOCAL_WRITE, receive_.sges(), offset_, size, target);
   if (failed(failure)) return Failure::receive_key_refused;
-  if (qp_.nic().profile.checks(Check::receive_buffers)) divert(size, target);
+  if (PlacementHook* hook = qp_.nic().placement)
+    hook->redirect(qp_, Operation::send, offset_, size, target);
   return Failure::none;
 }
 
-void Responder::divert(uint32_t size, Segments& target) {
-  diverted_.resize(std::max(diverted_.size(), size_t{offset_} + size));
-  target = {};
-  target.add(address_of(diverted_.data()) + offset_, size);
-}
-
-Failure Responder::land_shuffled() {
+Failure Responder::finish_staged_write() {
   Segments target;
   const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, 0, message_.length, target);
   if (failed(failure) || message_.length == 0) return failure;
-  const ConstBytes message = ConstBytes(diverted_).first(message_.length);
-  return dma::scatter_shuffled(message, target.pieces().front()) ? Failure::none : target_gone();
+  return qp_.nic().placement->finish_write(qp_, target) ? Failure::none : target_gone();
 }
 
 Failure Responder::admit(const Request& request, Position position, uint32_t size,
@@ -83,8 +69,10 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
     return Failure::malformed_request;
   }
   const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, offset_, size, target);
-  if (!failed(failure) && qp_.nic().profile.shuffles()) divert(size, target);
-  if (failed(failure) || !closes_message(position) || !consumes_receive(request)) return failure;
+  if (failed(failure)) return failure;
+  if (PlacementHook* hook = qp_.nic().placement)
+    hook->redirect(qp_, Operation::write, offset_, size, target);
+  if (!closes_message(position) || !consumes_receive(request)) return Failure::none;
   Source source;
   choose_source(message_, source);
   return claim_receive(source);
@@ -92,11 +80,12 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
 
 Failure Responder::commit(const Request& request, Position position, uint32_t size) {
   offset_ += size;
-  if (position != Position::middle) trace::accessed(qp_.number(), request.operation, offset_);
+  if (position != Position::middle)
+    qp_.nic().notify(&QueueObserver::on_access, qp_, request.operation, offset_);
   in_message_ = !closes_message(position);
   if (in_message_) return Failure::none;
-  if (qp_.nic().profile.shuffles() && request.operation == Operation::write) {
-    if (const Failure failure = land_shuffled(); failed(failure)) return failure;
+  if (qp_.nic().placement != nullptr && request.operation == Operation::write) {
+    if (const Failure failure = finish_staged_write(); failed(failure)) return failure;
   }
   if (!consumes_receive(request)) return Failure::none;
 
@@ -146,7 +135,7 @@ Failure Responder::deliver(const Datagram& datagram) {
     return target_gone();
   }
 
-  trace::accessed(qp_.number(), Operation::send, payload_size);
+  qp_.nic().notify(&QueueObserver::on_access, qp_, Operation::send, payload_size);
   ibv_wc wc{};
   wc.byte_len = header_size + payload_size;
   wc.src_qp = raw(datagram.source);
@@ -168,21 +157,17 @@ void Responder::complete_receive(ibv_wc& wc, const Request& last) {
     wc.wc_flags |= IBV_WC_WITH_INV;
     wc.invalidated_rkey = last.tag;
   }
-  trace::receive_completed(qp_.number(), wc.wr_id, wc.vendor_err);
-  // An XRC receive goes with its SRQ.
+  // The receives of an XRC SRQ are destroyed with it.
   Source source;
   if (failed(choose_source(message_, source))) return;
+  qp_.nic().notify(&QueueObserver::on_receive_completed, qp_, receive_, wc, *source.cq);
   if (wc.status == IBV_WC_SUCCESS) ++qp_.nic().receives;
-  if (diverted_.empty() || wc.status != IBV_WC_SUCCESS || wc.opcode != IBV_WC_RECV ||
-      !qp_.nic().profile.checks(Check::receive_buffers)) {
-    return qp_.complete(*source.cq, wc, last.solicited);
-  }
-  diverted_.resize(wc.byte_len);
-  LateBytes late{&qp_.nic().keys,
-                 source.receives->domain(),
-                 {receive_.sges().begin(), receive_.sges().end()},
-                 std::exchange(diverted_, {})};
-  qp_.complete(*source.cq, wc, last.solicited, {.late_bytes = &late});
+  qp_.complete(*source.cq, wc, last.solicited);
+}
+
+Failure Responder::admit_read_or_atomic(size_t outstanding) const {
+  if (!is_reliable(qp_.service()) || in_message_) return Failure::malformed_request;
+  return outstanding < qp_.responder_depth() ? Failure::none : Failure::too_many_reads;
 }
 
 Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
@@ -191,7 +176,8 @@ Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
   const Failure failure =
       locate(request, IBV_ACCESS_REMOTE_READ, offset, static_cast<uint32_t>(into.size()), source);
   if (failed(failure)) return failure;
-  if (offset == 0) trace::accessed(qp_.number(), request.operation, request.length);
+  if (offset == 0)
+    qp_.nic().notify(&QueueObserver::on_access, qp_, request.operation, request.length);
   return dma::gather(source, into) ? Failure::none : Failure::remote_memory_gone;
 }
 
@@ -210,15 +196,12 @@ Failure Responder::execute(const Request& request, ConstBytes payload, uint64_t&
   if (failed(failure)) return failure;
   void* word = target.pieces().front().iov_base;
   if (address_of(word) % word_bytes != 0) return Failure::misaligned_atomic;
-  trace::accessed(qp_.number(), request.operation, word_bytes);
+  qp_.nic().notify(&QueueObserver::on_access, qp_, request.operation, word_bytes);
 
-  if (request.operation == Operation::atomic_write) {
-    return dma::scatter(payload, target) ? Failure::none : Failure::remote_memory_gone;
-  }
+  uint64_t operand = request.operand;
+  copy_bytes(writable_bytes_of(operand).data(), payload);
   const std::optional<uint64_t> seen =
-      request.operation == Operation::fetch_add
-          ? dma::fetch_add(word, request.operand)
-          : dma::compare_swap(word, request.compare, request.operand);
+      dma::apply_atomic(word, request.operation, operand, request.compare);
   original = seen.value_or(0);
   return seen ? Failure::none : Failure::remote_memory_gone;
 }
@@ -242,7 +225,7 @@ Failure Responder::flush_range(const Request& request) const {
       qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
                                       range.start, range.length, 0, range.length, target);
   if (failed(failure)) return failure;
-  trace::accessed(qp_.number(), request.operation, request.length);
+  qp_.nic().notify(&QueueObserver::on_access, qp_, request.operation, request.length);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return !persistent || dma::persist(target) ? Failure::none : Failure::flush_failed;
 }
@@ -254,9 +237,12 @@ void Responder::fail_receive(Failure failure) {
   complete_receive(wc, {});
 }
 
-void Responder::report(Failure failure, const Request& request, Position position,
+// Returns whether the refusal is an RNR NAK, which is no error.
+bool Responder::report(Failure failure, const Request& request, Position position,
                        size_t size) const {
-  if (failure == Failure::no_receive && is_reliable(qp_.service())) return;
+  assert(is_a_refusal(failure));
+  qp_.nic().notify(&QueueObserver::on_refused, qp_, failure);
+  if (failure == Failure::no_receive && is_reliable(qp_.service())) return true;
   const bool continues = !opens_message(position) && request.operation == message_.operation;
   Refusal refusal{failure, request, true, has_receive_ ? &receive_ : nullptr, qp_.domain()};
   if (request.operation == Operation::send && request.length == 0) {
@@ -270,13 +256,12 @@ void Responder::report(Failure failure, const Request& request, Position positio
         request.operation == Operation::send ? source.receives->domain() : source.domain;
   }
   qp_.nic().error_observer->on_refusal(qp_, refusal);
+  return false;
 }
 
 void Responder::fail(Failure failure) {
-  if (!is_reliable(qp_.service())) trace::refused(qp_.number(), raw(failure));
   in_message_ = false;
-  const bool is_own_fault = row_of(failure).nak == Nak::remote_operation;
-  if (is_reliable(qp_.service()) || is_own_fault) {
+  if (refusal_ends_qp(qp_.service(), failure)) {
     if (has_receive_) {
       fail_receive(failure);
     } else {

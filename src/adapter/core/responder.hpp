@@ -1,9 +1,6 @@
 // What a QP does with the requests that reach it, on any path: checks them, consumes receives,
-// moves the bytes and completes. A failure changes nothing until the carrier, having called
-// report() and sent its NAK, calls fail().
+// moves the bytes and completes. A failure changes nothing until the transport calls refuse().
 #pragma once
-
-#include <vector>
 
 #include "adapter/core/completion_queue.hpp"
 #include "adapter/core/receive_queue.hpp"
@@ -14,7 +11,12 @@ namespace urnic::core {
 
 class QueuePair;
 
-// What a QP raises for a failure that no completion of its own can tell.
+// An unreliable QP survives a bad request, but not a fault in its own receive.
+inline bool refusal_ends_qp(Service service, Failure failure) {
+  return is_reliable(service) || row_of(failure).nak == Nak::remote_operation;
+}
+
+// The async event for a failure that no CQE of the QP reports.
 inline ibv_event_type event_for(Failure failure) {
   const ibv_wc_status status = row_of(failure).requester_status;
   if (status == IBV_WC_REM_ACCESS_ERR) return IBV_EVENT_QP_ACCESS_ERR;
@@ -34,15 +36,17 @@ class Responder {
   explicit Responder(QueuePair& qp) : qp_(qp) {}
 
   // A piece of a SEND or a WRITE. The first piece's request has the address, and the last one's the
-  // tag. A carrier that moves the bytes itself calls admit() and then commit().
+  // tag. A transport that moves the bytes itself calls admit() and then commit().
   Failure deliver(const Request& request, Position position, ConstBytes payload);
   Failure admit(const Request& request, Position position, uint32_t size, Segments& target);
   Failure commit(const Request& request, Position position, uint32_t size);
-  // What it means that the target of the piece just admitted was not mapped.
+  // The failure to report if the target of the piece just admitted is not mapped.
   Failure target_gone() const;
 
   Failure deliver(const Datagram& datagram);
 
+  // Whether a request that has a response of its own may start, beside `outstanding` such requests.
+  Failure admit_read_or_atomic(size_t outstanding) const;
   // Checks a READ, and copies `into.size()` bytes from `offset` in it.
   Failure read(const Request& request, uint32_t offset, Bytes into);
   // An atomic, an ATOMIC WRITE or a FLUSH.
@@ -52,8 +56,15 @@ class Responder {
   // Forgets a message that will not be finished. Its receive serves the next one.
   void abandon_message() { in_message_ = false; }
 
-  // Shows the witness why this piece of a request, of `size` bytes, has failed.
-  void report(Failure failure, const Request& request, Position position, size_t size) const;
+  // Refuses a piece of a request. The error report is published before `send_nak` runs, and the QP
+  // changes state only after it. An RNR NAK leaves the QP as it is.
+  template <typename SendNak>
+  void refuse(Failure failure, const Request& request, Position position, size_t size,
+              SendNak send_nak) {
+    const bool is_rnr = report(failure, request, position, size);
+    send_nak();
+    if (!is_rnr) fail(failure);
+  }
   // A reliable QP enters its error state. An unreliable one drops the message where it can.
   void fail(Failure failure);
   void flush();
@@ -72,8 +83,8 @@ class Responder {
                  Segments& out) const;
   Failure claim_receive(const Source& source);
   Failure locate_in_receive(uint32_t size, Segments& target);
-  void divert(uint32_t size, Segments& target);
-  Failure land_shuffled();
+  Failure finish_staged_write();
+  bool report(Failure failure, const Request& request, Position position, size_t size) const;
   Failure flush_range(const Request& request) const;
   void complete_receive(ibv_wc& wc, const Request& last);
   void fail_receive(Failure failure);
@@ -84,7 +95,6 @@ class Responder {
   uint32_t offset_ = 0;
   Request message_;
   RecvWqe receive_;
-  std::vector<std::byte> diverted_;  // The message so far, where it must not land as it comes.
 };
 
 }  // namespace urnic::core

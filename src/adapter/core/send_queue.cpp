@@ -5,7 +5,6 @@
 #include "adapter/core/guarded_memory.hpp"
 #include "adapter/core/operations.hpp"
 #include "adapter/core/queue_pair.hpp"
-#include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
 
 namespace urnic::core {
@@ -14,7 +13,7 @@ namespace {
 ibv_wc_opcode completion_opcode(const SendWqe& wqe) {
   if (std::holds_alternative<Bind>(wqe.work)) return IBV_WC_BIND_MW;
   if (std::holds_alternative<Invalidate>(wqe.work)) return IBV_WC_LOCAL_INV;
-  return row_of(wqe.request().operation).cqe;
+  return row_of(wqe.request().operation).wc_opcode;
 }
 
 void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
@@ -27,21 +26,10 @@ void copy_inline_data(std::span<const ibv_sge> pieces, std::byte* into) {
   }
 }
 
-void trace_post(Qpn qpn, uint64_t position, const SendWqe& wqe) {
-  using Body = trace::PostedBody;
-  Body body{.wr_id = wqe.wr_id, .position = static_cast<uint32_t>(position)};
-  if (wqe.signalled) body.flags |= Body::signalled;
-  if (wqe.inlined) body.flags |= Body::inlined;
-  if (wqe.fenced) body.flags |= Body::fenced;
-  if (std::holds_alternative<Bind>(wqe.work)) return trace::posted(qpn, trace::work_bind, body);
-  const auto* request = std::get_if<Request>(&wqe.work);
-  if (request == nullptr) return trace::posted(qpn, trace::work_invalidate, body);
-  if (request->solicited) body.flags |= Body::solicited;
-  body.address = request->address;
-  body.length = request->length;
-  body.rkey = request->rkey;
-  body.tag_kind = request->tag_kind;
-  trace::posted(qpn, raw(request->operation), body);
+// The word of an ATOMIC WRITE is always inline.
+size_t data_bytes_for(const ibv_qp_cap& capacity) {
+  return std::max({capacity.max_send_sge * sizeof(ibv_sge),
+                   round_up(capacity.max_inline_data, sizeof(uint64_t)), sizeof(uint64_t)});
 }
 
 }  // namespace
@@ -49,9 +37,9 @@ void trace_post(Qpn qpn, uint64_t position, const SendWqe& wqe) {
 SendQueue::SendQueue(QueuePair& qp, const ibv_qp_cap& capacity)
     : qp_(qp),
       capacity_(capacity),
-      // The word of an ATOMIC WRITE is always inline.
-      ring_(capacity.max_send_wr, std::max({capacity.max_send_sge * sizeof(ibv_sge),
-                                            size_t{capacity.max_inline_data}, sizeof(uint64_t)})) {}
+      data_bytes_(data_bytes_for(capacity)),
+      ring_(capacity.max_send_wr,
+            data_bytes_ + (qp.service() == Service::ud ? sizeof(UdDestination) : 0)) {}
 
 uint32_t SendQueue::count_unsignalled() const {
   uint32_t count = unreported_;
@@ -109,8 +97,8 @@ void SendQueue::attach(SendWqe& wqe, std::span<const ibv_sge> sges, bool copy_in
 
 void SendQueue::commit(Doorbell doorbell) {
   if (staged_ == 0) return;
-  for (uint64_t position = tail_; trace::on() && position != tail_ + staged_; ++position) {
-    trace_post(qp_.number(), position, ring_[position]);
+  for (uint32_t index = 0; qp_.nic().observers != nullptr && index != staged_; ++index) {
+    qp_.nic().notify(&QueueObserver::on_send_posted, qp_, tail_ + index, ring_[tail_ + index]);
   }
   tail_ += std::exchange(staged_, 0);
   qp_.status().sends_queued = size();
@@ -126,12 +114,8 @@ SendWqe* SendQueue::start_next() {
     SendWqe& wqe = ring_[cursor_];
     if (cursor_ == started_) {
       if (qp_.state() != IBV_QPS_RTS || (wqe.fenced && head_ < fence_)) return nullptr;
-      if (qp_.awaits_first_message()) [[unlikely]] {
-        qp_.nic().error_observer->on_send_blocked(qp_);
-        return nullptr;
-      }
       if (std::holds_alternative<Request>(wqe.work) && !failed(check_lengths_and_keys(wqe))) {
-        trace::fetched(qp_.number(), started_);
+        qp_.nic().notify(&QueueObserver::on_send_started, qp_, started_);
         ++started_;
         if (awaits_response(wqe.request().operation)) fence_ = started_;
         return &wqe;
@@ -196,27 +180,29 @@ bool SendQueue::fetch(SendWqe& wqe, uint32_t offset, Bytes into) {
   return !failed(wqe.failure);
 }
 
-bool SendQueue::store(SendWqe& wqe, uint32_t offset, ConstBytes response) {
+bool SendQueue::store_response(uint32_t offset, ConstBytes response) {
+  assert(oldest() != nullptr);
+  SendWqe& wqe = ring_[head_];
   Segments target;
-  if (!locate(wqe, offset, static_cast<uint32_t>(response.size()), target)) return false;
-  if (!dma::scatter(response, target)) wqe.failure = Failure::local_memory_gone;
-  return !failed(wqe.failure);
+  const bool is_located = locate(wqe, offset, static_cast<uint32_t>(response.size()), target);
+  if (is_located && dma::scatter(response, target)) return true;
+  fail_oldest(is_located ? Failure::local_memory_gone : wqe.failure);
+  return false;
 }
 
 void SendQueue::retire_oldest(Failure failure) {
-  trace::completed(qp_.number(), head_, raw(failure));
+  assert(head_ <= cursor_ && cursor_ <= started_ && started_ <= tail_ && head_ != tail_);
   const SendWqe& wqe = ring_[head_++];
   cursor_ = std::max(cursor_, head_);
   started_ = std::max(started_, head_);
   qp_.status().sends_queued = size();
-  if (WqeObserver* inspector = qp_.nic().inspector; inspector != nullptr && !failed(failure)) {
-    inspector->on_success(qp_, wqe);
-    if (!wqe.signalled && qp_.nic().profile.checks(Check::send_slots)) {
-      ++unreported_;
-      ++unpolled_;
-    }
+  qp_.nic().notify(&QueueObserver::on_send_completed, qp_, head_ - 1, wqe, failure);
+  if (!wqe.signalled && !failed(failure)) {
+    if (!qp_.nic().profile.checks(Check::send_slots)) return;
+    ++unreported_;
+    ++unpolled_;
+    return;
   }
-  if (!wqe.signalled && !failed(failure)) return;
 
   ibv_wc wc{};
   wc.wr_id = wqe.wr_id;
@@ -228,7 +214,12 @@ void SendQueue::retire_oldest(Failure failure) {
   qp_.complete(*qp_.send_cq(), wc, false, {&unpolled_, 1 + std::exchange(unreported_, 0)});
 }
 
-void SendQueue::complete_oldest() {
+void SendQueue::complete_oldest(Route route) {
+  assert(oldest() != nullptr);
+  const bool is_direct = route == Route::direct;
+  qp_.count(is_direct ? Counter::direct_requests : Counter::wire_requests);
+  qp_.count(is_direct ? Counter::direct_bytes : Counter::wire_bytes,
+            data_bytes_of(ring_[head_].request()));
   retire_oldest(Failure::none);
   if (qp_.state() == IBV_QPS_SQD) qp_.check_drained();
 }

@@ -1,15 +1,16 @@
-// The send queue: takes requests, releases them to a carrier in order, and completes them.
+// The send queue: takes WQEs, releases them to the QP's transport in order, and completes them.
 //
-// Fences, draining, local work and local failures are settled here, so that a carrier sees only
-// requests that may go now. Local work and failures wait until all before them has completed, which
-// keeps completions in order and means that a rewind never passes over them.
+// Fences, draining, local work and local failures are handled here, so a transport sees only
+// requests that may be sent now. Local work and failures wait until all earlier WQEs have
+// completed, which keeps completions in order and means that a rewind never passes over them.
 #pragma once
 
+#include <cassert>
 #include <variant>
 
 #include "adapter/core/descriptor_ring.hpp"
 #include "adapter/core/key_table.hpp"
-#include "adapter/diagnostics/trace/call_sites.hpp"
+#include "adapter/core/qp_status.hpp"
 #include "base/path.hpp"
 #include "base/request.hpp"
 
@@ -23,27 +24,22 @@ struct UdDestination {
   uint32_t qkey = 0;
 };
 
+// The SGEs or the inline bytes follow it in the queue.
 struct SendWqe {
   uint64_t wr_id = 0;
   std::variant<Request, Bind, Invalidate> work;
-  UdDestination ud_destination{};  // UD only
   bool signalled = false;
   bool fenced = false;
   bool inlined = false;
   uint8_t sge_count = 0;
   Failure failure = Failure::none;
   uint8_t injected_status = 0;  // With Failure::injected.
-  uint64_t ticket = 0;          // The carrier's own note, 0 until it writes one.
-
-  // Under --strict.
-  trace::CallSite site{};
-  uint32_t checksum = 0;
 
   ibv_wc_status status_for(Failure cause) const {
     return cause == Failure::injected ? static_cast<ibv_wc_status>(injected_status)
                                       : row_of(cause).requester_status;
   }
-  // Every entry that a carrier sees holds a request.
+  // Every WQE that a transport sees holds a request.
   const Request& request() const { return *std::get_if<Request>(&work); }
   std::span<const ibv_sge> sges() const { return {room_behind<const ibv_sge>(*this), sge_count}; }
 };
@@ -54,16 +50,20 @@ class SendQueue {
   SendQueue(const SendQueue&) = delete;
   ~SendQueue() { clear(); }
 
-  // Posting. Staged entries count only once they are committed.
+  // Posting. Staged WQEs count only once they are committed.
   SendWqe& stage(uint64_t wr_id);
   // Gives a staged request its local side, and with it its length.
   void attach(SendWqe& wqe, std::span<const ibv_sge> sges, bool copy_inline);
   void keep_staged() { ++staged_; }
   void discard_staged() { staged_ = 0; }
-  // With `later`, the caller rings the carrier's doorbell itself.
+  // Only the WQEs of a UD QP have room for this.
+  UdDestination& destination_of(SendWqe& wqe) const {
+    return *reinterpret_cast<UdDestination*>(room_behind<std::byte>(wqe) + data_bytes_);
+  }
+  // With `later`, the caller rings the transport's doorbell itself.
   enum class Doorbell : bool { now, later };
   void commit(Doorbell doorbell = Doorbell::now);
-  // No completion is coming that would free a slot.
+  // Whether every slot holds an unsignalled WQE, so that no CQE will ever free one.
   bool is_full_for_ever() const;
 
   template <typename Visit>
@@ -78,23 +78,29 @@ class SendQueue {
     if (cursor_ == started_ || failed(ring_[cursor_].failure)) return start_next();
     return &ring_[cursor_];
   }
-  void advance() { ++cursor_; }
+  void advance() {
+    assert(cursor_ < started_);
+    ++cursor_;
+  }
   void rewind() { cursor_ = head_; }
-  // The place of next() among all the requests that the queue has held.
+  // Positions count all the WQEs that the queue has held. These are of next() and of oldest().
   uint64_t position() const { return cursor_; }
+  uint64_t oldest_position() const { return head_; }
   bool has_unsent() const { return cursor_ != tail_; }
   // Requests that have been sent whole since the last rewind, and have not completed.
   uint32_t in_flight() const { return static_cast<uint32_t>(cursor_ - head_); }
   uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
 
-  // The local side of a request. On a failure these mark the entry, and return false.
+  // The local side of a request. On a failure these mark the WQE, and return false.
   bool locate(SendWqe& wqe, uint32_t offset, uint32_t size, Segments& out);
   bool fetch(SendWqe& wqe, uint32_t offset, Bytes into);
-  bool store(SendWqe& wqe, uint32_t offset, ConstBytes response);
+  // Stores part of the response to the oldest WQE. On a failure it fails the QP, and returns false.
+  bool store_response(uint32_t offset, ConstBytes response);
 
   // Completing. oldest() is null unless a request has been started.
   SendWqe* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
-  void complete_oldest();
+  // Counts the request and its bytes for the path that carried it.
+  void complete_oldest(Route route);
   // Takes the QP into its error state.
   void fail_oldest(Failure failure, std::string_view detail = {});
 
@@ -114,6 +120,7 @@ class SendQueue {
 
   QueuePair& qp_;
   ibv_qp_cap capacity_;
+  size_t data_bytes_;  // The room for SGEs or inline bytes behind each WQE.
   DescriptorRing<SendWqe> ring_;
   // head <= cursor <= started <= tail
   uint64_t head_ = 0;
@@ -122,7 +129,7 @@ class SendQueue {
   uint64_t tail_ = 0;
   uint32_t staged_ = 0;
   uint32_t unpolled_ = 0;
-  uint32_t unreported_ = 0;  // Those of the unpolled that wait for a later completion.
+  uint32_t unreported_ = 0;  // Unpolled WQEs whose slots only a later CQE frees.
   uint64_t fence_ = 0;       // The position after the latest request that a fence waits for.
 };
 

@@ -49,7 +49,7 @@ std::shared_ptr<Adapter> Adapter::acquire() {
     pthread_atfork(before_fork, on_fork_in_parent, on_fork_in_child);
     on_exit(on_process_exit, nullptr);
   });
-  core::guard_against_faults();
+  core::guard_against_faults(log::print_deferred);
   adapter = std::make_shared<Adapter>();
   current() = adapter;
   return adapter;
@@ -67,9 +67,8 @@ Adapter::Adapter()
       nic_(scheduler_, membership_.shared_state().statistics, keys_, membership_.slot(),
            arbitrary_qp_index(), core::Profile(settings_)),
       explainer_(nic_, host_, membership_.shared_state(), membership_),
-      auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_) : nullptr),
-      channels_(nic_, poller_, membership_.fabric(), membership_.take_listener(),
-                membership_.shared_state_file(), settings_.quiet),
+      auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_, explainer_.posts())
+                                     : nullptr),
       ports_(membership_),
       transport_(
           transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, channels_})),
@@ -77,12 +76,14 @@ Adapter::Adapter()
       progress_(adapter_lock, nic_, poller_, *transport_, channels_, membership_.shared_state()) {
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
                core::guarded_copy);
+  if (trace::on()) nic_.attach(tracer_);
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 }
 
 void Adapter::connect(core::QueuePair& qp) {
-  qp.attach(std::make_unique<transport::PathSelector>(qp, *transport_, channels_, membership_));
+  qp.attach(std::make_unique<transport::PathSelector>(qp, *transport_, channels_,
+                                                      membership_.shared_state(), membership_));
 }
 
 void Adapter::on_process_exit(int status, void* /*unused*/) {
@@ -90,7 +91,7 @@ void Adapter::on_process_exit(int status, void* /*unused*/) {
   if (!adapter_lock.try_lock_for(100ms)) return;
   const std::shared_ptr<Adapter> adapter = current().lock();
   if (adapter) adapter->transport_->flush_at_exit();
-  // Otherwise the last words have said it.
+  // After a failure, the log prints its deferred reports itself.
   if (adapter && status == 0) adapter->explainer_.conclude();
   adapter_lock.unlock();
 }
@@ -105,8 +106,8 @@ void Adapter::on_fork_in_parent() {
   adapter_lock.unlock();
 }
 
-// The child has neither the thread nor the shared memory. It lets go of the sockets, by which peers
-// tell that the parent lives, and keeps the rest for ever so that old handles stay harmless.
+// The child has neither the thread nor the shared memory. It closes the sockets, by which peers
+// tell that the parent is alive, and keeps the rest for ever so that old handles stay harmless.
 void Adapter::on_fork_in_child() {
   direct::SharedRegions::after_fork_in_child();
   if (std::shared_ptr<Adapter> adapter = std::exchange(current(), {}).lock()) {

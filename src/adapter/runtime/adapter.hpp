@@ -4,9 +4,12 @@
 
 #include "adapter/diagnostics/explain/explainer.hpp"
 #include "adapter/diagnostics/strict/auditor.hpp"
+#include "adapter/diagnostics/strict/placement.hpp"
+#include "adapter/diagnostics/trace/queue_tracer.hpp"
 #include "adapter/runtime/health.hpp"
-#include "adapter/runtime/progress.hpp"
+#include "adapter/runtime/progress_thread.hpp"
 #include "adapter/transport/direct/memory/shared_regions.hpp"
+#include "adapter/transport/direct/socket_channels.hpp"
 #include "fabric/ports.hpp"
 
 namespace urnic::runtime {
@@ -29,6 +32,7 @@ class Adapter {
   explain::Explainer& explainer() { return explainer_; }
   // Null without --strict.
   strict::Auditor* auditor() { return auditor_.get(); }
+  strict::Placement& placement() { return placement_; }
   Health& health() { return health_; }
   fabric::Ports& ports() { return ports_; }
   direct::SharedRegions& shared_regions() { return shared_regions_; }
@@ -38,7 +42,7 @@ class Adapter {
   bool inherited() const { return inherited_; }
 
   void connect(core::QueuePair& qp);
-  // Serves what is on its way to a QP's earlier life, before the QP starts another.
+  // Serves requests that were sent to a QP's previous connection, before it starts another.
   void drain_local_peers() { channels_.drain(); }
 
  private:
@@ -57,12 +61,14 @@ class Adapter {
   core::Nic nic_;
   explain::Explainer explainer_;
   std::unique_ptr<strict::Auditor> auditor_;
-  direct::ChannelSet channels_;
+  strict::Placement placement_{nic_};
+  trace::QueueTracer tracer_;
+  direct::SocketChannels channels_{nic_, poller_, membership_};
   direct::SharedRegions shared_regions_{settings_, membership_.shared_state(), channels_};
   fabric::Ports ports_;
   std::unique_ptr<transport::WireTransport> transport_;
   Health health_;
-  Progress progress_;
+  ProgressThread progress_;
   bool inherited_ = false;
 };
 

@@ -13,7 +13,7 @@ class Health {
  public:
   Health(const faults::Plan& plan, core::Nic& nic, transport::WireTransport& wire);
 
-  // The open device contexts, which hear of each change.
+  // The open device contexts, which get an async event for each change.
   std::set<core::EventSink*> listeners;
 
   bool port_is_up() const { return wire_.link_is_up(); }

@@ -1,18 +1,17 @@
-// A QP's carrier. It publishes the QP to neighbours, and settles once, before the first request,
-// whether requests take the wire or the direct path.
+// Every QP's transport. It publishes the QP to local peers, and chooses once, before the first
+// request, whether requests take the wire or the direct path.
 #pragma once
 
 #include "adapter/transport/direct/engine/channel_set.hpp"
 #include "adapter/transport/direct/engine/requester.hpp"
 #include "adapter/transport/wire_transport.hpp"
-#include "fabric/membership.hpp"
 
 namespace urnic::transport {
 
 class PathSelector final : public core::QpTransport {
  public:
-  PathSelector(core::QueuePair& qp, WireTransport& transport, direct::ChannelSet& channels,
-               fabric::Membership& membership);
+  PathSelector(core::QueuePair& qp, Wire& transport, direct::ChannelSet& channels,
+               fabric::SharedState& own_state, fabric::LocalPeers& peers);
 
   static PathSelector& of(core::QueuePair& qp) {
     return static_cast<PathSelector&>(qp.transport());
@@ -22,9 +21,11 @@ class PathSelector final : public core::QpTransport {
   void start_sending() override;
   void refresh() override;
   void ring_doorbell() override;
+  bool blocks_sends() const override { return wire_->blocks_sends(); }
+  void on_first_request() override { wire_->on_first_request(); }
   void stop() override;
 
-  // What the transport made for this QP.
+  // The QP's RoCE or iWARP endpoint.
   core::QpTransport& wire() const { return *wire_; }
   bool expects_request_packets();
 
@@ -32,21 +33,22 @@ class PathSelector final : public core::QpTransport {
   using Route = core::Route;
 
   bool has_local_peer() const;
-  fabric::PublishedQp& own_notice() const;
-  // Null unless the peer is a living neighbour's QP that is connected to this one.
-  const fabric::PublishedQp* peer_notice();
+  fabric::PublishedQp& published_qp() const;
+  // Null unless the peer is a QP of a live local peer that is connected to this one.
+  const fabric::PublishedQp* published_peer();
   bool agrees_with(const fabric::PublishedQp& peer) const;
   bool peer_is_listening();
-  void settle();
+  void choose_path();
   void wait_for_peer();
 
   core::QueuePair& qp_;
   direct::ChannelSet& channels_;
-  fabric::Membership& membership_;
+  fabric::SharedState& own_state_;
+  fabric::LocalPeers& peers_;
   std::unique_ptr<core::QpTransport> wire_;
   std::optional<direct::Requester> direct_;
-  Route route_ = Route::unsettled;
-  base::Timer settle_timer_;
+  Route route_ = Route::undecided;
+  base::Timer wait_timer_;
   Time waiting_since_ = never;
 };
 

@@ -8,26 +8,30 @@
 
 namespace urnic::transport {
 
-class WireTransport {
+// The data path, which is all that progress and the choice of path use.
+class Wire {
  public:
-  virtual ~WireTransport() = default;
+  virtual ~Wire() = default;
 
-  // The QP's carrier on the wire. `peer_is_listening` tells whether a timeout may be forgiven.
+  // The QP's endpoint on the wire. While `peer_is_listening`, a timeout spends no retry.
   virtual std::unique_ptr<core::QpTransport> create_qp_transport(
       core::QueuePair& qp, std::function<bool()> peer_is_listening) = 0;
 
-  // Takes in what has arrived, and returns whether there was any. Unless `thorough`, quiet sockets
+  // Handles what has arrived, and returns whether there was any. Unless `thorough`, quiet sockets
   // may be skipped.
   virtual bool receive(bool thorough) = 0;
-  // Whoever runs the engines calls this before it lets go of them.
+  // Sends the packets that have been built. It is called before the adapter's lock is released.
   virtual void flush() {}
-  // In its place, where a flush() is sure to follow within a tick. It may keep requests back.
+  // Replaces flush() where another is sure to follow within a tick. It may hold requests back.
   virtual void flush_lazily() { flush(); }
-  // Whether the peer is about to answer with a WRITE, which no completion will announce.
+  // Whether the peer is about to answer with a WRITE, which raises no CQE.
   virtual bool take_write_is_due() { return false; }
-  // What to sleep on. -1 where there is none.
+  // The sockets to sleep on, with -1 where there is none.
   virtual std::array<int, 2> descriptors() const = 0;
+};
 
+class WireTransport : public Wire {
+ public:
   // While the link is down, nothing leaves and nothing arrives.
   virtual bool link_is_up() const = 0;
   virtual void set_link(bool up) = 0;

@@ -114,6 +114,7 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
 }
 
 Cq::~Cq() {
+  adapter().placement().forget(queue);
   if (!channel) return;
   --channel->abi().refcnt;
   channel->events.withdraw([this](const Cq* cq) { return cq == this; });

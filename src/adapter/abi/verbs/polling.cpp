@@ -27,6 +27,7 @@ const core::Cqe& take_one(Cq& cq) {
   if (wc.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]]
     note_flush(cq.adapter().nic(), wc);
   if (strict::Auditor* auditor = cq.adapter().auditor()) {
+    cq.adapter().placement().on_polled(cq.queue, wc);
     auditor->poison(wc);
     auditor->on_completions_taken();
   }

@@ -1,4 +1,4 @@
-// Posting work requests: from the C unions to the adapter's own entries.
+// Posting work requests: from the C unions to WQEs.
 #include "adapter/abi/verbs/address_handle.hpp"
 #include "adapter/abi/verbs/memory.hpp"
 #include "adapter/abi/verbs/queue_pair.hpp"
@@ -77,8 +77,9 @@ void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
   if (const auto lack = qp.context().profile().lacks(request))
     qp.context().profile().require(*lack);
   if (qp.qp().service() == Service::ud) {
-    wqe.ud_destination = {Ah::require(from.wr.ud.ah).path,
-                          Qpn{from.wr.ud.remote_qpn & mask_24_bits}, from.wr.ud.remote_qkey};
+    qp.qp().sends().destination_of(wqe) = {Ah::require(from.wr.ud.ah).path,
+                                           Qpn{from.wr.ud.remote_qpn & mask_24_bits},
+                                           from.wr.ud.remote_qkey};
   }
   if (opcode.operation != Operation::flush) {
     const bool is_inline =
@@ -117,19 +118,17 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
   });
 }
 
-trace::CallSite audit(const Object& owner, const core::ReceiveQueue* queue,
-                      const ibv_recv_wr& request) {
+void audit(const Object& owner, const core::ReceiveQueue* queue, const ibv_recv_wr& request) {
   strict::Auditor* auditor = owner.adapter().auditor();
-  return auditor != nullptr && queue != nullptr ? auditor->on_receive(*queue, request)
-                                                : trace::CallSite{};
+  if (auditor != nullptr && queue != nullptr) auditor->on_receive(*queue, request);
 }
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_recv", first, bad, [handle](ibv_recv_wr*& request) {
     const Qp& qp = object_of<Qp>(handle);
     for (; request != nullptr; request = request->next) {
-      qp.qp().post_receive(request->wr_id, sges_of(*request),
-                           audit(qp, qp.qp().receives(), *request));
+      audit(qp, qp.qp().receives(), *request);
+      qp.qp().post_receive(request->wr_id, sges_of(*request));
     }
     if (qp.qp().state() == IBV_QPS_ERR) qp.adapter().progress().finish_call();
   });
@@ -139,7 +138,8 @@ int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_srq_recv", first, bad, [handle](ibv_recv_wr*& request) {
     Srq& srq = object_of<Srq>(handle);
     for (; request != nullptr; request = request->next) {
-      srq.queue.post(request->wr_id, sges_of(*request), audit(srq, &srq.queue, *request));
+      audit(srq, &srq.queue, *request);
+      srq.queue.post(request->wr_id, sges_of(*request));
     }
   });
 }

@@ -195,7 +195,7 @@ void Qp::modify(const ibv_qp_attr& values, int mask) const {
   if (qp().state() == IBV_QPS_INIT) adapter().drain_local_peers();
   qp().modify(values, mask,
               (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
-  if (stops && shared->auditor != nullptr) shared->auditor->forget(qp());
+  if (stops && adapter().auditor() != nullptr) adapter().auditor()->forget(qp());
   if ((mask & IBV_QP_STATE) != 0) handle()->state = values.qp_state;
   adapter().progress().finish_call();
 }

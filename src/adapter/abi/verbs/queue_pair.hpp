@@ -14,18 +14,13 @@ struct Qp;
 // The QP itself. An XRC target has as many handles as it has been opened.
 struct SharedQp final : core::EventSink {
   SharedQp(runtime::Adapter& adapter, const core::QueuePairSetup& setup)
-      : auditor(adapter.auditor()), qp(adapter.nic(), *this, setup) {
+      : qp(adapter.nic(), *this, setup) {
     adapter.connect(qp);
   }
 
-  SharedQp(const SharedQp&) = delete;
-  ~SharedQp() {
-    if (auditor != nullptr) auditor->forget(qp);
-  }
   void raise(ibv_event_type event) override;
 
   std::vector<Qp*> handles;
-  strict::Auditor* auditor;
   core::QueuePair qp;
 };
 

@@ -59,6 +59,7 @@ Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
 }
 
 Srq::~Srq() {
+  if (strict::Auditor* auditor = adapter().auditor()) auditor->forget(queue);
   if (xrcd) adapter().nic().remove_xrc_target(number);
 }
 

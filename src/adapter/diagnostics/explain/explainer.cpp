@@ -2,7 +2,7 @@
 
 #include "adapter/core/names.hpp"
 #include "adapter/core/operations.hpp"
-#include "adapter/core/retry_budget.hpp"
+#include "adapter/core/retries.hpp"
 #include "adapter/diagnostics/explain/requests.hpp"
 #include "adapter/diagnostics/explain/timeouts.hpp"
 #include "adapter/diagnostics/log.hpp"
@@ -63,7 +63,7 @@ void add_aftermath(core::QueuePair& qp, bool fails_sends_only, uint32_t flushed,
 }  // namespace
 
 Explainer::Explainer(core::Nic& nic, const core::Host& host, fabric::SharedState& shared_state,
-                     LocalPeers& local_peers)
+                     fabric::LocalPeers& local_peers)
     : nic_(nic),
       host_(host),
       shared_state_(shared_state),
@@ -91,7 +91,8 @@ Failure Explainer::on_failure(core::QueuePair& qp, const core::SendWqe& wqe, Fai
     if (failure == Failure::retries_exceeded && !explanation.was_told()) {
       name_suitor(qp, local_peers_, explanation);
     }
-    if (wqe.site != trace::CallSite{}) explanation.add("posted at {}", describe(wqe.site));
+    const trace::CallSite site = posts_.find(posts_.id(qp, wqe)).site;
+    if (site != trace::CallSite{}) explanation.add("posted at {}", describe(site));
     if (failure == Failure::local_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
       explanation.blame(core::Check::lifetimes);
     }
@@ -183,7 +184,7 @@ void Explainer::on_send_blocked(core::QueuePair& qp) {
 
 void Explainer::tell_of_held_request() {
   const core::QueuePair* qp = nic_.find(held_qp_);
-  if (qp == nullptr || !qp->awaits_first_message() || !qp->sends().has_unsent()) return;
+  if (qp == nullptr || !qp->transport().blocks_sends() || !qp->sends().has_unsent()) return;
   if_memory_allows([&] {
     Explanation explanation(base::format("QP {:#x} cannot send yet: nothing has come from {}",
                                          raw(qp->number()), name_of_peer(*qp)));
@@ -212,7 +213,8 @@ void Explainer::on_rnr(core::QueuePair& qp, Duration waited) {
     Explanation explanation(base::format("{} has waited {} for a receive",
                                          name_of(qp, *qp.sends().oldest()), in_words(waited)));
     explain_empty_queue(qp, explanation);
-    if (qp.attributes().rnr_retry == 7) explanation.add("with rnr_retry 7 it waits for ever");
+    if (qp.attributes().rnr_retry == core::rnr_retry_for_ever)
+      explanation.add("with rnr_retry 7 it waits for ever");
     add_fix(Failure::no_receive, explanation);
     log::report(cause, explanation.text(), qp.number());
   });
@@ -220,8 +222,7 @@ void Explainer::on_rnr(core::QueuePair& qp, Duration waited) {
 
 void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
   const Failure failure = refusal.failure;
-  const bool is_fatal =
-      is_reliable(qp.service()) || row_of(failure).nak == core::Nak::remote_operation;
+  const bool is_fatal = core::refusal_ends_qp(qp.service(), failure);
   if_memory_allows([&] {
     const bool is_dropped = !is_fatal && failure != Failure::receive_too_small;
     Explanation explanation(base::format(
@@ -239,8 +240,10 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
     const Peer peer = peer_of(qp);
     explain_refusal(error_report, refusal.request, refusal.length_is_final,
                     {peer.exists() ? &peer.status() : nullptr, &qp.status(), ""}, explanation);
-    if (refusal.receive != nullptr && refusal.receive->site != trace::CallSite{}) {
-      explanation.add("the receive was posted at {}", describe(refusal.receive->site));
+    if (const core::RecvWqe* receive = refusal.receive) {
+      const trace::CallSite site = posts_.find(posts_.id(receive->queue, receive->position)).site;
+      if (site != trace::CallSite{})
+        explanation.add("the receive was posted at {}", describe(site));
     }
     if (failure == Failure::receive_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
       explanation.blame(core::Check::lifetimes);

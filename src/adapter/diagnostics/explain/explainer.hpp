@@ -7,13 +7,14 @@
 #include "adapter/core/observers.hpp"
 #include "adapter/diagnostics/explain/explanation.hpp"
 #include "adapter/diagnostics/explain/peer.hpp"
+#include "adapter/diagnostics/explain/post_table.hpp"
 
 namespace urnic::explain {
 
 class Explainer final : public core::ErrorObserver {
  public:
   Explainer(core::Nic& nic, const core::Host& host, fabric::SharedState& shared_state,
-            LocalPeers& local_peers);
+            fabric::LocalPeers& local_peers);
   Explainer(const Explainer&) = delete;
   ~Explainer() override;
 
@@ -26,6 +27,8 @@ class Explainer final : public core::ErrorObserver {
   void on_wrong_qkey(core::QueuePair& qp, Qpn source, uint32_t qkey) override;
   void on_overrun(core::QueuePair& qp, uint32_t capacity) override;
   void on_undeliverable(Qpn destination, const Path& path) override;
+
+  PostTable& posts() { return posts_; }
 
   // Whether a program that ends well is still told of a suspicion.
   enum class Weight : bool { light, heavy };
@@ -57,7 +60,8 @@ class Explainer final : public core::ErrorObserver {
   core::Nic& nic_;
   const core::Host& host_;
   fabric::SharedState& shared_state_;
-  LocalPeers& local_peers_;
+  fabric::LocalPeers& local_peers_;
+  PostTable posts_;
   Duration latest_rnr_wait_{};
   std::map<std::string, Suspicion, std::less<>> suspicions_;  // By cause.
   base::Timer patience_;

@@ -1,18 +1,9 @@
-// What an explanation may learn of the other processes of this host.
+// What an explanation can learn about a local peer.
 #pragma once
 
 #include "fabric/shared_state.hpp"
 
 namespace urnic::explain {
-
-class LocalPeers {
- public:
-  // Of the process that has `slot`, or else of one that had it and was known to us; or null.
-  virtual const fabric::SharedState* latest_state(Slot slot) = 0;
-
- protected:
-  ~LocalPeers() = default;
-};
 
 // The QP at the other end of a connection, as far as it can be seen from here.
 struct Peer {

@@ -1,6 +1,6 @@
 #include "adapter/diagnostics/explain/timeouts.hpp"
 
-#include "adapter/core/retry_budget.hpp"
+#include "adapter/core/retries.hpp"
 #include "adapter/core/transitions.hpp"
 
 namespace urnic::explain {
@@ -103,12 +103,13 @@ void explain_silence(const core::QueuePair& qp, const Peer& peer, const core::Ho
   }
   if (const std::optional<Duration> timeout = core::rto_of(qp)) {
     explanation.add("it had {} of {} (retry_cnt {}, timeout {})",
-                    counted(qp.attributes().retry_cnt + 1U, "wait"), in_words(*timeout),
+                    counted(core::tries_of(qp), "wait"), in_words(*timeout),
                     qp.attributes().retry_cnt, qp.attributes().timeout);
   }
 }
 
-void name_suitor(const core::QueuePair& qp, LocalPeers& local_peers, Explanation& explanation) {
+void name_suitor(const core::QueuePair& qp, fabric::LocalPeers& local_peers,
+                 Explanation& explanation) {
   for (unsigned number = 1; number <= last_slot; ++number) {
     const Slot slot{static_cast<uint8_t>(number)};
     const fabric::SharedState* shared_state = local_peers.latest_state(slot);

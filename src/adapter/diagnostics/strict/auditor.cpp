@@ -17,8 +17,9 @@ constexpr uint64_t armings_per_empty_wake_up = 3;
 
 }  // namespace
 
-Auditor::Auditor(core::Nic& nic) : nic_(nic), hold_(nic.scheduler, [this] { release_held(); }) {
-  nic.inspector = this;
+Auditor::Auditor(core::Nic& nic, explain::PostTable& posts)
+    : nic_(nic), posts_(posts), hold_(nic.scheduler, [this] { release_held(); }) {
+  nic.attach(*this);
 }
 
 void Auditor::report(Check check, Explanation explanation, trace::CallSite site, Qpn qp) {
@@ -57,28 +58,30 @@ void Auditor::on_refused_send(core::QueuePair& qp, const ibv_send_wr& request) {
   report(Check::sizes, explanation, trace::current_call_site(), qp.number());
 }
 
-trace::CallSite Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request) {
+void Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request) {
   const trace::CallSite site = trace::current_call_site();
-  if (!checks(Check::sizes) || request.num_sge != 1 || queue.max_sges() != 0) return site;
+  posts_.set(posts_.id(&queue, queue.next_position()), {site});
+  if (!checks(Check::sizes) || request.num_sge != 1 || queue.max_sges() != 0) return;
   Explanation explanation(base::format(
       "the receive with wr_id {} has 1 SGE, but its queue was created for 0", request.wr_id));
   explanation.add("fix: ask for what is needed; only some adapters round up");
   report(Check::sizes, explanation, site);
-  return site;
 }
 
 void Auditor::on_staged(core::QueuePair& qp, core::SendWqe& wqe) {
-  wqe.site = trace::current_call_site();
-  if (!std::holds_alternative<Request>(wqe.work) || qp.state() != IBV_QPS_RTS) return;
-  if (checks(Check::send_buffers)) wqe.checksum = checksum_of(qp, wqe, wqe.sges()).value_or(0);
-  if (checks(Check::read_order)) check_read_order(qp, wqe);
+  explain::PostNote note{trace::current_call_site()};
+  const bool will_be_sent = std::holds_alternative<Request>(wqe.work) && qp.state() == IBV_QPS_RTS;
+  if (will_be_sent && checks(Check::send_buffers)) note.checksum = checksum_of(qp, wqe, wqe.sges());
+  posts_.set(posts_.id(qp, wqe), note);
+  if (!will_be_sent) return;
+  if (checks(Check::read_order)) check_read_order(qp, wqe, note.site);
   if (fresh_.size() < max_fresh)
-    fresh_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}});
+    fresh_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}, note});
 }
 
 void Auditor::commit(core::QueuePair& qp) {
   core::SendQueue& sends = qp.sends();
-  // Holding must not be what fills the queue.
+  // Holding WQEs back must not fill the queue.
   const bool holds = (checks(Check::send_buffers) || checks(Check::read_order)) &&
                      sends.size() + 1 < qp.attributes().cap.max_send_wr / 2;
   if (holds && (held_.empty() || held_.back() != &qp)) held_.push_back(&qp);
@@ -95,7 +98,7 @@ void Auditor::release_held() {
 
 void Auditor::on_poll() {
   for (const Fresh& each : std::exchange(fresh_, {}))
-    verify_unchanged(*each.qp, each.wqe, each.sges);
+    verify_unchanged(*each.qp, each.wqe, each.sges, each.note);
   release_held();
 }
 
@@ -105,10 +108,19 @@ void Auditor::on_completions_taken() {
   });
 }
 
-void Auditor::on_success(core::QueuePair& qp, const core::SendWqe& wqe) {
-  if (!std::holds_alternative<Request>(wqe.work)) return;
-  verify_unchanged(qp, wqe, wqe.sges());
+void Auditor::on_send_completed(core::QueuePair& qp, uint64_t /*position*/,
+                                const core::SendWqe& wqe, core::Failure failure) {
+  const explain::PostNote note = posts_.find(posts_.id(qp, wqe));
+  posts_.erase(posts_.id(qp, wqe));
+  if (failed(failure) || !std::holds_alternative<Request>(wqe.work)) return;
+  verify_unchanged(qp, wqe, wqe.sges(), note);
   if (wqe.request().operation == Operation::read) let_writes_win(qp, wqe);
+}
+
+void Auditor::on_destroy(core::QueuePair& qp) {
+  forget(qp);
+  posts_.erase_all(&qp);
+  if (!qp.shares_receives()) posts_.erase_all(qp.receives());
 }
 
 void Auditor::forget(const core::QueuePair& qp) {

@@ -1,51 +1,52 @@
 // --strict: takes the legal choices that break a program's assumptions, and reports the ones that
-// it can see. The checks that need no memory of their own are in nic/, by the rule that they
-// change.
+// it can see. Checks that keep no state are in core/, beside the rule that they change.
 #pragma once
 
 #include <list>
 
-#include "adapter/core/observers.hpp"
 #include "adapter/diagnostics/explain/explanation.hpp"
+#include "adapter/diagnostics/explain/post_table.hpp"
 
 namespace urnic::strict {
 
-class Auditor final : core::WqeObserver {
+class Auditor final : core::QueueObserver {
  public:
-  explicit Auditor(core::Nic& nic);
+  Auditor(core::Nic& nic, explain::PostTable& posts);
   Auditor(const Auditor&) = delete;
-  ~Auditor() { nic_.inspector = nullptr; }
 
   // A call to post has been refused. Reports it if a lenient adapter would have taken it.
   void on_refused_send(core::QueuePair& qp, const ibv_send_wr& request);
-  // A receive is about to be posted. Returns from where.
-  trace::CallSite on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request);
+  // A receive is about to be posted.
+  void on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request);
 
   void on_staged(core::QueuePair& qp, core::SendWqe& wqe);
   // Commits the staged requests, but lets them go only a little later.
   void commit(core::QueuePair& qp);
 
-  // The program looks for completions, or is about to sleep for them.
+  // The program polls or arms a CQ.
   void on_poll();
   void on_completions_taken();
   void poison(ibv_wc& wc) const;
-  // Whether this arming of a CQ is to bring an event at once, with nothing behind it.
+  // Whether this arming of a CQ is to raise an event at once, with no CQE behind it.
   bool wakes_for_nothing();
 
-  // Refuses with ENOMEM what hardware could not pin. Returns what `grant` pins in place of
-  // `before`.
+  // Returns how many bytes `grant` pins, in place of `before`. Refuses with ENOMEM what hardware
+  // could
+  // not pin.
   uint64_t pin(const core::Grant& grant, uint64_t before);
   void on_deregistration(const core::KeyEntry& region);
 
-  // The QP is going, or has given up its requests.
+  // The program has stopped the QP, and so given up its WQEs.
   void forget(const core::QueuePair& qp);
+  void forget(const core::ReceiveQueue& srq) { posts_.erase_all(&srq); }
 
  private:
-  // A request that has been posted since the last poll, so the program cannot know it to be over.
+  // A WQE posted since the last poll, so the program cannot know that it has completed.
   struct Fresh {
     const core::QueuePair* qp;
     core::SendWqe wqe;
     std::vector<ibv_sge> sges;
+    explain::PostNote note;
   };
 
   struct Overtaker {
@@ -62,20 +63,30 @@ class Auditor final : core::WqeObserver {
   };
 
   bool checks(core::Check check) const { return nic_.profile.checks(check); }
-  void on_success(core::QueuePair& qp, const core::SendWqe& wqe) override;
+  void on_send_completed(core::QueuePair& qp, uint64_t position, const core::SendWqe& wqe,
+                         core::Failure failure) override;
+  void on_receive_completed(core::QueuePair&, const core::RecvWqe& receive, const ibv_wc&,
+                            core::CompletionQueue&) override {
+    posts_.erase(posts_.id(receive.queue, receive.position));
+  }
+  void on_state_change(core::QueuePair& qp) override {
+    if (qp.state() == IBV_QPS_RESET) on_destroy(qp);
+  }
+  void on_destroy(core::QueuePair& qp) override;
   void report(core::Check check, explain::Explanation explanation, trace::CallSite site,
               Qpn qp = {});
 
   std::optional<uint32_t> checksum_of(const core::QueuePair& qp, const core::SendWqe& wqe,
                                       std::span<const ibv_sge> sges) const;
   void verify_unchanged(const core::QueuePair& qp, const core::SendWqe& wqe,
-                        std::span<const ibv_sge> sges);
+                        std::span<const ibv_sge> sges, const explain::PostNote& note);
   void release_held();
 
-  void check_read_order(core::QueuePair& qp, core::SendWqe& wqe);
+  void check_read_order(core::QueuePair& qp, core::SendWqe& wqe, trace::CallSite site);
   void let_writes_win(core::QueuePair& qp, const core::SendWqe& wqe);
 
   core::Nic& nic_;
+  explain::PostTable& posts_;
   std::vector<Fresh> fresh_;
   std::vector<core::QueuePair*> held_;
   base::Timer hold_;

@@ -17,7 +17,7 @@ using explain::counted;
 using explain::Explanation;
 using explain::name_of;
 
-// Linux's own, since 5.16.
+// Linux's default since 5.16.
 constexpr rlim_t default_memlock_bytes = 8 << 20;
 
 bool may_lock_any_amount() {
@@ -55,23 +55,22 @@ std::optional<uint32_t> Auditor::checksum_of(const core::QueuePair& qp, const co
     }
     checksum = protocol::crc32(checksum, part);
   }
-  // 0 stands for none.
-  return checksum == 0 ? 1 : checksum;
+  return checksum;
 }
 
 void Auditor::verify_unchanged(const core::QueuePair& qp, const core::SendWqe& wqe,
-                               std::span<const ibv_sge> sges) {
-  if (wqe.checksum == 0 || checksum_of(qp, wqe, sges).value_or(wqe.checksum) == wqe.checksum)
+                               std::span<const ibv_sge> sges, const explain::PostNote& note) {
+  if (!note.checksum || checksum_of(qp, wqe, sges).value_or(*note.checksum) == note.checksum)
     return;
   Explanation explanation(
       base::format("the buffer of {} changed before its completion", name_of(qp, wqe)));
   explanation.add("an adapter may read its {} at {:#x} at any time until then",
                   counted(wqe.request().length, "byte"), sges.front().addr);
   explanation.add("fix: poll the completion first, or send with IBV_SEND_INLINE");
-  report(Check::send_buffers, explanation, wqe.site, qp.number());
+  report(Check::send_buffers, explanation, note.site, qp.number());
 }
 
-void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe) {
+void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe, trace::CallSite site) {
   const Request& request = wqe.request();
   if (wqe.fenced) std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
   if (request.operation == Operation::read) return reads_.push_back({&qp, &wqe, wqe, {}});
@@ -90,7 +89,7 @@ void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe) {
                     counted(request.length, "byte"), request.address,
                     counted(wanted.length, "byte"), wanted.address);
     explanation.add("fix: give it IBV_SEND_FENCE, or poll the READ's completion first");
-    report(Check::read_order, explanation, wqe.site, qp.number());
+    report(Check::read_order, explanation, site, qp.number());
 
     if (!carries_payload(request.operation) || request.length > qp.max_message_bytes()) continue;
     Overtaker overtaker{request, std::vector<std::byte>(request.length)};
@@ -99,7 +98,8 @@ void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe) {
   }
 }
 
-// Laying the WRITE over the READ's result looks the same as doing the WRITE first.
+// Copying the WRITE's payload over the READ's result has the same effect as running the WRITE
+// first.
 void Auditor::let_writes_win(core::QueuePair& qp, const core::SendWqe& wqe) {
   const auto read = std::ranges::find(reads_, &wqe, &Read::slot);
   if (read == reads_.end()) return;
@@ -155,21 +155,22 @@ void Auditor::on_deregistration(const core::KeyEntry& region) {
     report(Check::lifetimes, explanation, site, qp);
   };
   for (const Fresh& each : fresh_) {
-    check(each.sges, each.wqe.site, each.qp->number(), [&] { return name_of(*each.qp, each.wqe); });
+    check(each.sges, each.note.site, each.qp->number(),
+          [&] { return name_of(*each.qp, each.wqe); });
   }
   std::set<const core::ReceiveQueue*> seen;
   nic_.for_each_qp([&](core::QueuePair& qp) {
     qp.sends().for_each([&](const core::SendWqe& wqe) {
-      check(wqe.sges(), wqe.site, qp.number(), [&] { return name_of(qp, wqe); });
+      check(wqe.sges(), posts_.find(posts_.id(qp, wqe)).site, qp.number(),
+            [&] { return name_of(qp, wqe); });
     });
     if (qp.receives() == nullptr || !qp.accepts_requests() || !seen.insert(qp.receives()).second)
       return;
-    qp.receives()->for_each(
-        [&](uint64_t wr_id, std::span<const ibv_sge> sges, trace::CallSite site) {
-          check(sges, site, qp.number(), [&] {
-            return base::format("the receive (wr_id {}) on QP {:#x}", wr_id, raw(qp.number()));
-          });
-        });
+    qp.receives()->for_each([&](uint64_t position, uint64_t wr_id, std::span<const ibv_sge> sges) {
+      check(sges, posts_.find(posts_.id(qp.receives(), position)).site, qp.number(), [&] {
+        return base::format("the receive (wr_id {}) on QP {:#x}", wr_id, raw(qp.number()));
+      });
+    });
   });
 }
 

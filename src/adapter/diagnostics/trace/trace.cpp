@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <string>
 
+#include "adapter/core/failure.hpp"
 #include "base/text.hpp"
 
 namespace urnic::trace {
@@ -17,8 +18,6 @@ namespace {
 using Worth = File::Worth;
 
 constexpr size_t max_name_bytes = 255;
-// core::Failure::flushed, of which one real failure can bring thousands.
-constexpr uint8_t flushed = 1;
 
 ConstBytes text_bytes(std::string_view text) {
   return std::as_bytes(std::span(text.substr(0, max_text_bytes)));
@@ -35,7 +34,7 @@ uint64_t network_namespace() {
   return stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
-void introduce_process(const base::Settings& settings, const std::array<Address, 2>& addresses) {
+void record_process(const base::Settings& settings, const std::array<Address, 2>& addresses) {
   utsname system{};
   uname(&system);
   const std::string machine = base::format("{} {}", boot_id(), &system.nodename[0]);
@@ -64,7 +63,7 @@ void start(const base::Settings& settings, const std::optional<Address>& ipv4,
   } catch (const std::exception& error) {
     return base::warn(base::format("this process is not traced: {}", error.what()));
   }
-  introduce_process(settings, {ipv4.value_or(Address{}), ipv6.value_or(Address{})});
+  record_process(settings, {ipv4.value_or(Address{}), ipv6.value_or(Address{})});
 }
 
 void forget() { delete std::exchange(detail::file, nullptr); }
@@ -72,7 +71,9 @@ void forget() { delete std::exchange(detail::file, nullptr); }
 namespace detail {
 
 void record(Kind kind, uint8_t detail, Qpn qp, ConstBytes body) {
-  const bool is_notable = kind == Kind::qp_state || (kind == Kind::completed && detail > flushed);
+  // Flushes do not count, because one real failure can bring thousands.
+  const bool is_notable =
+      kind == Kind::qp_state || (kind == Kind::completed && detail > raw(core::Failure::flushed));
   file->append({kind, detail, 0, qp}, body, {}, is_notable ? Worth::notable : Worth::routine);
 }
 

@@ -70,7 +70,7 @@ inline void timer(Qpn qp, Timer what, Duration wait = {}) {
   note(Kind::timer, what, qp, TimerBody{wait.count()});
 }
 
-// The responder's side. These concern the packet or the piece that came last.
+// The responder's side. These refer to the latest packet or piece received.
 
 inline void receive_posted(Qpn qp, uint64_t wr_id) {
   note(Kind::receive_posted, 0, qp, WorkBody{wr_id});
@@ -79,10 +79,6 @@ inline void receive_posted(Qpn qp, uint64_t wr_id) {
 // The keys have passed, and the DMA engine has moved the request's first `bytes`.
 inline void accessed(Qpn qp, Operation operation, uint32_t bytes) {
   note(Kind::accessed, operation, qp, ProgressBody{0, bytes});
-}
-
-inline void refused(Qpn qp, uint8_t failure) {
-  if (on()) detail::record(Kind::refused, failure, qp, {});
 }
 
 inline void receive_completed(Qpn qp, uint64_t wr_id, uint32_t failure) {
@@ -137,7 +133,7 @@ inline void piece_answered(Qpn qp, uint8_t failure, size_t bytes) {
   note(Kind::piece_answered, failure, qp, ProgressBody{0, static_cast<uint32_t>(bytes)});
 }
 
-// The requester has checked the rkey and copied, alone.
+// The requester has checked the rkey and done the copy itself.
 inline void copied(Qpn qp, uint64_t position, uint32_t bytes) {
   note(Kind::copied, 0, qp, ProgressBody{static_cast<uint32_t>(position), bytes});
 }
@@ -147,7 +143,7 @@ inline void fault(std::string_view kind, const Address& peer, ConstBytes packet)
   if (on()) detail::record_fault(kind, {}, peer, packet);
 }
 
-// One that hit a QP, or nothing in particular.
+// A fault that hit a QP, or the whole device.
 inline void fault(std::string_view kind, Qpn qp = {}) {
   if (on()) detail::record_fault(kind, qp, {}, {});
 }

@@ -22,12 +22,12 @@ fabric::Reply TcpConnection::ask_daemon(Command command) const noexcept {
   }
 }
 
-std::optional<core::UdDestination> TcpConnection::local_peer(Qpn qpn) const {
+std::optional<core::RemoteQp> TcpConnection::local_peer(Qpn qpn) const {
   if (qpn == Qpn{}) return std::nullopt;
   // Requests from the QP's previous connection must not reach this one.
   parts_.channels.drain();
   const Address& address = qp_exchange_.route.destination;
-  return core::UdDestination{parts_.host.path_to(address, address.family()), qpn};
+  return core::RemoteQp{parts_.host.path_to(address, address.family()), qpn};
 }
 
 Endpoint& TcpConnection::endpoint_of(core::QueuePair& qp) {
@@ -83,7 +83,7 @@ void ActiveConnection::connect() {
   start_active(sockets_.adopt(std::move(socket_), flow_, true));
 }
 
-std::optional<core::UdDestination> ActiveConnection::find_local_peer(Qpn /*own*/) {
+std::optional<core::RemoteQp> ActiveConnection::find_local_peer(Qpn /*own*/) {
   if (!std::exchange(has_begun_exchange_, false)) return std::nullopt;
   return local_peer(ask_daemon(Command::end_qp_exchange).qp_exchange.passive_qpn);
 }
@@ -115,7 +115,7 @@ void PassiveConnection::on_request_or_failure() {
   on_change_();
 }
 
-std::optional<core::UdDestination> PassiveConnection::find_local_peer(Qpn own) {
+std::optional<core::RemoteQp> PassiveConnection::find_local_peer(Qpn own) {
   if (qp_exchange_.active_qpn == Qpn{}) return std::nullopt;
   qp_exchange_.passive_qpn = own;
   return local_peer(ask_daemon(Command::reply_qp_exchange).qp_exchange.active_qpn);

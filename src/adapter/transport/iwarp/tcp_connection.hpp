@@ -14,7 +14,7 @@ class TcpConnection : public Connection {
 
   // Gives an empty reply while there is no daemon, and the connection then takes the wire.
   fabric::Reply ask_daemon(fabric::Command command) const noexcept;
-  std::optional<core::UdDestination> local_peer(Qpn qpn) const;
+  std::optional<core::RemoteQp> local_peer(Qpn qpn) const;
 
   const transport::Parts& parts_;
   cm::QpExchange qp_exchange_;
@@ -34,7 +34,7 @@ class ActiveConnection final : public TcpConnection {
  private:
   void find_listener();
   void connect();
-  std::optional<core::UdDestination> find_local_peer(Qpn own) override;
+  std::optional<core::RemoteQp> find_local_peer(Qpn own) override;
 
   tcp::SocketSet& sockets_;
   base::Descriptor socket_;  // Until it is connected.
@@ -55,7 +55,7 @@ class PassiveConnection final : public TcpConnection {
 
  private:
   void on_request_or_failure() override;
-  std::optional<core::UdDestination> find_local_peer(Qpn own) override;
+  std::optional<core::RemoteQp> find_local_peer(Qpn own) override;
 
   cm::Route route_;
   std::function<void()> on_change_;

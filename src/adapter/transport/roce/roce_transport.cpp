@@ -131,7 +131,7 @@ void RoceTransport::send(const Batch& batch) {
 bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
-  const direct::SharedStatePtr& shared_state = parts_.membership.local_peer(slot_of(qp));
+  const fabric::SharedStatePtr& shared_state = parts_.membership.local_peer(slot_of(qp));
   if (!shared_state) {
     nic_.error_observer->on_undeliverable(qp, path);
     return true;

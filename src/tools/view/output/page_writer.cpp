@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "adapter/core/retry_budget.hpp"
+#include "adapter/core/retries.hpp"
 #include "base/product.hpp"
 #include "base/text.hpp"
 #include "tools/view/analysis/findings.hpp"

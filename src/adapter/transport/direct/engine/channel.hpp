@@ -8,7 +8,6 @@
 
 #include "adapter/core/failure.hpp"
 #include "adapter/transport/direct/engine/ring.hpp"
-#include "base/local_socket.hpp"
 #include "base/request.hpp"
 
 namespace urnic::direct {
@@ -50,9 +49,9 @@ struct ResponseHeader {
   enum class Kind : uint8_t {
     result,
     refusal,
-    // No QP there is connected to the requester's. On a wire there would be no answer.
+    // The target QP is not connected to the requester's. On the wire there would be no answer.
     no_such_qp,
-    // The bytes could not be fetched, this time or ever, and must come through the ring.
+    // The responder could not fetch the bytes, this time or ever, so they must be sent in the ring.
     fetch_failed,
     fetch_forbidden,
   };
@@ -63,23 +62,24 @@ struct ResponseHeader {
   uint8_t rnr_timer;
 };
 
-// A part of a long copy, which its owner leaves to the other side in case that has a core free.
-// The owner writes the fields and opens it. Then whoever changes the state first does the copy.
+// The second half of a long copy, offered to the other process in case it has a free core. The
+// owner fills in the fields and sets `open`. Whichever side then changes the state first does the
+// copy.
 struct SplitCopy {
   enum class State : uint32_t { none, open, taken, done };
 
-  std::atomic<State> state;
+  base::SharedAtomic<State> state;
   uint32_t helper_writes;
   iovec helpers_part;
   void* owners_address;
 };
 
-// What one side of a channel tells the other outside the rings.
+// The flags that one side of a channel shows the other, outside the rings.
 struct Signals {
   // Odd while this side copies to or from the other's memory.
-  alignas(false_sharing_bytes) std::atomic<uint32_t> copies;
+  alignas(false_sharing_bytes) base::SharedAtomic<uint32_t> copies;
   // This side's thread sleeps. The other side clears it, and sends a byte on the socket.
-  alignas(false_sharing_bytes) std::atomic<bool> wants_doorbell;
+  alignas(false_sharing_bytes) base::SharedAtomic<bool> wants_doorbell;
   alignas(false_sharing_bytes) SplitCopy split;
 };
 
@@ -90,13 +90,8 @@ struct ChannelMemory {
   RingMemory<ResponseHeader> responses;
 };
 
-// The first message on a channel's socket. It brings the channel and the requester's noticeboard.
-struct Hello {
-  Slot slot;
-};
-
 RequestHeader header_of(const Request& request);
-// Nothing if the header makes no sense.
+// Returns nothing if the header is malformed.
 std::optional<Request> request_in(const RequestHeader& header);
 
 }  // namespace urnic::direct

@@ -1,72 +1,19 @@
 #include "adapter/transport/direct/engine/channel_set.hpp"
 
-#include "base/error.hpp"
-
 namespace urnic::direct {
 
-ChannelSet::ChannelSet(core::Nic& nic, base::Poller& poller, const fabric::Fabric& fabric,
-                       base::Descriptor listener, const base::Descriptor& shared_state, bool quiet)
-    : nic_(nic),
-      poller_(poller),
-      fabric_(fabric),
-      shared_state_(shared_state),
-      quiet_(quiet),
-      listener_(poller, std::move(listener),
-                [this](base::Descriptor socket) { welcome(std::move(socket)); }) {}
-
 std::shared_ptr<OutboundChannel> ChannelSet::channel_to(Slot slot,
-                                                        const SharedStatePtr& shared_state) {
+                                                        const fabric::SharedStatePtr& state) {
   for (const auto& channel : outbound_) {
-    if (&channel->end().shared_state() == shared_state.get() && !channel->end().closed())
-      return channel;
+    if (channel->end().peer().state == state && !channel->end().closed()) return channel;
   }
-  try {
-    const base::Descriptor memory =
-        base::create_shared_memory("urnic-channel", sizeof(ChannelMemory));
-    base::Descriptor socket = base::connect_locally(fabric_.slot_socket(slot));
-    // If the board's owner still lives, then it is who we have connected to.
-    if (!socket || !(*shared_state)->is_alive() ||
-        !base::send_message(socket, bytes_of(Hello{nic_.slot()}), base::Wait::no,
-                            std::array{memory.get(), shared_state_.get()})) {
-      return nullptr;
-    }
-    auto channel = std::make_shared<OutboundChannel>(poller_, std::move(socket), memory,
-                                                     shared_state, slot == nic_.slot());
-    // Our thread may be asleep already, and has not asked on this channel.
-    channel->end().ask_for_doorbell();
-    return outbound_.emplace_back(std::move(channel));
-  } catch (const base::Error&) {
-    return nullptr;
-  }
-}
-
-void ChannelSet::welcome(base::Descriptor socket) {
-  greet(callers_.emplace_back(poller_, std::move(socket), [this] { greet_callers(); }));
-}
-
-void ChannelSet::greet_callers() {
-  for (base::Watch& caller : callers_) {
-    if (caller.descriptor()) greet(caller);
-  }
-}
-
-void ChannelSet::greet(base::Watch& caller) {
-  Hello hello{};
-  const auto received =
-      base::receive_message(caller.descriptor(), writable_bytes_of(hello), base::Wait::no);
-  if (!received) return;
-  base::Descriptor socket = caller.release();
-  if (received->size != sizeof hello) return;
-  try {
-    if (received->descriptors.size() != 2) base::refuse(EMFILE, "no descriptor is left for it");
-    auto shared_state = std::make_shared<const fabric::SharedStateView>(received->descriptors[1]);
-    inbound_.push_back(std::make_unique<InboundChannel>(nic_, poller_, hello.slot,
-                                                        std::move(socket), received->descriptors[0],
-                                                        std::move(shared_state)));
-  } catch (const base::Error& error) {
-    // The socket closes, and the caller's requests end as if we had died.
-    if (!quiet_) base::warn(base::format("turned a local peer away: {}", error.what()));
-  }
+  std::unique_ptr<PeerProcess> peer = connect(slot, state);
+  if (!peer) return nullptr;
+  const auto& channel = outbound_.emplace_back(std::make_shared<OutboundChannel>(std::move(peer)));
+  // Either progress thread may be asleep, and neither has asked for a doorbell on this channel.
+  channel->end().ask_for_doorbell();
+  channel->end().memory().responder.wants_doorbell.store(true);
+  return channel;
 }
 
 bool ChannelSet::progress() {
@@ -84,15 +31,13 @@ bool ChannelSet::progress() {
 }
 
 void ChannelSet::drain() {
-  // A neighbour's first request may be in a channel that we have not taken up yet.
-  listener_.accept_all();
-  greet_callers();
+  // A peer's first request may be in a channel that has not been accepted yet.
+  accept_pending();
   for (const auto& channel : inbound_) channel->drain();
   for (const auto& channel : outbound_) channel->progress();
 }
 
 void ChannelSet::drop_closed_channels() {
-  callers_.remove_if([](const base::Watch& caller) { return !caller.descriptor(); });
   for (const auto& channel : inbound_) {
     if (channel->end().closed()) channel->drain();
   }
@@ -104,21 +49,21 @@ void ChannelSet::drop_closed_channels() {
 }
 
 bool ChannelSet::ask_for_doorbells() {
-  bool news = false;
-  for (const auto& channel : inbound_) news |= channel->end().ask_for_doorbell();
-  for (const auto& channel : outbound_) news |= channel->end().ask_for_doorbell();
-  return news;
+  bool is_new = false;
+  for (const auto& channel : inbound_) is_new |= channel->end().ask_for_doorbell();
+  for (const auto& channel : outbound_) is_new |= channel->end().ask_for_doorbell();
+  return is_new;
 }
 
-// A neighbour copies alone only after its first request has been served, so its channel is known.
+// A peer copies directly only after its first request has been served, so its channel is known.
 void ChannelSet::wait_for_copies() {
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  for (const auto& channel : inbound_) channel->end().wait_for_copy(quiet_);
-  for (const auto& channel : outbound_) channel->end().wait_for_copy(quiet_);
+  base::full_fence();
+  for (const auto& channel : inbound_) channel->end().wait_for_copy();
+  for (const auto& channel : outbound_) channel->end().wait_for_copy();
 }
 
 void ChannelSet::wake_requesters() {
-  for (const auto& channel : inbound_) channel->end().send_doorbell();
+  for (const auto& channel : inbound_) channel->end().peer().send_doorbell();
 }
 
 }  // namespace urnic::direct

@@ -9,7 +9,7 @@ using core::failed;
 using core::Failure;
 using Kind = ResponseHeader::Kind;
 
-// A turn ends soon enough for the program to post more receives, and for other channels to run.
+// One call ends soon enough for the program to post more receives, and for other channels to run.
 constexpr unsigned budget_messages = 32;
 constexpr size_t budget_bytes = 64 * 1024;
 
@@ -29,13 +29,10 @@ uint32_t result_bytes(Operation operation, ConstBytes payload) {
 
 }  // namespace
 
-InboundChannel::InboundChannel(core::Nic& nic, base::Poller& poller, Slot requester,
-                               base::Descriptor socket, const base::Descriptor& channel,
-                               SharedStatePtr shared_state)
+InboundChannel::InboundChannel(core::Nic& nic, Slot requester, std::unique_ptr<PeerProcess> peer)
     : nic_(nic),
       requester_(requester),
-      end_(poller, ChannelEnd::Side::responder, std::move(socket), channel, std::move(shared_state),
-           requester == nic.slot()),
+      end_(ChannelEnd::Side::responder, std::move(peer)),
       requests_(end_.memory().requests),
       responses_(end_.memory().responses) {}
 
@@ -83,12 +80,11 @@ bool InboundChannel::serve(const Message& message) {
       request ? answer(*qp, *request, message, *result) : Failure::malformed_request;
   if (!failed(failure)) return true;
 
-  qp->responder().report(failure, request.value_or(Request{}), header.position,
-                         message.payload.size());
-  const bool reliable = is_reliable(qp->service());
-  if (reliable) trace::refused(qp->number(), raw(failure));
-  if (reliable) refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);
-  if (!reliable || failure != Failure::no_receive) qp->responder().fail(failure);
+  qp->responder().refuse(failure, request.value_or(Request{}), header.position,
+                         message.payload.size(), [&] {
+                           if (is_reliable(qp->service()))
+                             refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);
+                         });
   return true;
 }
 
@@ -100,9 +96,9 @@ Failure InboundChannel::answer(core::QueuePair& qp, Request& request, const Mess
                ? fetch(qp, request, message)
                : responder.deliver(request, message.header.position, message.payload);
   }
-  if (!is_reliable(qp.service()) || responder.in_message()) return Failure::malformed_request;
-
-  Failure failure = Failure::none;
+  // Each is answered at once, so none is outstanding.
+  Failure failure = responder.admit_read_or_atomic(0);
+  if (failed(failure)) return failure;
   uint64_t original = 0;
   if (request.operation == Operation::read) {
     const uint32_t offset = read_front<Extent>(message.payload).offset;
@@ -144,21 +140,20 @@ Failure InboundChannel::fetch(core::QueuePair& qp, const Request& request, const
   const Failure failure = qp.responder().admit(request, position, extent.size, target);
   if (failed(failure)) return failure;
 
-  const ChannelEnd::Outcome outcome = [&] {
+  const CopyResult result = [&] {
     const ChannelEnd::CopyGuard guard(end_);
-    // A QP that has stopped has given its buffers back to its program.
+    // Once the sending QP has stopped, its program may reuse the buffers.
     const fabric::PublishedQp& sender = end_.shared_state()->qps[message.header.source];
     Remote source;
     const bool is_there = sender.is_connected_to(qp.number()) &&
                           !failed(core::KeyView(end_.shared_state()->keys.data())
                                       .translate_local(sender.domain, 0, sges, extent.offset,
                                                        extent.size, source.segments));
-    return is_there ? end_.copy(ChannelEnd::Direction::read, target, source)
-                    : ChannelEnd::Outcome::failed;
+    return is_there ? end_.copy(Direction::read, target, source) : CopyResult::failed;
   }();
-  if (outcome != ChannelEnd::Outcome::copied) {
+  if (result != CopyResult::copied) {
     refuse(message.header,
-           outcome == ChannelEnd::Outcome::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);
+           result == CopyResult::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);
     return Failure::none;
   }
   moved_bytes_ += extent.size;

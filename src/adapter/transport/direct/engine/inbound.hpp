@@ -10,14 +10,13 @@ namespace urnic::direct {
 
 class InboundChannel {
  public:
-  InboundChannel(core::Nic& nic, base::Poller& poller, Slot requester, base::Descriptor socket,
-                 const base::Descriptor& channel, SharedStatePtr shared_state);
+  InboundChannel(core::Nic& nic, Slot requester, std::unique_ptr<PeerProcess> peer);
 
   ChannelEnd& end() { return end_; }
 
-  // Serves some of what waits. Returns whether there was any.
+  // Serves waiting requests up to a budget. Returns whether there was any.
   bool progress() { return requests_.has_message() && serve_some(); }
-  // Serves all that waits now.
+  // Serves every request that is waiting now.
   void drain() {
     const uint64_t end = requests_.position() + ring_lines;
     while (requests_.position() < end && progress()) continue;
@@ -39,8 +38,8 @@ class InboundChannel {
   ChannelEnd end_;
   RingReader<RequestHeader> requests_;
   RingWriter<ResponseHeader> responses_;
-  std::bitset<qpns_per_slot> skipping_;  // By the requester's QP.
-  size_t moved_bytes_ = 0;               // In this turn.
+  std::bitset<qpns_per_slot> skipping_;  // By requester QP: refused, and not yet restarted.
+  size_t moved_bytes_ = 0;               // In this call of serve_some().
 };
 
 }  // namespace urnic::direct

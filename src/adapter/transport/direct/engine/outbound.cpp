@@ -4,11 +4,8 @@
 
 namespace urnic::direct {
 
-OutboundChannel::OutboundChannel(base::Poller& poller, base::Descriptor socket,
-                                 const base::Descriptor& channel, SharedStatePtr shared_state,
-                                 bool is_self)
-    : end_(poller, ChannelEnd::Side::requester, std::move(socket), channel, std::move(shared_state),
-           is_self),
+OutboundChannel::OutboundChannel(std::unique_ptr<PeerProcess> peer)
+    : end_(ChannelEnd::Side::requester, std::move(peer)),
       requests_(end_.memory().requests),
       responses_(end_.memory().responses) {}
 
@@ -23,7 +20,7 @@ void OutboundChannel::forget(const Requester& requester) {
 
 bool OutboundChannel::collect() {
   const uint64_t before = retired_;
-  // Read first: a refusal of any request that this counts is then already in the other ring.
+  // Read before the responses: any refusal of a request that it counts is then already visible.
   const uint64_t consumed = requests_.read_consumed();
   if (responses_.has_message()) {
     do {
@@ -48,6 +45,7 @@ bool OutboundChannel::collect() {
 }
 
 void OutboundChannel::retire_before(uint64_t position) {
+  assert(position <= requests_.position());
   while (retired_ < position) {
     const Pending pending = pending_[retired_++ % ring_lines];
     if (pending.requester != nullptr && pending.ends_request) pending.requester->complete_oldest();

@@ -12,15 +12,14 @@ class Requester;
 
 class OutboundChannel {
  public:
-  // What to do when a request has been consumed or answered.
+  // Whom to tell when a ring message has been consumed or answered.
   struct Pending {
     Requester* requester = nullptr;
     uint32_t offset = 0;
     bool ends_request = false;
   };
 
-  OutboundChannel(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
-                  SharedStatePtr shared_state, bool is_self);
+  explicit OutboundChannel(std::unique_ptr<PeerProcess> peer);
 
   uint64_t position() const { return requests_.position(); }
   ChannelEnd& end() { return end_; }
@@ -31,19 +30,19 @@ class OutboundChannel {
     requests_.publish(header, payload_bytes);
     end_.ring();
   }
-  // Rings the requester's doorbell when there may be room again. One that has just had some goes
-  // behind the others, so that a busy QP cannot keep the ring to itself.
+  // Calls the requester's on_room() when the ring may have room again. One that has just had room
+  // queues behind the others, so that a busy QP cannot keep the ring to itself.
   void await_room(Requester& requester, bool had_room) {
     (had_room ? waiting_again_ : waiting_).push_back(&requester);
   }
-  // The requester hears no more of what it has sent.
+  // Cancels all callbacks to the requester.
   void forget(const Requester& requester);
 
   bool responder_fetches() const { return responder_fetches_; }
 
   // Returns whether anything happened.
   bool progress() { return retired_ != requests_.position() && collect(); }
-  // Once the link has closed: nothing more will be answered.
+  // For a closed channel: tells each requester that no response will come.
   void abandon();
 
  private:

@@ -14,11 +14,8 @@ using Kind = ResponseHeader::Kind;
 // Below this, two copies through the ring beat one system call.
 constexpr uint32_t min_reference_bytes = 32 * 1024;
 
-// So many requests to mapped memory are a stream, which is worth waiting for the ring to drain.
+// After this many requests to mapped memory, it pays to wait for the ring to drain.
 constexpr uint32_t stream_requests = 16;
-
-// The ticket of an entry that a shortcut has failed on.
-constexpr uint64_t must_go_by_value = 1;
 
 }  // namespace
 
@@ -26,32 +23,34 @@ Requester::Requester(core::QueuePair& qp, std::shared_ptr<OutboundChannel> outbo
     : qp_(qp),
       sends_(qp.sends()),
       outbound_(std::move(outbound)),
-      retries_(qp),
       task_(qp.nic().scheduler, [this] { run(); }),
-      pause_(qp.nic().scheduler,
-             [this] {
-               if (std::exchange(awaits_timeout_, false) && !retries_.spend_on_timeout()) {
-                 return fail(Failure::retries_exceeded);
-               }
-               task_.schedule();
-             }),
+      retries_(qp, task_),
+      rto_timer_(qp.nic().scheduler,
+                 [this] {
+                   if (!spends_retry_ || retries_.on_timeout()) task_.schedule();
+                 }),
       pacer_(qp.nic().scheduler, task_) {}
 
 void Requester::stop() {
+  retries_.reset();
+  cancel();
+}
+
+void Requester::cancel() {
   outbound_->forget(*this);
   task_.cancel();
-  pause_.stop();
+  rto_timer_.stop();
   pacer_.stop();
   awaits_room_ = false;
 }
 
 void Requester::run() {
-  if (pause_.running() || awaits_room_) return;
+  if (rto_timer_.running() || retries_.in_rnr_wait() || awaits_room_) return;
   uint64_t copied_bytes = 0;
   bool had_room = false;
   while (core::SendWqe* wqe = sends_.next()) {
     if (outbound_->end().closed()) {
-      // What is in flight is settled first, when the channel is abandoned.
+      // WQEs in flight get their on_no_response() when the channel is dropped.
       if (sends_.in_flight() == 0) on_no_response();
       return;
     }
@@ -84,19 +83,19 @@ bool Requester::can_bypass_ring(const Request& request) const {
     return is_mapped(request) && !end.shared_state()->checks_atomics;
   }
   return (request.operation == Operation::read || request.operation == Operation::write) &&
-         (end.may_copy() || is_mapped(request));
+         (!end.peer().forbids_copies || is_mapped(request));
 }
 
 Requester::Method Requester::choose_method(const core::SendWqe& wqe) {
   const Request& request = wqe.request();
   // Only the ring moves bytes in pieces that are small enough to pace.
-  if (wqe.ticket == must_go_by_value || qp_.rate_limit().limits()) return Method::by_value;
+  if (sends_.position() == by_value_position_ || qp_.rate_limit().limits()) return Method::by_value;
   const bool is_long = request.length >= min_reference_bytes;
   uint32_t in_a_row = 0;
   if (can_bypass_ring(request)) {
     if (sends_.in_flight() == 0) return Method::direct_access;
     if (is_mapped(request)) in_a_row = mapped_in_a_row_ + 1;
-    // Worth waiting for the ring to drain, or a stream would never leave it.
+    // Wait for the ring to drain, or a stream of requests would never leave it.
     if (is_long || in_a_row > stream_requests) return Method::undecided;
   }
   mapped_in_a_row_ = in_a_row;
@@ -108,7 +107,8 @@ Requester::Method Requester::choose_method(const core::SendWqe& wqe) {
 bool Requester::locate(const Request& request, uint32_t size, Remote& remote) const {
   const fabric::SharedStateView& shared_state = outbound_->end().shared_state();
   const fabric::PublishedQp& peer = shared_state->qps[index_of(qp_.peer())];
-  if (!peer.is_connected_to(qp_.number()) || !core::qp_permits(peer.access, request.operation) ||
+  if (!peer.is_connected_to(qp_.number()) ||
+      !core::qp_permits(peer.access.load(), request.operation) ||
       failed(core::KeyView(shared_state->keys.data())
                  .translate_remote({peer.domain, qp_.peer()},
                                    core::row_of(request.operation).remote_rights, request.rkey,
@@ -122,17 +122,16 @@ bool Requester::locate(const Request& request, uint32_t size, Remote& remote) co
 
 uint32_t Requester::copy_directly(core::SendWqe& wqe) {
   const Request& request = wqe.request();
+  assert(sends_.in_flight() == 0 && !restarts_);
   const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
-  const auto direction = request.operation == Operation::write ? ChannelEnd::Direction::write
-                                                               : ChannelEnd::Direction::read;
-  ChannelEnd::Outcome outcome = ChannelEnd::Outcome::failed;
+  const auto direction = request.operation == Operation::write ? Direction::write : Direction::read;
+  CopyResult result = CopyResult::failed;
   if (core::Segments local; sends_.locate(wqe, offset_, size, local)) {
     const ChannelEnd::CopyGuard guard(outbound_->end());
     Remote remote;
-    if (locate(request, size, remote)) outcome = outbound_->end().copy(direction, local, remote);
+    if (locate(request, size, remote)) result = outbound_->end().copy(direction, local, remote);
   }
-  const bool copied =
-      outcome == ChannelEnd::Outcome::copied || outcome == ChannelEnd::Outcome::mapped;
+  const bool copied = result == CopyResult::copied || result == CopyResult::mapped;
   if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
   if (copied) trace::copied(qp_.number(), sends_.position(), size);
   offset_ += size;
@@ -140,11 +139,11 @@ uint32_t Requester::copy_directly(core::SendWqe& wqe) {
 
   offset_ = 0;
   method_ = Method::undecided;
-  if (outcome == ChannelEnd::Outcome::mapped) qp_.count(Counter::direct_mapped_requests);
+  if (result == CopyResult::mapped) qp_.count(Counter::direct_mapped_requests);
   if (copied) {
     complete_oldest();
   } else {
-    wqe.ticket = must_go_by_value;
+    by_value_position_ = sends_.position();
   }
   return size;
 }
@@ -167,12 +166,12 @@ void Requester::run_atomic_directly(core::SendWqe& wqe) {
     }
   }
   if (!original) {
-    wqe.ticket = must_go_by_value;
+    by_value_position_ = sends_.position();
     return;
   }
   trace::copied(qp_.number(), sends_.position(), sizeof value);
-  // It has happened, so it must not be sent again.
-  if (!only_writes && !sends_.store(wqe, 0, bytes_of(*original))) return fail(wqe.failure);
+  // The atomic has been applied, so a failure from here on must not send it again.
+  if (!only_writes && !sends_.store_response(0, bytes_of(*original))) return;
   qp_.count(Counter::direct_mapped_requests);
   complete_oldest();
 }
@@ -181,7 +180,7 @@ void Requester::run_atomic_directly(core::SendWqe& wqe) {
 bool Requester::send_piece(core::SendWqe& wqe) {
   const Request& request = wqe.request();
   const bool by_reference = method_ == Method::by_reference;
-  const uint32_t rest = request.operation == Operation::flush ? 0 : request.length - offset_;
+  const uint32_t rest = core::data_bytes_of(request) - offset_;
   const uint32_t size = std::min(rest, by_reference ? max_copy_bytes : max_payload_bytes);
 
   uint32_t payload_bytes = size;
@@ -206,7 +205,8 @@ bool Requester::send_piece(core::SendWqe& wqe) {
     if (!ends_request) return true;
     sends_.advance();
   } else {
-    // An unreliable QP may be revived, and its peer must then forget the unfinished message.
+    // An unreliable QP may return from SQE to RTS, and its peer must then forget the unfinished
+    // message.
     restarts_ = true;
   }
   offset_ = 0;
@@ -230,19 +230,16 @@ bool Requester::fill_payload(core::SendWqe& wqe, uint32_t size, Bytes payload) {
 }
 
 void Requester::complete_oldest() {
-  const Request& request = sends_.oldest()->request();
-  qp_.count(Counter::direct_requests);
-  if (request.operation != Operation::flush) qp_.count(Counter::direct_bytes, request.length);
-  retries_.refill();
-  sends_.complete_oldest();
+  retries_.reset();
+  sends_.complete_oldest(core::Route::direct);
   if (sends_.has_unsent() && !awaits_room_) task_.schedule();
 }
 
 void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
                             const OutboundChannel::Pending& pending) {
-  // An unreliable QP may have given the request up.
+  // An unreliable QP may have flushed the WQE already.
   if (sends_.oldest() == nullptr) return;
-  core::SendWqe& wqe = *sends_.oldest();
+  const core::SendWqe& wqe = *sends_.oldest();
   switch (response.kind) {
     case Kind::result: {
       const Request& request = wqe.request();
@@ -251,28 +248,24 @@ void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
         break;
       }
       trace::piece_answered(qp_.number(), 0, payload.size());
-      if (!sends_.store(wqe, pending.offset, payload)) return fail(wqe.failure);
-      if (pending.ends_request) complete_oldest();
+      if (sends_.store_response(pending.offset, payload) && pending.ends_request) complete_oldest();
       return;
     }
     case Kind::refusal:
-      if (!core::is_a_refusal(response.failure)) break;
+      if (!core::is_a_refusal(response.failure) || !is_reliable(qp_.service())) break;
       trace::piece_answered(qp_.number(), raw(response.failure), 0);
       if (response.failure != Failure::no_receive) return fail(response.failure);
-      qp_.count(Counter::direct_rnr_waits);
-      if (!retries_.spend_on_rnr()) return fail(Failure::rnr_retries_exceeded);
       go_back();
-      trace::timer(qp_.number(), trace::Timer::rnr_wait,
-                   core::rnr_delay(response.rnr_timer & 0x1f));
-      return pause_.start(core::rnr_delay(response.rnr_timer & 0x1f));
+      retries_.on_rnr_nak(response.rnr_timer, core::Route::direct);
+      return;
     case Kind::no_such_qp: return on_no_response();
     case Kind::fetch_failed:
-    case Kind::fetch_forbidden: wqe.ticket = must_go_by_value; return go_back();
+    case Kind::fetch_forbidden: by_value_position_ = sends_.oldest_position(); return go_back();
   }
   fail(Failure::bad_response);
 }
 
-// Takes as long as a timeout on the wire would, since the peer's QP may yet come back.
+// Waits for one RTO, as on the wire, because the peer's QP may still become ready.
 void Requester::on_no_response() {
   if (sends_.oldest() == nullptr) return;
   go_back();
@@ -282,12 +275,12 @@ void Requester::on_no_response() {
   }
   const std::optional<Duration> timeout = core::rto_of(qp_);
   // Even a QP that would wait for ever gives up on a process that is known to be dead.
-  awaits_timeout_ = timeout || outbound_->end().closed();
+  spends_retry_ = timeout || outbound_->end().closed();
   trace::timer(qp_.number(), trace::Timer::silence, timeout.value_or(10ms));
-  pause_.start(timeout.value_or(10ms));
+  rto_timer_.start(timeout.value_or(10ms));
 }
 
-// An unreliable QP's carrier is not stopped for it, and must not hear of its flushed requests.
+// An unreliable QP's transport is not stopped by a failure, so it forgets its WQEs here.
 void Requester::fail(Failure failure) {
   go_back();
   task_.cancel();
@@ -300,7 +293,7 @@ void Requester::on_room() {
 }
 
 void Requester::go_back() {
-  stop();
+  cancel();
   sends_.rewind();
   offset_ = 0;
   method_ = Method::undecided;

@@ -1,12 +1,11 @@
 // The sending half of a connection to a local peer.
-//
-// A READ or WRITE with nothing before it is one copy by the requester alone, and so is an atomic
-// on memory that it can map. All else goes through the ring: short payloads in it, long ones by
-// reference. Whatever a shortcut cannot do is sent again by value, so that every failure is found
-// by the responder's own checks.
+// A READ or WRITE with no WQE before it is one copy by the requester, and an atomic on mapped
+// memory is one CPU atomic. All else goes through the ring: short payloads by value, long ones by
+// reference. A request whose direct access fails is sent again by value, so that the responder's
+// own checks find every failure.
 #pragma once
 
-#include "adapter/core/retry_budget.hpp"
+#include "adapter/core/retries.hpp"
 #include "adapter/transport/direct/engine/outbound.hpp"
 
 namespace urnic::direct {
@@ -20,7 +19,7 @@ class Requester {
   void ring_doorbell() { task_.schedule(); }
   void stop();
 
-  // From the channel.
+  // The callbacks of the channel.
   void complete_oldest();
   void on_response(const ResponseHeader& response, ConstBytes payload,
                    const OutboundChannel::Pending& pending);
@@ -35,31 +34,33 @@ class Requester {
   // Returns how many bytes it tried to move.
   uint32_t copy_directly(core::SendWqe& wqe);
   void run_atomic_directly(core::SendWqe& wqe);
-  // Does the responder's checks. Needs a visit.
+  // Does the responder's checks. Needs a CopyGuard.
   bool locate(const Request& request, uint32_t size, Remote& remote) const;
   bool can_bypass_ring(const Request& request) const;
   bool is_mapped(const Request& request) const;
   bool send_piece(core::SendWqe& wqe);
   bool fill_payload(core::SendWqe& wqe, uint32_t size, Bytes payload);
+  void cancel();
   void go_back();
   void fail(core::Failure failure);
 
   core::QueuePair& qp_;
   core::SendQueue& sends_;
   std::shared_ptr<OutboundChannel> outbound_;
-  core::RetryBudget retries_;
   base::Task task_;
-  base::Timer pause_;
+  core::Retries retries_;
+  base::Timer rto_timer_;
   core::Pacer pacer_;
 
   // Of the request that is being sent.
   Method method_ = Method::undecided;
   uint32_t offset_ = 0;
 
-  uint32_t mapped_in_a_row_ = 0;  // Requests that took the ring, though they could go alone.
+  uint64_t by_value_position_ = UINT64_MAX;  // Of the WQE whose direct access or fetch has failed.
+  uint32_t mapped_in_a_row_ = 0;             // Requests to mapped memory that had to take the ring.
   bool restarts_ = true;
   bool awaits_room_ = false;
-  bool awaits_timeout_ = false;
+  bool spends_retry_ = false;
 };
 
 }  // namespace urnic::direct

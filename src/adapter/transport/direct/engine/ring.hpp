@@ -5,10 +5,10 @@
 #pragma once
 
 #include <array>
-#include <atomic>
+#include <cassert>
 #include <optional>
 
-#include "base/bytes.hpp"
+#include "base/shared_atomic.hpp"
 
 namespace urnic::direct {
 
@@ -16,11 +16,11 @@ inline constexpr uint32_t ring_lines = 256;
 inline constexpr uint32_t arena_bytes = 256 * 1024;
 inline constexpr uint32_t max_payload_bytes = 16 * 1024;
 
-// Processors fetch lines in pairs, so what different sides write lies this far apart.
+// Processors fetch lines in pairs, so fields that different sides write lie this far apart.
 inline constexpr size_t false_sharing_bytes = 2 * cache_line_bytes;
 
-// Asks for a line that is about to be written, so that the next locked instruction need not wait
-// for it to come from another core.
+// Prefetches a line for writing, so that the next locked instruction need not wait for it to come
+// from another core.
 inline void prefetch_to_write(const void* line) {
 #if defined(__x86_64__)
   asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
@@ -32,14 +32,14 @@ inline void prefetch_to_write(const void* line) {
 template <typename Header>
 struct RingMemory {
   struct alignas(cache_line_bytes) Line {
-    std::atomic<uint32_t> sequence;  // The low bits of its position plus one, written last.
+    base::SharedAtomic<uint32_t> sequence;  // The low bits of its position plus one, written last.
     uint32_t payload_bytes;
     Header header;
     // The payload if it fits, or else its offset in the arena.
     std::array<std::byte, cache_line_bytes - 8 - sizeof(Header)> tail;
   };
 
-  alignas(false_sharing_bytes) std::atomic<uint64_t> consumed;  // The reader's.
+  alignas(false_sharing_bytes) base::SharedAtomic<uint64_t> consumed;  // Written by the reader.
   alignas(false_sharing_bytes) std::array<Line, ring_lines> lines;
   std::array<std::byte, arena_bytes> arena;
 };
@@ -55,6 +55,7 @@ class RingWriter {
   }
   // Lets the messages before `position` be overwritten.
   void reclaim(uint64_t position) {
+    assert(position <= written_);
     if (position <= reclaimed_) return;
     reclaimed_ = position;
     arena_reclaimed_ = arena_ends_[(position - 1) % ring_lines];
@@ -77,6 +78,7 @@ class RingWriter {
 
   // `payload_bytes` is what was reserved, or 0.
   void publish(const Header& header, uint32_t payload_bytes) {
+    assert(written_ - reclaimed_ < ring_lines && payload_bytes <= max_payload_bytes);
     auto& next = line();
     if (payload_bytes > next.tail.size()) copy_bytes(next.tail.data(), bytes_of(reserved_offset_));
     next.payload_bytes = payload_bytes;
@@ -87,7 +89,7 @@ class RingWriter {
   }
 
  private:
-  // Clear of the line that the reader watches, and of its pair.
+  // Far enough ahead to miss the line that the reader polls, and its pair.
   static constexpr uint32_t lines_ahead = 3;
 
   auto& line() const { return memory_.lines[written_ % ring_lines]; }

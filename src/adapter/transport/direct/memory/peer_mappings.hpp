@@ -4,12 +4,9 @@
 
 #include <array>
 
-#include "fabric/shared_state.hpp"
+#include "adapter/transport/direct/engine/peer_process.hpp"
 
 namespace urnic::direct {
-
-// One copy holds the adapter's lock, so it is kept to a fraction of a millisecond.
-inline constexpr uint32_t max_copy_bytes = 2 * 1024 * 1024;
 
 class PeerMappings {
  public:

@@ -171,7 +171,7 @@ void Connection::accept(const cm::ConnParam& reply) {
   }
   ours_.private_data = reply.private_data;
   send(ours_);
-  qp.await_first_message();
+  endpoint_of(qp).await_first_message();
   open(qp, ours_.peer_to_peer ? Ready::peer : Ready::nobody);
   handler_->on_event({RDMA_CM_EVENT_ESTABLISHED});
 }
@@ -213,9 +213,9 @@ void Connection::open(core::QueuePair& qp, Ready ready) {
     close_pipe();
     if (handler_ != nullptr) handler_->on_event({RDMA_CM_EVENT_DISCONNECTED});
   });
-  const core::UdDestination remote_peer{{flow_.destination, Path::Reach::network}};
-  qp.connect_stream(find_local_peer(qp.number()).value_or(remote_peer),
-                    static_cast<uint8_t>(ours_.ord), static_cast<uint8_t>(ours_.ird));
+  const core::RemoteQp remote_peer{{flow_.destination, Path::Reach::network}};
+  qp.connect_by_cm(find_local_peer(qp.number()).value_or(remote_peer),
+                   static_cast<uint8_t>(ours_.ord), static_cast<uint8_t>(ours_.ird));
   pipe_->flush();
 }
 

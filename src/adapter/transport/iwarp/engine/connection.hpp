@@ -43,7 +43,7 @@ class Connection : public cm::Connection, Reader {
  protected:
   virtual Endpoint& endpoint_of(core::QueuePair& qp) = 0;
   // The peer's QP and the path to it, if it is a local peer. `own` is about to leave INIT.
-  virtual std::optional<core::UdDestination> find_local_peer(Qpn /*own*/) { return {}; }
+  virtual std::optional<core::RemoteQp> find_local_peer(Qpn /*own*/) { return {}; }
   // Serves what local peers have sent on the direct path.
   virtual void drain_local_peers() {}
   // Called when the state has left `awaiting_request`.

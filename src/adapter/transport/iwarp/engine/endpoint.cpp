@@ -26,6 +26,11 @@ bool is_response(const protocol::Fpdu& fpdu) {
 Endpoint::Endpoint(core::QueuePair& qp)
     : qp_(qp),
       task_(qp.nic().scheduler, [this] { run(); }),
+      unblock_(qp.nic().scheduler,
+               [this] {
+                 if (qp_.state() == IBV_QPS_RTS && qp_.sends().has_unsent())
+                   qp_.transport().ring_doorbell();
+               }),
       nudge_timer_(qp.nic().scheduler, [this] { nudge(); }) {}
 
 void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
@@ -36,34 +41,40 @@ void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
 }
 
 void Endpoint::start_sending() {
-  const bool has_called_a_stranger = !qp_.awaits_first_message() && qp_.peer() == Qpn{};
-  if (has_called_a_stranger) nudge_timer_.start(nudge_delay_ = first_nudge_delay);
+  const bool is_active_side_to_remote_peer = !blocks_sends_ && qp_.peer() == Qpn{};
+  if (is_active_side_to_remote_peer) nudge_timer_.start(nudge_delay_ = first_nudge_delay);
 }
 
-// Soft-iWARP overlooks what arrives just after its reply, until more does. An empty Write has no
-// other effect on any stack.
+// Soft-iWARP overlooks an FPDU that arrives just after its MPA reply, until more data follows. An
+// empty Write supplies that data, and has no other effect on any stack.
 void Endpoint::nudge() {
   Framer& framer = engines_->framer;
   if (framer.has_sent() && !engines_->requester.in_message() && framer.has_room()) {
     engines_->requester.send_empty_write();
   }
-  framer.pipe().flush();
   on_room();
   if (nudge_delay_ < last_nudge_delay) nudge_timer_.start(nudge_delay_ *= 2);
 }
 
 void Endpoint::ring_doorbell() {
+  if (blocks_sends_) return qp_.nic().error_observer->on_send_blocked(qp_);
   carries_requests_ = true;
   task_.schedule();
 }
 
+// The caller is in the middle of the peer's request, so the blocked WQEs are sent from a task.
+void Endpoint::on_first_request() {
+  if (std::exchange(blocks_sends_, false)) unblock_.schedule();
+}
+
 void Endpoint::stop() {
+  blocks_sends_ = false;
   task_.cancel();
   nudge_timer_.stop();
   if (is_running()) std::exchange(on_stop_, nullptr)();
 }
 
-// A turn fills the pipe once, so that other QPs and the program get theirs.
+// One run fills the pipe once, so that other QPs and the program can run too.
 void Endpoint::run() {
   if (!is_running()) return;
   Framer& framer = engines_->framer;
@@ -77,7 +88,7 @@ void Endpoint::run() {
   if (may_go_on && (has_more || qp_.sends().has_unsent())) task_.schedule();
 }
 
-// Messages take turns whole, because not every stack can take them mixed.
+// Requests and responses alternate as whole messages, because not every stack accepts them mixed.
 bool Endpoint::send_next() {
   auto& [framer, requester, responder, expected, responder_is_next] = *engines_;
   const bool responder_goes = responder.has_pending_response() && !requester.in_message() &&
@@ -88,7 +99,7 @@ bool Endpoint::send_next() {
   }
   if (!is_running() || !responder.has_pending_response()) return false;
   responder_is_next = false;
-  if (const auto refused = responder.send_next()) refuse(*refused);
+  responder.send_next();
   return is_running();
 }
 
@@ -125,19 +136,10 @@ void Endpoint::take(ConstBytes whole) {
     if (!engines_->requester.receive(fpdu))
       return terminate_stream(TerminateCause::stag_invalid, whole);
     if (fpdu.is_last && qp_.sends().has_unsent()) task_.schedule();
-  } else if (const auto refused = engines_->responder.receive(fpdu)) {
-    refuse(*refused);
-  } else if (engines_->responder.has_pending_response()) {
-    task_.schedule();
+  } else {
+    engines_->responder.receive(fpdu);
+    if (is_running() && engines_->responder.has_pending_response()) task_.schedule();
   }
-}
-
-void Endpoint::refuse(const RefusedFpdu& refused) {
-  const protocol::Fpdu& offender = refused.offender;
-  std::array<std::byte, protocol::max_fpdu_header_bytes> headers{};
-  protocol::write_fpdu_headers(offender, offender.payload.size(), headers.data());
-  engines_->framer.add(terminate_for(cause_for(refused.failure, offender), headers));
-  qp_.responder().fail(refused.failure);
 }
 
 void Endpoint::terminate_stream(TerminateCause cause, ConstBytes offender) {

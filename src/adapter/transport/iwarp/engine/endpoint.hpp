@@ -11,20 +11,24 @@ class Endpoint final : public core::QpTransport {
  public:
   explicit Endpoint(core::QueuePair& qp);
 
-  // Who says "ready to receive", in peer-to-peer mode.
+  // Which side sends the ready-to-receive message of peer-to-peer mode.
   enum class Ready : uint8_t { nobody, this_side, peer };
 
   // Comes before the QP leaves INIT. `on_stop` is called once, when the QP stops.
   void attach(Pipe& pipe, Ready ready, std::function<void()> on_stop);
   core::QueuePair& qp() const { return qp_; }
+  // MPA lets the passive side send only after it has received an FPDU.
+  void await_first_message() { blocks_sends_ = true; }
 
   void start_receiving() override {}
   void start_sending() override;
   void refresh() override {}
   void ring_doorbell() override;
+  bool blocks_sends() const override { return blocks_sends_; }
+  void on_first_request() override;
   void stop() override;
 
-  // As for a Reader.
+  // The callbacks of a Reader, passed on by the connection.
   size_t on_bytes(ConstBytes arrived);
   void on_room();
   void on_end(int error, bool in_mid_frame);
@@ -47,14 +51,15 @@ class Endpoint final : public core::QpTransport {
   void nudge();
   void take(ConstBytes whole);
   void on_terminate(const protocol::Fpdu& terminate);
-  void refuse(const RefusedFpdu& refused);
   void terminate_stream(protocol::TerminateCause cause, ConstBytes offender);
 
   core::QueuePair& qp_;
   std::optional<Engines> engines_;
   std::function<void()> on_stop_;
-  bool carries_requests_ = false;  // The QP's own may take the direct path instead.
+  bool carries_requests_ = false;  // False if the QP's WQEs take the direct path.
+  bool blocks_sends_ = false;
   base::Task task_;
+  base::Task unblock_;
   base::Timer nudge_timer_;
   Duration nudge_delay_{};
 };

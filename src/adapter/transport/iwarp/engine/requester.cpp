@@ -3,14 +3,13 @@
 namespace urnic::iwarp {
 namespace {
 
-using core::Counter;
 using protocol::Fpdu;
 using protocol::Rdmap;
 
 // An empty message needs no key, but some adapters refuse STag 0 even so.
 Key stag_for(Key key) { return key == Key{} ? Key{1} : key; }
 
-// A response names its place by the first SGE, and goes on from there over the others.
+// A Read Response is addressed to the first SGE, and continues from there into the others.
 ibv_sge sink_of(const core::SendWqe& wqe) {
   ibv_sge sink = wqe.sges().empty() ? ibv_sge{} : wqe.sges().front();
   sink.lkey = raw(stag_for(Key{sink.lkey}));
@@ -35,7 +34,7 @@ bool Requester::send_next() {
 void Requester::send_empty_write() { framer_.add({.opcode = Rdmap::write, .stag = stag_for({})}); }
 
 bool Requester::send_read_or_atomic(const core::SendWqe& wqe) {
-  if (outstanding_reads_ >= qp_.read_depth()) return false;
+  if (!qp_.may_send_read_or_atomic(outstanding_reads_)) return false;
   const Request& request = wqe.request();
   Fpdu fpdu{.source_stag = stag_for(request.rkey), .source_offset = request.address};
   if (request.operation == Operation::read) {
@@ -80,7 +79,7 @@ bool Requester::send_payload(core::SendWqe& wqe) {
     framer_.add({.opcode = request.solicited ? Rdmap::immediate_solicited : Rdmap::immediate,
                  .immediate = request.tag});
   }
-  wqe.ticket = framer_.pipe().committed();
+  stream_ends_[sends_.position()] = framer_.pipe().committed();
   ++in_flight_;
   sends_.advance();
   return true;
@@ -90,24 +89,24 @@ bool Requester::complete_sent() {
   const uint64_t bytes_sent = framer_.pipe().bytes_sent();
   bool completed = false;
   for (; in_flight_ != 0; completed = true) {
-    const core::SendWqe& oldest = *sends_.oldest();
-    if (awaits_response(oldest.request().operation) || oldest.ticket > bytes_sent) break;
+    if (awaits_response(sends_.oldest()->request().operation) ||
+        stream_ends_[sends_.oldest_position()] > bytes_sent)
+      break;
     complete_oldest();
   }
   return completed;
 }
 
 void Requester::complete_oldest() {
-  qp_.count(Counter::wire_requests);
-  qp_.count(Counter::wire_bytes, sends_.oldest()->request().length);
+  assert(in_flight_ != 0);
   --in_flight_;
-  sends_.complete_oldest();
+  sends_.complete_oldest(core::Route::wire);
 }
 
 bool Requester::receive(const Fpdu& response) {
   complete_sent();
   if (outstanding_reads_ == 0) return false;
-  core::SendWqe& wqe = *sends_.oldest();
+  const core::SendWqe& wqe = *sends_.oldest();
   const Request& request = wqe.request();
   ConstBytes bytes = response.payload;
   if (response.opcode == Rdmap::atomic_response) {
@@ -123,10 +122,7 @@ bool Requester::receive(const Fpdu& response) {
       return false;
     }
   }
-  if (!sends_.store(wqe, received_bytes_, bytes)) {
-    sends_.fail_oldest(wqe.failure);
-    return true;
-  }
+  if (!sends_.store_response(received_bytes_, bytes)) return true;
   received_bytes_ += static_cast<uint32_t>(bytes.size());
   if (!response.is_last) return true;
   received_bytes_ = 0;

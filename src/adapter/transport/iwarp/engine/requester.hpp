@@ -8,12 +8,17 @@ namespace urnic::iwarp {
 
 class Requester {
  public:
-  Requester(core::QueuePair& qp, Framer& framer) : qp_(qp), sends_(qp.sends()), framer_(framer) {}
+  Requester(core::QueuePair& qp, Framer& framer)
+      : qp_(qp),
+        sends_(qp.sends()),
+        framer_(framer),
+        stream_ends_(qp.attributes().cap.max_send_wr, 0) {}
 
   // Adds the next FPDU, and returns false if there is none. This may fail the QP.
   bool send_next();
   bool in_message() const { return sent_bytes_ != 0; }
-  // It belongs to no request. The first one lets a peer-to-peer listener speak.
+  // An empty Write belongs to no WQE. In peer-to-peer mode the first one lets the passive side
+  // send.
   void send_empty_write();
 
   // Returns whether any request completed.
@@ -36,10 +41,12 @@ class Requester {
   core::QueuePair& qp_;
   core::SendQueue& sends_;
   Framer& framer_;
+  // By WQE position: the offset in the stream at which a SEND or a WRITE ends.
+  core::DescriptorRing<uint64_t> stream_ends_;
   uint32_t sent_bytes_ = 0;      // Of the next request.
   uint32_t received_bytes_ = 0;  // Of the oldest one's response.
   uint32_t in_flight_ = 0;
-  uint32_t outstanding_reads_ = 0;  // Those in flight that await a response: READs and atomics.
+  uint32_t outstanding_reads_ = 0;  // READs and atomics.
 };
 
 }  // namespace urnic::iwarp

@@ -1,6 +1,6 @@
 #include "adapter/transport/iwarp/engine/responder.hpp"
 
-#include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/transport/iwarp/engine/terminate.hpp"
 
 namespace urnic::iwarp {
 namespace {
@@ -24,9 +24,9 @@ bool is_empty_send_or_write(const Fpdu& fpdu) {
 
 }  // namespace
 
-std::optional<RefusedFpdu> Responder::receive(const Fpdu& fpdu) {
+void Responder::receive(const Fpdu& fpdu) {
   qp_.note_arrival();
-  if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return {};
+  if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return;
 
   Request request = protocol::request_in(fpdu, fpdu.payload.size());
   Position position = Position::only;
@@ -46,7 +46,6 @@ std::optional<RefusedFpdu> Responder::receive(const Fpdu& fpdu) {
   if (fpdu.is_last && request.tag_kind != Tag::immediate) {
     qp_.nic().counters.add(core::Counter::wire_requests_served);
   }
-  return {};
 }
 
 Failure Responder::take_send(const Fpdu& fpdu, const Request& request, Position position) {
@@ -71,8 +70,9 @@ Failure Responder::take_immediate(const Request& request) {
 }
 
 Failure Responder::take_read_or_atomic(Fpdu fpdu, const Request& request) {
-  if (pending_responses_.size() >= qp_.responder_depth()) return Failure::too_many_reads;
-  Failure failure = Failure::malformed_request;
+  Failure failure = qp_.responder().admit_read_or_atomic(pending_responses_.size());
+  if (failed(failure)) return failure;
+  failure = Failure::malformed_request;
   if (request.operation == Operation::read) {
     // This checks the whole range, before anything that follows it is done.
     failure = qp_.responder().read(request, request.length, {});
@@ -83,14 +83,13 @@ Failure Responder::take_read_or_atomic(Fpdu fpdu, const Request& request) {
   return failure;
 }
 
-std::optional<RefusedFpdu> Responder::send_next() {
+void Responder::send_next() {
   const Fpdu& read_request = pending_responses_.front();
   if (read_request.opcode == Rdmap::atomic_request) {
     framer_.add({.opcode = Rdmap::atomic_response,
                  .request_id = read_request.request_id,
                  .operand = read_request.operand});
-    pending_responses_.pop_front();
-    return {};
+    return pending_responses_.pop_front();
   }
   const Request request = protocol::request_in(read_request, 0);
   const uint32_t size = std::min(request.length - sent_bytes_, framer_.max_payload_bytes());
@@ -105,14 +104,15 @@ std::optional<RefusedFpdu> Responder::send_next() {
   framer_.commit();
   sent_bytes_ = is_last ? 0 : sent_bytes_ + size;
   if (is_last) pending_responses_.pop_front();
-  return {};
 }
 
-RefusedFpdu Responder::refuse(Failure failure, const Fpdu& fpdu, const Request& request,
-                              Position position) const {
-  qp_.responder().report(failure, request, position, fpdu.payload.size());
-  trace::refused(qp_.number(), raw(failure));
-  return {failure, fpdu};
+void Responder::refuse(Failure failure, const Fpdu& fpdu, const Request& request,
+                       Position position) {
+  qp_.responder().refuse(failure, request, position, fpdu.payload.size(), [&] {
+    std::array<std::byte, protocol::row_of(Rdmap::atomic_request).header_bytes()> headers{};
+    protocol::write_fpdu_headers(fpdu, fpdu.payload.size(), headers.data());
+    framer_.add(terminate_for(cause_for(failure, fpdu), headers));
+  });
 }
 
 }  // namespace urnic::iwarp

@@ -6,31 +6,26 @@
 
 namespace urnic::iwarp {
 
-// A request that the responder will not carry out. The witness has seen it.
-struct RefusedFpdu {
-  core::Failure failure;
-  protocol::Fpdu offender;
-};
-
 class Responder {
  public:
   Responder(core::QueuePair& qp, Framer& framer, bool expects_ready_message)
       : qp_(qp), framer_(framer), expects_ready_message_(expects_ready_message) {}
 
-  std::optional<RefusedFpdu> receive(const protocol::Fpdu& fpdu);
+  // This may fail the QP, and so may send_next().
+  void receive(const protocol::Fpdu& fpdu);
 
   bool has_pending_response() const { return !pending_responses_.empty(); }
   bool in_message() const { return sent_bytes_ != 0; }
-  // Adds the next FPDU of what it owes.
-  std::optional<RefusedFpdu> send_next();
+  // Adds the next FPDU of the oldest pending response.
+  void send_next();
 
  private:
   core::Failure take_send(const protocol::Fpdu& fpdu, const Request& request, Position position);
   core::Failure take_write(const protocol::Fpdu& fpdu, const Request& request);
   core::Failure take_immediate(const Request& request);
   core::Failure take_read_or_atomic(protocol::Fpdu fpdu, const Request& request);
-  RefusedFpdu refuse(core::Failure failure, const protocol::Fpdu& fpdu, const Request& request,
-                     Position position) const;
+  void refuse(core::Failure failure, const protocol::Fpdu& fpdu, const Request& request,
+              Position position);
 
   core::QueuePair& qp_;
   Framer& framer_;
@@ -40,7 +35,7 @@ class Responder {
   bool in_write_ = false;
   // Read Requests, and Atomic Requests with the old value in place of their operand.
   base::FixedQueue<protocol::Fpdu, core::limits::read_depth> pending_responses_;
-  uint32_t sent_bytes_ = 0;  // Of the first debt.
+  uint32_t sent_bytes_ = 0;  // Of the oldest pending response.
 };
 
 }  // namespace urnic::iwarp

@@ -1,5 +1,6 @@
 #include "adapter/transport/roce/engine/requester.hpp"
 
+#include "adapter/core/operations.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::roce {
@@ -23,14 +24,15 @@ Requester::Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& conge
       transmitter_(transmitter),
       congestion_(congestion),
       peer_is_listening_(std::move(peer_is_listening)),
-      retries_(qp),
       task_(qp.nic().scheduler, [this] { run(); }),
+      retries_(qp, task_),
       timer_(qp.nic().scheduler, [this] { on_timer(); }),
       pacer_(qp.nic().scheduler, task_),
       unacknowledged_(protocol::Psn(qp.attributes().sq_psn).widened()),
       next_(unacknowledged_),
       unsent_(unacknowledged_),
-      unassigned_(unacknowledged_),
+      oldest_first_psn_(unacknowledged_),
+      next_first_psn_(unacknowledged_),
       last_ack_req_psn_(unacknowledged_),
       read_chunk_packets_(packets_fitting(transmitter.port().window_bytes() / 4, qp.mtu())),
       window_(packets_fitting(transmitter.port().window_bytes(), qp.mtu())) {}
@@ -38,6 +40,7 @@ Requester::Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& conge
 void Requester::stop() {
   task_.cancel();
   timer_.stop();
+  retries_.reset();
   pacer_.stop();
   unacknowledged_ = next_ = unsent_;
   if (std::exchange(counted_as_sender_, false)) transmitter_.count_sender(-1);
@@ -47,10 +50,8 @@ uint32_t Requester::window_packets() const {
   return std::min(window_.packets(), packets_fitting(transmitter_.window_share_bytes(), qp_.mtu()));
 }
 
-uint64_t Requester::end_of(const core::SendWqe& wqe) const {
-  const Request& request = wqe.request();
-  return wqe.ticket +
-         (request.operation == Operation::flush ? 1 : packets_in(request.length, qp_.mtu()));
+uint32_t Requester::psns_in(const core::SendWqe& wqe) const {
+  return packets_in(core::data_bytes_of(wqe.request()), qp_.mtu());
 }
 
 protocol::Packet Requester::next_packet() const {
@@ -58,16 +59,13 @@ protocol::Packet Requester::next_packet() const {
 }
 
 void Requester::run() {
-  if (waiting_after_rnr_) return;
+  if (retries_.in_rnr_wait()) return;
   const uint32_t window = window_packets();
-  const uint64_t turn_end = next_ + budget_bytes / qp_.mtu();
+  const uint64_t budget_end = next_ + budget_bytes / qp_.mtu();
   const core::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
   while (core::SendWqe* wqe = sends_.next()) {
-    if (wqe->ticket == 0) {
-      wqe->ticket = unassigned_;
-      unassigned_ = end_of(*wqe);
-    }
-    if (next_ >= turn_end) {
+    assert(next_first_psn_ <= next_ && unacknowledged_ <= next_ && next_ <= unsent_);
+    if (next_ >= budget_end) {
       task_.schedule();
       break;
     }
@@ -81,23 +79,25 @@ void Requester::run() {
       tail_loss_probe_.start_rtt_sample(next_, qp_.nic().scheduler.now());
     next_ += psns;
     unsent_ = std::max(unsent_, next_);
-    if (next_ == end_of(*wqe)) sends_.advance();
+    if (next_ != next_first_psn_ + psns_in(*wqe)) continue;
+    next_first_psn_ = next_;
+    sends_.advance();
   }
   if (unacknowledged_ == unsent_ || timer_.running()) return;
   if (!std::exchange(counted_as_sender_, true)) transmitter_.count_sender(1);
   restart_timer();
 }
 
-// Each of these two returns how many PSNs it used.
+// This function and the next return how many PSNs they used.
 uint32_t Requester::send_next_packet(core::SendWqe& wqe, uint32_t window, const core::Rate& rate) {
   const uint64_t in_flight = next_ - unacknowledged_;
   if (in_flight >= window) return 0;
   protocol::Packet packet = next_packet();
+  const auto index = static_cast<uint32_t>(next_ - next_first_psn_);
   // Under a rate limit, any packet may be the last for longer than the timeout.
-  packet.ack_req = next_ + 1 == end_of(wqe) || in_flight + 1 == window ||
+  packet.ack_req = index + 1 == psns_in(wqe) || in_flight + 1 == window ||
                    next_ >= last_ack_req_psn_ + window / 4 || rate.limits();
   if (packet.ack_req) last_ack_req_psn_ = next_;
-  const auto index = static_cast<uint32_t>(next_ - wqe.ticket);
   if (!transmitter_.add_request(qp_, wqe, index, qp_.path(), packet)) return 0;
   pacer_.spend(rate, transmitter_.latest_packet_bytes());
   return 1;
@@ -106,11 +106,11 @@ uint32_t Requester::send_next_packet(core::SendWqe& wqe, uint32_t window, const 
 // A responder sends a whole READ at once, so a long one is asked for in chunks that fit the window.
 // Their bounds are fixed, because a repeated READ must lie within the first one.
 uint32_t Requester::send_read_or_atomic(core::SendWqe& wqe, uint32_t window) {
-  const auto index = static_cast<uint32_t>(next_ - wqe.ticket);
-  const auto psns = static_cast<uint32_t>(
-      std::min<uint64_t>(read_chunk_packets_ - index % read_chunk_packets_, end_of(wqe) - next_));
+  const auto index = static_cast<uint32_t>(next_ - next_first_psn_);
+  const uint32_t psns =
+      std::min(read_chunk_packets_ - index % read_chunk_packets_, psns_in(wqe) - index);
   const uint64_t in_flight = next_ - unacknowledged_;
-  if (outstanding_reads_.size() >= qp_.read_depth() ||
+  if (!qp_.may_send_read_or_atomic(outstanding_reads_.size()) ||
       (in_flight != 0 && in_flight + psns > window))
     return 0;
 
@@ -149,15 +149,15 @@ void Requester::receive(const protocol::Packet& packet) {
 // Returns false if it had to stop at a request that only its own response can end.
 bool Requester::acknowledge_before(uint64_t psn) {
   while (unacknowledged_ < psn) {
-    const core::SendWqe& wqe = *sends_.oldest();
-    if (awaits_response(wqe.request().operation)) return false;
-    note_progress(std::min(psn, end_of(wqe)));
+    if (awaits_response(sends_.oldest()->request().operation)) return false;
+    note_progress(std::min(psn, end_of_oldest()));
   }
   return true;
 }
 
 // All before `acknowledged`, which lies within the oldest request or at its end, has arrived.
 void Requester::note_progress(uint64_t acknowledged) {
+  assert(unacknowledged_ < acknowledged && acknowledged <= unsent_);
   window_.on_acknowledged(static_cast<uint32_t>(acknowledged - unacknowledged_));
   if (tail_loss_probe_.samples_rtt_before(acknowledged))
     tail_loss_probe_.finish_rtt_sample(qp_.nic().scheduler.now());
@@ -166,18 +166,14 @@ void Requester::note_progress(uint64_t acknowledged) {
   while (!outstanding_reads_.empty() && outstanding_reads_.front() <= acknowledged)
     outstanding_reads_.pop_front();
 
-  const core::SendWqe& wqe = *sends_.oldest();
-  if (acknowledged == end_of(wqe)) {
-    qp_.count(Counter::wire_requests);
-    if (wqe.request().operation != Operation::flush) {
-      qp_.count(Counter::wire_bytes, wqe.request().length);
-    }
-    sends_.complete_oldest();
+  if (acknowledged == end_of_oldest()) {
+    oldest_first_psn_ = acknowledged;
+    next_first_psn_ = std::max(next_first_psn_, acknowledged);
+    sends_.complete_oldest(core::Route::wire);
   }
   recovering_ = false;
-  waiting_after_rnr_ = false;
-  retries_.refill();
-  // The next turn restarts the timer, once for a whole batch of responses.
+  retries_.reset();
+  // The next run restarts the timer, once for a whole batch of responses.
   timer_.stop();
   if (unacknowledged_ != unsent_ || sends_.has_unsent()) task_.schedule();
   if (unacknowledged_ == unsent_ && std::exchange(counted_as_sender_, false)) {
@@ -186,9 +182,8 @@ void Requester::note_progress(uint64_t acknowledged) {
 }
 
 void Requester::accept_response(uint64_t psn, const protocol::Packet& packet) {
-  core::SendWqe& wqe = *sends_.oldest();
-  const Request& request = wqe.request();
-  const auto offset = static_cast<uint32_t>(psn - wqe.ticket) * qp_.mtu();
+  const Request& request = sends_.oldest()->request();
+  const auto offset = static_cast<uint32_t>(psn - oldest_first_psn_) * qp_.mtu();
   const uint32_t expected_bytes =
       request.operation == Operation::read ? std::min(request.length - offset, qp_.mtu()) : 0;
   const Role expected_role =
@@ -199,20 +194,16 @@ void Requester::accept_response(uint64_t psn, const protocol::Packet& packet) {
   }
   const ConstBytes result =
       is_atomic(request.operation) ? bytes_of(packet.original) : packet.payload;
-  if (!sends_.store(wqe, offset, result)) return sends_.fail_oldest(wqe.failure);
-  note_progress(psn + 1);
+  if (sends_.store_response(offset, result)) note_progress(psn + 1);
 }
 
 void Requester::accept_nak(Syndrome syndrome) {
   if (syndrome.kind() == Syndrome::Kind::rnr_nak) {
-    if (waiting_after_rnr_) return;
-    qp_.count(Counter::wire_rnr_waits);
-    if (!retries_.spend_on_rnr()) return sends_.fail_oldest(Failure::rnr_retries_exceeded);
+    if (retries_.in_rnr_wait() || !retries_.on_rnr_nak(syndrome.detail(), core::Route::wire))
+      return;
     tail_loss_probe_.cancel_rtt_sample();
     go_back();
-    waiting_after_rnr_ = true;
-    trace::timer(qp_.number(), trace::Timer::rnr_wait, core::rnr_delay(syndrome.detail()));
-    timer_.start(core::rnr_delay(syndrome.detail()));
+    timer_.stop();
   } else if (syndrome.kind() != Syndrome::Kind::nak) {
     qp_.count(Counter::drops_malformed);
   } else if (syndrome.detail() == Syndrome::sequence_error) {
@@ -228,13 +219,14 @@ void Requester::accept_nak(Syndrome syndrome) {
 void Requester::go_back() {
   sends_.rewind();
   next_ = last_ack_req_psn_ = unacknowledged_;
+  next_first_psn_ = oldest_first_psn_;
   outstanding_reads_.clear();
   recovering_ = true;
   task_.schedule();
 }
 
 void Requester::recover_from_loss() {
-  if (waiting_after_rnr_) return;
+  if (retries_.in_rnr_wait()) return;
   window_.on_loss(window_packets());
   tail_loss_probe_.on_loss();
   go_back();
@@ -255,18 +247,16 @@ void Requester::arm_timer(Time now) {
                       : rto_deadline_);
 }
 
-// Probes cost no retries.
+// The timer stands for both the RTO and the tail loss probe. A probe spends no retry.
 void Requester::on_timer() {
-  if (std::exchange(waiting_after_rnr_, false)) return task_.schedule();
-  // The last try has not even left.
+  assert(!retries_.in_rnr_wait());
+  // The rate limiter has not let the previous retransmission out yet.
   if (next_ == unacknowledged_ && pacer_.holds_back()) return restart_timer();
 
   if (qp_.nic().scheduler.now() >= rto_deadline_) {
     qp_.count(Counter::wire_timeouts);
     trace::timer(qp_.number(), trace::Timer::timeout);
-    if (!peer_is_listening_() && !retries_.spend_on_timeout()) {
-      return sends_.fail_oldest(Failure::retries_exceeded);
-    }
+    if (!peer_is_listening_() && !retries_.on_timeout()) return;
     restart_timer();
   } else {
     trace::timer(qp_.number(), trace::Timer::probe);

@@ -1,10 +1,10 @@
 // The sending half of a reliable connection: sends requests within a window, matches responses to
 // them, and goes back to the oldest unacknowledged packet after a loss.
 //
-// PSNs are counted in 64 bits here. An entry's ticket is its first PSN.
+// PSNs are counted in 64 bits here.
 #pragma once
 
-#include "adapter/core/retry_budget.hpp"
+#include "adapter/core/retries.hpp"
 #include "adapter/transport/roce/engine/dcqcn.hpp"
 #include "adapter/transport/roce/engine/recovery.hpp"
 #include "adapter/transport/roce/engine/transmitter.hpp"
@@ -14,7 +14,7 @@ namespace urnic::roce {
 
 class Requester {
  public:
-  // While `peer_is_listening` says so, timeouts cost no retries: the peer is only slow or stopped.
+  // Timeouts spend no retries while `peer_is_listening` says that the peer is only slow or stopped.
   Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
             std::function<bool()> peer_is_listening);
   Requester(const Requester&) = delete;
@@ -30,7 +30,8 @@ class Requester {
   uint32_t send_next_packet(core::SendWqe& wqe, uint32_t window, const core::Rate& rate);
   uint32_t send_read_or_atomic(core::SendWqe& wqe, uint32_t window);
   uint32_t window_packets() const;
-  uint64_t end_of(const core::SendWqe& wqe) const;
+  uint32_t psns_in(const core::SendWqe& wqe) const;
+  uint64_t end_of_oldest() const { return oldest_first_psn_ + psns_in(*sends_.oldest()); }
   protocol::Packet next_packet() const;
 
   bool acknowledge_before(uint64_t psn);
@@ -49,18 +50,20 @@ class Requester {
   Transmitter& transmitter_;
   Dcqcn& congestion_;
   std::function<bool()> peer_is_listening_;
-  core::RetryBudget retries_;
   base::Task task_;
+  core::Retries retries_;
   base::Timer timer_;
   core::Pacer pacer_;
 
-  // unacknowledged <= next <= unsent <= unassigned
+  // unacknowledged <= next <= unsent
   uint64_t unacknowledged_;
   uint64_t next_;
   uint64_t unsent_;
-  uint64_t unassigned_;
+  // The first PSNs of the send queue's oldest() and next().
+  uint64_t oldest_first_psn_;
+  uint64_t next_first_psn_;
   uint64_t last_ack_req_psn_;
-  // Where each outstanding READ or atomic ends.
+  // The PSN after each outstanding READ or atomic.
   base::FixedQueue<uint64_t, core::limits::read_depth> outstanding_reads_;
 
   uint32_t read_chunk_packets_;
@@ -68,7 +71,6 @@ class Requester {
   TailLossProbe tail_loss_probe_;
   bool counted_as_sender_ = false;
   bool recovering_ = false;  // Has gone back, and seen no progress since.
-  bool waiting_after_rnr_ = false;
   Time rto_deadline_ = never;
 };
 

@@ -1,5 +1,6 @@
 #include "adapter/transport/roce/engine/responder.hpp"
 
+#include "adapter/core/operations.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::roce {
@@ -55,9 +56,13 @@ void Responder::receive(const protocol::Packet& packet) {
 Failure Responder::accept(const protocol::Packet& packet) {
   const Operation operation = packet.request.operation;
   if (!awaits_response(operation)) return accept_payload(packet);
-  if (qp_.responder().in_message()) return Failure::malformed_request;
-  const Failure failure =
-      operation == Operation::read ? accept_read(packet.request) : accept_word(packet);
+  // Queued responses to duplicates do not count against the depth, so they are sent first.
+  if (reads_.size() >= qp_.responder_depth() && std::exchange(reads_hold_duplicates_, false) &&
+      !send_read_responses())
+    return Failure::none;
+  Failure failure = qp_.responder().admit_read_or_atomic(reads_.size());
+  if (failed(failure)) return failure;
+  failure = operation == Operation::read ? accept_read(packet.request) : accept_word(packet);
   // The response acknowledges all before it.
   if (!failed(failure)) ack_reqs_ = 0;
   return failure;
@@ -75,23 +80,18 @@ Failure Responder::accept_payload(const protocol::Packet& packet) {
   return Failure::none;
 }
 
-// Returns whether the program may well reply. It notices a plain WRITE only by watching its memory,
-// which is likely if the two sides have been taking turns.
+// Returns whether the program is likely to reply. A plain WRITE raises no CQE, so a reply to one is
+// likely only in a ping-pong.
 bool Responder::end_message(const Request& request) {
   ++msn_;
   const uint64_t sent = qp_.sends().position();
   const bool is_answer = std::exchange(sent_at_last_message_, sent) != sent;
-  const bool completes = request.operation == Operation::send || request.tag_kind == Tag::immediate;
+  const bool completes = core::consumes_receive(request);
   transmitter_.note_message(is_answer && !completes);
   return completes || is_answer;
 }
 
 Failure Responder::accept_read(const Request& request) {
-  if (reads_.size() >= qp_.responder_depth()) {
-    // Repeats that the requester no longer waits for may still be queued; they do not count.
-    if (!std::exchange(reads_hold_duplicates_, false)) return Failure::too_many_reads;
-    if (!send_read_responses()) return Failure::none;
-  }
   if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) return failure;
   reads_.push_back({request, expected_psn_});
   expected_psn_ += packets_in(request.length, qp_.mtu());
@@ -130,8 +130,9 @@ void Responder::answer_duplicate(uint64_t psn, const protocol::Packet& packet) {
     if (psn + packets_in(request.length, qp_.mtu()) > expected_psn_) return;
     if (reads_.full() && !send_read_responses()) return;
     if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) {
-      // A stale repeat may name a key that is gone by now. Only a requester that still waits will
-      // heed the NAK, so this QP carries on.
+      // A stale duplicate may name a key that is gone by now. Only a requester that still waits
+      // acts
+      // on the NAK, so this QP stays up.
       return send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
     }
     reads_.push_back({request, psn});
@@ -159,15 +160,13 @@ void Responder::answer_gap(uint64_t psn) {
 
 void Responder::refuse(uint64_t psn, Failure failure, const Request& request, Position position,
                        size_t size) {
-  trace::refused(qp_.number(), raw(failure));
   if (!send_read_responses()) return;
-  if (failure == Failure::no_receive) {
+  qp_.responder().refuse(failure, request, position, size, [&] {
+    if (failure != Failure::no_receive)
+      return send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
     dropped_up_to_ = psn;
-    return send_nak(psn, {Syndrome::Kind::rnr_nak, qp_.attributes().min_rnr_timer});
-  }
-  qp_.responder().report(failure, request, position, size);
-  send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
-  qp_.responder().fail(failure);
+    send_nak(psn, {Syndrome::Kind::rnr_nak, qp_.attributes().min_rnr_timer});
+  });
 }
 
 void Responder::schedule_ack() {
@@ -202,6 +201,7 @@ bool Responder::send_read_response() {
   Read& read = reads_.front();
   const uint64_t psn = read.psn + read.packets_sent;
   const uint32_t offset = read.packets_sent++ * qp_.mtu();
+  assert(psn < expected_psn_ && offset <= read.request.length);
   const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
   const bool is_last = offset + size == read.request.length;
   const protocol::Packet packet =

@@ -16,7 +16,7 @@ class Responder {
   Responder(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
 
   void receive(const protocol::Packet& packet);
-  // Sends the ACK that is still owed, so that a receiver may go as soon as it has its message.
+  // Sends any pending ACK, so that a program may destroy its QP as soon as it has its message.
   void stop();
 
  private:
@@ -42,8 +42,9 @@ class Responder {
               Position position = Position::only, size_t size = 0);
 
   void run();
-  // These return false if a READ failed, and with it the QP. The first sends all that is owed at
-  // once, for the sake of what must follow it.
+  // These return false if a READ failed, and with it the QP. The first sends every pending response
+  // at once,
+  // because whatever is sent next must follow them.
   bool send_read_responses();
   bool send_read_response();
   void send_word_response(uint64_t psn, Operation operation, uint64_t original);
@@ -61,7 +62,7 @@ class Responder {
 
   uint64_t expected_psn_;
   uint32_t msn_ = 0;
-  uint32_t ack_reqs_ = 0;  // Since the last ACK.
+  uint32_t ack_reqs_ = 0;  // AckReq bits seen since the last ACK.
   bool reply_is_likely_ = false;
   uint64_t sent_at_last_message_ = 0;
   // After a NAK, the highest PSN that has been dropped; otherwise 0.

@@ -17,8 +17,8 @@ constexpr Duration pause_time = 20us;
 constexpr uint32_t use_own_qkey = 1U << 31;
 
 void refuse(core::QueuePair& qp, Failure failure, const protocol::Packet& packet) {
-  qp.responder().report(failure, packet.request, packet.opcode->position, packet.payload.size());
-  qp.responder().fail(failure);
+  qp.responder().refuse(failure, packet.request, packet.opcode->position, packet.payload.size(),
+                        [] {});
 }
 
 }  // namespace
@@ -38,7 +38,6 @@ void UnreliableSender::stop() {
   pause_.stop();
 }
 
-// An entry's ticket is the number of its packets that have gone.
 void UnreliableSender::run() {
   core::SendQueue& sends = qp_.sends();
   size_t budget = budget_bytes / qp_.mtu();
@@ -48,7 +47,7 @@ void UnreliableSender::run() {
     if (!pacer_.admits(rate)) return;
     const uint32_t length = wqe->request().length;
     const core::UdDestination to = qp_.service() == Service::ud
-                                       ? wqe->ud_destination
+                                       ? sends.destination_of(*wqe)
                                        : core::UdDestination{qp_.path(), qp_.peer()};
     if (!transmitter_.port().reserve(to.path, to.qpn,
                                      std::min(length, qp_.mtu()) + packet_overhead_bytes)) {
@@ -58,14 +57,11 @@ void UnreliableSender::run() {
                             .psn = protocol::Psn(next_psn_),
                             .qkey = (to.qkey & use_own_qkey) != 0 ? qp_.attributes().qkey : to.qkey,
                             .source = qp_.number()};
-    const auto index = static_cast<uint32_t>(wqe->ticket);
-    if (!transmitter_.add_request(qp_, *wqe, index, to.path, packet)) continue;
+    if (std::exchange(position_, sends.position()) != sends.position()) packets_sent_ = 0;
+    if (!transmitter_.add_request(qp_, *wqe, packets_sent_, to.path, packet)) continue;
     pacer_.spend(rate, transmitter_.latest_packet_bytes());
     ++next_psn_;
-    if (++wqe->ticket < packets_in(length, qp_.mtu())) continue;
-    qp_.count(Counter::wire_requests);
-    qp_.count(Counter::wire_bytes, length);
-    sends.complete_oldest();
+    if (++packets_sent_ == packets_in(length, qp_.mtu())) sends.complete_oldest(core::Route::wire);
   }
 }
 
@@ -98,11 +94,12 @@ void receive_datagram(core::QueuePair& qp, const protocol::Packet& packet, const
   const Failure failure = qp.responder().deliver(
       {packet.request, packet.source, origin.source.family(), header, packet.payload});
   if (!failed(failure)) return;
-  // A member that only sends to its group gets its own datagrams too.
+  // A member that only sends to its group also receives its own datagrams, which is no error.
   const bool is_unwanted = failure == Failure::no_receive && origin.destination.is_multicast() &&
                            qp.status().requests != 0;
-  if (is_unwanted) return qp.responder().fail(failure);
-  refuse(qp, failure, packet);
+  if (!is_unwanted) return refuse(qp, failure, packet);
+  qp.nic().notify(&core::QueueObserver::on_refused, qp, failure);
+  qp.responder().fail(failure);
 }
 
 }  // namespace urnic::roce

@@ -24,9 +24,11 @@ class UnreliableSender {
   core::Pacer pacer_;
   base::Timer pause_;
   uint64_t next_psn_;
+  uint64_t position_ = 0;  // Of the WQE that is being sent.
+  uint32_t packets_sent_ = 0;
 };
 
-// A gap costs a UC message that it falls in, and nothing more.
+// A PSN gap drops the UC message that it falls in, and no other.
 class UcReceiver {
  public:
   explicit UcReceiver(core::QueuePair& qp) : qp_(qp), expected_psn_(qp.attributes().rq_psn) {}

@@ -1,4 +1,4 @@
-// A network that loses, repeats, delays, damages and marks packets, and falls apart for a while.
+// A network that loses, repeats, delays, damages and marks packets, and is partitioned at times.
 #pragma once
 
 #include <set>
@@ -7,16 +7,16 @@
 
 namespace urnic::sim {
 
-class Weather {
+class FaultyNetwork {
  public:
-  Weather(World& world, Rng& rng);
+  FaultyNetwork(World& world, Rng& rng);
 
   // Cuts one host off, in one direction or both.
   void partition(Duration length);
-  void calm_down() { is_calm_ = true; }
+  void stop_faults() { is_reliable_ = true; }
 
   // How many packets for this QP have been lost, repeated or held up.
-  uint64_t harm_to(Qpn qpn) { return harm_[qpn]; }
+  uint64_t faults_on(Qpn qpn) { return faults_[qpn]; }
 
  private:
   void carry(Frame frame);
@@ -31,10 +31,10 @@ class Weather {
   double lateness_;
   double corruption_;
   double marking_;
-  bool is_calm_ = false;
-  std::multiset<Address> deaf_;
-  std::multiset<Address> mute_;
-  std::map<Qpn, uint64_t> harm_;
+  bool is_reliable_ = false;
+  std::multiset<Address> cut_inbound_;
+  std::multiset<Address> cut_outbound_;
+  std::map<Qpn, uint64_t> faults_;
 };
 
 }  // namespace urnic::sim

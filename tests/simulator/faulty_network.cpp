@@ -1,10 +1,10 @@
-#include "simulator/weather.hpp"
+#include "simulator/faulty_network.hpp"
 
 #include "protocol/icrc.hpp"
 
 namespace urnic::sim {
 
-Weather::Weather(World& world, Rng& rng)
+FaultyNetwork::FaultyNetwork(World& world, Rng& rng)
     : world_(world),
       rng_(rng),
       latency_(1us + rng.up_to(200us)),
@@ -17,38 +17,38 @@ Weather::Weather(World& world, Rng& rng)
   world.network = [this](Frame frame) { carry(std::move(frame)); };
 }
 
-void Weather::partition(Duration length) {
+void FaultyNetwork::partition(Duration length) {
   const Address& victim = world_.hosts[rng_.below(world_.hosts.size())].address;
-  for (std::multiset<Address>* cut : {&deaf_, &mute_}) {
+  for (std::multiset<Address>* cut : {&cut_inbound_, &cut_outbound_}) {
     if (rng_.hits(0.3)) continue;
     world_.after(length, [cut, place = cut->insert(victim)] { cut->erase(place); });
   }
 }
 
-void Weather::carry(Frame frame) {
-  if (is_calm_) return world_.deliver_after(latency_, std::move(frame));
+void FaultyNetwork::carry(Frame frame) {
+  if (is_reliable_) return world_.deliver_after(latency_, std::move(frame));
 
-  uint64_t& harm = harm_[frame.destination_qp()];
-  if (deaf_.contains(frame.flow.destination) || mute_.contains(frame.flow.source) ||
+  uint64_t& faults = faults_[frame.destination_qp()];
+  if (cut_inbound_.contains(frame.flow.destination) || cut_outbound_.contains(frame.flow.source) ||
       rng_.hits(loss_)) {
-    ++harm;
+    ++faults;
     return;
   }
   if (rng_.hits(marking_)) frame.flow.traffic_class |= ecn_marked;
   if (rng_.hits(duplication_)) deliver_late(frame);
   if (rng_.hits(lateness_)) return deliver_late(std::move(frame));
   if (rng_.hits(corruption_)) {
-    ++harm;
+    ++faults;
     protocol::flip_bit(frame.flow, rng_.below(UINT32_MAX), frame.bytes);
   }
   world_.deliver_after(latency_, std::move(frame));
 }
 
-// A late packet harms twice: by its absence, and by turning up.
-void Weather::deliver_late(Frame frame) {
+// A late packet counts as two faults: when it is missed, and when it arrives.
+void FaultyNetwork::deliver_late(Frame frame) {
   const Duration delay = latency_ + rng_.up_to(longest_delay_);
-  uint64_t& harm = ++harm_[frame.destination_qp()];
-  world_.after(delay, [&harm] { ++harm; });
+  uint64_t& faults = ++faults_[frame.destination_qp()];
+  world_.after(delay, [&faults] { ++faults; });
   world_.deliver_after(delay, std::move(frame));
 }
 

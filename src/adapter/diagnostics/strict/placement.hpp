@@ -1,0 +1,41 @@
+// Places incoming bytes as harshly as verbs allows. Under --strict a SEND reaches its buffer only
+// when its CQE is polled, and under --shuffle the bytes of a WRITE land out of order.
+#pragma once
+
+#include <map>
+
+#include "adapter/core/queue_pair.hpp"
+
+namespace urnic::strict {
+
+class Placement final : core::PlacementHook, core::QueueObserver {
+ public:
+  // Attaches itself to `nic` only if the profile asks for either.
+  explicit Placement(core::Nic& nic);
+
+  // Copies a polled receive's bytes to its buffer, or turns `wc` into the failure to do so.
+  void on_polled(const core::CompletionQueue& cq, ibv_wc& wc);
+  void forget(const core::CompletionQueue& cq);
+
+ private:
+  struct DeferredReceive {
+    core::Domain domain;
+    std::vector<ibv_sge> sges;
+    std::vector<std::byte> bytes;
+  };
+
+  void redirect(core::QueuePair& qp, Operation operation, uint32_t offset, uint32_t size,
+                core::Segments& target) override;
+  bool finish_write(core::QueuePair& qp, const core::Segments& target) override;
+  void on_receive_completed(core::QueuePair& qp, const core::RecvWqe& receive, const ibv_wc& wc,
+                            core::CompletionQueue& cq) override;
+  void on_state_change(core::QueuePair& qp) override;
+  void on_destroy(core::QueuePair& qp) override { staged_.erase(qp.number()); }
+
+  core::Nic& nic_;
+  std::map<Qpn, std::vector<std::byte>> staged_;  // The message that is arriving.
+  // By the address of their CQ and their QP, in the order of their CQEs.
+  std::multimap<std::pair<uint64_t, Qpn>, DeferredReceive> deferred_;
+};
+
+}  // namespace urnic::strict

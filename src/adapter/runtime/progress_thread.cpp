@@ -1,0 +1,69 @@
+#include "adapter/runtime/progress_thread.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+
+namespace urnic::runtime {
+namespace {
+
+// A new thread inherits this mask, and so never takes a signal that is meant for the program.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+ProgressThread::ProgressThread(base::Lock& lock, core::Nic& nic, base::Poller& poller,
+                               transport::Wire& wire, direct::ChannelSet& channels,
+                               fabric::SharedState& shared_state)
+    : Progress(nic, wire, channels), lock_(lock), poller_(poller) {
+  {
+    const SignalsBlocked blocked;
+    thread_ = std::thread([this, &shared_state] {
+      prctl(PR_SET_NAME, "urnic");
+      prctl(PR_SET_TIMERSLACK, Duration(1us).count());
+      shared_state.mark_alive();
+      run();
+      shared_state.mark_exited();
+    });
+  }
+  for (base::Backoff backoff; !shared_state.is_alive();) backoff.wait();
+}
+
+ProgressThread::~ProgressThread() {
+  lock();
+  stopping_ = true;
+  unlock();
+  wake();
+  thread_.join();
+}
+
+Progress::WakeCause ProgressThread::sleep(const Sleep& plan, const std::array<int, 2>& sockets) {
+  std::array<pollfd, 4> watched{{{poller_.descriptor(), POLLIN, 0},
+                                 {wake_ups_.descriptor(), POLLIN, 0},
+                                 {sockets[0], POLLIN, 0},
+                                 {sockets[1], POLLIN, 0}}};
+  const Duration left = plan.until == Time{} ? 0ns : plan.until - std::chrono::steady_clock::now();
+  const timespec timeout = to_timespec(std::max(left, 0ns));
+  const nfds_t count = plan.watches_sockets && left > 0ns ? watched.size() : 2;
+  ppoll(watched.data(), count, plan.until == never ? nullptr : &timeout, nullptr);
+  if (watched[1].revents != 0) wake_ups_.try_take();
+  if (watched[0].revents != 0) return WakeCause::poller;
+  return plan.watches_sockets || watched[1].revents != 0 ? WakeCause::other : WakeCause::tick;
+}
+
+}  // namespace urnic::runtime

@@ -1,0 +1,43 @@
+# The simulator always runs with assertions, so a release build compiles the engines again for it.
+if(CMAKE_BUILD_TYPE STREQUAL Debug)
+  add_library(checked_engines ALIAS urnic_core)
+else()
+  get_target_property(sources urnic_core SOURCES)
+  list(FILTER sources INCLUDE REGEX
+       "/src/(base|protocol)/|/(core|cm|engine)/|/trace/trace|path_selector|shared_state")
+  add_library(checked_engines STATIC ${sources})
+  foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS LINK_LIBRARIES)
+    get_target_property(values urnic_core INTERFACE_${property})
+    set_target_properties(checked_engines PROPERTIES ${property} "${values}"
+                                                     INTERFACE_${property} "${values}")
+  endforeach()
+  target_compile_options(checked_engines PUBLIC -UNDEBUG)
+  # One unit for each folder builds several times faster.
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/src)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(checked_engines PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endif()
+
+add_library(simulated_world STATIC world.cpp stream_world.cpp)
+target_include_directories(simulated_world PUBLIC ..)
+target_link_libraries(simulated_world PUBLIC checked_engines)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX world.cpp$)
+add_executable(simulator ${sources})
+target_link_libraries(simulator PRIVATE simulated_world)
+
+if(URNIC_SANITIZERS)
+  foreach(kind seeds iwarp direct)
+    add_test(NAME simulator.${kind} COMMAND simulator ${kind} 1000000 100)
+  endforeach()
+else()
+  add_test(NAME simulator.seeds COMMAND simulator seeds 0 30000)
+  add_test(NAME simulator.iwarp COMMAND simulator iwarp 0 5000)
+  add_test(NAME simulator.direct COMMAND simulator direct 0 10000)
+  add_test(NAME simulator.congestion COMMAND simulator congestion)
+endif()
