@@ -2,10 +2,13 @@
 //
 //   simulator seeds FIRST [COUNT]   runs seeds, and stops at the first violation
 //   simulator iwarp FIRST [COUNT]   the same for iWARP
+//   simulator direct FIRST [COUNT]  the same for the direct path and progress
 //   simulator goodput               prints: loss in percent, WRITE and READ goodput in Gbit/s
 //   simulator incast                prints, each millisecond: the queue in KiB, and each rate
 //   simulator congestion            checks what congestion control and the scheduler promise
 #include <iostream>
+
+#include <csignal>
 
 #include "base/parse.hpp"
 #include "simulator/activity.hpp"
@@ -14,19 +17,32 @@
 namespace urnic::sim {
 namespace {
 
+// What to print if an assertion fails or the engines crash.
+std::string replay_line;
+
+void print_replay_line(int signal) {
+  base::write_all(STDERR_FILENO, std::as_bytes(std::span(replay_line)));
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+}
+
 void run_seeds(std::string_view program, std::string_view command, uint64_t first, uint64_t count) {
+  const bool is_direct = command == "direct";
+  const auto run = is_direct ? run_direct_seed : (command == "iwarp" ? run_iwarp_seed : run_seed);
+  for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, print_replay_line);
   Tally total;
   for (uint64_t seed = first; seed < first + count; ++seed) {
+    replay_line = base::format("to replay: {} {} {}\n", program, command, seed);
     try {
-      const Tally tally = command == "iwarp" ? run_iwarp_seed(seed) : run_seed(seed);
-      total.packets += tally.packets;
+      const Tally tally = run(seed);
+      total.events += tally.events;
       total.successes += tally.successes;
     } catch (const std::exception& error) {
-      expect(false, "{}\nto replay: {} {} {}", error.what(), program, command, seed);
+      expect(false, "{}\n{}", error.what(), base::trimmed(replay_line));
     }
   }
-  std::cout << base::format("{} seeds, {} packets, {} successes, no violation\n", count,
-                            total.packets, total.successes);
+  std::cout << base::format("{} seeds, {} {}, {} successes, no violation\n", count, total.events,
+                            is_direct ? "thread switches" : "packets", total.successes);
 }
 
 void print_goodput() {
@@ -70,8 +86,8 @@ void dispatch(const std::vector<std::string_view>& words) {
   if (command == "goodput") return print_goodput();
   if (command == "incast") return print_incast();
   if (command == "congestion") return check_congestion();
-  expect((command == "seeds" || command == "iwarp") && words.size() > 2,
-         "usage: simulator seeds|iwarp FIRST [COUNT] | goodput | incast | congestion");
+  expect((command == "seeds" || command == "iwarp" || command == "direct") && words.size() > 2,
+         "usage: simulator seeds|iwarp|direct FIRST [COUNT] | goodput | incast | congestion");
   run_seeds(words[0], command, base::parse_count(words[2]),
             words.size() > 3 ? base::parse_count(words[3]) : 1);
 }
