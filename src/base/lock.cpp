@@ -15,7 +15,7 @@ constexpr unsigned yields = 32;
 
 }  // namespace
 
-bool Backoff::is_napping() const { return rounds_ >= spins + yields; }
+bool Backoff::is_sleeping() const { return rounds_ >= spins + yields; }
 
 void Backoff::wait() {
   if (rounds_ < spins) {
@@ -24,11 +24,11 @@ void Backoff::wait() {
 #else
     asm volatile("yield");
 #endif
-  } else if (!is_napping()) {
+  } else if (!is_sleeping()) {
     sched_yield();
   } else {
-    const timespec nap = to_timespec(50us);
-    syscall(SYS_nanosleep, &nap, nullptr);
+    const timespec length = to_timespec(50us);
+    syscall(SYS_nanosleep, &length, nullptr);
     return;
   }
   ++rounds_;
@@ -44,8 +44,8 @@ bool Lock::try_lock_for(Duration socket_timeout) {
 
 void Lock::wait_and_take() {
   // Those who already wait go first, or a thread that polls in a loop would starve them.
-  for (Backoff courtesy; waiters_.load(std::memory_order_relaxed) != 0 && !courtesy.is_napping();) {
-    courtesy.wait();
+  for (Backoff backoff; waiters_.load(std::memory_order_relaxed) != 0 && !backoff.is_sleeping();) {
+    backoff.wait();
   }
   waiters_.fetch_add(1, std::memory_order_relaxed);
   Backoff backoff;

@@ -1,5 +1,5 @@
 // A lock for sections of about a microsecond. Taking it is one atomic instruction and releasing it
-// a plain store; a waiter spins, then yields, then naps.
+// a plain store. A waiter spins, then yields, then sleeps.
 #pragma once
 
 #include <atomic>
@@ -18,7 +18,7 @@ namespace urnic::base {
 class Backoff {
  public:
   void wait();
-  bool is_napping() const;
+  bool is_sleeping() const;
 
  private:
   unsigned rounds_ = 0;

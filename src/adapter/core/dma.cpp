@@ -23,7 +23,7 @@ std::byte* start_of(const iovec& piece) { return static_cast<std::byte*>(piece.i
 bool store_in_order(std::byte* to, const std::byte* from, size_t size) {
   const size_t body = size - std::min(size, tail_bytes);
   if (body != 0) {
-    // Nor may it overtake an earlier message.
+    // The body must not become visible before an earlier message.
     std::atomic_thread_fence(std::memory_order_release);
     if (!guarded_copy(to, from, body)) return false;
   }
@@ -34,7 +34,7 @@ bool store_in_order(std::byte* to, const std::byte* from, size_t size) {
 bool store_zeroes(std::byte* to, size_t size) {
   static constexpr std::array<std::byte, 1024> zeroes{};
   for (size_t left = size; left != 0;) {
-    // The odd part first, so that the tail lies whole in the last.
+    // The partial piece goes first, so that the last piece holds the whole tail.
     const size_t part = (left - 1) % zeroes.size() + 1;
     if (!store_in_order(to + size - left, zeroes.data(), part)) return false;
     left -= part;
@@ -54,7 +54,7 @@ bool populate(uint64_t address, uint64_t length, bool writable) {
   return on_pages(SYS_madvise, address, length, writable ? populate_write : populate_read);
 }
 
-// What is wrong with a range according to the kernel's list of mappings, or an empty text.
+// Describes what /proc/self/maps shows to be wrong with a range, or returns an empty text.
 std::string fault_in_mappings(uint64_t address, uint64_t length, bool writable) {
   const uint64_t end = address + length;
   const std::optional<std::vector<base::Area>> areas = base::areas_in({address, end});
@@ -92,7 +92,7 @@ Segments Segments::with_tail_apart() const {
   for (const iovec& piece : pieces()) result.add(address_of(piece.iov_base), piece.iov_len);
   if (count_ == 0) return result;
   iovec& last = result.pieces_[count_ - 1];
-  // One cache line becomes visible at once.
+  // A piece within one cache line becomes visible at once, and needs no split.
   const size_t reach = address_of(last.iov_base) % cache_line_bytes + last.iov_len;
   if (last.iov_len <= tail_bytes || reach <= cache_line_bytes) return result;
   last.iov_len -= tail_bytes;
@@ -103,6 +103,7 @@ Segments Segments::with_tail_apart() const {
 namespace dma {
 
 bool gather(const Segments& from, Bytes to) {
+  assert(from.size() == to.size());
   std::byte* next = to.data();
   for (const iovec& piece : from.pieces()) {
     if (is_null(piece)) {
@@ -116,6 +117,7 @@ bool gather(const Segments& from, Bytes to) {
 }
 
 bool scatter(ConstBytes from, const Segments& to) {
+  assert(from.size() == to.size());
   const std::byte* next = from.data();
   for (const iovec& piece : to.pieces()) {
     if (!is_null(piece) && !store_in_order(start_of(piece), next, piece.iov_len)) return false;
@@ -129,7 +131,7 @@ bool scatter_shuffled(ConstBytes from, const iovec& to) {
   for (size_t end = from.size(); end != 0 && !is_null(to);) {
     const size_t start = end - std::min(end, piece_bytes);
     if (!guarded_copy(start_of(to) + start, &from[start], end - start)) return false;
-    // Time for a program that polls on the end to see it, even on this core.
+    // The pause lets a program that polls the last byte see it early, even on this core.
     const timespec pause = to_timespec(100us);
     if (end == from.size() && start != 0) syscall(SYS_nanosleep, &pause, nullptr);
     end = start;
@@ -138,6 +140,7 @@ bool scatter_shuffled(ConstBytes from, const iovec& to) {
 }
 
 bool copy(const Segments& from, const Segments& to) {
+  assert(from.size() == to.size());
   const iovec* source = from.pieces().data();
   size_t taken = 0;
   for (const iovec& target : to.pieces()) {

@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include <array>
+#include <cassert>
 #include <optional>
 
 #include "adapter/core/limits.hpp"
@@ -18,13 +19,14 @@ inline constexpr size_t tail_bytes = 8;
 // Translated addresses: the pieces of memory that one transfer reads or writes.
 class Segments {
  public:
-  // The address of the null region, which reads as zeroes and swallows what is written.
+  // The address of the null region, which reads as zeroes and discards writes.
   static constexpr uint64_t null_address = UINT64_MAX;
 
   Segments() = default;
   explicit Segments(const iovec& piece) { add(address_of(piece.iov_base), piece.iov_len); }
 
   void add(uint64_t address, size_t size) {
+    assert(size == 0 || count_ < pieces_.size());
     if (size != 0) pieces_[count_++] = {pointer_at(address), size};
   }
   std::span<const iovec> pieces() const { return {pieces_.data(), count_}; }
@@ -35,9 +37,9 @@ class Segments {
     return total;
   }
 
-  // Neither of these takes the null region.
+  // These two must not be used on the null region.
   Segments slice(size_t offset, size_t size) const;
-  // The tail as a piece of its own, for a copy that only keeps order between pieces.
+  // Splits the tail off as a piece of its own, for a copy that keeps order only between pieces.
   Segments with_tail_apart() const;
 
  private:
@@ -50,12 +52,12 @@ namespace dma {
 // These return false, or nothing, if the memory is gone. Both sides have the same length.
 bool gather(const Segments& from, Bytes to);
 bool scatter(ConstBytes from, const Segments& to);
-// Lands the end first, and the rest a moment later and backwards.
+// Writes the last piece first, pauses, and then writes the rest backwards.
 bool scatter_shuffled(ConstBytes from, const iovec& to);
 bool copy(const Segments& from, const Segments& to);
 std::optional<uint64_t> compare_swap(void* word, uint64_t compare, uint64_t swap);
 std::optional<uint64_t> fetch_add(void* word, uint64_t addend);
-// Either of those, or an ATOMIC WRITE, which has no old value to tell and gives 0.
+// Does either of those, or an ATOMIC WRITE, which has no old value and returns 0.
 std::optional<uint64_t> apply_atomic(void* word, Operation operation, uint64_t operand,
                                      uint64_t compare);
 

@@ -68,7 +68,7 @@ enum class Failure : uint8_t {
   handshake_failed,
 };
 
-// What a responder answers. The fatal ones have their codes on the wire.
+// The NAK that a responder sends. The values of the fatal ones are their codes in the AETH.
 enum class Nak : uint8_t { none, invalid_request, remote_access, remote_operation, not_ready };
 
 // The block of the adapter that notices a failure.
@@ -82,7 +82,7 @@ enum class Block : uint8_t {
   rx_parser,
 };
 
-// What a failure ends, on a reliable connection.
+// What a failure puts into the error state, on a reliable connection.
 enum class Scope : uint8_t { nothing, message, requester, both_qps, completion_queue, connecting };
 
 struct FailureRow {
@@ -103,12 +103,12 @@ inline const FailureRow& row_of(Failure failure) { return failure_table()[raw(fa
 
 constexpr bool failed(Failure failure) { return failure != Failure::none; }
 
-// Whether a responder can have found it. The number may be any that a peer has written.
+// Whether a responder can report this failure. It accepts any number that a peer has written.
 inline bool is_a_refusal(Failure failure) {
   return raw(failure) < failure_table().size() && row_of(failure).nak != Nak::none;
 }
 
-// All that a NAK from another host tells.
+// The failure for a NAK from another host, which carries no more than its code.
 Failure failure_of(Nak nak);
 
 }  // namespace urnic::core

@@ -2,7 +2,7 @@
 // false; every other fault goes on to whoever handled it before.
 //
 // They are assembly, so that the handler knows them by address and a guarded copy costs nothing
-// extra, and so that a program's sanitizer sees DMA as little as it does on hardware.
+// extra, and so that a program's sanitizer does not see DMA, just as on hardware.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@ namespace urnic::core {
 // process.
 void guard_against_faults(void (*on_crash)());
 
-// Eight bytes are one store.
+// Copies eight bytes with one store.
 bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");
 
 // Swaps `desired` in if the word holds `seen`. Either way, leaves the word's old value in `seen`.

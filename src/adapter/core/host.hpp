@@ -23,7 +23,7 @@ class Host {
   bool is_private() const { return private_; }
   const std::string& interface() const { return interface_; }
   unsigned interface_index() const { return interface_index_; }
-  // The UDP port in ICRCs and captures. A private fabric really uses whichever is free.
+  // The UDP port that ICRCs and captures show. A private fabric really binds any free one.
   uint16_t nominal_port() const { return nominal_port_; }
   // The largest path MTU that fits the interface.
   uint32_t mtu_bytes() const { return mtu_bytes_; }

@@ -85,7 +85,7 @@ class KeyView {
 
   const KeyEntry& row(uint32_t index) const { return rows_[index]; }
 
-  // Rows are first used in order, so this touches no more of them than their owner has.
+  // Rows are allocated in order, so the loop ends at the first one that was never used.
   template <typename Visit>
   void for_each_region(Visit visit) const {
     for (uint32_t index = 1; index < key_rows && rows_[index].name != Key{}; ++index) {

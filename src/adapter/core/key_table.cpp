@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace urnic::core {
@@ -12,11 +13,12 @@ using Kind = KeyEntry::Kind;
 constexpr uint32_t tag_mask = 0xff;
 constexpr uint32_t generation_step = key_rows << 8;
 
-// A row rests behind this many others, so a stale key stays dead for millions of registrations.
+// A freed row is reused only after this many others, so a stale key stays invalid for millions of
+// registrations.
 constexpr size_t quarantined_rows = 4096;
 static_assert(limits::regions + limits::windows + quarantined_rows < key_rows);
 
-// The generation always moves on, because a window's owner may have used any tag.
+// The generation always advances, because a window's owner may have used any tag.
 Key successor(Key key) {
   const uint32_t next = raw(key) + generation_step;
   const uint32_t carry = next < generation_step ? 1 : 0;
@@ -45,7 +47,7 @@ KeyEntry& KeyTable::take_row(Kind kind) {
   } else {
     if (index == key_rows) base::refuse(ENOMEM, "the key table is full");
     ++next_fresh_row_;
-    // Never zero, and no neighbour of another key: an off-by-one rkey must not work.
+    // A key is never zero, and never adjacent to another: an off-by-one rkey must not work.
     rows_[index].name =
         Key{salt_ * generation_step | index << 8 | ((index * 37 + salt_ / 32 * 2) & tag_mask) | 1};
   }
@@ -83,6 +85,7 @@ void KeyTable::change_region(Key key, const Grant& grant) {
 
 void KeyTable::remove(Key key) {
   KeyEntry& row = rows_[row_index(key)];
+  assert(row.kind != Kind::vacant && row.bound_windows == 0);
   withdraw(row);
   row.kind = Kind::vacant;
   (vacant_rows_++ == 0 ? first_vacant_ : rows_[last_vacant_].next_vacant) = row_index(key);

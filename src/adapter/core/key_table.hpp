@@ -16,7 +16,7 @@ struct Bind {
   uint64_t length = 0;
 };
 
-// What the region must grant.
+// The rights that a region needs for this bind.
 constexpr uint32_t rights_to_bind(const Bind& bind) {
   const bool writes = (bind.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
   return IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0);
@@ -31,15 +31,15 @@ void require_no_windows(const KeyEntry& region);
 
 class KeyTable : public KeyView {
  public:
-  // `rows` are key_rows zeroed entries. `wait_for_copies` returns once no neighbour can still be
-  // using a key that was withdrawn before the call. Each `slot` has other keys, or a program could
-  // use its own in place of its peer's and never notice.
+  // `rows` are key_rows zeroed entries. `wait_for_copies` returns once no local peer can still be
+  // using a key that was withdrawn before the call. Keys differ by `slot`, or a program could use
+  // its own key in place of its peer's and never notice.
   KeyTable(KeyEntry* rows, std::function<void()> wait_for_copies, Slot slot = {});
 
   // Returns the rkey, which is also the lkey unless `keys_differ`.
   Key add_region(const Grant& grant, bool keys_differ = false);
   Key add_window(Domain domain, KeyEntry::Kind kind);
-  // Neither takes a region that has windows bound to it.
+  // For these two, the region must have no windows bound to it.
   void change_region(Key key, const Grant& grant);
   void remove(Key key);
 
@@ -56,7 +56,7 @@ class KeyTable : public KeyView {
   std::function<void()> wait_for_copies_;
   uint32_t salt_;
   uint32_t next_fresh_row_ = 1;
-  // Linked through the rows, so that removing a key needs no memory.
+  // The free list is linked through the rows, so that removing a key needs no memory.
   uint32_t first_vacant_ = 0;
   uint32_t last_vacant_ = 0;
   uint32_t vacant_rows_ = 0;

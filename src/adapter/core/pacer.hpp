@@ -1,4 +1,4 @@
-// The rate limiter: a bucket of bytes that holds an engine's turn back until it may send again.
+// The rate limiter: a token bucket that delays an engine's task until it may send again.
 #pragma once
 
 #include "base/scheduler.hpp"
@@ -28,7 +28,7 @@ class Pacer {
   Pacer(base::Scheduler& scheduler, base::Task& turn)
       : scheduler_(scheduler), timer_(scheduler, [&turn] { turn.schedule(); }) {}
 
-  // Whether the next piece may go now. If not, the turn is scheduled for when it may.
+  // Whether the next piece may be sent now. If not, the task is scheduled for when it may.
   bool admits(const Rate& rate) { return !rate.limits() || refill(rate); }
   void spend(const Rate& rate, size_t bytes) {
     if (rate.limits()) credit_bytes_ -= static_cast<double>(bytes);

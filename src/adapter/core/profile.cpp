@@ -53,7 +53,7 @@ void Profile::lower(std::string_view item) {
   }
 }
 
-// Verbs says that some features are missing by a limit of 0.
+// Verbs reports some missing features as a limit of 0, so features and limits must agree.
 void Profile::remove_dependants() {
   const auto follow = [this](Feature feature, Feature needed) {
     if (!has(needed)) missing_.set(raw(feature));

@@ -1,5 +1,4 @@
-// The adapter that this process sees: all of urnic, or as much as --limit and --without leave, and
-// as harsh as --strict makes it.
+// The limits, features and checks of this process's adapter, after --limit, --without and --strict.
 #pragma once
 
 #include <bitset>

@@ -1,5 +1,5 @@
-// What each QP of a process shows of itself, to `urnic stats` and to a neighbour that explains a
-// failure. Only the owner writes, under its lock; a reader may see a mix of two moments.
+// The status that each QP publishes for `urnic stats`, and for a local peer that explains a
+// failure. Only the owner writes, under its lock. A reader may see a partly updated status.
 #pragma once
 
 #include <bitset>
@@ -13,7 +13,7 @@ namespace urnic::core {
 // How a QP's own requests travel.
 enum class Route : uint8_t { undecided, wire, direct };
 
-// X(name, the process's counter, another or the same again)
+// X(name, a process counter that adds to it, a second one or the same again)
 #define URNIC_QP_COUNTS(X)                                 \
   X(requests, wire_requests, direct_requests)              \
   X(bytes, wire_bytes, direct_bytes)                       \
@@ -36,7 +36,7 @@ struct alignas(cache_line_bytes) QpStatus {
   Address peer_address;
   Qpn peer;
   uint32_t mtu;
-  uint32_t send_psn;  // As they were set.
+  uint32_t send_psn;  // As ibv_modify_qp set them.
   uint32_t receive_psn;
   uint8_t read_depth;
   uint8_t responder_depth;
@@ -53,10 +53,10 @@ struct alignas(cache_line_bytes) QpStatus {
   }
 };
 
-// All that a process shows of its traffic. It is valid as all zeroes.
+// The statistics that a process publishes. All zeroes is a valid state.
 struct Statistics {
   Counters counters;
-  // Readers look here first, because reading an untouched status would make its page real.
+  // Readers check this first, because reading an unused status would allocate its page.
   std::bitset<qpns_per_slot> live_qps;
   std::array<QpStatus, qpns_per_slot> qps;
 };

@@ -1,4 +1,4 @@
-// All in which verbs itself differs between the transports. The rest of nic/ asks this table.
+// Where verbs behaves differently on iWARP and RoCE. The rest of the core reads this table.
 #pragma once
 
 #include "adapter/core/failure.hpp"
@@ -15,9 +15,9 @@ struct TransportRules {
   // A QP leaves INIT only through the connection manager, and both ends are ready by the time that
   // either may send.
   bool cm_moves_qps;
-  // What a READ's target needs besides local write rights.
+  // The rights that a READ's target needs besides local write.
   uint32_t read_target_rights;
-  // What it means that a message finds no receive.
+  // The failure when a message finds no receive.
   Failure empty_receive_queue;
   std::span<const Feature> missing_features;
   // Whether its processes need the daemon's UDP port, and QP1 behind it.

@@ -44,6 +44,9 @@ class Machine final : base::MemoryModel {
   bool run(Duration limit, const std::function<bool()>& is_done);
   bool has_threads() const { return !threads_.empty(); }
 
+  // Makes the stores visible that are due by `until`.
+  static void commit_stores(ThreadGroup& group, Time until);
+
   // The rest is for the running thread.
 
   // A point at which it may be preempted.
@@ -69,7 +72,6 @@ class Machine final : base::MemoryModel {
   void store(void* place, ConstBytes value) override;
 
   static void enter_thread();
-  static void commit_stores(ThreadGroup& group, Time until);
   Thread* next_thread();
   void resume(Thread& thread);
   void suspend();

@@ -60,7 +60,11 @@ class Process::Peer final : public direct::PeerProcess {
         siblings_(own.peers_) {
     siblings_->push_back(this);
   }
-  ~Peer() override { siblings_->remove(this); }
+  ~Peer() override {
+    // No store may be left for memory that is about to be unmapped.
+    Machine::commit_stores(own_.threads, never);
+    siblings_->remove(this);
+  }
 
   bool is_readable() const { return !has_closed && ((*socket_)[side_] != 0 || other_.is_dead()); }
   void read_socket() {

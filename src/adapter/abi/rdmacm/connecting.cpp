@@ -189,7 +189,7 @@ void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
   if (failure == Failure::no_route)
     explanation.add("{}", explain::why_unreachable(host(), destination_));
   if (!row_of(failure).fix.empty()) explanation.add("fix: {}", row_of(failure).fix);
-  adapter().explainer().suspect(explanation, explain::Explainer::Weight::heavy);
+  adapter().explainer().suspect(explanation, explain::Explainer::Severity::high);
 }
 
 void Id::on_event(const cm::Event& cm_event) {

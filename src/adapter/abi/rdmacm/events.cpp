@@ -5,9 +5,9 @@
 namespace urnic::rdmacm {
 namespace {
 
-using verbs::Taken;
+using verbs::TakeResult;
 
-Taken take_event(void* channel, void* out) {
+TakeResult take_event(void* channel, void* out) {
   std::optional<std::unique_ptr<Event>> next;
   const int status = verbs::status_call("rdma_get_cm_event", [&] {
     rdma_cm_event*& result = verbs::required(static_cast<rdma_cm_event**>(out), "event");
@@ -19,8 +19,8 @@ Taken take_event(void* channel, void* out) {
     result = &event.abi();
     event.subject->on_taken(event);
   });
-  if (status != 0) return Taken::error;
-  return next ? Taken::event : Taken::nothing;
+  if (status != 0) return TakeResult::error;
+  return next ? TakeResult::event : TakeResult::nothing;
 }
 
 // Returns whether the id is synchronous. If so, acknowledges the event that the id still holds.

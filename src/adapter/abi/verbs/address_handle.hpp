@@ -12,7 +12,7 @@ ibv_gid gid_of(const Address& address);
 // Without a GID the destination is this host.
 Path path_for(const core::Host& host, const ibv_ah_attr& attributes);
 
-// The other way round, from the GID of the destination's IP version.
+// The inverse of path_for(). The source is the GID of the destination's IP version.
 ibv_ah_attr address_vector(const core::Host& host, const Address& destination, uint8_t hop_limit,
                            uint8_t traffic_class);
 
@@ -20,11 +20,11 @@ struct Ah final : Object, Handle<Ah, ibv_ah> {
   static constexpr std::string_view noun = "address handle";
 
   Ah(Context& context, Pd& pd, const Path& path)
-      : Object(context), allowance(context, Allowance::Of::address_handles), pd(&pd), path(path) {
+      : Object(context), quota(context, Quota::Of::address_handles), pd(&pd), path(path) {
     abi() = {context.handle(), &pd.abi(), 0};
   }
 
-  Allowance allowance;
+  Quota quota;
   Use<Pd> pd;
   Path path;
 };

@@ -11,13 +11,13 @@
 namespace urnic::verbs {
 namespace {
 
-int remember(const char* function, int code, const char* reason) {
+int record_failure(const char* function, int code, const char* reason) {
   // On the stack, since the lack of memory may be the reason.
   std::array<char, 720> text{};
   const char* name = strerrorname_np(code);
   std::snprintf(text.data(), text.size(), "%s failed with %s: %s", function,
                 name != nullptr ? name : "an error", reason);
-  // That a GID is not set is an answer, not a refusal.
+  // ENODATA only says that a GID is not set, which is no error to report.
   if (code != ENODATA) log::defer(function, text.data());
   errno = code;
   return code;
@@ -29,19 +29,19 @@ int record_refusal(const char* function) noexcept {
   try {
     throw;
   } catch (const base::Error& error) {
-    return remember(function, error.code(), error.what());
+    return record_failure(function, error.code(), error.what());
   } catch (const std::system_error& error) {
-    return remember(function, error.code().value(), error.what());
+    return record_failure(function, error.code().value(), error.what());
   } catch (const std::bad_alloc&) {
-    return remember(function, ENOMEM, "out of memory");
+    return record_failure(function, ENOMEM, "out of memory");
   } catch (const std::exception& error) {
-    return remember(function, EIO, error.what());
+    return record_failure(function, EIO, error.what());
   }
 }
 
 int unsupported(const char* function, const char* reason) noexcept {
   const std::lock_guard guard(runtime::adapter_lock);
-  return remember(function, EOPNOTSUPP, reason);
+  return record_failure(function, EOPNOTSUPP, reason);
 }
 
 void require_known_bits(std::string_view field, uint64_t bits, uint64_t known, int code) {

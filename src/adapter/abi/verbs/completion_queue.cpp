@@ -56,7 +56,7 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
         cq.old_entries_timer.start(2s);
       // UCX arms for solicited completions where it knows that none can ever come.
       const bool could_race = cq.channel && solicited_only == 0 && cq.queue.empty();
-      if (could_race && auditor->wakes_for_nothing()) cq.notify();
+      if (could_race && auditor->raises_spurious_event()) cq.notify();
       auditor->on_poll();
       cq.adapter().progress().finish_call();
     }
@@ -69,7 +69,7 @@ struct CqEvent {
   void** context;
 };
 
-Taken take_cq_event(void* channel, void* out) {
+TakeResult take_cq_event(void* channel, void* out) {
   std::optional<Cq*> cq;
   const int status = status_call("ibv_get_cq_event", [&] {
     const CqEvent& event = *static_cast<CqEvent*>(out);
@@ -81,15 +81,15 @@ Taken take_cq_event(void* channel, void* out) {
     handle = (*cq)->handle();
     context = handle->cq_context;
   });
-  if (status != 0) return Taken::error;
-  return cq ? Taken::event : Taken::nothing;
+  if (status != 0) return TakeResult::error;
+  return cq ? TakeResult::event : TakeResult::nothing;
 }
 
 }  // namespace
 
 Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
     : Object(context),
-      allowance(context, Allowance::Of::cqs),
+      quota(context, Quota::Of::cqs),
       channel(optional_part<Channel>(context, wanted.channel)),
       parent_domain((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0
                         ? &part<Pd>(context, wanted.parent_domain)

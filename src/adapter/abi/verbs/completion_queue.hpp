@@ -34,7 +34,7 @@ struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
   void raise(ibv_event_type event) override { context().raise(*this, {{.cq = handle()}, event}); }
   void notify() override;
 
-  Allowance allowance;
+  Quota quota;
   Use<Channel> channel;
   Use<Pd> parent_domain;
   core::CompletionQueue queue;

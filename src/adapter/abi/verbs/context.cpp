@@ -25,7 +25,7 @@ constexpr std::array<Limit, 7> limits{{
 }};
 
 // The limits hold for the whole process. A forked child starts afresh.
-uint64_t& usage(const runtime::Adapter& adapter, Allowance::Of what) {
+uint64_t& usage(const runtime::Adapter& adapter, Quota::Of what) {
   static const runtime::Adapter* counted = nullptr;
   static std::array<uint64_t, limits.size()> used{};
   if (std::exchange(counted, &adapter) != &adapter) used = {};
@@ -38,7 +38,7 @@ Object::~Object() {
   context_.events_.withdraw([this](const Context::Event& event) { return event.object == this; });
 }
 
-Allowance::Allowance(Context& context, Of what, uint64_t amount)
+Quota::Quota(Context& context, Of what, uint64_t amount)
     : used_(usage(context.adapter(), what)), amount_(amount) {
   const Limit& limit = limits[raw(what)];
   const uint64_t most = context.profile().*limit.most;
@@ -106,17 +106,18 @@ bool Context::take_event(ibv_async_event& event) {
 
 int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
                            const std::function<uint32_t()>& attempt) {
-  constexpr Duration nap = 500us;
-  constexpr int naps_before_telling = 2s / nap;
-  for (int naps = 0;; naps = std::min(naps, naps_before_telling) + 1) {
-    uint32_t owed = 0;
+  constexpr Duration sleep_time = 500us;
+  constexpr int sleeps_before_report = 2s / sleep_time;
+  for (int sleeps = 0;; sleeps = std::min(sleeps, sleeps_before_report) + 1) {
+    uint32_t unacknowledged = 0;
     const int status = status_call(function, [&] {
-      owed = attempt();
-      if (owed == 0 || naps != naps_before_telling) return;
+      unacknowledged = attempt();
+      if (unacknowledged == 0 || sleeps != sleeps_before_report) return;
       explain::Explanation explanation(
           base::format("{} has waited 2 s, and will go on waiting", function));
       explanation.add("the program took {} from the {} at {}, and has not acknowledged {}",
-                      explain::counted(owed, "event"), noun, handle, owed == 1 ? "it" : "them");
+                      explain::counted(unacknowledged, "event"), noun, handle,
+                      unacknowledged == 1 ? "it" : "them");
       explanation.add("fix: call {} for each",
                       noun == "rdma_cm_id"
                           ? "rdma_ack_cm_event"
@@ -124,8 +125,8 @@ int await_acknowledgements(const char* function, std::string_view noun, const vo
                                           : "ibv_ack_async_event"));
       log::report(function, explanation.text());
     });
-    if (status != 0 || owed == 0) return status;
-    const timespec length = to_timespec(nap);
+    if (status != 0 || unacknowledged == 0) return status;
+    const timespec length = to_timespec(sleep_time);
     syscall(SYS_nanosleep, &length, nullptr);
   }
 }

@@ -25,7 +25,7 @@ class Object {
   Context& context() const { return context_; }
   runtime::Adapter& adapter() const;
 
-  // Whether nothing but its users holds it.
+  // Whether it can be destroyed once it has no users.
   virtual bool is_free() const { return true; }
 
   // Objects that depend on this one.
@@ -66,13 +66,13 @@ class Use {
 };
 
 // A share of one of the adapter's limits, held for as long as its object lives.
-class Allowance {
+class Quota {
  public:
   enum class Of : uint8_t { domains, regions, windows, cqs, srqs, address_handles, device_memory };
 
-  Allowance(Context& context, Of what, uint64_t amount = 1);
-  Allowance(const Allowance&) = delete;
-  ~Allowance() { used_ -= amount_; }
+  Quota(Context& context, Of what, uint64_t amount = 1);
+  Quota(const Quota&) = delete;
+  ~Quota() { used_ -= amount_; }
 
  private:
   uint64_t& used_;
@@ -139,7 +139,7 @@ Wanted& object_of(const void* handle) {
   return object;
 }
 
-// The same, for one that goes into another object of `context`. Null stays null.
+// The same, for an object that another object of `context` will use. Null stays null.
 template <typename Wanted>
 Wanted* optional_part(const Context& context, const void* handle) {
   if (handle == nullptr) return nullptr;
@@ -155,29 +155,30 @@ Wanted& part(const Context& context, const void* handle) {
   return *optional_part<Wanted>(context, &Wanted::require(handle).abi());
 }
 
-// Calls `attempt` under the lock until it returns 0. Any other number is of events that the program
-// has yet to acknowledge. Returns 0 or an errno value.
+// Calls `attempt` under the lock until it returns 0. Any other result counts the events that the
+// program has not acknowledged. Returns 0 or an errno value.
 int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
                            const std::function<uint32_t()>& attempt);
 
 // Refuses an object in use, and waits until its events have been acknowledged. In a forked child it
 // does nothing, and succeeds.
-template <typename Doomed>
+template <typename Destroyed>
 int destroy_call(const char* function, const void* handle) noexcept {
-  return await_acknowledgements(function, Doomed::noun, handle, [handle]() -> uint32_t {
-    Doomed& object = Doomed::require(handle);
-    if (object.adapter().inherited() && !Doomed::survives_fork) return 0;
+  return await_acknowledgements(function, Destroyed::noun, handle, [handle]() -> uint32_t {
+    Destroyed& object = Destroyed::require(handle);
+    if (object.adapter().inherited() && !Destroyed::survives_fork) return 0;
     if (object.users != 0) {
-      base::refuse(EBUSY, "the {} is still in use by {} other objects", Doomed::noun, object.users);
+      base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,
+                   object.users);
     }
-    if constexpr (requires { object.prepare_to_go(); }) object.prepare_to_go();
+    if constexpr (requires { object.prepare_to_destroy(); }) object.prepare_to_destroy();
     if (object.unacknowledged != 0) return object.unacknowledged;
     object.context().destroy(object);
     return 0;
   });
 }
 
-// Each file of verbs adds its own to the tables that verbs.h calls through.
+// Each file adds its functions to the tables that verbs.h calls through.
 void add_query_operations(verbs_context& operations);
 void add_domain_operations(verbs_context& operations);
 void add_memory_operations(verbs_context& operations);

@@ -35,14 +35,14 @@ Object* subject_of(const ibv_async_event& event) {
   }
 }
 
-Taken take_async_event(void* context, void* event) {
+TakeResult take_async_event(void* context, void* event) {
   bool taken = false;
   const int status = status_call("ibv_get_async_event", [&] {
     taken = Context::of(static_cast<ibv_context*>(context))
                 .take_event(required(static_cast<ibv_async_event*>(event), "event"));
   });
-  if (status != 0) return Taken::error;
-  return taken ? Taken::event : Taken::nothing;
+  if (status != 0) return TakeResult::error;
+  return taken ? TakeResult::event : TakeResult::nothing;
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ ibv_context* open_device() {
     context->handle()->device = the_device();
     return context->handle();
   } catch (const std::exception& error) {
-    // Nobody opens a device just to see it fail.
+    // Programs do not probe by opening a device, so this failure is reported at once.
     if (!base::Settings::is_quiet())
       base::warn(base::format("cannot open {}: {}", device_name, error.what()));
     throw;

@@ -31,7 +31,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
   });
 }
 
-// A program's allocators are an offer, which urnic does not take up.
+// An adapter may ignore the program's allocators, and urnic does.
 ibv_pd* alloc_parent_domain(ibv_context* handle, ibv_parent_domain_init_attr* attributes) {
   return pointer_call("ibv_alloc_parent_domain", [&] {
     Context& context = Context::of(handle);
@@ -56,7 +56,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
 
 Pd::Pd(Context& context, Pd* parent, Td* thread_domain)
     : Object(context),
-      allowance(context, Allowance::Of::domains),
+      quota(context, Quota::Of::domains),
       parent(parent),
       thread_domain(thread_domain),
       domain(parent != nullptr ? parent->domain : core::Domain{fresh_number()}) {

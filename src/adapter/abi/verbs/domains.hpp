@@ -20,7 +20,7 @@ struct Pd final : Object, Handle<Pd, ibv_pd> {
   // With `parent`, this is a parent domain: another name for that one.
   Pd(Context& context, Pd* parent, Td* thread_domain);
 
-  Allowance allowance;
+  Quota quota;
   Use<Pd> parent;
   Use<Td> thread_domain;
   core::Domain domain;

@@ -4,12 +4,13 @@
 
 namespace urnic::verbs {
 
-int await_event(int descriptor, Taken (*take)(void* queue, void* out), void* queue, void* out) {
+int await_event(int descriptor, TakeResult (*take)(void* queue, void* out), void* queue,
+                void* out) {
   for (;;) {
     uint64_t count = 0;
     if (read(descriptor, &count, sizeof count) != sizeof count) return -1;
-    const Taken taken = take(queue, out);
-    if (taken != Taken::nothing) return taken == Taken::event ? 0 : -1;
+    const TakeResult taken = take(queue, out);
+    if (taken != TakeResult::nothing) return taken == TakeResult::event ? 0 : -1;
   }
 }
 

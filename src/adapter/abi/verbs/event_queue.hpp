@@ -8,12 +8,12 @@
 
 namespace urnic::verbs {
 
-enum class Taken : uint8_t { event, nothing, error };
+enum class TakeResult : uint8_t { event, nothing, error };
 
 // Blocks on `descriptor`, unless the program has made it non-blocking, and then calls `take` for
 // the event. Returns 0 or -1. Programs cancel threads that wait here, so neither this nor its
 // callers may have anything to unwind.
-int await_event(int descriptor, Taken (*take)(void* queue, void* out), void* queue, void* out);
+int await_event(int descriptor, TakeResult (*take)(void* queue, void* out), void* queue, void* out);
 
 // Needs the adapter's lock. The descriptor counts the events.
 template <typename Event>

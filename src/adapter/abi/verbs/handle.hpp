@@ -36,8 +36,9 @@ class Handle {
   ~Handle() {
     cell_->handle = nullptr;
     Pool& all = pool();
-    (all.resting++ == 0 ? all.first_resting : all.last_resting->next_resting) = cell_;
-    all.last_resting = cell_;
+    (all.quarantined++ == 0 ? all.first_quarantined : all.last_quarantined->next_quarantined) =
+        cell_;
+    all.last_quarantined = cell_;
   }
 
  private:
@@ -45,15 +46,15 @@ class Handle {
     Abi abi;
     const Cell* self;
     Handle* handle;
-    Cell* next_resting;
+    Cell* next_quarantined;
   };
 
   struct Pool {
     std::deque<Cell> cells;
     // Linked through the cells, so that destroying needs no memory.
-    Cell* first_resting = nullptr;
-    Cell* last_resting = nullptr;
-    size_t resting = 0;
+    Cell* first_quarantined = nullptr;
+    Cell* last_quarantined = nullptr;
+    size_t quarantined = 0;
   };
 
   static Pool& pool() {
@@ -62,11 +63,11 @@ class Handle {
   }
 
   static Cell* take_cell() {
-    constexpr size_t min_resting = 64;
+    constexpr size_t min_quarantined = 64;
     Pool& all = pool();
-    if (all.resting <= min_resting) return &all.cells.emplace_back();
-    --all.resting;
-    return std::exchange(all.first_resting, all.first_resting->next_resting);
+    if (all.quarantined <= min_quarantined) return &all.cells.emplace_back();
+    --all.quarantined;
+    return std::exchange(all.first_quarantined, all.first_quarantined->next_quarantined);
   }
 
   Cell* cell_;

@@ -173,7 +173,7 @@ ibv_mr* reg_dm_mr(ibv_pd* pd_handle, ibv_dm* dm_handle, uint64_t offset, size_t 
 }  // namespace
 
 Dm::Dm(Context& context, size_t length)
-    : Object(context), allowance(context, Allowance::Of::device_memory, length), memory(length) {
+    : Object(context), quota(context, Quota::Of::device_memory, length), memory(length) {
   abi().context = context.handle();
   abi().memcpy_to_dm = [](ibv_dm* dm, uint64_t offset, const void* from, size_t size) {
     return status_call("ibv_memcpy_to_dm",
@@ -204,7 +204,7 @@ std::byte* Dm::words(uint64_t offset, size_t length) const {
 
 Mr::Mr(Context& context, Pd& pd, const core::Grant& grant, Dm* device_memory)
     : Object(context),
-      allowance(context, Allowance::Of::regions),
+      quota(context, Quota::Of::regions),
       pd(&pd),
       device_memory(device_memory),
       pin(device_memory == nullptr ? adapter().auditor() : nullptr, grant),
@@ -219,14 +219,14 @@ Mr::~Mr() {
   adapter().nic().keys.remove(key);
 }
 
-void Mr::prepare_to_go() const {
+void Mr::prepare_to_destroy() const {
   core::require_no_windows(entry());
   if (strict::Auditor* auditor = adapter().auditor()) auditor->on_deregistration(entry());
 }
 
 Mw::Mw(Context& context, Pd& pd, ibv_mw_type type)
     : Object(context),
-      allowance(context, Allowance::Of::windows),
+      quota(context, Quota::Of::windows),
       pd(&pd),
       key(adapter().nic().keys.add_window(pd.domain, type == IBV_MW_TYPE_1
                                                          ? core::KeyEntry::Kind::window_type_1

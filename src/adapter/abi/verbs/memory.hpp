@@ -21,7 +21,7 @@ struct Dm final : Object, Handle<Dm, DmAbi> {
   // Like hardware, also refuses one that is not made of whole 32-bit words.
   std::byte* words(uint64_t offset, size_t length) const;
 
-  Allowance allowance;
+  Quota quota;
   base::Mapping memory;
 };
 
@@ -50,9 +50,9 @@ struct Mr final : Object, Handle<Mr, ibv_mr> {
 
   const core::KeyEntry& entry() const { return *adapter().nic().keys.find(key); }
   bool is_free() const override { return entry().bound_windows == 0; }
-  void prepare_to_go() const;
+  void prepare_to_destroy() const;
 
-  Allowance allowance;
+  Quota quota;
   Use<Pd> pd;
   Use<Dm> device_memory;
   Pin pin;
@@ -65,7 +65,7 @@ struct Mw final : Object, Handle<Mw, ibv_mw> {
   Mw(Context& context, Pd& pd, ibv_mw_type type);
   ~Mw() override;
 
-  Allowance allowance;
+  Quota quota;
   Use<Pd> pd;
   Key key;
 };

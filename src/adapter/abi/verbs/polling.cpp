@@ -8,7 +8,7 @@
 namespace urnic::verbs {
 namespace {
 
-// A failure was explained when it happened, but a program's own flush was not.
+// A flush after a failure has been explained already. This explains one that the program caused.
 void note_flush(core::Nic& nic, const ibv_wc& wc) {
   core::QueuePair* qp = nic.find(Qpn{wc.qp_num});
   if (qp == nullptr || !qp->take_stopped_by_program()) return;
@@ -57,7 +57,7 @@ int take_completions(const char* function, const void* handle, int room, Take ta
     }
     should_yield = progress.note_poll(count != 0);
   });
-  // With more busy threads than cores, what we wait for may need this one.
+  // With more busy threads than cores, the peer may need this core.
   if (should_yield) sched_yield();
   return status != 0 ? -status : count;
 }

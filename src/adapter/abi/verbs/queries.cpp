@@ -11,7 +11,8 @@ namespace {
 
 using core::Feature;
 
-// Locally administered, so no vendor's: clients change their behaviour by vendor.
+// This OUI is locally administered and no vendor's, because clients change their behaviour by
+// vendor.
 constexpr uint32_t vendor_id = 0x027572;
 constexpr uint16_t default_pkey = 0xffff;
 constexpr uint64_t clock_khz = 1'000'000;

@@ -184,7 +184,7 @@ Qp::~Qp() {
   if (xrcd && shared->handles.empty()) xrcd->members->targets.erase(qp().number());
 }
 
-void Qp::prepare_to_go() const {
+void Qp::prepare_to_destroy() const {
   if (!groups.empty()) base::refuse(EBUSY, "the QP is still in {} multicast groups", groups.size());
 }
 

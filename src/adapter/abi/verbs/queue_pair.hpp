@@ -36,7 +36,7 @@ struct Qp final : Object, Handle<Qp, QpAbi> {
   void modify(const ibv_qp_attr& values, int mask) const;
   void attach_to_group(const Address& mgid);
   void detach_from_group(const Address& mgid);
-  void prepare_to_go() const;
+  void prepare_to_destroy() const;
 
   Use<Pd> pd;
   Use<Cq> send_cq;
@@ -56,7 +56,7 @@ ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& plain, ibv_pd* pd);
 
 // Checks a request and adds it to the staged ones. A FLUSH's range does not fit in an ibv_send_wr.
 void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush = nullptr);
-// Lets the staged requests go.
+// Commits the staged WQEs, and runs the transports.
 void commit_requests(Qp& qp);
 
 }  // namespace urnic::verbs

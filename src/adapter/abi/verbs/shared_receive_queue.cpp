@@ -46,7 +46,7 @@ int get_srq_num(ibv_srq* handle, uint32_t* number) {
 
 Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
     : Object(context),
-      allowance(context, Allowance::Of::srqs),
+      quota(context, Quota::Of::srqs),
       pd(&part<Pd>(context, wanted.pd)),
       queue(pd->domain, *this, checked_depth(context, wanted.attr.max_wr), wanted.attr.max_sge) {
   abi().context = context.handle();

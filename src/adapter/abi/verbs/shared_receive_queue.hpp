@@ -14,7 +14,7 @@ struct Srq final : Object, Handle<Srq, ibv_srq>, core::EventSink {
 
   void raise(ibv_event_type event) override { context().raise(*this, {{.srq = &abi()}, event}); }
 
-  Allowance allowance;
+  Quota quota;
   Use<Pd> pd;
   core::ReceiveQueue queue;
   // XRC only.

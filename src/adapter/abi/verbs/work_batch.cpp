@@ -9,13 +9,13 @@ namespace {
 
 WorkBatch& batch_of(ibv_qp_ex* qp) { return *reinterpret_cast<QpAbi*>(qp)->batch; }
 
-// These calls return nothing, so a mistake is kept for ibv_wr_complete.
+// These calls return nothing, so an error is saved for ibv_wr_complete.
 template <typename Step>
 void build(ibv_qp_ex* qp, Step step) noexcept {
   try {
     step(batch_of(qp));
   } catch (const std::bad_alloc&) {
-    batch_of(qp).spoil(ENOMEM, "out of memory");
+    batch_of(qp).set_error(ENOMEM, "out of memory");
   }
 }
 
@@ -44,7 +44,7 @@ void add_builders(ibv_qp_ex& calls) {
     build(qp, [&](WorkBatch& batch) { batch.add(IBV_WR_SEND_WITH_INV).invalidate_rkey = rkey; });
   };
   calls.wr_send_tso = [](ibv_qp_ex* qp, void*, uint16_t, uint16_t) {
-    batch_of(qp).spoil(EOPNOTSUPP, "urnic has no TSO");
+    batch_of(qp).set_error(EOPNOTSUPP, "urnic has no TSO");
   };
   calls.wr_rdma_read = [](ibv_qp_ex* qp, uint32_t rkey, uint64_t address) {
     build(qp, [&](WorkBatch& batch) { add_remote(batch, IBV_WR_RDMA_READ, rkey, address); });
@@ -132,7 +132,7 @@ WorkBatch::WorkBatch(QpAbi& abi, ibv_qp_type type, uint64_t send_ops_flags) : ab
 
 WorkBatch::Item& WorkBatch::item() {
   if (items_.empty()) {
-    spoil(EINVAL, "an ibv_wr_set_* call came before any request");
+    set_error(EINVAL, "an ibv_wr_set_* call came before any request");
     items_.emplace_back();
   }
   return items_.back();
@@ -148,7 +148,7 @@ ibv_send_wr& WorkBatch::add(ibv_wr_opcode opcode) {
 
 void WorkBatch::set_sges(std::span<const ibv_sge> sges) {
   if (sges.size() > core::limits::sges)
-    return spoil(EINVAL, "a request has more SGEs than any QP takes");
+    return set_error(EINVAL, "a request has more SGEs than any QP takes");
   item().first_sge = sges_.size();
   item().request.num_sge = static_cast<int>(sges.size());
   sges_.insert(sges_.end(), sges.begin(), sges.end());
@@ -160,18 +160,18 @@ void WorkBatch::set_inline(std::span<const ibv_data_buf> buffers) {
   for (const ibv_data_buf& buffer : buffers) {
     const size_t end = inline_bytes_.size();
     if (buffer.length > core::limits::inline_bytes - (end - start)) {
-      return spoil(EINVAL, "a request has more inline bytes than any QP takes");
+      return set_error(EINVAL, "a request has more inline bytes than any QP takes");
     }
     inline_bytes_.resize(end + buffer.length);
     if (!core::guarded_copy(inline_bytes_.data() + end, buffer.addr, buffer.length)) {
-      return spoil(EFAULT, "a request's inline bytes are not readable");
+      return set_error(EFAULT, "a request's inline bytes are not readable");
     }
   }
   set_sges(std::array{ibv_sge{start, static_cast<uint32_t>(inline_bytes_.size() - start), 0}});
   item().request.send_flags |= IBV_SEND_INLINE;
 }
 
-void WorkBatch::spoil(int code, const char* reason) {
+void WorkBatch::set_error(int code, const char* reason) {
   if (error_ != 0) return;
   error_ = code;
   reason_ = reason;

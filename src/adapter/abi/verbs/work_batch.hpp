@@ -41,7 +41,7 @@ class WorkBatch {
   void set_inline(std::span<const ibv_data_buf> buffers);
   void set_flush(const FlushRange& range) { item().flush = range; }
   // Makes ibv_wr_complete fail.
-  void spoil(int code, const char* reason);
+  void set_error(int code, const char* reason);
 
  private:
   struct Item {

@@ -15,10 +15,10 @@ inline constexpr auto wr_flush = static_cast<ibv_wr_opcode>(14);
 
 struct WorkOpcode {
   // Each service has what those before it have.
-  enum class Needs : uint8_t { datagrams, connection, reliability, the_impossible };
+  enum class Needs : uint8_t { datagrams, connection, reliability, unsupported };
 
   std::string_view name{};
-  Needs needs = Needs::the_impossible;
+  Needs needs = Needs::unsupported;
   uint64_t send_ops_flag = 0;
   Operation operation = Operation::send;
   Tag tag = Tag::none;

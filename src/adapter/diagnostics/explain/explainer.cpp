@@ -12,9 +12,9 @@ namespace {
 
 using core::Failure;
 
-constexpr Duration patience = 2s;
+constexpr Duration report_delay = 2s;
 
-// The engines must carry on, even with no memory left for words.
+// The engines must carry on even if there is no memory for an explanation.
 template <typename Work>
 void if_memory_allows(Work work) noexcept {
   try {
@@ -51,8 +51,8 @@ void add_fix(Failure failure, Explanation& explanation) {
     explanation.add("fix: {}", fix);
 }
 
-void add_aftermath(core::QueuePair& qp, bool fails_sends_only, uint32_t flushed,
-                   Explanation& explanation) {
+void add_qp_state(core::QueuePair& qp, bool fails_sends_only, uint32_t flushed,
+                  Explanation& explanation) {
   const std::string_view state = fails_sends_only ? "SQE" : "error";
   if (!fails_sends_only && !qp.shares_receives()) flushed += qp.receives()->size();
   if (flushed == 0) return explanation.add("the QP is now in the {} state", state);
@@ -68,8 +68,8 @@ Explainer::Explainer(core::Nic& nic, const core::Host& host, fabric::SharedState
       host_(host),
       shared_state_(shared_state),
       local_peers_(local_peers),
-      patience_(nic.scheduler, [this] { voice_suspicions(Weight::light); }),
-      patience_for_held_qp_(nic.scheduler, [this] { tell_of_held_request(); }) {
+      suspicion_timer_(nic.scheduler, [this] { report_suspicions(Severity::low); }),
+      blocked_qp_timer_(nic.scheduler, [this] { report_blocked_send(); }) {
   nic.error_observer = this;
 }
 
@@ -88,17 +88,17 @@ Failure Explainer::on_failure(core::QueuePair& qp, const core::SendWqe& wqe, Fai
     failure = explain(qp, wqe, failure, explanation);
     if (!detail.empty()) explanation.add("{}", detail);
     explanation.narrow_cause(failure);
-    if (failure == Failure::retries_exceeded && !explanation.was_told()) {
-      name_suitor(qp, local_peers_, explanation);
+    if (failure == Failure::retries_exceeded && !explanation.was_reported()) {
+      name_connected_qp(qp, local_peers_, explanation);
     }
     const trace::CallSite site = posts_.find(posts_.id(qp, wqe)).site;
     if (site != trace::CallSite{}) explanation.add("posted at {}", describe(site));
     if (failure == Failure::local_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
-      explanation.blame(core::Check::lifetimes);
+      explanation.attribute_to(core::Check::lifetimes);
     }
     add_fix(failure, explanation);
-    add_aftermath(qp, !is_reliable(qp.service()), qp.sends().size() - 1, explanation);
-    explanation.tell(nic_, qp.number());
+    add_qp_state(qp, !is_reliable(qp.service()), qp.sends().size() - 1, explanation);
+    explanation.report(nic_, qp.number());
   });
   return failure;
 }
@@ -107,7 +107,7 @@ Failure Explainer::explain(core::QueuePair& qp, const core::SendWqe& wqe, Failur
                            Explanation& explanation) {
   const Peer peer = peer_of(qp);
   if (failure == Failure::retries_exceeded) {
-    explain_silence(qp, peer, host_, explanation);
+    explain_timeout(qp, peer, host_, explanation);
   } else if (failure == Failure::rnr_retries_exceeded) {
     explain_empty_queue(qp, explanation);
     explanation.add("it was asked {} in {} (rnr_retry {})",
@@ -117,7 +117,7 @@ Failure Explainer::explain(core::QueuePair& qp, const core::SendWqe& wqe, Failur
     explanation.add("{}", row_of(failure).cause);
     if (failure == Failure::bad_response) compare_mtus(ends_of(qp, peer), explanation);
   } else if (!is_from_a_nak(failure)) {
-    explain_own_fault(qp, wqe, failure, explanation);
+    explain_local_error(qp, wqe, failure, explanation);
   } else if (const auto exact = quote_error_report(qp, wqe.request(), failure, explanation)) {
     return *exact;
   } else if (qp.peer() == Qpn{}) {
@@ -131,7 +131,7 @@ Failure Explainer::explain(core::QueuePair& qp, const core::SendWqe& wqe, Failur
   return failure;
 }
 
-// Returns the failure that a local responder found, if it has left word of this one.
+// Returns the failure that a local responder found, if its error report is about this request.
 std::optional<Failure> Explainer::quote_error_report(core::QueuePair& qp, const Request& request,
                                                      Failure failure, Explanation& explanation) {
   const Peer peer = peer_of(qp);
@@ -169,21 +169,21 @@ void Explainer::on_connection_error(core::QueuePair& qp, const core::ConnectionE
     explanation.add("{}", error.detail);
     explanation.narrow_cause(failure);
     add_fix(failure, explanation);
-    add_aftermath(qp, false, qp.sends().size(), explanation);
-    if (failure != Failure::stream_ended) return explanation.tell(nic_, qp.number());
+    add_qp_state(qp, false, qp.sends().size(), explanation);
+    if (failure != Failure::stream_ended) return explanation.report(nic_, qp.number());
     // This is also how every healthy connection ends.
-    if (qp.sends().size() != 0) return suspect(explanation, Weight::light);
+    if (qp.sends().size() != 0) return suspect(explanation, Severity::low);
     log::defer(explanation.cause(), explanation.text());
   });
 }
 
 void Explainer::on_send_blocked(core::QueuePair& qp) {
-  held_qp_ = qp.number();
-  if (!patience_for_held_qp_.running()) patience_for_held_qp_.start(patience);
+  blocked_qp_ = qp.number();
+  if (!blocked_qp_timer_.running()) blocked_qp_timer_.start(report_delay);
 }
 
-void Explainer::tell_of_held_request() {
-  const core::QueuePair* qp = nic_.find(held_qp_);
+void Explainer::report_blocked_send() {
+  const core::QueuePair* qp = nic_.find(blocked_qp_);
   if (qp == nullptr || !qp->transport().blocks_sends() || !qp->sends().has_unsent()) return;
   if_memory_allows([&] {
     Explanation explanation(base::format("QP {:#x} cannot send yet: nothing has come from {}",
@@ -208,7 +208,7 @@ void Explainer::explain_empty_queue(const core::QueuePair& qp, Explanation& expl
 void Explainer::on_rnr(core::QueuePair& qp, Duration waited) {
   constexpr std::string_view cause = "waiting for a receive/";
   latest_rnr_wait_ = waited;
-  if (waited < patience || log::was_reported(cause)) return;
+  if (waited < report_delay || log::was_reported(cause)) return;
   if_memory_allows([&] {
     Explanation explanation(base::format("{} has waited {} for a receive",
                                          name_of(qp, *qp.sends().oldest()), in_words(waited)));
@@ -231,9 +231,9 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
         qp.service() == Service::ud ? "" : " from " + name_of_peer(qp)));
     explanation.narrow_cause(is_fatal ? "refused" : "dropped");
     explanation.narrow_cause(failure);
-    // An unreliable QP lives to refuse the next message too.
+    // An unreliable QP stays up, and may refuse every later message for the same cause.
     if (!is_fatal && is_known(explanation.cause())) return;
-    if (!is_fatal) explanation.settle_cause();
+    if (!is_fatal) explanation.freeze_cause();
 
     const core::ErrorReport& error_report = shared_state_.error_reports[index_of(qp.number())] =
         make_error_report(qp, refusal);
@@ -246,15 +246,15 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
         explanation.add("the receive was posted at {}", describe(site));
     }
     if (failure == Failure::receive_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
-      explanation.blame(core::Check::lifetimes);
+      explanation.attribute_to(core::Check::lifetimes);
     }
     add_fix(failure, explanation);
-    if (is_fatal) add_aftermath(qp, false, qp.sends().size(), explanation);
+    if (is_fatal) add_qp_state(qp, false, qp.sends().size(), explanation);
 
     // Datagram protocols let a receive queue overflow on purpose, once they are under way.
     if (failure == Failure::no_receive && nic_.receives != 0)
-      return suspect(explanation, Weight::light);
-    explanation.tell(nic_, qp.number());
+      return suspect(explanation, Severity::low);
+    explanation.report(nic_, qp.number());
   });
 }
 
@@ -297,10 +297,10 @@ void Explainer::on_undeliverable(Qpn destination, const Path& path) {
       add_fix(Failure::no_such_qp, explanation);
     }
     if (path.reach == Path::Reach::this_host &&
-        Peer{destination, local_peers_.latest_state(slot_of(destination))}.has_come_and_gone()) {
+        Peer{destination, local_peers_.latest_state(slot_of(destination))}.has_gone()) {
       return log::defer(explanation.cause(), explanation.text());
     }
-    suspect(explanation, nic_.receives == 0 ? Weight::heavy : Weight::light);
+    suspect(explanation, nic_.receives == 0 ? Severity::high : Severity::low);
   });
 }
 
@@ -310,22 +310,23 @@ bool Explainer::is_known(std::string_view cause) const {
          (suspicion != suspicions_.end() && suspicion->second.receives == nic_.receives);
 }
 
-void Explainer::suspect(const Explanation& explanation, Weight weight) {
-  if (explanation.was_told()) return;
-  suspicions_.insert_or_assign(explanation.cause(), Suspicion{explanation, weight, nic_.receives});
+void Explainer::suspect(const Explanation& explanation, Severity severity) {
+  if (explanation.was_reported()) return;
+  suspicions_.insert_or_assign(explanation.cause(),
+                               Suspicion{explanation, severity, nic_.receives});
   log::defer(explanation.cause(), explanation.text());
-  if (!patience_.running()) patience_.start(patience);
+  if (!suspicion_timer_.running()) suspicion_timer_.start(report_delay);
 }
 
-void Explainer::voice_suspicions(Weight least) {
+void Explainer::report_suspicions(Severity least) {
   for (const auto& [cause, suspicion] : std::exchange(suspicions_, {})) {
-    if (suspicion.receives == nic_.receives && suspicion.weight >= least)
-      suspicion.explanation.tell(nic_);
+    if (suspicion.receives == nic_.receives && suspicion.severity >= least)
+      suspicion.explanation.report(nic_);
   }
 }
 
 void Explainer::conclude() noexcept {
-  if_memory_allows([this] { voice_suspicions(Weight::heavy); });
+  if_memory_allows([this] { report_suspicions(Severity::high); });
 }
 
 }  // namespace urnic::explain

@@ -30,12 +30,13 @@ class Explainer final : public core::ErrorObserver {
 
   PostTable& posts() { return posts_; }
 
-  // Whether a program that ends well is still told of a suspicion.
-  enum class Weight : bool { light, heavy };
+  // A `high` suspicion is reported even if the program exits with status 0.
+  enum class Severity : bool { low, high };
 
-  // For what healthy programs shrug off, such as a refused connection that is tried again. It is
-  // told if the program fails, or if no message or connection comes in the next seconds.
-  void suspect(const Explanation& explanation, Weight weight);
+  // For errors that healthy programs ignore, such as a refused connection that is tried again. It
+  // is
+  // reported if the program fails, or if no message or connection arrives in the next seconds.
+  void suspect(const Explanation& explanation, Severity severity);
   void clear_suspicions() { suspicions_.clear(); }
   // The program is closing the device, or exiting.
   void conclude() noexcept;
@@ -43,7 +44,7 @@ class Explainer final : public core::ErrorObserver {
  private:
   struct Suspicion {
     Explanation explanation;
-    Weight weight;
+    Severity severity;
     uint64_t receives;  // How many messages had come before it.
   };
 
@@ -52,10 +53,10 @@ class Explainer final : public core::ErrorObserver {
                         Explanation& explanation);
   std::optional<core::Failure> quote_error_report(core::QueuePair& qp, const Request& request,
                                                   core::Failure failure, Explanation& explanation);
-  void tell_of_held_request();
+  void report_blocked_send();
   void explain_empty_queue(const core::QueuePair& qp, Explanation& explanation);
   bool is_known(std::string_view cause) const;
-  void voice_suspicions(Weight least);
+  void report_suspicions(Severity least);
 
   core::Nic& nic_;
   const core::Host& host_;
@@ -64,9 +65,9 @@ class Explainer final : public core::ErrorObserver {
   PostTable posts_;
   Duration latest_rnr_wait_{};
   std::map<std::string, Suspicion, std::less<>> suspicions_;  // By cause.
-  base::Timer patience_;
-  Qpn held_qp_{};
-  base::Timer patience_for_held_qp_;
+  base::Timer suspicion_timer_;
+  Qpn blocked_qp_{};
+  base::Timer blocked_qp_timer_;
 };
 
 }  // namespace urnic::explain

@@ -5,9 +5,9 @@
 
 namespace urnic::explain {
 
-bool Explanation::was_told() const { return log::was_reported(cause_); }
+bool Explanation::was_reported() const { return log::was_reported(cause_); }
 
-void Explanation::tell(core::Nic& nic, Qpn qp) const {
+void Explanation::report(core::Nic& nic, Qpn qp) const {
   if (!check_) return log::report(cause_, text_, qp);
   nic.counters.add(core::Counter::strict_findings);
   const std::string_view name = core::check_names[raw(*check_)];

@@ -1,4 +1,4 @@
-// An explanation while it is put together, and the words that several kinds of them share.
+// An explanation that is being built, and the phrases that several explanations share.
 #pragma once
 
 #include "adapter/core/queue_pair.hpp"
@@ -15,7 +15,7 @@ class Explanation {
     text_ += "\n  " + base::format(pattern, std::forward<Args>(arguments)...);
   }
 
-  // Stories with the same cause are told once.
+  // Explanations with the same cause are reported once.
   void narrow_cause(std::string_view more) {
     if (!cause_is_final_) cause_.append(more).push_back('/');
   }
@@ -23,20 +23,20 @@ class Explanation {
   requires std::is_enum_v<Enum>
   void narrow_cause(Enum more) { narrow_cause(std::to_string(raw(more))); }
 
-  void settle_cause() { cause_is_final_ = true; }
+  void freeze_cause() { cause_is_final_ = true; }
 
   // Makes it a finding, because a check of --strict brought it about.
-  void blame(core::Check check) {
+  void attribute_to(core::Check check) {
     check_ = check;
     narrow_cause(core::check_names[raw(check)]);
   }
-  bool was_told() const;
+  bool was_reported() const;
 
   const std::string& cause() const { return cause_; }
   const std::string& text() const { return text_; }
 
-  // Does nothing but count a finding if the cause has been told.
-  void tell(core::Nic& nic, Qpn qp = {}) const;
+  // If the cause has been reported before, this only counts a finding.
+  void report(core::Nic& nic, Qpn qp = {}) const;
 
  private:
   std::string text_;

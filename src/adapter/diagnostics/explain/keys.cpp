@@ -59,14 +59,15 @@ void explain_live_key(const Access& access, const core::Grant& grant, Explanatio
 
 }  // namespace
 
-void explain_key(const Access& access, const core::KeyDiagnosis& facts, Explanation& explanation) {
-  explanation.narrow_cause(facts.state);
+void explain_key(const Access& access, const core::KeyDiagnosis& diagnosis,
+                 Explanation& explanation) {
+  explanation.narrow_cause(diagnosis.state);
   const std::string key = name_of_key(access);
-  switch (facts.state) {
-    case State::live: explain_live_key(access, facts.grant, explanation); break;
+  switch (diagnosis.state) {
+    case State::live: explain_live_key(access, diagnosis.grant, explanation); break;
     case State::deregistered:
       explanation.add("{} was deregistered; it covered {} from {:#x}", key,
-                      counted(facts.grant.length, "byte"), facts.grant.start);
+                      counted(diagnosis.grant.length, "byte"), diagnosis.grant.start);
       break;
     case State::unbound_window:
       explanation.add("{} is a window that is not bound, or was invalidated", key);
@@ -76,21 +77,21 @@ void explain_key(const Access& access, const core::KeyDiagnosis& facts, Explanat
           "{} names no region, but byte-swapped it is {:#x}, which does: check its byte order", key,
           __builtin_bswap32(raw(access.key)));
     case State::other_kind:
-      if (access.kind == core::KeyKind::lkey && facts.covering == Key{}) {
+      if (access.kind == core::KeyKind::lkey && diagnosis.covering == Key{}) {
         explanation.add("{} is the rkey of a region or a window, not an lkey", key);
         break;
       }
-      explanation.blame(core::Check::keys);
+      explanation.attribute_to(core::Check::keys);
       explanation.add("{} is that region's {}; the two are equal only on some adapters", key,
                       access.kind == core::KeyKind::lkey ? "rkey" : "lkey");
       break;
     default: explanation.add("{} names no region", key);
   }
-  if (facts.covering != Key{} && facts.covering != access.key) {
+  if (diagnosis.covering != Key{} && diagnosis.covering != access.key) {
     explanation.add("the region that holds the {} at {:#x} has {} {:#x}",
                     counted(access.length, "byte"), access.address, word_for(access.kind),
-                    raw(facts.covering));
-  } else if (facts.state != State::live) {
+                    raw(diagnosis.covering));
+  } else if (diagnosis.state != State::live) {
     explanation.add("no region holds the {} at {:#x}", counted(access.length, "byte"),
                     access.address);
   }

@@ -16,7 +16,8 @@ struct Access {
   std::string owner;    // Follows the key's number: " (pid 4711)", or nothing.
 };
 
-void explain_key(const Access& access, const core::KeyDiagnosis& facts, Explanation& explanation);
+void explain_key(const Access& access, const core::KeyDiagnosis& diagnosis,
+                 Explanation& explanation);
 
 // The first SGE of a list that its key refuses, as far as `size` bytes need the list.
 struct BadSge {

@@ -14,7 +14,7 @@ struct Peer {
     return shared_state != nullptr && shared_state->statistics.live_qps[index_of(number)];
   }
   // It was ready to receive once, and has been destroyed or its process has ended.
-  bool has_come_and_gone() const {
+  bool has_gone() const {
     return shared_state != nullptr && status().state >= IBV_QPS_RTR &&
            !(exists() && shared_state->is_alive());
   }

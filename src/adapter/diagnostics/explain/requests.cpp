@@ -15,16 +15,16 @@ uint32_t rights_for(const Request& request) {
   return core::rights_to_flush(request.flush);
 }
 
-void explain_sge(const BadSge& bad, const Access& like, const core::KeyDiagnosis& facts,
+void explain_sge(const BadSge& bad, const Access& like, const core::KeyDiagnosis& diagnosis,
                  std::string_view list, Explanation& explanation) {
   explanation.add("SGE {} of the {} has {} at {:#x}:", bad.index, list,
                   counted(bad.sge.length, "byte"), bad.sge.addr);
   explain_key({KeyKind::lkey, Key{bad.sge.lkey}, bad.sge.addr, bad.sge.length, like.rights,
                like.domain, like.owner},
-              facts, explanation);
+              diagnosis, explanation);
 }
 
-core::KeyDiagnosis facts_about(const core::KeyView& keys, const ibv_sge& sge) {
+core::KeyDiagnosis diagnose_lkey(const core::KeyView& keys, const ibv_sge& sge) {
   return diagnose_key(keys, KeyKind::lkey, Key{sge.lkey}, sge.addr, sge.length);
 }
 
@@ -76,8 +76,8 @@ void explain_short_receive(const core::ErrorReport& error_report, const Request&
 
 }  // namespace
 
-void explain_own_fault(const core::QueuePair& qp, const core::SendWqe& wqe, Failure failure,
-                       Explanation& explanation) {
+void explain_local_error(const core::QueuePair& qp, const core::SendWqe& wqe, Failure failure,
+                         Explanation& explanation) {
   if (failure == Failure::bad_bind)
     return explain_bind(qp, std::get<core::Bind>(wqe.work), explanation);
   if (const auto* invalidate = std::get_if<core::Invalidate>(&wqe.work)) {
@@ -92,8 +92,8 @@ void explain_own_fault(const core::QueuePair& qp, const core::SendWqe& wqe, Fail
                               ? qp.nic().profile.rules().read_target_rights
                               : core::row_of(wqe.request().operation).local_rights;
   if (const auto bad = find_bad_sge(keys, qp.domain(), rights, wqe.sges(), wqe.request().length)) {
-    return explain_sge(*bad, {.rights = rights, .domain = qp.domain()}, facts_about(keys, bad->sge),
-                       "request", explanation);
+    return explain_sge(*bad, {.rights = rights, .domain = qp.domain()},
+                       diagnose_lkey(keys, bad->sge), "request", explanation);
   }
   explanation.add("{}", row_of(failure).cause);
   for (const ibv_sge& sge : wqe.sges())
@@ -119,7 +119,7 @@ core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refus
                            .value_or(BadSge{});
     error_report.sge = bad.sge;
     error_report.sge_index = bad.index;
-    error_report.key = facts_about(keys, bad.sge);
+    error_report.key = diagnose_lkey(keys, bad.sge);
   }
   return error_report;
 }

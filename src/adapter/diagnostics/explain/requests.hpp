@@ -8,8 +8,8 @@
 namespace urnic::explain {
 
 // For a failure in the requester's own SGEs, lengths and windows.
-void explain_own_fault(const core::QueuePair& qp, const core::SendWqe& wqe, core::Failure failure,
-                       Explanation& explanation);
+void explain_local_error(const core::QueuePair& qp, const core::SendWqe& wqe, core::Failure failure,
+                         Explanation& explanation);
 
 core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refusal& refusal);
 
@@ -17,14 +17,15 @@ core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refus
 struct Ends {
   const core::QpStatus* requester;
   const core::QpStatus* responder;
-  std::string owner;  // Names the responder's process, if it is not the teller's.
+  std::string owner;  // Names the responder's process, unless it is this one.
 };
 
-// Both ends tell the same story. A responder on the wire may know only the start of `request`.
+// Both ends give the same explanation. A responder on the wire may know only the start of
+// `request`.
 void explain_refusal(const core::ErrorReport& error_report, const Request& request,
                      bool length_is_final, const Ends& ends, Explanation& explanation);
 
-// Adds what differs, if anything does.
+// Adds the two path MTUs if they differ.
 void compare_mtus(const Ends& ends, Explanation& explanation);
 
 }  // namespace urnic::explain

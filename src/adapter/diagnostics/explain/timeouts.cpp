@@ -7,7 +7,7 @@ namespace urnic::explain {
 namespace {
 
 // Returns false if the peer is a living QP.
-bool explain_absence(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
+bool explain_missing_peer(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
   const bool was_ours = peer.shared_state != nullptr && peer.status().peer == qp.number();
   if (peer.shared_state != nullptr && !peer.shared_state->is_alive() &&
       (was_ours || peer.exists())) {
@@ -29,7 +29,7 @@ bool explain_absence(const core::QueuePair& qp, const Peer& peer, Explanation& e
   return true;
 }
 
-void explain_disagreement(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
+void explain_mismatch(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
   const core::QpStatus& theirs = peer.status();
   const auto state = static_cast<ibv_qp_state>(theirs.state);
   const std::string name =
@@ -76,7 +76,7 @@ std::string why_unreachable(const core::Host& host, const Address& address) {
                       address.text());
 }
 
-void explain_silence(const core::QueuePair& qp, const Peer& peer, const core::Host& host,
+void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Host& host,
                      Explanation& explanation) {
   const Path& path = qp.path();
   explanation.narrow_cause(path.reach);
@@ -85,7 +85,7 @@ void explain_silence(const core::QueuePair& qp, const Peer& peer, const core::Ho
                     why_unreachable(host, path.destination));
     explanation.add("this host's GID 0 is {}", host.gids().front().text());
   } else if (path.reach == Path::Reach::this_host) {
-    if (!explain_absence(qp, peer, explanation)) explain_disagreement(qp, peer, explanation);
+    if (!explain_missing_peer(qp, peer, explanation)) explain_mismatch(qp, peer, explanation);
   } else if (qp.status().requests != 0) {
     explanation.narrow_cause("stopped");
     explanation.add(
@@ -108,8 +108,8 @@ void explain_silence(const core::QueuePair& qp, const Peer& peer, const core::Ho
   }
 }
 
-void name_suitor(const core::QueuePair& qp, fabric::LocalPeers& local_peers,
-                 Explanation& explanation) {
+void name_connected_qp(const core::QueuePair& qp, fabric::LocalPeers& local_peers,
+                       Explanation& explanation) {
   for (unsigned number = 1; number <= last_slot; ++number) {
     const Slot slot{static_cast<uint8_t>(number)};
     const fabric::SharedState* shared_state = local_peers.latest_state(slot);

@@ -7,13 +7,13 @@
 
 namespace urnic::explain {
 
-void explain_silence(const core::QueuePair& qp, const Peer& peer, const core::Host& host,
+void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Host& host,
                      Explanation& explanation);
 
 // Names a local QP that is connected to this one, if that is not its `peer`. Asks the daemon about
-// every slot, so it is only for a story that will be told.
-void name_suitor(const core::QueuePair& qp, fabric::LocalPeers& local_peers,
-                 Explanation& explanation);
+// every slot, so it is only for an explanation that will be reported.
+void name_connected_qp(const core::QueuePair& qp, fabric::LocalPeers& local_peers,
+                       Explanation& explanation);
 
 // Why no packet can go to `address`, and what would work.
 std::string why_unreachable(const core::Host& host, const Address& address);

@@ -12,7 +12,7 @@ using explain::Explanation;
 
 // Long enough for a program to do whatever it does right after posting.
 constexpr Duration hold_time = 200us;
-constexpr size_t max_fresh = 1024;
+constexpr size_t max_unpolled = 1024;
 constexpr uint64_t armings_per_empty_wake_up = 3;
 
 }  // namespace
@@ -23,10 +23,10 @@ Auditor::Auditor(core::Nic& nic, explain::PostTable& posts)
 }
 
 void Auditor::report(Check check, Explanation explanation, trace::CallSite site, Qpn qp) {
-  explanation.blame(check);
+  explanation.attribute_to(check);
   explanation.narrow_cause(site);
-  if (!explanation.was_told()) explanation.add("posted at {}", describe(site));
-  explanation.tell(nic_, qp);
+  if (!explanation.was_reported()) explanation.add("posted at {}", describe(site));
+  explanation.report(nic_, qp);
 }
 
 void Auditor::on_refused_send(core::QueuePair& qp, const ibv_send_wr& request) {
@@ -75,8 +75,8 @@ void Auditor::on_staged(core::QueuePair& qp, core::SendWqe& wqe) {
   posts_.set(posts_.id(qp, wqe), note);
   if (!will_be_sent) return;
   if (checks(Check::read_order)) check_read_order(qp, wqe, note.site);
-  if (fresh_.size() < max_fresh)
-    fresh_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}, note});
+  if (unpolled_.size() < max_unpolled)
+    unpolled_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}, note});
 }
 
 void Auditor::commit(core::QueuePair& qp) {
@@ -97,7 +97,7 @@ void Auditor::release_held() {
 }
 
 void Auditor::on_poll() {
-  for (const Fresh& each : std::exchange(fresh_, {}))
+  for (const UnpolledWqe& each : std::exchange(unpolled_, {}))
     verify_unchanged(*each.qp, each.wqe, each.sges, each.note);
   release_held();
 }
@@ -114,7 +114,7 @@ void Auditor::on_send_completed(core::QueuePair& qp, uint64_t /*position*/,
   posts_.erase(posts_.id(qp, wqe));
   if (failed(failure) || !std::holds_alternative<Request>(wqe.work)) return;
   verify_unchanged(qp, wqe, wqe.sges(), note);
-  if (wqe.request().operation == Operation::read) let_writes_win(qp, wqe);
+  if (wqe.request().operation == Operation::read) apply_overtaking_writes(qp, wqe);
 }
 
 void Auditor::on_destroy(core::QueuePair& qp) {
@@ -124,7 +124,7 @@ void Auditor::on_destroy(core::QueuePair& qp) {
 }
 
 void Auditor::forget(const core::QueuePair& qp) {
-  std::erase_if(fresh_, [&](const Fresh& each) { return each.qp == &qp; });
+  std::erase_if(unpolled_, [&](const UnpolledWqe& each) { return each.qp == &qp; });
   std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
   std::erase(held_, &qp);
 }
@@ -152,7 +152,7 @@ void Auditor::poison(ibv_wc& wc) const {
                    wc.wr_id, wc.qp_num));
 }
 
-bool Auditor::wakes_for_nothing() {
+bool Auditor::raises_spurious_event() {
   if (!checks(Check::wake_ups) || armings_++ % armings_per_empty_wake_up != 0) return false;
   log::defer("wake-up",
              "strict (wake-ups): a CQ gave an event with no completion behind it\n"

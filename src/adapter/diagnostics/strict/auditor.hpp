@@ -28,7 +28,7 @@ class Auditor final : core::QueueObserver {
   void on_completions_taken();
   void poison(ibv_wc& wc) const;
   // Whether this arming of a CQ is to raise an event at once, with no CQE behind it.
-  bool wakes_for_nothing();
+  bool raises_spurious_event();
 
   // Returns how many bytes `grant` pins, in place of `before`. Refuses with ENOMEM what hardware
   // could
@@ -42,7 +42,7 @@ class Auditor final : core::QueueObserver {
 
  private:
   // A WQE posted since the last poll, so the program cannot know that it has completed.
-  struct Fresh {
+  struct UnpolledWqe {
     const core::QueuePair* qp;
     core::SendWqe wqe;
     std::vector<ibv_sge> sges;
@@ -83,11 +83,11 @@ class Auditor final : core::QueueObserver {
   void release_held();
 
   void check_read_order(core::QueuePair& qp, core::SendWqe& wqe, trace::CallSite site);
-  void let_writes_win(core::QueuePair& qp, const core::SendWqe& wqe);
+  void apply_overtaking_writes(core::QueuePair& qp, const core::SendWqe& wqe);
 
   core::Nic& nic_;
   explain::PostTable& posts_;
-  std::vector<Fresh> fresh_;
+  std::vector<UnpolledWqe> unpolled_;
   std::vector<core::QueuePair*> held_;
   base::Timer hold_;
   std::list<Read> reads_;

@@ -100,7 +100,7 @@ void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe, trace::C
 
 // Copying the WRITE's payload over the READ's result has the same effect as running the WRITE
 // first.
-void Auditor::let_writes_win(core::QueuePair& qp, const core::SendWqe& wqe) {
+void Auditor::apply_overtaking_writes(core::QueuePair& qp, const core::SendWqe& wqe) {
   const auto read = std::ranges::find(reads_, &wqe, &Read::slot);
   if (read == reads_.end()) return;
   read->slot = nullptr;
@@ -154,7 +154,7 @@ void Auditor::on_deregistration(const core::KeyEntry& region) {
     explanation.add("deregistered at {}", describe(trace::current_call_site()));
     report(Check::lifetimes, explanation, site, qp);
   };
-  for (const Fresh& each : fresh_) {
+  for (const UnpolledWqe& each : unpolled_) {
     check(each.sges, each.note.site, each.qp->number(),
           [&] { return name_of(*each.qp, each.wqe); });
   }

@@ -50,7 +50,7 @@ class SocketPeer final : public PeerProcess {
   void wait(const std::function<bool()>& is_done, std::optional<Duration> limit) override {
     Time deadline = std::chrono::steady_clock::now() + limit.value_or(2s);
     for (base::Backoff backoff; !is_done(); backoff.wait()) {
-      if (backoff.is_napping() && has_hung_up()) return;
+      if (backoff.is_sleeping() && has_hung_up()) return;
       if (std::chrono::steady_clock::now() < deadline) continue;
       if (limit) return;
       deadline = never;

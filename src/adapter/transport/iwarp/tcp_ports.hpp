@@ -4,6 +4,8 @@
 // loopback listener takes a different one, which the active side learns from the daemon.
 #pragma once
 
+#include <list>
+
 #include "adapter/transport/parts.hpp"
 #include "base/listener.hpp"
 

@@ -1,6 +1,6 @@
-// Whether to keep a packet back, on the guess that the program is about to call again. A right
-// guess saves a system call and a wrong one costs a delay, so each wrong one doubles the pause
-// before the next.
+// Decides whether to hold a packet back because the program is likely to call again soon. A correct
+// prediction saves a system call and a wrong one adds a delay, so each wrong one doubles the
+// back-off.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@ namespace urnic::roce {
 
 class AdaptiveBackoff {
  public:
-  // Each call that says no shortens the pause.
+  // Returns false while backing off, and counts the back-off down.
   bool should_try() {
     if (pause_left_ == 0) return true;
     --pause_left_;

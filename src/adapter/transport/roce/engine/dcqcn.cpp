@@ -14,7 +14,7 @@ constexpr double additive_step = 40e6;
 // The paper enters hyper increase by a count of bytes, which a slow sender never reaches.
 constexpr uint32_t periods_before_hyper_increase = 100;
 constexpr double hyper_step = 400e6;
-// A full packet then takes a twelfth of the shortest timeout.
+// At this rate a full packet takes a twelfth of the shortest RTO.
 constexpr double least_rate = 100e6;
 
 }  // namespace

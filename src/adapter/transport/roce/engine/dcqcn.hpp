@@ -6,7 +6,7 @@
 
 namespace urnic::roce {
 
-// A receiver answers marks on one QP at most this often.
+// A receiver sends at most one CNP for each QP in this time.
 inline constexpr Duration cnp_interval = 50us;
 
 class Dcqcn {

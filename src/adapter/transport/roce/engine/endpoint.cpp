@@ -39,8 +39,9 @@ void Endpoint::on_cnp() {
   if (requester_) requester_->on_cnp();
 }
 
-// Slowing down would not thin out ACKs, and one member of a group must not slow all the others.
-void Endpoint::answer_mark(const protocol::Packet& packet, const Origin& origin) {
+// A marked ACK gets no CNP, since a lower rate would not reduce ACKs. Nor does a multicast packet,
+// since one member must not slow all the others.
+void Endpoint::send_cnp(const protocol::Packet& packet, const Origin& origin) {
   qp_.count(Counter::wire_ecn_marks);
   const Time now = qp_.nic().scheduler.now();
   if (now < next_cnp_at_ || !packet.opcode->has_payload() || origin.destination.is_multicast())
@@ -72,7 +73,7 @@ void Endpoint::receive(const protocol::Packet& packet, const Origin& origin) {
     return counters.add(Counter::drops_wrong_source);
   }
   if (is_cnp) return on_cnp();
-  if (origin.is_marked()) answer_mark(packet, origin);
+  if (origin.is_marked()) send_cnp(packet, origin);
   if (is_request && closes_message(packet.opcode->position)) {
     counters.add(Counter::wire_requests_served);
   }

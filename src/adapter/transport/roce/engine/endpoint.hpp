@@ -18,12 +18,12 @@ class Endpoint final : public core::QpTransport {
   void ring_doorbell() override;
   void stop() override;
 
-  // Counts and drops a packet that is not for this QP as it is now.
+  // Counts and drops a packet that does not fit the QP's state, service or peer.
   void receive(const protocol::Packet& packet, const Origin& origin);
 
  private:
   void on_cnp();
-  void answer_mark(const protocol::Packet& packet, const Origin& origin);
+  void send_cnp(const protocol::Packet& packet, const Origin& origin);
 
   core::QueuePair& qp_;
   Transmitter& transmitter_;

@@ -1,5 +1,4 @@
-// How a reliable requester treats a path that loses packets: how many it has in flight, and how
-// soon it suspects a loss that drew no NAK.
+// Loss recovery for a reliable requester: the congestion window, and the tail loss probe.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +10,7 @@ namespace urnic::roce {
 
 inline constexpr uint32_t min_window_packets = 4;
 
-// A loss costs go-back-N all that is in flight, so the window halves on one. It doubles with each
+// Go-back-N resends all that is in flight, so the window halves on a loss. It doubles with each
 // round trip until the first loss or CNP, and grows slowly after that.
 class CongestionWindow {
  public:
@@ -46,8 +45,8 @@ class CongestionWindow {
   bool starting_ = true;
 };
 
-// A lost last packet draws no NAK. Once a path has lost anything, the requester therefore times its
-// round trips, and probes after a few of them instead of waiting for its timeout.
+// A lost last packet causes no NAK. Once a path has lost anything, the requester therefore measures
+// the RTT, and resends after about two RTTs instead of waiting for the RTO.
 class TailLossProbe {
  public:
   bool in_use() const { return delay_ != 0ns; }
@@ -58,7 +57,8 @@ class TailLossProbe {
     sampled_psn_ = none;
   }
 
-  // An answer to a probe may be a late one to the first try, so it tells nothing about the time.
+  // An ACK after a probe may be for the first transmission, so it gives no RTT sample (Karn's
+  // rule).
   void on_probe(uint64_t first_unsent_psn) {
     delay_ = std::min<Duration>(2 * delay_, 1h);
     first_clear_psn_ = first_unsent_psn;
@@ -82,7 +82,7 @@ class TailLossProbe {
 
   void cancel_rtt_sample() { sampled_psn_ = none; }
 
-  // A NAK answers at once, which shows that probes need not back off.
+  // A NAK shows that the path works, so the probe interval need not back off.
   void on_nak() {
     first_clear_psn_ = 0;
     if (smoothed_rtt_ != 0ns) delay_ = 2 * smoothed_rtt_ + 50us;

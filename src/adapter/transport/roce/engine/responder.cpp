@@ -41,8 +41,8 @@ void Responder::stop() {
 
 void Responder::receive(const protocol::Packet& packet) {
   const uint64_t psn = packet.psn.near(expected_psn_);
-  if (psn < expected_psn_) return answer_duplicate(psn, packet);
-  if (psn > expected_psn_) return answer_gap(psn);
+  if (psn < expected_psn_) return on_duplicate(psn, packet);
+  if (psn > expected_psn_) return on_psn_gap(psn);
 
   dropped_up_to_ = 0;
   qp_.note_arrival();
@@ -62,7 +62,7 @@ Failure Responder::accept(const protocol::Packet& packet) {
     return Failure::none;
   Failure failure = qp_.responder().admit_read_or_atomic(reads_.size());
   if (failed(failure)) return failure;
-  failure = operation == Operation::read ? accept_read(packet.request) : accept_word(packet);
+  failure = operation == Operation::read ? accept_read(packet.request) : accept_atomic(packet);
   // The response acknowledges all before it.
   if (!failed(failure)) ack_reqs_ = 0;
   return failure;
@@ -100,7 +100,7 @@ Failure Responder::accept_read(const Request& request) {
   return Failure::none;
 }
 
-Failure Responder::accept_word(const protocol::Packet& packet) {
+Failure Responder::accept_atomic(const protocol::Packet& packet) {
   uint64_t original = 0;
   const Failure failure = qp_.responder().execute(packet.request, packet.payload, original);
   if (failed(failure)) return failure;
@@ -113,7 +113,7 @@ Failure Responder::accept_word(const protocol::Packet& packet) {
   return Failure::none;
 }
 
-void Responder::answer_duplicate(uint64_t psn, const protocol::Packet& packet) {
+void Responder::on_duplicate(uint64_t psn, const protocol::Packet& packet) {
   trace::discarded(trace::Discard::duplicate);
   counters_.add(Counter::wire_duplicate_requests);
   const Request& request = packet.request;
@@ -148,7 +148,7 @@ void Responder::answer_duplicate(uint64_t psn, const protocol::Packet& packet) {
 }
 
 // One NAK for each gap, and another if the requester went back and lost the same packet again.
-void Responder::answer_gap(uint64_t psn) {
+void Responder::on_psn_gap(uint64_t psn) {
   trace::discarded(trace::Discard::out_of_sequence);
   counters_.add(Counter::drops_out_of_sequence);
   const bool nak_was_sent = dropped_up_to_ != 0 && psn >= dropped_up_to_;

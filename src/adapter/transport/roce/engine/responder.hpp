@@ -35,9 +35,9 @@ class Responder {
   core::Failure accept_payload(const protocol::Packet& packet);
   bool end_message(const Request& request);
   core::Failure accept_read(const Request& request);
-  core::Failure accept_word(const protocol::Packet& packet);
-  void answer_duplicate(uint64_t psn, const protocol::Packet& packet);
-  void answer_gap(uint64_t psn);
+  core::Failure accept_atomic(const protocol::Packet& packet);
+  void on_duplicate(uint64_t psn, const protocol::Packet& packet);
+  void on_psn_gap(uint64_t psn);
   void refuse(uint64_t psn, core::Failure failure, const Request& request,
               Position position = Position::only, size_t size = 0);
 

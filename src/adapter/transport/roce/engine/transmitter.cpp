@@ -12,17 +12,18 @@ constexpr size_t max_batch_packets = 64;
 constexpr Duration ack_hold = 30us;
 using protocol::ack_bytes;
 
-// A request and the one that announces it go at once.
+// The first two posts of a burst are sent at once: they are often a WRITE and the SEND that
+// follows.
 constexpr unsigned prompt_posts = 2;
 constexpr Duration gather_time = 20us;
-// A batch that waited so long was left behind by a program with other things to do.
-constexpr Duration too_long_a_wait = 100us;
+// If a batch waits this long, the program has stopped posting, and holding it back was wrong.
+constexpr Duration max_gather_delay = 100us;
 
 }  // namespace
 
 Transmitter::Transmitter(base::Scheduler& scheduler, Port& port)
     : scheduler_(scheduler), port_(port), staging_(max_batch_bytes), hold_timer_(scheduler, [this] {
-        reply_comes_.on_failure();
+        delayed_ack_backoff_.on_failure();
         release_held_ack();
       }) {}
 
@@ -42,6 +43,7 @@ Bytes Transmitter::begin(const Path& path, const protocol::Packet& packet, size_
 }
 
 void Transmitter::commit() {
+  assert(used_ + begun_bytes_ <= staging_.size() && count_ < max_batch_packets);
   trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, begun_bytes_));
   used_ += begun_bytes_;
   ++count_;
@@ -58,9 +60,10 @@ bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t 
       &protocol::request_opcode(qp.service(), request, position_of(index == 0, size == rest));
   if (!qp.sends().fetch(wqe, offset, begin(path, packet, size))) return false;
   commit();
-  // An unreliable request completes now, and its program may take that as leave to go.
+  // An unreliable request completes now and its program may then exit, so it is never held back.
   if (packet.opcode->position == Position::only && is_reliable(qp.service())) ++deferrable_packets_;
-  // Each answer vouches for one more, or a stream that follows would be taken for a ping-pong.
+  // Each reply predicts only the next one, or a stream after a ping-pong would be taken for more of
+  // it.
   write_is_due_ |= std::exchange(peer_answers_by_write_, false);
   return true;
 }
@@ -79,7 +82,7 @@ void Transmitter::send_batch() {
   burst_.waiting_since = never;
   port_.send(batch_);
   if (!is_reply) return;
-  reply_comes_.on_success();
+  delayed_ack_backoff_.on_success();
   if (!ack_rides) send_held_ack();
   forget_held_ack();
 }
@@ -88,12 +91,12 @@ void Transmitter::flush_lazily() {
   const bool has_grown = std::exchange(burst_.bytes_seen, used_) != used_;
   if (!has_grown || deferrable_packets_ != count_) return flush();
   if (burst_.posts <= prompt_posts && ++burst_.posts > prompt_posts)
-    burst_.gathers = more_posts_come_.should_try();
+    burst_.gathers = gather_backoff_.should_try();
   if (!burst_.gathers) return send_batch();
 
   const Time now = scheduler_.now();
   burst_.waiting_since = std::min(burst_.waiting_since, now);
-  if (now - burst_.waiting_since > too_long_a_wait) {
+  if (now - burst_.waiting_since > max_gather_delay) {
     flush();
   } else if (now - burst_.waiting_since > gather_time) {
     send_batch();
@@ -103,19 +106,19 @@ void Transmitter::flush_lazily() {
 void Transmitter::end_burst() {
   const Time waiting_since = std::exchange(burst_, {}).waiting_since;
   if (waiting_since == never) return;
-  if (scheduler_.now() - waiting_since > too_long_a_wait) {
-    more_posts_come_.on_failure();
+  if (scheduler_.now() - waiting_since > max_gather_delay) {
+    gather_backoff_.on_failure();
   } else {
-    more_posts_come_.on_success();
+    gather_backoff_.on_success();
   }
 }
 
 void Transmitter::add_lazily(const Path& path, const protocol::Packet& ack) {
   if (held_) {
-    reply_comes_.on_failure();
+    delayed_ack_backoff_.on_failure();
     release_held_ack();
   }
-  if (!replies_are_quick_ || !reply_comes_.should_try()) return add(path, ack);
+  if (!replies_are_quick_ || !delayed_ack_backoff_.should_try()) return add(path, ack);
   held_ = {path, ack};
   hold_timer_.start(ack_hold);
 

@@ -1,4 +1,4 @@
-// TX packet build: lays the packets of all QPs out in batches that one system call can send.
+// Lays the packets of all QPs out in batches that one system call can send.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,7 @@ namespace urnic::roce {
 // What a socket buffer is charged for a packet beyond its bytes, at worst.
 inline constexpr size_t packet_overhead_bytes = 1024;
 
-// How much one QP sends before the next has its turn: four full batches.
+// How much one QP sends before the next QP's task runs: four full batches.
 inline constexpr size_t budget_bytes = size_t{240} * 1024;
 
 constexpr uint32_t packets_in(uint32_t length, uint32_t mtu) {
@@ -36,12 +36,12 @@ class Transmitter {
     commit();
   }
 
-  // Adds packet `index` of a request, whose addressing `packet` has. Returns false, with the entry
+  // Adds packet `index` of a request, addressed as `packet` is. Returns false, with the WQE
   // marked as failed, if its payload could not be fetched.
   bool add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t index, const Path& path,
                    protocol::Packet& packet);
 
-  // Sends what has been added. Whoever runs the engines calls this before it lets go of them.
+  // Sends what has been added. It is called before the adapter's lock is released.
   void flush() {
     if (burst_.posts != 0) end_burst();
     if (used_ != 0) send_batch();
@@ -50,14 +50,14 @@ class Transmitter {
   // burst of posts then wait for each other.
   void flush_lazily();
 
-  // Keeps an ACK back for some microseconds, in case a reply can take it along and save both sides
-  // a system call. Does so only while that has been paying off, and a reply can come that soon.
+  // Delays an ACK for some microseconds, so that it can share a batch with a reply and save both
+  // sides a system call. It does so only while replies have been coming that soon.
   void add_lazily(const Path& path, const protocol::Packet& ack);
   void expect_quick_replies(bool expected) { replies_are_quick_ = expected; }
   void release_held_ack();
 
-  // Whether the peer has been answering our requests with plain WRITEs, and owes one now. Returns
-  // true once for each.
+  // Whether the peer has been replying with plain WRITEs, so that one is expected now. Returns true
+  // once for each.
   bool take_write_is_due() { return std::exchange(write_is_due_, false); }
   void note_message(bool is_write_in_answer) {
     peer_answers_by_write_ = is_write_in_answer;
@@ -99,14 +99,14 @@ class Transmitter {
   size_t begun_bytes_ = 0;
   int senders_ = 0;
 
-  size_t deferrable_packets_ = 0;  // Those of the batch that may wait for more.
+  size_t deferrable_packets_ = 0;  // Packets in the batch that may be held back.
   Burst burst_;
-  AdaptiveBackoff more_posts_come_;
+  AdaptiveBackoff gather_backoff_;
 
   std::optional<HeldAck> held_;
   base::Timer hold_timer_;
   bool replies_are_quick_ = false;
-  AdaptiveBackoff reply_comes_;
+  AdaptiveBackoff delayed_ack_backoff_;
   bool peer_answers_by_write_ = false;
   bool write_is_due_ = false;
 };
