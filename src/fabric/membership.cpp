@@ -8,6 +8,7 @@
 
 #include "adapter/core/profile.hpp"
 #include "base/error.hpp"
+#include "base/local_socket.hpp"
 
 namespace urnic::fabric {
 

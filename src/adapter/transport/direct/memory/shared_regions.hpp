@@ -2,6 +2,8 @@
 // --map-memory those whose pages can be swapped for shared ones. Any other keeps the usual path.
 #pragma once
 
+#include <list>
+
 #include "adapter/transport/direct/engine/channel_set.hpp"
 #include "adapter/transport/direct/memory/coverage.hpp"
 #include "adapter/transport/direct/memory/page_file.hpp"
