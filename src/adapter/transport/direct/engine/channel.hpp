@@ -4,8 +4,7 @@
 // After a refusal the responder skips that QP's requests until one says that it restarts.
 #pragma once
 
-#include <sys/uio.h>
-
+#include "adapter/core/dma.hpp"
 #include "adapter/core/failure.hpp"
 #include "adapter/transport/direct/engine/ring.hpp"
 #include "base/request.hpp"
