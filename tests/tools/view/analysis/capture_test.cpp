@@ -228,6 +228,7 @@ TEST(Captures, SeededLossesChangeNoOperationAndAreAllFound) {
 TEST(PageSelection, ALongRecordingKeepsItsFailureItsEndsAndItsBytes) {
   constexpr uint32_t count = 30'000;
   Recording recording;
+  recording.parties.emplace_back();
   recording.add({});
   for (uint32_t index = 0; index < count; ++index) {
     recording.ops.push_back(

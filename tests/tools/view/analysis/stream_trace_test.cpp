@@ -44,15 +44,15 @@ class StreamTraces : public testing::Test {
     chunks_[host].resize(round_up(chunks_[host].size(), 8));
   }
 
-  void tell(Host host, Kind kind, StreamStep step, bool peer_to_peer = false) {
+  void record_control(Host host, Kind kind, StreamStep step, bool peer_to_peer = false) {
     constexpr std::array<uint16_t, 2> ports{50000, 7471};
     record(host, kind, raw(step),
            trace::StreamBody{address_of(other(host)), ports[host], ports[other(host)], 1, 1, 2,
                              peer_to_peer});
   }
   void exchange(Host from, StreamStep step, bool peer_to_peer = false) {
-    tell(from, Kind::stream_sent, step, peer_to_peer);
-    tell(other(from), Kind::stream_received, step, peer_to_peer);
+    record_control(from, Kind::stream_sent, step, peer_to_peer);
+    record_control(other(from), Kind::stream_received, step, peer_to_peer);
   }
   void connect(bool peer_to_peer = false) {
     exchange(active, StreamStep::request, peer_to_peer);
@@ -66,19 +66,19 @@ class StreamTraces : public testing::Test {
   }
   void complete() { record(active, Kind::completed, 0, trace::ProgressBody{completed_++}); }
 
-  void note_fpdu(Host host, Kind kind, const Fpdu& fpdu, size_t payload_bytes) {
+  void record_fpdu(Host host, Kind kind, const Fpdu& fpdu, size_t payload_bytes) {
     const ByteVector bytes = bytes_of_fpdu(fpdu, payload_bytes);
     record(host, kind, 0,
            trace::PacketBody{address_of(other(host)), static_cast<uint32_t>(bytes.size())},
            ConstBytes(bytes).first(fpdu.row().header_bytes() + fpdu.payload.size()));
   }
   void send(const Fpdu& fpdu, size_t bytes, Host from = active) {
-    note_fpdu(from, Kind::fpdu_sent, fpdu, bytes);
+    record_fpdu(from, Kind::fpdu_sent, fpdu, bytes);
   }
   void arrive(const Fpdu& fpdu, size_t bytes, Host at = passive) {
-    note_fpdu(at, Kind::fpdu_received, fpdu, bytes);
+    record_fpdu(at, Kind::fpdu_received, fpdu, bytes);
   }
-  void carry(const Fpdu& fpdu, size_t bytes, Host from = active) {
+  void deliver(const Fpdu& fpdu, size_t bytes, Host from = active) {
     send(fpdu, bytes, from);
     arrive(fpdu, bytes, other(from));
   }
@@ -126,12 +126,12 @@ TEST_F(StreamTraces, EitherEndAloneGivesTheSameOperations) {
   connect(true);
   post(Operation::write, 8, Tag::immediate);
   post(Operation::read, 8);
-  carry({}, 0);
-  carry(whole_write, 8);
-  carry({.opcode = Rdmap::immediate, .msn = 1}, 0);
+  deliver({}, 0);
+  deliver(whole_write, 8);
+  deliver({.opcode = Rdmap::immediate, .msn = 1}, 0);
   complete();
-  carry({.opcode = Rdmap::read_request, .msn = 1, .read_bytes = 8}, 0);
-  carry({.opcode = Rdmap::read_response}, 8, passive);
+  deliver({.opcode = Rdmap::read_request, .msn = 1, .read_bytes = 8}, 0);
+  deliver({.opcode = Rdmap::read_response}, 8, passive);
   complete();
   exchange(active, StreamStep::close);
   for (const std::vector<Host>& traced : {std::vector{active, passive}, {active}, {passive}}) {
@@ -154,10 +154,10 @@ TEST_F(StreamTraces, TheResponderKnowsWhichOfEqualWritesItRefused) {
   arrive(whole_write, 8);
   record(passive, Kind::refused, raw(core::Failure::rkey_unknown), trace::WorkBody{});
   const ByteVector quote = bytes_of_fpdu(whole_write, 8);
-  carry({.opcode = Rdmap::terminate,
-         .cause = protocol::TerminateCause::stag_invalid,
-         .payload = ConstBytes(quote).first(16)},
-        0, passive);
+  deliver({.opcode = Rdmap::terminate,
+           .cause = protocol::TerminateCause::stag_invalid,
+           .payload = ConstBytes(quote).first(16)},
+          0, passive);
   EXPECT_EQ(summary_of(recording()),
             "CM CONNECT  MPA request, MPA reply  ok\n"
             "iWARP WRITE  8 B  1 FPDU  ok\n"
@@ -177,7 +177,7 @@ TEST_F(StreamTraces, ADamagedFpduIsMatchedByItsIndex) {
   arrive(whole_write, 8);
   record(passive, Kind::fpdu_received, 0, trace::PacketBody{});
   record(passive, Kind::discarded, raw(trace::Discard::bad_icrc), trace::WorkBody{});
-  carry({.opcode = Rdmap::terminate, .cause = protocol::TerminateCause::bad_crc}, 0, passive);
+  deliver({.opcode = Rdmap::terminate, .cause = protocol::TerminateCause::bad_crc}, 0, passive);
   EXPECT_TRUE(summary_of(recording())
                   .ends_with("iWARP WRITE  8 B  2 FPDUs  failed\n"
                              "- failure  Terminate 0x2002: an FPDU has a wrong CRC\n"
@@ -190,8 +190,8 @@ TEST_F(StreamTraces, AClockThatIsBehindIsCorrected) {
   clock_errors[active] = 5'000'000;
   connect();
   post(Operation::send, 8);
-  carry(first_send, 8);
-  carry(first_send, 8, passive);
+  deliver(first_send, 8);
+  deliver(first_send, 8, passive);
   const Recording both = recording();
   EXPECT_NE(both.notes.at(0).find("by about 5 ms"), std::string::npos);
   EXPECT_EQ(both.ops.at(1).steps.at(0).arrived - both.ops.at(1).steps.at(0).time, 1000);
