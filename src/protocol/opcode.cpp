@@ -53,9 +53,8 @@ constexpr std::array<uint8_t, 4> service_prefixes{0x00, 0x20, 0x60, 0xa0};
 
 constexpr bool offers(Service service, const Opcode& opcode) {
   if (is_reliable(service)) return opcode.role != undefined;
-  if (opcode.role != request || awaits_response(opcode.operation) || opcode.has(H::ieth)) {
+  if (opcode.role != request || awaits_response(opcode.operation) || opcode.has(H::ieth))
     return false;
-  }
   return service == Service::uc || (opcode.operation == send && opcode.position == only);
 }
 

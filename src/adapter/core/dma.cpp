@@ -63,9 +63,8 @@ std::string fault_in_mappings(uint64_t address, uint64_t length, bool writable) 
   for (const base::Area& area : *areas) {
     if (area.range.begin > address) break;
     if ((area.protection & PROT_READ) == 0) return base::format("{:#x} is not readable", address);
-    if (writable && (area.protection & PROT_WRITE) == 0) {
+    if (writable && (area.protection & PROT_WRITE) == 0)
       return base::format("{:#x} is read-only, but write access was asked for", address);
-    }
     address = area.range.end;
   }
   return address < end ? base::format("{:#x} is not mapped", address) : "";

@@ -32,28 +32,12 @@ enum class Feature : uint8_t {
   send_immediate,
   peer_to_peer,
 };
-inline constexpr std::array<std::string_view, 23> feature_names{"srq",
-                                                                "xrc",
-                                                                "uc",
-                                                                "ud",
-                                                                "multicast",
-                                                                "atomics",
-                                                                "immediate",
-                                                                "invalidate",
-                                                                "atomic-write",
-                                                                "flush",
-                                                                "windows",
-                                                                "odp",
-                                                                "device-memory",
-                                                                "null-region",
-                                                                "rereg",
-                                                                "parent-domains",
-                                                                "resize",
-                                                                "moderation",
-                                                                "timestamps",
-                                                                "rate-limit",
-                                                                "extended-api",
-                                                                "send-immediate",
-                                                                "peer-to-peer"};
+// clang-format off
+inline constexpr std::array<std::string_view, 23> feature_names{
+    "srq", "xrc", "uc", "ud", "multicast", "atomics", "immediate", "invalidate", "atomic-write",
+    "flush", "windows", "odp", "device-memory", "null-region", "rereg", "parent-domains",
+    "resize", "moderation", "timestamps", "rate-limit", "extended-api", "send-immediate",
+    "peer-to-peer"};
+// clang-format on
 
 }  // namespace urnic::core

@@ -80,9 +80,8 @@ Host::Host(const base::Settings& settings)
 
 std::vector<Address> Host::gids() const {
   std::vector<Address> gids;
-  for (const std::optional<Address>& address : addresses_) {
+  for (const std::optional<Address>& address : addresses_)
     if (address) gids.push_back(*address);
-  }
   return gids;
 }
 

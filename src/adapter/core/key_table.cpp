@@ -130,9 +130,8 @@ Failure KeyTable::bind(AccessContext access_context, const Bind& bind) {
 
 bool KeyTable::invalidate(Domain domain, Key key) {
   KeyEntry& row = rows_[row_index(key)];
-  if (row.kind != Kind::window_type_2 || row.name != key || row.grant.domain != domain) {
+  if (row.kind != Kind::window_type_2 || row.name != key || row.grant.domain != domain)
     return false;
-  }
   withdraw(row);
   return true;
 }

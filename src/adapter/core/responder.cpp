@@ -18,9 +18,8 @@ Failure Responder::choose_source(const Request& request, Source& source) const {
 
 Failure Responder::locate(const Request& request, uint32_t rights, uint32_t offset, uint32_t size,
                           Segments& out) const {
-  if (!qp_permits(qp_.attributes().qp_access_flags, request.operation)) {
+  if (!qp_permits(qp_.attributes().qp_access_flags, request.operation))
     return Failure::qp_lacks_right;
-  }
   Source source;
   if (const Failure failure = choose_source(request, source); failed(failure)) return failure;
   return qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
@@ -65,9 +64,8 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
   if (request.operation == Operation::send) return locate_in_receive(size, target);
 
   const uint32_t remaining = message_.length - offset_;
-  if (closes_message(position) ? size != remaining : size >= remaining) {
+  if (closes_message(position) ? size != remaining : size >= remaining)
     return Failure::malformed_request;
-  }
   const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, offset_, size, target);
   if (failed(failure)) return failure;
   if (PlacementHook* hook = qp_.nic().placement)
@@ -94,9 +92,8 @@ Failure Responder::commit(const Request& request, Position position, uint32_t si
     choose_source(message_, source);
     const KeyEntry* window = qp_.nic().keys.find(Key{request.tag});
     const bool of_another_qp = window != nullptr && window->bound_qp != qp_.number();
-    if (of_another_qp || !qp_.nic().keys.invalidate(source.domain, Key{request.tag})) {
+    if (of_another_qp || !qp_.nic().keys.invalidate(source.domain, Key{request.tag}))
       return Failure::bad_remote_invalidate;
-    }
   }
   ibv_wc wc{};
   wc.byte_len = offset_;
@@ -113,9 +110,8 @@ Failure Responder::target_gone() const {
 Failure Responder::deliver(const Request& request, Position position, ConstBytes payload) {
   const auto size = static_cast<uint32_t>(payload.size());
   Segments target;
-  if (const Failure failure = admit(request, position, size, target); failed(failure)) {
+  if (const Failure failure = admit(request, position, size, target); failed(failure))
     return failure;
-  }
   return dma::scatter(payload, target) ? commit(request, position, size) : target_gone();
 }
 
@@ -131,9 +127,8 @@ Failure Responder::deliver(const Datagram& datagram) {
   offset_ = 0;
   if (!failed(failure)) failure = locate_in_receive(header_size, header);
   if (failed(failure)) return failure;
-  if (!dma::scatter(datagram.route_header, header) || !dma::scatter(datagram.payload, payload)) {
+  if (!dma::scatter(datagram.route_header, header) || !dma::scatter(datagram.payload, payload))
     return target_gone();
-  }
 
   qp_.nic().notify(&QueueObserver::on_access, qp_, Operation::send, payload_size);
   ibv_wc wc{};

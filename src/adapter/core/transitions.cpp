@@ -14,32 +14,13 @@ constexpr std::array<std::string_view, 7> state_names{"RESET", "INIT", "RTR", "R
                                                       "SQD",   "SQE",  "ERR"};
 
 // By bit of ibv_qp_attr_mask.
-constexpr std::array<std::string_view, 26> attribute_names{"STATE",
-                                                           "CUR_STATE",
-                                                           "EN_SQD_ASYNC_NOTIFY",
-                                                           "ACCESS_FLAGS",
-                                                           "PKEY_INDEX",
-                                                           "PORT",
-                                                           "QKEY",
-                                                           "AV",
-                                                           "PATH_MTU",
-                                                           "TIMEOUT",
-                                                           "RETRY_CNT",
-                                                           "RNR_RETRY",
-                                                           "RQ_PSN",
-                                                           "MAX_QP_RD_ATOMIC",
-                                                           "ALT_PATH",
-                                                           "MIN_RNR_TIMER",
-                                                           "SQ_PSN",
-                                                           "MAX_DEST_RD_ATOMIC",
-                                                           "PATH_MIG_STATE",
-                                                           "CAP",
-                                                           "DEST_QPN",
-                                                           "",
-                                                           "",
-                                                           "",
-                                                           "",
-                                                           "RATE_LIMIT"};
+// clang-format off
+constexpr std::array<std::string_view, 26> attribute_names{
+    "STATE", "CUR_STATE", "EN_SQD_ASYNC_NOTIFY", "ACCESS_FLAGS", "PKEY_INDEX", "PORT", "QKEY",
+    "AV", "PATH_MTU", "TIMEOUT", "RETRY_CNT", "RNR_RETRY", "RQ_PSN", "MAX_QP_RD_ATOMIC",
+    "ALT_PATH", "MIN_RNR_TIMER", "SQ_PSN", "MAX_DEST_RD_ATOMIC", "PATH_MIG_STATE", "CAP",
+    "DEST_QPN", "", "", "", "", "RATE_LIMIT"};
+// clang-format on
 
 struct Masks {
   int required = 0;

@@ -126,9 +126,8 @@ void PathSelector::wait_for_peer() {
   waiting_since_ = std::min(waiting_since_, now);
   const Duration waited = now - waiting_since_;
   const std::optional<Duration> timeout = core::rto_of(qp_);
-  if (timeout && waited >= *timeout * core::tries_of(qp_)) {
+  if (timeout && waited >= *timeout * core::tries_of(qp_))
     return qp_.sends().fail_oldest(core::Failure::retries_exceeded);
-  }
   wait_timer_.start(std::clamp<Duration>(waited / 4, 50us, 10ms));
 }
 

@@ -177,9 +177,8 @@ Slot Server::slot_of(const Client& client) {
 }
 
 Server::Client* Server::member_in(Slot slot) {
-  for (Client& client : clients_) {
+  for (Client& client : clients_)
     if (client.member && client.member->slot == slot) return &client;
-  }
   return nullptr;
 }
 

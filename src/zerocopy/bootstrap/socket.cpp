@@ -66,9 +66,8 @@ class Endpoint {
 };
 
 bool wait_until(std::span<pollfd> watched, Time deadline) {
-  while (Clock::now() < deadline) {
+  while (Clock::now() < deadline)
     if (poll_until(watched, deadline)) return true;
-  }
   return false;
 }
 

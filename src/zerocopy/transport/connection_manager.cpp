@@ -150,9 +150,8 @@ bool ConnectionManager::poll_cq() {
   if (!consumed_.empty()) repost();
   std::array<ibv_wc, cqes_per_poll> cqes;
   const int count = ibv_poll_cq(device_.cq(), cqes.size(), cqes.data());
-  if (count < 0) {
+  if (count < 0)
     for (Link& link : links_) link.end("the completion queue failed");
-  }
   for (int index = 0; index < count; ++index) on_cqe(cqes[index]);
   return count > 0;
 }

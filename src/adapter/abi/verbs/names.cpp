@@ -37,26 +37,15 @@ URNIC_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
 }
 
 URNIC_EXPORT const char* ibv_event_type_str(ibv_event_type event) {
-  static constexpr std::array names{"CQ error",
-                                    "local work queue catastrophic error",
-                                    "invalid request local work queue error",
-                                    "local access violation work queue error",
-                                    "communication established",
-                                    "send queue drained",
-                                    "path migrated",
-                                    "path migration request error",
-                                    "local catastrophic error",
-                                    "port active",
-                                    "port error",
-                                    "LID change",
-                                    "P_Key change",
-                                    "SM change",
-                                    "SRQ catastrophic error",
-                                    "SRQ limit reached",
-                                    "last WQE reached",
-                                    "client reregistration",
-                                    "GID table change",
-                                    "WQ fatal"};
+  // clang-format off
+  static constexpr std::array names{
+      "CQ error", "local work queue catastrophic error",
+      "invalid request local work queue error", "local access violation work queue error",
+      "communication established", "send queue drained", "path migrated",
+      "path migration request error", "local catastrophic error", "port active", "port error",
+      "LID change", "P_Key change", "SM change", "SRQ catastrophic error", "SRQ limit reached",
+      "last WQE reached", "client reregistration", "GID table change", "WQ fatal"};
+  // clang-format on
   return name_at(names, event);
 }
 

@@ -52,9 +52,7 @@ int take_completions(const char* function, const void* handle, int room, Take ta
       base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold",
                    cq.abi().cqe);
     }
-    for (; count < room && !cq.queue.empty(); ++count) {
-      take(count, take_one(cq));
-    }
+    for (; count < room && !cq.queue.empty(); ++count) take(count, take_one(cq));
     should_yield = progress.note_poll(count != 0);
   });
   // With more busy threads than cores, the peer may need this core.

@@ -159,13 +159,11 @@ void WorkBatch::set_inline(std::span<const ibv_data_buf> buffers) {
   const size_t start = inline_bytes_.size();
   for (const ibv_data_buf& buffer : buffers) {
     const size_t end = inline_bytes_.size();
-    if (buffer.length > core::limits::inline_bytes - (end - start)) {
+    if (buffer.length > core::limits::inline_bytes - (end - start))
       return set_error(EINVAL, "a request has more inline bytes than any QP takes");
-    }
     inline_bytes_.resize(end + buffer.length);
-    if (!core::guarded_copy(inline_bytes_.data() + end, buffer.addr, buffer.length)) {
+    if (!core::guarded_copy(inline_bytes_.data() + end, buffer.addr, buffer.length))
       return set_error(EFAULT, "a request's inline bytes are not readable");
-    }
   }
   set_sges(std::array{ibv_sge{start, static_cast<uint32_t>(inline_bytes_.size() - start), 0}});
   item().request.send_flags |= IBV_SEND_INLINE;

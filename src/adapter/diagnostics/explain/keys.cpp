@@ -104,9 +104,8 @@ std::optional<BadSge> find_bad_sge(const core::KeyView& keys, core::Domain domai
     used.length = static_cast<uint32_t>(std::min<uint64_t>(used.length, size));
     size -= used.length;
     core::Segments ignored;
-    if (failed(keys.translate_local(domain, rights, {&used, 1}, 0, used.length, ignored))) {
+    if (failed(keys.translate_local(domain, rights, {&used, 1}, 0, used.length, ignored)))
       return BadSge{index, used};
-    }
   }
   return std::nullopt;
 }

@@ -80,9 +80,8 @@ void explain_local_error(const core::QueuePair& qp, const core::SendWqe& wqe, Fa
                          Explanation& explanation) {
   if (failure == Failure::bad_bind)
     return explain_bind(qp, std::get<core::Bind>(wqe.work), explanation);
-  if (const auto* invalidate = std::get_if<core::Invalidate>(&wqe.work)) {
+  if (const auto* invalidate = std::get_if<core::Invalidate>(&wqe.work))
     return explanation.add("the key is {:#x}; {}", raw(invalidate->key), row_of(failure).cause);
-  }
   if (failure == Failure::bad_length) return explain_length(qp, wqe.request(), explanation);
 
   const core::KeyTable& keys = qp.nic().keys;

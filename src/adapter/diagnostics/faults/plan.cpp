@@ -28,9 +28,8 @@ double parse_quantity(std::string_view text, std::initializer_list<Unit> units,
   if (error == std::errc() && number >= 0 && std::isfinite(number)) {
     const std::string typed = base::keyword_of({end, text.end()});
     if (typed.empty() && number == 0) return 0;
-    for (const auto& [name, factor] : units) {
+    for (const auto& [name, factor] : units)
       if (name == typed) return number * factor;
-    }
   }
   refuse(EINVAL, "'{}' is not {}", text, expected);
 }

@@ -152,9 +152,8 @@ bool File::add_chunk(uint64_t limit_bytes) {
   if (status.st_ino != inode_) return stop_tracing("the program closed its descriptor");
   if (size < end_) return stop_tracing("the file was truncated");
   if (size + chunk_bytes > limit_bytes) return false;
-  if (!write_chunk(descriptor_, bytes_of(identity_))) {
+  if (!write_chunk(descriptor_, bytes_of(identity_)))
     return stop_tracing(std::generic_category().message(errno));
-  }
   end_ = static_cast<uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR));
   if (end_ % chunk_bytes != 0) return stop_tracing("an earlier write was cut short");
   if (end_ > limit_bytes_) return false;

@@ -27,9 +27,8 @@ std::unique_ptr<faults::LossyPort> lossy_port_for(const transport::Parts& parts,
 
 void deliver(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
   transport::PathSelector& selector = transport::PathSelector::of(qp);
-  if (packet.opcode->role == protocol::Role::request && !selector.expects_request_packets()) {
+  if (packet.opcode->role == protocol::Role::request && !selector.expects_request_packets())
     return qp.count(Counter::drops_wrong_source);
-  }
   static_cast<Endpoint&>(selector.wire()).receive(packet, origin);
 }
 
@@ -102,9 +101,8 @@ void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin,
   trace::packet_received(origin.source, bytes);
   if (origin.destination.is_multicast()) {
     const auto group = groups_.find(origin.destination);
-    if (group == groups_.end() || packet.destination != multicast_qpn) {
+    if (group == groups_.end() || packet.destination != multicast_qpn)
       return nic_.counters.add(Counter::drops_no_such_qp);
-    }
     for (core::QueuePair* member : group->second.members) deliver(*member, packet, origin);
   } else if (core::QueuePair* qp = nic_.find(packet.destination)) {
     deliver(*qp, packet, origin);

@@ -83,9 +83,8 @@ class Pairing {
   }
 
   size_t run() {
-    for (PacketStream& stream : streams_) {
+    for (PacketStream& stream : streams_)
       if (!stream.carries_requests) add_proposals(stream);
-    }
     accept_proposals();
     for (PacketStream& stream : streams_) {
       if (!stream.carries_requests && stream.opposite == nullptr) pair_by_elimination(stream);

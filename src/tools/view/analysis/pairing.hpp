@@ -13,7 +13,7 @@ struct QpAddress {
   uint32_t party = 0;
   Qpn qp{};
 
-  auto operator<=>(const QpAddress&) const = default;
+  auto operator<=>(const QpAddress&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The requests, or the responses, that one address sends to one QP.

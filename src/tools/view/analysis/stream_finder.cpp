@@ -129,9 +129,8 @@ void StreamFinder::rebuild(TcpConnection& connection, Omissions& omissions) {
       if (checks_crcs) omissions.sum.unchecked += reader.counts().unchecked;
     }
     if (!reader.frame() && std::ranges::any_of(steps, is_fpdu)) has_handshake = false;
-    if (!checks_crcs) {
+    if (!checks_crcs)
       for (Step& step : steps) step.discard = trace::Discard::none;
-    }
     ends[from] = {{.party = recording_.untraced_party(address), .port = port}, std::move(steps)};
   }
   if (has_markers) ++omissions.with_markers;

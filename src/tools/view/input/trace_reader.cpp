@@ -71,9 +71,7 @@ void TraceReader::add(InputFile& input) {
                  header.version, trace::format_version);
   }
   const auto size = static_cast<uint64_t>(base::checked(lseek(file, 0, SEEK_END), "read " + path));
-  if (size % chunk_bytes != 0) {
-    notes_.push_back(path + " is cut off; all before that is shown");
-  }
+  if (size % chunk_bytes != 0) notes_.push_back(path + " is cut off; all before that is shown");
 
   std::map<uint64_t, TracedProcess> found;
   trace::ChunkHeader chunk;

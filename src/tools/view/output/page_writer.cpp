@@ -167,9 +167,8 @@ class DataWriter {
           .add("position", positions[raw(opcode.position)])
           .add("payload", opcode.has_payload());
       const Json::Scope headers = json_.array("headers");
-      for (const auto& [bit, name] : header_names) {
+      for (const auto& [bit, name] : header_names)
         if (opcode.has(bit)) json_.add({}, name);
-      }
     }
   }
 

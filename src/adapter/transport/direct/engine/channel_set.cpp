@@ -38,13 +38,11 @@ void ChannelSet::drain() {
 }
 
 void ChannelSet::drop_closed_channels() {
-  for (const auto& channel : inbound_) {
+  for (const auto& channel : inbound_)
     if (channel->end().closed()) channel->drain();
-  }
   std::erase_if(inbound_, [](const auto& channel) { return channel->end().closed(); });
-  for (const auto& channel : outbound_) {
+  for (const auto& channel : outbound_)
     if (channel->end().closed()) channel->abandon();
-  }
   std::erase_if(outbound_, [](const auto& channel) { return channel->end().closed(); });
 }
 

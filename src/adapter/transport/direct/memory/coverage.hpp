@@ -38,9 +38,8 @@ class Coverage {
     for (auto edge = first; edge != last; ++edge) {
       if (--edge->second.depth == 0) on_uncovered(base::Range{edge->first, std::next(edge)->first});
     }
-    for (const auto edge : {first, last}) {
+    for (const auto edge : {first, last})
       if (--edge->second.users == 0) edges_.erase(edge);
-    }
   }
 
  private:

@@ -186,9 +186,8 @@ void Connection::reject(Refusal /*refusal*/, ConstBytes private_data) {
 
 void Connection::on_reply() {
   const cm::ConnParam reply = param_in(theirs_);
-  if (theirs_.rejects) {
+  if (theirs_.rejects)
     return fail(RDMA_CM_EVENT_REJECTED, ECONNRESET, Failure::stream_rejected, reply.private_data);
-  }
   const bool is_peer_to_peer = ours_.peer_to_peer && theirs_.peer_to_peer;
   if (theirs_.wants_markers ||
       (is_peer_to_peer && (theirs_.rtr_messages & ours_.rtr_messages) == 0) ||

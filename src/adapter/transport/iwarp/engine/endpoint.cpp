@@ -165,9 +165,8 @@ void Endpoint::on_terminate(const protocol::Fpdu& terminate) {
                    protocol::words_for(termination.cause))};
   const std::optional<protocol::Fpdu>& offender = termination.offender;
   if (offender && !is_response(*offender) && termination.failure != Failure::stream_damaged) {
-    if (engines_->requester.is_oldest(*offender)) {
+    if (engines_->requester.is_oldest(*offender))
       return qp_.sends().fail_oldest(error.failure, error.detail);
-    }
     error.refused_request = protocol::request_in(*offender, termination.offender_payload_bytes);
   }
   qp_.fail_connection(error);

@@ -17,9 +17,8 @@ ibv_sge sink_of(const core::SendWqe& wqe) {
 }
 
 Rdmap send_opcode(const Request& request) {
-  if (request.tag_kind == Tag::invalidate) {
+  if (request.tag_kind == Tag::invalidate)
     return request.solicited ? Rdmap::send_solicited_invalidate : Rdmap::send_invalidate;
-  }
   return request.solicited ? Rdmap::send_solicited : Rdmap::send;
 }
 

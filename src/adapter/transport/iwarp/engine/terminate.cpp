@@ -17,9 +17,8 @@ TerminateCause cause_in(const protocol::Fpdu& terminate) {
 }
 
 Failure failure_for(TerminateCause cause, const std::optional<protocol::Fpdu>& offender) {
-  if (cause == no_buffer && (!offender || offender->row().queue == protocol::DdpQueue::sends)) {
+  if (cause == no_buffer && (!offender || offender->row().queue == protocol::DdpQueue::sends))
     return Failure::unexpected_send;
-  }
   switch (raw(cause) >> 8) {
     case raw(source_stag_invalid) >> 8:
     case raw(stag_invalid) >> 8: return Failure::peer_access_error;

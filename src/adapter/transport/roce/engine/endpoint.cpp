@@ -48,9 +48,8 @@ void Endpoint::send_cnp(const protocol::Packet& packet, const Origin& origin) {
     return;
   next_cnp_at_ = now + cnp_interval;
   qp_.count(Counter::wire_cnps_sent);
-  if (qp_.service() != Service::ud) {
+  if (qp_.service() != Service::ud)
     return transmitter_.add(qp_.path(), {&protocol::cnp_opcode(), qp_.peer()});
-  }
   const auto reach =
       origin.source == origin.destination ? Path::Reach::this_host : Path::Reach::network;
   transmitter_.add({origin.source, reach}, {&protocol::cnp_opcode(), packet.source});
@@ -69,9 +68,8 @@ void Endpoint::receive(const protocol::Packet& packet, const Origin& origin) {
                                                  {origin.destination, Path::Reach::this_host});
     return counters.add(Counter::drops_no_such_qp);
   }
-  if (qp_.service() != Service::ud && origin.source != qp_.path().destination) {
+  if (qp_.service() != Service::ud && origin.source != qp_.path().destination)
     return counters.add(Counter::drops_wrong_source);
-  }
   if (is_cnp) return on_cnp();
   if (origin.is_marked()) send_cnp(packet, origin);
   if (is_request && closes_message(packet.opcode->position)) {

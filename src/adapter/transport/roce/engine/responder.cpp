@@ -191,9 +191,8 @@ void Responder::run() {
 }
 
 bool Responder::send_read_responses() {
-  while (!reads_.empty()) {
+  while (!reads_.empty())
     if (!send_read_response()) return false;
-  }
   return true;
 }
 

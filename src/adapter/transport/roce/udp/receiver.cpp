@@ -101,9 +101,8 @@ void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes datagram)
     return counters_.add(Counter::drops_malformed);
   }
   std::memcpy(&header, datagram.data(), sizeof header);
-  if (flow.source != flow.destination || header.secret != sender_.config().secret) {
+  if (flow.source != flow.destination || header.secret != sender_.config().secret)
     return counters_.add(Counter::drops_wrong_source);
-  }
   if (header.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
   record(header.origin, datagram.subspan(sizeof header));
   sink_.accept(packet, header.origin, datagram.subspan(sizeof header));

@@ -182,9 +182,8 @@ void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
 }
 
 void Sender::close() {
-  for (auto& family : sockets_) {
+  for (auto& family : sockets_)
     for (Socket& socket : family) socket.descriptor.close();
-  }
 }
 
 }  // namespace urnic::udp
