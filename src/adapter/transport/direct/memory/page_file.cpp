@@ -21,6 +21,10 @@ constexpr size_t file_bytes = size_t{1} << 57;
 // A swap goes in steps of this size, which bounds the memory that exists twice.
 constexpr uint64_t step_bytes = 64 << 20;
 
+// SEEK_HOLE would walk the pages of all neighbouring regions, so data is read in pieces of this
+// size, with any holes in them.
+constexpr uint64_t read_bytes = 64 << 10;
+
 Range step_at(uint64_t begin, Range whole) { return whole.within({begin, begin + step_bytes}); }
 
 std::byte* map_private(size_t size) {
@@ -109,9 +113,9 @@ std::byte* PageFile::copy_of(Range offsets) const {
     const off_t data = lseek(file_.get(), static_cast<off_t>(next), SEEK_DATA);
     if (data < 0 && errno == ENXIO) break;
     if (data >= 0 && static_cast<uint64_t>(data) >= offsets.end) break;
-    const off_t hole = lseek(file_.get(), data, SEEK_HOLE);
-    const Range used = offsets.within({static_cast<uint64_t>(data), static_cast<uint64_t>(hole)});
-    if (hole < 0 || !transfer(SYS_pread64, file_, used, copy + (used.begin - offsets.begin))) {
+    const auto begin = static_cast<uint64_t>(data);
+    const Range used = offsets.within({begin, begin + read_bytes});
+    if (data < 0 || !transfer(SYS_pread64, file_, used, copy + (used.begin - offsets.begin))) {
       base::raw_munmap(std::exchange(copy, nullptr), offsets.size());
     }
     next = used.end;
