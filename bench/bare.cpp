@@ -1,10 +1,11 @@
 // What the machine's own mechanisms achieve with nothing on top. Prints microseconds one way, or
 // GB/s.
 //
-//   bare attach|shared|udp|tcp latency|bandwidth BYTES MILLISECONDS
+//   bare attach|shared|eventfd|udp|tcp latency|bandwidth BYTES MILLISECONDS
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
@@ -66,6 +67,22 @@ class Memory {
   std::array<uint8_t*, 2> targets_{};
   uint8_t sent_ = 0;
   uint8_t received_ = 0;
+};
+
+// Each side sleeps until the other wakes it. No bytes move.
+class Eventfds {
+ public:
+  explicit Eventfds(size_t /*size*/) {}
+
+  void send(size_t side, pid_t /*peer*/) { check(eventfd_write(events_[1 - side], 1), "write"); }
+  void receive(size_t side) {
+    eventfd_t count = 0;
+    check(eventfd_read(events_[side], &count), "read");
+  }
+  void drain() { receive(1); }
+
+ private:
+  std::array<int, 2> events_{eventfd(0, 0), eventfd(0, 0)};
 };
 
 void set_option(int socket, int level, int name, int value) {
@@ -203,12 +220,13 @@ int main(int count, char** arguments) {
   using namespace urnic::test;
   for (const auto& [name, run] :
        {std::pair("attach", &measure<Memory<false>>), std::pair("shared", &measure<Memory<true>>),
-        std::pair("udp", &measure<Udp>), std::pair("tcp", &measure<Tcp>)}) {
+        std::pair("eventfd", &measure<Eventfds>), std::pair("udp", &measure<Udp>),
+        std::pair("tcp", &measure<Tcp>)}) {
     if (count != 5 || std::string_view(arguments[1]) != name) continue;
     const bool is_ping_pong = std::string_view(arguments[2]) == "latency";
     std::cout << run(is_ping_pong, std::stoul(arguments[3]), 1ms * std::stol(arguments[4])) << '\n';
     return 0;
   }
-  std::cerr << "usage: bare attach|shared|udp|tcp latency|bandwidth BYTES MILLISECONDS\n";
+  std::cerr << "usage: bare attach|shared|eventfd|udp|tcp latency|bandwidth BYTES MILLISECONDS\n";
   return 2;
 }

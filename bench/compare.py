@@ -5,9 +5,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import against, conditions, kernel, plots, robustness, sweep, table, trace, view
+from bench import (against, conditions, instructions, kernel, plots, robustness, sweep, table,
+                   trace, view)
 
 REPORTS: dict[str, Callable[[], None]] = {
+    "instructions": instructions.main,
     "events": conditions.print_events,
     "namespaces": conditions.print_namespaces,
     "threads": conditions.print_threads,

@@ -1,5 +1,6 @@
-"""The table of ratios: urnic and a peer in turn, and the medians of each."""
+"""The table of ratios: urnic and a peer in turn, and the turn with the median ratio."""
 
+import itertools
 import statistics
 import sys
 from collections.abc import Callable, Sequence
@@ -18,6 +19,13 @@ Measure = Callable[[], float]
 Peers = dict[str, Measure]
 
 RATE = "M/s"
+KIBIBYTE = 1024
+SIZE_NAMES = {8: "8 B", 16 * KIBIBYTE: "16 KiB", MEBIBYTE: "1 MiB"}
+
+# A virtual machine's cores are now near each other and now far apart. A cache line then takes
+# more than this factor longer between them.
+CHANGE_OF_STATE = 1.6
+TRIES_FOR_A_TURN = 4
 
 
 class BuildMeasure(Protocol):
@@ -48,6 +56,27 @@ def medians_in_turn(measures: Sequence[Measure], rounds: int) -> list[float]:
     return [statistics.median(figures) for figures in zip(*turns)]
 
 
+def steady_turn(measures: Sequence[Measure]) -> list[float] | None:
+    """One figure of each, or None if the cores changed their state meanwhile."""
+    cache_line = partial(bare, "shared", "latency", 8, 10)
+    probes = [cache_line()]
+    figures = []
+    for measure in measures:
+        figures.append(measure())
+        probes.append(cache_line())
+        if max(probes) > CHANGE_OF_STATE * min(probes):
+            return None
+    return figures
+
+
+def steady_turns(measures: Sequence[Measure], rounds: int) -> list[list[float]]:
+    tries = (steady_turn(measures) for _ in range(TRIES_FOR_A_TURN * rounds))
+    turns = list(itertools.islice(filter(None, tries), rounds))
+    if not turns:
+        raise RuntimeError("the cores never kept their state for a whole turn")
+    return turns
+
+
 def ucx_builds(test: str, transports: str, size: int, iterations: int) -> Peers:
     medium = "shared memory" if transports == SHARED_MEMORY else "TCP"
     return {f"UCX {test}, {medium} ({build})":
@@ -62,9 +91,9 @@ def rate_of(bandwidth: Callable[..., float], size: int, **build: Path) -> float:
 def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
                  goal: float) -> Row:
     """A stream of short messages is measured in messages a second, and one of long ones in GB/s."""
-    name = f"{tool} {'1 MiB' if size == MEBIBYTE else f'{size} B'}, {path}"
+    name = f"{tool} {SIZE_NAMES[size]}, {path}"
     ours = partial(perftest, tool, path, size, iterations)
-    if "_lat" in tool or size == MEBIBYTE:
+    if "_lat" in tool or size > KIBIBYTE:
         return Row(name, ours, peers, "us" if "_lat" in tool else "GB/s", goal)
     rates: Peers = {peer: partial(rate_of, measure, size) for peer, measure in peers.items()}
     return Row(name, partial(rate_of, ours, size), rates, RATE, goal)
@@ -76,19 +105,28 @@ ATTACH_STREAM: Peers = {"bare process_vm_writev": partial(bare, "attach", "bandw
 UDP_LATENCY: Peers = {"bare busy-polled UDP ping-pong": partial(bare, "udp", "latency", 8)}
 TCP_STREAM: Peers = {"iperf3, one TCP stream": tcp_bandwidth}
 TCP_TAG_LATENCY = ucx_builds("tag_lat", "tcp", 8, 20_000)
+TAG_LATENCY = ucx_builds("tag_lat", SHARED_MEMORY, 8, 300_000)
+TAG_STREAM = ucx_builds("tag_bw", SHARED_MEMORY, 8, 2_000_000)
+ATTACH_CALLS: Peers = {"bare process_vm_writev": partial(bare, "attach", "bandwidth", 8)}
+EVENT_LATENCY: Peers = {"bare ping-pong on two eventfds": partial(bare, "eventfd", "latency", 8)}
 
 ROWS = [
-    perftest_row("direct", "ib_send_lat", 8, 300_000,
-                 ucx_builds("tag_lat", SHARED_MEMORY, 8, 300_000), 1.25),
-    perftest_row("direct", "ib_send_bw", 8, 2_000_000,
-                 ucx_builds("tag_bw", SHARED_MEMORY, 8, 2_000_000), 0.8),
+    perftest_row("direct", "ib_send_lat", 8, 300_000, TAG_LATENCY, 1.1),
+    perftest_row("direct", "ib_send_lat -c UD", 8, 20_000, TAG_LATENCY, 1.5),
+    perftest_row("direct", "ib_send_lat -e", 8, 5000, EVENT_LATENCY, 1.3),
+    perftest_row("direct", "ib_send_bw", 8, 2_000_000, TAG_STREAM, 0.9),
+    perftest_row("direct", "ib_send_bw", 16 * KIBIBYTE, 100_000,
+                 ucx_builds("tag_bw", SHARED_MEMORY, 16 * KIBIBYTE, 100_000), 1.2),
     perftest_row("direct", "ib_send_bw", MEBIBYTE, 4000,
-                 ucx_builds("tag_bw", SHARED_MEMORY, MEBIBYTE, 4000), 1.4),
-    perftest_row("direct", "ib_write_lat", 8, 100_000, ATTACH_LATENCY, 1.1),
-    perftest_row("direct", "ib_write_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.2),
-    perftest_row("direct", "ib_read_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.2),
+                 ucx_builds("tag_bw", SHARED_MEMORY, MEBIBYTE, 4000), 1.5),
+    perftest_row("direct", "ib_write_lat", 8, 100_000, ATTACH_LATENCY, 1.0),
+    perftest_row("direct", "ib_write_bw", 8, 500_000, ATTACH_CALLS, 10),
+    perftest_row("direct", "ib_read_bw", 8, 500_000, ATTACH_CALLS, 10),
+    perftest_row("direct", "ib_write_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.3),
+    perftest_row("direct", "ib_read_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.3),
     perftest_row("map-memory", "ib_write_lat", 8, 500_000,
-                 ucx_builds("ucp_put_lat", SHARED_MEMORY, 8, 500_000), 1.25),
+                 ucx_builds("ucp_put_lat", SHARED_MEMORY, 8, 500_000), 1.1),
+    perftest_row("map-memory", "ib_write_bw", 8, 2_000_000, TAG_STREAM, 1.5),
     perftest_row("map-memory", "ib_write_bw", MEBIBYTE, 8000,
                  ucx_builds("ucp_put_bw", SHARED_MEMORY, MEBIBYTE, 8000), 0.95),
     perftest_row("wire", "ib_send_lat", 8, 30_000, UDP_LATENCY, 1.4),
@@ -116,8 +154,10 @@ def rows_with(words: Sequence[str]) -> list[Row]:
 
 
 def print_row(row: Row, rounds: int) -> None:
-    ours, *theirs = medians_in_turn([row.ours, *row.peers.values()], rounds)
-    peer, peer_name = (min if row.less_is_better() else max)(zip(theirs, row.peers))
+    best = min if row.less_is_better() else max
+    turns = [(ours, *best(zip(theirs, row.peers)))
+             for ours, *theirs in steady_turns([row.ours, *row.peers.values()], rounds)]
+    ours, peer, peer_name = sorted(turns, key=lambda turn: turn[0] / turn[1])[len(turns) // 2]
     print(f"| {row.name} | {ours:.3g} {row.unit} | {peer_name} | {peer:.3g} {row.unit} "
           f"| {ours / peer:.2f} | {row.verdict(ours / peer)} |", flush=True)
 
