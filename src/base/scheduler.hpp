@@ -21,6 +21,7 @@ class Scheduler {
 
   Time now() const { return clock_(); }
   bool has_tasks() const { return first_task_ != nullptr; }
+  bool is_idle() const { return !has_tasks() && timers_.empty(); }
   // No timer expires before this time. The first may since have been postponed or stopped.
   Time next_deadline() const { return timers_.empty() ? never : timers_.front().due; }
 

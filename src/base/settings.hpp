@@ -32,6 +32,7 @@ struct Settings {
   std::string strict_skip;
   std::string limits;
   std::string without;
+  bool no_short_path = false;
   bool require_traffic = false;
   bool quiet = false;
   uint64_t run = 0;  // Identifies the processes of one `urnic run` whose counters it checks.

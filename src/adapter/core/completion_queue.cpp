@@ -1,7 +1,6 @@
 #include "adapter/core/completion_queue.hpp"
 
 #include <algorithm>
-#include <cassert>
 #include <utility>
 
 #include "base/error.hpp"
@@ -17,32 +16,21 @@ CompletionQueue::CompletionQueue(base::Scheduler& scheduler, CompletionSink& own
       timestamps_(timestamps),
       moderation_timer_(scheduler, [this] { notify(); }) {}
 
-bool CompletionQueue::push(const ibv_wc& wc, bool solicited, HeldSlots slots) {
-  if (overrun_ || tail_ - head_ == capacity_) {
-    if (!std::exchange(overrun_, true)) owner_.raise(IBV_EVENT_CQ_ERR);
-    return false;
-  }
-  // Starting over keeps a deep but quiet queue within a few cache lines.
-  if (empty()) head_ = tail_ = 0;
-  ring_[tail_++] = {wc, timestamps_ ? scheduler_.now() : Time{}, slots};
+bool CompletionQueue::report_overrun() {
+  if (!std::exchange(overrun_, true)) owner_.raise(IBV_EVENT_CQ_ERR);
+  return false;
+}
 
+void CompletionQueue::announce(Cqe& cqe, bool solicited) {
+  if (timestamps_) cqe.time = scheduler_.now();
   const Armed needed =
-      solicited || wc.status != IBV_WC_SUCCESS ? Armed::for_solicited : Armed::for_any;
-  if (armed_ < needed) return true;
+      solicited || cqe.wc.status != IBV_WC_SUCCESS ? Armed::for_solicited : Armed::for_any;
+  if (armed_ < needed) return;
   if (++unannounced_ >= moderation_count_ || moderation_period_ == 0ns) {
     notify();
   } else if (!moderation_timer_.running()) {
     moderation_timer_.start(moderation_period_);
   }
-  return true;
-}
-
-Cqe& CompletionQueue::pop() {
-  assert(!empty());
-  Cqe& cqe = ring_[head_++];
-  assert(cqe.slots.counter == nullptr || *cqe.slots.counter >= cqe.slots.count);
-  if (cqe.slots.counter != nullptr) *cqe.slots.counter -= cqe.slots.count;
-  return cqe;
 }
 
 void CompletionQueue::notify() {

@@ -1,6 +1,8 @@
 // A CQ: holds CQEs until they are polled, and decides when to notify.
 #pragma once
 
+#include <cassert>
+
 #include "adapter/core/descriptor_ring.hpp"
 #include "adapter/core/events.hpp"
 #include "base/scheduler.hpp"
@@ -29,9 +31,37 @@ class CompletionQueue {
   bool overrun() const { return overrun_; }
 
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
-  bool push(const ibv_wc& wc, bool solicited, HeldSlots slots);
+  [[gnu::always_inline]] bool push(const ibv_wc& wc, bool solicited, HeldSlots slots) {
+    if (overrun_ || tail_ - head_ == capacity_) [[unlikely]]
+      return report_overrun();
+    // Starting over keeps a deep but quiet queue within a few cache lines.
+    if (empty()) head_ = tail_ = 0;
+    Cqe& cqe = ring_[tail_++];
+    cqe.wc = wc;
+    cqe.time = {};
+    cqe.slots = slots;
+    if (timestamps_ || armed_ != Armed::no) [[unlikely]]
+      announce(cqe, solicited);
+    return true;
+  }
   // The result lasts until the next push.
-  Cqe& pop();
+  Cqe& pop() {
+    assert(!empty());
+    return release_slots(ring_[head_++]);
+  }
+  // Pops up to `room` CQEs into `take`, and stops before one with an error. Returns their number.
+  template <typename Take>
+  int pop_successes(int room, Take take) {
+    int count = 0;
+    uint64_t head = head_;
+    for (const uint64_t tail = tail_; count < room && head != tail; ++count, ++head) {
+      Cqe& cqe = ring_[head];
+      if (cqe.wc.status != IBV_WC_SUCCESS) break;
+      take(count, release_slots(cqe));
+    }
+    head_ = head;
+    return count;
+  }
 
   void arm(bool solicited_only);
   // Holds a notification back until `count` completions have come, or `period` has passed.
@@ -45,6 +75,14 @@ class CompletionQueue {
  private:
   enum class Armed : uint8_t { no, for_solicited, for_any };
 
+  static Cqe& release_slots(Cqe& cqe) {
+    assert(cqe.slots.counter == nullptr || *cqe.slots.counter >= cqe.slots.count);
+    if (cqe.slots.counter != nullptr) *cqe.slots.counter -= cqe.slots.count;
+    return cqe;
+  }
+  bool report_overrun();
+  // Gives a new CQE its timestamp, and notifies if it is what the CQ was armed for.
+  void announce(Cqe& cqe, bool solicited);
   void notify();
 
   base::Scheduler& scheduler_;

@@ -75,7 +75,7 @@ using Totals = std::array<uint64_t, counter_names.size()>;
 
 class Counters {
  public:
-  void add(Counter counter, uint64_t amount = 1) {
+  [[gnu::always_inline]] void add(Counter counter, uint64_t amount = 1) {
     // There is one writer, so this needs no locked instruction.
     values_[raw(counter)].store((*this)[counter] + amount, std::memory_order_relaxed);
   }

@@ -5,9 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 
-#include "adapter/core/guarded_memory.hpp"
 #include "base/error.hpp"
 #include "base/mapping.hpp"
 #include "base/memory_map.hpp"
@@ -20,23 +18,12 @@ bool is_null(const iovec& piece) { return address_of(piece.iov_base) == Segments
 
 std::byte* start_of(const iovec& piece) { return static_cast<std::byte*>(piece.iov_base); }
 
-bool store_in_order(std::byte* to, const std::byte* from, size_t size) {
-  const size_t body = size - std::min(size, tail_bytes);
-  if (body != 0) {
-    // The body must not become visible before an earlier message.
-    std::atomic_thread_fence(std::memory_order_release);
-    if (!guarded_copy(to, from, body)) return false;
-  }
-  std::atomic_thread_fence(std::memory_order_release);
-  return guarded_copy(to + body, from + body, size - body);
-}
-
 bool store_zeroes(std::byte* to, size_t size) {
   static constexpr std::array<std::byte, 1024> zeroes{};
   for (size_t left = size; left != 0;) {
     // The partial piece goes first, so that the last piece holds the whole tail.
     const size_t part = (left - 1) % zeroes.size() + 1;
-    if (!store_in_order(to + size - left, zeroes.data(), part)) return false;
+    if (!dma::store_in_order(to + size - left, zeroes.data(), part)) return false;
     left -= part;
   }
   return true;

@@ -4,9 +4,11 @@
 #include <sys/uio.h>
 
 #include <array>
+#include <atomic>
 #include <cassert>
 #include <optional>
 
+#include "adapter/core/guarded_memory.hpp"
 #include "adapter/core/limits.hpp"
 #include "base/bytes.hpp"
 #include "base/request.hpp"
@@ -48,6 +50,18 @@ class Segments {
 };
 
 namespace dma {
+
+// Copies so that the tail becomes visible last. Returns false if the memory is gone.
+[[gnu::always_inline]] inline bool store_in_order(std::byte* to, const std::byte* from,
+                                                  size_t size) {
+  // Nothing may become visible before an earlier message.
+  std::atomic_thread_fence(std::memory_order_release);
+  if (size <= tail_bytes) return guarded_copy(to, from, size);
+  const size_t body = size - tail_bytes;
+  if (!guarded_copy(to, from, body)) return false;
+  std::atomic_thread_fence(std::memory_order_release);
+  return guarded_copy(to + body, from + body, tail_bytes);
+}
 
 // These return false, or nothing, if the memory is gone. Both sides have the same length.
 bool gather(const Segments& from, Bytes to);

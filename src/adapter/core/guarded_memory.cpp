@@ -22,6 +22,8 @@ asm(R"(
 #if defined(__x86_64__)
     R"(
 urnic_guarded_copy:
+  cmp $16, %rdx
+  jb 2f
   cmp $512, %rdx
   jae 5f
 0:cmp $64, %rdx

@@ -36,12 +36,15 @@ class Nic {
   ErrorObserver* error_observer = &null_error_observer();
   QueueObserver* observers = nullptr;  // A list. Its members outlive every QP.
   PlacementHook* placement = nullptr;
-  uint64_t completions = 0;  // CQEs so far, on all CQs.
-  uint64_t receives = 0;     // Those of them that were successful receives.
+  bool has_short_path = true;  // Set before any QP is created.
+  uint64_t completions = 0;    // CQEs so far, on all CQs.
+  uint64_t receives = 0;       // Those of them that were successful receives.
 
   static ErrorObserver& null_error_observer();
 
+  // The short path tells no observer, so the first one turns it off.
   void attach(QueueObserver& observer) {
+    has_short_path = false;
     observer.next_observer = std::exchange(observers, &observer);
   }
   template <typename Event, typename... Args>
@@ -54,9 +57,8 @@ class Nic {
 
   Qpn add(QueuePair& qp);
   void remove(Qpn qpn);
-  QueuePair* find(Qpn qpn) const {
-    return slot_of(qpn) == slot_ ? (*queue_pairs_)[index_of(qpn)] : nullptr;
-  }
+  QueuePair* at(uint16_t index) const { return (*queue_pairs_)[index]; }
+  QueuePair* find(Qpn qpn) const { return slot_of(qpn) == slot_ ? at(index_of(qpn)) : nullptr; }
 
   // Calls `visit`, which may not add or remove any, with each QP.
   void for_each_qp(const std::function<void(QueuePair&)>& visit) const;

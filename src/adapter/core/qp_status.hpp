@@ -44,10 +44,10 @@ struct alignas(cache_line_bytes) QpStatus {
   Service service;
   Route route;
 
-  void add(Counter counter, uint64_t amount) {
-#define URNIC_ADD(name, first, second)                        \
-  for (const Counter own : {Counter::first, Counter::second}) \
-    if (counter == own) return void((name) += amount);
+  [[gnu::always_inline]] void add(Counter counter, uint64_t amount) {
+#define URNIC_ADD(name, first, second)                          \
+  if (counter == Counter::first) return void((name) += amount); \
+  if (counter == Counter::second) return void((name) += amount);
     URNIC_QP_COUNTS(URNIC_ADD)
 #undef URNIC_ADD
   }

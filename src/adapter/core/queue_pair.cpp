@@ -1,5 +1,6 @@
 #include "adapter/core/queue_pair.hpp"
 
+#include "adapter/core/short_path.hpp"
 #include "adapter/core/transitions.hpp"
 #include "base/error.hpp"
 
@@ -18,6 +19,17 @@ Service service_of(ibv_qp_type type) {
 std::optional<ReceiveQueue> own_receives_for(const QueuePairSetup& setup, EventSink& owner) {
   if (setup.shared_receives != nullptr || service_of(setup.type) == Service::xrc) return {};
   return ReceiveQueue(setup.domain, owner, setup.capacity.max_recv_wr, setup.capacity.max_recv_sge);
+}
+
+// Leaves out each opcode that the profile may refuse, or checks in a way of its own.
+uint32_t short_opcodes_of(Service service, const Profile& profile) {
+  if (profile.max_msg_sz < max_short_bytes) return 0;
+  uint32_t opcodes = 1U << IBV_WR_SEND | 1U << IBV_WR_RDMA_WRITE;
+  if (profile.has(Feature::immediate)) opcodes |= 1U << IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (profile.has(Feature::send_immediate)) opcodes |= 1U << IBV_WR_SEND_WITH_IMM;
+  if (service == Service::rc && profile.max_sge_rd != 0 && profile.rules().read_target_rights == 0)
+    opcodes |= 1U << IBV_WR_RDMA_READ;
+  return opcodes;
 }
 
 }  // namespace
@@ -89,6 +101,7 @@ void QueuePair::connect_by_cm(const RemoteQp& peer, uint8_t read_depth, uint8_t 
 
 void QueuePair::on_first_arrival() {
   has_received_ = true;
+  update_short_path();
   if (state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
   transport_->on_first_request();
 }
@@ -136,6 +149,7 @@ void QueuePair::reset() {
 
 void QueuePair::set_state(ibv_qp_state state) {
   attributes_.qp_state = state;
+  update_short_path();
   nic_.notify(&QueueObserver::on_state_change, *this);
   status_->state = static_cast<uint8_t>(state);
   status_->peer = peer();
@@ -147,10 +161,23 @@ void QueuePair::set_state(ibv_qp_state state) {
   status_->responder_depth = attributes_.max_dest_rd_atomic;
 }
 
+void QueuePair::update_short_path() {
+  const bool is_plain = nic_.has_short_path && (service_ == Service::rc || service_ == Service::uc);
+  const bool may_send = is_plain && state() == IBV_QPS_RTS && !rate_limit_.limits();
+  short_opcodes_ = may_send ? short_opcodes_of(service_, nic_.profile) : 0;
+  const bool may_serve =
+      is_plain && accepts_requests() && has_received_ && path_.reach == Path::Reach::this_host;
+  short_peer_ = may_serve ? peer() : Qpn{};
+  const bool may_post =
+      nic_.has_short_path && own_receives_ && state() != IBV_QPS_RESET && state() != IBV_QPS_ERR;
+  short_receives_ = may_post ? &*own_receives_ : nullptr;
+}
+
 void QueuePair::limit_rate(uint32_t kbps, uint32_t burst_bytes) {
   attributes_.rate_limit = kbps;
   rate_limit_ = Rate::of(1000.0 * kbps, 1ms);
   if (burst_bytes != 0) rate_limit_.burst_bytes = burst_bytes;
+  update_short_path();
   if (state() == IBV_QPS_RTS && sends_.has_unsent()) transport_->ring_doorbell();
 }
 
@@ -164,10 +191,7 @@ void QueuePair::post_receive(uint64_t wr_id, std::span<const ibv_sge> sges) {
   if (state() == IBV_QPS_ERR) responder_.flush();
 }
 
-void QueuePair::complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, HeldSlots slots) {
-  wc.qp_num = raw(number_);
-  ++nic_.completions;
-  if (cq.push(wc, solicited, slots)) return;
+void QueuePair::on_overrun(const CompletionQueue& cq) {
   nic_.error_observer->on_overrun(*this, cq.capacity());
   // The caller is in the middle of a request, so the QP fails a moment later.
   fail_after_overrun_.schedule();

@@ -64,7 +64,7 @@ class QueuePair {
 
   QpStatus& status() const { return *status_; }
   // Adds to the process's count and to this QP's.
-  void count(Counter counter, uint64_t amount = 1) const {
+  [[gnu::always_inline]] void count(Counter counter, uint64_t amount = 1) const {
     nic_.counters.add(counter, amount);
     status_->add(counter, amount);
   }
@@ -101,6 +101,13 @@ class QueuePair {
     return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR && type() != IBV_QPT_XRC_SEND;
   }
 
+  // One bit for each ibv_wr_opcode that the short path may post and send now.
+  uint32_t short_opcodes() const { return short_opcodes_; }
+  // The queue that the short path may post receives to now, or null.
+  ReceiveQueue* short_receives() const { return short_receives_; }
+  // The local QP whose requests the short path may serve now, or 0.
+  Qpn short_peer() const { return short_peer_; }
+
   // A transport calls this for each request that reaches the QP.
   void note_arrival() {
     if (!has_received_) [[unlikely]]
@@ -114,8 +121,14 @@ class QueuePair {
 
   // For the queues.
   void raise(ibv_event_type event) { owner_.raise(event); }
-  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, HeldSlots slots = {});
-  void check_drained();
+  [[gnu::always_inline]] void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
+                                       HeldSlots slots = {}) {
+    wc.qp_num = raw(number_);
+    ++nic_.completions;
+    if (!cq.push(wc, solicited, slots)) [[unlikely]]
+      on_overrun(cq);
+  }
+  [[gnu::noinline]] void check_drained();
   void enter_error();
   // An unreliable QP goes on receiving.
   void enter_send_error();
@@ -124,12 +137,17 @@ class QueuePair {
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
   void on_first_arrival();
+  void on_overrun(const CompletionQueue& cq);
   void set_state(ibv_qp_state state);
+  void update_short_path();
 
   Nic& nic_;
   EventSink& owner_;
   QueuePairSetup setup_;
   Service service_;
+  uint32_t short_opcodes_ = 0;
+  Qpn short_peer_{};
+  ReceiveQueue* short_receives_ = nullptr;
   ibv_qp_attr attributes_{};
   Path path_;
   Rate rate_limit_;

@@ -23,6 +23,12 @@ struct RecvWqe {
 
 class ReceiveQueue {
  public:
+  // The SGEs follow it in the queue.
+  struct StoredWqe {
+    uint64_t wr_id;
+    uint32_t sge_count;
+  };
+
   ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint32_t max_sges);
 
   Domain domain() const { return domain_; }
@@ -48,16 +54,17 @@ class ReceiveQueue {
   }
   void publish_size_to(uint32_t& gauge) { gauge_ = &gauge; }
 
+  // The short path. peek_short() is the oldest receive, if it has one SGE and taking it raises no
+  // event.
+  inline bool post_short(uint64_t wr_id, const ibv_sge& sge);
+  inline const StoredWqe* peek_short() const;
+  inline void pop_short();
+
   // Raises IBV_EVENT_SRQ_LIMIT_REACHED once, when fewer than `limit` receives are left.
   void set_limit(uint32_t limit) { limit_ = limit; }
   void resize(uint32_t depth);
 
  private:
-  struct StoredWqe {
-    uint64_t wr_id;
-    uint32_t sge_count;
-  };
-
   void publish_size() const {
     if (gauge_ != nullptr) *gauge_ = size();
   }

@@ -44,6 +44,8 @@ class Responder {
   Failure target_gone() const;
 
   Failure deliver(const Datagram& datagram);
+  // The short path, for a whole SEND or WRITE from the QP's short_peer().
+  inline bool deliver_short(const Request& request, ConstBytes payload);
 
   // Whether a request that has a response of its own may start, beside `outstanding` such requests.
   Failure admit_read_or_atomic(size_t outstanding) const;

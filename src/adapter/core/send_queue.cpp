@@ -95,11 +95,15 @@ void SendQueue::attach(SendWqe& wqe, std::span<const ibv_sge> sges, bool copy_in
   for (const ibv_sge& sge : sges) room_behind<ibv_sge>(wqe)[wqe.sge_count++] = sge;
 }
 
+void SendQueue::notify_posted() const {
+  for (uint64_t position = tail_; position != tail_ + staged_; ++position)
+    qp_.nic().notify(&QueueObserver::on_send_posted, qp_, position, ring_[position]);
+}
+
 void SendQueue::commit(Doorbell doorbell) {
   if (staged_ == 0) return;
-  for (uint32_t index = 0; qp_.nic().observers != nullptr && index != staged_; ++index) {
-    qp_.nic().notify(&QueueObserver::on_send_posted, qp_, tail_ + index, ring_[tail_ + index]);
-  }
+  if (qp_.nic().observers != nullptr) [[unlikely]]
+    notify_posted();
   tail_ += std::exchange(staged_, 0);
   qp_.status().sends_queued = size();
   if (qp_.state() == IBV_QPS_ERR || qp_.state() == IBV_QPS_SQE) {
@@ -214,13 +218,29 @@ void SendQueue::retire_oldest(Failure failure) {
   qp_.complete(*qp_.send_cq(), wc, false, {&unpolled_, 1 + std::exchange(unreported_, 0)});
 }
 
-void SendQueue::complete_oldest(Route route) {
-  assert(oldest() != nullptr);
-  const bool is_direct = route == Route::direct;
-  qp_.count(is_direct ? Counter::direct_requests : Counter::wire_requests);
-  qp_.count(is_direct ? Counter::direct_bytes : Counter::wire_bytes,
-            data_bytes_of(ring_[head_].request()));
-  retire_oldest(Failure::none);
+void SendQueue::complete_oldest(Route route, uint32_t count) {
+  assert(count != 0 && count <= started_ - head_);
+  uint64_t bytes = 0;
+  // Without a CQE or an observer, a request needs nothing but to be passed over.
+  const bool is_observed = qp_.nic().observers != nullptr;
+  for (const uint64_t end = head_ + count; head_ != end;) {
+    const SendWqe& wqe = ring_[head_];
+    bytes += data_bytes_of(wqe.request());
+    if (wqe.signalled || is_observed) {
+      retire_oldest(Failure::none);
+    } else {
+      ++head_;
+    }
+  }
+  cursor_ = std::max(cursor_, head_);
+  qp_.status().sends_queued = size();
+  if (route == Route::direct) {
+    qp_.count(Counter::direct_requests, count);
+    qp_.count(Counter::direct_bytes, bytes);
+  } else {
+    qp_.count(Counter::wire_requests, count);
+    qp_.count(Counter::wire_bytes, bytes);
+  }
   if (qp_.state() == IBV_QPS_SQD) qp_.check_drained();
 }
 

@@ -31,6 +31,7 @@ struct SendWqe {
   bool signalled = false;
   bool fenced = false;
   bool inlined = false;
+  bool is_short = false;  // The short path staged it, and may send it.
   uint8_t sge_count = 0;
   Failure failure = Failure::none;
   uint8_t injected_status = 0;  // With Failure::injected.
@@ -97,13 +98,22 @@ class SendQueue {
   // Stores part of the response to the oldest WQE. On a failure it fails the QP, and returns false.
   bool store_response(uint32_t offset, ConstBytes response);
 
+  // The short path. stage_short() stages and keeps an unfenced request of the QP's short_opcodes().
+  inline bool stage_short(uint64_t wr_id, const Request& request, const ibv_sge& sge,
+                          bool signalled, bool copy_inline);
+  // The next WQE if the short path may send it, with the place of its local bytes.
+  inline SendWqe* next_short(std::byte*& local) const;
+  // That WQE has been sent whole.
+  inline void advance_short(const SendWqe& wqe);
+
   // Completing. oldest() is null unless a request has been started.
   SendWqe* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
-  // Counts the request and its bytes for the path that carried it.
-  void complete_oldest(Route route);
+  // Completes `count` requests, and counts them and their bytes for the path that carried them.
+  void complete_oldest(Route route, uint32_t count = 1);
   // Takes the QP into its error state.
   void fail_oldest(Failure failure, std::string_view detail = {});
 
+  bool has_unpolled() const { return unpolled_ != 0; }
   bool drained() const { return head_ == started_; }
   void flush();
   void clear();
@@ -112,11 +122,12 @@ class SendQueue {
   bool is_full() const { return size() + staged_ + unpolled_ >= capacity_.max_send_wr; }
   uint32_t count_unsignalled() const;
   [[noreturn]] void refuse_for_fullness() const;
+  [[gnu::noinline]] void notify_posted() const;
   SendWqe* start_next();
   Failure check_lengths_and_keys(SendWqe& wqe);
   void check_read_target(SendWqe& wqe) const;
   Failure run_local_work(const SendWqe& wqe);
-  void retire_oldest(Failure failure);
+  [[gnu::noinline]] void retire_oldest(Failure failure);
 
   QueuePair& qp_;
   ibv_qp_cap capacity_;

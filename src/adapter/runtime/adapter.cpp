@@ -77,6 +77,7 @@ Adapter::Adapter()
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
                core::guarded_copy);
   if (trace::on()) nic_.attach(tracer_);
+  if (settings_.no_short_path || !settings_.faults.empty()) nic_.has_short_path = false;
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 }

@@ -28,6 +28,13 @@ class Wire {
   virtual bool take_write_is_due() { return false; }
   // The sockets to sleep on, with -1 where there is none.
   virtual std::array<int, 2> descriptors() const = 0;
+
+  // Whether this poll by the program needs neither receive() nor flush().
+  bool skips_poll() { return polls_to_skip_ != 0 && --polls_to_skip_ != 0; }
+
+ protected:
+  // A wire sets this while it is idle, and clears it when it sends or receives.
+  uint32_t polls_to_skip_ = 0;
 };
 
 class WireTransport : public Wire {

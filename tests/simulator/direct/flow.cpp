@@ -1,6 +1,6 @@
 #include "simulator/direct/flow.hpp"
 
-#include "adapter/core/operations.hpp"
+#include "adapter/core/short_path.hpp"
 #include "simulator/memory_model.hpp"
 
 namespace urnic::sim {
@@ -128,7 +128,7 @@ void Flow::connect(End& end, const End& peer) {
 std::optional<ibv_wc> Flow::poll(End& end) {
   std::optional<ibv_wc> wc;
   end.process.call([&] {
-    if (end.cq.empty()) end.process.poll();
+    if (end.cq.empty() || end.process.is_overdue()) end.process.poll();
     if (!end.cq.empty()) wc = end.cq.pop().wc;
     end.process.note_poll(wc.has_value());
   });
@@ -186,14 +186,19 @@ void Flow::post(size_t index) {
     const ibv_sge whole = register_buffer(sender_, job.local);
     const uint32_t cut = rng_.hits(0.7) ? 0 : rng_.below(whole.length + 1);
     core::SendQueue& sends = sender_.qp.sends();
-    core::SendWqe& wqe = sends.stage(index);
-    wqe.work = job.request;
-    wqe.signalled = job.signalled;
-    wqe.fenced = job.fenced;
-    sends.attach(
-        wqe, std::array{ibv_sge{0, cut, whole.lkey}, ibv_sge{cut, whole.length - cut, whole.lkey}},
-        false);
-    sends.keep_staged();
+    const bool may_be_short =
+        cut == 0 && !job.fenced && job.request.operation <= read && sender_.qp.short_opcodes() != 0;
+    if (!may_be_short || !sends.stage_short(index, job.request, whole, job.signalled, false)) {
+      core::SendWqe& wqe = sends.stage(index);
+      wqe.work = job.request;
+      wqe.signalled = job.signalled;
+      wqe.fenced = job.fenced;
+      sends.attach(
+          wqe,
+          std::array{ibv_sge{0, cut, whole.lkey}, ibv_sge{cut, whole.length - cut, whole.lkey}},
+          false);
+      sends.keep_staged();
+    }
     sends.commit();
     sender_.process.finish_call();
   });

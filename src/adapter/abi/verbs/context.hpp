@@ -133,7 +133,7 @@ inline runtime::Adapter& Object::adapter() const { return context_.adapter(); }
 
 // The live object behind a handle, which must belong to this process.
 template <typename Wanted>
-Wanted& object_of(const void* handle) {
+[[gnu::always_inline]] inline Wanted& object_of(const void* handle) {
   Wanted& object = Wanted::require(handle);
   object.context().require_own();
   return object;

@@ -22,12 +22,9 @@ class Handle {
     return cell != nullptr && cell->self == cell ? static_cast<Owner*>(cell->handle) : nullptr;
   }
 
-  static Owner& require(const void* abi) {
+  [[gnu::always_inline]] static Owner& require(const void* abi) {
     Owner* owner = find(abi);
-    if (owner == nullptr) {
-      base::refuse(EINVAL, "the {} is {}", Owner::noun,
-                   abi == nullptr ? "null" : "not a live one: it was destroyed, or never created");
-    }
+    if (owner == nullptr) refuse(abi);
     return *owner;
   }
 
@@ -56,6 +53,11 @@ class Handle {
     Cell* last_quarantined = nullptr;
     size_t quarantined = 0;
   };
+
+  [[noreturn, gnu::noinline]] static void refuse(const void* abi) {
+    base::refuse(EINVAL, "the {} is {}", Owner::noun,
+                 abi == nullptr ? "null" : "not a live one: it was destroyed, or never created");
+  }
 
   static Pool& pool() {
     static auto* const instance = new Pool;

@@ -20,7 +20,7 @@ void note_flush(core::Nic& nic, const ibv_wc& wc) {
           wc.wr_id, wc.qp_num));
 }
 
-const core::Cqe& take_one(Cq& cq) {
+[[gnu::noinline]] const core::Cqe& take_one(Cq& cq) {
   core::Cqe& completion = cq.queue.pop();
   ibv_wc& wc = completion.wc;
   trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
@@ -34,6 +34,16 @@ const core::Cqe& take_one(Cq& cq) {
   return completion;
 }
 
+[[gnu::noinline]] void audit_poll(Cq& cq) {
+  cq.adapter().auditor()->on_poll();
+  cq.old_entries_timer.stop();
+  cq.adapter().progress().finish_call();
+}
+
+[[noreturn, gnu::noinline]] void refuse_overrun(const Cq& cq) {
+  base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold", cq.abi().cqe);
+}
+
 // Hands up to `room` completions to `take`. Returns their number, or minus an errno value.
 template <typename Take>
 int take_completions(const char* function, const void* handle, int room, Take take) {
@@ -41,18 +51,17 @@ int take_completions(const char* function, const void* handle, int room, Take ta
   bool should_yield = false;
   const int status = status_call(function, [&] {
     Cq& cq = object_of<Cq>(handle);
-    runtime::Progress& progress = cq.adapter().progress();
-    if (strict::Auditor* auditor = cq.adapter().auditor()) {
-      auditor->on_poll();
-      cq.old_entries_timer.stop();
-      progress.finish_call();
+    runtime::Adapter& adapter = cq.adapter();
+    runtime::Progress& progress = adapter.progress();
+    if (adapter.auditor() != nullptr) [[unlikely]]
+      audit_poll(cq);
+    if (cq.queue.empty() || progress.is_overdue()) progress.poll();
+    if (!cq.queue.empty()) {
+      if (adapter.nic().has_short_path) count = cq.queue.pop_successes(room, take);
+      for (; count < room && !cq.queue.empty(); ++count) take(count, take_one(cq));
+    } else if (cq.queue.overrun()) {
+      refuse_overrun(cq);
     }
-    if (cq.queue.empty()) progress.poll();
-    if (cq.queue.empty() && cq.queue.overrun()) {
-      base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold",
-                   cq.abi().cqe);
-    }
-    for (; count < room && !cq.queue.empty(); ++count) take(count, take_one(cq));
     should_yield = progress.note_poll(count != 0);
   });
   // With more busy threads than cores, the peer may need this core.
@@ -91,9 +100,10 @@ uint64_t nanoseconds_in(Duration duration) { return static_cast<uint64_t>(durati
 }  // namespace
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
-  return take_completions("ibv_poll_cq", cq, room, [&](int index, const core::Cqe& completion) {
-    completions[index] = completion.wc;
-  });
+  return take_completions("ibv_poll_cq", cq, room,
+                          [completions](int index, const core::Cqe& completion) {
+                            completions[index] = completion.wc;
+                          });
 }
 
 void add_extended_polling(ibv_cq_ex& cq) {

@@ -19,19 +19,27 @@ constexpr uint64_t polls_that_outweigh_arming = 1000;
 
 constexpr uint32_t batches_worth_a_wake_up = 8;
 constexpr uint32_t polls_between_timer_checks = 4;
-constexpr uint32_t empty_polls_between_yields = 256;
 
 }  // namespace
 
-Progress::ProgressMade Progress::poll_transports(Scan scan) {
-  const bool thorough = scan == Scan::everything;
-  ProgressMade done{.on_channels = channels_.progress(), .on_packets = wire_.receive(thorough)};
-  if (thorough || polls_ % polls_between_timer_checks == 0) nic_.scheduler.run_timers();
-  done.on_tasks = nic_.scheduler.run_tasks();
-  return done;
+bool Progress::run_scheduler(Scan scan) {
+  if (scan == Scan::everything || polls_ % polls_between_timer_checks == 0)
+    nic_.scheduler.run_timers();
+  return nic_.scheduler.run_tasks();
 }
 
-void Progress::poll() {
+Progress::ProgressMade Progress::poll_transports(Scan scan) {
+  return {.on_channels = channels_.progress(),
+          .on_packets = wire_.receive(scan == Scan::everything),
+          .on_tasks = run_scheduler(scan)};
+}
+
+void Progress::poll_scheduler() {
+  if (run_scheduler(Scan::busy_sockets)) empty_polls_ = 0;
+  hand_over();
+}
+
+void Progress::poll_all() {
   const bool pays_for_tick = tick_is_owed_.load(std::memory_order_relaxed);
   if (pays_for_tick) tick_is_owed_.store(false, std::memory_order_relaxed);
   wire_.flush();
@@ -44,14 +52,11 @@ void Progress::poll() {
     wake_thread();
 }
 
-bool Progress::note_poll(bool found_completions) {
-  if (found_completions && wire_.take_write_is_due()) {
-    steps_on_sockets_ = max_steps_on_sockets;
-    if (!sleep_.watches_sockets) wake_thread();
-  }
-  ++polls_;
-  empty_polls_ = found_completions ? 0 : empty_polls_ + 1;
-  return empty_polls_ % empty_polls_between_yields == empty_polls_between_yields - 1;
+void Progress::note_completions() {
+  empty_polls_ = 0;
+  if (!wire_.take_write_is_due()) return;
+  steps_on_sockets_ = max_steps_on_sockets;
+  if (!sleep_.watches_sockets) wake_thread();
 }
 
 void Progress::note_arming() {
@@ -61,7 +66,7 @@ void Progress::note_arming() {
 }
 
 void Progress::finish_call() {
-  nic_.scheduler.run_tasks();
+  if (nic_.scheduler.has_tasks()) nic_.scheduler.run_tasks();
   if (sleep_.watches_sockets) return hand_over();
   // The program has been polling. Its next poll sends what this keeps back, or else the tick does.
   wire_.flush_lazily();

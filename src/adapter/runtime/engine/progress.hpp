@@ -17,10 +17,26 @@ class Progress {
  public:
   // Called by the program's threads.
 
-  // The program found a CQ empty.
-  void poll();
+  // The program found a CQ empty, or is_overdue() holds.
+  [[gnu::always_inline]] void poll() {
+    if (tick_is_owed_.load(std::memory_order_relaxed) || !wire_.skips_poll()) {
+      poll_all();
+    } else {
+      if (channels_.progress()) empty_polls_ = 0;
+      if (!nic_.scheduler.is_idle()) poll_scheduler();
+    }
+    completions_at_poll_ = nic_.completions;
+  }
+  // Requests that complete as they are posted can keep a CQ from ever being empty. Incoming
+  // requests must be served all the same.
+  bool is_overdue() const { return nic_.completions - completions_at_poll_ >= 4; }
   // The end of any poll of a CQ. Returns whether the caller should let other threads run.
-  bool note_poll(bool found_completions);
+  bool note_poll(bool found_completions) {
+    ++polls_;
+    if (!found_completions) return ++empty_polls_ % empty_polls_between_yields == 0;
+    note_completions();
+    return false;
+  }
   // The program has armed a CQ, and may be about to sleep.
   void note_arming();
   // The end of any call that may have given the engines work.
@@ -54,6 +70,8 @@ class Progress {
   bool stopping_ = false;
 
  private:
+  static constexpr uint32_t empty_polls_between_yields = 256;
+
   enum class Scan : bool { busy_sockets, everything };
 
   struct ProgressMade {
@@ -64,7 +82,11 @@ class Progress {
     bool any() const { return on_channels || on_packets || on_tasks; }
   };
 
+  [[gnu::noinline]] void poll_all();
+  [[gnu::noinline]] void poll_scheduler();
+  bool run_scheduler(Scan scan);
   ProgressMade poll_transports(Scan scan);
+  void note_completions();
   void hand_over();
   void wake_thread();
 
@@ -79,6 +101,7 @@ class Progress {
   // What the program has been doing.
   uint64_t polls_ = 0;
   uint64_t polls_at_arming_ = 0;
+  uint64_t completions_at_poll_ = 0;
   uint32_t empty_polls_ = 0;
   uint32_t batches_polled_ = 0;  // Since the progress thread's last step.
 

@@ -38,11 +38,8 @@ bool copy_here(Direction direction, const core::Segments& local, const core::Seg
 }  // namespace
 
 std::byte* ChannelEnd::mapping_of(const Remote& remote) {
-  assert(is_guarded());
-  if (remote.backing == nullptr || !shared_state()->is_alive()) return nullptr;
-  const base::Range wanted = range_of(remote.segments.pieces().front());
-  if (wanted.within(remote.backing->bytes) != wanted) return nullptr;
-  return peer_->is_self ? pointer_at(wanted.begin) : peer_->map(*remote.backing, wanted.begin);
+  if (remote.backing == nullptr) return nullptr;
+  return mapping_of(remote.backing, range_of(remote.segments.pieces().front()));
 }
 
 CopyResult ChannelEnd::copy(Direction direction, const core::Segments& local,

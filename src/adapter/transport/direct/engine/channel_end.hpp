@@ -56,6 +56,14 @@ class ChannelEnd {
   CopyResult copy(Direction direction, const core::Segments& local, const Remote& remote);
   // Where this process sees all of `remote`, or null.
   std::byte* mapping_of(const Remote& remote);
+  std::byte* mapping_of(const fabric::Backing* backing, base::Range wanted) {
+    assert(is_guarded());
+    if (backing == nullptr || wanted.begin < backing->bytes.begin ||
+        wanted.end > backing->bytes.end || !shared_state()->is_alive()) {
+      return nullptr;
+    }
+    return peer_->is_self ? pointer_at(wanted.begin) : peer_->map(*backing, wanted.begin);
+  }
 
   // Copies the second half of the other side's long copy, if it has offered one.
   bool help() {

@@ -26,7 +26,10 @@ bool ChannelSet::progress() {
     worked |= channel.progress();
   };
   for (const auto& channel : inbound_) run(*channel);
-  for (const auto& channel : outbound_) run(*channel);
+  for (const auto& channel : outbound_) {
+    // A responder offers half of a copy only while it serves a request.
+    if (channel->is_busy()) run(*channel);
+  }
   return worked;
 }
 

@@ -1,5 +1,6 @@
 #include "adapter/transport/direct/engine/inbound.hpp"
 
+#include "adapter/core/short_path.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::direct {
@@ -36,12 +37,35 @@ InboundChannel::InboundChannel(core::Nic& nic, Slot requester, std::unique_ptr<P
       requests_(end_.memory().requests),
       responses_(end_.memory().responses) {}
 
+[[gnu::always_inline]] inline bool InboundChannel::serve_short(const Message& message) {
+  const RequestHeader& header = message.header;
+  if (header.position != Position::only || header.operation > Operation::write ||
+      header.tag_kind > Tag::immediate || (header.flags & ~RequestHeader::solicited) != 0 ||
+      skipping_[header.source]) [[unlikely]] {
+    return false;
+  }
+  core::QueuePair* qp = nic_.at(header.target);
+  if (qp == nullptr || qp->short_peer() != qpn_at(requester_, header.source)) [[unlikely]]
+    return false;
+  const Request request{.operation = header.operation,
+                        .tag_kind = header.tag_kind,
+                        .solicited = header.flags != 0,
+                        .tag = header.tag,
+                        .length = header.length,
+                        .rkey = header.rkey,
+                        .address = header.address};
+  if (!qp->responder().deliver_short(request, message.payload)) [[unlikely]]
+    return false;
+  nic_.counters.add(core::Counter::direct_requests_served);
+  return true;
+}
+
 bool InboundChannel::serve_some() {
   unsigned served = 0;
   moved_bytes_ = 0;
   do {
     const Message message = requests_.peek();
-    if (!serve(message)) break;
+    if (!serve_short(message) && !serve(Message(message))) break;
     moved_bytes_ += message.payload.size();
     requests_.pop();
   } while (++served < budget_messages && moved_bytes_ < budget_bytes && requests_.has_message());
@@ -65,7 +89,7 @@ bool InboundChannel::serve(const Message& message) {
   }
   if (restarts) skipping_[header.source] = false;
 
-  core::QueuePair* qp = nic_.find(qpn_at(nic_.slot(), header.target));
+  core::QueuePair* qp = nic_.at(header.target);
   if (qp == nullptr || !qp->accepts_requests() || qp->peer() != qpn_at(requester_, header.source) ||
       qp->path().reach != Path::Reach::this_host) {
     refuse(header, Kind::no_such_qp);

@@ -26,8 +26,9 @@ class InboundChannel {
   using Message = RingReader<RequestHeader>::Message;
 
   bool serve_some();
+  inline bool serve_short(const Message& message);
   // Returns false, having done nothing, if there is no room for a response.
-  bool serve(const Message& message);
+  [[gnu::noinline]] bool serve(const Message& message);
   core::Failure answer(core::QueuePair& qp, Request& request, const Message& message, Bytes result);
   core::Failure fetch(core::QueuePair& qp, const Request& request, const Message& message);
   void refuse(const RequestHeader& request, ResponseHeader::Kind kind,

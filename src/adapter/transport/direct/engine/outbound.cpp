@@ -47,8 +47,13 @@ bool OutboundChannel::collect() {
 void OutboundChannel::retire_before(uint64_t position) {
   assert(position <= requests_.position());
   while (retired_ < position) {
-    const Pending pending = pending_[retired_++ % ring_lines];
-    if (pending.requester != nullptr && pending.ends_request) pending.requester->complete_oldest();
+    Requester* const requester = pending_[retired_ % ring_lines].requester;
+    uint32_t requests = 0;
+    uint64_t next = retired_;
+    for (; next != position && pending_[next % ring_lines].requester == requester; ++next)
+      requests += pending_[next % ring_lines].ends_request ? 1 : 0;
+    retired_ = next;
+    if (requester != nullptr && requests != 0) requester->complete_oldest(requests);
   }
 }
 

@@ -24,8 +24,11 @@ class OutboundChannel {
   uint64_t position() const { return requests_.position(); }
   ChannelEnd& end() { return end_; }
 
-  std::optional<Bytes> reserve(uint32_t payload_bytes) { return requests_.reserve(payload_bytes); }
-  void publish(const RequestHeader& header, uint32_t payload_bytes, const Pending& pending) {
+  [[gnu::always_inline]] std::optional<Bytes> reserve(uint32_t payload_bytes) {
+    return requests_.reserve(payload_bytes);
+  }
+  [[gnu::always_inline]] void publish(const RequestHeader& header, uint32_t payload_bytes,
+                                      const Pending& pending) {
     pending_[requests_.position() % ring_lines] = pending;
     requests_.publish(header, payload_bytes);
     end_.ring();
@@ -40,8 +43,9 @@ class OutboundChannel {
 
   bool responder_fetches() const { return responder_fetches_; }
 
+  bool is_busy() const { return retired_ != requests_.position(); }
   // Returns whether anything happened.
-  bool progress() { return retired_ != requests_.position() && collect(); }
+  bool progress() { return is_busy() && collect(); }
   // For a closed channel: tells each requester that no response will come.
   void abandon();
 

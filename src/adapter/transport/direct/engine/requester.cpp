@@ -29,7 +29,8 @@ Requester::Requester(core::QueuePair& qp, std::shared_ptr<OutboundChannel> outbo
                  [this] {
                    if (!spends_retry_ || retries_.on_timeout()) task_.schedule();
                  }),
-      pacer_(qp.nic().scheduler, task_) {}
+      pacer_(qp.nic().scheduler, task_),
+      burst_(qp.nic().scheduler) {}
 
 void Requester::stop() {
   retries_.reset();
@@ -47,8 +48,8 @@ void Requester::cancel() {
 void Requester::run() {
   if (rto_timer_.running() || retries_.in_rnr_wait() || awaits_room_) return;
   uint64_t copied_bytes = 0;
-  bool had_room = false;
-  while (core::SendWqe* wqe = sends_.next()) {
+  const uint64_t first_position = outbound_->position();
+  while (core::SendWqe* wqe = send_short() ? nullptr : sends_.next()) {
     if (outbound_->end().closed()) {
       // WQEs in flight get their on_no_response() when the channel is dropped.
       if (sends_.in_flight() == 0) on_no_response();
@@ -62,11 +63,9 @@ void Requester::run() {
       run_atomic_directly(*wqe);
     } else if (method_ == Method::direct_access) {
       copied_bytes += copy_directly(*wqe);
-    } else if (send_piece(*wqe)) {
-      had_room = true;
-    } else {
+    } else if (!send_piece(*wqe)) {
       awaits_room_ = true;
-      return outbound_->await_room(*this, had_room);
+      return outbound_->await_room(*this, outbound_->position() != first_position);
     }
   }
 }
@@ -126,11 +125,13 @@ uint32_t Requester::copy_directly(core::SendWqe& wqe) {
   const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
   const auto direction = request.operation == Operation::write ? Direction::write : Direction::read;
   CopyResult result = CopyResult::failed;
+  if (wqe.is_short) burst_.before_copy(sends_.has_unpolled());
   if (core::Segments local; sends_.locate(wqe, offset_, size, local)) {
     const ChannelEnd::CopyGuard guard(outbound_->end());
     Remote remote;
     if (locate(request, size, remote)) result = outbound_->end().copy(direction, local, remote);
   }
+  if (wqe.is_short && !outbound_->end().peer().is_self) burst_.after_copy(wqe.signalled);
   const bool copied = result == CopyResult::copied || result == CopyResult::mapped;
   if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
   if (copied) trace::copied(qp_.number(), sends_.position(), size);
@@ -229,9 +230,9 @@ bool Requester::fill_payload(core::SendWqe& wqe, uint32_t size, Bytes payload) {
   return true;
 }
 
-void Requester::complete_oldest() {
+void Requester::complete_oldest(uint32_t count) {
   retries_.reset();
-  sends_.complete_oldest(core::Route::direct);
+  sends_.complete_oldest(core::Route::direct, count);
   if (sends_.has_unsent() && !awaits_room_) task_.schedule();
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "adapter/core/retries.hpp"
+#include "adapter/transport/direct/engine/burst_detector.hpp"
 #include "adapter/transport/direct/engine/outbound.hpp"
 
 namespace urnic::direct {
@@ -16,11 +17,11 @@ class Requester {
   Requester(const Requester&) = delete;
   ~Requester() { stop(); }
 
-  void ring_doorbell() { task_.schedule(); }
+  void ring_doorbell();
   void stop();
 
   // The callbacks of the channel.
-  void complete_oldest();
+  void complete_oldest(uint32_t count = 1);
   void on_response(const ResponseHeader& response, ConstBytes payload,
                    const OutboundChannel::Pending& pending);
   void on_no_response();
@@ -28,6 +29,11 @@ class Requester {
 
  private:
   enum class Method : uint8_t { undecided, direct_access, by_reference, by_value };
+
+  // The short path, in short_path.cpp. send_short() returns whether nothing is left to send.
+  bool send_short();
+  bool send_short(core::SendWqe& wqe, std::byte* local);
+  bool copy_short(core::SendWqe& wqe, std::byte* local);
 
   void run();
   Method choose_method(const core::SendWqe& wqe);
@@ -58,6 +64,7 @@ class Requester {
 
   uint64_t by_value_position_ = UINT64_MAX;  // Of the WQE whose direct access or fetch has failed.
   uint32_t mapped_in_a_row_ = 0;             // Requests to mapped memory that had to take the ring.
+  BurstDetector burst_;
   bool restarts_ = true;
   bool awaits_room_ = false;
   bool spends_retry_ = false;

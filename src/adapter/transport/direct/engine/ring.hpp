@@ -62,7 +62,7 @@ class RingWriter {
   }
 
   // The place of the next message's payload, or nothing if there is no room.
-  std::optional<Bytes> reserve(uint32_t payload_bytes) {
+  [[gnu::always_inline]] std::optional<Bytes> reserve(uint32_t payload_bytes) {
     if (written_ - reclaimed_ == ring_lines) return std::nullopt;
     auto& tail = line().tail;
     reserved_end_ = arena_written_;
@@ -77,7 +77,7 @@ class RingWriter {
   }
 
   // `payload_bytes` is what was reserved, or 0.
-  void publish(const Header& header, uint32_t payload_bytes) {
+  [[gnu::always_inline]] void publish(const Header& header, uint32_t payload_bytes) {
     assert(written_ - reclaimed_ < ring_lines && payload_bytes <= max_payload_bytes);
     auto& next = line();
     if (payload_bytes > next.tail.size()) copy_bytes(next.tail.data(), bytes_of(reserved_offset_));

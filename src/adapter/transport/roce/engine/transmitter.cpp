@@ -87,7 +87,7 @@ void Transmitter::send_batch() {
   forget_held_ack();
 }
 
-void Transmitter::flush_lazily() {
+void Transmitter::gather_or_flush() {
   const bool has_grown = std::exchange(burst_.bytes_seen, used_) != used_;
   if (!has_grown || deferrable_packets_ != count_) return flush();
   if (burst_.posts <= prompt_posts && ++burst_.posts > prompt_posts)

@@ -48,7 +48,9 @@ class Transmitter {
   }
   // In place of flush() after a post, if another flush() is sure to follow. Short requests in a
   // burst of posts then wait for each other.
-  void flush_lazily();
+  void flush_lazily() {
+    if (used_ != 0 || burst_.bytes_seen != 0 || burst_.posts != 0) gather_or_flush();
+  }
 
   // Delays an ACK for some microseconds, so that it can share a batch with a reply and save both
   // sides a system call. It does so only while replies have been coming that soon.
@@ -85,6 +87,7 @@ class Transmitter {
   };
 
   bool batch_takes(const Path& path, Slot slot, size_t size) const;
+  [[gnu::noinline]] void gather_or_flush();
   void send_batch();
   void end_burst();
   void send_held_ack();
