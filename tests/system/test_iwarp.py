@@ -80,7 +80,8 @@ def test_it_listens_on_loopback_only_and_fabrics_never_meet(streams: Fabric) -> 
         first.wait_until(lambda: bool(streams.stats()["listeners"]))
         sockets = run(["ss", "-Hltn", f"sport = {port}"]).splitlines()
         assert {line.split()[3] for line in sockets} == {f"127.0.0.1:{port}", f"[::1]:{port}"}
-        assert "status -111" in other.attempt(client)[1]
+        rejection = other.attempt(client)[1]
+        assert "status -111" in rejection and "nothing had failed" not in rejection
         other.over_cm(server, client)
         streams.run_healthy(client)
         first.finish()

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <csignal>
 #include <set>
@@ -47,6 +48,8 @@ struct Deferred {
 std::array<Deferred, 3> deferred;
 size_t deferred_count = 0;
 pid_t deferring_pid = 0;
+// They are printed without the lock, so other threads must leave them alone from then on.
+std::atomic<bool> is_dying = false;
 
 // Never destroyed: the program's threads may use the adapter while it exits.
 std::set<std::string, std::less<>>& reported_causes() {
@@ -89,7 +92,7 @@ void report_finding(std::string_view cause, std::string_view text, Qpn qp) {
 }
 
 void defer(std::string_view cause, std::string_view text) noexcept {
-  if (base::Settings::is_quiet()) return;
+  if (is_dying || base::Settings::is_quiet()) return;
   if (deferring_pid == 0) install_exit_hooks();
   if (const pid_t pid = getpid(); std::exchange(deferring_pid, pid) != pid) deferred_count = 0;
 
@@ -102,13 +105,15 @@ void defer(std::string_view cause, std::string_view text) noexcept {
 }
 
 void cancel_deferred(std::string_view cause) noexcept {
+  if (is_dying) return;
   const auto is_it = [&](const Deferred& each) { return each.cause.view() == cause; };
   deferred_count = static_cast<size_t>(
       std::remove_if(deferred.data(), deferred.data() + deferred_count, is_it) - deferred.data());
 }
 
 void print_deferred() noexcept {
-  const size_t count = std::exchange(deferred_count, 0);
+  if (is_dying.exchange(true)) return;
+  const size_t count = deferred_count;
   if (count == 0 || deferring_pid != getpid()) return;
   const Time now = std::chrono::steady_clock::now();
   Text<4096> lines;
@@ -124,6 +129,9 @@ void print_deferred() noexcept {
   base::write_all(STDERR_FILENO, std::as_bytes(std::span(lines.view())));
 }
 
-void reset_after_fork() { reported_causes().clear(); }
+void reset_after_fork() {
+  reported_causes().clear();
+  is_dying = false;
+}
 
 }  // namespace urnic::log

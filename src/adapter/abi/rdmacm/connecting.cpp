@@ -223,7 +223,11 @@ void Id::on_taken(Event& event) noexcept {
     if (type == RDMA_CM_EVENT_CONNECT_REQUEST) --event.owner->waiting_requests_;
     if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) finish_connecting(event);
     if (type == RDMA_CM_EVENT_MULTICAST_JOIN) attach_to_group(event);
-    if (type == RDMA_CM_EVENT_REJECTED) move_qp(IBV_QPS_ERR);
+    if (type == RDMA_CM_EVENT_REJECTED && qp() != nullptr) {
+      move_qp(IBV_QPS_ERR);
+      // The rejection explains the flush. The program did not ask for it.
+      qp()->qp().take_stopped_by_program();
+    }
     adapter().progress().finish_call();
   } catch (...) {
     const int code = verbs::record_refusal("rdma_get_cm_event");
