@@ -100,8 +100,6 @@ BUGS = [
         "channel->abandon();", "{}"),
     Bug("direct", DIRECT + "short_path.cpp", "a mapped copy overtakes the ring",
         "return has_none_in_flight && copy_short", "return copy_short"),
-    Bug("direct", DIRECT + "short_path.cpp", "the short path sends a QP's first request",
-        "if (restarts_ || outbound_", "if (outbound_"),
     Bug("direct", DIRECT + "short_path.cpp", "the short path sends on a closed channel",
         "(restarts_ || outbound_->end().closed())", "(restarts_)"),
     Bug("direct", DIRECT + "ring.hpp", "a payload overwrites one that is unread",

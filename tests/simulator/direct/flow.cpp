@@ -17,6 +17,12 @@ bool is_poison(ConstBytes bytes) {
          (bytes.front() == poison && same(bytes.subspan(1), bytes.first(bytes.size() - 1)));
 }
 
+// Without cross-memory attach, a READ that is longer than the arena fills the response ring.
+uint32_t draw_target_bytes(Fabric& fabric) {
+  if (fabric.forbids_attach && fabric.rng.hits(0.4)) return 800'000;
+  return fabric.rng.one_of({200U, 200U, 200U, 5000U, 5000U, 70'000U, 300'000U});
+}
+
 }  // namespace
 
 Flow::End::End(Process& process, Waiting waiting)
@@ -37,7 +43,7 @@ Flow::Flow(Fabric& fabric, Process& from, Process& to, bool may_fail)
       sender_(from, static_cast<Waiting>(rng_.below(3))),
       receiver_(to, static_cast<Waiting>(rng_.below(4))),
       longest_pause_(rng_.one_of<Duration>({1us, 100us, 100us, 3ms})),
-      target_(rng_.bytes(rng_.one_of({200U, 200U, 200U, 5000U, 5000U, 70'000U, 300'000U}))) {
+      target_(rng_.bytes(draw_target_bytes(fabric))) {
   // An infinite timeout keeps a retransmission from hiding a lost wake-up.
   attributes_.timeout = may_fail ? 10 : 0;
   attributes_.min_rnr_timer = rng_.one_of<uint8_t>({8, 12});
