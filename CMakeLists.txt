@@ -33,7 +33,8 @@ if(URNIC_WERROR)
   add_compile_options(-Werror)
 endif()
 if(URNIC_SANITIZERS)
-  add_compile_options(-fsanitize=${URNIC_SANITIZERS} -fno-sanitize-recover=all
+  # UBSan's check of dynamic types needs a pipe, and reports any object once descriptors run out.
+  add_compile_options(-fsanitize=${URNIC_SANITIZERS} -fno-sanitize=vptr -fno-sanitize-recover=all
                       -fno-omit-frame-pointer $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=${URNIC_SANITIZERS})
 endif()

@@ -87,7 +87,7 @@ TEST_F(Process, RunningOutOfDescriptorsWhileOpeningIsAnError) {
     ibv_device* device = ibv_get_device_list(nullptr)[0];
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
-    // UBSan needs two to check a type.
+    // The sanitizers need some of their own.
     const auto first = static_cast<rlim_t>(count_entries("/proc/self/fd")) + 2;
     for (limit.rlim_cur = first; limit.rlim_cur < first + 30; ++limit.rlim_cur) {
       setrlimit(RLIMIT_NOFILE, &limit);
