@@ -40,6 +40,7 @@ if(URNIC_SANITIZERS)
 endif()
 
 include(cmake/urnic-add-test.cmake)
+include(cmake/unity.cmake)
 if(URNIC_ADAPTER)
   add_subdirectory(src)
 endif()

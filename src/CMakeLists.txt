@@ -13,6 +13,12 @@ find_path(BACKTRACE_INCLUDE_DIR backtrace.h HINTS ${backtrace_folder}/include RE
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_link_time_optimization)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_link_time_optimization})
+# GCC takes code behind many checks for rare and makes it small, with slow string instructions. The
+# short path is all such code.
+set(nothing_is_rare
+    $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:--param=hot-bb-frequency-fraction=1000000000>)
+add_compile_options(${nothing_is_rare})
+add_link_options(${nothing_is_rare})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/urnic)
 
@@ -26,6 +32,7 @@ endfunction()
 sources_in(core_sources base protocol adapter fabric)
 list(FILTER core_sources EXCLUDE REGEX "/src/(adapter/abi|fabric/daemon)/")
 add_library(urnic_core STATIC ${core_sources})
+urnic_unit_per_folder(urnic_core)
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
 target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
@@ -84,6 +91,7 @@ file(CONFIGURE OUTPUT verbs/provider_releases.inc CONTENT "${registrations}")
 # would displace the program's. The sanitizers need the shared one.
 sources_in(abi_sources adapter/abi/verbs adapter/abi/rdmacm)
 drop_in(verbs libibverbs.so.1 ${abi_sources})
+urnic_unit_per_folder(urnic_verbs)
 versioned_by(urnic_verbs ${CMAKE_CURRENT_BINARY_DIR}/verbs/exports.map)
 target_link_libraries(urnic_verbs PRIVATE urnic_core)
 target_link_options(urnic_verbs PRIVATE LINKER:--exclude-libs,ALL)

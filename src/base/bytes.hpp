@@ -15,6 +15,8 @@ using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
 inline constexpr size_t cache_line_bytes = 64;
+// Processors fetch lines in pairs, so fields that different cores write lie this far apart.
+inline constexpr size_t false_sharing_bytes = 2 * cache_line_bytes;
 
 template <typename Enum>
 constexpr std::underlying_type_t<Enum> raw(Enum value) {

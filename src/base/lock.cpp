@@ -4,53 +4,66 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/time.hpp"
-
 namespace urnic::base {
-
 namespace {
 
 constexpr unsigned spins = 64;
 constexpr unsigned yields = 32;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+void nap() {
+  const timespec length = to_timespec(50us);
+  syscall(SYS_nanosleep, &length, nullptr);
+}
 
 }  // namespace
 
 bool Backoff::is_sleeping() const { return rounds_ >= spins + yields; }
 
 void Backoff::wait() {
-  if (rounds_ < spins) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#else
-    asm volatile("yield");
-#endif
-  } else if (!is_sleeping()) {
-    sched_yield();
-  } else {
-    const timespec length = to_timespec(50us);
-    syscall(SYS_nanosleep, &length, nullptr);
-    return;
-  }
-  ++rounds_;
+  if (is_sleeping()) return nap();
+  rounds_++ < spins ? relax() : void(sched_yield());
 }
 
-bool Lock::try_lock_for(Duration socket_timeout) {
-  const Time end = std::chrono::steady_clock::now() + socket_timeout;
-  for (Backoff backoff; !take(); backoff.wait()) {
-    if (std::chrono::steady_clock::now() >= end) return false;
-  }
-  return true;
+// With a waiter, an attempt does not even write to it.
+constinit Lock Lock::abandoned(Waiter::spins);
+
+void Lock::let_waiter_pass() {
+  const Waiter waiter = waiter_.exchange(Waiter::none, std::memory_order_relaxed);
+  if (waiter == Waiter::yields) sched_yield();
+  if (waiter != Waiter::spins) return;
+  for (unsigned left = spins; left != 0 && !held_.load(std::memory_order_relaxed); --left) relax();
 }
 
-void Lock::wait_and_take() {
-  // Those who already wait go first, or a thread that polls in a loop would starve them.
-  for (Backoff backoff; waiters_.load(std::memory_order_relaxed) != 0 && !backoff.is_sleeping();) {
-    backoff.wait();
+bool Lock::wait_until(Time deadline) {
+  if (is_abandoned_) return false;
+  let_waiter_pass();
+  for (unsigned round = 0;; ++round) {
+    for (unsigned left = spins; left != 0; --left) {
+      if (!held_.load(std::memory_order_relaxed) && try_lock()) {
+        waiter_.store(Waiter::none, std::memory_order_relaxed);
+        return true;
+      }
+      if (waiter_.load(std::memory_order_relaxed) != Waiter::spins)
+        waiter_.store(Waiter::spins, std::memory_order_relaxed);
+      relax();
+    }
+    if (deadline != never && std::chrono::steady_clock::now() >= deadline) return false;
+    // The holder may need this core. The yield after a nap lets it finish if the nap preempted it.
+    if (round >= yields && round % 2 == 0) {
+      nap();
+    } else {
+      waiter_.store(Waiter::yields, std::memory_order_relaxed);
+      sched_yield();
+    }
   }
-  waiters_.fetch_add(1, std::memory_order_relaxed);
-  Backoff backoff;
-  while (held_.load(std::memory_order_relaxed) || !take()) backoff.wait();
-  waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
 }  // namespace urnic::base

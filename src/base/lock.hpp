@@ -6,12 +6,6 @@
 
 #include "base/time.hpp"
 
-// Defined only in a program built with ThreadSanitizer, which cannot see inside our library.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
-extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_acquire(void* address);
-extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_release(void* address);
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
-
 namespace urnic::base {
 
 // Waits a little longer each time, for something that another thread or process is about to do.
@@ -26,29 +20,39 @@ class Backoff {
 
 class Lock {
  public:
-  void lock() {
-    if (waiters_.load(std::memory_order_relaxed) != 0 || !take()) wait_and_take();
+  Lock() = default;
+  void lock() { lock_until(never); }
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+  // A thread that waits goes first, or one that polls in a loop would starve it.
+  bool try_lock_in_turn() {
+    return waiter_.load(std::memory_order_relaxed) == Waiter::none && try_lock();
   }
-
-  bool try_lock_for(Duration socket_timeout);
-  void unlock() {
-    if (__tsan_release != nullptr) __tsan_release(this);
-    held_.store(false, std::memory_order_release);
+  // Returns false at the deadline, or at once if the lock is abandoned.
+  [[gnu::always_inline]] bool lock_until(Time deadline) {
+    if (try_lock_in_turn()) [[likely]]
+      return true;
+    return wait_until(deadline);
   }
+  void unlock() { held_.store(false, std::memory_order_release); }
 
-  // In a forked child, where the threads that waited are gone.
-  void reset_waiters() { waiters_ = 0; }
+  // Its holder will never release it.
+  void abandon() { is_abandoned_ = true; }
+  // One that no thread ever gets.
+  static Lock abandoned;
 
  private:
-  bool take() {
-    if (held_.exchange(true, std::memory_order_acquire)) return false;
-    if (__tsan_acquire != nullptr) __tsan_acquire(this);
-    return true;
-  }
-  void wait_and_take();
+  enum class Waiter : uint8_t { none, spins, yields };
 
-  std::atomic<bool> held_{false};
-  std::atomic<unsigned> waiters_{0};
+  constexpr explicit Lock(Waiter waiter) : held_(true), waiter_(waiter), is_abandoned_(true) {}
+
+  [[gnu::noinline]] bool wait_until(Time deadline);
+  void let_waiter_pass();
+
+  std::atomic<bool> held_ = false;
+  // A waiter keeps setting this and a newcomer clears it, so one that has lost its core delays
+  // only one newcomer.
+  std::atomic<Waiter> waiter_ = Waiter::none;
+  bool is_abandoned_ = false;
 };
 
 }  // namespace urnic::base

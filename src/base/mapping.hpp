@@ -15,8 +15,8 @@ class Mapping {
   Mapping() = default;
   // Zeroed pages that cost nothing until they are touched.
   explicit Mapping(size_t size);
-  // Throws if the file is shorter than `size` or could shrink. A forked child does not inherit it.
-  Mapping(const Descriptor& file, size_t size, Access access);
+  // Throws unless the file is sealed. A forked child does not inherit the mapping.
+  Mapping(const Descriptor& file, size_t size, Access access, size_t offset = 0);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(bytes_, other.bytes_);
@@ -25,6 +25,8 @@ class Mapping {
   ~Mapping();
 
   Bytes bytes() const { return bytes_; }
+  // Maps more of the same file, which must be that long. The mapping may move.
+  bool grow(size_t size);
 
   // `Layout` must be valid as all zeroes.
   template <typename Layout>
@@ -38,6 +40,9 @@ class Mapping {
 
 // A zeroed memfd that is sealed at its size, and that only this user can open.
 Descriptor create_shared_memory(const char* label, size_t size);
+
+// Throws if the file is shorter than `size` or could shrink.
+void require_sealed(const Descriptor& file, size_t size);
 
 size_t page_bytes();
 

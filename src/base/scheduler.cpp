@@ -5,8 +5,7 @@
 
 namespace urnic::base {
 
-bool Scheduler::run_tasks() {
-  if (first_task_ == nullptr) return false;
+bool Scheduler::run_round() {
   const uint64_t round = round_++;
   while (first_task_ != nullptr && first_task_->round_ <= round) {
     Task& task = *first_task_;

@@ -26,7 +26,7 @@ class Scheduler {
   Time next_deadline() const { return timers_.empty() ? never : timers_.front().due; }
 
   // Runs each task that is scheduled now once, in order. Returns whether there was any.
-  bool run_tasks();
+  bool run_tasks() { return has_tasks() && run_round(); }
   void run_timers();
 
  private:
@@ -38,6 +38,7 @@ class Scheduler {
     Timer* timer;
   };
 
+  bool run_round();
   void sift(size_t index, Entry entry);
   void remove(Timer& timer);
 

@@ -59,4 +59,13 @@ class SharedAtomic {
 
 #endif
 
+template <typename Value>
+[[gnu::always_inline]] inline void store_and_fence(SharedAtomic<Value>& place, Value value) {
+  place.exchange(value);
+  // On x86-64 the exchange is a full fence by itself.
+#ifndef __x86_64__
+  full_fence();
+#endif
+}
+
 }  // namespace urnic::base

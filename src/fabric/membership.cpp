@@ -26,6 +26,7 @@ std::string daemon_program() {
 Membership::Membership(const base::Settings& settings, base::Scheduler& scheduler,
                        base::Poller& poller)
     : settings_(settings),
+      scheduler_(scheduler),
       poller_(poller),
       fabric_(settings),
       shared_state_file_(base::create_shared_memory("urnic-noticeboard", sizeof(SharedState))),
@@ -115,26 +116,43 @@ void Membership::call_ignoring_errors(const Call& wanted) noexcept {
   }
 }
 
-const SharedStatePtr& Membership::local_peer(Slot slot) {
-  SharedStatePtr& known = local_peers_[raw(slot)];
-  if (known && (*known)->is_alive()) return known;
-  if (known) exited_peers_[raw(slot)] = std::exchange(known, nullptr);
+bool Membership::Peer::is_alive() {
+  if (live && !(*live)->is_alive()) exited = std::exchange(live, nullptr);
+  return live != nullptr;
+}
+
+const PeerStatePtr& Membership::local_peer(Slot slot) {
+  Peer& peer = peers_[raw(slot)];
+  if (peer.is_alive()) return peer.live;
   try {
     const auto answer = call({Command::look_up, slot});
-    if (answer && !answer->descriptors.empty()) {
-      known = std::make_shared<const SharedStateView>(answer->descriptors.front());
-      if (!(*known)->is_alive()) known.reset();
-    }
+    if (answer && !answer->descriptors.empty()) peer_with(slot, answer->descriptors.front());
   } catch (const base::Error&) {
     // Without its shared state, a local peer is treated like another host.
   }
-  return known;
+  return peer.live;
+}
+
+// Each look-up of a slot that has no process is a call to the daemon.
+const PeerStatePtr& Membership::datagram_peer(Slot slot) {
+  constexpr Duration time_between_look_ups = 2ms;
+  Peer& peer = peers_[raw(slot)];
+  if (!peer.is_alive() && scheduler_.now() >= peer.absent_until && !local_peer(slot))
+    peer.absent_until = scheduler_.now() + time_between_look_ups;
+  return peer.live;
+}
+
+PeerStatePtr Membership::peer_with(Slot slot, const base::Descriptor& file) {
+  Peer& peer = peers_[raw(slot)];
+  if (peer.is_alive() && peer.live->file() == base::FileId::of(file.get())) return peer.live;
+  auto state = std::make_shared<PeerState>(file);
+  if ((*state)->is_alive()) peer.live = state;
+  return state;
 }
 
 const SharedState* Membership::latest_state(Slot slot) {
-  const SharedStatePtr& alive = local_peer(slot);
-  const SharedStatePtr& latest = alive ? alive : exited_peers_[raw(slot)];
-  return latest ? latest->operator->() : nullptr;
+  const PeerStatePtr& latest = local_peer(slot) ? peers_[raw(slot)].live : peers_[raw(slot)].exited;
+  return latest ? latest->with_reports() : nullptr;
 }
 
 }  // namespace urnic::fabric

@@ -6,7 +6,7 @@
 #include "base/poller.hpp"
 #include "base/scheduler.hpp"
 #include "fabric/client.hpp"
-#include "fabric/shared_state.hpp"
+#include "fabric/peer_state.hpp"
 
 namespace urnic::fabric {
 
@@ -31,9 +31,11 @@ class Membership final : public LocalPeers {
   SharedState& shared_state() const { return shared_state_.as<SharedState>(); }
   const base::Descriptor& shared_state_file() const { return shared_state_file_; }
 
-  // The shared state of the live process in `slot`, or null.
-  const SharedStatePtr& local_peer(Slot slot) override;
+  const PeerStatePtr& local_peer(Slot slot) override;
+  const PeerStatePtr& datagram_peer(Slot slot) override;
   const SharedState* latest_state(Slot slot) override;
+  // The state in a file that the process in `slot` has passed to us. Each is mapped only once.
+  PeerStatePtr peer_with(Slot slot, const base::Descriptor& file);
 
   // Returns nothing while there is no daemon.
   std::optional<Answer> call(Call call);
@@ -45,11 +47,21 @@ class Membership final : public LocalPeers {
   void abandon() { shared_state_file_.close(); }
 
  private:
+  struct Peer {
+    PeerStatePtr live;
+    PeerStatePtr exited;
+    Time absent_until{};
+
+    // Returns false, and forgets it as live, if it has exited.
+    bool is_alive();
+  };
+
   void connect_to_daemon();
   void leave();
   void rejoin();
 
   const base::Settings& settings_;
+  base::Scheduler& scheduler_;
   base::Poller& poller_;
   Fabric fabric_;
   Slot slot_{};
@@ -62,8 +74,7 @@ class Membership final : public LocalPeers {
   uint32_t latest_sequence_ = 0;
   bool daemon_timed_out_ = false;  // Calls fail at once until the late reply comes.
   base::Timer rejoin_timer_;
-  std::array<SharedStatePtr, 256> local_peers_;
-  std::array<SharedStatePtr, 256> exited_peers_;
+  std::array<Peer, 256> peers_;
 };
 
 }  // namespace urnic::fabric

@@ -2,7 +2,7 @@
 
 namespace urnic::fabric {
 
-void SharedState::init_liveness() {
+void SharedHeader::init_liveness() {
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
   pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
@@ -11,8 +11,8 @@ void SharedState::init_liveness() {
   pthread_mutexattr_destroy(&attributes);
 }
 
-void SharedState::mark_alive() { pthread_mutex_lock(&liveness); }
+void SharedHeader::mark_alive() { pthread_mutex_lock(&liveness); }
 
-void SharedState::mark_exited() { pthread_mutex_unlock(&liveness); }
+void SharedHeader::mark_exited() { pthread_mutex_unlock(&liveness); }
 
 }  // namespace urnic::fabric

@@ -1,5 +1,5 @@
-// What a process publishes to its local peers and the daemon. Only the owner writes; they map it
-// read-only. It starts as all zeroes, and most of it is never touched.
+// What a process publishes to its local peers and the daemon. Only the owner writes, except to the
+// event offers. It starts as all zeroes, and most of it is never touched.
 #pragma once
 
 #include <linux/futex.h>
@@ -13,18 +13,22 @@
 #include "base/mapping.hpp"
 #include "base/memory_map.hpp"
 #include "base/path.hpp"
+#include "fabric/event_offer.hpp"
 
 namespace urnic::fabric {
 
-// A connected QP, from RTR until it stops. The owner sets `peer` last. After it clears `peer` or
-// removes a right, it waits for its peers' copies to end.
+// A QP that local peers can reach, from RTR until it stops. The owner sets `peer` last. After it
+// clears `peer` or removes a right, it waits for its peers' copies to end.
 struct PublishedQp {
   base::SharedAtomic<Qpn> peer;
   std::atomic<bool> sends_packets;
   Service service;
   Family family;
-  uint32_t responder_depth;
-  uint32_t mtu;
+  uint8_t shard;  // Where its requests are to arrive.
+  uint16_t responder_depth;
+  uint16_t mtu;
+  uint16_t send_offer;  // The event offers of its CQs.
+  uint16_t receive_offer;
   uint32_t first_psn;  // Its rq_psn.
   base::SharedAtomic<uint32_t> access;
   core::Domain domain;
@@ -66,7 +70,8 @@ struct ExitPacket {
   std::array<std::byte, protocol::ack_bytes> packet;
 };
 
-struct SharedState {
+// The part that every local peer maps.
+struct SharedHeader {
   // The adapter's thread holds this robust mutex, which the kernel marks at exit and at exec. A pid
   // alone could come to mean another program.
   pthread_mutex_t liveness;
@@ -79,20 +84,15 @@ struct SharedState {
   // Pages are being swapped. The owner sets it, and then waits for its peers' copies to end.
   std::atomic<bool> is_swapping;
   std::atomic<uint32_t> files_closed;  // Counts the backing files that it has closed.
+  // The owner adds 1 after it withdraws a key, a backing, a right or a QP, and before it waits for
+  // its peers' copies. What a peer has looked up holds until then.
+  base::SharedAtomic<uint64_t> withdrawals;
 
+  // The progress thread sleeps, but will poll the rings within a tick even with no doorbell.
+  alignas(false_sharing_bytes) base::SharedAtomic<bool> is_ticking;
   // Counts the times that the owner found each socket empty.
-  alignas(2 * cache_line_bytes) core::PerFamily<std::atomic<uint32_t>> socket_drains;
-  alignas(2 * cache_line_bytes) core::Statistics statistics;
-  ExitPacket held_ack;
-
-  alignas(2 * cache_line_bytes) std::array<PublishedQp, qpns_per_slot> qps;
-  std::array<core::ErrorReport, qpns_per_slot> error_reports;
-  std::array<core::KeyEntry, core::key_rows> keys;
-  std::array<PublishedBacking, core::key_rows> backings;  // By the row of the region.
-
-  // The daemon reads these once the owner has gone.
-  uint32_t exit_message_count;
-  std::array<cm::ExitMessage, cm::max_connections> exit_messages;
+  alignas(false_sharing_bytes) core::PerFamily<std::atomic<uint32_t>> socket_drains;
+  alignas(false_sharing_bytes) std::array<PublishedQp, qpns_per_slot> qps;
 
   void init_liveness();
   // The calling thread stands for the owner until it ends or calls mark_exited().
@@ -102,17 +102,23 @@ struct SharedState {
     // The futex word holds the owning thread's id, which the kernel clears.
     return (__atomic_load_n(&liveness.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
   }
-
-  // The backing of the region which a live key names, or to which its window is bound.
-  const Backing* backing_of(Key key) const {
-    const core::KeyEntry* row = core::KeyView(keys.data()).find(key);
-    if (row == nullptr) return nullptr;
-    const bool is_region = row->kind == core::KeyEntry::Kind::region;
-    return backings[is_region ? core::row_index(key) : row->bound_region % core::key_rows].get();
-  }
 };
 
-// Another process's shared state.
+struct SharedState : SharedHeader {
+  EventOffers event_offers;
+  core::Statistics statistics;
+  std::array<core::ErrorReport, qpns_per_slot> error_reports;
+
+  std::array<core::KeyEntry, core::key_rows> keys;
+  std::array<PublishedBacking, core::key_rows> backings;  // By the row of the region.
+
+  // The daemon reads these once the owner has gone.
+  ExitPacket held_ack;
+  uint32_t exit_message_count;
+  std::array<cm::ExitMessage, cm::max_connections> exit_messages;
+};
+
+// All of another process's shared state, for the daemon and the tools.
 class SharedStateView {
  public:
   explicit SharedStateView(const base::Descriptor& file)
@@ -122,19 +128,6 @@ class SharedStateView {
 
  private:
   base::Mapping mapping_;
-};
-
-using SharedStatePtr = std::shared_ptr<const SharedStateView>;
-
-class LocalPeers {
- public:
-  // The shared state of the live process in `slot`, or null.
-  virtual const SharedStatePtr& local_peer(Slot slot) = 0;
-  // The same, or else that of an exited process that had the slot and was known to us.
-  virtual const SharedState* latest_state(Slot slot) = 0;
-
- protected:
-  ~LocalPeers() = default;
 };
 
 }  // namespace urnic::fabric

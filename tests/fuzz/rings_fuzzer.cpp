@@ -1,7 +1,7 @@
 // Both ends of a channel, while the other process writes junk into the shared rings.
 
-#include "adapter/transport/direct/engine/inbound.hpp"
 #include "adapter/transport/direct/engine/requester.hpp"
+#include "adapter/transport/direct/engine/shard_channels.hpp"
 #include "fuzz/victim.hpp"
 
 namespace urnic::fuzz {
@@ -27,8 +27,8 @@ struct RingOnlyPeer final : PeerProcess {
       : PeerProcess(base::create_shared_memory("channel", sizeof(ChannelMemory)), blank_state(),
                     false) {}
 
-  static fabric::SharedStatePtr blank_state() {
-    static const auto state = std::make_shared<const fabric::SharedStateView>(
+  static fabric::PeerStatePtr blank_state() {
+    static const auto state = std::make_shared<fabric::PeerState>(
         base::create_shared_memory("state", sizeof(fabric::SharedState)));
     return state;
   }
@@ -56,25 +56,31 @@ struct DirectTransport final : core::QpTransport {
 
 void attack_responder(Input& input, Victim& victim) {
   core::QueuePair& qp = victim.local_qp.qp;
-  InboundChannel inbound(qp.nic(), slot_of(qp.peer()), std::make_unique<RingOnlyPeer>());
+  InboundChannel inbound(qp.nic(), qp.receive_shard(), slot_of(qp.peer()),
+                         std::make_unique<RingOnlyPeer>(), 0);
   for (uint32_t position = 0; !input.empty(); ++position) {
     RequestHeader& header = scribble(input, inbound.end().memory().requests, position);
     if (raw(header.rkey) % 2 == 0) header.rkey = victim.buffer.key;
     inbound.end().memory().responses.consumed.store(input.next());
-    inbound.progress();
+    if (position % 2 == 0 || inbound.serve_short(Expect::many) == Polled::declined)
+      inbound.progress();
   }
 }
 
 void attack_requester(Input& input, Victim& victim) {
-  const auto outbound = std::make_shared<OutboundChannel>(std::make_unique<RingOnlyPeer>());
+  // The requester keeps the channel until the victim ends.
+  static ShardChannels channels;
+  const auto outbound = channels.add_outbound({}, std::make_unique<RingOnlyPeer>(), 0);
   core::QueuePair& qp = victim.local_qp.qp;
   static_cast<DirectTransport&>(qp.transport()).requester.emplace(qp, outbound).ring_doorbell();
   for (uint32_t position = 0; !input.empty(); ++position) {
     victim.world.run(1ms * input.next(), [] { return false; });
     scribble(input, outbound->end().memory().responses, position);
     outbound->end().memory().requests.consumed.store(input.next());
-    outbound->progress();
+    if (position % 2 == 0 || outbound->collect_short() == Polled::declined) outbound->collect();
   }
+  outbound->end().peer().has_closed = true;
+  channels.drop_closed_channels();
 }
 
 }  // namespace

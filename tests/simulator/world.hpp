@@ -63,7 +63,7 @@ class Host final : roce::Port, cm::MadSender {
   Address address;
   base::Mapping statistics{sizeof(core::Statistics)};
   base::Mapping key_rows{sizeof(core::KeyEntry) * core::key_rows};
-  core::KeyTable keys{&key_rows.as<core::KeyEntry>(), [] {}};
+  core::KeyTable keys{&key_rows.as<core::KeyEntry>(), [](Key) {}};
   core::Nic nic;
   roce::Transmitter transmitter;
   cm::IbManager manager;

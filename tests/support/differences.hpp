@@ -19,7 +19,8 @@ struct Difference {
 
 inline const std::vector<Difference> differences{
     {"there is only RC",
-     {"Uc.", "Ud.", "Xrc.", "Objects.ExactlyAsManyMulticast", "Rdmacm.ADatagramService"}},
+     {"Uc.", "Ud.", "Xrc.", "Objects.ExactlyAsManyMulticast", "Rdmacm.ADatagramService",
+      "LocalPeer.Datagrams"}},
     {"RDMAP has no SEND with immediate, ATOMIC WRITE or FLUSH",
      {"Transfer.CompletionsDescribe", "Memory.AnAtomicWrite", "Memory.AFlush",
       "Memory.APersistentFlush"}},
@@ -35,6 +36,8 @@ inline const std::vector<Difference> differences{
       "Failure.DifferentMtus", "Transfer.ARequestWaitsForAPeer", "Transfer.AQpCanTalkToItself"}},
     {"a connection is a socket, and librdmacm keeps the adapter open with its first settings",
      {"Process.QpsCostNoDescriptors", "Smaller.", "TwoProcesses.AnAdapterWithoutAtomics"}},
+    {"a node can connect only to one that another thread or process runs",
+     {"Concurrency.", "LocalPeer.OneThatIsStopped"}},
     {"librdmacm has taken one protection domain", {"Objects.ExactlyAsManyAsAdvertised"}},
     {"a READ's target needs remote write rights", {"Memory.TheNullRegion"}},
     {"run() adds requests of its own, which these would count", {"Mapped."}},

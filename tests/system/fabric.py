@@ -94,10 +94,10 @@ class Fabric:
         assert "urnic:" not in output, output
         return output
 
-    def assert_carried(self, datagrams: bool = False, at_least: int = 1) -> None:
+    def assert_carried(self, multicast: bool = False, at_least: int = 1) -> None:
         """The adapter moved the bytes, and on the path under test."""
         stats = self.stats()
-        on_wire = datagrams or any(option.startswith(("--wire", "--interface", "--faults"))
+        on_wire = multicast or any(option.startswith(("--wire", "--interface", "--faults"))
                                    for option in self.options)
         assert stats["wire" if on_wire else "direct"]["bytes"] >= at_least, stats
         assert "--wire" not in self.options or stats["direct"]["requests"] == 0, stats

@@ -20,7 +20,7 @@ from tests.system.fabric import FORCE_VERBS, Fabric
 ])
 def test_librdmacm_example(fabric: Fabric, server: str, client: str) -> None:
     fabric.over_cm(server, client)
-    fabric.assert_carried(datagrams=server == "udaddy")
+    fabric.assert_carried()
 
 
 def test_mckey(fabric: Fabric) -> None:
@@ -29,7 +29,7 @@ def test_mckey(fabric: Fabric) -> None:
         receiver.wait_until(lambda: "joined" in receiver.output())
         fabric.run_healthy(command + " -s")
         fabric.healthy(receiver.finish())
-    fabric.assert_carried(datagrams=True)
+    fabric.assert_carried(multicast=True)
 
 
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
@@ -52,7 +52,7 @@ def test_ucx(fabric: Fabric, request: pytest.FixtureRequest, source: str, transp
                  "ucp_get -s 70000", "ucp_fadd", "ucp_cswap"):
         output = fabric.over_tcp(command, f"{command} 127.0.0.1 -w 10 -n 100 -t {test}")
         assert "ERROR" not in output
-    fabric.assert_carried(datagrams=transport == "ud_verbs", at_least=30_000_000)
+    fabric.assert_carried(at_least=30_000_000)
 
 
 @pytest.mark.parametrize("provider", ["verbs -e msg", "'verbs;ofi_rxm' -e rdm"])

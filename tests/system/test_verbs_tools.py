@@ -20,7 +20,7 @@ def test_the_device_is_listed(fabric: Fabric) -> None:
     "uc_pingpong -c", "ud_pingpong -c", "srq_pingpong -c", "xsrq_pingpong"])
 def test_pingpong(fabric: Fabric, tool: str) -> None:
     fabric.over_tcp(f"ibv_{tool} -p {{port}} -n 200")
-    fabric.assert_carried(datagrams=tool.startswith("ud"))
+    fabric.assert_carried()
 
 
 def test_conda_pingpong(fabric: Fabric, conda: Path) -> None:
@@ -50,14 +50,14 @@ def perftest_cases() -> list[str]:
 def test_perftest(fabric: Fabric, case: str) -> None:
     tool, _, flags = case.partition(" ")
     fabric.over_tcp(f"ib_{tool} -F -p {{port}} -n 200 {flags}")
-    fabric.assert_carried(datagrams="UD" in flags)
+    fabric.assert_carried()
 
 
 @pytest.mark.parametrize("tool", ["send_lat", "send_bw", "write_bw", "read_bw", "send_lat -c UD"])
 def test_perftest_through_the_connection_manager(fabric: Fabric, tool: str) -> None:
     command = f"ib_{tool} -F -R -n 200"
     fabric.over_cm(command, f"{command} 127.0.0.1")
-    fabric.assert_carried(at_least=400, datagrams="UD" in tool)
+    fabric.assert_carried(at_least=400)
 
 
 @pytest.mark.parametrize("tests", [
@@ -70,11 +70,11 @@ def test_qperf(fabric: Fabric, tests: str) -> None:
         server.wait_until(lambda: server.listens_on(port))
         output = fabric.run_healthy(f"qperf 127.0.0.1 -lp {port} -t 1 {tests}")
     assert output.count("=") >= len(tests.replace("-cm1", "").split())
-    fabric.assert_carried(datagrams=tests.startswith("ud"))
+    fabric.assert_carried()
 
 
 @pytest.mark.parametrize("options", ["bytes=300000 atomic-write=1", "type=3", "type=4 bytes=4096"])
 def test_every_byte_arrives(fabric: Fabric, options: str) -> None:
     command = f"{fabric.program('exerciser')} {options}"
     fabric.over_tcp(f"{command} port={{port}}", f"{command} 127.0.0.1:{{port}}")
-    fabric.assert_carried(datagrams="type=4" in options, at_least=100_000)
+    fabric.assert_carried(at_least=100_000)

@@ -257,7 +257,7 @@ def test_saved_diagrams_stand_alone(browser: Chrome, tour: Path, scratch: Path) 
 
 def test_a_name_stays_text_and_the_direct_path_is_drawn(browser: Chrome, plain: Fabric,
                                                         scratch: Path) -> None:
-    line = "bash -c 'exec -a \"</script><b>\" ib_write_bw -F -n 5 -t 1 -p {port} %s'"
+    line = "bash -c 'exec -a \"</script><b>\" ib_write_bw -F -n 5 -t 1 -s 1M -p {port} %s'"
     trace = scratch / "<img src=x><!--<script>"
     plain.over_tcp(line % "", line % "127.0.0.1", "--trace", trace)
     page = page_of(browser, trace, scratch)
@@ -269,10 +269,10 @@ def test_a_name_stays_text_and_the_direct_path_is_drawn(browser: Chrome, plain: 
     assert not re.search(r"https?://(?!www.w3.org/2000/svg)", (scratch / "page.html").read_text())
 
     page.click("#events button")
-    assert page.arrows() == ["> WRITE in the ring 64 KiB by reference", "< consumed"]
+    assert page.arrows() == ["> WRITE in the ring 1 MiB by reference", "< consumed"]
     assert not any("tx" in moment["requester"] for moment in page.step_through())
     page.press(Keys.ARROW_DOWN)
-    assert page.arrows() == ["> direct copy 64 KiB"]
+    assert page.arrows() == ["> direct copy 1 MiB"]
     assert lit(page.step_through(), "direct copy")[1] == (
         ["buffers", "dma", "keyTable"], ["buffers", "dma", "keyTable"],
         ["buffers>dma", "dma>buffers"])

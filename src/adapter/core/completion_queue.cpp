@@ -14,11 +14,24 @@ CompletionQueue::CompletionQueue(base::Scheduler& scheduler, CompletionSink& own
       ring_(capacity, 0),
       capacity_(capacity),
       timestamps_(timestamps),
-      moderation_timer_(scheduler, [this] { notify(); }) {}
+      moderation_timer_(scheduler, [this] { notify(); }) {
+  update_plain_capacity();
+}
 
-bool CompletionQueue::report_overrun() {
-  if (!std::exchange(overrun_, true)) owner_.raise(IBV_EVENT_CQ_ERR);
-  return false;
+void CompletionQueue::update_plain_capacity() {
+  plain_capacity_ = timestamps_ || overrun_ || armed_ == Armed::for_any ? 0 : capacity_;
+}
+
+bool CompletionQueue::push(const ibv_wc& wc, bool solicited, HeldSlots slots) {
+  if (overrun_ || tail_ - head_ == capacity_) [[unlikely]] {
+    if (!std::exchange(overrun_, true)) owner_.raise(IBV_EVENT_CQ_ERR);
+    update_plain_capacity();
+    return false;
+  }
+  if (empty()) head_ = tail_ = 0;
+  push_plain(slots) = wc;
+  if (timestamps_ || armed_ != Armed::no) announce(ring_[tail_ - 1], solicited);
+  return true;
 }
 
 void CompletionQueue::announce(Cqe& cqe, bool solicited) {
@@ -35,6 +48,7 @@ void CompletionQueue::announce(Cqe& cqe, bool solicited) {
 
 void CompletionQueue::notify() {
   armed_ = Armed::no;
+  update_plain_capacity();
   unannounced_ = 0;
   moderation_timer_.stop();
   owner_.notify();
@@ -42,6 +56,7 @@ void CompletionQueue::notify() {
 
 void CompletionQueue::arm(bool solicited_only) {
   armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
+  update_plain_capacity();
 }
 
 void CompletionQueue::moderate(uint32_t count, Duration period) {
@@ -59,6 +74,7 @@ void CompletionQueue::resize(uint32_t capacity) {
     resized[position] = ring_[position];
   ring_ = std::move(resized);
   capacity_ = capacity;
+  update_plain_capacity();
 }
 
 void CompletionQueue::purge(uint32_t qp_number) {

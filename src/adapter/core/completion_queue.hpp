@@ -5,6 +5,7 @@
 
 #include "adapter/core/descriptor_ring.hpp"
 #include "adapter/core/events.hpp"
+#include "adapter/core/shard.hpp"
 #include "base/scheduler.hpp"
 
 namespace urnic::core {
@@ -21,7 +22,7 @@ struct Cqe {
   HeldSlots slots;
 };
 
-class CompletionQueue {
+class CompletionQueue : public ShardMember {
  public:
   CompletionQueue(base::Scheduler& scheduler, CompletionSink& owner, uint32_t capacity,
                   bool timestamps);
@@ -31,19 +32,23 @@ class CompletionQueue {
   bool overrun() const { return overrun_; }
 
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
-  [[gnu::always_inline]] bool push(const ibv_wc& wc, bool solicited, HeldSlots slots) {
-    if (overrun_ || tail_ - head_ == capacity_) [[unlikely]]
-      return report_overrun();
-    // Starting over keeps a deep but quiet queue within a few cache lines.
-    if (empty()) head_ = tail_ = 0;
+  bool push(const ibv_wc& wc, bool solicited, HeldSlots slots);
+
+  // The short path. A plain CQ has no timestamps, has not overrun, and is not armed for every CQE.
+  bool is_plain() const { return plain_capacity_ != 0; }
+  // Whether so many more successes fit, and need nothing but push_plain().
+  bool takes_plain(uint32_t count, bool solicited = false) const {
+    return tail_ - head_ + count <= plain_capacity_ && !(solicited && armed_ != Armed::no);
+  }
+  // Returns the CQE's `wc`, which is all zeroes.
+  [[gnu::always_inline]] ibv_wc& push_plain(HeldSlots slots = {}) {
     Cqe& cqe = ring_[tail_++];
-    cqe.wc = wc;
+    cqe.wc = {};
     cqe.time = {};
     cqe.slots = slots;
-    if (timestamps_ || armed_ != Armed::no) [[unlikely]]
-      announce(cqe, solicited);
-    return true;
+    return cqe.wc;
   }
+
   // The result lasts until the next push.
   Cqe& pop() {
     assert(!empty());
@@ -51,7 +56,7 @@ class CompletionQueue {
   }
   // Pops up to `room` CQEs into `take`, and stops before one with an error. Returns their number.
   template <typename Take>
-  int pop_successes(int room, Take take) {
+  [[gnu::always_inline]] int pop_successes(int room, Take take) {
     int count = 0;
     uint64_t head = head_;
     for (const uint64_t tail = tail_; count < room && head != tail; ++count, ++head) {
@@ -59,11 +64,15 @@ class CompletionQueue {
       if (cqe.wc.status != IBV_WC_SUCCESS) break;
       take(count, release_slots(cqe));
     }
+    // Starting over keeps a deep but quiet queue within a few cache lines.
+    if (head == tail_) head = tail_ = 0;
     head_ = head;
     return count;
   }
 
   void arm(bool solicited_only);
+  // Raises the event, and disarms the CQ.
+  void notify();
   // Holds a notification back until `count` completions have come, or `period` has passed.
   void moderate(uint32_t count, Duration period);
   void resize(uint32_t capacity);
@@ -71,6 +80,13 @@ class CompletionQueue {
   void forget(const uint32_t* slot_counter);
   // Removes a QP's completions, as hardware does when the QP is reset.
   void purge(uint32_t qp_number);
+  // Whether the next CQE will notify at once.
+  bool notifies_next() const {
+    return armed_ == Armed::for_any && (moderation_count_ <= 1 || moderation_period_ == 0ns);
+  }
+
+  // The index of the offer through which local peers may raise its event. Set before it has QPs.
+  uint16_t event_offer = 0;
 
  private:
   enum class Armed : uint8_t { no, for_solicited, for_any };
@@ -80,15 +96,14 @@ class CompletionQueue {
     if (cqe.slots.counter != nullptr) *cqe.slots.counter -= cqe.slots.count;
     return cqe;
   }
-  bool report_overrun();
+  void update_plain_capacity();
   // Gives a new CQE its timestamp, and notifies if it is what the CQ was armed for.
   void announce(Cqe& cqe, bool solicited);
-  void notify();
-
   base::Scheduler& scheduler_;
   CompletionSink& owner_;
   DescriptorRing<Cqe> ring_;
   uint32_t capacity_;
+  uint32_t plain_capacity_ = 0;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
   bool timestamps_;

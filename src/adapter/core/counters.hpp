@@ -1,4 +1,4 @@
-// A process's traffic and drop counts. The adapter writes them under its lock; the daemon and
+// Traffic and drop counts. Each shard has a set, which is written under its lock. The daemon and
 // `urnic stats` read them through shared memory at any time.
 #pragma once
 
@@ -73,7 +73,7 @@ inline constexpr std::array counter_names{
 
 using Totals = std::array<uint64_t, counter_names.size()>;
 
-class Counters {
+class alignas(false_sharing_bytes) Counters {
  public:
   [[gnu::always_inline]] void add(Counter counter, uint64_t amount = 1) {
     // There is one writer, so this needs no locked instruction.

@@ -9,6 +9,7 @@
 
 // Both routines are leaves that leave the stack alone, so the handler can resume either at
 // urnic_guarded_fault, which ends the guarded code and returns false.
+// One word comes first, because every ordered store ends with one.
 // AMD's `rep movsb` is 3 to 15 times slower if the target's place in its page is a little past the
 // source's, as it is behind a packet's headers. So up to 512 bytes past, copies take the loop.
 asm(R"(
@@ -22,13 +23,17 @@ asm(R"(
 #if defined(__x86_64__)
     R"(
 urnic_guarded_copy:
-  cmp $16, %rdx
-  jb 2f
+  cmp $8, %rdx
+  jne 6f
+  mov (%rsi), %rax
+  mov %rax, (%rdi)
+  mov $1, %eax
+  ret
+6:cmp $64, %rdx
+  jb 1f
   cmp $512, %rdx
   jae 5f
-0:cmp $64, %rdx
-  jb 1f
-  movups (%rsi), %xmm0
+0:movups (%rsi), %xmm0
   movups 16(%rsi), %xmm1
   movups 32(%rsi), %xmm2
   movups 48(%rsi), %xmm3
@@ -39,30 +44,47 @@ urnic_guarded_copy:
   add $64, %rsi
   add $64, %rdi
   sub $64, %rdx
-  jmp 0b
-1:cmp $16, %rdx
-  jb 2f
+  cmp $64, %rdx
+  jae 0b
+1:test $32, %dl
+  jz 7f
+  movups (%rsi), %xmm0
+  movups 16(%rsi), %xmm1
+  movups %xmm0, (%rdi)
+  movups %xmm1, 16(%rdi)
+  add $32, %rsi
+  add $32, %rdi
+7:test $16, %dl
+  jz 2f
   movups (%rsi), %xmm0
   movups %xmm0, (%rdi)
   add $16, %rsi
   add $16, %rdi
-  sub $16, %rdx
-  jmp 1b
-2:cmp $8, %rdx
-  jb 3f
+2:test $8, %dl
+  jz 8f
   mov (%rsi), %rax
   mov %rax, (%rdi)
   add $8, %rsi
   add $8, %rdi
-  sub $8, %rdx
-3:test %rdx, %rdx
+8:test $7, %dl
+  jz 4f
+  test $4, %dl
+  jz 3f
+  mov (%rsi), %eax
+  mov %eax, (%rdi)
+  add $4, %rsi
+  add $4, %rdi
+3:test $2, %dl
+  jz 9f
+  movzwl (%rsi), %eax
+  mov %ax, (%rdi)
+  add $2, %rsi
+  add $2, %rdi
+9:test $1, %dl
   jz 4f
   movzbl (%rsi), %eax
   mov %al, (%rdi)
-  inc %rsi
-  inc %rdi
-  dec %rdx
-  jmp 3b
+  jmp 4f
 5:lea -1(%rdi), %eax
   sub %esi, %eax
   test $3584, %eax
@@ -97,11 +119,15 @@ urnic_guarded_copy:
   str x3, [x0], #8
   sub x2, x2, #8
   b 2b
-3:cbz x2, 4f
-  ldrb w3, [x1], #1
-  strb w3, [x0], #1
-  sub x2, x2, #1
-  b 3b
+3:tbz x2, #2, 5f
+  ldr w3, [x1], #4
+  str w3, [x0], #4
+5:tbz x2, #1, 6f
+  ldrh w3, [x1], #2
+  strh w3, [x0], #2
+6:tbz x2, #0, 4f
+  ldrb w3, [x1]
+  strb w3, [x0]
 4:mov w0, #1
   ret
   .size urnic_guarded_copy, . - urnic_guarded_copy

@@ -14,7 +14,7 @@ namespace urnic::core {
 // process.
 void guard_against_faults(void (*on_crash)());
 
-// Copies eight bytes with one store.
+// Copies 2, 4 or 8 bytes with one store.
 bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");
 
 // Swaps `desired` in if the word holds `seen`. Either way, leaves the word's old value in `seen`.

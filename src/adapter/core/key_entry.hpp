@@ -43,12 +43,6 @@ struct Grant {
   uint64_t translate(uint64_t address) const {
     return host == Segments::null_address ? host : host + (address - start);
   }
-  [[gnu::always_inline]] std::byte* locate(Domain user, uint32_t rights, uint64_t address,
-                                           uint32_t size) const {
-    const bool allows = domain == user && (access & rights) == rights && covers(address, size) &&
-                        host != Segments::null_address;
-    return allows ? pointer_at(translate(address)) : nullptr;
-  }
 };
 
 struct KeyEntry {
@@ -87,20 +81,6 @@ class KeyView {
   const KeyEntry* find_local(Key lkey) const {
     const KeyEntry* found = find(Key{raw(lkey) ^ row(row_index(lkey)).lkey_xor});
     return found != nullptr && found->kind == KeyEntry::Kind::region ? found : nullptr;
-  }
-
-  // Where the first `size` bytes of an SGE lie. Null if a check fails, or for the null region.
-  std::byte* locate(Domain domain, uint32_t rights, const ibv_sge& sge, uint32_t size) const {
-    const KeyEntry* region = find_local(Key{sge.lkey});
-    return region != nullptr ? region->grant.locate(domain, rights, sge.addr, size) : nullptr;
-  }
-
-  // The same for the remote range of a request, if its rkey names a region.
-  std::byte* locate(Domain domain, uint32_t rights, const Request& request) const {
-    const KeyEntry* region = find(request.rkey);
-    return region != nullptr && region->kind == KeyEntry::Kind::region
-               ? region->grant.locate(domain, rights, request.address, request.length)
-               : nullptr;
   }
 
   const KeyEntry& row(uint32_t index) const { return rows_[index]; }

@@ -35,7 +35,7 @@ void require_no_windows(const KeyEntry& region) {
   }
 }
 
-KeyTable::KeyTable(KeyEntry* rows, std::function<void()> wait_for_copies, Slot slot)
+KeyTable::KeyTable(KeyEntry* rows, std::function<void(Key)> wait_for_copies, Slot slot)
     : KeyView(rows), rows_(rows), wait_for_copies_(std::move(wait_for_copies)), salt_(raw(slot)) {}
 
 KeyEntry& KeyTable::take_row(Kind kind) {
@@ -71,7 +71,8 @@ Key KeyTable::add_window(Domain domain, Kind kind) {
 
 void KeyTable::withdraw(KeyEntry& row) {
   if (row.live.exchange(Key{}) == Key{}) return;
-  wait_for_copies_();
+  ++withdrawals_;
+  wait_for_copies_(row.name);
   if (row.kind != Kind::region) --rows_[row.bound_region].bound_windows;
 }
 

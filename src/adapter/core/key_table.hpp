@@ -32,9 +32,9 @@ void require_no_windows(const KeyEntry& region);
 class KeyTable : public KeyView {
  public:
   // `rows` are key_rows zeroed entries. `wait_for_copies` returns once no local peer can still be
-  // using a key that was withdrawn before the call. Keys differ by `slot`, or a program could use
+  // using the key that has just been withdrawn. Keys differ by `slot`, or a program could use
   // its own key in place of its peer's and never notice.
-  KeyTable(KeyEntry* rows, std::function<void()> wait_for_copies, Slot slot = {});
+  KeyTable(KeyEntry* rows, std::function<void(Key)> wait_for_copies, Slot slot = {});
 
   // Returns the rkey, which is also the lkey unless `keys_differ`.
   Key add_region(const Grant& grant, bool keys_differ = false);
@@ -47,13 +47,17 @@ class KeyTable : public KeyView {
   // Unbinds a type 2 window. Returns false if `key` names none in this domain.
   bool invalidate(Domain domain, Key key);
 
+  // What was learnt about a key holds until this count changes.
+  uint64_t withdrawals() const { return withdrawals_; }
+
  private:
   KeyEntry& take_row(KeyEntry::Kind kind);
   void withdraw(KeyEntry& row);
   bool can_bind(const KeyEntry& window, const Bind& bind) const;
 
   KeyEntry* rows_;
-  std::function<void()> wait_for_copies_;
+  std::function<void(Key)> wait_for_copies_;
+  uint64_t withdrawals_ = 0;
   uint32_t salt_;
   uint32_t next_fresh_row_ = 1;
   // The free list is linked through the rows, so that removing a key needs no memory.

@@ -1,5 +1,7 @@
 #include "adapter/core/nic.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace urnic::core {
@@ -11,7 +13,38 @@ Nic::Nic(base::Scheduler& scheduler, Statistics& statistics, KeyTable& keys, Slo
       keys(keys),
       profile(profile),
       slot_(slot),
-      first_qp_index_(first_index) {}
+      first_qp_index_(first_index) {
+  for (uint8_t index = 0; index < shard_count; ++index)
+    shards[index] = {.counters = &statistics.counters[index], .index = index};
+}
+
+uint64_t Nic::completions() const {
+  uint64_t sum = 0;
+  for (const Shard& shard : shards) sum += shard.completions;
+  return sum;
+}
+
+uint64_t Nic::receives() const {
+  uint64_t sum = 0;
+  for (const Shard& shard : shards) sum += shard.receives;
+  return sum;
+}
+
+void Nic::assign_shard(std::initializer_list<ShardMember*> queues) {
+  Shard* chosen = nullptr;
+  for (const ShardMember* queue : queues) {
+    if (chosen == nullptr && queue != nullptr) chosen = queue->shard();
+  }
+  if (chosen == nullptr) {
+    chosen = has_shards
+                 ? std::ranges::min_element(shards.begin() + 1, shards.end(), {}, &Shard::queues)
+                 : shards.data();
+  }
+  for (ShardMember* queue : queues) {
+    if (queue != nullptr) queue->join(*chosen);
+  }
+  if (chosen->queues != 0) shards_used_ = std::max<uint8_t>(shards_used_, chosen->index + 1);
+}
 
 // Never destroyed: the program's threads may use the adapter while it exits.
 ErrorObserver& Nic::null_error_observer() {

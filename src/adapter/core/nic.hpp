@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "adapter/core/host.hpp"
 #include "adapter/core/key_table.hpp"
 #include "adapter/core/observers.hpp"
 #include "adapter/core/profile.hpp"
@@ -30,15 +31,17 @@ class Nic {
 
   base::Scheduler& scheduler;
   Statistics& statistics;
-  Counters& counters = statistics.counters;
+  Counters& counters = statistics.counters[0];
+  std::array<Shard, shard_count> shards;
   KeyTable& keys;
   const Profile profile;
   ErrorObserver* error_observer = &null_error_observer();
   QueueObserver* observers = nullptr;  // A list. Its members outlive every QP.
   PlacementHook* placement = nullptr;
-  bool has_short_path = true;  // Set before any QP is created.
-  uint64_t completions = 0;    // CQEs so far, on all CQs.
-  uint64_t receives = 0;       // Those of them that were successful receives.
+  // These two are set before any QP is created.
+  bool has_short_path = true;
+  bool has_shards = false;
+  PerFamily<Address> addresses{};
 
   static ErrorObserver& null_error_observer();
 
@@ -54,6 +57,15 @@ class Nic {
   }
 
   Slot slot() const { return slot_; }
+  // The sums of the shards' counts.
+  uint64_t completions() const;
+  uint64_t receives() const;
+
+  // No shard from this index on has ever had a queue.
+  uint8_t shards_used() const { return shards_used_; }
+  // Puts the queues of a new QP, any of which may be null, into one shard. A queue that already has
+  // a shard keeps it.
+  void assign_shard(std::initializer_list<ShardMember*> queues);
 
   Qpn add(QueuePair& qp);
   void remove(Qpn qpn);
@@ -71,6 +83,7 @@ class Nic {
   using QpTable = std::array<QueuePair*, qpns_per_slot>;
 
   Slot slot_;
+  uint8_t shards_used_ = 1;
   base::Mapping qp_memory_{sizeof(QpTable)};
   QpTable* queue_pairs_ = &qp_memory_.as<QpTable>();
   uint32_t qp_count_ = 0;

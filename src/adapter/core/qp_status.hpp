@@ -4,7 +4,7 @@
 
 #include <bitset>
 
-#include "adapter/core/counters.hpp"
+#include "adapter/core/shard.hpp"
 #include "base/address.hpp"
 #include "base/identifiers.hpp"
 
@@ -55,10 +55,14 @@ struct alignas(cache_line_bytes) QpStatus {
 
 // The statistics that a process publishes. All zeroes is a valid state.
 struct Statistics {
-  Counters counters;
+  std::array<Counters, shard_count> counters;
   // Readers check this first, because reading an unused status would allocate its page.
   std::bitset<qpns_per_slot> live_qps;
   std::array<QpStatus, qpns_per_slot> qps;
+
+  void add_to(Totals& totals) const {
+    for (const Counters& each : counters) each.add_to(totals);
+  }
 };
 
 }  // namespace urnic::core

@@ -1,7 +1,14 @@
 // Carries a QP's requests to its peer, and the peer's requests to the QP.
 #pragma once
 
+#include <cstdint>
+
 namespace urnic::core {
+
+struct SendWqe;
+
+// A WQE that is `handled` has been completed, or marked as failed.
+enum class LocalSend : uint8_t { not_local, handled, no_room };
 
 class QpTransport {
  public:
@@ -15,6 +22,8 @@ class QpTransport {
   virtual void refresh() = 0;
   // The send queue may have a new WQE to send.
   virtual void ring_doorbell() = 0;
+  // The wire offers each datagram here first, in case it can go through shared memory.
+  virtual LocalSend send_locally(SendWqe&) { return LocalSend::not_local; }
   // Whether WQEs must wait for the peer's first message, as on the passive side of iWARP.
   virtual bool blocks_sends() const { return false; }
   // The first request since RTR is arriving.

@@ -1,6 +1,5 @@
 #include "adapter/core/queue_pair.hpp"
 
-#include "adapter/core/short_path.hpp"
 #include "adapter/core/transitions.hpp"
 #include "base/error.hpp"
 
@@ -16,17 +15,14 @@ Service service_of(ibv_qp_type type) {
   }
 }
 
-std::optional<ReceiveQueue> own_receives_for(const QueuePairSetup& setup, EventSink& owner) {
-  if (setup.shared_receives != nullptr || service_of(setup.type) == Service::xrc) return {};
-  return ReceiveQueue(setup.domain, owner, setup.capacity.max_recv_wr, setup.capacity.max_recv_sge);
-}
-
 // Leaves out each opcode that the profile may refuse, or checks in a way of its own.
 uint32_t short_opcodes_of(Service service, const Profile& profile) {
-  if (profile.max_msg_sz < max_short_bytes) return 0;
-  uint32_t opcodes = 1U << IBV_WR_SEND | 1U << IBV_WR_RDMA_WRITE;
-  if (profile.has(Feature::immediate)) opcodes |= 1U << IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (profile.max_msg_sz < limits::copy_bytes) return 0;
+  uint32_t opcodes = 1U << IBV_WR_SEND;
   if (profile.has(Feature::send_immediate)) opcodes |= 1U << IBV_WR_SEND_WITH_IMM;
+  if (service == Service::ud) return opcodes;
+  opcodes |= 1U << IBV_WR_RDMA_WRITE;
+  if (profile.has(Feature::immediate)) opcodes |= 1U << IBV_WR_RDMA_WRITE_WITH_IMM;
   if (service == Service::rc && profile.max_sge_rd != 0 && profile.rules().read_target_rights == 0)
     opcodes |= 1U << IBV_WR_RDMA_READ;
   return opcodes;
@@ -39,7 +35,7 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
       owner_(owner),
       setup_(setup),
       service_(service_of(setup.type)),
-      own_receives_(own_receives_for(setup, owner)),
+      receives_(setup.shared_receives),
       sends_(*this, setup.capacity),
       fail_after_overrun_(nic.scheduler,
                           [this] {
@@ -47,12 +43,24 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
                             raise(IBV_EVENT_QP_FATAL);
                             enter_error();
                           }),
-      number_(nic.add(*this)) {
+      number_(add_to_nic()) {
+  nic.assign_shard({setup.shared_receives, setup.receive_cq, setup.send_cq});
+  send_shard_ = setup.send_cq != nullptr ? setup.send_cq->shard() : nic.shards.data();
+  receive_shard_ = setup.receive_cq != nullptr ? setup.receive_cq->shard() : nic.shards.data();
   status_->service = service_;
   status_->send_depth = setup.capacity.max_send_wr;
   status_->receive_depth = setup.capacity.max_recv_wr;
   if (own_receives_) own_receives_->publish_size_to(status_->receives_queued);
   reset();
+}
+
+// Nothing may fail once the QP is in the table.
+Qpn QueuePair::add_to_nic() {
+  if (receives_ == nullptr && service_ != Service::xrc) {
+    receives_ = &own_receives_.emplace(nic_.keys, domain(), owner_, setup_.capacity.max_recv_wr,
+                                       setup_.capacity.max_recv_sge);
+  }
+  return nic_.add(*this);
 }
 
 QueuePair::~QueuePair() {
@@ -162,14 +170,16 @@ void QueuePair::set_state(ibv_qp_state state) {
 }
 
 void QueuePair::update_short_path() {
-  const bool is_plain = nic_.has_short_path && (service_ == Service::rc || service_ == Service::uc);
+  const bool is_plain = nic_.has_short_path && service_ != Service::xrc;
   const bool may_send = is_plain && state() == IBV_QPS_RTS && !rate_limit_.limits();
   short_opcodes_ = may_send ? short_opcodes_of(service_, nic_.profile) : 0;
-  const bool may_serve =
-      is_plain && accepts_requests() && has_received_ && path_.reach == Path::Reach::this_host;
-  short_peer_ = may_serve ? peer() : Qpn{};
-  const bool may_post =
-      nic_.has_short_path && own_receives_ && state() != IBV_QPS_RESET && state() != IBV_QPS_ERR;
+  const bool is_ud = service_ == Service::ud;
+  const bool may_serve = is_plain && accepts_requests() && has_received_ &&
+                         (is_ud || path_.reach == Path::Reach::this_host) &&
+                         (own_receives_ || receives_->shard() == receive_shard_);
+  short_peer_ = may_serve ? short_peer_of(is_ud ? any_ud_qp : peer(), receive_shard_->index) : 0;
+  const bool may_post = nic_.has_short_path && own_receives_ && own_receives_->max_sges() != 0 &&
+                        state() != IBV_QPS_RESET && state() != IBV_QPS_ERR;
   short_receives_ = may_post ? &*own_receives_ : nullptr;
 }
 

@@ -28,6 +28,12 @@ constexpr ibv_qp_cap rounded_up(ibv_qp_cap asked) {
   return asked;
 }
 
+// A requester, and the shard in which its requests arrive. A UD QP has `any_ud_qp` as its peer.
+constexpr uint32_t short_peer_of(Qpn peer, uint8_t shard) {
+  return uint32_t{shard} << 24 | raw(peer);
+}
+inline constexpr Qpn any_ud_qp = multicast_qpn;
+
 struct RemoteQp {
   Path path;
   Qpn qpn{};  // 0 where the protocol does not tell it.
@@ -63,18 +69,28 @@ class QueuePair {
   const Rate& rate_limit() const { return rate_limit_; }
 
   QpStatus& status() const { return *status_; }
-  // Adds to the process's count and to this QP's.
+  // Adds to the process's count and to this QP's. The short path uses it only for sending.
   [[gnu::always_inline]] void count(Counter counter, uint64_t amount = 1) const {
-    nic_.counters.add(counter, amount);
+    send_shard_->counters->add(counter, amount);
     status_->add(counter, amount);
   }
+  [[gnu::always_inline]] void count_direct(uint32_t requests, uint64_t bytes) const {
+    Counters& counters = *send_shard_->counters;
+    status_->requests += requests;
+    status_->bytes += bytes;
+    counters.add(Counter::direct_requests, requests);
+    counters.add(Counter::direct_bytes, bytes);
+  }
+  // The two differ only if the QP's CQs had other QPs before.
+  Shard& send_shard() const { return *send_shard_; }
+  Shard& receive_shard() const { return *receive_shard_; }
 
   Nic& nic() const { return nic_; }
   QpTransport& transport() const { return *transport_; }
   SendQueue& sends() { return sends_; }
   const SendQueue& sends() const { return sends_; }
   Responder& responder() { return responder_; }
-  ReceiveQueue* receives() { return own_receives_ ? &*own_receives_ : setup_.shared_receives; }
+  ReceiveQueue* receives() const { return receives_; }
   bool shares_receives() const { return !own_receives_; }
   CompletionQueue* send_cq() const { return setup_.send_cq; }
   CompletionQueue* receive_cq() const { return setup_.receive_cq; }
@@ -90,6 +106,8 @@ class QueuePair {
   const Path& path() const { return path_; }
   Qpn peer() const { return Qpn{attributes_.dest_qp_num}; }
   uint32_t mtu() const { return bytes_in(attributes_.path_mtu); }
+  // A request's Q_Key with the top bit set stands for the QP's own.
+  uint32_t qkey_for(uint32_t qkey) const { return qkey >> 31 != 0 ? attributes_.qkey : qkey; }
   uint32_t max_message_bytes() const {
     return service_ == Service::ud ? mtu() : static_cast<uint32_t>(nic_.profile.max_msg_sz);
   }
@@ -105,8 +123,8 @@ class QueuePair {
   uint32_t short_opcodes() const { return short_opcodes_; }
   // The queue that the short path may post receives to now, or null.
   ReceiveQueue* short_receives() const { return short_receives_; }
-  // The local QP whose requests the short path may serve now, or 0.
-  Qpn short_peer() const { return short_peer_; }
+  // The local QP whose requests the short path may serve now, as short_peer_of() names it, or 0.
+  uint32_t short_peer() const { return short_peer_; }
 
   // A transport calls this for each request that reaches the QP.
   void note_arrival() {
@@ -121,10 +139,9 @@ class QueuePair {
 
   // For the queues.
   void raise(ibv_event_type event) { owner_.raise(event); }
-  [[gnu::always_inline]] void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited,
-                                       HeldSlots slots = {}) {
+  void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, HeldSlots slots = {}) {
     wc.qp_num = raw(number_);
-    ++nic_.completions;
+    ++send_shard_->completions;
     if (!cq.push(wc, solicited, slots)) [[unlikely]]
       on_overrun(cq);
   }
@@ -134,6 +151,7 @@ class QueuePair {
   void enter_send_error();
 
  private:
+  Qpn add_to_nic();
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
   void on_first_arrival();
@@ -146,7 +164,10 @@ class QueuePair {
   QueuePairSetup setup_;
   Service service_;
   uint32_t short_opcodes_ = 0;
-  Qpn short_peer_{};
+  uint32_t short_peer_ = 0;
+  Shard* send_shard_ = nullptr;
+  Shard* receive_shard_ = nullptr;
+  ReceiveQueue* receives_;
   ReceiveQueue* short_receives_ = nullptr;
   ibv_qp_attr attributes_{};
   Path path_;

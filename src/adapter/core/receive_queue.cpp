@@ -6,8 +6,10 @@
 
 namespace urnic::core {
 
-ReceiveQueue::ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint32_t max_sges)
+ReceiveQueue::ReceiveQueue(const KeyTable& keys, Domain domain, EventSink& owner, uint32_t depth,
+                           uint32_t max_sges)
     : domain_(domain),
+      lkeys_(keys, domain),
       owner_(owner),
       depth_(depth),
       max_sges_(max_sges),

@@ -3,7 +3,8 @@
 
 #include "adapter/core/descriptor_ring.hpp"
 #include "adapter/core/events.hpp"
-#include "adapter/core/key_entry.hpp"
+#include "adapter/core/key_cache.hpp"
+#include "adapter/core/shard.hpp"
 
 namespace urnic::core {
 
@@ -21,7 +22,7 @@ struct RecvWqe {
   std::span<const ibv_sge> sges() const { return {sge_storage.data(), sge_count}; }
 };
 
-class ReceiveQueue {
+class ReceiveQueue : public ShardMember {
  public:
   // The SGEs follow it in the queue.
   struct StoredWqe {
@@ -29,7 +30,8 @@ class ReceiveQueue {
     uint32_t sge_count;
   };
 
-  ReceiveQueue(Domain domain, EventSink& owner, uint32_t depth, uint32_t max_sges);
+  ReceiveQueue(const KeyTable& keys, Domain domain, EventSink& owner, uint32_t depth,
+               uint32_t max_sges);
 
   Domain domain() const { return domain_; }
   uint32_t depth() const { return depth_; }
@@ -59,17 +61,17 @@ class ReceiveQueue {
   inline bool post_short(uint64_t wr_id, const ibv_sge& sge);
   inline const StoredWqe* peek_short() const;
   inline void pop_short();
+  KeyCache& lkeys() { return lkeys_; }
 
   // Raises IBV_EVENT_SRQ_LIMIT_REACHED once, when fewer than `limit` receives are left.
   void set_limit(uint32_t limit) { limit_ = limit; }
   void resize(uint32_t depth);
 
  private:
-  void publish_size() const {
-    if (gauge_ != nullptr) *gauge_ = size();
-  }
+  void publish_size() const { *gauge_ = size(); }
 
   Domain domain_;
+  KeyCache lkeys_;
   EventSink& owner_;
   uint32_t depth_;
   uint32_t max_sges_;
@@ -77,7 +79,8 @@ class ReceiveQueue {
   DescriptorRing<StoredWqe> ring_;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
-  uint32_t* gauge_ = nullptr;
+  uint32_t unpublished_size_ = 0;
+  uint32_t* gauge_ = &unpublished_size_;
 };
 
 }  // namespace urnic::core

@@ -5,6 +5,8 @@
 
 namespace urnic::core {
 
+Responder::Responder(QueuePair& qp) : qp_(qp), rkeys_(qp.nic().keys, qp.domain()) {}
+
 Failure Responder::choose_source(const Request& request, Source& source) const {
   if (qp_.service() != Service::xrc) {
     source = {qp_.receives(), qp_.receive_cq(), qp_.domain()};
@@ -135,10 +137,25 @@ Failure Responder::deliver(const Datagram& datagram) {
   wc.byte_len = header_size + payload_size;
   wc.src_qp = raw(datagram.source);
   wc.wc_flags = IBV_WC_GRH;
-  // On RoCE, Mellanox adapters put the kind of header here, and UCX relies on it.
-  wc.sl = datagram.family == Family::ipv4 ? 2 : 1;
+  wc.sl = datagram.service_level();
   complete_receive(wc, datagram.request);
   return Failure::none;
+}
+
+void Responder::receive(const Datagram& datagram) {
+  if (datagram.qkey != qp_.attributes().qkey) {
+    qp_.nic().error_observer->on_wrong_qkey(qp_, datagram.source, datagram.qkey);
+    return qp_.count(Counter::drops_wrong_qkey);
+  }
+  const Failure failure = deliver(datagram);
+  if (!failed(failure)) return;
+  // A member that only sends to its group also receives its own datagrams, which is no error.
+  const bool is_unwanted =
+      failure == Failure::no_receive && datagram.is_multicast && qp_.status().requests != 0;
+  if (!is_unwanted)
+    return refuse(failure, datagram.request, Position::only, datagram.payload.size(), [] {});
+  qp_.nic().notify(&QueueObserver::on_refused, qp_, failure);
+  fail(failure);
 }
 
 void Responder::complete_receive(ibv_wc& wc, const Request& last) {
@@ -156,7 +173,7 @@ void Responder::complete_receive(ibv_wc& wc, const Request& last) {
   Source source;
   if (failed(choose_source(message_, source))) return;
   qp_.nic().notify(&QueueObserver::on_receive_completed, qp_, receive_, wc, *source.cq);
-  if (wc.status == IBV_WC_SUCCESS) ++qp_.nic().receives;
+  if (wc.status == IBV_WC_SUCCESS) ++qp_.receive_shard().receives;
   qp_.complete(*source.cq, wc, last.solicited);
 }
 

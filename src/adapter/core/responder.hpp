@@ -26,14 +26,19 @@ inline ibv_event_type event_for(Failure failure) {
 struct Datagram {
   Request request;
   Qpn source{};
+  uint32_t qkey = 0;
+  bool is_multicast = false;
   Family family = Family::ipv4;
   ConstBytes route_header;
   ConstBytes payload;
+
+  // On RoCE, Mellanox adapters put the kind of header in the CQE's `sl`, and UCX relies on it.
+  uint8_t service_level() const { return family == Family::ipv4 ? 2 : 1; }
 };
 
 class Responder {
  public:
-  explicit Responder(QueuePair& qp) : qp_(qp) {}
+  explicit Responder(QueuePair& qp);
 
   // A piece of a SEND or a WRITE. The first piece's request has the address, and the last one's the
   // tag. A transport that moves the bytes itself calls admit() and then commit().
@@ -43,9 +48,13 @@ class Responder {
   // The failure to report if the target of the piece just admitted is not mapped.
   Failure target_gone() const;
 
-  Failure deliver(const Datagram& datagram);
-  // The short path, for a whole SEND or WRITE from the QP's short_peer().
+  // Delivers a datagram, or drops it.
+  void receive(const Datagram& datagram);
+
+  // The short path, for whole requests from the QP's short_peer().
   inline bool deliver_short(const Request& request, ConstBytes payload);
+  inline bool deliver_short(const Datagram& datagram);
+  inline bool read_short(const Request& request, std::byte* into);
 
   // Whether a request that has a response of its own may start, beside `outstanding` such requests.
   Failure admit_read_or_atomic(size_t outstanding) const;
@@ -80,6 +89,13 @@ class Responder {
     Domain domain{};
   };
 
+  inline const ReceiveQueue::StoredWqe* peek_short_receive(const Request& request) const;
+  inline bool locate_short(const ReceiveQueue::StoredWqe& receive, uint32_t size,
+                           std::byte*& target);
+  inline bool admit_short(const Request& request, Operation operation);
+  inline ibv_wc& complete_short(uint64_t wr_id, const Request& request, uint32_t size, Qpn source);
+
+  Failure deliver(const Datagram& datagram);
   Failure choose_source(const Request& request, Source& source) const;
   Failure locate(const Request& request, uint32_t rights, uint32_t offset, uint32_t size,
                  Segments& out) const;
@@ -92,6 +108,7 @@ class Responder {
   void fail_receive(Failure failure);
 
   QueuePair& qp_;
+  KeyCache rkeys_;
   bool in_message_ = false;
   bool has_receive_ = false;
   uint32_t offset_ = 0;

@@ -39,7 +39,15 @@ SendQueue::SendQueue(QueuePair& qp, const ibv_qp_cap& capacity)
       capacity_(capacity),
       data_bytes_(data_bytes_for(capacity)),
       ring_(capacity.max_send_wr,
-            data_bytes_ + (qp.service() == Service::ud ? sizeof(UdDestination) : 0)) {}
+            data_bytes_ + (qp.service() == Service::ud ? sizeof(UdDestination) : 0)),
+      lkeys_(qp.nic().keys, qp.domain()) {}
+
+uint32_t SendQueue::count_signalled(uint32_t oldest) const {
+  uint32_t count = 0;
+  for (uint64_t position = head_; position != head_ + oldest; ++position)
+    count += ring_[position].signalled ? 1 : 0;
+  return count;
+}
 
 uint32_t SendQueue::count_unsignalled() const {
   uint32_t count = unreported_;
@@ -235,8 +243,7 @@ void SendQueue::complete_oldest(Route route, uint32_t count) {
   cursor_ = std::max(cursor_, head_);
   qp_.status().sends_queued = size();
   if (route == Route::direct) {
-    qp_.count(Counter::direct_requests, count);
-    qp_.count(Counter::direct_bytes, bytes);
+    qp_.count_direct(count, bytes);
   } else {
     qp_.count(Counter::wire_requests, count);
     qp_.count(Counter::wire_bytes, bytes);

@@ -9,7 +9,7 @@
 #include <variant>
 
 #include "adapter/core/descriptor_ring.hpp"
-#include "adapter/core/key_table.hpp"
+#include "adapter/core/key_cache.hpp"
 #include "adapter/core/qp_status.hpp"
 #include "base/path.hpp"
 #include "base/request.hpp"
@@ -17,6 +17,7 @@
 namespace urnic::core {
 
 class QueuePair;
+struct ShortRequest;
 
 struct UdDestination {
   Path path;
@@ -41,7 +42,11 @@ struct SendWqe {
                                       : row_of(cause).requester_status;
   }
   // Every WQE that a transport sees holds a request.
-  const Request& request() const { return *std::get_if<Request>(&work); }
+  const Request& request() const {
+    assert(std::holds_alternative<Request>(work));
+    if (!std::holds_alternative<Request>(work)) __builtin_unreachable();
+    return *std::get_if<Request>(&work);
+  }
   std::span<const ibv_sge> sges() const { return {room_behind<const ibv_sge>(*this), sge_count}; }
 };
 
@@ -98,13 +103,28 @@ class SendQueue {
   // Stores part of the response to the oldest WQE. On a failure it fails the QP, and returns false.
   bool store_response(uint32_t offset, ConstBytes response);
 
-  // The short path. stage_short() stages and keeps an unfenced request of the QP's short_opcodes().
-  inline bool stage_short(uint64_t wr_id, const Request& request, const ibv_sge& sge,
-                          bool signalled, bool copy_inline);
+  // The short path, for a request of the QP's short_opcodes().
+  // Whether the request has room and a good lkey. If so, `local` is the place of its bytes.
+  inline bool admit_short(const ShortRequest& work, std::byte*& local, uint32_t max_bytes);
+  // Stages and keeps the request. Its lkey is checked when it is sent.
+  inline bool stage_short(const ShortRequest& work);
+  // Writes the WQE of an admitted request. It counts only if append_sent() follows.
+  inline bool write_short(const ShortRequest& work, uint32_t ahead = 0);
+  inline void append_sent(Operation operation);
+  // Commits the staged WQEs, and rings no doorbell.
+  inline void commit_short();
+  // For an admitted request that needs no WQE, because it is done before the post returns.
+  inline bool can_complete_at_once(const ShortRequest& work) const;
+  inline void complete_at_once(const ShortRequest& work);
   // The next WQE if the short path may send it, with the place of its local bytes.
-  inline SendWqe* next_short(std::byte*& local) const;
+  inline SendWqe* next_short(std::byte*& local);
   // That WQE has been sent whole.
   inline void advance_short(const SendWqe& wqe);
+  // Stores the whole response to the oldest WQE, which is a READ.
+  inline bool store_short(ConstBytes response);
+  // Whether complete_short() may complete so many of the next WQEs.
+  inline bool can_complete_short(uint32_t count) const;
+  inline void complete_short(uint32_t count);
 
   // Completing. oldest() is null unless a request has been started.
   SendWqe* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
@@ -128,11 +148,15 @@ class SendQueue {
   void check_read_target(SendWqe& wqe) const;
   Failure run_local_work(const SendWqe& wqe);
   [[gnu::noinline]] void retire_oldest(Failure failure);
+  inline bool locate_short(SendWqe& wqe, std::byte*& local);
+  inline void push_short_cqe(uint64_t wr_id, const Request& request);
+  uint32_t count_signalled(uint32_t oldest) const;
 
   QueuePair& qp_;
   ibv_qp_cap capacity_;
   size_t data_bytes_;  // The room for SGEs or inline bytes behind each WQE.
   DescriptorRing<SendWqe> ring_;
+  KeyCache lkeys_;
   // head <= cursor <= started <= tail
   uint64_t head_ = 0;
   uint64_t cursor_ = 0;

@@ -38,8 +38,6 @@ core::Host host_for(const base::Settings& settings) {
 
 }  // namespace
 
-base::Lock adapter_lock;
-
 std::shared_ptr<Adapter> Adapter::acquire() {
   std::shared_ptr<Adapter> adapter = current().lock();
   if (adapter) return adapter;
@@ -50,6 +48,7 @@ std::shared_ptr<Adapter> Adapter::acquire() {
     on_exit(on_process_exit, nullptr);
   });
   core::guard_against_faults(log::print_deferred);
+  adapter_lock.make_shard_locks();
   adapter = std::make_shared<Adapter>();
   current() = adapter;
   return adapter;
@@ -62,8 +61,8 @@ Adapter::Adapter()
       scheduler_([] { return std::chrono::steady_clock::now(); }),
       membership_(settings_, scheduler_, poller_),
       keys_(
-          membership_.shared_state().keys.data(), [this] { channels_.wait_for_copies(); },
-          membership_.slot()),
+          membership_.shared_state().keys.data(),
+          [this](Key key) { channels_.wait_for_copies({.key = key}); }, membership_.slot()),
       nic_(scheduler_, membership_.shared_state().statistics, keys_, membership_.slot(),
            arbitrary_qp_index(), core::Profile(settings_)),
       explainer_(nic_, host_, membership_.shared_state(), membership_),
@@ -73,16 +72,19 @@ Adapter::Adapter()
       transport_(
           transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, channels_})),
       health_(plan_, nic_, *transport_),
-      progress_(adapter_lock, nic_, poller_, *transport_, channels_, membership_.shared_state()) {
+      progress_(nic_, poller_, *transport_, channels_, membership_.shared_state()) {
+  for (const Address& gid : host_.gids()) nic_.addresses[gid.family()] = gid;
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
                core::guarded_copy);
   if (trace::on()) nic_.attach(tracer_);
   if (settings_.no_short_path || !settings_.faults.empty()) nic_.has_short_path = false;
+  nic_.has_shards = nic_.has_short_path && !settings_.forces_wire() && AdapterLock::allows_shards();
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 }
 
 void Adapter::connect(core::QueuePair& qp) {
+  adapter_lock.use_shards(nic_.shards_used());
   qp.attach(std::make_unique<transport::PathSelector>(qp, *transport_, channels_,
                                                       membership_.shared_state(), membership_));
 }
@@ -122,8 +124,7 @@ void Adapter::on_fork_in_child() {
   }
   trace::forget();
   log::reset_after_fork();
-  adapter_lock.reset_waiters();
-  adapter_lock.unlock();
+  adapter_lock.unlock_in_child();
 }
 
 }  // namespace urnic::runtime

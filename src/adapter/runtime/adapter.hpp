@@ -6,6 +6,7 @@
 #include "adapter/diagnostics/strict/auditor.hpp"
 #include "adapter/diagnostics/strict/placement.hpp"
 #include "adapter/diagnostics/trace/queue_tracer.hpp"
+#include "adapter/runtime/event_offers.hpp"
 #include "adapter/runtime/health.hpp"
 #include "adapter/runtime/progress_thread.hpp"
 #include "adapter/transport/direct/memory/shared_regions.hpp"
@@ -13,9 +14,6 @@
 #include "fabric/ports.hpp"
 
 namespace urnic::runtime {
-
-// Guards the adapter and every object of verbs and the connection manager.
-extern base::Lock adapter_lock;
 
 class Adapter {
  public:
@@ -37,13 +35,13 @@ class Adapter {
   fabric::Ports& ports() { return ports_; }
   direct::SharedRegions& shared_regions() { return shared_regions_; }
   Progress& progress() { return progress_; }
+  direct::ChannelSet& channels() { return channels_; }
+  EventOffers& event_offers() { return event_offers_; }
 
   // This process is a forked child, and the adapter is its parent's.
   bool inherited() const { return inherited_; }
 
   void connect(core::QueuePair& qp);
-  // Serves requests that were sent to a QP's previous connection, before it starts another.
-  void drain_local_peers() { channels_.drain(); }
 
  private:
   static void before_fork();
@@ -65,6 +63,7 @@ class Adapter {
   trace::QueueTracer tracer_;
   direct::SocketChannels channels_{nic_, poller_, membership_};
   direct::SharedRegions shared_regions_{settings_, membership_.shared_state(), channels_};
+  EventOffers event_offers_{membership_.shared_state().event_offers};
   fabric::Ports ports_;
   std::unique_ptr<transport::WireTransport> transport_;
   Health health_;

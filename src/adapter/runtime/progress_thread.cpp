@@ -27,10 +27,9 @@ class SignalsBlocked {
 
 }  // namespace
 
-ProgressThread::ProgressThread(base::Lock& lock, core::Nic& nic, base::Poller& poller,
-                               transport::Wire& wire, direct::ChannelSet& channels,
-                               fabric::SharedState& shared_state)
-    : Progress(nic, wire, channels), lock_(lock), poller_(poller) {
+ProgressThread::ProgressThread(core::Nic& nic, base::Poller& poller, transport::Wire& wire,
+                               direct::ChannelSet& channels, fabric::SharedState& shared_state)
+    : Progress(nic, wire, channels), poller_(poller) {
   {
     const SignalsBlocked blocked;
     thread_ = std::thread([this, &shared_state] {

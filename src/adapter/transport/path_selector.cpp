@@ -9,7 +9,15 @@ PathSelector::PathSelector(core::QueuePair& qp, Wire& transport, direct::Channel
       own_state_(own_state),
       peers_(peers),
       wire_(transport.create_qp_transport(qp, [this] { return peer_is_listening(); })),
-      wait_timer_(qp.nic().scheduler, [this] { choose_path(); }) {}
+      wait_timer_(qp.nic().scheduler, [this] { choose_path(); }) {
+  // Diagnostics follow datagrams only as packets.
+  if (qp.service() == Service::ud && qp.nic().has_short_path && !own_state.wire_only)
+    datagrams_.emplace(qp, channels, peers);
+}
+
+core::LocalSend PathSelector::send_locally(core::SendWqe& wqe) {
+  return datagrams_ ? datagrams_->send(wqe) : core::LocalSend::not_local;
+}
 
 bool PathSelector::has_local_peer() const {
   return qp_.service() != Service::ud && qp_.path().reach == Path::Reach::this_host;
@@ -21,7 +29,7 @@ fabric::PublishedQp& PathSelector::published_qp() const {
 
 const fabric::PublishedQp* PathSelector::published_peer() {
   if (!has_local_peer()) return nullptr;
-  const fabric::SharedStatePtr& shared_state = peers_.local_peer(slot_of(qp_.peer()));
+  const fabric::PeerStatePtr& shared_state = peers_.local_peer(slot_of(qp_.peer()));
   if (!shared_state) return nullptr;
   const fabric::PublishedQp& published = (*shared_state)->qps[index_of(qp_.peer())];
   return published.is_connected_to(qp_.number()) ? &published : nullptr;
@@ -37,7 +45,8 @@ bool PathSelector::agrees_with(const fabric::PublishedQp& peer) const {
 bool PathSelector::peer_is_listening() {
   const fabric::PublishedQp* peer = published_peer();
   if (peer == nullptr || !agrees_with(*peer) || own_state_.enforces_timeouts) return false;
-  return !peers_.latest_state(slot_of(qp_.peer()))->enforces_timeouts;
+  const fabric::PeerStatePtr& state = peers_.local_peer(slot_of(qp_.peer()));
+  return state && !(*state)->enforces_timeouts;
 }
 
 // Any user of this host can send packets from its address, but not in the name of a local peer that
@@ -65,25 +74,28 @@ void PathSelector::start_receiving() {
 void PathSelector::start_sending() { wire_->start_sending(); }
 
 void PathSelector::refresh() {
-  if (!has_local_peer()) return;
+  if (!has_local_peer() && !datagrams_) return;
   fabric::PublishedQp& published = published_qp();
   published.service = qp_.service();
   published.family = qp_.path().destination.family();
-  published.mtu = qp_.mtu();
+  published.shard = qp_.receive_shard().index;
+  published.send_offer = qp_.send_cq() != nullptr ? qp_.send_cq()->event_offer : 0;
+  published.receive_offer = qp_.receive_cq() != nullptr ? qp_.receive_cq()->event_offer : 0;
+  published.mtu = static_cast<uint16_t>(qp_.mtu());
   published.first_psn = qp_.attributes().rq_psn;
   published.domain = qp_.domain();
-  published.responder_depth = qp_.responder_depth();
+  published.responder_depth = static_cast<uint16_t>(qp_.responder_depth());
   const uint32_t access = qp_.attributes().qp_access_flags;
   const uint32_t lost_rights = published.access.exchange(access) & ~access;
-  published.peer.store(qp_.peer(), std::memory_order_release);
-  if (lost_rights != 0) channels_.wait_for_copies();
+  published.peer.store(datagrams_ ? core::any_ud_qp : qp_.peer(), std::memory_order_release);
+  if (lost_rights != 0) channels_.wait_for_copies({qp_.number()});
 }
 
 void PathSelector::stop() {
   wire_->stop();
   if (direct_) direct_->stop();
   wait_timer_.stop();
-  if (published_qp().peer.exchange(Qpn{}) != Qpn{}) channels_.wait_for_copies();
+  if (published_qp().peer.exchange(Qpn{}) != Qpn{}) channels_.wait_for_copies({qp_.number()});
 }
 
 void PathSelector::ring_doorbell() {
@@ -98,7 +110,7 @@ void PathSelector::choose_path() {
   if (wire_->blocks_sends()) return wire_->ring_doorbell();
   // Local work needs no peer.
   if (qp_.sends().next() == nullptr) return;
-  fabric::SharedStatePtr shared_state;
+  fabric::PeerStatePtr shared_state;
   if (has_local_peer() && !own_state_.wire_only) {
     shared_state = peers_.local_peer(slot_of(qp_.peer()));
   }
@@ -109,7 +121,8 @@ void PathSelector::choose_path() {
     if (peer == nullptr && may_be_late) return wait_for_peer();
     if (peer != nullptr && agrees_with(*peer) && peer->mtu == qp_.mtu() &&
         peer->responder_depth >= qp_.read_depth()) {
-      channel = channels_.channel_to(slot_of(qp_.peer()), shared_state);
+      channel =
+          channels_.channel_to(slot_of(qp_.peer()), shared_state, qp_.send_shard(), peer->shard);
     }
   }
   wait_timer_.stop();

@@ -2,7 +2,7 @@
 // request, whether requests take the wire or the direct path.
 #pragma once
 
-#include "adapter/transport/direct/engine/channel_set.hpp"
+#include "adapter/transport/direct/engine/datagram_sender.hpp"
 #include "adapter/transport/direct/engine/requester.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
@@ -23,7 +23,12 @@ class PathSelector final : public core::QpTransport {
   void ring_doorbell() override;
   bool blocks_sends() const override { return wire_->blocks_sends(); }
   void on_first_request() override { wire_->on_first_request(); }
+  core::LocalSend send_locally(core::SendWqe& wqe) override;
   void stop() override;
+
+  // For the short path. Each is null unless the QP sends that way.
+  direct::Requester* direct_requester() { return route_ == Route::direct ? &*direct_ : nullptr; }
+  direct::DatagramSender* datagram_sender() { return datagrams_ ? &*datagrams_ : nullptr; }
 
   // The QP's RoCE or iWARP endpoint.
   core::QpTransport& wire() const { return *wire_; }
@@ -47,6 +52,7 @@ class PathSelector final : public core::QpTransport {
   fabric::LocalPeers& peers_;
   std::unique_ptr<core::QpTransport> wire_;
   std::optional<direct::Requester> direct_;
+  std::optional<direct::DatagramSender> datagrams_;
   Route route_ = Route::undecided;
   base::Timer wait_timer_;
   Time waiting_since_ = never;

@@ -29,12 +29,12 @@ class Wire {
   // The sockets to sleep on, with -1 where there is none.
   virtual std::array<int, 2> descriptors() const = 0;
 
-  // Whether this poll by the program needs neither receive() nor flush().
-  bool skips_poll() { return polls_to_skip_ != 0 && --polls_to_skip_ != 0; }
+  // Whether a poll by the program needs neither receive() nor flush(), except now and then.
+  bool is_idle() const { return is_idle_; }
 
  protected:
-  // A wire sets this while it is idle, and clears it when it sends or receives.
-  uint32_t polls_to_skip_ = 0;
+  // A wire clears this when it sends or receives.
+  bool is_idle_ = false;
 };
 
 class WireTransport : public Wire {

@@ -186,7 +186,7 @@ void Server::remove_client(Client& client) {
   client.connection->close();
   const std::optional<Member> member = std::exchange(client.member, std::nullopt);
   if (!member) return;
-  member->shared_state->statistics.counters.add_to(exited_totals_[member->shared_state->run]);
+  member->shared_state->statistics.add_to(exited_totals_[member->shared_state->run]);
   cm_router_.remove_client(member->slot);
   qp_exchanges_.remove_all(member->slot);
   if (!core::rules_of(member->transport).uses_udp_port) return;
@@ -208,7 +208,7 @@ void Server::count(uint64_t run, fabric::Reply& reply) const {
   }
   for (const Client& client : clients_) {
     if (!client.member || (run != 0 && run != client.member->shared_state->run)) continue;
-    client.member->shared_state->statistics.counters.add_to(reply.totals);
+    client.member->shared_state->statistics.add_to(reply.totals);
     ++reply.processes;
   }
 }

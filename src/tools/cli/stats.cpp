@@ -66,7 +66,7 @@ Json describe_member(Slot slot, const fabric::SharedStateView& state) {
                                  {"access", region.grant.access}});
   });
   core::Totals totals{};
-  state->statistics.counters.add_to(totals);
+  state->statistics.add_to(totals);
   add_totals(totals, member);
   return member;
 }

@@ -1,6 +1,7 @@
 #include "simulator/direct/flow.hpp"
 
-#include "adapter/core/short_path.hpp"
+#include "adapter/transport/direct/engine/short_path.hpp"
+#include "adapter/transport/path_selector.hpp"
 #include "simulator/memory_model.hpp"
 
 namespace urnic::sim {
@@ -33,8 +34,30 @@ Flow::End::End(Process& process, Waiting waiting)
          {.domain = domain,
           .send_cq = &cq,
           .receive_cq = &cq,
-          .capacity = {depth, depth, 2, 1, 0}}) {
+          .capacity = {depth, depth, 2, 1, 0}}),
+      channel(static_cast<uint16_t>(process.event_counts.size())),
+      event_count(process.event_counts.emplace_back()),
+      offerer(
+          process.scheduler, process.state.event_offers[channel], channel,
+          [this] { ++event_count; }, process.fabric.rng.one_of({0U, 0U, 2U})) {
+  cq.event_offer = channel;
   process.attach_transport(qp);
+}
+
+void Flow::End::notify() {
+  ++events;
+  if (!offerer.on_notify(std::exchange(count_was_read, false))) ++event_count;
+}
+
+void Flow::End::take_event() {
+  if (events == 0) {
+    count_was_read = true;
+    process.drain();
+    if (events == 0 && offerer.is_taken()) cq.notify();
+    count_was_read = false;
+    process.finish_call();
+  }
+  events -= std::min(events, 1U);
 }
 
 Flow::Flow(Fabric& fabric, Process& from, Process& to, bool may_fail)
@@ -133,10 +156,21 @@ void Flow::connect(End& end, const End& peer) {
 
 std::optional<ibv_wc> Flow::poll(End& end) {
   std::optional<ibv_wc> wc;
-  end.process.call([&] {
-    if (end.cq.empty() || end.process.is_overdue()) end.process.poll();
+  const auto pop = [&] {
     if (!end.cq.empty()) wc = end.cq.pop().wc;
-    end.process.note_poll(wc.has_value());
+    return wc.has_value();
+  };
+  const bool is_done = end.process.call_short(*end.cq.shard(), [&] {
+    runtime::ShardPoller& poller = end.process.poller_of(end.cq);
+    if (poller.finds_nothing(end.cq)) return true;
+    if (!poller.poll_short(end.cq)) return false;
+    poller.note_result(pop());
+    return true;
+  });
+  if (is_done) return wc;
+  end.process.call([&] {
+    end.process.poll(end.cq);
+    end.process.note_poll(end.cq, pop());
   });
   return wc;
 }
@@ -148,13 +182,14 @@ std::optional<ibv_wc> Flow::await_cqe(End& end, const std::function<bool()>& giv
     if (sleeps) {
       end.process.call([&] {
         end.cq.arm(false);
+        end.offerer.on_arm(end.cq);
         end.process.note_arming();
       });
     }
     if (const std::optional<ibv_wc> wc = poll(end)) return wc;
     if (sleeps) {
-      fabric_.machine.sleep_until(never, [&] { return end.events != 0 || gives_up(); });
-      end.events = 0;
+      fabric_.machine.sleep_until(never, [&] { return end.event_count != 0 || gives_up(); });
+      for (; end.event_count != 0; end.process.call([&] { end.take_event(); })) --end.event_count;
     } else {
       pause(tries < 30 ? 20us : 4ms);
     }
@@ -186,15 +221,39 @@ void Flow::run_sender() {
   sender_.is_finished = true;
 }
 
+bool Flow::post_short(const core::ShortRequest& work) {
+  using Posted = direct::Requester::Posted;
+  core::QueuePair& qp = sender_.qp;
+  bool needs_doorbell = false;
+  const bool is_posted = sender_.process.call_short(qp.send_shard(), [&] {
+    direct::Requester* requester = transport::PathSelector::of(qp).direct_requester();
+    if (requester == nullptr || qp.short_opcodes() == 0) return false;
+    const Posted posted = rng_.hits(0.1) ? Posted::must_queue : requester->post_short(work);
+    if (posted != Posted::must_queue) return posted == Posted::done;
+    if (!requester->is_ready() || !qp.sends().stage_short(work)) return false;
+    needs_doorbell = !requester->commit_short();
+    return true;
+  });
+  if (!needs_doorbell) return is_posted;
+  sender_.process.call([&] {
+    qp.transport().ring_doorbell();
+    sender_.process.finish_call();
+  });
+  return true;
+}
+
 void Flow::post(size_t index) {
   Job& job = jobs_[index];
+  ibv_sge whole{};
+  sender_.process.call([&] { whole = register_buffer(sender_, job.local); });
+  const uint32_t cut = rng_.hits(0.7) ? 0 : rng_.below(whole.length + 1);
+  const bool is_usual = cut == 0 && !job.fenced && job.request.operation <= read;
+  const core::ShortRequest work{index,           job.request,   whole.addr,
+                                Key{whole.lkey}, job.signalled, false};
+  if (is_usual && post_short(work)) return;
   sender_.process.call([&] {
-    const ibv_sge whole = register_buffer(sender_, job.local);
-    const uint32_t cut = rng_.hits(0.7) ? 0 : rng_.below(whole.length + 1);
     core::SendQueue& sends = sender_.qp.sends();
-    const bool may_be_short =
-        cut == 0 && !job.fenced && job.request.operation <= read && sender_.qp.short_opcodes() != 0;
-    if (!may_be_short || !sends.stage_short(index, job.request, whole, job.signalled, false)) {
+    if (!is_usual || sender_.qp.short_opcodes() == 0 || !sends.stage_short(work)) {
       core::SendWqe& wqe = sends.stage(index);
       wqe.work = job.request;
       wqe.signalled = job.signalled;

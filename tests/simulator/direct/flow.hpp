@@ -5,6 +5,8 @@
 // copy of the target, and poisons every buffer as soon as verbs gives it back.
 #pragma once
 
+#include "adapter/core/short_path.hpp"
+#include "adapter/transport/direct/engine/event_offerer.hpp"
 #include "simulator/direct/process.hpp"
 
 namespace urnic::sim {
@@ -28,13 +30,19 @@ class Flow {
   struct End final : core::CompletionSink {
     End(Process& process, Waiting waiting);
     void raise(ibv_event_type /*event*/) override {}
-    void notify() override { ++events; }
+    void notify() override;
+    // What ibv_get_cq_event does once it has read a count.
+    void take_event();
 
     Process& process;
     Waiting waiting;
     core::CompletionQueue cq;
     core::QueuePair qp;
+    uint16_t channel;  // The number of its completion channel, and the index of its offer.
+    unsigned& event_count;
+    direct::EventOfferer offerer;
     unsigned events = 0;
+    bool count_was_read = false;
     bool is_connected = false;
     bool is_finished = false;
   };
@@ -60,6 +68,7 @@ class Flow {
 
   void run_sender();
   void post(size_t index);
+  bool post_short(const core::ShortRequest& work);
   void on_send_cqe(const ibv_wc& wc);
   void run_receiver();
   void on_receive_cqe(const ibv_wc& wc);

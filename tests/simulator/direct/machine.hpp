@@ -12,8 +12,8 @@
 
 namespace urnic::sim {
 
-// What the machine knows of a process. Its threads touch shared memory only under its one lock, so
-// they share a store buffer.
+// What the machine knows of a process. Its threads share a store buffer, since two of them never
+// use one channel at once.
 struct ThreadGroup {
   struct Store {
     void* place;

@@ -10,14 +10,14 @@ using direct::Direction;
 ProcessParts::ProcessParts(Fabric& fabric, Slot slot)
     : fabric(fabric),
       keys(
-          state.keys.data(), [this] { on_key_withdrawn(); }, slot),
+          state.keys.data(), [this](Key key) { on_key_withdrawn(key); }, slot),
       nic(scheduler, state.statistics, keys, slot, 0) {
   state.wire_only = fabric.wire_only;
   transmitter.expect_quick_replies(true);
 }
 
-const fabric::SharedStatePtr& ProcessParts::local_peer(Slot slot) {
-  static const fabric::SharedStatePtr none;
+const fabric::PeerStatePtr& ProcessParts::local_peer(Slot slot) {
+  static const fabric::PeerStatePtr none;
   return fabric.in(slot).is_dead() ? none : fabric.in(slot).state_view;
 }
 
@@ -101,6 +101,16 @@ class Process::Peer final : public direct::PeerProcess {
     return pointer_at(address);
   }
 
+  bool open_event(uint32_t channel, int /*descriptor*/) override {
+    event_channel_ = channel;
+    return !own_.fabric.forbids_attach;
+  }
+  void post_event() override {
+    machine().fence();
+    ++other_.event_counts.at(event_channel_);
+    machine().step();
+  }
+
   void wait(const std::function<bool()>& is_done, std::optional<Duration> limit) override {
     const Time end = limit ? machine().now() + *limit : never;
     for (Duration pause = 100ns; !is_done() && !other_.is_dead() && machine().now() < end;
@@ -120,12 +130,13 @@ class Process::Peer final : public direct::PeerProcess {
   Process& other_;
   std::shared_ptr<Socket> socket_;
   size_t side_;
+  uint32_t event_channel_ = 0;
   std::shared_ptr<std::list<Peer*>> siblings_;
 };
 
 Process::Process(Fabric& fabric, Slot slot)
-    : ProcessParts(fabric, slot), ChannelSet(nic), Progress(nic, *this, *this) {
-  on_key_withdrawn = [this] { wait_for_copies(); };
+    : ProcessParts(fabric, slot), ChannelSet(nic, state), Progress(nic, *this, *this) {
+  on_key_withdrawn = [this](Key key) { wait_for_copies({.key = key}); };
   state.init_liveness();
   state.mark_alive();
   fabric.machine.spawn(threads, [this] { run(); });
@@ -154,34 +165,56 @@ void Process::shut_down() {
   ++wake_ups_;
 }
 
-std::unique_ptr<direct::PeerProcess> Process::connect(
-    Slot slot, const fabric::SharedStatePtr& /*peer_state*/) {
+std::unique_ptr<direct::PeerProcess> Process::connect(Slot slot,
+                                                      const fabric::PeerStatePtr& /*peer_state*/,
+                                                      const Hello& hello) {
   fabric.machine.fence();
   Process& other = fabric.in(slot);
   if (other.is_dead()) return nullptr;
   const base::Descriptor memory =
       base::create_shared_memory("channel", sizeof(direct::ChannelMemory));
   const auto socket = std::make_shared<Socket>();
-  other.backlog_.push_back({nic.slot(), std::make_unique<Peer>(other, *this, memory, socket, 1)});
+  other.backlog_.push_back({hello, std::make_unique<Peer>(other, *this, memory, socket, 1)});
   fabric.machine.step();
   return std::make_unique<Peer>(*this, other, memory, socket, 0);
 }
 
 void Process::accept_pending() {
-  for (Connecting& each : std::exchange(backlog_, {})) add_inbound(each.slot, std::move(each.peer));
+  for (Connecting& each : std::exchange(backlog_, {}))
+    add_inbound(each.hello, std::move(each.peer));
 }
 
 void Process::lock() {
-  while (!try_lock()) fabric.machine.sleep_until(never, [this] { return !is_locked_; });
+  for (uint8_t index = 0; index < core::shard_count; ++index) lock_shard(index);
 }
 
 bool Process::try_lock() {
   fabric.machine.fence();
-  return !std::exchange(is_locked_, true);
+  if (locked_.any()) return false;
+  locked_.set();
+  return true;
 }
 
 void Process::unlock() {
-  is_locked_ = false;
+  locked_.reset();
+  fabric.machine.step();
+}
+
+void Process::lock_shard(uint8_t index) {
+  if (index == 0 || !locked_[0]) fabric.machine.fence();
+  while (locked_[index]) fabric.machine.sleep_until(never, [&] { return !locked_[index]; });
+  locked_[index] = true;
+}
+
+bool Process::try_lock_shard(uint8_t index) {
+  fabric.machine.fence();
+  if (locked_[index]) return false;
+  locked_[index] = true;
+  return true;
+}
+
+void Process::unlock_shard(uint8_t index) {
+  locked_[index] = false;
   fabric.machine.step();
 }
 

@@ -31,16 +31,16 @@ class ProcessParts : public fabric::LocalPeers, public transport::Wire, roce::Po
   base::Mapping state_memory{state_file, sizeof(fabric::SharedState),
                              base::Mapping::Access::read_write};
   fabric::SharedState& state = state_memory.as<fabric::SharedState>();
-  fabric::SharedStatePtr state_view = std::make_shared<fabric::SharedStateView>(state_file);
+  fabric::PeerStatePtr state_view = std::make_shared<fabric::PeerState>(state_file);
   base::Scheduler scheduler{[this] { return fabric.machine.now(); }};
-  std::function<void()> on_key_withdrawn;
+  std::function<void(Key)> on_key_withdrawn;
   core::KeyTable keys;
   core::Nic nic;
   roce::Transmitter transmitter{scheduler, *this};
   std::deque<std::vector<std::byte>> packets;  // Its UDP socket, which loses nothing.
 
  private:
-  const fabric::SharedStatePtr& local_peer(Slot slot) override;
+  const fabric::PeerStatePtr& local_peer(Slot slot) override;
   const fabric::SharedState* latest_state(Slot slot) override;
 
   std::unique_ptr<core::QpTransport> create_qp_transport(
@@ -67,7 +67,19 @@ class Process final : public ProcessParts, public direct::ChannelSet, public run
     body();
     unlock();
   }
+  // Runs `body` under the lock of one shard, and returns its result. Shard 0 declines everything.
+  template <typename Body>
+  bool call_short(const core::Shard& shard, Body body) {
+    if (shard.index == 0) return false;
+    lock_shard(shard.index);
+    const bool result = body();
+    unlock_shard(shard.index);
+    return result;
+  }
   void attach_transport(core::QueuePair& qp);
+
+  // The counts of its completion channels, by their numbers.
+  std::deque<unsigned> event_counts{0};
 
   // These take effect wherever the threads happen to be.
   void stop_for(Duration duration);
@@ -83,23 +95,26 @@ class Process final : public ProcessParts, public direct::ChannelSet, public run
   using Socket = std::array<unsigned, 2>;
 
   struct Connecting {
-    Slot slot;
+    Hello hello;
     std::unique_ptr<direct::PeerProcess> peer;
   };
 
-  std::unique_ptr<direct::PeerProcess> connect(Slot slot,
-                                               const fabric::SharedStatePtr& peer_state) override;
+  std::unique_ptr<direct::PeerProcess> connect(Slot slot, const fabric::PeerStatePtr& peer_state,
+                                               const Hello& hello) override;
   void accept_pending() override;
 
   void lock() override;
   bool try_lock() override;
   void unlock() override;
+  void lock_shard(uint8_t index);
+  bool try_lock_shard(uint8_t index) override;
+  void unlock_shard(uint8_t index) override;
   WakeCause sleep(const Sleep& plan, const std::array<int, 2>& sockets) override;
   void wake() override;
   void dispatch() override;
   bool poller_is_ready() const;
 
-  bool is_locked_ = false;
+  std::bitset<core::shard_count> locked_;  // The adapter's lock is all of them.
   bool is_dead_ = false;
   unsigned wake_ups_ = 0;
   std::vector<Connecting> backlog_;

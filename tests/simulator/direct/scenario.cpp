@@ -15,7 +15,9 @@ class DirectScenario {
     fabric_.forbids_attach = rng_.hits(0.1);
     for (uint8_t slot = 1, last = rng_.one_of<uint8_t>({2, 2, 3}); slot <= last; ++slot) {
       fabric_.processes.push_back(std::make_unique<Process>(fabric_, Slot{slot}));
-      fabric_.processes.back()->nic.has_short_path = rng_.hits(0.8);
+      core::Nic& nic = fabric_.processes.back()->nic;
+      nic.has_short_path = rng_.hits(0.8);
+      nic.has_shards = nic.has_short_path && !fabric_.wire_only && rng_.hits(0.9);
     }
     const bool may_fail = rng_.hits(0.5);
     for (uint32_t count = rng_.one_of({1U, 1U, 2U, 3U}); count > 0; --count) {

@@ -51,6 +51,7 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
   return status_call("ibv_req_notify_cq", [&] {
     Cq& cq = object_of<Cq>(handle);
     cq.queue.arm(solicited_only != 0);
+    if (cq.offerer) cq.offerer->on_arm(cq.queue);
     if (strict::Auditor* auditor = cq.adapter().auditor()) {
       if (!cq.queue.empty() && cq.context().profile().checks(core::Check::wake_ups))
         cq.old_entries_timer.start(2s);
@@ -70,22 +71,41 @@ struct CqEvent {
 };
 
 TakeResult take_cq_event(void* channel, void* out) {
-  std::optional<Cq*> cq;
+  Cq* cq = nullptr;
   const int status = status_call("ibv_get_cq_event", [&] {
     const CqEvent& event = *static_cast<CqEvent*>(out);
     ibv_cq*& handle = required(event.cq, "cq");
     void*& context = required(event.context, "cq_context");
-    cq = object_of<Channel>(channel).events.pop();
-    if (!cq) return;
-    ++(*cq)->unacknowledged;
-    handle = (*cq)->handle();
+    cq = object_of<Channel>(channel).take_event();
+    if (cq == nullptr) return;
+    ++cq->unacknowledged;
+    handle = cq->handle();
     context = handle->cq_context;
   });
   if (status != 0) return TakeResult::error;
-  return cq ? TakeResult::event : TakeResult::nothing;
+  return cq != nullptr ? TakeResult::event : TakeResult::nothing;
 }
 
 }  // namespace
+
+// With no event queued, the count came from a peer, whose message is still in its ring.
+Cq* Channel::take_event() {
+  if (events.empty() && !offering.empty()) {
+    const auto is_taken = [](const Cq* cq) { return cq->offerer->is_taken(); };
+    count_was_read = true;
+    adapter().channels().drain_known();
+    if (events.empty()) adapter().channels().drain();
+    const auto promised =
+        events.empty() ? std::ranges::find_if(offering, is_taken) : offering.end();
+    if (promised != offering.end()) {
+      (*promised)->offerer->back_off();
+      (*promised)->queue.notify();
+    }
+    count_was_read = false;
+    adapter().progress().finish_call();
+  }
+  return events.pop().value_or(nullptr);
+}
 
 Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
     : Object(context),
@@ -110,19 +130,49 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
   abi().cq_context = wanted.cq_context;
   abi().cqe = static_cast<int>(wanted.cqe);
   add_extended_polling(abi());
-  if (channel) ++channel->abi().refcnt;
+  if (!channel) return;
+  if (adapter().nic().has_short_path) make_event_offer();
+  ++channel->abi().refcnt;
+}
+
+void Cq::make_event_offer() {
+  runtime::EventOffers& offers = adapter().event_offers();
+  const uint16_t index = offers.find_free();
+  if (index == 0) return;
+  offerer.emplace(adapter().nic().scheduler, offers[index], channel->number,
+                  [this] { channel->events.add_count(); });
+  place_among_offering = channel->offering.insert(channel->offering.end(), this);
+  offers[index].descriptor = channel->events.descriptor();
+  offers.take(index);
+  queue.event_offer = index;
+}
+
+void Cq::open_shard_entry() {
+  abi().queue = &queue;
+  abi().poller = &adapter().progress().poller_of(queue);
+  abi().entry.open(queue.shard());
 }
 
 Cq::~Cq() {
+  abi().entry.close();
   adapter().placement().forget(queue);
   if (!channel) return;
   --channel->abi().refcnt;
   channel->events.withdraw([this](const Cq* cq) { return cq == this; });
+  if (!offerer) return;
+  if (offerer->close()) channel->events.take_count();
+  channel->offering.erase(place_among_offering);
+  adapter().event_offers().give_back(queue.event_offer);
 }
 
 void Cq::notify() {
   old_entries_timer.stop();
-  if (channel) channel->events.push(this);
+  if (!channel) return;
+  if (offerer && offerer->on_notify(std::exchange(channel->count_was_read, false))) {
+    channel->events.push_uncounted(this);
+  } else {
+    channel->events.push(this);
+  }
 }
 
 void add_cq_operations(verbs_context& operations) {

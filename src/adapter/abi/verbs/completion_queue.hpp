@@ -2,7 +2,8 @@
 #pragma once
 
 #include "adapter/abi/verbs/domains.hpp"
-#include "adapter/core/completion_queue.hpp"
+#include "adapter/abi/verbs/shard_entry.hpp"
+#include "adapter/transport/direct/engine/event_offerer.hpp"
 
 namespace urnic::verbs {
 
@@ -15,13 +16,24 @@ struct Channel final : Object, Handle<Channel, ibv_comp_channel> {
     abi() = {context.handle(), events.descriptor(), 0};
   }
 
+  // After a count has been read from the descriptor. Returns null if no event stands for it.
+  Cq* take_event();
+
   EventQueue<Cq*> events;
+  const uint32_t number = adapter().event_offers().next_channel_number();
+  std::list<Cq*> offering;      // Its CQs that have an event offer.
+  bool count_was_read = false;  // While take_event() looks for the event of a count.
 };
 
 // An ibv_cq is the start of an ibv_cq_ex.
 struct CqAbi : ibv_cq_ex {
   // What ibv_start_poll or ibv_next_poll took. `mutex` guards it.
   core::Cqe current;
+
+  // For the short path.
+  ShardEntry entry;
+  core::CompletionQueue* queue;
+  runtime::ShardPoller* poller;
 };
 
 struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
@@ -33,12 +45,18 @@ struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
   ibv_cq* handle() const { return ibv_cq_ex_to_cq(&abi()); }
   void raise(ibv_event_type event) override { context().raise(*this, {{.cq = handle()}, event}); }
   void notify() override;
+  void open_shard_entry();
 
   Quota quota;
   Use<Channel> channel;
   Use<Pd> parent_domain;
   core::CompletionQueue queue;
   base::Timer old_entries_timer;  // Under --strict: armed with entries in it, and not polled since.
+  std::optional<direct::EventOfferer> offerer;
+  std::list<Cq*>::iterator place_among_offering;
+
+ private:
+  void make_event_offer();
 };
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions);

@@ -91,8 +91,26 @@ void Context::refuse_inherited() {
   base::refuse(EIO, "this handle belongs to the parent process; after fork, open the device anew");
 }
 
-void Context::destroy(Object& object) {
-  objects_.erase(object.place_);
+void await_copies(const CopiesInProgress& copies) noexcept {
+  for (const direct::CopyInProgress& copy : copies) {
+    const auto has_ended = [&] {
+      const std::lock_guard guard(runtime::adapter_lock);
+      return copy.has_ended();
+    };
+    Time warn_at = std::chrono::steady_clock::now() + direct::stopped_copy_time;
+    for (base::Backoff backoff; !has_ended(); backoff.wait()) {
+      if (std::chrono::steady_clock::now() < warn_at) continue;
+      warn_at = never;
+      direct::warn_of_stopped_copy(copy.pid());
+    }
+  }
+}
+
+void Context::destroy(Object& object, CopiesInProgress* copies) {
+  {
+    const direct::ChannelSet::DeferredWaits deferred(adapter_->channels(), copies);
+    objects_.erase(object.place_);
+  }
   if (!adapter_->inherited()) adapter_->progress().finish_call();
 }
 

@@ -13,6 +13,10 @@ namespace urnic::verbs {
 
 class Context;
 
+using CopiesInProgress = std::vector<direct::CopyInProgress>;
+// Called without the lock, so that a stopped peer holds up only this thread.
+void await_copies(const CopiesInProgress& copies) noexcept;
+
 class Object {
  public:
   // Whether a forked child can use its copy.
@@ -107,7 +111,8 @@ class Context final : public Handle<Context, verbs_context>, core::EventSink {
     made.place_ = objects_.insert(objects_.begin(), std::move(object));
     return made;
   }
-  void destroy(Object& object);
+  // Without `copies`, it waits under the lock for the peers' copies that use the object.
+  void destroy(Object& object, CopiesInProgress* copies = nullptr);
 
   void raise(Object& object, const ibv_async_event& event) { events_.push({&object, event}); }
   bool take_event(ibv_async_event& event);
@@ -164,18 +169,22 @@ int await_acknowledgements(const char* function, std::string_view noun, const vo
 // does nothing, and succeeds.
 template <typename Destroyed>
 int destroy_call(const char* function, const void* handle) noexcept {
-  return await_acknowledgements(function, Destroyed::noun, handle, [handle]() -> uint32_t {
-    Destroyed& object = Destroyed::require(handle);
-    if (object.adapter().inherited() && !Destroyed::survives_fork) return 0;
-    if (object.users != 0) {
-      base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,
-                   object.users);
-    }
-    if constexpr (requires { object.prepare_to_destroy(); }) object.prepare_to_destroy();
-    if (object.unacknowledged != 0) return object.unacknowledged;
-    object.context().destroy(object);
-    return 0;
-  });
+  CopiesInProgress copies;
+  const int status =
+      await_acknowledgements(function, Destroyed::noun, handle, [handle, &copies]() -> uint32_t {
+        Destroyed& object = Destroyed::require(handle);
+        if (object.adapter().inherited() && !Destroyed::survives_fork) return 0;
+        if (object.users != 0) {
+          base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,
+                       object.users);
+        }
+        if constexpr (requires { object.prepare_to_destroy(); }) object.prepare_to_destroy();
+        if (object.unacknowledged != 0) return object.unacknowledged;
+        object.context().destroy(object, &copies);
+        return 0;
+      });
+  await_copies(copies);
+  return status;
 }
 
 // Each file adds its functions to the tables that verbs.h calls through.

@@ -21,10 +21,15 @@ class EventQueue {
  public:
   int descriptor() const { return count_.descriptor(); }
 
+  bool empty() const { return events_.empty(); }
   void push(Event event) {
-    events_.push_back(std::move(event));
-    count_.post();
+    push_uncounted(std::move(event));
+    add_count();
   }
+  // For an event whose count another process adds.
+  void push_uncounted(Event event) { events_.push_back(std::move(event)); }
+  void add_count() { count_.post(); }
+  void take_count() { count_.try_take(); }
 
   // After the descriptor has been read. The event may have been withdrawn since.
   std::optional<Event> pop() {
@@ -44,7 +49,7 @@ class EventQueue {
         continue;
       }
       withdrawn.splice(withdrawn.end(), events_, event++);
-      count_.try_take();
+      take_count();
     }
     return withdrawn;
   }

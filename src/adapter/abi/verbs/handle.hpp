@@ -17,9 +17,13 @@ class Handle {
 
   Abi& abi() const { return cell_->abi; }
 
+  // Whether a handle, which must not be null, is or once was one of these. It needs no lock.
+  static bool is_handle(const void* abi) { return static_cast<const Cell*>(abi)->self == abi; }
+
   static Owner* find(const void* abi) {
-    const auto* cell = static_cast<const Cell*>(abi);
-    return cell != nullptr && cell->self == cell ? static_cast<Owner*>(cell->handle) : nullptr;
+    return abi != nullptr && is_handle(abi)
+               ? static_cast<Owner*>(static_cast<const Cell*>(abi)->handle)
+               : nullptr;
   }
 
   [[gnu::always_inline]] static Owner& require(const void* abi) {

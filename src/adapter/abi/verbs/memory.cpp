@@ -48,8 +48,29 @@ core::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t 
   return {pd.domain, access, iova, length, address};
 }
 
+// A swap of pages waits under the lock for the peers' copies on them. Waiting without the lock
+// first keeps a peer that has been stopped from holding up other threads.
+template <typename Owner, typename RangeOf>
+void await_copies_before_swap(const void* handle, RangeOf range_of) noexcept {
+  CopiesInProgress copies;
+  {
+    const std::lock_guard guard(runtime::adapter_lock);
+    const Owner* owner = Owner::find(handle);
+    if (owner == nullptr || owner->adapter().inherited() ||
+        !owner->adapter().settings().map_memory || range_of(*owner).size() < base::page_bytes()) {
+      return;
+    }
+    const direct::ChannelSet::DeferredWaits deferred(owner->adapter().channels(), &copies);
+    owner->adapter().channels().wait_for_copies({}, range_of(*owner));
+  }
+  await_copies(copies);
+}
+
 ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, size_t length,
                         uint64_t iova, unsigned access) {
+  await_copies_before_swap<Pd>(handle, [&](const Pd&) {
+    return base::Range{address_of(address), address_of(address) + length};
+  });
   return pointer_call(function, [&] {
     Pd& pd = object_of<Pd>(handle);
     const core::Grant grant = grant_for(pd, address_of(address), length, iova, access);
@@ -293,7 +314,13 @@ URNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
   return status == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 
-URNIC_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy_call<Mr>(__func__, mr); }
+URNIC_EXPORT int ibv_dereg_mr(ibv_mr* mr) {
+  await_copies_before_swap<Mr>(mr, [](const Mr& region) {
+    const core::Grant& grant = region.entry().grant;
+    return base::Range{grant.host, grant.host + grant.length};
+  });
+  return destroy_call<Mr>(__func__, mr);
+}
 
 // Nothing is pinned, so a fork needs no preparation.
 URNIC_EXPORT int ibv_fork_init() { return 0; }

@@ -46,27 +46,63 @@ void note_flush(core::Nic& nic, const ibv_wc& wc) {
 
 // Hands up to `room` completions to `take`. Returns their number, or minus an errno value.
 template <typename Take>
-int take_completions(const char* function, const void* handle, int room, Take take) {
+[[gnu::noinline]] int take_general(const char* function, const void* handle, int room, Take take) {
   int count = 0;
   bool should_yield = false;
   const int status = status_call(function, [&] {
     Cq& cq = object_of<Cq>(handle);
     runtime::Adapter& adapter = cq.adapter();
-    runtime::Progress& progress = adapter.progress();
     if (adapter.auditor() != nullptr) [[unlikely]]
       audit_poll(cq);
-    if (cq.queue.empty() || progress.is_overdue()) progress.poll();
+    adapter.progress().poll(cq.queue);
     if (!cq.queue.empty()) {
       if (adapter.nic().has_short_path) count = cq.queue.pop_successes(room, take);
       for (; count < room && !cq.queue.empty(); ++count) take(count, take_one(cq));
     } else if (cq.queue.overrun()) {
       refuse_overrun(cq);
     }
-    should_yield = progress.note_poll(count != 0);
+    should_yield = adapter.progress().note_poll(cq.queue, count != 0);
   });
   // With more busy threads than cores, the peer may need this core.
   if (should_yield) sched_yield();
   return status != 0 ? -status : count;
+}
+
+// The same, but it tries the short path first, which leaves a CQE with an error where it is. `lock`
+// is the shard's if the caller holds it already, and this releases it.
+template <typename Take>
+[[gnu::noinline, gnu::flatten]] int take_short(void* handle, int room, Take take, base::Lock* lock,
+                                               const char* function) {
+  auto& cq = *static_cast<CqAbi*>(handle);
+  if (lock == nullptr && Cq::is_handle(handle)) [[unlikely]]
+    lock = cq.entry.enter();
+  if (lock == nullptr) [[unlikely]]
+    return take_general(function, handle, room, take);
+  core::CompletionQueue& queue = *cq.queue;
+  const bool is_short = cq.poller->poll_short(queue);
+  const int count = is_short ? queue.pop_successes(room, take) : 0;
+  if (count != 0) [[likely]] {
+    cq.poller->note_result(true);
+    lock->unlock();
+    return count;
+  }
+  const bool is_empty = is_short && queue.empty();
+  const bool should_yield = is_empty && cq.poller->note_result(false);
+  lock->unlock();
+  if (should_yield) sched_yield();
+  return is_empty ? 0 : take_general(function, handle, room, take);
+}
+
+// Most polls find nothing. Those make no call, and so save no register.
+template <typename Take>
+[[gnu::always_inline]] inline int take_completions(const char* function, void* handle, int room,
+                                                   Take take) {
+  auto& cq = *static_cast<CqAbi*>(handle);
+  base::Lock* lock = Cq::is_handle(handle) ? cq.entry.try_enter() : nullptr;
+  if (lock == nullptr || !cq.poller->finds_nothing(*cq.queue))
+    return take_short(handle, room, take, lock, function);
+  lock->unlock();
+  return 0;
 }
 
 int next_poll(ibv_cq_ex* handle) {
@@ -99,7 +135,7 @@ uint64_t nanoseconds_in(Duration duration) { return static_cast<uint64_t>(durati
 
 }  // namespace
 
-int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
+[[gnu::flatten]] int poll_cq(ibv_cq* cq, int room, ibv_wc* completions) {
   return take_completions("ibv_poll_cq", cq, room,
                           [completions](int index, const core::Cqe& completion) {
                             completions[index] = completion.wc;

@@ -1,9 +1,9 @@
-// Posting work requests: from the C unions to WQEs.
+// The general path of posting: from the C unions to WQEs.
+#include "adapter/abi/verbs/posting.hpp"
+
 #include "adapter/abi/verbs/address_handle.hpp"
 #include "adapter/abi/verbs/memory.hpp"
-#include "adapter/abi/verbs/queue_pair.hpp"
 #include "adapter/abi/verbs/work_opcodes.hpp"
-#include "adapter/core/short_path.hpp"
 #include "adapter/core/transitions.hpp"
 
 namespace urnic::verbs {
@@ -16,13 +16,6 @@ std::span<const ibv_sge> sges_of(const WorkRequest& request) {
                  static_cast<const void*>(request.sg_list));
   }
   return {request.sg_list, static_cast<size_t>(request.num_sge)};
-}
-
-// The field may hold any number.
-uint32_t opcode_number(const ibv_send_wr& request) {
-  uint32_t code = 0;
-  std::memcpy(&code, &request.opcode, sizeof code);
-  return code;
 }
 
 const WorkOpcode& checked_opcode(const core::QueuePair& qp, const ibv_send_wr& request) {
@@ -106,7 +99,7 @@ void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
 void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_mw_type windows) {
   const WorkOpcode& opcode = checked_opcode(qp.qp(), request);
   core::SendWqe& wqe = qp.qp().sends().stage(request.wr_id);
-  wqe.signalled = qp.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0;
+  wqe.signalled = qp.signals_all() || (request.send_flags & IBV_SEND_SIGNALED) != 0;
   wqe.fenced = (request.send_flags & IBV_SEND_FENCE) != 0;
   if (request.opcode == IBV_WR_BIND_MW) {
     if (Mw::require(request.bind_mw.mw).abi().type != windows) {
@@ -134,35 +127,6 @@ void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_
   }
 }
 
-template <typename WorkRequest>
-bool has_one_sge(const WorkRequest& request) {
-  return request.num_sge == 1 && request.sg_list != nullptr;
-}
-
-[[gnu::always_inline]] inline bool stage_short(Qp& qp, const ibv_send_wr& from) {
-  const uint32_t code = opcode_number(from);
-  const unsigned flags = from.send_flags;
-  if (code > IBV_WR_RDMA_READ || (qp.qp().short_opcodes() >> code & 1) == 0 || !has_one_sge(from) ||
-      (flags & IBV_SEND_FENCE) != 0) [[unlikely]] {
-    return false;
-  }
-  const WorkOpcode& opcode = work_opcodes[code];
-  const ibv_sge sge = *from.sg_list;
-  const bool is_send = opcode.operation == Operation::send;
-  const bool has_immediate = opcode.tag == Tag::immediate;
-  const Request request{
-      .operation = opcode.operation,
-      .tag_kind = opcode.tag,
-      .solicited = (flags & IBV_SEND_SOLICITED) != 0 && (is_send || has_immediate),
-      .tag = has_immediate ? ntohl(from.imm_data) : 0,
-      .length = sge.length,
-      .rkey = Key{is_send ? 0 : from.wr.rdma.rkey},
-      .address = is_send ? 0 : from.wr.rdma.remote_addr};
-  return qp.qp().sends().stage_short(from.wr_id, request, sge,
-                                     qp.signals_all || (flags & IBV_SEND_SIGNALED) != 0,
-                                     (flags & IBV_SEND_INLINE) != 0 && code != IBV_WR_RDMA_READ);
-}
-
 // Posts a list up to its first bad request, and names that one.
 template <typename WorkRequest, typename Post>
 int post_list(const char* function, WorkRequest* first, WorkRequest** bad, Post post) {
@@ -170,21 +134,6 @@ int post_list(const char* function, WorkRequest* first, WorkRequest** bad, Post 
   const int status = status_call(function, [&] { post(request); });
   if (status != 0 && bad != nullptr) *bad = request;
   return status;
-}
-
-int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
-  return post_list("ibv_post_send", first, bad, [handle](ibv_send_wr*& request) {
-    Qp& qp = object_of<Qp>(handle);
-    try {
-      for (; request != nullptr; request = request->next) {
-        if (!stage_short(qp, *request)) stage_general(qp, *request, nullptr);
-      }
-    } catch (const base::Error&) {
-      commit_requests(qp);
-      throw;
-    }
-    commit_requests(qp);
-  });
 }
 
 void audit(const Object& owner, const core::ReceiveQueue* queue, const ibv_recv_wr& request) {
@@ -198,17 +147,24 @@ void audit(const Object& owner, const core::ReceiveQueue* queue, const ibv_recv_
   if (qp.qp().state() == IBV_QPS_ERR) qp.adapter().progress().finish_call();
 }
 
-[[gnu::noinline]] void post_general(Srq& srq, const ibv_recv_wr& request) {
-  audit(srq, &srq.queue, request);
-  srq.queue.post(request.wr_id, sges_of(request));
+[[gnu::noinline]] void commit_audited(Qp& qp) { qp.adapter().auditor()->commit(qp.qp()); }
+
+}  // namespace
+
+int post_send_general(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
+  return post_list("ibv_post_send", first, bad, [handle](ibv_send_wr*& request) {
+    Qp& qp = object_of<Qp>(handle);
+    try {
+      for (; request != nullptr; request = request->next) stage_request(qp, *request);
+    } catch (const base::Error&) {
+      commit_requests(qp);
+      throw;
+    }
+    commit_requests(qp);
+  });
 }
 
-[[gnu::always_inline]] inline bool post_short(core::ReceiveQueue& queue,
-                                              const ibv_recv_wr& request) {
-  return has_one_sge(request) && queue.post_short(request.wr_id, *request.sg_list);
-}
-
-int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
+int post_recv_general(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_recv", first, bad, [handle](ibv_recv_wr*& request) {
     const Qp& qp = object_of<Qp>(handle);
     for (; request != nullptr; request = request->next) {
@@ -218,17 +174,15 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   });
 }
 
-int post_srq_recv(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
+int post_srq_recv_general(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_srq_recv", first, bad, [handle](ibv_recv_wr*& request) {
     Srq& srq = object_of<Srq>(handle);
-    const bool has_short_path = srq.adapter().nic().has_short_path;
     for (; request != nullptr; request = request->next) {
-      if (!has_short_path || !post_short(srq.queue, *request)) post_general(srq, *request);
+      audit(srq, &srq.queue, *request);
+      srq.queue.post(request->wr_id, sges_of(*request));
     }
   });
 }
-
-[[gnu::noinline]] void commit_audited(Qp& qp) { qp.adapter().auditor()->commit(qp.qp()); }
 
 int bind_mw(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* bind) {
   return status_call("ibv_bind_mw", [&] {
@@ -244,10 +198,8 @@ int bind_mw(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* bind) {
   });
 }
 
-}  // namespace
-
 void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush) {
-  if (!stage_short(qp, request)) stage_general(qp, request, flush);
+  if (!stage_short(qp.abi(), request)) stage_general(qp, request, flush);
 }
 
 void commit_requests(Qp& qp) {
@@ -258,13 +210,6 @@ void commit_requests(Qp& qp) {
     qp.qp().sends().commit();
   }
   adapter.progress().finish_call();
-}
-
-void add_post_operations(verbs_context& operations) {
-  operations.context.ops.post_send = post_send;
-  operations.context.ops.post_recv = post_recv;
-  operations.context.ops.post_srq_recv = post_srq_recv;
-  operations.context.ops.bind_mw = bind_mw;
 }
 
 }  // namespace urnic::verbs

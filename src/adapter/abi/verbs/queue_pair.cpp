@@ -130,8 +130,8 @@ void SharedQp::raise(ibv_event_type event) {
   for (Qp* handle : handles) handle->context().raise(*handle, {{.qp = handle->handle()}, event});
 }
 
-Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted)
-    : Object(context), signals_all(wanted.sq_sig_all != 0) {
+Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted) : Object(context) {
+  abi().forced_flags = wanted.sq_sig_all != 0 ? IBV_SEND_SIGNALED : 0;
   core::QueuePairSetup setup{.type = wanted.qp_type,
                              .capacity = granted_capacity(context.profile(), wanted),
                              .port_mtu = mtu_of(adapter().host())};
@@ -157,6 +157,7 @@ Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted)
   shared = std::make_shared<SharedQp>(adapter(), setup);
   if (xrcd) xrcd->members->targets[qp().number()] = shared;
   publish_handle(wanted.qp_context);
+  open_shard_entries();
 }
 
 Qp::Qp(Context& context, Xrcd& domain, std::shared_ptr<SharedQp> target, void* qp_context)
@@ -176,9 +177,24 @@ void Qp::publish_handle(void* qp_context) {
   abi.state = qp().state();
   abi.qp_type = qp().type();
   shared->handles.push_back(this);
+  this->abi().qp = &qp();
+}
+
+// The QP may have given its CQs and its SRQ their shards.
+void Qp::open_shard_entries() const {
+  abi().sends.open(&qp().send_shard());
+  abi().receives.open(&qp().receive_shard());
+  for (Cq* cq : {send_cq.get(), receive_cq.get()}) {
+    if (cq != nullptr) cq->open_shard_entry();
+  }
+  if (!srq || srq->queue.max_sges() == 0) return;
+  srq->abi().queue = &srq->queue;
+  srq->abi().entry.open(srq->queue.shard());
 }
 
 Qp::~Qp() {
+  abi().sends.close();
+  abi().receives.close();
   for (const Address& group : groups) adapter().transport().detach_from_group(qp(), group);
   std::erase(shared->handles, this);
   if (xrcd && shared->handles.empty()) xrcd->members->targets.erase(qp().number());
@@ -188,13 +204,17 @@ void Qp::prepare_to_destroy() const {
   if (!groups.empty()) base::refuse(EBUSY, "the QP is still in {} multicast groups", groups.size());
 }
 
-void Qp::modify(const ibv_qp_attr& values, int mask) const {
+void Qp::modify(const ibv_qp_attr& values, int mask, CopiesInProgress* copies) const {
   const bool stops = (mask & IBV_QP_STATE) != 0 &&
                      (values.qp_state == IBV_QPS_ERR || values.qp_state == IBV_QPS_RESET);
   if (!stops) adapter().health().require_working();
-  if (qp().state() == IBV_QPS_INIT) adapter().drain_local_peers();
-  qp().modify(values, mask,
-              (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
+  // Requests that were sent to the QP's previous connection must not reach its next one.
+  if (qp().state() == IBV_QPS_INIT) adapter().channels().drain();
+  {
+    const direct::ChannelSet::DeferredWaits deferred(adapter().channels(), copies);
+    qp().modify(values, mask,
+                (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
+  }
   if (stops && adapter().auditor() != nullptr) adapter().auditor()->forget(qp());
   if ((mask & IBV_QP_STATE) != 0) handle()->state = values.qp_state;
   adapter().progress().finish_call();
@@ -233,8 +253,13 @@ URNIC_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attributes) {
 }
 
 URNIC_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  return status_call(__func__,
-                     [&] { object_of<Qp>(qp).modify(required(attributes, "attr"), mask); });
+  CopiesInProgress copies;
+  const int status = status_call(__func__, [&] {
+    const Qp& modified = object_of<Qp>(qp);
+    modified.modify(required(attributes, "attr"), mask, &copies);
+  });
+  await_copies(copies);
+  return status;
 }
 
 URNIC_EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask,
@@ -246,9 +271,9 @@ URNIC_EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask,
     // Programs from before rate_limit have a shorter structure.
     copy_out(values, attributes,
              (mask & IBV_QP_RATE_LIMIT) != 0 ? sizeof values : offsetof(ibv_qp_attr, rate_limit));
-    required(initial, "init_attr") = {handle->qp_context,    handle->send_cq, handle->recv_cq,
-                                      handle->srq,           values.cap,      handle->qp_type,
-                                      qp.signals_all ? 1 : 0};
+    required(initial, "init_attr") = {
+        handle->qp_context, handle->send_cq, handle->recv_cq,         handle->srq,
+        values.cap,         handle->qp_type, qp.signals_all() ? 1 : 0};
     if ((mask & IBV_QP_STATE) != 0) handle->state = values.qp_state;
   });
 }

@@ -33,7 +33,9 @@ struct Qp final : Object, Handle<Qp, QpAbi> {
 
   ibv_qp* handle() const { return &abi().extended.qp_base; }
   core::QueuePair& qp() const { return shared->qp; }
-  void modify(const ibv_qp_attr& values, int mask) const;
+  bool signals_all() const { return abi().forced_flags != 0; }
+  // Without `copies`, it waits under the lock for those of its peer.
+  void modify(const ibv_qp_attr& values, int mask, CopiesInProgress* copies = nullptr) const;
   void attach_to_group(const Address& mgid);
   void detach_from_group(const Address& mgid);
   void prepare_to_destroy() const;
@@ -43,20 +45,16 @@ struct Qp final : Object, Handle<Qp, QpAbi> {
   Use<Cq> receive_cq;
   Use<Srq> srq;
   Use<Xrcd> xrcd;
-  bool signals_all = false;
+
   std::set<Address> groups;
   std::unique_ptr<WorkBatch> batch;  // Only for the ibv_wr_* calls.
   std::shared_ptr<SharedQp> shared;
 
  private:
   void publish_handle(void* qp_context);
+  void open_shard_entries() const;
 };
 
 ibv_qp_init_attr_ex extend(const ibv_qp_init_attr& plain, ibv_pd* pd);
-
-// Checks a request and adds it to the staged ones. A FLUSH's range does not fit in an ibv_send_wr.
-void stage_request(Qp& qp, const ibv_send_wr& request, const FlushRange* flush = nullptr);
-// Commits the staged WQEs, and runs the transports.
-void commit_requests(Qp& qp);
 
 }  // namespace urnic::verbs

@@ -48,7 +48,8 @@ Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
     : Object(context),
       quota(context, Quota::Of::srqs),
       pd(&part<Pd>(context, wanted.pd)),
-      queue(pd->domain, *this, checked_depth(context, wanted.attr.max_wr), wanted.attr.max_sge) {
+      queue(adapter().nic().keys, pd->domain, *this, checked_depth(context, wanted.attr.max_wr),
+            wanted.attr.max_sge) {
   abi().context = context.handle();
   abi().srq_context = wanted.srq_context;
   abi().pd = wanted.pd;
@@ -59,6 +60,7 @@ Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
 }
 
 Srq::~Srq() {
+  abi().entry.close();
   if (strict::Auditor* auditor = adapter().auditor()) auditor->forget(queue);
   if (xrcd) adapter().nic().remove_xrc_target(number);
 }

@@ -6,7 +6,13 @@
 
 namespace urnic::verbs {
 
-struct Srq final : Object, Handle<Srq, ibv_srq>, core::EventSink {
+struct SrqAbi : ibv_srq {
+  // For the short path.
+  ShardEntry entry;
+  core::ReceiveQueue* queue;
+};
+
+struct Srq final : Object, Handle<Srq, SrqAbi>, core::EventSink {
   static constexpr std::string_view noun = "SRQ";
 
   Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc);

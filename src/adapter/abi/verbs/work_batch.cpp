@@ -1,6 +1,6 @@
 #include "adapter/abi/verbs/work_batch.hpp"
 
-#include "adapter/abi/verbs/queue_pair.hpp"
+#include "adapter/abi/verbs/posting.hpp"
 #include "adapter/abi/verbs/work_opcodes.hpp"
 #include "adapter/core/guarded_memory.hpp"
 
@@ -175,26 +175,37 @@ void WorkBatch::set_error(int code, const char* reason) {
   reason_ = reason;
 }
 
+void WorkBatch::link() {
+  ibv_send_wr* previous = nullptr;
+  for (Item& each : items_) {
+    each.request.sg_list = sges_.data() + each.first_sge;
+    if ((each.request.send_flags & IBV_SEND_INLINE) != 0)
+      each.request.sg_list->addr += address_of(inline_bytes_.data());
+    if (previous != nullptr) previous->next = &each.request;
+    previous = &each.request;
+  }
+}
+
 int WorkBatch::complete() {
-  const int status = status_call("ibv_wr_complete", [this] {
+  if (error_ == 0) link();
+  const bool is_posted = error_ == 0 && !items_.empty() && post_short(abi_, items_.front().request);
+  const int status = is_posted ? 0 : complete_general();
+  abort();
+  return status;
+}
+
+int WorkBatch::complete_general() {
+  return status_call("ibv_wr_complete", [this] {
     if (error_ != 0) throw base::Error(error_, reason_);
     Qp& qp = object_of<Qp>(&abi_);
     try {
-      for (Item& each : items_) {
-        each.request.sg_list = sges_.data() + each.first_sge;
-        if ((each.request.send_flags & IBV_SEND_INLINE) != 0) {
-          each.request.sg_list->addr += address_of(inline_bytes_.data());
-        }
-        stage_request(qp, each.request, &each.flush);
-      }
+      for (const Item& each : items_) stage_request(qp, each.request, &each.flush);
     } catch (const base::Error&) {
       qp.qp().sends().discard_staged();
       throw;
     }
     commit_requests(qp);
   });
-  abort();
-  return status;
 }
 
 void WorkBatch::abort() {

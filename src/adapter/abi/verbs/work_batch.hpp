@@ -4,9 +4,12 @@
 #include <infiniband/verbs.h>
 
 #include <array>
-#include <mutex>
+
 #include <span>
 #include <vector>
+
+#include "adapter/abi/verbs/shard_entry.hpp"
+#include "adapter/core/queue_pair.hpp"
 
 namespace urnic::verbs {
 
@@ -17,6 +20,12 @@ struct QpAbi {
   // Where newer headers have wr_flush, and room for what they may add.
   std::array<void*, 8> newer_operations;
   WorkBatch* batch;
+
+  // For the short path.
+  ShardEntry sends;
+  ShardEntry receives;
+  core::QueuePair* qp;
+  unsigned forced_flags;  // IBV_SEND_SIGNALED, if every request is.
 };
 
 struct FlushRange {
@@ -51,9 +60,12 @@ class WorkBatch {
   };
 
   Item& item();
+  // Makes the items one list of work requests.
+  void link();
+  int complete_general();
 
   QpAbi& abi_;
-  std::mutex owner_;
+  base::Lock owner_;
   std::vector<Item> items_;
   std::vector<ibv_sge> sges_;  // An inline one's address is its offset in the bytes below.
   std::vector<std::byte> inline_bytes_;

@@ -13,6 +13,13 @@ namespace urnic::verbs {
 // Newer than Debian 12's header.
 inline constexpr auto wr_flush = static_cast<ibv_wr_opcode>(14);
 
+// The field may hold any number.
+inline uint32_t opcode_number(const ibv_send_wr& request) {
+  uint32_t code = 0;
+  std::memcpy(&code, &request.opcode, sizeof code);
+  return code;
+}
+
 struct WorkOpcode {
   // Each service has what those before it have.
   enum class Needs : uint8_t { datagrams, connection, reliability, unsupported };

@@ -252,7 +252,7 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
     if (is_fatal) add_qp_state(qp, false, qp.sends().size(), explanation);
 
     // Datagram protocols let a receive queue overflow on purpose, once they are under way.
-    if (failure == Failure::no_receive && nic_.receives != 0)
+    if (failure == Failure::no_receive && nic_.receives() != 0)
       return suspect(explanation, Severity::low);
     explanation.report(nic_, qp.number());
   });
@@ -300,27 +300,27 @@ void Explainer::on_undeliverable(Qpn destination, const Path& path) {
         Peer{destination, local_peers_.latest_state(slot_of(destination))}.has_gone()) {
       return log::defer(explanation.cause(), explanation.text());
     }
-    suspect(explanation, nic_.receives == 0 ? Severity::high : Severity::low);
+    suspect(explanation, nic_.receives() == 0 ? Severity::high : Severity::low);
   });
 }
 
 bool Explainer::is_known(std::string_view cause) const {
   const auto suspicion = suspicions_.find(cause);
   return log::was_reported(cause) ||
-         (suspicion != suspicions_.end() && suspicion->second.receives == nic_.receives);
+         (suspicion != suspicions_.end() && suspicion->second.receives == nic_.receives());
 }
 
 void Explainer::suspect(const Explanation& explanation, Severity severity) {
   if (explanation.was_reported()) return;
   suspicions_.insert_or_assign(explanation.cause(),
-                               Suspicion{explanation, severity, nic_.receives});
+                               Suspicion{explanation, severity, nic_.receives()});
   log::defer(explanation.cause(), explanation.text());
   if (!suspicion_timer_.running()) suspicion_timer_.start(report_delay);
 }
 
 void Explainer::report_suspicions(Severity least) {
   for (const auto& [cause, suspicion] : std::exchange(suspicions_, {})) {
-    if (suspicion.receives == nic_.receives && suspicion.severity >= least)
+    if (suspicion.receives == nic_.receives() && suspicion.severity >= least)
       suspicion.explanation.report(nic_);
   }
 }

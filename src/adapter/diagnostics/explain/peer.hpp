@@ -1,7 +1,7 @@
 // What an explanation can learn about a local peer.
 #pragma once
 
-#include "fabric/shared_state.hpp"
+#include "fabric/peer_state.hpp"
 
 namespace urnic::explain {
 

@@ -19,11 +19,76 @@ constexpr uint64_t polls_that_outweigh_arming = 1000;
 
 constexpr uint32_t batches_worth_a_wake_up = 8;
 constexpr uint32_t polls_between_timer_checks = 4;
+constexpr uint32_t short_polls_between_timer_checks = 16;
+constexpr uint32_t max_polls_between_helping = 256;
+constexpr uint32_t polls_between_cooling = 1024;
+
+// Some tens of microseconds, beside which two system calls are cheap.
+constexpr uint32_t polls_between_idle_reads = 2048;
+// Those calls would delay one local message in a hundred.
+constexpr uint32_t polls_between_idle_reads_when_busy = 16384;
 
 }  // namespace
 
+Progress::Progress(core::Nic& nic, transport::Wire& wire, direct::ChannelSet& channels)
+    : nic_(nic), wire_(wire), channels_(channels) {
+  for (core::Shard& shard : nic.shards) {
+    ShardPoller& poller = pollers_[shard.index];
+    poller.progress_ = this;
+    poller.shard_ = &shard;
+    poller.channels_ = &channels.of(shard);
+  }
+}
+
+bool Progress::check(ShardPoller& poller) {
+  const uint64_t polls = poller.polls();
+  const base::Scheduler& scheduler = nic_.scheduler;
+  if (!wire_.is_idle()) return false;
+  const bool has_general_work =
+      tick_is_owed_.load(std::memory_order_relaxed) || polls >= poller.wire_at_ ||
+      scheduler.has_tasks() ||
+      (!scheduler.is_idle() && scheduler.next_deadline() <= scheduler.now());
+  if (has_general_work || (polls >= poller.help_at_ && !help_other_shards(poller))) {
+    poller.overdue_at_ = 0;
+    return false;
+  }
+  if (polls >= poller.cool_at_) {
+    poller.channels_->cool();
+    poller.cool_at_ = polls + polls_between_cooling;
+  }
+  poller.check_at_ = std::min(
+      poller.help_at_, scheduler.is_idle() ? UINT64_MAX : polls + short_polls_between_timer_checks);
+  return true;
+}
+
+// A program may wait on one CQ for what only another shard can bring about.
+bool Progress::help_other_shards(ShardPoller& poller) {
+  direct::Polled polled =
+      pollers_[0].channels_->has_work() ? direct::Polled::declined : direct::Polled::nothing;
+  for (uint8_t index = 1; index < nic_.shards_used(); ++index) {
+    const ShardPoller& other = pollers_[index];
+    if (&other == &poller || other.channels_->empty()) continue;
+    const uint64_t polls = other.polls();
+    if (std::exchange(poller.others_polls_[index], polls) != polls || !try_lock_shard(index))
+      continue;
+    polled |= other.channels_->poll_all_short();
+    unlock_shard(index);
+  }
+  poller.help_interval_ = polled == direct::Polled::nothing
+                              ? std::min(2 * poller.help_interval_, max_polls_between_helping)
+                              : 1;
+  poller.help_at_ = poller.polls() + poller.help_interval_;
+  return polled != direct::Polled::declined;
+}
+
+// The short path does not look at the wire or the scheduler before its next check.
+void Progress::hasten_checks() {
+  if (nic_.shards_used() == 1 || (wire_.is_idle() && nic_.scheduler.is_idle())) return;
+  for (ShardPoller& poller : std::span(pollers_).first(nic_.shards_used())) poller.check_at_ = 0;
+}
+
 bool Progress::run_scheduler(Scan scan) {
-  if (scan == Scan::everything || polls_ % polls_between_timer_checks == 0)
+  if (scan == Scan::everything || ++scheduler_polls_ % polls_between_timer_checks == 0)
     nic_.scheduler.run_timers();
   return nic_.scheduler.run_tasks();
 }
@@ -34,47 +99,89 @@ Progress::ProgressMade Progress::poll_transports(Scan scan) {
           .on_tasks = run_scheduler(scan)};
 }
 
-void Progress::poll_scheduler() {
-  if (run_scheduler(Scan::busy_sockets)) empty_polls_ = 0;
-  hand_over();
+void Progress::poll(const core::CompletionQueue& cq) {
+  ShardPoller& poller = poller_of(cq);
+  const uint64_t polls = poller.count_poll();
+  if (!cq.empty() && !poller.is_overdue()) return;
+  bool worked = false;
+  if (tick_is_owed_.load(std::memory_order_relaxed) || !wire_.is_idle() ||
+      polls >= poller.wire_at_) {
+    const uint64_t completions = poller.shard_->completions;
+    const bool is_busy =
+        std::exchange(poller.completions_at_read_, completions) != completions && wire_.is_idle();
+    poller.wire_at_ =
+        polls + (is_busy ? polls_between_idle_reads_when_busy : polls_between_idle_reads);
+    worked = poll_all();
+  } else {
+    worked = channels_.progress();
+    if (!nic_.scheduler.is_idle()) {
+      worked |= run_scheduler(Scan::busy_sockets);
+      hand_over();
+    }
+  }
+  if (worked) poller.empty_polls_ = 0;
+  poller.note_progress();
 }
 
-void Progress::poll_all() {
+bool Progress::poll_all() {
   const bool pays_for_tick = tick_is_owed_.load(std::memory_order_relaxed);
   if (pays_for_tick) tick_is_owed_.store(false, std::memory_order_relaxed);
   wire_.flush();
   const ProgressMade done = poll_transports(pays_for_tick ? Scan::everything : Scan::busy_sockets);
-  if (done.any()) empty_polls_ = 0;
+
   hand_over();
   // The kernel wakes a thread that sleeps on the sockets for each packet, even if this poll takes
   // the packet first. Waking it properly lets it move to the tick.
   if (done.on_packets && sleep_.watches_sockets && ++batches_polled_ == batches_worth_a_wake_up)
     wake_thread();
+  return done.any();
 }
 
-void Progress::note_completions() {
-  empty_polls_ = 0;
-  if (!wire_.take_write_is_due()) return;
-  steps_on_sockets_ = max_steps_on_sockets;
-  if (!sleep_.watches_sockets) wake_thread();
+bool Progress::note_poll(const core::CompletionQueue& cq, bool found_completions) {
+  if (found_completions && wire_.take_write_is_due()) {
+    steps_on_sockets_ = max_steps_on_sockets;
+    if (!sleep_.watches_sockets) wake_thread();
+  }
+  return poller_of(cq).note_result(found_completions);
+}
+
+uint64_t Progress::total_polls() const {
+  uint64_t sum = 0;
+  for (const ShardPoller& poller : std::span(pollers_).first(nic_.shards_used()))
+    sum += poller.polls();
+  return sum;
+}
+
+Progress::Activity Progress::take_activity() {
+  Activity activity{total_polls()};
+  for (ShardPoller& poller : std::span(pollers_).first(nic_.shards_used())) {
+    if (std::exchange(poller.polls_seen_by_thread_, poller.polls()) == poller.polls()) continue;
+    activity.has_polled = true;
+    activity.awaits_completion |= poller.empty_polls_ != 0;
+  }
+  return activity;
 }
 
 void Progress::note_arming() {
-  polls_at_arming_ = ++polls_;
+  pollers_[0].count_poll();
+  polls_at_arming_ = total_polls();
   wire_.flush();
+  hasten_checks();
   if (!sleep_.watches_sockets) wake_thread();
 }
 
 void Progress::finish_call() {
-  if (nic_.scheduler.has_tasks()) nic_.scheduler.run_tasks();
+  nic_.scheduler.run_tasks();
   if (sleep_.watches_sockets) return hand_over();
   // The program has been polling. Its next poll sends what this keeps back, or else the tick does.
   wire_.flush_lazily();
+  hasten_checks();
 }
 
 // The program may never call again, so the progress thread must wake in time for pending work.
 void Progress::hand_over() {
   wire_.flush();
+  hasten_checks();
   if (!sleep_.watches_sockets) return;
   if (nic_.scheduler.has_tasks() || nic_.scheduler.next_deadline() < sleep_.until) wake_thread();
 }
@@ -87,6 +194,7 @@ void Progress::run() {
   for (WakeCause cause = take_lock(WakeCause::poller); !stopping_; cause = take_lock(cause)) {
     const Sleep plan = sleep_ = step(cause);
     const std::array sockets = wire_.descriptors();
+    hasten_checks();
     unlock();
     cause = sleep(plan, sockets);
   }
@@ -107,7 +215,7 @@ Progress::WakeCause Progress::take_lock(WakeCause cause) {
 
 Progress::Sleep Progress::step(WakeCause cause) {
   try {
-    const uint64_t completions = nic_.completions;
+    const uint64_t completions = nic_.completions();
     const uint64_t served = nic_.counters[core::Counter::wire_requests_served];
     tick_is_owed_.store(false, std::memory_order_relaxed);
     batches_polled_ = 0;
@@ -118,7 +226,7 @@ Progress::Sleep Progress::step(WakeCause cause) {
     }
     const ProgressMade done = poll_transports(Scan::everything);
     wire_.flush();
-    const bool completed = nic_.completions != completions;
+    const bool completed = nic_.completions() != completions;
     const bool served_a_peer =
         done.on_channels || nic_.counters[core::Counter::wire_requests_served] != served;
     return plan_sleep(done.any(), served_a_peer, completed);
@@ -130,18 +238,21 @@ Progress::Sleep Progress::step(WakeCause cause) {
 
 Progress::Sleep Progress::plan_sleep(bool worked, bool served_a_peer, bool completed) {
   const Time now = nic_.scheduler.now();
-  const bool program_polled = std::exchange(polls_seen_, polls_) != polls_;
+  const Activity program = take_activity();
+  const bool program_polled = program.has_polled;
   if (program_polled || completed) program_active_at_ = now;
 
   // A program that has what it polled for may now be spinning on memory that only we will write.
-  const bool program_awaits_completion = program_polled && empty_polls_ != 0;
-  if (served_a_peer && !completed && !program_awaits_completion) {
+  if (served_a_peer && !completed && !program.awaits_completion) {
     steps_on_sockets_ = max_steps_on_sockets;
   } else if (steps_on_sockets_ > 0) {
     --steps_on_sockets_;
   }
   const bool may_be_asleep =
-      polls_at_arming_ != 0 && polls_ - polls_at_arming_ < polls_that_outweigh_arming;
+      polls_at_arming_ != 0 && program.polls - polls_at_arming_ < polls_that_outweigh_arming;
+  // While a program lives on events, the tick lets peers raise those without ringing the doorbell.
+  const bool ticks = may_be_asleep && now - program_active_at_ < program_counts_as_active;
+  if (channels_.set_ticking(ticks) || ticks) recheck_rings_at_ = now + tick;
   if (program_polled && steps_on_sockets_ == 0 && !may_be_asleep) return {now + tick, false};
 
   if (worked && now - program_active_at_ > program_counts_as_active) spin_until_ = now + spin_time;

@@ -4,26 +4,25 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "adapter/transport/direct/memory/peer_mappings.hpp"
+#include "adapter/transport/direct/peer_events.hpp"
 #include "base/error.hpp"
 #include "base/lock.hpp"
 
 namespace urnic::direct {
 namespace {
 
-// The first message on a channel's socket. It passes the channel and the requester's shared state.
-struct Hello {
-  Slot slot;
-};
-
 class SocketPeer final : public PeerProcess {
  public:
   SocketPeer(base::Poller& poller, base::Descriptor socket, const base::Descriptor& channel,
-             fabric::SharedStatePtr state, bool is_self)
+             fabric::PeerStatePtr state, bool is_self)
       : PeerProcess(channel, std::move(state), is_self),
         pid_(base::peer_pid(socket)),
         watch_(poller, std::move(socket), [this] { read_socket(); }),
-        mappings_(pid_) {
+        mappings_(pid_),
+        events_(pid_) {
     forbids_copies = pid_ == 0;
   }
 
@@ -47,17 +46,20 @@ class SocketPeer final : public PeerProcess {
     return mappings_.find(backing, address);
   }
 
+  bool open_event(uint32_t channel, int descriptor) override {
+    // While the peer lives, its pid means no other process.
+    return events_.select(channel, descriptor) && (*state)->is_alive();
+  }
+  void post_event() override { events_.post(); }
+
   void wait(const std::function<bool()>& is_done, std::optional<Duration> limit) override {
-    Time deadline = std::chrono::steady_clock::now() + limit.value_or(2s);
+    Time deadline = std::chrono::steady_clock::now() + limit.value_or(stopped_copy_time);
     for (base::Backoff backoff; !is_done(); backoff.wait()) {
       if (backoff.is_sleeping() && has_hung_up()) return;
       if (std::chrono::steady_clock::now() < deadline) continue;
       if (limit) return;
       deadline = never;
-      if (base::Settings::is_quiet()) continue;
-      base::warn(base::format(
-          "waiting for process {}, which was stopped while it copied to or from this one's memory",
-          (*state)->pid));
+      warn_of_stopped_copy((*state)->pid);
     }
   }
 
@@ -69,7 +71,9 @@ class SocketPeer final : public PeerProcess {
     has_closed = received && received->size == 0;
     if (has_closed) watch_.close();
     const uint32_t files_closed = (*state)->files_closed.load(std::memory_order_acquire);
-    if (std::exchange(files_closed_, files_closed) != files_closed) mappings_.clear();
+    if (std::exchange(files_closed_, files_closed) == files_closed) return;
+    mappings_.clear();
+    ++unmappings;
   }
 
   // The socket closes only once all the peer's threads are gone, including one that was copying.
@@ -83,12 +87,22 @@ class SocketPeer final : public PeerProcess {
   uint32_t files_closed_ = 0;  // As last read from the peer's shared state.
   base::Watch watch_;
   PeerMappings mappings_;
+  PeerEvents events_;
 };
 
 }  // namespace
 
+void warn_of_stopped_copy(pid_t pid) noexcept {
+  std::array<char, 128> text{};
+  std::snprintf(
+      text.data(), text.size(),
+      "waiting for process %d, which was stopped while it copied to or from this one's memory",
+      pid);
+  if (!base::Settings::is_quiet()) base::warn(text.data());
+}
+
 SocketChannels::SocketChannels(core::Nic& nic, base::Poller& poller, fabric::Membership& membership)
-    : ChannelSet(nic),
+    : ChannelSet(nic, membership.shared_state()),
       poller_(poller),
       membership_(membership),
       listener_(poller, membership.take_listener(), [this](base::Descriptor socket) {
@@ -97,15 +111,16 @@ SocketChannels::SocketChannels(core::Nic& nic, base::Poller& poller, fabric::Mem
         read_hellos();
       }) {}
 
-std::unique_ptr<PeerProcess> SocketChannels::connect(Slot slot,
-                                                     const fabric::SharedStatePtr& state) {
+// The first message on the socket passes the channel and the requester's shared state.
+std::unique_ptr<PeerProcess> SocketChannels::connect(Slot slot, const fabric::PeerStatePtr& state,
+                                                     const Hello& hello) {
   try {
     const base::Descriptor memory =
         base::create_shared_memory("urnic-channel", sizeof(ChannelMemory));
     base::Descriptor socket = base::connect_locally(membership_.fabric().slot_socket(slot));
     // If the owner of `state` is still alive, then it holds the slot that we have connected to.
     if (!socket || !(*state)->is_alive() ||
-        !base::send_message(socket, bytes_of(Hello{nic_.slot()}), base::Wait::no,
+        !base::send_message(socket, bytes_of(hello), base::Wait::no,
                             std::array{memory.get(), membership_.shared_state_file().get()})) {
       return nullptr;
     }
@@ -132,8 +147,8 @@ void SocketChannels::read_hellos() {
     if (received->size != sizeof hello) continue;
     try {
       if (received->descriptors.size() != 2) base::refuse(EMFILE, "no descriptor is left for it");
-      auto state = std::make_shared<const fabric::SharedStateView>(received->descriptors[1]);
-      add_inbound(hello.slot,
+      fabric::PeerStatePtr state = membership_.peer_with(hello.slot, received->descriptors[1]);
+      add_inbound(hello,
                   std::make_unique<SocketPeer>(poller_, std::move(socket), received->descriptors[0],
                                                std::move(state), hello.slot == nic_.slot()));
     } catch (const base::Error& error) {

@@ -15,15 +15,6 @@ constexpr size_t max_window_bytes = 1024 * 1024;
 
 constexpr unsigned max_batches_at_once = 8;
 
-// Some tens of microseconds, beside which two system calls are cheap.
-constexpr uint32_t polls_skipped_when_idle = 2048;
-
-// A local peer that reads nothing for this long is stopped, and must not block traffic to others.
-constexpr Duration max_pause = 1s;
-
-// Each look-up of a slot that has no process is a call to the daemon.
-constexpr Duration time_between_look_ups = 2ms;
-
 std::unique_ptr<faults::LossyPort> lossy_port_for(const transport::Parts& parts, Port& inner) {
   if (parts.settings.faults.empty()) return nullptr;
   return std::make_unique<faults::LossyPort>(parts.plan,
@@ -76,11 +67,6 @@ void RoceTransport::use_sockets(const udp::SocketConfig& config,
   for (auto& [address, group] : groups_) listen_to(address, group);
 }
 
-bool RoceTransport::is_idle() const {
-  return std::ranges::all_of(
-      rx_sockets_, [](const RxSocket& rx) { return rx.idle_polls >= base::polls_until_idle; });
-}
-
 bool RoceTransport::receive(bool thorough) {
   // An idle wire is polled so rarely that each poll reads every socket.
   const bool reads_all = thorough || is_idle();
@@ -93,7 +79,8 @@ bool RoceTransport::receive(bool thorough) {
       ++rx.idle_polls;
     }
   }
-  polls_to_skip_ = is_idle() ? polls_skipped_when_idle : 0;
+  is_idle_ = std::ranges::all_of(
+      rx_sockets_, [](const RxSocket& rx) { return rx.idle_polls >= base::polls_until_idle; });
   return received;
 }
 
@@ -138,7 +125,7 @@ void RoceTransport::send(const Batch& batch) {
   // A response is likely, so the socket no longer counts as idle.
   uint64_t& idle_polls = rx_sockets_[batch.path.destination.family()].idle_polls;
   idle_polls = std::min<uint64_t>(idle_polls, 1);
-  polls_to_skip_ = 0;
+  is_idle_ = false;
   sender_.send(batch);
 }
 
@@ -146,23 +133,23 @@ bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
   Backlog& backlog = backlogs_[raw(slot_of(qp))];
-  if (backlog.absent_until != Time{} && nic_.scheduler.now() < backlog.absent_until) return true;
-  const fabric::SharedStatePtr& shared_state = parts_.membership.local_peer(slot_of(qp));
+  const fabric::PeerStatePtr& shared_state = parts_.membership.datagram_peer(slot_of(qp));
   if (!shared_state) {
-    nic_.error_observer->on_undeliverable(qp, path);
-    backlog = {.absent_until = nic_.scheduler.now() + time_between_look_ups};
+    // The explanation asks the daemon too, so it is sought only once.
+    if (!backlog.is_absent) nic_.error_observer->on_undeliverable(qp, path);
+    backlog = {.is_absent = true};
     return true;
   }
   const uint32_t drains =
       (*shared_state)->socket_drains[path.destination.family()].load(std::memory_order_relaxed);
-  if (drains != backlog.drains_seen) backlog = {drains};
+  if (drains != backlog.drains_seen || backlog.is_absent) backlog = {drains};
   if (backlog.bytes < window_bytes_ / 2) {
     backlog.bytes += bytes;
     return true;
   }
   const Time now = nic_.scheduler.now();
   backlog.full_since = std::min(backlog.full_since, now);
-  return now - backlog.full_since > max_pause;
+  return now - backlog.full_since > core::limits::datagram_pause;
 }
 
 void RoceTransport::set_exit_message(const Batch& packet) {

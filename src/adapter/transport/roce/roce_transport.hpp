@@ -65,7 +65,7 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
     uint32_t drains_seen = 0;
     size_t bytes = 0;
     Time full_since = never;
-    Time absent_until{};  // The slot had no process, and is not looked up again before this time.
+    bool is_absent = false;
   };
 
   void send(const Batch& batch) override;
@@ -75,7 +75,7 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
   void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
 
   void use_sockets(const udp::SocketConfig& config, std::vector<base::Descriptor> sockets);
-  bool is_idle() const;
+
   bool receive_from(RxSocket& rx, bool thorough);
   void listen_to(const Address& address, Group& group);
   Address group_for(const Address& mgid) const;

@@ -30,7 +30,7 @@ class RocePair {
     std::vector<std::byte> memory;
     base::Mapping statistics{sizeof(core::Statistics)};
     base::Mapping key_rows{sizeof(core::KeyEntry) * core::key_rows};
-    core::KeyTable keys{&key_rows.as<core::KeyEntry>(), [] {}};
+    core::KeyTable keys{&key_rows.as<core::KeyEntry>(), [](Key) {}};
     Key key;
     core::Nic nic;
     core::CompletionQueue cq;

@@ -37,6 +37,36 @@ bool copy_here(Direction direction, const core::Segments& local, const core::Seg
 
 }  // namespace
 
+bool CopyInProgress::has_ended() const {
+  const std::shared_ptr<PeerProcess> peer = peer_.lock();
+  return !peer || peer->has_closed || signals_->copy.load() != seen_;
+}
+
+void CopyInProgress::wait() const {
+  peer_.lock()->wait([this] { return has_ended(); }, std::nullopt);
+}
+
+void ChannelEnd::ring_sleeper() const {
+  if (theirs_.wants_doorbell.exchange(false)) peer_->send_doorbell();
+}
+
+// If the offer is unchanged after its descriptor has been opened, the descriptor was the right one.
+std::optional<fabric::EventOffer::Value> ChannelEnd::take_offer(uint16_t index) {
+  using enum fabric::EventOffer::State;
+  fabric::EventOffer& offer = shared_state().event_offer(index);
+  const fabric::EventOffer::Value seen = offer.load();
+  if (seen.state != open || !peer_->open_event(seen.channel, offer.descriptor) ||
+      !offer.move(seen, taken)) {
+    return std::nullopt;
+  }
+  return {{taken, seen.channel}};
+}
+
+void ChannelEnd::post_event(uint16_t index, fabric::EventOffer::Value taken) {
+  peer_->post_event();
+  shared_state().event_offer(index).move(taken, fabric::EventOffer::State::posted);
+}
+
 std::byte* ChannelEnd::mapping_of(const Remote& remote) {
   if (remote.backing == nullptr) return nullptr;
   return mapping_of(remote.backing, range_of(remote.segments.pieces().front()));
@@ -122,16 +152,17 @@ CopyResult ChannelEnd::attach_split(Direction direction, const iovec& local, con
                          core::Segments(part_of(remote, rest, size)));
 }
 
-void ChannelEnd::wait_for_copy() const {
-  const uint32_t seen = theirs_.copies.load();
-  if (seen % 2 != 0) peer_->wait([&] { return theirs_.copies.load() != seen; }, std::nullopt);
+std::optional<CopyInProgress> ChannelEnd::copy_within(CopyScope scope) const {
+  const uint64_t seen = theirs_.copy.load();
+  if (!scope.overlaps(seen)) return std::nullopt;
+  return CopyInProgress(peer_, theirs_, seen);
 }
 
 // The other side has checked both keys under its own CopyGuard. Ours keeps it from freeing its
 // buffer if it stops waiting for us.
 bool ChannelEnd::take_split_copy() {
   if (peer_->forbids_copies) return false;
-  const CopyGuard guard(*this);
+  const CopyGuard guard(*this, {});
   SplitCopy& split = theirs_.split;
   State state = State::open;
   if (!split.state.compare_exchange_strong(state, State::taken)) return false;

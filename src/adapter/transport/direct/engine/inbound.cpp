@@ -1,6 +1,7 @@
+// The general path of the responder's end. Its short path is in inbound_short.cpp.
 #include "adapter/transport/direct/engine/inbound.hpp"
 
-#include "adapter/core/short_path.hpp"
+#include "adapter/core/operations.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::direct {
@@ -10,18 +11,6 @@ using core::failed;
 using core::Failure;
 using Kind = ResponseHeader::Kind;
 
-// One call ends soon enough for the program to post more receives, and for other channels to run.
-constexpr unsigned budget_messages = 32;
-constexpr size_t budget_bytes = 64 * 1024;
-
-// Zeroes if the payload is too short.
-template <typename Value>
-Value read_front(ConstBytes payload) {
-  Value value{};
-  if (payload.size() >= sizeof value) std::memcpy(&value, payload.data(), sizeof value);
-  return value;
-}
-
 uint32_t result_bytes(Operation operation, ConstBytes payload) {
   if (is_atomic(operation)) return sizeof(uint64_t);
   if (operation != Operation::read) return 0;
@@ -30,49 +19,25 @@ uint32_t result_bytes(Operation operation, ConstBytes payload) {
 
 }  // namespace
 
-InboundChannel::InboundChannel(core::Nic& nic, Slot requester, std::unique_ptr<PeerProcess> peer)
+InboundChannel::InboundChannel(core::Nic& nic, core::Shard& shard, Slot requester,
+                               std::unique_ptr<PeerProcess> peer, uint8_t peer_shard)
     : nic_(nic),
+      shard_(shard),
       requester_(requester),
-      end_(ChannelEnd::Side::responder, std::move(peer)),
+      end_(ChannelEnd::Side::responder, std::move(peer), peer_shard),
       requests_(end_.memory().requests),
+      first_short_peer_(core::short_peer_of(qpn_at(requester, 0), shard.index)),
       responses_(end_.memory().responses) {}
 
-[[gnu::always_inline]] inline bool InboundChannel::serve_short(const Message& message) {
-  const RequestHeader& header = message.header;
-  if (header.position != Position::only || header.operation > Operation::write ||
-      header.tag_kind > Tag::immediate || (header.flags & ~RequestHeader::solicited) != 0 ||
-      skipping_[header.source]) [[unlikely]] {
-    return false;
-  }
-  core::QueuePair* qp = nic_.at(header.target);
-  if (qp == nullptr || qp->short_peer() != qpn_at(requester_, header.source)) [[unlikely]]
-    return false;
-  const Request request{.operation = header.operation,
-                        .tag_kind = header.tag_kind,
-                        .solicited = header.flags != 0,
-                        .tag = header.tag,
-                        .length = header.length,
-                        .rkey = header.rkey,
-                        .address = header.address};
-  if (!qp->responder().deliver_short(request, message.payload)) [[unlikely]]
-    return false;
-  nic_.counters.add(core::Counter::direct_requests_served);
-  return true;
+InboundChannel::Room InboundChannel::reserve_response(uint32_t size) {
+  if (const Room room = responses_.reserve(size)) return room;
+  responses_.reclaim(responses_.read_consumed());
+  return responses_.reserve(size);
 }
 
-bool InboundChannel::serve_some() {
-  unsigned served = 0;
-  moved_bytes_ = 0;
-  do {
-    const Message message = requests_.peek();
-    if (!serve_short(message) && !serve(Message(message))) break;
-    moved_bytes_ += message.payload.size();
-    requests_.pop();
-  } while (++served < budget_messages && moved_bytes_ < budget_bytes && requests_.has_message());
-  if (served == 0) return false;
-  requests_.acknowledge();
-  end_.ring();
-  return true;
+void InboundChannel::respond(const Room& room, const ResponseHeader& header) {
+  responses_.write(room, header);
+  responses_.publish(*room.line);
 }
 
 bool InboundChannel::serve(const Message& message) {
@@ -81,12 +46,8 @@ bool InboundChannel::serve(const Message& message) {
   if (skipping_[header.source] && !restarts) return true;
 
   const uint32_t size = result_bytes(header.operation, message.payload);
-  std::optional<Bytes> result = responses_.reserve(size);
-  if (!result) {
-    responses_.reclaim(responses_.read_consumed());
-    result = responses_.reserve(size);
-    if (!result) return false;
-  }
+  const Room result = reserve_response(size);
+  if (!result) return false;
   if (restarts) skipping_[header.source] = false;
 
   core::QueuePair* qp = nic_.at(header.target);
@@ -99,21 +60,22 @@ bool InboundChannel::serve(const Message& message) {
   qp->note_arrival();
   if (closes_message(header.position)) nic_.counters.add(core::Counter::direct_requests_served);
   if (restarts) qp->responder().abandon_message();
-  std::optional<Request> request = request_in(header);
+  const bool is_valid = is_well_formed(header);
+  Request request = is_valid ? request_in(header) : Request{};
   const Failure failure =
-      request ? answer(*qp, *request, message, *result) : Failure::malformed_request;
+      is_valid ? answer(*qp, request, message, result) : Failure::malformed_request;
   if (!failed(failure)) return true;
 
-  qp->responder().refuse(failure, request.value_or(Request{}), header.position,
-                         message.payload.size(), [&] {
-                           if (is_reliable(qp->service()))
-                             refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);
-                         });
+  qp->responder().refuse(failure, request, header.position, message.payload.size(), [&] {
+    if (is_reliable(qp->service()))
+      refuse(header, Kind::refusal, failure, qp->attributes().min_rnr_timer);
+  });
   return true;
 }
 
 Failure InboundChannel::answer(core::QueuePair& qp, Request& request, const Message& message,
-                               Bytes result) {
+                               const Room& room) {
+  const Bytes result = room.bytes();
   core::Responder& responder = qp.responder();
   if (!awaits_response(request.operation)) {
     return (message.header.flags & RequestHeader::by_reference) != 0
@@ -128,7 +90,7 @@ Failure InboundChannel::answer(core::QueuePair& qp, Request& request, const Mess
     const uint32_t offset = read_front<Extent>(message.payload).offset;
     if (offset + result.size() > request.length) return Failure::malformed_request;
     failure = responder.read(request, offset, result);
-    moved_bytes_ += result.size();
+    spend(result.size());
   } else if (is_atomic(request.operation)) {
     const auto operands = read_front<Operands>(message.payload);
     request.operand = operands.operand;
@@ -138,10 +100,7 @@ Failure InboundChannel::answer(core::QueuePair& qp, Request& request, const Mess
   } else {
     return responder.execute(request, message.payload, original);
   }
-  if (!failed(failure)) {
-    responses_.publish({requests_.position(), Kind::result, failure, 0},
-                       static_cast<uint32_t>(result.size()));
-  }
+  if (!failed(failure)) respond(room, {requests_.position(), Kind::result, failure, 0});
   return failure;
 }
 
@@ -164,31 +123,43 @@ Failure InboundChannel::fetch(core::QueuePair& qp, const Request& request, const
   const Failure failure = qp.responder().admit(request, position, extent.size, target);
   if (failed(failure)) return failure;
 
-  const CopyResult result = [&] {
-    const ChannelEnd::CopyGuard guard(end_);
-    // Once the sending QP has stopped, its program may reuse the buffers.
-    const fabric::PublishedQp& sender = end_.shared_state()->qps[message.header.source];
-    Remote source;
-    const bool is_there = sender.is_connected_to(qp.number()) &&
-                          !failed(core::KeyView(end_.shared_state()->keys.data())
-                                      .translate_local(sender.domain, 0, sges, extent.offset,
-                                                       extent.size, source.segments));
-    return is_there ? end_.copy(Direction::read, target, source) : CopyResult::failed;
-  }();
+  const CopyResult result = fetch_bytes(qp, message.header.source, sges, extent, target);
   if (result != CopyResult::copied) {
     refuse(message.header,
            result == CopyResult::forbidden ? Kind::fetch_forbidden : Kind::fetch_failed);
     return Failure::none;
   }
-  moved_bytes_ += extent.size;
+  spend(extent.size);
   nic_.counters.add(core::Counter::direct_single_copy_bytes, extent.size);
   return qp.responder().commit(request, position, extent.size);
+}
+
+CopyResult InboundChannel::fetch_bytes(const core::QueuePair& qp, uint16_t source,
+                                       std::span<const ibv_sge> sges, Extent extent,
+                                       const core::Segments& target) {
+  fabric::PeerState& state = end_.shared_state();
+  if (!std::ranges::all_of(sges, [&](const ibv_sge& sge) { return state.map(Key{sge.lkey}); }))
+    return CopyResult::failed;
+  const ChannelEnd::CopyGuard guard(
+      end_, {qpn_at(requester_, source), sges.size() == 1 ? Key{sges[0].lkey} : Key{}});
+  // Once the sending QP has stopped, its program may reuse the buffers. Its flushed CQEs can be
+  // polled while the stop still waits for this copy, so the QP is checked afterwards too.
+  const fabric::PublishedQp& sender = state->qps[source];
+  Remote remote;
+  if (!sender.is_connected_to(qp.number()) ||
+      failed(state.keys().translate_local(sender.domain, 0, sges, extent.offset, extent.size,
+                                          remote.segments))) {
+    return CopyResult::failed;
+  }
+  const CopyResult result = end_.copy(Direction::read, target, remote);
+  return sender.is_connected_to(qp.number()) ? result : CopyResult::failed;
 }
 
 void InboundChannel::refuse(const RequestHeader& request, Kind kind, Failure failure,
                             uint8_t rnr_timer) {
   skipping_[request.source] = true;
-  responses_.publish({requests_.position(), kind, failure, rnr_timer}, 0);
+  has_refused_ = true;
+  respond(responses_.reserve(0), {requests_.position(), kind, failure, rnr_timer});
 }
 
 }  // namespace urnic::direct

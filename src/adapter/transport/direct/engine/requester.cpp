@@ -11,9 +11,6 @@ using core::failed;
 using core::Failure;
 using Kind = ResponseHeader::Kind;
 
-// Below this, two copies through the ring beat one system call.
-constexpr uint32_t min_reference_bytes = 32 * 1024;
-
 // After this many requests to mapped memory, it pays to wait for the ring to drain.
 constexpr uint32_t stream_requests = 16;
 
@@ -30,7 +27,23 @@ Requester::Requester(core::QueuePair& qp, std::shared_ptr<OutboundChannel> outbo
                    if (!spends_retry_ || retries_.on_timeout()) task_.schedule();
                  }),
       pacer_(qp.nic().scheduler, task_),
-      burst_(qp.nic().scheduler) {}
+      burst_(qp.nic().scheduler) {
+  outbound_->add_requester();
+}
+
+Requester::~Requester() {
+  stop();
+  outbound_->remove_requester();
+}
+
+void Requester::ring_doorbell() {
+  if (!awaits_room_ && send_short() != Sent::all) task_.schedule();
+}
+
+void Requester::await_room(bool had_room) {
+  awaits_room_ = true;
+  outbound_->await_room(*this, had_room);
+}
 
 void Requester::stop() {
   retries_.reset();
@@ -47,9 +60,14 @@ void Requester::cancel() {
 
 void Requester::run() {
   if (rto_timer_.running() || retries_.in_rnr_wait() || awaits_room_) return;
+  send_some();
+  if (sends_.has_unsent() && sends_.in_flight() != 0) outbound_->note_backlog();
+}
+
+void Requester::send_some() {
   uint64_t copied_bytes = 0;
   const uint64_t first_position = outbound_->position();
-  while (core::SendWqe* wqe = send_short() ? nullptr : sends_.next()) {
+  while (core::SendWqe* wqe = send_short() == Sent::all ? nullptr : sends_.next()) {
     if (outbound_->end().closed()) {
       // WQEs in flight get their on_no_response() when the channel is dropped.
       if (sends_.in_flight() == 0) on_no_response();
@@ -64,20 +82,20 @@ void Requester::run() {
     } else if (method_ == Method::direct_access) {
       copied_bytes += copy_directly(*wqe);
     } else if (!send_piece(*wqe)) {
-      awaits_room_ = true;
-      return outbound_->await_room(*this, outbound_->position() != first_position);
+      return await_room(outbound_->position() != first_position);
     }
   }
 }
 
 bool Requester::is_mapped(const Request& request) const {
-  return outbound_->end().shared_state()->backing_of(request.rkey) != nullptr;
+  return outbound_->end().shared_state().backing_of(request.rkey) != nullptr;
 }
 
 bool Requester::can_bypass_ring(const Request& request) const {
   // The first request goes through the ring, so that the responder knows of us before we copy.
   if (restarts_ || request.tag_kind != Tag::none || qp_.service() == Service::xrc) return false;
   ChannelEnd& end = outbound_->end();
+  if (request.operation == Operation::send || !end.shared_state().map(request.rkey)) return false;
   if (core::row_of(request.operation).is_one_word) {
     return is_mapped(request) && !end.shared_state()->checks_atomics;
   }
@@ -89,7 +107,7 @@ Requester::Method Requester::choose_method(const core::SendWqe& wqe) {
   const Request& request = wqe.request();
   // Only the ring moves bytes in pieces that are small enough to pace.
   if (sends_.position() == by_value_position_ || qp_.rate_limit().limits()) return Method::by_value;
-  const bool is_long = request.length >= min_reference_bytes;
+  const bool is_long = request.length > max_ring_bytes;
   uint32_t in_a_row = 0;
   if (can_bypass_ring(request)) {
     if (sends_.in_flight() == 0) return Method::direct_access;
@@ -104,19 +122,20 @@ Requester::Method Requester::choose_method(const core::SendWqe& wqe) {
 }
 
 bool Requester::locate(const Request& request, uint32_t size, Remote& remote) const {
-  const fabric::SharedStateView& shared_state = outbound_->end().shared_state();
+  const fabric::PeerState& shared_state = outbound_->end().shared_state();
   const fabric::PublishedQp& peer = shared_state->qps[index_of(qp_.peer())];
   if (!peer.is_connected_to(qp_.number()) ||
       !core::qp_permits(peer.access.load(), request.operation) ||
-      failed(core::KeyView(shared_state->keys.data())
-                 .translate_remote({peer.domain, qp_.peer()},
-                                   core::row_of(request.operation).remote_rights, request.rkey,
-                                   request.address, request.length, offset_, size,
-                                   remote.segments))) {
+      failed(shared_state.keys().translate_remote(
+          {peer.domain, qp_.peer()}, core::row_of(request.operation).remote_rights, request.rkey,
+          request.address, request.length, offset_, size, remote.segments))) {
     return false;
   }
-  if (size != 0) remote.backing = shared_state->backing_of(request.rkey);
-  return true;
+  if (size == 0) return true;
+  remote.backing = shared_state.backing_of(request.rkey);
+  // While a deregistration waits for this copy, other threads may give the row to another region.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return shared_state.keys().find(request.rkey) != nullptr;
 }
 
 uint32_t Requester::copy_directly(core::SendWqe& wqe) {
@@ -125,13 +144,13 @@ uint32_t Requester::copy_directly(core::SendWqe& wqe) {
   const uint32_t size = std::min(request.length - offset_, max_copy_bytes);
   const auto direction = request.operation == Operation::write ? Direction::write : Direction::read;
   CopyResult result = CopyResult::failed;
-  if (wqe.is_short) burst_.before_copy(sends_.has_unpolled());
+
   if (core::Segments local; sends_.locate(wqe, offset_, size, local)) {
-    const ChannelEnd::CopyGuard guard(outbound_->end());
+    const ChannelEnd::CopyGuard guard(outbound_->end(), {qp_.peer(), request.rkey});
     Remote remote;
     if (locate(request, size, remote)) result = outbound_->end().copy(direction, local, remote);
   }
-  if (wqe.is_short && !outbound_->end().peer().is_self) burst_.after_copy(wqe.signalled);
+
   const bool copied = result == CopyResult::copied || result == CopyResult::mapped;
   if (copied) qp_.count(Counter::direct_single_copy_bytes, size);
   if (copied) trace::copied(qp_.number(), sends_.position(), size);
@@ -158,7 +177,7 @@ void Requester::run_atomic_directly(core::SendWqe& wqe) {
 
   std::optional<uint64_t> original;
   {
-    const ChannelEnd::CopyGuard guard(outbound_->end());
+    const ChannelEnd::CopyGuard guard(outbound_->end(), {qp_.peer(), request.rkey});
     Remote remote;
     std::byte* word =
         locate(request, sizeof value, remote) ? outbound_->end().mapping_of(remote) : nullptr;
@@ -188,19 +207,17 @@ bool Requester::send_piece(core::SendWqe& wqe) {
   if (by_reference) payload_bytes = sizeof(Extent) + wqe.sge_count * uint32_t{sizeof(ibv_sge)};
   if (request.operation == Operation::read) payload_bytes = sizeof(Extent);
   if (is_atomic(request.operation)) payload_bytes = sizeof(Operands);
-  const std::optional<Bytes> payload = outbound_->reserve(payload_bytes);
-  if (!payload) return false;
+  const OutboundChannel::Room room = outbound_->reserve(payload_bytes);
+  if (!room) return false;
 
   const bool ends_request = size == rest;
-  if (fill_payload(wqe, size, *payload)) {
-    RequestHeader header = header_of(request);
-    header.target = index_of(qp_.peer());
-    header.source = index_of(qp_.number());
+  if (fill_payload(wqe, size, room.bytes())) {
+    RequestHeader header = header_of(request, qp_.peer(), qp_.number(), wqe.signalled);
     header.position = position_of(offset_ == 0, ends_request);
     if (by_reference) header.flags |= RequestHeader::by_reference;
     if (std::exchange(restarts_, false)) header.flags |= RequestHeader::restarts;
     trace::piece_sent(qp_.number(), sends_.position(), outbound_->position(), size, by_reference);
-    outbound_->publish(header, payload_bytes, {this, offset_, ends_request});
+    outbound_->publish(room, header, {this, offset_, ends_request});
     pacer_.spend(qp_.rate_limit(), payload_bytes);
     offset_ += size;
     if (!ends_request) return true;
@@ -237,7 +254,7 @@ void Requester::complete_oldest(uint32_t count) {
 }
 
 void Requester::on_response(const ResponseHeader& response, ConstBytes payload,
-                            const OutboundChannel::Pending& pending) {
+                            const Pending& pending) {
   // An unreliable QP may have flushed the WQE already.
   if (sends_.oldest() == nullptr) return;
   const core::SendWqe& wqe = *sends_.oldest();

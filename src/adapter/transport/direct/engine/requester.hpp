@@ -11,31 +11,54 @@
 
 namespace urnic::direct {
 
+// Up to this, two copies through the ring beat cross-memory attach.
+inline constexpr uint32_t max_ring_bytes = 256 * 1024;
+
 class Requester {
  public:
   Requester(core::QueuePair& qp, std::shared_ptr<OutboundChannel> outbound);
   Requester(const Requester&) = delete;
-  ~Requester() { stop(); }
+  ~Requester();
 
   void ring_doorbell();
   void stop();
 
+  // The short path, in short_path.hpp and short_path.cpp. It needs only the shard's lock.
+  enum class Posted : uint8_t { done, declined, must_queue };
+  enum class Sent : uint8_t { all, no_room, declined };
+
+  // The first request, and the first after any wait for a retry, takes the general path.
+  bool is_ready() const { return !restarts_ && !outbound_->end().closed(); }
+  inline Posted post_short(const core::ShortRequest& work);
+  // Commits the staged WQEs. Returns false if the general path has to send some of them.
+  bool commit_short();
+  Sent resume_short();
+  inline bool complete_short(uint32_t count);
+  inline bool complete_short_read(ConstBytes response);
+
   // The callbacks of the channel.
   void complete_oldest(uint32_t count = 1);
-  void on_response(const ResponseHeader& response, ConstBytes payload,
-                   const OutboundChannel::Pending& pending);
+  void on_response(const ResponseHeader& response, ConstBytes payload, const Pending& pending);
   void on_no_response();
   void on_room();
 
  private:
   enum class Method : uint8_t { undecided, direct_access, by_reference, by_value };
 
-  // The short path, in short_path.cpp. send_short() returns whether nothing is left to send.
-  bool send_short();
-  bool send_short(core::SendWqe& wqe, std::byte* local);
-  bool copy_short(core::SendWqe& wqe, std::byte* local);
+  inline bool takes_ring(const Request& request);
+  [[gnu::noinline]] bool starts_burst();
+  inline bool fill_short(const Request& request, const std::byte* local, Bytes payload);
+  inline void publish_short(const Request& request, bool signalled,
+                            const OutboundChannel::Room& room);
+  inline bool copy_short(const Request& request, std::byte* local, bool signalled);
+  [[gnu::noinline]] bool look_up_and_copy(Operation operation, Key rkey, uint64_t address,
+                                          const iovec& local, bool signalled);
+  void remember_mapping(Key rkey, const Remote& remote, uint64_t withdrawals);
+  Sent send_short();
+  void await_room(bool had_room);
 
   void run();
+  void send_some();
   Method choose_method(const core::SendWqe& wqe);
   // Returns how many bytes it tried to move.
   uint32_t copy_directly(core::SendWqe& wqe);
@@ -65,6 +88,7 @@ class Requester {
   uint64_t by_value_position_ = UINT64_MAX;  // Of the WQE whose direct access or fetch has failed.
   uint32_t mapped_in_a_row_ = 0;             // Requests to mapped memory that had to take the ring.
   BurstDetector burst_;
+  core::CachedRegion mapped_;  // The part of the peer's memory that was copied to or from last.
   bool restarts_ = true;
   bool awaits_room_ = false;
   bool spends_retry_ = false;

@@ -6,18 +6,18 @@
 
 #include <array>
 #include <cassert>
-#include <optional>
 
 #include "base/shared_atomic.hpp"
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 namespace urnic::direct {
 
 inline constexpr uint32_t ring_lines = 256;
 inline constexpr uint32_t arena_bytes = 256 * 1024;
 inline constexpr uint32_t max_payload_bytes = 16 * 1024;
-
-// Processors fetch lines in pairs, so fields that different sides write lie this far apart.
-inline constexpr size_t false_sharing_bytes = 2 * cache_line_bytes;
 
 // Prefetches a line for writing, so that the next locked instruction need not wait for it to come
 // from another core.
@@ -29,8 +29,22 @@ inline void prefetch_to_write(const void* line) {
 #endif
 }
 
+// ThreadSanitizer follows order by address, and a ring within one process is mapped twice. So in a
+// build with it, all rings also pass their order through one address.
+#ifdef __SANITIZE_THREAD__
+inline char ring_order;
+inline void release_ring() { __tsan_release(&ring_order); }
+inline void acquire_ring() { __tsan_acquire(&ring_order); }
+#else
+inline void release_ring() {}
+inline void acquire_ring() {}
+#endif
+
 template <typename Header>
 struct RingMemory {
+  // Far enough ahead to miss the line that the reader polls, and its pair.
+  static constexpr uint32_t lines_ahead = 3;
+
   struct alignas(cache_line_bytes) Line {
     base::SharedAtomic<uint32_t> sequence;  // The low bits of its position plus one, written last.
     uint32_t payload_bytes;
@@ -39,104 +53,148 @@ struct RingMemory {
     std::array<std::byte, cache_line_bytes - 8 - sizeof(Header)> tail;
   };
 
+  // The spare lines are only ever prefetched.
+  alignas(false_sharing_bytes) std::array<Line, ring_lines + lines_ahead> lines;
   alignas(false_sharing_bytes) base::SharedAtomic<uint64_t> consumed;  // Written by the reader.
-  alignas(false_sharing_bytes) std::array<Line, ring_lines> lines;
-  std::array<std::byte, arena_bytes> arena;
+  alignas(false_sharing_bytes) std::array<std::byte, arena_bytes> arena;
 };
 
 template <typename Header>
 class RingWriter {
  public:
+  using Line = typename RingMemory<Header>::Line;
+
+  // The place of the next message.
+  struct Room {
+    bool exists = false;
+    Line* line = nullptr;
+    std::byte* payload = nullptr;
+    uint32_t payload_bytes = 0;
+
+    explicit operator bool() const { return exists; }
+    Bytes bytes() const { return {payload, payload_bytes}; }
+  };
+
   explicit RingWriter(RingMemory<Header>& memory) : memory_(memory) {}
 
   uint64_t position() const { return written_; }
   uint64_t read_consumed() const {
-    return std::min(memory_.consumed.load(std::memory_order_acquire), written_);
+    const uint64_t consumed = memory_.consumed.load(std::memory_order_acquire);
+    acquire_ring();
+    return std::min(consumed, written_);
   }
   // Lets the messages before `position` be overwritten.
   void reclaim(uint64_t position) {
     assert(position <= written_);
-    if (position <= reclaimed_) return;
-    reclaimed_ = position;
-    arena_reclaimed_ = arena_ends_[(position - 1) % ring_lines];
+    full_at_ = std::max(full_at_, position + ring_lines);
+    for (; uses_ended_ != uses_begun_ && uses_[uses_ended_ % ring_lines].position < position;
+         ++uses_ended_) {
+      arena_reclaimed_ = uses_[uses_ended_ % ring_lines].end;
+    }
   }
 
-  // The place of the next message's payload, or nothing if there is no room.
-  [[gnu::always_inline]] std::optional<Bytes> reserve(uint32_t payload_bytes) {
-    if (written_ - reclaimed_ == ring_lines) return std::nullopt;
-    auto& tail = line().tail;
-    reserved_end_ = arena_written_;
-    if (payload_bytes <= tail.size()) return Bytes(tail).first(payload_bytes);
+  void prefetch_next() const { prefetch_to_write(&memory_.lines[written_ % ring_lines]); }
+  // No message has room from now on.
+  void close() { full_at_ = written_; }
 
-    const bool wraps = arena_written_ % arena_bytes + payload_bytes > arena_bytes;
-    const uint64_t start = wraps ? round_up(arena_written_, arena_bytes) : arena_written_;
-    reserved_end_ = start + round_up(payload_bytes, cache_line_bytes);
-    if (reserved_end_ - arena_reclaimed_ > arena_bytes) return std::nullopt;
-    reserved_offset_ = static_cast<uint32_t>(start % arena_bytes);
-    return Bytes(memory_.arena).subspan(reserved_offset_, payload_bytes);
+  // It changes nothing, so a message may be given up before write().
+  [[gnu::always_inline]] Room reserve(uint32_t payload_bytes) const {
+    if (written_ == full_at_) [[unlikely]]
+      return {};
+    Line& line = memory_.lines[written_ % ring_lines];
+    if (payload_bytes <= line.tail.size()) [[likely]]
+      return {true, &line, line.tail.data(), payload_bytes};
+    const uint64_t start = arena_start_for(payload_bytes);
+    if (start + payload_bytes - arena_reclaimed_ > arena_bytes) return {};
+    return {true, &line, &memory_.arena[start % arena_bytes], payload_bytes};
   }
 
-  // `payload_bytes` is what was reserved, or 0.
-  [[gnu::always_inline]] void publish(const Header& header, uint32_t payload_bytes) {
-    assert(written_ - reclaimed_ < ring_lines && payload_bytes <= max_payload_bytes);
-    auto& next = line();
-    if (payload_bytes > next.tail.size()) copy_bytes(next.tail.data(), bytes_of(reserved_offset_));
-    next.payload_bytes = payload_bytes;
-    next.header = header;
-    arena_ends_[written_ % ring_lines] = arena_written_ = reserved_end_;
-    next.sequence.store(static_cast<uint32_t>(++written_), std::memory_order_release);
-    prefetch_to_write(&memory_.lines[(written_ + lines_ahead) % ring_lines]);
+  [[gnu::always_inline]] void write(const Room& room, const Header& header) {
+    assert(written_ < full_at_ && room.payload_bytes <= max_payload_bytes);
+    if (room.payload_bytes > room.line->tail.size()) [[unlikely]] {
+      const uint64_t start = arena_start_for(room.payload_bytes);
+      copy_bytes(room.line->tail.data(), bytes_of(static_cast<uint32_t>(start % arena_bytes)));
+      arena_written_ = start + round_up(room.payload_bytes, cache_line_bytes);
+      uses_[uses_begun_++ % ring_lines] = {written_, arena_written_};
+    }
+    room.line->payload_bytes = room.payload_bytes;
+    room.line->header = header;
+  }
+  // Shows the line that has been written to the reader.
+  [[gnu::always_inline]] void publish(Line& line) {
+    release_ring();
+    line.sequence.store(static_cast<uint32_t>(++written_), std::memory_order_release);
+    prefetch_to_write(&line + RingMemory<Header>::lines_ahead);
   }
 
  private:
-  // Far enough ahead to miss the line that the reader polls, and its pair.
-  static constexpr uint32_t lines_ahead = 3;
+  // A message with its payload in the arena.
+  struct ArenaUse {
+    uint64_t position;
+    uint64_t end;
+  };
 
-  auto& line() const { return memory_.lines[written_ % ring_lines]; }
+  uint64_t arena_start_for(uint32_t payload_bytes) const {
+    const bool wraps = arena_written_ % arena_bytes + payload_bytes > arena_bytes;
+    return wraps ? round_up(arena_written_, arena_bytes) : arena_written_;
+  }
 
   RingMemory<Header>& memory_;
   uint64_t written_ = 0;
-  uint64_t reclaimed_ = 0;
+  uint64_t full_at_ = ring_lines;
   uint64_t arena_written_ = 0;
   uint64_t arena_reclaimed_ = 0;
-  uint64_t reserved_end_ = 0;
-  uint32_t reserved_offset_ = 0;
-  std::array<uint64_t, ring_lines> arena_ends_{};
+  uint32_t uses_begun_ = 0;
+  uint32_t uses_ended_ = 0;
+  std::array<ArenaUse, ring_lines> uses_;
 };
 
 template <typename Header>
 class RingReader {
  public:
+  using Line = typename RingMemory<Header>::Line;
+
   struct Message {
     Header header;
-    ConstBytes payload;  // Empty if it was said to lie outside the arena.
+    ConstBytes payload;
   };
 
-  explicit RingReader(RingMemory<Header>& memory) : memory_(memory) {}
+  explicit RingReader(RingMemory<Header>& memory) : memory_(memory), line_(memory.lines.data()) {}
 
-  uint64_t position() const { return read_; }
+  const uint64_t& position() const { return read_; }
   bool has_message() const {
-    return line().sequence.load(std::memory_order_acquire) == static_cast<uint32_t>(read_ + 1);
+    const bool has_one =
+        line_->sequence.load(std::memory_order_acquire) == static_cast<uint32_t>(read_ + 1);
+    if (has_one) acquire_ring();
+    return has_one;
   }
 
-  Message peek() const {
-    const auto& next = line();
-    const uint32_t size = next.payload_bytes;
-    if (size <= next.tail.size()) return {next.header, ConstBytes(next.tail).first(size)};
+  // The writer could still change this, so each field is to be read once.
+  const Header& header() const { return line_->header; }
+  // Empty if it was said to lie outside the arena.
+  [[gnu::always_inline]] ConstBytes payload() const {
+    const uint32_t size = line_->payload_bytes;
+    if (size <= line_->tail.size()) [[likely]]
+      return {line_->tail.data(), size};
     uint32_t offset = 0;
-    std::memcpy(&offset, next.tail.data(), sizeof offset);
-    if (uint64_t{offset} + size > arena_bytes) return {next.header, {}};
-    return {next.header, ConstBytes(memory_.arena).subspan(offset, size)};
+    std::memcpy(&offset, line_->tail.data(), sizeof offset);
+    if (uint64_t{offset} + size > arena_bytes) return {};
+    return ConstBytes(memory_.arena).subspan(offset, size);
   }
+  Message peek() const { return {header(), payload()}; }
 
-  void pop() { ++read_; }
+  void pop() { line_ = &memory_.lines[++read_ % ring_lines]; }
+  // Of the message that was popped last, until it is acknowledged.
+  Header latest_header() const { return memory_.lines[(read_ - 1) % ring_lines].header; }
   // Tells the writer about all that has been popped.
-  void acknowledge() { memory_.consumed.store(read_, std::memory_order_release); }
+  void acknowledge() {
+    release_ring();
+    memory_.consumed.store(read_, std::memory_order_release);
+  }
 
  private:
-  const auto& line() const { return memory_.lines[read_ % ring_lines]; }
-
   RingMemory<Header>& memory_;
+  const Line* line_;
   uint64_t read_ = 0;
 };
 

@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <mutex>
+
+#include "base/lock.hpp"
 
 namespace urnic::direct {
 namespace {
@@ -44,6 +47,8 @@ class LockedFiles {
   size_t count_ = 0;
 };
 
+// Several shards may map at once.
+base::Lock locked_files_lock;
 LockedFiles locked_files;
 
 }  // namespace
@@ -60,6 +65,7 @@ const PeerMappings::Mapping& PeerMappings::look_up(const Extent& extent, int des
 }
 
 std::byte* PeerMappings::map(const Extent& extent, int descriptor) const {
+  const std::lock_guard guard(locked_files_lock);
   base::Descriptor opened;
   int file = locked_files.find(extent.file, extent.writable);
   if (file < 0) {

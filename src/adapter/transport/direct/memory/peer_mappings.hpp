@@ -26,7 +26,6 @@ class PeerMappings {
   void clear();
 
  private:
-  static constexpr uint64_t extent_bytes = 256 << 20;
   static constexpr uint64_t mapping_bytes = extent_bytes + max_copy_bytes;
 
   struct Extent {

@@ -34,10 +34,10 @@ std::atomic<const PageFile*> pages_in_use = nullptr;
 // Keeps local peers from copying, since a write to a page during its swap would be lost.
 class CopyBarrier {
  public:
-  CopyBarrier(fabric::SharedState& shared_state, ChannelSet& channels)
+  CopyBarrier(fabric::SharedState& shared_state, ChannelSet& channels, Range pages)
       : shared_state_(shared_state) {
     shared_state_.is_swapping = true;
-    channels.wait_for_copies();
+    channels.wait_for_copies_now(pages);
   }
   CopyBarrier(const CopyBarrier&) = delete;
   ~CopyBarrier() { shared_state_.is_swapping = false; }
@@ -144,6 +144,9 @@ void SharedRegions::share(uint32_t row, Range bytes) {
   if (pages.empty() && base::PageMap().is_private(bytes.begin)) return;
   const std::optional<std::vector<Area>> areas = base::areas_in(bytes);
   if (!areas || areas->empty()) return;
+  has_moved_pages_ |= page_file_ && std::ranges::any_of(*areas, [&](const Area& area) {
+                        return page_file_->backs(area) && !page_file_->backs_in_place(area);
+                      });
   const Area& first = areas->front();
   if (first.shared && !(page_file_ && page_file_->backs(first))) {
     share_file(row, bytes, first);
@@ -183,7 +186,8 @@ void SharedRegions::share_by_swapping(uint32_t row, Range pages, const std::vect
 
   const base::PageMap page_map;
   if (!page_map) base::throw_errno("read the page map");
-  const CopyBarrier barrier(shared_state_, channels_);
+  const CopyBarrier barrier(shared_state_, channels_,
+                            has_moved_pages_ ? base::all_addresses : pages);
   for (const Area& area : areas) {
     const Range part = area.range.within(pages);
     if (part.empty() || area.shared) continue;
@@ -208,9 +212,14 @@ void SharedRegions::remove(Key region) noexcept {
   const auto entry = shared_regions_.extract(core::row_index(region));
   if (entry.empty()) return;
   shared_state_.backings[entry.key()].withdraw();
-  const CopyBarrier barrier(shared_state_, channels_);
   const auto [pages, file] = entry.mapped();
-  if (!pages.empty()) release(pages);
+  if (pages.empty()) {
+    channels_.wait_for_copies({.key = region});
+  } else {
+    const CopyBarrier barrier(shared_state_, channels_,
+                              has_moved_pages_ ? base::all_addresses : pages);
+    release(pages);
+  }
   if (file == nullptr || --file->users != 0) return;
   files_.remove_if([](const File& held) { return held.users == 0; });
   // A local peer's mapping would keep the file's memory allocated.

@@ -58,6 +58,8 @@ class SharedRegions {
   std::optional<PageFile> page_file_;
   Coverage swapped_;
   bool swap_out_failed_ = false;  // Some pages could not be swapped back.
+  // A region lies on swapped pages that the program has moved, so a swap may touch any region.
+  bool has_moved_pages_ = false;
   uint32_t swaps_since_count_ = 0;
   bool has_too_many_mappings_ = false;
 };

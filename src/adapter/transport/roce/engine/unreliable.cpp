@@ -13,14 +13,6 @@ using core::Failure;
 
 constexpr Duration pause_time = 20us;
 
-// A request's Q_Key with this bit stands for the QP's own.
-constexpr uint32_t use_own_qkey = 1U << 31;
-
-void refuse(core::QueuePair& qp, Failure failure, const protocol::Packet& packet) {
-  qp.responder().refuse(failure, packet.request, packet.opcode->position, packet.payload.size(),
-                        [] {});
-}
-
 }  // namespace
 
 UnreliableSender::UnreliableSender(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
@@ -49,13 +41,21 @@ void UnreliableSender::run() {
     const core::UdDestination to = qp_.service() == Service::ud
                                        ? sends.destination_of(*wqe)
                                        : core::UdDestination{qp_.path(), qp_.peer()};
+    if (qp_.service() == Service::ud) {
+      const core::LocalSend outcome = qp_.transport().send_locally(*wqe);
+      if (outcome == core::LocalSend::no_room) return pause_.start(pause_time);
+      if (outcome == core::LocalSend::handled) {
+        pacer_.spend(rate, length);
+        continue;
+      }
+    }
     if (!transmitter_.port().reserve(to.path, to.qpn,
                                      std::min(length, qp_.mtu()) + packet_overhead_bytes)) {
       return pause_.start(pause_time);
     }
     protocol::Packet packet{.destination = to.qpn,
                             .psn = protocol::Psn(next_psn_),
-                            .qkey = (to.qkey & use_own_qkey) != 0 ? qp_.attributes().qkey : to.qkey,
+                            .qkey = qp_.qkey_for(to.qkey),
                             .source = qp_.number()};
     if (std::exchange(position_, sends.position()) != sends.position()) packets_sent_ = 0;
     if (!transmitter_.add_request(qp_, *wqe, packets_sent_, to.path, packet)) continue;
@@ -78,28 +78,19 @@ void UcReceiver::receive(const protocol::Packet& packet) {
   const Failure failure = has_legal_length(packet, qp_.mtu())
                               ? responder.deliver(packet.request, position, packet.payload)
                               : Failure::malformed_request;
-  if (failed(failure)) refuse(qp_, failure, packet);
+  if (failed(failure))
+    responder.refuse(failure, packet.request, position, packet.payload.size(), [] {});
 }
 
 void receive_datagram(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
-  if (packet.qkey != qp.attributes().qkey) {
-    qp.nic().error_observer->on_wrong_qkey(qp, packet.source, packet.qkey);
-    return qp.count(Counter::drops_wrong_qkey);
-  }
   const protocol::RouteHeader header =
       protocol::route_header({.source = origin.source,
                               .destination = origin.destination,
                               .traffic_class = origin.traffic_class},
                              protocol::packet_bytes(*packet.opcode, packet.payload.size()));
-  const Failure failure = qp.responder().deliver(
-      {packet.request, packet.source, origin.source.family(), header, packet.payload});
-  if (!failed(failure)) return;
-  // A member that only sends to its group also receives its own datagrams, which is no error.
-  const bool is_unwanted = failure == Failure::no_receive && origin.destination.is_multicast() &&
-                           qp.status().requests != 0;
-  if (!is_unwanted) return refuse(qp, failure, packet);
-  qp.nic().notify(&core::QueueObserver::on_refused, qp, failure);
-  qp.responder().fail(failure);
+  qp.responder().receive({packet.request, packet.source, packet.qkey,
+                          origin.destination.is_multicast(), origin.source.family(), header,
+                          packet.payload});
 }
 
 }  // namespace urnic::roce

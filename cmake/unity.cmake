@@ -1,0 +1,15 @@
+# Most of a file's compile time goes to its headers, so each folder of a target is built as one unit.
+# The linter reads the plain debug build, which stays file by file.
+function(urnic_unit_per_folder target)
+  if(CMAKE_BUILD_TYPE STREQUAL Debug AND NOT URNIC_SANITIZERS)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/src)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
