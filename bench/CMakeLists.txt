@@ -1,5 +1,5 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-foreach(name bare churn scale traffic)
+foreach(name bare churn contention scale traffic)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()

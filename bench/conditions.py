@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from bench.measures import MEBIBYTE, perftest, perftest_figure, tcp_bandwidth
-from bench.processes import PATHS, RELEASE, Command, run, run_pair, two_namespaces, under_urnic
+from bench.measures import MEBIBYTE, contention, perftest, perftest_figure, tcp_bandwidth
+from bench.processes import PATHS, Command, run_pair, two_namespaces, under_urnic
 from bench.table import Measure, medians_in_turn
 
 ROUNDS = 3
@@ -53,17 +53,13 @@ def print_namespaces() -> None:
                    partial(perftest, "ib_send_lat", "wire", 8, 20_000))
 
 
-def threaded_writes(path: str, threads: int, size: int) -> float:
-    return float(run([*under_urnic(path), RELEASE / "bench/traffic", "threads", str(threads),
-                      str(size)]))
-
-
 def print_threads() -> None:
     print_heading("Two threads together", "One thread")
     for path in PATHS:
         for size, label in ((8, "8 B"), (MEBIBYTE, "1 MiB")):
-            print_pair(f"WRITE {label}, {path}", "GB/s", partial(threaded_writes, path, 2, size),
-                       partial(threaded_writes, path, 1, size))
+            print_pair(f"WRITE {label}, {path}", "GB/s",
+                       partial(contention, path, "writes", 2, size),
+                       partial(contention, path, "writes", 1, size))
 
 
 def twice_at_once(measure: Measure, combine: Callable[[list[float]], float]) -> float:

@@ -2,6 +2,7 @@
 of messages a second."""
 
 import json
+import os
 from pathlib import Path
 
 from bench.processes import RELEASE, ROOT, Command, free_port, run, run_pair, under_urnic
@@ -56,6 +57,13 @@ def tcp_bandwidth(address: str = "127.0.0.1", at_server: Command = (),
 
 def bare(medium: str, measure: str, size: int, milliseconds: int = 500) -> float:
     return float(run([RELEASE / "bench/bare", medium, measure, str(size), str(milliseconds)]))
+
+
+def contention(path: str, case: str, count: int, amount: int, build: Path = RELEASE) -> float:
+    """A case of bench/contention.cpp, on two cores."""
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    return float(run(["taskset", "--cpu-list", cores, *under_urnic(path, build=build),
+                      RELEASE / "bench/contention", case, str(count), str(amount)]))
 
 
 def connection_churn(path: str) -> dict[str, float]:

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from bench.measures import MEBIBYTE, SHARED_MEMORY, UCX_BUILDS, bare, perftest, tcp_bandwidth, ucx
+from bench.measures import (MEBIBYTE, SHARED_MEMORY, UCX_BUILDS, bare, contention, perftest,
+                            tcp_bandwidth, ucx)
 from bench.processes import RELEASE
 from bench.zerocopy import (BROADCAST_RANKS, mpi_broadcast, ucx_verbs_bandwidth, ucx_verbs_latency,
                             zerocopy)
@@ -99,6 +100,14 @@ def perftest_row(path: str, tool: str, size: int, iterations: int, peers: Peers,
     return Row(name, partial(rate_of, ours, size), rates, RATE, goal)
 
 
+def threads_row(name: str, path: str, case: str, size: int, threads: tuple[int, int],
+                goal: float) -> Row:
+    many, few = (partial(contention, path, case, count, size) for count in threads)
+    return Row(f"{threads[0]} threads, {name}, {path}", partial(rate_of, many, size),
+               {"one thread" if threads[1] == 1 else f"{threads[1]} threads":
+                partial(rate_of, few, size)}, RATE, goal)
+
+
 ATTACH_LATENCY: Peers = {
     "bare process_vm_writev ping-pong": partial(bare, "attach", "latency", 8)}
 ATTACH_STREAM: Peers = {"bare process_vm_writev": partial(bare, "attach", "bandwidth", MEBIBYTE)}
@@ -112,7 +121,7 @@ EVENT_LATENCY: Peers = {"bare ping-pong on two eventfds": partial(bare, "eventfd
 
 ROWS = [
     perftest_row("direct", "ib_send_lat", 8, 300_000, TAG_LATENCY, 1.1),
-    perftest_row("direct", "ib_send_lat -c UD", 8, 20_000, TAG_LATENCY, 1.5),
+    perftest_row("direct", "ib_send_lat -c UD", 8, 300_000, TAG_LATENCY, 1.5),
     perftest_row("direct", "ib_send_lat -e", 8, 5000, EVENT_LATENCY, 1.3),
     perftest_row("direct", "ib_send_bw", 8, 2_000_000, TAG_STREAM, 0.9),
     perftest_row("direct", "ib_send_bw", 16 * KIBIBYTE, 100_000,
@@ -124,6 +133,12 @@ ROWS = [
     perftest_row("direct", "ib_read_bw", 8, 500_000, ATTACH_CALLS, 10),
     perftest_row("direct", "ib_write_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.3),
     perftest_row("direct", "ib_read_bw", MEBIBYTE, 4000, ATTACH_STREAM, 1.3),
+    threads_row("8 B SENDs to their own QPs", "direct", "loops", 8, (2, 1), 1.7),
+    threads_row("8 KiB SENDs to SRQs", "direct", "srqs", 8 * KIBIBYTE, (32, 2), 0.5),
+    Row("8 B ping-pong among 1,000 idle QPs to 32 peers, direct",
+        partial(contention, "direct", "idle", 32, 1000),
+        {"the same with none": partial(contention, "direct", "idle", 0, 0)}, "us", 1.15),
+    threads_row("8 B WRITEs", "map-memory", "writes", 8, (2, 1), 1.7),
     perftest_row("map-memory", "ib_write_lat", 8, 500_000,
                  ucx_builds("ucp_put_lat", SHARED_MEMORY, 8, 500_000), 1.1),
     perftest_row("map-memory", "ib_write_bw", 8, 2_000_000, TAG_STREAM, 1.5),
