@@ -3,6 +3,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+find_path(VALGRIND_INCLUDE_DIR valgrind/memcheck.h REQUIRED)
 # Static, because what is preloaded must bring no library of its own into a program.
 find_library(DEFLATE_ARCHIVE libdeflate.a REQUIRED)
 # libbacktrace comes with GCC, among its own files.
@@ -34,7 +35,8 @@ list(FILTER core_sources EXCLUDE REGEX "/src/(adapter/abi|fabric/daemon)/")
 add_library(urnic_core STATIC ${core_sources})
 urnic_unit_per_folder(urnic_core)
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
+target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR}
+                           PRIVATE ${VALGRIND_INCLUDE_DIR})
 target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${BACKTRACE_ARCHIVE}
                       ${CMAKE_DL_LIBS})
@@ -102,17 +104,20 @@ set_source_files_properties(adapter/abi/verbs/unsupported.cpp
                             adapter/abi/verbs/provider_interface.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-lto)
 
-# For programs that dlopen the name without a version.
-file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
-drop_in(verbs-alias libibverbs.so ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
-target_link_libraries(urnic_verbs-alias PRIVATE -Wl,--no-as-needed urnic_verbs -Wl,--as-needed)
-
 sources_in(forwarding_sources adapter/abi/librdmacm)
 drop_in(rdmacm librdmacm.so.1 ${forwarding_sources})
 versioned_by(urnic_rdmacm ${CMAKE_CURRENT_SOURCE_DIR}/adapter/abi/librdmacm/exports.map)
 target_include_directories(urnic_rdmacm SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
 target_compile_options(urnic_rdmacm PRIVATE -fno-exceptions -fno-sanitize=all)
 target_link_libraries(urnic_rdmacm PRIVATE urnic_verbs)
+
+# For programs that dlopen a name without its version.
+file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
+drop_in(verbs-alias libibverbs.so ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+drop_in(rdmacm-alias librdmacm.so ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+foreach(role verbs rdmacm)
+  target_link_libraries(urnic_${role}-alias PRIVATE -Wl,--no-as-needed urnic_${role} -Wl,--as-needed)
+endforeach()
 
 drop_in(sysfs liburnic-sysfs.so.1 adapter/abi/sysfs/redirect.cpp)
 target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)

@@ -60,6 +60,7 @@ if(NOT URNIC_SANITIZERS)
   client(errors_page urnic_core)
   client(mistakes test_support)
   client(assumptions test_support)
+  client(habits test_support)
   # Findings are to name its lines, through code that is not inlined.
   target_compile_options(assumptions PRIVATE -O0 -g)
   target_compile_options(mistakes PRIVATE -O0)

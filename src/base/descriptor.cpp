@@ -11,7 +11,7 @@
 namespace urnic::base {
 
 void Descriptor::close() {
-  if (number_ >= 0) syscall(SYS_close, std::exchange(number_, -1));
+  if (const int number = release(); number >= 0) syscall(SYS_close, number);
 }
 
 bool write_all(int descriptor, ConstBytes bytes) {

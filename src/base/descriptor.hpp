@@ -4,9 +4,10 @@
 // must not be cancelled while it holds our lock.
 #pragma once
 
-#include <utility>
-
 #include <sys/socket.h>
+
+#include <atomic>
+#include <utility>
 
 #include "base/bytes.hpp"
 
@@ -16,19 +17,31 @@ class Descriptor {
  public:
   Descriptor() = default;
   explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
+    std::swap(epoch_, other.epoch_);
     return *this;
   }
   ~Descriptor() { close(); }
 
-  int get() const { return number_; }
-  explicit operator bool() const { return number_ >= 0; }
+  int get() const { return epoch_ == current_epoch ? number_ : -1; }
+  explicit operator bool() const { return get() >= 0; }
   void close();
+  // Gives the number up without closing it.
+  int release() {
+    const int number = get();
+    number_ = -1;
+    return number;
+  }
+  // Releases every descriptor, because the program has closed them and may reuse the numbers.
+  static void disown_all() { ++current_epoch; }
 
  private:
+  static inline std::atomic<uint32_t> current_epoch = 0;
+
   int number_ = -1;
+  uint32_t epoch_ = current_epoch;
 };
 
 // Returns false if the descriptor would not take every byte.

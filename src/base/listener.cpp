@@ -8,9 +8,10 @@ namespace urnic::base {
 
 // The watch is edge-triggered, so a connection that cannot be accepted wakes us only once.
 Listener::Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_accept,
-                   Accept accept)
+                   Accept accept, TurnAway turn_away)
     : on_accept_(std::move(on_accept)),
       accept_(accept),
+      turn_away_(turn_away),
       watch_(
           poller, std::move(socket), [this] { accept_all(); }, Watch::Trigger::on_arrival) {
   keep_spare();
@@ -30,7 +31,9 @@ void Listener::accept_all() {
       }
     } else if (errno == EMFILE || errno == ENFILE) {
       spare_.close();
-      more = static_cast<bool>(accept_(watch_.descriptor()));
+      const Descriptor unwanted = accept_(watch_.descriptor());
+      more = static_cast<bool>(unwanted);
+      if (more && turn_away_ != nullptr) turn_away_(unwanted);
     } else {
       more = false;
     }

@@ -10,9 +10,11 @@ class Listener {
  public:
   // Returns no descriptor, with errno set, if no connection can be accepted.
   using Accept = Descriptor (*)(const Descriptor& listener);
+  // Gets a connection that is about to be closed for lack of descriptors.
+  using TurnAway = void (*)(const Descriptor& connection);
 
   Listener(Poller& poller, Descriptor socket, std::function<void(Descriptor)> on_accept,
-           Accept accept = accept_locally);
+           Accept accept = accept_locally, TurnAway turn_away = nullptr);
 
   // Accepts all pending connections now, without waiting for the poller.
   void accept_all();
@@ -22,6 +24,7 @@ class Listener {
 
   std::function<void(Descriptor)> on_accept_;
   Accept accept_;
+  TurnAway turn_away_;
   Watch watch_;
   Descriptor spare_;  // Closed on EMFILE, to make room to accept and close a connection.
 };

@@ -39,15 +39,15 @@ void Lock::let_waiter_pass() {
   const Waiter waiter = waiter_.exchange(Waiter::none, std::memory_order_relaxed);
   if (waiter == Waiter::yields) sched_yield();
   if (waiter != Waiter::spins) return;
-  for (unsigned left = spins; left != 0 && !held_.load(std::memory_order_relaxed); --left) relax();
+  for (unsigned left = spins; left != 0 && !is_held(); --left) relax();
 }
 
 bool Lock::wait_until(Time deadline) {
-  if (is_abandoned_) return false;
+  if (is_abandoned_ || is_held_by_this_thread()) return false;
   let_waiter_pass();
   for (unsigned round = 0;; ++round) {
     for (unsigned left = spins; left != 0; --left) {
-      if (!held_.load(std::memory_order_relaxed) && try_lock()) {
+      if (!is_held() && try_lock()) {
         waiter_.store(Waiter::none, std::memory_order_relaxed);
         return true;
       }
@@ -55,7 +55,8 @@ bool Lock::wait_until(Time deadline) {
         waiter_.store(Waiter::spins, std::memory_order_relaxed);
       relax();
     }
-    if (deadline != never && std::chrono::steady_clock::now() >= deadline) return false;
+    if (is_abandoned_ || (deadline != never && std::chrono::steady_clock::now() >= deadline))
+      return false;
     // The holder may need this core. The yield after a nap lets it finish if the nap preempted it.
     if (round >= yields && round % 2 == 0) {
       nap();

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/file_limit.hpp"
 
 namespace urnic::base {
 namespace {
@@ -62,9 +62,8 @@ Mapping::~Mapping() {
 
 Descriptor create_shared_memory(const char* label, size_t size) {
   // Past this limit, ftruncate would kill the program with SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
-    refuse(ENOMEM, "{} bytes of shared memory are needed, but `ulimit -f` allows {}", size,
-           limit.rlim_cur);
+  if (const uint64_t limit = file_size_limit(); limit < size) {
+    refuse(ENOMEM, "{} bytes of shared memory are needed, but `ulimit -f` allows {}", size, limit);
   }
   Descriptor file(
       checked(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));

@@ -17,7 +17,7 @@ struct Path {
   Address destination;
   Reach reach = Reach::nowhere;
   uint8_t traffic_class = 0;
-  uint8_t hop_limit = 64;
+  uint8_t hop_limit = 64;  // Of multicast. Any other packet gets its route's.
 
   bool operator==(const Path&) const = default;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/descriptor.hpp"
+#include "base/file_limit.hpp"
 
 namespace urnic::base {
 
@@ -21,6 +22,7 @@ void warn(std::string_view text) {
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   constexpr int standard_error = 2;
+  const FileLimitGuard guard;
   write_all(standard_error, std::as_bytes(std::span(lines)));
 }
 

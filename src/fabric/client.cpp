@@ -16,13 +16,17 @@ void throw_daemon_timeout() {
 
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors) {
-  if (!base::send_message(connection, bytes_of(call), base::Wait::yes, descriptors)) return {};
+  // A daemon that turns us away gives its reason, and closes the socket without reading the call.
+  const bool is_sent = base::send_message(connection, bytes_of(call), base::Wait::yes, descriptors);
   Answer answer;
   std::optional<base::Received> received;
   do {
-    received = base::receive_message(connection, writable_bytes_of(answer.reply), base::Wait::yes);
-    if (!received) throw_daemon_timeout();
-    if (received->size != sizeof answer.reply) return {};
+    const Bytes reply = writable_bytes_of(answer.reply);
+    received = base::receive_message(connection, reply, is_sent ? base::Wait::yes : base::Wait::no);
+    if (!received && is_sent) throw_daemon_timeout();
+    if (received && received->size == 0)
+      received = base::receive_message(connection, reply, base::Wait::no);
+    if (!received || received->size != reply.size()) return {};
   } while (answer.reply.sequence != call.sequence);
   answer.reply.text.back() = '\0';
   if (answer.reply.error != 0) throw base::Error(answer.reply.error, answer.reply.text.data());

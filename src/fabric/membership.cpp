@@ -29,7 +29,7 @@ Membership::Membership(const base::Settings& settings, base::Scheduler& schedule
       scheduler_(scheduler),
       poller_(poller),
       fabric_(settings),
-      shared_state_file_(base::create_shared_memory("urnic-noticeboard", sizeof(SharedState))),
+      shared_state_file_(base::create_shared_memory(shared_state_label, sizeof(SharedState))),
       shared_state_(shared_state_file_, sizeof(SharedState), base::Mapping::Access::read_write),
       rejoin_timer_(scheduler, [this] { rejoin(); }) {
   shared_state().init_liveness();

@@ -43,6 +43,11 @@ class Membership final : public LocalPeers {
   // Starts a daemon if it has to.
   Answer call_or_restart_daemon(const Call& call);
 
+  // Whether this process still has our descriptors. A program that becomes a daemon may close all
+  // that it did not open. It needs no lock.
+  bool has_descriptors() const {
+    return base::FileId::of(shared_state_file_.get()) == shared_state_id_;
+  }
   // In a forked child.
   void abandon() { shared_state_file_.close(); }
 
@@ -67,6 +72,7 @@ class Membership final : public LocalPeers {
   Slot slot_{};
   base::Descriptor listener_;
   base::Descriptor shared_state_file_;
+  const base::FileId shared_state_id_ = base::FileId::of(shared_state_file_.get());
   base::Mapping shared_state_;
   OnSockets on_sockets_;
   std::function<void()> restore_;

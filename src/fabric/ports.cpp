@@ -1,5 +1,7 @@
 #include "fabric/ports.hpp"
 
+#include <bit>
+
 #include "adapter/diagnostics/log.hpp"
 #include "base/error.hpp"
 
@@ -14,13 +16,30 @@ void Ports::bind(cm::Binding& binding) {
   if (wanted.token == 0) wanted.token = new_token();
   wanted.port =
       membership_.call_or_restart_daemon({.command = Command::bind, .binding = wanted}).reply.port;
-  bindings_[wanted.token] = binding = wanted;
+  const auto [bound, is_new] = bindings_.try_emplace(wanted.token);
+  if (is_new && free_indexes_.empty()) {
+    bound->second.index = membership_.shared_state().binding_count++;
+    // So that releasing needs no memory.
+    free_indexes_.reserve(std::bit_ceil(bindings_.size()));
+  } else if (is_new) {
+    bound->second.index = free_indexes_.back();
+    free_indexes_.pop_back();
+  }
+  bound->second.binding = binding = wanted;
+  publish(bound->second.index, binding);
 }
 
 void Ports::release(const cm::Binding& binding) {
-  if (bindings_.erase(binding.token) != 0) {
-    membership_.call_ignoring_errors({.command = Command::release, .binding = binding});
-  }
+  const auto bound = bindings_.extract(binding.token);
+  if (!bound) return;
+  publish(bound.mapped().index, {});
+  free_indexes_.push_back(bound.mapped().index);
+  membership_.call_ignoring_errors({.command = Command::release, .binding = binding});
+}
+
+void Ports::publish(uint32_t index, const cm::Binding& binding) const {
+  auto& published = membership_.shared_state().bindings;
+  if (index < published.size()) published[index] = binding;
 }
 
 std::string Ports::describe_listeners() {
@@ -34,9 +53,9 @@ std::string Ports::describe_listeners() {
 }
 
 void Ports::restore_bindings() {
-  for (const auto& [token, binding] : bindings_) {
+  for (const auto& [token, bound] : bindings_) {
     try {
-      membership_.call({.command = Command::bind, .binding = binding});
+      membership_.call({.command = Command::bind, .binding = bound.binding});
     } catch (const base::Error& error) {
       log::report("lost port",
                   base::format("lost a port while the daemon was restarted: {}", error.what()));

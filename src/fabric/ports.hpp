@@ -18,10 +18,17 @@ class Ports {
   std::string describe_listeners();
 
  private:
+  struct Bound {
+    cm::Binding binding;
+    uint32_t index;  // In the shared state's bindings.
+  };
+
   void restore_bindings();
+  void publish(uint32_t index, const cm::Binding& binding) const;
 
   Membership& membership_;
-  std::map<uint64_t, cm::Binding> bindings_;
+  std::map<uint64_t, Bound> bindings_;
+  std::vector<uint32_t> free_indexes_;
   uint64_t latest_token_ = 0;
 };
 

@@ -39,18 +39,23 @@ struct Call {
   Command command{};
   Slot slot{};
   Transport transport{};  // The client's, in its first call.
+  std::array<uint8_t, 5> unused{};
   uint64_t run = 0;
   cm::Binding binding{};
   cm::QpExchange qp_exchange{};
   uint32_t sequence = 0;  // The reply repeats it, so that a late reply can be skipped.
+  uint32_t also_unused = 0;
 };
 
 // Any other byte than 0 or 1 in a bool is undefined behaviour to read.
-inline bool is_well_formed(const Call& call) {
+inline bool is_well_formed(const cm::Binding& binding) {
   const auto is_bool = [](const bool& flag) { return raw(bytes_of(flag).front()) <= 1; };
-  const cm::Binding& binding = call.binding;
   return is_bool(binding.shares_port) && is_bool(binding.own_family_only) &&
-         is_bool(binding.listens) && call.transport <= Transport::iwarp;
+         is_bool(binding.listens);
+}
+
+inline bool is_well_formed(const Call& call) {
+  return is_well_formed(call.binding) && call.transport <= Transport::iwarp;
 }
 
 struct Reply {
@@ -58,12 +63,18 @@ struct Reply {
   uint32_t processes = 0;
   uint32_t listeners = 0;
   uint16_t port = 0;
+  uint16_t unused = 0;
   udp::SocketConfig config{};
   cm::QpExchange qp_exchange{};
   uint32_t sequence = 0;
+  uint32_t also_unused = 0;
   core::Totals totals{};
   std::array<char, 512> text{};
 };
+
+// Padding would go to the kernel uninitialised, which valgrind reports as the program's error.
+static_assert(std::has_unique_object_representations_v<Call> &&
+              std::has_unique_object_representations_v<Reply>);
 
 // A new daemon finds its listening socket here.
 inline constexpr int inherited_listener = 3;

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "adapter/cm/ib_manager.hpp"
+#include "adapter/cm/port_table.hpp"
 #include "adapter/core/error_report.hpp"
 #include "adapter/core/host.hpp"
 #include "adapter/core/key_entry.hpp"
@@ -98,11 +99,16 @@ struct SharedHeader {
   // The calling thread stands for the owner until it ends or calls mark_exited().
   void mark_alive();
   void mark_exited();
+  // The same from any thread, if that one cannot be woken.
+  void mark_abandoned() { __atomic_store_n(&liveness.__data.__lock, 0, __ATOMIC_RELEASE); }
   bool is_alive() const {
     // The futex word holds the owning thread's id, which the kernel clears.
     return (__atomic_load_n(&liveness.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK) != 0;
   }
 };
+
+// The name of its memfd.
+inline constexpr const char* shared_state_label = "urnic-noticeboard";
 
 struct SharedState : SharedHeader {
   EventOffers event_offers;
@@ -116,6 +122,11 @@ struct SharedState : SharedHeader {
   ExitPacket held_ack;
   uint32_t exit_message_count;
   std::array<cm::ExitMessage, cm::max_connections> exit_messages;
+
+  // A new daemon reads these, since the owner may be stopped and unable to tell it. A vacant one
+  // has the token 0.
+  uint32_t binding_count;
+  std::array<cm::Binding, cm::max_connections> bindings;
 };
 
 // All of another process's shared state, for the daemon and the tools.

@@ -15,6 +15,8 @@ struct MpaFrame {
   static constexpr uint8_t rtr_send = 1;
   static constexpr uint8_t rtr_write = 2;
   static constexpr uint8_t rtr_read = 4;
+  // An IRD or ORD which says that the programs agree on the depth by themselves.
+  static constexpr uint16_t unnegotiated = 0x3fff;
 
   Kind kind = Kind::request;
   uint8_t revision = 2;

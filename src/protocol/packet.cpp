@@ -86,7 +86,7 @@ Bytes write_headers(const Packet& packet, size_t payload_bytes, Bytes out) {
   const bool is_cnp = opcode.role == Role::congestion_notice;
   FieldWriter fields(out.data());
   fields.field<1>(opcode.code)
-      .field<1>((solicited ? solicited_bit : 0) | migrated_bit | padding << 4)
+      .field<1>((solicited ? solicited_bit : 0) | (is_cnp ? 0 : migrated_bit) | padding << 4)
       .field<2>(default_partition)
       .field<1>(is_cnp ? backward_congestion_bit : 0)
       .field<3>(packet.destination)

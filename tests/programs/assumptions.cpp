@@ -71,6 +71,33 @@ void counts_on_rounding(Endpoints& ends) {
         "the WRITE");
 }
 
+void counts_on_a_deeper_queue(Endpoints& ends) {
+  ends.connect({.capacity = {4, ends.is_corrected ? 4U : 3U, 1, 1, 0}});
+  for (int count = 0; count < 4; ++count) ends.a->receive(8);
+}
+
+void names_its_peer_by_lid(Endpoints& ends) {
+  ends.open();
+  ibv_ah_attr address = ends.a->address_of(ends.a->qp_info().gid);
+  address.dlid = 1;
+  address.is_global = ends.is_corrected ? 1 : 0;
+  check(ibv_create_ah(ends.a->pd, &address), "ibv_create_ah");
+}
+
+void leaves_the_port_out_of_an_address(Endpoints& ends) {
+  ends.open({.type = IBV_QPT_UC});
+  const QpInfo own = ends.a->qp_info();
+  ends.a->connect(own, {}, IBV_QPS_INIT);
+  ibv_qp_attr values{.qp_state = IBV_QPS_RTR,
+                     .path_mtu = own.mtu,
+                     .dest_qp_num = own.qpn,
+                     .ah_attr = ends.a->address_of(own.gid)};
+  values.ah_attr.port_num = ends.is_corrected ? 1 : 0;
+  check(ibv_modify_qp(ends.a->qp, &values,
+                      IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN),
+        "ibv_modify_qp");
+}
+
 void expects_a_completion_for_each_event(Endpoints& ends) {
   ends.connect();
   ends.a->receive(8);
@@ -189,6 +216,9 @@ int main(int count, char** arguments) {
                    {"send-slots", never_signals},
                    {"completion-fields", trusts_a_failed_opcode},
                    {"sizes", counts_on_rounding},
+                   {"depths", counts_on_a_deeper_queue},
+                   {"addresses", names_its_peer_by_lid},
+                   {"address-port", leaves_the_port_out_of_an_address},
                    {"wake-ups", expects_a_completion_for_each_event},
                    {"receive-buffers", reads_before_polling},
                    {"read-order", writes_after_an_unfenced_read},

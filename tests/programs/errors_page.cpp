@@ -19,7 +19,8 @@ when urnic prints a failure.
 
 The tables describe RC and XRC. On UC and UD, a requester's own failure leaves its QP in SQE, and
 the requester hears nothing from the responder. A responder there drops the message and carries on,
-unless its own receive is at fault: row 21 fails that receive, and rows 22 and 23 the QP.
+unless its own receive is at fault: rows 22 and 23 fail the QP. With row 21 the receive serves the next
+message, or fails if it came from an SRQ.
 
 On [iWARP](iwarp.md#what-differs) a NAK is a Terminate. If the request has completed by then, the
 requester gets the responder's event instead of the status.
@@ -34,7 +35,9 @@ constexpr std::array<std::string_view, 6> scopes{"nothing more",       "the mess
                                                  "the CQ and its QPs", "the attempt"};
 
 std::string cause_and_fix(const FailureRow& row) {
-  return row.fix.empty() ? std::string(row.cause) : base::format("{}. Fix: {}", row.cause, row.fix);
+  if (row.fix.empty()) return std::string(row.cause);
+  return base::format("{}. Fix: {}{}{}", row.cause, row.fix,
+                      row.cm_fix.empty() ? "" : ". With `rdma_cm`: ", row.cm_fix);
 }
 
 std::string_view outcome_of(const FailureRow& row) {

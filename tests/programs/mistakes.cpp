@@ -74,6 +74,47 @@ void disagree(Endpoints& ends, const Tuning& ours, const Tuning& theirs) {
   ends.a->connect(ends.b_qp_info, ours);
 }
 
+void outwait_a_dead_peer(Endpoints& ends, uint8_t timeout) {
+  ends.connect({}, {.timeout = timeout});
+  kill(ends.b.pid(), SIGKILL);
+  ends.b.reap();
+  ends.a->post({.id = 42});
+  ends.a->try_poll(1500ms);
+}
+
+// Two ids of this process, connected with an rdma_conn_param that is all zeroes.
+struct CmPair {
+  CmPair() {
+    server.listen("127.0.0.1", 7001);
+    active = with_qp(client.resolve("127.0.0.1", 7001));
+    rdma_conn_param zeroes{};
+    check(rdma_connect(active, &zeroes), "rdma_connect");
+    check(rdma_accept(with_qp(server.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id), &zeroes),
+          "rdma_accept");
+    client.expect(RDMA_CM_EVENT_ESTABLISHED);
+  }
+
+  void run(ibv_wr_opcode opcode) const {
+    ibv_send_wr request{.opcode = opcode};
+    ibv_send_wr* bad = nullptr;
+    check(ibv_post_send(active->qp, &request, &bad), "ibv_post_send");
+    ibv_wc wc{};
+    eventually([&] { return ibv_poll_cq(active->send_cq, 1, &wc) == 1; });
+  }
+
+  CmChannel server;
+  CmChannel client;
+  rdma_cm_id* active;
+};
+
+uint32_t bind(const Node& node, ibv_mw* window) {
+  const uint32_t rkey = ibv_inc_rkey(window->rkey);
+  node.run({IBV_WR_BIND_MW}, [&](ibv_send_wr& request) {
+    request.bind_mw = {window, rkey, {node.mr, node.qp_info().address, 100, remote_access}};
+  });
+  return window->rkey = rkey;
+}
+
 const Cases connections{
     {"wrong-gid",
      [](Endpoints& ends) {
@@ -123,6 +164,21 @@ const Cases connections{
        kill(ends.b.pid(), SIGKILL);
        ends.b.reap();
        write(ends);
+     }},
+    {"peer-exited-timeout-0", [](Endpoints& ends) { outwait_a_dead_peer(ends, 0); }},
+    {"peer-exited-timeout-20", [](Endpoints& ends) { outwait_a_dead_peer(ends, 20); }},
+    {"read-depth-0",
+     [](Endpoints& ends) {
+       ends.connect({}, {.read_depth = 0});
+       ends.a->run({IBV_WR_RDMA_READ});
+     }},
+    {"cm-read-depth-0", [](Endpoints&) { CmPair().run(IBV_WR_RDMA_READ); }},
+    {"cm-no-receive", [](Endpoints&) { CmPair().run(IBV_WR_SEND); }},
+    {"cm-used-id",
+     [](Endpoints&) {
+       const CmPair pair;
+       check(rdma_disconnect(pair.active), "rdma_disconnect");
+       check(rdma_connect(pair.active, nullptr), "rdma_connect");
      }},
     {"missing-attribute",
      [](Endpoints& ends) {
@@ -192,7 +248,7 @@ const Cases queues{
     {"post-inline-too-long",
      [](Endpoints& ends) {
        ends.connect();
-       ends.a->post({.length = 65, .flags = IBV_SEND_INLINE});
+       ends.a->post({.length = 125, .flags = IBV_SEND_INLINE});
      }},
     {"no-receive",
      [](Endpoints& ends) {
@@ -239,8 +295,8 @@ const Cases queues{
      }},
     {"cq-overrun",
      [](Endpoints& ends) {
-       ends.connect({.cq_entries = 2});
-       for (int count = 0; count < 3; ++count) ends.a->post({IBV_WR_RDMA_WRITE});
+       ends.connect({.cq_entries = 3});
+       for (int count = 0; count < 4; ++count) ends.a->post({IBV_WR_RDMA_WRITE});
        ends.a->event();
      }},
     {"unacknowledged-events",
@@ -323,6 +379,30 @@ const Cases memory{
      [](Endpoints& ends) {
        ends.connect();
        write(ends, 8, [](ibv_send_wr& request) { request.wr.rdma.rkey = 0x1234; });
+     }},
+    {"old-window-key",
+     [](Endpoints& ends) {
+       ends.connect();
+       const uint32_t old = ends.b([](Node& node) {
+         ibv_mw* window = ibv_alloc_mw(node.pd, IBV_MW_TYPE_2);
+         const uint32_t first = bind(node, window);
+         node.run({.opcode = IBV_WR_LOCAL_INV, .tag = first});
+         std::cout << "window_rkey=" << std::hex << std::showbase << bind(node, window)
+                   << std::endl;
+         return first;
+       });
+       write(ends, 8, [old](ibv_send_wr& request) { request.wr.rdma.rkey = old; });
+     }},
+    {"window-bound-twice",
+     [](Endpoints& ends) {
+       ends.connect();
+       ibv_mw* window = ibv_alloc_mw(ends.a->pd, IBV_MW_TYPE_2);
+       for (int count = 0; count < 2; ++count) bind(*ends.a, window);
+     }},
+    {"keyless-fence",
+     [](Endpoints& ends) {
+       ends.connect();
+       ends.a->run({IBV_WR_RDMA_READ}, [](ibv_send_wr& request) { request.wr.rdma = {0, 0xff}; });
      }},
     {"own-rkey",
      [](Endpoints& ends) {

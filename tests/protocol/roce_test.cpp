@@ -116,6 +116,12 @@ TEST(Wire, AnyFlippedBitThatTheIcrcCoversIsCaught) {
   }
 }
 
+TEST(Wire, ACnpHasBecnAndNoMigReq) {
+  std::array<std::byte, 32> bytes{};
+  write_headers({.opcode = &opcode_of(0x81)}, 0, bytes);
+  EXPECT_EQ(std::pair(bytes[1], bytes[4]), std::pair(std::byte{0}, std::byte{0x40}));
+}
+
 TEST(Wire, RandomBytesAreRejectedOrParseWithinBounds) {
   std::mt19937 rng(3);
   int accepted = 0;

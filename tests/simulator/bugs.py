@@ -115,10 +115,8 @@ BUGS = [
         "(!responses_.has_message() || take_short_results())", "true"),
     Bug("direct", DIRECT + "shard_channels.cpp", "a dead peer's requests never complete",
         "channel->abandon();", "{}"),
-    Bug("direct", "core/short_path.hpp", "a mapped copy overtakes the ring",
-        "return head_ == tail_ && (", "return ("),
-    Bug("direct", DIRECT + "requester.hpp", "the short path sends on a closed channel",
-        "!restarts_ && !outbound_->end().closed()", "!restarts_"),
+    Bug("direct", DIRECT + "short_path.cpp", "a copy overtakes the ring",
+        "sends_.in_flight() == 0 && "),
     Bug("direct", DIRECT + "ring.hpp", "a payload overwrites one that is unread",
         "if (start + payload_bytes - arena_reclaimed_ > arena_bytes) return {};"),
 ]

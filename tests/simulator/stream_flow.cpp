@@ -45,7 +45,9 @@ void StreamFlow::post() {
     return;
   }
   for (uint32_t left = rng_.spread(12) + 1; left > 0; --left) {
-    const Request request = draw_request();
+    Request request = draw_request();
+    while (awaits_response(request.operation) && !from_.qp.may_send_read_or_atomic(0))
+      request = draw_request();
     // A response is read when it is sent, and may show a later change.
     const bool fenced =
         changes_target(request) &&

@@ -91,6 +91,44 @@ def test_a_stopped_daemon_gives_an_error_and_stops_no_traffic(plain: Fabric) -> 
                 os.kill(daemon, signal.SIGCONT)
 
 
+def stop_and_kill_its_daemon(fabric: Fabric, process: Process) -> None:
+    os.kill(process.popen.pid, signal.SIGSTOP)
+    os.waitpid(process.popen.pid, os.WUNTRACED)
+    [daemon] = fabric.daemons()
+    os.kill(daemon, signal.SIGKILL)
+    assert eventually(lambda: not fabric.daemons())
+
+
+def test_a_survivor_keeps_its_port_though_it_cannot_tell_the_new_daemon(plain: Fabric) -> None:
+    with started(plain.command("rping -s -C 1")) as server:
+        server.wait_until(lambda: plain.stats()["listeners"] == 1)
+        stop_and_kill_its_daemon(plain, server)
+        assert "port 7174 is already bound" in plain.attempt("rping -s -C 1")[1]
+        os.kill(server.popen.pid, signal.SIGCONT)
+        plain.run("rping -c -a 127.0.0.1 -C 1")
+        server.finish()
+
+
+def test_a_stopped_survivor_that_holds_the_udp_port_is_named(hosts: list[Fabric]) -> None:
+    with started(hosts[0].command("ibv_asyncwatch")) as holder:
+        holder.wait_until(lambda: hosts[0].stats()["processes"] == 1)
+        stop_and_kill_its_daemon(hosts[0], holder)
+        assert f"process {holder.popen.pid} is stopped" in hosts[0].attempt("ibv_devinfo")[1]
+        os.kill(holder.popen.pid, signal.SIGCONT)
+        assert eventually(lambda: hosts[0].attempt("ibv_devinfo")[0] == 0)
+
+
+@pytest.mark.parametrize("limit", ["64:", "64:64"], ids=["soft", "hard"])
+def test_a_daemon_raises_the_limit_that_it_inherits_or_names_it(plain: Fabric, limit: str) -> None:
+    with started(["prlimit", f"--nofile={limit}", *plain.command("ibv_asyncwatch")]) as first:
+        first.wait_until(lambda: bool(plain.daemons()) and plain.stats()["processes"] == 1)
+        with started(plain.command("sh -c 'for n in $(seq 20); do ibv_asyncwatch & done; wait'")
+                     ) as others:
+            others.wait_until(lambda: plain.stats()["processes"] == 21 if limit == "64:" else
+                              "it has `ulimit -n 64` from the program" in others.output())
+            assert "malformed" not in others.output()
+
+
 @pytest.mark.parametrize("lack", ["descriptors", "memory", "shared-memory"])
 def test_running_out(fabric: Fabric, lack: str) -> None:
     assert "cannot open urnic0" in fabric.run([fabric.program("exhaust"), lack])

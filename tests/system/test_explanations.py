@@ -21,6 +21,12 @@ EXPLANATIONS = {
     "peer-not-ready": [RETRIES, "QP {peer_qp} (pid {pid}), is not ready: it is in INIT"],
     "peer-destroyed": [RETRIES, "process {pid} has destroyed QP {peer_qp}"],
     "peer-exited": [RETRIES, "process {pid}, which had QP {peer_qp}, has exited"],
+    "peer-exited-timeout-0": ["process {pid}, which had QP {peer_qp}, has exited"],
+    "peer-exited-timeout-20": ["process {pid}, which had QP {peer_qp}, has exited"],
+    "read-depth-0": ["a depth of 0 for READs", "fix: set max_rd_atomic here"],
+    "cm-read-depth-0": ["a depth of 0 for READs", "fix: in rdma_conn_param, set initiator_depth"],
+    "cm-no-receive": ["(rnr_retry_count 0)", "set rnr_retry_count to 7 in the receiver's"],
+    "cm-used-id": ["an id serves only one", "take a new one from rdma_create_id"],
     "missing-attribute": ["EINVAL: the move from RESET to INIT also needs IBV_QP_ACCESS_FLAGS"],
     "illegal-attribute": ["the move from RESET to INIT does not take IBV_QP_QKEY"],
     "illegal-transition": ["cannot go from RESET to RTS"],
@@ -32,7 +38,7 @@ EXPLANATIONS = {
                         "unfinished requests: 1; finished but not polled: 3; "
                         "unsignalled among them: 1"],
     "post-too-many-sges": ["has 5 SGEs, but the QP's max_send_sge is 4"],
-    "post-inline-too-long": ["65 bytes are to go inline, but the QP's max_inline_data is 64"],
+    "post-inline-too-long": ["125 bytes are to go inline, but the QP's max_inline_data is 124"],
     "wrong-lkey": [WRITE + "local protection error", "SGE 0 of the request has 8 bytes at {buffer}",
                    "lkey 0x1234 names no region", "has lkey {lkey}"],
     "wrong-domain": ["belongs to protection domain 2, but the QP to domain 1"],
@@ -49,6 +55,9 @@ EXPLANATIONS = {
     "qp-right": ["QP (pid {pid}) lacks IBV_ACCESS_REMOTE_WRITE"],
     "stale-rkey": [REFUSED, "rkey {small_rkey} (pid {pid}) was deregistered; it covered 3000"],
     "wrong-rkey": [REFUSED, "rkey 0x1234 (pid {pid}) names no region", "has rkey {rkey}"],
+    "old-window-key": [REFUSED, "is an old key of the window", "whose key is now {window_rkey}"],
+    "window-bound-twice": ["the window is still bound", "fix: invalidate a type 2 window"],
+    "keyless-fence": ["UCX 1.16 and later", "fix: set UCX_FENCE_MODE=weak"],
     "own-rkey": [REFUSED, "{lkey} is this process's own rkey"],
     "swapped-rkey": [REFUSED, "byte-swapped it is {rkey}"],
     "swapped-address": [REFUSED, "byte-swapped, the address is {target}, which would fit"],
@@ -65,7 +74,7 @@ EXPLANATIONS = {
     "wrong-qkey": ["QP {peer_qp} dropped a datagram from QP {qp}",
                    "Q_Key 0x2222, but the QP has 0x11111111"],
     "datagram-to-nobody": ["message for QP 0xfe0001 was dropped"],
-    "cq-overrun": ["a CQ of QP {qp} has overrun", "its 2 completions were all unpolled"],
+    "cq-overrun": ["a CQ of QP {qp} has overrun", "its 3 completions were all unpolled"],
     "unacknowledged-events": ["ibv_destroy_cq has waited", "took 2 events from the CQ at {cq}"],
     "no-listener": ["port 7001 of 127.0.0.1", "status 8", "nobody listens there",
                     "it has listeners on port 7002 of 127.0.0.1"],
@@ -89,6 +98,7 @@ def test_mistake(fabric: Fabric, mistake: str) -> None:
     for words in EXPLANATIONS[mistake]:
         assert words.format(**numbers) in said
     assert "Flushed Error" not in said
+    assert not (mistake.startswith("cm-") and re.search(r"max_rd_atomic|rnr_retry\b", said))
     headlines = re.findall(r"^urnic: (\S.*?)(?:0x\w+|$)", said, re.MULTILINE)
     assert len(headlines) == len(set(headlines)) or mistake == "no-room-for-header"
 

@@ -78,6 +78,14 @@ def test_revision_1_is_served_and_markers_are_rejected(server: Server) -> None:
         assert peer.take_mpa_frame()[0] & REJECT and peer.has_ended()
 
 
+def test_depths_that_are_left_to_the_programs_are_answered_in_kind(server: Server) -> None:
+    with Peer.connect(server.port) as peer:
+        peer.stream.sendall(mpa_frame(REQUEST, private=struct.pack("!HH", 0x3fff, 0x3fff)))
+        assert struct.unpack("!HH12x", peer.take_mpa_frame()[2]) == (0x3fff, 0x3fff)
+        peer.stream.sendall(untagged(READ_REQUEST, 1, 1, bytes(28)))
+        assert fpdu(peer.take_segment()) == tagged(READ_RESPONSE, 0, 0, b"")
+
+
 @pytest.mark.parametrize("offered, ready", [
     ((0xc001, 0x0001), untagged(SEND, 0, 1, b"")), ((0x8001, 0x8001), tagged(WRITE, 0, 0, b"")),
     ((0x8001, 0x4001), untagged(READ_REQUEST, 1, 1, bytes(28)))], ids=["send", "write", "read"])

@@ -11,8 +11,9 @@ from bench.processes import RELEASE, run, run_pair, started
 from tests.system.fabric import SHARED, Fabric, require
 
 KERNEL_PEER = SHARED / "tools/kernel-peer"
-LOSS = ("add table ip loss; add chain ip loss in { type filter hook input priority 0; }; "
-        "add rule ip loss in udp dport 4791 numgen random mod 100 < 2 drop")
+INPUT_RULE = ("add table ip test; add chain ip test in { type filter hook input priority 0; }; "
+              "add rule ip test in udp dport 4791")
+LOSS = f"{INPUT_RULE} numgen random mod 100 < 2 drop"
 
 
 def as_root_on(host: Fabric, *words: str) -> None:
@@ -57,6 +58,23 @@ def test_a_port_has_one_owner_and_another_can_be_chosen(hosts: list[Fabric]) -> 
             second.run("true")
         second.options = hosts[1].options = [*second.options, "--udp-port", "5000"]
         perftest_between([second, hosts[1]], "ib_write_bw")
+
+
+def test_packets_have_the_hop_limit_of_their_route(hosts: list[Fabric]) -> None:
+    """ibv_rc_pingpong asks for a hop limit of 1."""
+    as_root_on(hosts[1], "ip", "route", "add", "10.77.0.1", "dev", "eth0", "hoplimit", "9")
+    as_root_on(hosts[0], "nft", f"{INPUT_RULE} ip ttl != 9 drop")
+    command = "ibv_rc_pingpong -g 0 -n 20 -p 18515"
+    Fabric.healthy(
+        run_pair(hosts[0].command(command), hosts[1].command(f"{command} 10.77.0.1"), 18515))
+
+
+@pytest.mark.parametrize("address, words", [("10.77.0.99", "answers ARP"),
+                                            ("10.78.0.1", "no address or route that reaches")])
+def test_an_address_that_nobody_has_is_not_resolved(hosts: list[Fabric], address: str,
+                                                    words: str) -> None:
+    _, output = hosts[0].attempt(f"rping -c -a {address}")
+    assert "RDMA_CM_EVENT_ADDR_ERROR" in output and words in output
 
 
 def test_tshark_reads_our_packets(plain: Fabric, scratch: Path) -> None:

@@ -76,8 +76,8 @@ def test_we_export_what_rdma_core_does_and_nothing_stray(name: str) -> None:
 def test_nothing_but_libc_is_brought_into_a_program() -> None:
     for library in OURS.glob("liburnic-*.so"):
         needed = re.findall(r"NEEDED.*\[(.*)\]", run(["readelf", "-d", library]))
-        assert all(each.startswith(("libc.so", "libm.so", "ld-linux", "libibverbs.so"))
-                   for each in needed), (library, needed)
+        allowed = ("libc.so", "libm.so", "ld-linux", "libibverbs.so", "librdmacm.so")
+        assert all(each.startswith(allowed) for each in needed), (library, needed)
 
 
 @pytest.mark.parametrize("function", ["ibv_wc_status_str", "ibv_event_type_str",
@@ -89,6 +89,17 @@ def test_names_and_rates_agree_with_rdma_core(function: str) -> None:
         call = getattr(ctypes.CDLL(str(folder / "libibverbs.so.1")), function)
         call.restype = ctypes.c_char_p if function.endswith("_str") else ctypes.c_int
         answers.append([call(value) for value in range(-1, 50)])
+    assert answers[0] == answers[1]
+
+
+def test_the_names_of_opcodes_agree_with_a_newer_rdma_core() -> None:
+    require(CONDA.exists(), "conda-forge's rdma-core")
+    answers = []
+    for folder in (OURS, CONDA / "lib"):
+        call = ctypes.CDLL(str(folder / "libibverbs.so.1")).ibv_wr_opcode_str
+        call.restype = ctypes.c_char_p
+        # rdma-core gives null for the two numbers that no opcode has.
+        answers.append([call(value) or b"unknown" for value in range(-1, 20)])
     assert answers[0] == answers[1]
 
 

@@ -17,6 +17,8 @@ CASES = {
     "send-slots": ("send-slots", FAILED, "wr_id 5 on QP"),
     "completion-fields": ("completion-fields", FAILED, "the failed completion of wr_id 42"),
     "sizes": ("sizes", FAILED, "8 inline bytes, but the QP was created with max_inline_data 0"),
+    "addresses": ("addresses", FAILED, "an address has is_global 0"),
+    "address-port": ("addresses", FAILED, "an address has port_num 0"),
     "wake-ups": ("wake-ups", FAILED, "an event with no completion behind it"),
     "receive-buffers": ("receive-buffers", FAILED, "land only when its completion is polled"),
     "read-order": ("read-order", FAILED, "may overtake the READ (wr_id 41)"),
@@ -49,6 +51,12 @@ def test_assumption(fabric: Fabric, case: str) -> None:
     assert_passes(fabric, case, *strict, f"--strict-skip={check}{holding}")
     caught = outcome(fabric, case, *strict)
     assert caught[0] == status and f"strict ({check})" in caught[1] and words in caught[1], caught
+
+
+def test_depths_are_exact(plain: Fabric) -> None:
+    assert_passes(plain, "depths")
+    assert_passes(plain, "depths corrected", *STRICT)
+    assert "it was created for 3" in outcome(plain, "depths", *STRICT)[1]
 
 
 def test_timeouts_count_for_a_stopped_local_peer(plain: Fabric) -> None:

@@ -51,8 +51,10 @@ uint16_t PortTable::bind(Slot owner, Binding binding) {
     const bool is_same =
         other->second.owner == owner && other->second.binding.token == binding.token;
     if (!is_same && conflict(other->second.binding, binding)) {
-      base::refuse(EADDRINUSE, "port {} is already bound, on {}", binding.port,
-                   other->second.binding.address.text());
+      const bool has_wildcard =
+          binding.address.is_wildcard() || other->second.binding.address.is_wildcard();
+      base::refuse(has_wildcard ? EADDRNOTAVAIL : EADDRINUSE, "port {} is already bound, on {}",
+                   binding.port, other->second.binding.address.text());
     }
   }
   release(owner, binding);

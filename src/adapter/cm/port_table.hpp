@@ -24,6 +24,7 @@ struct Binding {
   bool shares_port = false;
   bool own_family_only = false;
   bool listens = false;
+  std::array<uint8_t, 7> unused{};
 
   bool covers(const Address& destination) const;
   // Whether this is the listener at the end of the route.
@@ -38,7 +39,7 @@ class PortTable {
   };
 
   // Adds a binding, or changes the one with the same token and port. Port 0 takes a free one, which
-  // is returned. Throws EADDRINUSE on a conflict.
+  // is returned. A conflict throws EADDRINUSE, or EADDRNOTAVAIL if either address is a wildcard.
   uint16_t bind(Slot owner, Binding binding);
   void release(Slot owner, const Binding& binding);
   void release_all(Slot owner);

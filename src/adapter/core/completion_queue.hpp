@@ -78,7 +78,7 @@ class CompletionQueue : public ShardMember {
   void resize(uint32_t capacity);
   // Detaches the CQEs of a send queue that is being emptied. The CQEs themselves stay.
   void forget(const uint32_t* slot_counter);
-  // Removes a QP's completions, as hardware does when the QP is reset.
+  // Removes a QP's completions, as mlx5 does when the QP is reset or destroyed.
   void purge(uint32_t qp_number);
   // Whether the next CQE will notify at once.
   bool notifies_next() const {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <valgrind/memcheck.h>
 
 #include <algorithm>
 
@@ -187,6 +188,10 @@ void require_mapped(uint64_t address, uint64_t length, bool writable) {
   if (!fault.empty()) {
     base::refuse(EFAULT, "cannot register {} bytes at {:#x}: {}", length, address, fault);
   }
+}
+
+void mark_defined(uint64_t address, uint64_t length) {
+  VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(pointer_at(address), length);
 }
 
 bool prefetch(const Segments& range, bool writable) {

@@ -81,6 +81,9 @@ bool persist(const Segments& range);
 // Refuses with EFAULT a range that is not mapped with the rights that a region needs.
 void require_mapped(uint64_t address, uint64_t length, bool writable);
 
+// Tells valgrind that a range holds values. It cannot see what another process writes there.
+void mark_defined(uint64_t address, uint64_t length);
+
 // Faults a range in. Returns false if part of it is not mapped.
 bool prefetch(const Segments& range, bool writable);
 

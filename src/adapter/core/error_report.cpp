@@ -20,6 +20,8 @@ KeyDiagnosis diagnose_key(const KeyView& keys, KeyKind kind, Key key, uint64_t a
   } else if (key != Key{} && name_of(own_row) == key) {
     const bool is_vacant = own_row.kind == KeyEntry::Kind::vacant;
     facts = {is_vacant ? State::deregistered : State::unbound_window, own_row.grant};
+  } else if (!is_local && own_row.kind > KeyEntry::Kind::region && same_owner(own_row.name, key)) {
+    facts = {.state = State::old_window_key, .grant = own_row.grant, .present = own_row.name};
   } else if (const KeyEntry* swapped = find(is_local, Key{__builtin_bswap32(raw(key))})) {
     facts = {State::byte_swapped, swapped->grant};
   }

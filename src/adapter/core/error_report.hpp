@@ -11,13 +11,15 @@ struct KeyDiagnosis {
     live,
     deregistered,
     unbound_window,
-    byte_swapped,  // With its bytes reversed, the key is a live one.
-    other_kind,    // An lkey that was used as an rkey, or the reverse.
+    old_window_key,  // The window has been bound again since.
+    byte_swapped,    // With its bytes reversed, the key is a live one.
+    other_kind,      // An lkey that was used as an rkey, or the reverse.
   };
 
   State state;
   Grant grant;   // Of the key that was probably meant.
   Key covering;  // A key of the same kind whose region holds the range, or 0.
+  Key present;   // The key that an old window key's window has now.
 };
 
 enum class KeyKind : bool { lkey, rkey };

@@ -53,6 +53,12 @@ constexpr FailureRow in_connecting(Failure failure, Words event, Words cause, Wo
   return without_completion(failure, qp_table, Scope::connecting, event, cause, fix);
 }
 
+constexpr FailureRow with_cm_fix(FailureRow row, Words fix) {
+  row.cm_fix = fix;
+  return row;
+}
+
+constexpr Words same_mtu = "give both interfaces the same MTU";
 constexpr Words keep_mapped = "keep memory mapped until it is deregistered";
 
 constexpr std::array rows{
@@ -79,11 +85,15 @@ constexpr std::array rows{
     at_requester(F::bad_local_invalidate, key_table, IBV_WC_MW_BIND_ERR,
                  "the key to invalidate names no type 2 window of this domain"),
     at_requester(F::retries_exceeded, retry_timer, IBV_WC_RETRY_EXC_ERR, "the peer never answered"),
-    at_requester(F::rnr_retries_exceeded, retry_timer, IBV_WC_RNR_RETRY_EXC_ERR,
-                 "the peer had no receive posted, each time that it was asked",
-                 "post receives before the peer sends, or set rnr_retry to 7"),
-    at_requester(F::bad_response, rx_parser, IBV_WC_BAD_RESP_ERR,
-                 "the peer's response does not fit the request", "give both QPs the same path_mtu"),
+    with_cm_fix(at_requester(F::rnr_retries_exceeded, retry_timer, IBV_WC_RNR_RETRY_EXC_ERR,
+                             "the peer had no receive posted, each time that it was asked",
+                             "post receives before the peer sends, or set rnr_retry to 7"),
+                "post receives before the peer sends, or set rnr_retry_count to 7 in the "
+                "receiver's rdma_conn_param"),
+    with_cm_fix(at_requester(F::bad_response, rx_parser, IBV_WC_BAD_RESP_ERR,
+                             "the peer's response does not fit the request",
+                             "give both QPs the same path_mtu"),
+                same_mtu),
     at_responder(F::no_receive, descriptor_rings, Nak::not_ready, IBV_WC_SUCCESS,
                  "no receive is posted", "post a receive before the peer sends"),
     access_refused(F::rkey_unknown, key_table, "the rkey names no region or window",
@@ -98,9 +108,10 @@ constexpr std::array rows{
     access_refused(F::remote_memory_gone, dma_engine,
                    "the rkey's memory was unmapped or protected while it was registered",
                    keep_mapped),
-    request_refused(F::qp_lacks_right, qp_table,
-                    "the responder's qp_access_flags do not grant this access",
-                    "add the right to qp_access_flags in the responder's move to INIT"),
+    with_cm_fix(request_refused(F::qp_lacks_right, qp_table,
+                                "the responder's qp_access_flags do not grant this access",
+                                "add the right to qp_access_flags in the responder's move to INIT"),
+                "set responder_resources to 1 or more in the responder's rdma_conn_param"),
     request_refused(F::misaligned_atomic, dma_engine, "the address is not a multiple of 8",
                     "align the word to 8 bytes"),
     at_responder(F::receive_too_small, descriptor_rings, Nak::invalid_request, IBV_WC_LOC_LEN_ERR,
@@ -112,15 +123,18 @@ constexpr std::array rows{
     at_responder(F::receive_memory_gone, dma_engine, Nak::remote_operation, IBV_WC_LOC_PROT_ERR,
                  "the receive buffer was unmapped or protected while it was registered",
                  keep_mapped),
-    request_refused(F::malformed_request, rx_parser,
-                    "a packet's opcode or length does not fit its message or the path MTU",
-                    "give both QPs the same path_mtu"),
-    request_refused(F::too_many_reads, rx_parser,
-                    "more READs are outstanding than the responder's max_dest_rd_atomic",
-                    "keep max_rd_atomic within the peer's max_dest_rd_atomic"),
-    request_refused(F::bad_remote_invalidate, key_table,
-                    "the key to invalidate names no type 2 window of the responder's QP",
-                    "invalidate only a window that the responder's QP has bound"),
+    with_cm_fix(
+        request_refused(F::malformed_request, rx_parser,
+                        "a packet's opcode or length does not fit its message or the path MTU",
+                        "give both QPs the same path_mtu"),
+        same_mtu),
+    with_cm_fix(request_refused(F::too_many_reads, rx_parser,
+                                "more READs and atomics are outstanding than the responder takes",
+                                "keep max_rd_atomic within the peer's max_dest_rd_atomic"),
+                "in rdma_conn_param, keep initiator_depth within the peer's responder_resources"),
+    at_responder(F::bad_remote_invalidate, key_table, Nak::remote_access, IBV_WC_MW_BIND_ERR,
+                 "the key to invalidate names no type 2 window of the responder's QP",
+                 "invalidate only a window that the responder's QP has bound"),
     request_refused(F::no_such_srq, qp_table, "the XRC domain has no SRQ with that number",
                     "use the number from ibv_get_srq_num"),
     at_responder(F::flush_failed, dma_engine, Nak::remote_operation, IBV_WC_GENERAL_ERR,
@@ -136,9 +150,10 @@ constexpr std::array rows{
     request_refused(F::feature_missing, rx_parser,
                     "--without has taken this operation from the responder's adapter",
                     "use only what both adapters have"),
-    without_completion(F::wrong_qkey, rx_parser, Scope::message, "nothing",
-                       "a datagram's Q_Key is not its QP's",
-                       "send with remote_qkey set to the receiver's qkey"),
+    with_cm_fix(without_completion(F::wrong_qkey, rx_parser, Scope::message, "nothing",
+                                   "a datagram's Q_Key is not its QP's",
+                                   "send with remote_qkey set to the receiver's qkey"),
+                "send with remote_qkey set to the qkey of the event's rdma_ud_param"),
     without_completion(F::no_such_qp, qp_table, Scope::message, "nothing",
                        "no QP with that number is ready to receive",
                        "check the QP number, and send only once the receiver is in RTR"),
@@ -195,6 +210,15 @@ constexpr std::array rows{
     in_connecting(F::handshake_failed, "RDMA_CM_EVENT_CONNECT_ERROR",
                   "TCP failed, or the answer is no MPA reply that urnic can take",
                   "check that the port is an iWARP listener's, and that it needs no markers"),
+    with_cm_fix(
+        at_requester(F::read_depth_zero, qp_table, IBV_WC_LOC_QP_OP_ERR,
+                     "the QP was connected with a depth of 0 for READs and atomics",
+                     "set max_rd_atomic here, and max_dest_rd_atomic at the peer, to 1 or more"),
+        "in rdma_conn_param, set initiator_depth here and responder_resources at the peer to 1 or "
+        "more"),
+    in_connecting(F::no_neighbour, "RDMA_CM_EVENT_ADDR_ERROR, status -110",
+                  "neither that address nor its gateway answers ARP or neighbour discovery",
+                  "check the address, and that its host is up"),
 };
 
 static_assert([] {

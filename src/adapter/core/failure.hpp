@@ -66,6 +66,8 @@ enum class Failure : uint8_t {
   stream_rejected,
   handshake_unanswered,
   handshake_failed,
+  read_depth_zero,
+  no_neighbour,
 };
 
 // The NAK that a responder sends. The values of the fatal ones are their codes in the AETH.
@@ -95,6 +97,8 @@ struct FailureRow {
   Scope scope;
   std::string_view fix{};
   std::string_view event{};  // What the program sees, if that is no completion.
+  // In place of `fix`, where the connection manager sets the QP's attributes.
+  std::string_view cm_fix{};
 };
 
 std::span<const FailureRow> failure_table();

@@ -28,6 +28,7 @@ constexpr uint32_t rights_to_flush(FlushScope scope) {
 // A key is 5 bits of generation, 19 of index, and the 8 that a window's owner may choose.
 inline constexpr uint32_t key_rows = 1U << 19;
 constexpr uint32_t row_index(Key key) { return raw(key) >> 8 & (key_rows - 1); }
+constexpr bool same_owner(Key left, Key right) { return (raw(left) ^ raw(right)) <= UINT8_MAX; }
 
 // The range and the rights that a key grants.
 struct Grant {

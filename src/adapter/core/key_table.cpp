@@ -25,8 +25,6 @@ Key successor(Key key) {
   return Key{(next & ~tag_mask) | ((next + carry) & tag_mask)};
 }
 
-bool same_owner(Key left, Key right) { return (raw(left) ^ raw(right)) <= tag_mask; }
-
 }  // namespace
 
 void require_no_windows(const KeyEntry& region) {

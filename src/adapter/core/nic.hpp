@@ -42,6 +42,7 @@ class Nic {
   bool has_short_path = true;
   bool has_shards = false;
   PerFamily<Address> addresses{};
+  uint16_t lid = 0;  // Of this port, and so of every sender that has one.
 
   static ErrorObserver& null_error_observer();
 

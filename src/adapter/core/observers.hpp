@@ -40,6 +40,8 @@ class ErrorObserver {
   virtual void on_connection_error(QueuePair&, const ConnectionError&) {}
   // A WQE cannot be sent, because the peer has to send first.
   virtual void on_send_blocked(QueuePair&) {}
+  // A local peer has not answered the oldest WQE.
+  virtual void on_silence(QueuePair&) {}
   // Called before the NAK is sent.
   virtual void on_refusal(QueuePair&, const Refusal&) {}
   // The oldest WQE has been getting RNR NAKs for this long.

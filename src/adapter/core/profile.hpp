@@ -4,6 +4,7 @@
 #include <bitset>
 
 #include "adapter/core/limits.hpp"
+#include "adapter/core/sizes.hpp"
 #include "adapter/core/transport_rules.hpp"
 #include "base/request.hpp"
 #include "base/settings.hpp"
@@ -49,11 +50,12 @@ enum class Check : uint8_t {
   memlock,
   timeouts,
   first_send,
+  addresses,
 };
-inline constexpr std::array<std::string_view, 12> check_names{
-    "keys",      "send-buffers", "send-slots",      "completion-fields",
-    "sizes",     "wake-ups",     "receive-buffers", "read-order",
-    "lifetimes", "memlock",      "timeouts",        "first-send"};
+inline constexpr std::array<std::string_view, 13> check_names{
+    "keys",     "send-buffers",    "send-slots", "completion-fields", "sizes",
+    "wake-ups", "receive-buffers", "read-order", "lifetimes",         "memlock",
+    "timeouts", "first-send",      "addresses"};
 
 class Profile {
  public:
@@ -76,6 +78,11 @@ class Profile {
   }
 
   bool checks(Check check) const { return checks_[raw(check)]; }
+  // The entries that a CQ or an SRQ gets, which are at most `limit`.
+  uint32_t grant(uint32_t entries, uint64_t limit) const {
+    return checks(Check::sizes) ? entries
+                                : std::min(rounded_up(entries), static_cast<uint32_t>(limit));
+  }
   bool is_strict() const { return checks_.any(); }
   bool shuffles() const { return shuffles_; }
 

@@ -65,6 +65,7 @@ Qpn QueuePair::add_to_nic() {
 
 QueuePair::~QueuePair() {
   if (transport_) transport_->stop();
+  purge_completions();
   nic_.notify(&QueueObserver::on_destroy, *this);
   nic_.remove(number_);
 }
@@ -96,6 +97,7 @@ void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
 
 void QueuePair::connect_by_cm(const RemoteQp& peer, uint8_t read_depth, uint8_t responder_depth) {
   assert(state() <= IBV_QPS_INIT);
+  is_set_by_cm = true;
   path_ = peer.path;
   attributes_.port_num = 1;
   attributes_.dest_qp_num = raw(peer.qpn);
@@ -125,9 +127,7 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_ERR) return enter_error();
   if (to == IBV_QPS_RESET) {
     transport_->stop();
-    for (CompletionQueue* cq : {send_cq(), receive_cq()}) {
-      if (cq != nullptr) cq->purge(raw(number_));
-    }
+    purge_completions();
     return reset();
   }
   set_state(to);
@@ -138,6 +138,11 @@ void QueuePair::enter(ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_SQD) return check_drained();
   attributes_.sq_draining = 0;
   if (sends_.has_unsent()) transport_->ring_doorbell();
+}
+
+void QueuePair::purge_completions() const {
+  if (send_cq() != nullptr) send_cq()->purge(raw(number_));
+  if (receive_cq() != nullptr && receive_cq() != send_cq()) receive_cq()->purge(raw(number_));
 }
 
 void QueuePair::reset() {
@@ -173,6 +178,9 @@ void QueuePair::update_short_path() {
   const bool is_plain = nic_.has_short_path && service_ != Service::xrc;
   const bool may_send = is_plain && state() == IBV_QPS_RTS && !rate_limit_.limits();
   short_opcodes_ = may_send ? short_opcodes_of(service_, nic_.profile) : 0;
+  if (attributes_.max_rd_atomic == 0) short_opcodes_ &= ~(1U << IBV_WR_RDMA_READ);
+  remote_rights_ = attributes_.qp_access_flags;
+  if (attributes_.max_dest_rd_atomic == 0) remote_rights_ &= IBV_ACCESS_REMOTE_WRITE;
   const bool is_ud = service_ == Service::ud;
   const bool may_serve = is_plain && accepts_requests() && has_received_ &&
                          (is_ud || path_.reach == Path::Reach::this_host) &&

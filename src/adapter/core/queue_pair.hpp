@@ -18,16 +18,6 @@ constexpr ibv_mtu mtu_holding(uint32_t bytes) {
   return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
 }
 
-// Like hardware, a queue has room for one SGE, and a request can hold inline what its SGEs would
-// take.
-constexpr ibv_qp_cap rounded_up(ibv_qp_cap asked) {
-  asked.max_send_sge = std::max(asked.max_send_sge, 1U);
-  asked.max_recv_sge = std::max(asked.max_recv_sge, 1U);
-  asked.max_inline_data =
-      std::max<uint32_t>(asked.max_inline_data, asked.max_send_sge * sizeof(ibv_sge));
-  return asked;
-}
-
 // A requester, and the shard in which its requests arrive. A UD QP has `any_ud_qp` as its peer.
 constexpr uint32_t short_peer_of(Qpn peer, uint8_t shard) {
   return uint32_t{shard} << 24 | raw(peer);
@@ -111,10 +101,11 @@ class QueuePair {
   uint32_t max_message_bytes() const {
     return service_ == Service::ud ? mtu() : static_cast<uint32_t>(nic_.profile.max_msg_sz);
   }
-  // Hardware keeps these depths as powers of two, so there 0 means 1.
-  uint32_t read_depth() const { return std::max<uint32_t>(attributes_.max_rd_atomic, 1); }
-  uint32_t responder_depth() const { return std::max<uint32_t>(attributes_.max_dest_rd_atomic, 1); }
-  bool may_send_read_or_atomic(size_t outstanding) const { return outstanding < read_depth(); }
+  bool may_send_read_or_atomic(size_t outstanding) const {
+    return outstanding < attributes_.max_rd_atomic;
+  }
+  // Its qp_access_flags, less those that a responder depth of 0 takes away.
+  uint32_t remote_rights() const { return remote_rights_; }
   bool accepts_requests() const {
     return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR && type() != IBV_QPT_XRC_SEND;
   }
@@ -137,6 +128,9 @@ class QueuePair {
   // True once, after the program itself has moved a working QP to its error state.
   bool take_stopped_by_program() { return std::exchange(stopped_by_program_, false); }
 
+  // The connection manager sets the QP's attributes, so explanations name its fields.
+  bool is_set_by_cm = false;
+
   // For the queues.
   void raise(ibv_event_type event) { owner_.raise(event); }
   void complete(CompletionQueue& cq, ibv_wc& wc, bool solicited, HeldSlots slots = {}) {
@@ -154,6 +148,7 @@ class QueuePair {
   Qpn add_to_nic();
   void enter(ibv_qp_state from, ibv_qp_state to);
   void reset();
+  void purge_completions() const;
   void on_first_arrival();
   void on_overrun(const CompletionQueue& cq);
   void set_state(ibv_qp_state state);
@@ -165,6 +160,7 @@ class QueuePair {
   Service service_;
   uint32_t short_opcodes_ = 0;
   uint32_t short_peer_ = 0;
+  uint32_t remote_rights_ = 0;
   Shard* send_shard_ = nullptr;
   Shard* receive_shard_ = nullptr;
   ReceiveQueue* receives_;

@@ -5,6 +5,10 @@
 
 namespace urnic::core {
 
+bool refusal_spends_receive(const QueuePair& qp, Failure failure) {
+  return failure == Failure::receive_too_small && qp.shares_receives();
+}
+
 Responder::Responder(QueuePair& qp) : qp_(qp), rkeys_(qp.nic().keys, qp.domain()) {}
 
 Failure Responder::choose_source(const Request& request, Source& source) const {
@@ -69,13 +73,17 @@ Failure Responder::admit(const Request& request, Position position, uint32_t siz
   if (closes_message(position) ? size != remaining : size >= remaining)
     return Failure::malformed_request;
   const Failure failure = locate(message_, IBV_ACCESS_REMOTE_WRITE, offset_, size, target);
-  if (failed(failure)) return failure;
-  if (PlacementHook* hook = qp_.nic().placement)
-    hook->redirect(qp_, Operation::write, offset_, size, target);
-  if (!closes_message(position) || !consumes_receive(request)) return Failure::none;
+  if (!failed(failure) && qp_.nic().placement != nullptr)
+    qp_.nic().placement->redirect(qp_, Operation::write, offset_, size, target);
+  // A WRITE with immediate data takes its receive at its end, or when its rkey is refused.
+  const bool needs_receive =
+      failed(failure) ? row_of(failure).nak == Nak::remote_access && is_reliable(qp_.service())
+                      : closes_message(position);
+  if (!needs_receive || !consumes_receive(request)) return failure;
   Source source;
   choose_source(message_, source);
-  return claim_receive(source);
+  const Failure lack = claim_receive(source);
+  return failed(failure) ? failure : lack;
 }
 
 Failure Responder::commit(const Request& request, Position position, uint32_t size) {
@@ -138,6 +146,7 @@ Failure Responder::deliver(const Datagram& datagram) {
   wc.src_qp = raw(datagram.source);
   wc.wc_flags = IBV_WC_GRH;
   wc.sl = datagram.service_level();
+  wc.slid = qp_.nic().lid;
   complete_receive(wc, datagram.request);
   return Failure::none;
 }
@@ -179,7 +188,8 @@ void Responder::complete_receive(ibv_wc& wc, const Request& last) {
 
 Failure Responder::admit_read_or_atomic(size_t outstanding) const {
   if (!is_reliable(qp_.service()) || in_message_) return Failure::malformed_request;
-  return outstanding < qp_.responder_depth() ? Failure::none : Failure::too_many_reads;
+  return outstanding < qp_.attributes().max_dest_rd_atomic ? Failure::none
+                                                           : Failure::too_many_reads;
 }
 
 Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
@@ -280,7 +290,7 @@ void Responder::fail(Failure failure) {
       qp_.raise(event_for(failure));
     }
     qp_.enter_error();
-  } else if (failure == Failure::receive_too_small) {
+  } else if (refusal_spends_receive(qp_, failure)) {
     fail_receive(failure);
   } else {
     qp_.nic().counters.add(failure == Failure::no_receive ? Counter::drops_no_receive

@@ -16,6 +16,10 @@ inline bool refusal_ends_qp(Service service, Failure failure) {
   return is_reliable(service) || row_of(failure).nak == Nak::remote_operation;
 }
 
+// An unreliable QP drops a message that is too long, and its receive serves the next. A receive
+// from an SRQ has left its queue, and so completes in error.
+bool refusal_spends_receive(const QueuePair& qp, Failure failure);
+
 // The async event for a failure that no CQE of the QP reports.
 inline ibv_event_type event_for(Failure failure) {
   const ibv_wc_status status = row_of(failure).requester_status;

@@ -25,6 +25,13 @@ inline std::optional<Duration> rto_of(const QueuePair& qp) {
 // How many RTOs pass before the oldest WQE fails.
 inline unsigned tries_of(const QueuePair& qp) { return qp.attributes().retry_cnt + 1U; }
 
+// Whether its retries last so long that a peer which has gone is worth telling of sooner.
+inline bool waits_long(const QueuePair& qp) {
+  const std::optional<Duration> timeout = rto_of(qp);
+  return !timeout || *timeout * tries_of(qp) > 2s;
+}
+inline constexpr Duration silence_interval = 250ms;
+
 class Retries {
  public:
   // `requester` is scheduled when an RNR wait ends.

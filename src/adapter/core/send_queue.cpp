@@ -146,6 +146,8 @@ SendWqe* SendQueue::start_next() {
 
 Failure SendQueue::check_lengths_and_keys(SendWqe& wqe) {
   const Request& request = wqe.request();
+  if (!failed(wqe.failure) && awaits_response(request.operation) && !qp_.may_send_read_or_atomic(0))
+    wqe.failure = Failure::read_depth_zero;
   if (failed(wqe.failure) || request.operation == Operation::flush) return wqe.failure;
   if (row_of(request.operation).is_one_word ? request.length != sizeof(uint64_t)
                                             : request.length > qp_.max_message_bytes()) {

@@ -198,7 +198,7 @@ inline bool SendQueue::store_short(ConstBytes response) {
 
 [[gnu::always_inline]] inline bool Responder::admit_short(const Request& request,
                                                           Operation operation) {
-  return !in_message_ && qp_permits(qp_.attributes().qp_access_flags, operation) &&
+  return !in_message_ && qp_permits(qp_.remote_rights(), operation) &&
          rkeys_.grants(request.rkey, row_of(operation).remote_rights, request.address,
                        request.length);
 }
@@ -266,6 +266,7 @@ inline bool SendQueue::store_short(ConstBytes response) {
   ibv_wc& wc = complete_short(receive->wr_id, request, size, datagram.source);
   wc.wc_flags |= IBV_WC_GRH;
   wc.sl = datagram.service_level();
+  wc.slid = qp_.nic().lid;
   return true;
 }
 

@@ -38,8 +38,16 @@ class Adapter {
   direct::ChannelSet& channels() { return channels_; }
   EventOffers& event_offers() { return event_offers_; }
 
-  // This process is a forked child, and the adapter is its parent's.
-  bool inherited() const { return inherited_; }
+  // The adapter is a forked child's copy, or the program has closed its descriptors. It is then
+  // kept for ever, so that old handles stay harmless.
+  bool is_abandoned() const { return abandonment_ != nullptr; }
+  // Refuses with EIO if it is abandoned.
+  void require_usable() const {
+    if (is_abandoned()) refuse_abandoned();
+  }
+  // Abandons the current adapter if the program has closed its descriptors. It is a system call, so
+  // posts and polls leave it out.
+  static void check_descriptors();
 
   void connect(core::QueuePair& qp);
 
@@ -48,6 +56,9 @@ class Adapter {
   static void on_fork_in_parent();
   static void on_fork_in_child();
   static void on_process_exit(int status, void* unused);
+  void abandon(const char* why);
+  void on_descriptors_closed();
+  [[noreturn]] void refuse_abandoned() const;
 
   base::Settings settings_;
   faults::Plan plan_;
@@ -67,8 +78,8 @@ class Adapter {
   fabric::Ports ports_;
   std::unique_ptr<transport::WireTransport> transport_;
   Health health_;
+  const char* abandonment_ = nullptr;
   ProgressThread progress_;
-  bool inherited_ = false;
 };
 
 }  // namespace urnic::runtime

@@ -1,5 +1,7 @@
 #include "adapter/runtime/adapter_lock.hpp"
 
+#include <algorithm>
+
 // Defined only in a program built with ThreadSanitizer.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_acquire(void* address);
@@ -18,8 +20,16 @@ bool AdapterLock::allows_shards() {
 #endif
 }
 
+bool AdapterLock::is_partly_held_by_this_thread() const {
+  const auto* shards = shards_.load();
+  return shards != nullptr &&
+         std::ranges::any_of(*shards, &base::Lock::is_held_by_this_thread, &ShardLock::lock);
+}
+
 bool AdapterLock::lock_until(Time deadline) {
-  if (!own_.lock_until(deadline)) return false;
+  // The thread that holds our own lock may be waiting for a shard that this one holds.
+  if (!own_.try_lock_in_turn() && (is_partly_held_by_this_thread() || !own_.lock_until(deadline)))
+    return false;
   for (uint8_t index = 1; index < shards_used_; ++index) {
     if (of_shard(index).lock_until(deadline)) continue;
     release(index);
@@ -47,11 +57,19 @@ void AdapterLock::use_shards(uint8_t count) {
   for (; shards_used_ < count; ++shards_used_) of_shard(shards_used_).lock();
 }
 
-void AdapterLock::unlock_in_child() {
+void AdapterLock::abandon_shards() {
   for (uint8_t index = 1; index < shards_used_; ++index) of_shard(index).abandon();
   shards_used_ = 1;
   shards_ = nullptr;
-  unlock();
+}
+
+void AdapterLock::abandon_own_locks() {
+  if (own_.is_held_by_this_thread()) own_.abandon();
+  auto* shards = shards_.load();
+  if (shards == nullptr) return;
+  for (ShardLock& shard : *shards) {
+    if (shard.lock.is_held_by_this_thread()) shard.lock.abandon();
+  }
 }
 
 }  // namespace urnic::runtime

@@ -12,7 +12,9 @@ namespace urnic::runtime {
 
 class AdapterLock {
  public:
-  void lock() { lock_until(never); }
+  // Returns false if the lock will never come, because a signal handler has interrupted its holder
+  // and has called a verb or exit().
+  [[nodiscard]] bool lock() { return lock_until(never); }
   bool try_lock_for(Duration timeout) {
     return lock_until(std::chrono::steady_clock::now() + timeout);
   }
@@ -23,10 +25,12 @@ class AdapterLock {
   // From now on the adapter's lock includes those of the shards before `count`.
   void use_shards(uint8_t count);
   // It is never freed, so a thread may wait for it while the object that led there is destroyed.
-  base::Lock& of_shard(uint8_t index) const { return (*shards_)[index].lock; }
+  base::Lock& of_shard(uint8_t index) const { return (*shards_.load())[index].lock; }
 
-  // In a forked child. The old shard locks stay held, so the short path declines inherited handles.
-  void unlock_in_child();
+  // The locks of an abandoned adapter's shards stay held, so the short path declines its handles.
+  void abandon_shards();
+  // For a thread that is ending. Other threads stop waiting for what it holds.
+  void abandon_own_locks();
 
   // ThreadSanitizer cannot see inside an uninstrumented urnic, and is told only of the one lock.
   static bool allows_shards();
@@ -36,14 +40,29 @@ class AdapterLock {
     base::Lock lock;
   };
 
+  bool is_partly_held_by_this_thread() const;
   bool lock_until(Time deadline);
   void release(uint8_t shards);
 
   base::Lock own_;
   uint8_t shards_used_ = 1;  // Shard 0 has no lock.
-  std::array<ShardLock, core::shard_count>* shards_ = nullptr;
+  std::atomic<std::array<ShardLock, core::shard_count>*> shards_ = nullptr;
 };
 
 extern AdapterLock adapter_lock;
+
+// Holds the adapter's lock, if that can be had.
+class AdapterGuard {
+ public:
+  AdapterGuard() = default;
+  AdapterGuard(const AdapterGuard&) = delete;
+  ~AdapterGuard() {
+    if (is_held_) adapter_lock.unlock();
+  }
+  explicit operator bool() const { return is_held_; }
+
+ private:
+  bool is_held_ = adapter_lock.lock();
+};
 
 }  // namespace urnic::runtime

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -28,8 +29,13 @@ class SignalsBlocked {
 }  // namespace
 
 ProgressThread::ProgressThread(core::Nic& nic, base::Poller& poller, transport::Wire& wire,
-                               direct::ChannelSet& channels, fabric::SharedState& shared_state)
-    : Progress(nic, wire, channels), poller_(poller) {
+                               direct::ChannelSet& channels, const fabric::Membership& membership,
+                               std::function<void()> on_descriptors_closed)
+    : Progress(nic, wire, channels),
+      poller_(poller),
+      membership_(membership),
+      on_descriptors_closed_(std::move(on_descriptors_closed)) {
+  fabric::SharedState& shared_state = membership.shared_state();
   {
     const SignalsBlocked blocked;
     thread_ = std::thread([this, &shared_state] {
@@ -51,6 +57,23 @@ ProgressThread::~ProgressThread() {
   thread_.join();
 }
 
+// A process whose lock will never come is ending.
+void ProgressThread::lock() {
+  while (!adapter_lock.lock()) pause();
+}
+
+// A thread that spins checks only now and then, because each check is a system call.
+bool ProgressThread::check_descriptors() {
+  const Time now = std::chrono::steady_clock::now();
+  if (now - descriptors_checked_at_ < 100us) return true;
+  descriptors_checked_at_ = now;
+  if (membership_.has_descriptors()) return true;
+  lock();
+  on_descriptors_closed_();
+  unlock();
+  return false;
+}
+
 Progress::WakeCause ProgressThread::sleep(const Sleep& plan, const std::array<int, 2>& sockets) {
   std::array<pollfd, 4> watched{{{poller_.descriptor(), POLLIN, 0},
                                  {wake_ups_.descriptor(), POLLIN, 0},
@@ -60,6 +83,7 @@ Progress::WakeCause ProgressThread::sleep(const Sleep& plan, const std::array<in
   const timespec timeout = to_timespec(std::max(left, 0ns));
   const nfds_t count = plan.watches_sockets && left > 0ns ? watched.size() : 2;
   ppoll(watched.data(), count, plan.until == never ? nullptr : &timeout, nullptr);
+  if (!check_descriptors()) return WakeCause::other;
   if (watched[1].revents != 0) wake_ups_.try_take();
   if (watched[0].revents != 0) return WakeCause::poller;
   return plan.watches_sockets || watched[1].revents != 0 ? WakeCause::other : WakeCause::tick;

@@ -9,7 +9,8 @@ PathSelector::PathSelector(core::QueuePair& qp, Wire& transport, direct::Channel
       own_state_(own_state),
       peers_(peers),
       wire_(transport.create_qp_transport(qp, [this] { return peer_is_listening(); })),
-      wait_timer_(qp.nic().scheduler, [this] { choose_path(); }) {
+      wait_timer_(qp.nic().scheduler,
+                  [this] { route_ == Route::undecided ? choose_path() : watch_for_silence(); }) {
   // Diagnostics follow datagrams only as packets.
   if (qp.service() == Service::ud && qp.nic().has_short_path && !own_state.wire_only)
     datagrams_.emplace(qp, channels, peers);
@@ -84,8 +85,8 @@ void PathSelector::refresh() {
   published.mtu = static_cast<uint16_t>(qp_.mtu());
   published.first_psn = qp_.attributes().rq_psn;
   published.domain = qp_.domain();
-  published.responder_depth = static_cast<uint16_t>(qp_.responder_depth());
-  const uint32_t access = qp_.attributes().qp_access_flags;
+  published.responder_depth = qp_.attributes().max_dest_rd_atomic;
+  const uint32_t access = qp_.remote_rights();
   const uint32_t lost_rights = published.access.exchange(access) & ~access;
   published.peer.store(datagrams_ ? core::any_ud_qp : qp_.peer(), std::memory_order_release);
   if (lost_rights != 0) channels_.wait_for_copies({qp_.number()});
@@ -101,7 +102,9 @@ void PathSelector::stop() {
 void PathSelector::ring_doorbell() {
   switch (route_) {
     case Route::direct: return direct_->ring_doorbell();
-    case Route::wire: return wire_->ring_doorbell();
+    case Route::wire:
+      if (watches_for_silence_ && !wait_timer_.running()) wait_timer_.start(core::silence_interval);
+      return wire_->ring_doorbell();
     case Route::undecided: return choose_path();
   }
 }
@@ -119,8 +122,9 @@ void PathSelector::choose_path() {
     const fabric::PublishedQp* peer = published_peer();
     const bool may_be_late = is_reliable(qp_.service()) && !qp_.nic().profile.rules().cm_moves_qps;
     if (peer == nullptr && may_be_late) return wait_for_peer();
+    // A responder depth of 0 refuses the first READ on either path.
     if (peer != nullptr && agrees_with(*peer) && peer->mtu == qp_.mtu() &&
-        peer->responder_depth >= qp_.read_depth()) {
+        (peer->responder_depth == 0 || peer->responder_depth >= qp_.attributes().max_rd_atomic)) {
       channel =
           channels_.channel_to(slot_of(qp_.peer()), shared_state, qp_.send_shard(), peer->shard);
     }
@@ -129,8 +133,16 @@ void PathSelector::choose_path() {
   route_ = channel ? Route::direct : Route::wire;
   qp_.status().route = route_;
   published_qp().sends_packets = route_ == Route::wire;
+  watches_for_silence_ = has_local_peer() && is_reliable(qp_.service()) && core::waits_long(qp_);
   if (channel) direct_.emplace(qp_, std::move(channel));
   ring_doorbell();
+}
+
+// On the wire, nothing else shows before a timeout that a local peer has gone.
+void PathSelector::watch_for_silence() {
+  if (qp_.sends().size() == 0) return;
+  if (published_peer() == nullptr) qp_.nic().error_observer->on_silence(qp_);
+  wait_timer_.start(core::silence_interval);
 }
 
 // The two sides reach RTR at different times. This waits as long as retries on the wire would.
@@ -141,6 +153,7 @@ void PathSelector::wait_for_peer() {
   const std::optional<Duration> timeout = core::rto_of(qp_);
   if (timeout && waited >= *timeout * core::tries_of(qp_))
     return qp_.sends().fail_oldest(core::Failure::retries_exceeded);
+  qp_.nic().error_observer->on_silence(qp_);
   wait_timer_.start(std::clamp<Duration>(waited / 4, 50us, 10ms));
 }
 

@@ -45,6 +45,7 @@ class PathSelector final : public core::QpTransport {
   bool peer_is_listening();
   void choose_path();
   void wait_for_peer();
+  void watch_for_silence();
 
   core::QueuePair& qp_;
   direct::ChannelSet& channels_;
@@ -54,6 +55,7 @@ class PathSelector final : public core::QpTransport {
   std::optional<direct::Requester> direct_;
   std::optional<direct::DatagramSender> datagrams_;
   Route route_ = Route::undecided;
+  bool watches_for_silence_ = false;
   base::Timer wait_timer_;
   Time waiting_since_ = never;
 };

@@ -48,6 +48,8 @@ bool CmRouter::route(const protocol::Packet& packet, const Origin& origin, Const
                                                                : cm::slot_of_id(message->remote_id);
   if (slot && has_client_.test(raw(*slot))) {
     network.sender().forward(*slot, origin, bytes);
+  } else if (slot && message->opens_connection()) {
+    // The listener has not joined this daemon yet, and a later try will reach it.
   } else if (const auto answer = cm::reply_to_unmatched(*message);
              answer && !is_first_local_request(*message, origin)) {
     send(network, origin.source, *answer);

@@ -25,14 +25,22 @@ void close_inherited_descriptors() {
       close(static_cast<int>(number));
     }
   }
-  // The daemon needs five descriptors for each process of the fabric.
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 
   const int null_device = open("/dev/null", O_RDWR);
   for (int standard = 0; standard < fabric::inherited_listener; ++standard)
     dup2(null_device, standard);
   if (null_device > fabric::inherited_listener) close(null_device);
+}
+
+// The launcher's soft limits are its own. The daemon needs five descriptors for each process.
+void raise_limits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_AS, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_CPU}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
 }
 
 // The launcher may be one rank of a job, bound to a core that it keeps busy.
@@ -58,6 +66,7 @@ void detach_and_serve() {
   }
 
   close_inherited_descriptors();
+  raise_limits();
   run_on_any_core();
   umask(077);
   base::checked(chdir("/"), "leave the working directory");

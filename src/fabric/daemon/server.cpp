@@ -1,8 +1,11 @@
 #include "fabric/daemon/server.hpp"
 
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include <thread>
 
 #include "adapter/core/transport_rules.hpp"
 #include "base/error.hpp"
@@ -20,14 +23,38 @@ void set_text(fabric::Reply& reply, std::string_view text) {
   text.copy(reply.text.data(), reply.text.size() - 1);
 }
 
+// The daemon cannot raise the hard limits that it has inherited.
+void set_error(fabric::Reply& reply, int code, std::string text) {
+  rlimit limit{};
+  if (getrlimit(code == EMFILE ? RLIMIT_NOFILE : RLIMIT_AS, &limit) == 0 &&
+      (code == EMFILE || (code == ENOMEM && limit.rlim_max != RLIM_INFINITY))) {
+    text = base::format(
+        "the fabric's daemon has run out of {}: it has `ulimit -{} {}` from the program that "
+        "started it\n"
+        "  fix: wait until the fabric's programs have ended, or choose another --fabric",
+        code == EMFILE ? "descriptors" : "address space", code == EMFILE ? 'n' : 'v',
+        code == EMFILE ? limit.rlim_max : limit.rlim_max / 1024);
+  }
+  reply.error = code;
+  set_text(reply, text);
+}
+
+void turn_away(const base::Descriptor& socket) {
+  fabric::Reply reply;
+  set_error(reply, EMFILE, {});
+  base::send_message(socket, bytes_of(reply), base::Wait::no);
+}
+
 }  // namespace
 
 Server::Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals)
     : settings_(std::move(settings)),
       fabric_(settings_),
       scheduler_([] { return std::chrono::steady_clock::now(); }),
-      listener_(poller_, std::move(listener),
-                [this](base::Descriptor socket) { add_client(std::move(socket)); }),
+      listener_(
+          poller_, std::move(listener),
+          [this](base::Descriptor socket) { add_client(std::move(socket)); }, base::accept_locally,
+          turn_away),
       signals_(poller_, std::move(signals), [this] { done_ = true; }),
       linger_(scheduler_, [this] { done_ = true; }) {
   DeviceFiles::remove_leftovers(fabric_);
@@ -72,8 +99,7 @@ void Server::serve(Client& client) {
   try {
     descriptors = answer(client, call, std::move(received->descriptors), reply);
   } catch (const base::Error& error) {
-    reply.error = error.code();
-    set_text(reply, error.what());
+    set_error(reply, error.code(), error.what());
   } catch (const std::exception& error) {
     reply.error = EIO;
     set_text(reply, error.what());
@@ -99,6 +125,7 @@ std::vector<int> Server::answer(Client& client, const fabric::Call& call,
     case Command::locate_counters: locate_files(call, reply); return {};
     case Command::count: count(call.run, reply); return {};
     case Command::bind:
+      survivors();
       reply.port = cm_router_.ports().bind(slot_of(client), call.binding);
       return {};
     case Command::list_listeners:
@@ -136,8 +163,53 @@ void Server::locate_files(const fabric::Call& call, fabric::Reply& reply) {
 }
 
 Network& Server::network() {
-  if (!network_) network_.emplace(settings_, poller_, counters_, static_cast<PacketSink&>(*this));
+  // A survivor closes its sockets of the previous daemon as soon as it runs.
+  for (int tries_left = 100; !network_; --tries_left) {
+    try {
+      network_.emplace(settings_, poller_, counters_, static_cast<PacketSink&>(*this));
+    } catch (const base::Error& error) {
+      if (error.code() != EADDRINUSE || survivors().empty() || tries_left == 0) throw;
+      for (const auto& [slot, state] : survivors()) {
+        if (!is_stopped(state->pid)) continue;
+        base::refuse(EADDRINUSE,
+                     "process {} is stopped, and still holds UDP port {} from a daemon that has "
+                     "died\n  fix: continue or end that process",
+                     state->pid, settings_.udp_port);
+      }
+      std::this_thread::sleep_for(5ms);
+    }
+  }
   return *network_;
+}
+
+const Survivors& Server::survivors() {
+  if (!survivors_) {
+    survivors_.emplace();
+    for (unsigned number = 1; number <= last_slot; ++number) {
+      const Slot slot{static_cast<uint8_t>(number)};
+      auto state = member_in(slot) == nullptr ? state_of_holder(fabric_, slot) : std::nullopt;
+      if (state) adopt_bindings(slot, survivors_->emplace(slot, std::move(*state)).first->second);
+    }
+  }
+  std::erase_if(*survivors_, [this](const auto& each) {
+    const bool has_exited = !each.second->is_alive();
+    if (has_exited) cm_router_.ports().release_all(each.first);
+    return has_exited;
+  });
+  return *survivors_;
+}
+
+void Server::adopt_bindings(Slot slot, const fabric::SharedStateView& shared_state) {
+  cm_router_.ports().release_all(slot);
+  const size_t count = std::min<size_t>(shared_state->binding_count, shared_state->bindings.size());
+  for (const cm::Binding binding : std::span(shared_state->bindings).first(count)) {
+    try {
+      if (binding.token != 0 && fabric::is_well_formed(binding))
+        cm_router_.ports().bind(slot, binding);
+    } catch (const base::Error&) {
+      // Its owner hears of the conflict when it binds the port again.
+    }
+  }
 }
 
 void Server::hold(const Client& client) {
@@ -155,6 +227,8 @@ void Server::hold(const Client& client) {
 std::vector<int> Server::join(Client& client, const fabric::Call& call,
                               std::vector<base::Descriptor> received, fabric::Reply& reply) {
   const Slot slot = call.slot;
+  // The kernel drops a passed descriptor for which there is no room.
+  if (received.empty()) base::refuse(EMFILE, "no descriptor is left");
   if (client.member || slot == daemon_slot || raw(slot) > last_slot || received.size() != 1) {
     base::refuse(EPROTO, "the daemon got a malformed request to join");
   }
@@ -167,6 +241,8 @@ std::vector<int> Server::join(Client& client, const fabric::Call& call,
     sockets = network().sockets_for(slot);
     cm_router_.add_client(slot);
   }
+  if (survivors_) survivors_->erase(slot);
+  adopt_bindings(slot, shared_state);
   client.member = {slot, call.transport, std::move(received.front()), std::move(shared_state)};
   return sockets;
 }
@@ -214,6 +290,7 @@ void Server::count(uint64_t run, fabric::Reply& reply) const {
 }
 
 void Server::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
+  survivors();
   if (!cm_router_.route(packet, origin, bytes, network())) {
     counters_.add(core::Counter::drops_no_such_qp);
   }

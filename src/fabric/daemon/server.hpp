@@ -9,6 +9,7 @@
 #include "fabric/daemon/cm_router.hpp"
 #include "fabric/daemon/device_files.hpp"
 #include "fabric/daemon/network.hpp"
+#include "fabric/daemon/survivors.hpp"
 #include "fabric/protocol.hpp"
 #include "fabric/shared_state.hpp"
 
@@ -49,6 +50,9 @@ class Server final : udp::PacketSink {
   static Slot slot_of(const Client& client);
   Client* member_in(Slot slot);
   Network& network();
+  // Looks for them at first, and forgets those that have exited.
+  const Survivors& survivors();
+  void adopt_bindings(Slot slot, const fabric::SharedStateView& shared_state);
   void remove_closed_clients();
 
   void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
@@ -64,6 +68,7 @@ class Server final : udp::PacketSink {
   core::Counters counters_;
   std::map<uint64_t, core::Totals> exited_totals_;  // By run.
   CmRouter cm_router_;
+  std::optional<Survivors> survivors_;
   cm::QpExchangeTable qp_exchanges_;
   std::optional<Network> network_;
   std::map<Transport, DeviceFiles> files_;

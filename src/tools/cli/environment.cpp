@@ -14,8 +14,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // Links to the drop-in libraries, under names that no other library has.
-constexpr std::array<std::string_view, 4> libraries{"liburnic-verbs.so", "liburnic-verbs-alias.so",
-                                                    "liburnic-rdmacm.so", "liburnic-sysfs.so"};
+constexpr std::array<std::string_view, 5> libraries{
+    "liburnic-verbs.so", "liburnic-verbs-alias.so", "liburnic-rdmacm.so",
+    "liburnic-rdmacm-alias.so", "liburnic-sysfs.so"};
 
 std::string current(const char* name) {
   const char* value = std::getenv(name);

@@ -29,6 +29,7 @@ std::unique_ptr<core::QpTransport> ProcessParts::create_qp_transport(
 }
 
 void ProcessParts::send(const roce::Batch& batch) {
+  is_idle_ = false;
   fabric.machine.fence();
   for (size_t index = 0; index < batch.size() && !fabric.is_ending; ++index) {
     fabric.in(batch.slot).packets.emplace_back(batch[index].begin(), batch[index].end());
@@ -37,6 +38,7 @@ void ProcessParts::send(const roce::Batch& batch) {
 
 bool ProcessParts::receive(bool /*thorough*/) {
   const auto arrived = std::exchange(packets, {});
+  is_idle_ = arrived.empty() && !fabric.wire_only;
   for (const std::vector<std::byte>& bytes : arrived) {
     protocol::Packet packet;
     protocol::parse(bytes, packet);

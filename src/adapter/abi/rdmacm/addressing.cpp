@@ -93,7 +93,7 @@ void Id::bind(const sockaddr& socket) {
   stage_ = Stage::bound;
 }
 
-void Id::resolve_address(const sockaddr* source, const sockaddr& socket) {
+void Id::resolve_address(const sockaddr* source, const sockaddr& socket, Duration timeout) {
   Address destination = address_in(socket);
   const Family family = destination.family();
   if (destination.is_wildcard()) destination = Address::loopback(family);
@@ -107,18 +107,30 @@ void Id::resolve_address(const sockaddr* source, const sockaddr& socket) {
                  destination.text());
   }
 
-  const Path path = host().path_to(destination, family);
-  if (path.reach == Path::Reach::nowhere) {
+  const Path::Reach reach = host().path_to(destination, family).reach;
+  const uint16_t port = port_in(socket);
+  if (reach != Path::Reach::network || destination.is_multicast())
+    return finish_resolving(destination, port, reach == Path::Reach::nowhere ? ENODEV : 0);
+  next_hop_.emplace(
+      adapter().nic().scheduler, host(), destination, timeout,
+      [this, destination, port](int error) { finish_resolving(destination, port, error); });
+  stage_ = Stage::resolving_address;
+}
+
+void Id::finish_resolving(const Address& destination, uint16_t port, int error) {
+  if (error != 0) {
+    stage_ = Stage::bound;
     destination_ = destination;
-    destination_port_ = port_in(socket);
-    explain(core::Failure::no_route, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
-    return post(std::make_unique<Event>(*this, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV));
+    destination_port_ = port;
+    explain(error == ETIMEDOUT ? core::Failure::no_neighbour : core::Failure::no_route,
+            RDMA_CM_EVENT_ADDR_ERROR, -error);
+    return post(std::make_unique<Event>(*this, RDMA_CM_EVENT_ADDR_ERROR, -error));
   }
   if (binding_.address.is_wildcard()) {
-    const Address own = host().address(family).value_or(host().gids().front());
-    set_source(path.reach == Path::Reach::this_host ? destination : own, binding_.port);
+    const Address own = host().address(destination.family()).value_or(host().gids().front());
+    set_source(host().means_this_adapter(destination) ? destination : own, binding_.port);
   }
-  set_destination(destination, port_in(socket));
+  set_destination(destination, port);
   stage_ = Stage::address_resolved;
   post(std::make_unique<Event>(*this, RDMA_CM_EVENT_ADDR_RESOLVED));
 }
@@ -167,9 +179,9 @@ int bind_addr(rdma_cm_id* handle, sockaddr* address) {
                  [&](Id& id) { id.bind(verbs::required(address, "addr")); });
 }
 
-int resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* destination, int /*timeout_ms*/) {
+int resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* destination, int timeout_ms) {
   return waiting_call("rdma_resolve_addr", handle, [&](Id& id) {
-    id.resolve_address(source, verbs::required(destination, "dst_addr"));
+    id.resolve_address(source, verbs::required(destination, "dst_addr"), 1ms * timeout_ms);
   });
 }
 

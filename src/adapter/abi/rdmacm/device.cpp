@@ -13,9 +13,10 @@ Device::Device()
 }
 
 Device& Device::get() {
-  // Never destroyed. A device that was inherited through fork stays too, since its ids point to it.
+  // Never destroyed. A device whose adapter is abandoned stays too, since its ids point to it.
   static auto* const devices = new std::vector<Device*>;
-  if (devices->empty() || devices->back()->adapter().inherited()) devices->push_back(new Device);
+  runtime::Adapter::check_descriptors();
+  if (devices->empty() || devices->back()->adapter().is_abandoned()) devices->push_back(new Device);
   return *devices->back();
 }
 

@@ -65,7 +65,10 @@ int complete_if_synchronous(rdma_cm_id* id) {
 }
 
 rdma_event_channel* create_event_channel() {
-  return verbs::pointer_call("rdma_create_event_channel", [] { return &(new Channel)->abi(); });
+  return verbs::pointer_call("rdma_create_event_channel", [] {
+    runtime::Adapter::check_descriptors();
+    return &(new Channel)->abi();
+  });
 }
 
 void destroy_event_channel(rdma_event_channel* channel) {

@@ -45,7 +45,8 @@ Id::~Id() {
 
 Id& Id::of(rdma_cm_id* handle) {
   Id& id = require(handle);
-  if (id.adapter().inherited()) base::refuse(EIO, "this id belongs to the parent process");
+  runtime::Adapter::check_descriptors();
+  id.adapter().require_usable();
   return id;
 }
 
@@ -69,6 +70,10 @@ void Id::use_channel(Channel* channel) {
 }
 
 void Id::require_stage(Stage stage, std::string_view needed_call) const {
+  if (stage_ != stage && stage_ >= Stage::connecting)
+    base::refuse(EINVAL,
+                 "this id has been used for a connection, and an id serves only one\n  fix: "
+                 "destroy it, and take a new one from rdma_create_id");
   if (stage_ != stage) base::refuse(EINVAL, "this call must directly follow {}", needed_call);
 }
 
@@ -102,7 +107,8 @@ int destroy_id(rdma_cm_id* handle) {
   const int status =
       verbs::await_acknowledgements("rdma_destroy_id", Id::noun, handle, [handle]() -> uint32_t {
         Id& id = Id::require(handle);
-        if (id.adapter().inherited()) return 0;
+        runtime::Adapter::check_descriptors();
+        if (id.adapter().is_abandoned()) return 0;
         id.acknowledge_kept_event();
         if (id.unacknowledged != 0) return id.unacknowledged;
         delete &id;

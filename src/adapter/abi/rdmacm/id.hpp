@@ -5,6 +5,7 @@
 #include "adapter/abi/rdmacm/device.hpp"
 #include "adapter/abi/rdmacm/events.hpp"
 #include "adapter/abi/verbs/queue_pair.hpp"
+#include "adapter/transport/next_hop.hpp"
 
 namespace urnic::rdmacm {
 
@@ -31,7 +32,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   Id(Device& device, Channel* channel, void* context, rdma_port_space space);
   ~Id();
 
-  // Throws for an invalid handle, and for an id that a forked child has inherited.
+  // Throws for an invalid handle, and for an id whose adapter is abandoned.
   static Id& of(rdma_cm_id* handle);
 
   runtime::Adapter& adapter() const { return device_.adapter(); }
@@ -42,7 +43,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   void set_option(int level, int name, ConstBytes value);
 
   void bind(const sockaddr& address);
-  void resolve_address(const sockaddr* source, const sockaddr& destination);
+  void resolve_address(const sockaddr* source, const sockaddr& destination, Duration timeout);
   void resolve_route();
   void join(const sockaddr& group, bool sends_only, void* context);
   void leave(const sockaddr& group);
@@ -74,6 +75,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   enum class Stage : uint8_t {
     idle,
     bound,
+    resolving_address,
     address_resolved,
     route_resolved,
     listening,
@@ -88,6 +90,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
 
   void set_source(const Address& address, uint16_t port);
   void set_destination(const Address& address, uint16_t port);
+  void finish_resolving(const Address& destination, uint16_t port, int error);
   void set_route();
   ibv_ah_attr address_vector(const Address& destination) const;
   void attach_to_group(Event& event) const;
@@ -107,6 +110,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   Address destination_;
   uint16_t destination_port_ = 0;
   Address peer_gid_;
+  std::optional<transport::NextHopProbe> next_hop_;
   ibv_sa_path_rec path_{};
   std::map<Address, bool> groups_;  // Whether the QP is to receive from each.
   uint32_t backlog_ = 0;

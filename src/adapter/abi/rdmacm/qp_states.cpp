@@ -57,6 +57,7 @@ void Id::move_qp(ibv_qp_state state) const {
   ibv_qp_attr attributes{};
   attributes.qp_state = state;
   const int mask = state == IBV_QPS_ERR ? IBV_QP_STATE : qp_attributes(attributes);
+  qp()->qp().is_set_by_cm = true;
   qp()->modify(attributes, mask);
 }
 

@@ -20,6 +20,7 @@ ibv_ah_attr reply_address(const core::Host& host, uint8_t port, const ibv_wc& wc
 }
 
 ibv_ah* create(Pd& pd, const ibv_ah_attr& attributes) {
+  if (strict::Auditor* auditor = pd.adapter().auditor()) auditor->on_address(attributes);
   require_port(attributes.port_num);
   if (attributes.is_global == 0 && attributes.dlid == 0) {
     base::refuse(EINVAL, "the address has neither a GID nor a LID; set is_global and grh.dgid");
@@ -66,7 +67,8 @@ Path path_for(const core::Host& host, const ibv_ah_attr& attributes) {
                  route.sgid_index, source.text(), destination.text());
   }
   path.traffic_class = route.traffic_class;
-  if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
+  // As in Linux, any other packet gets the hop limit of its route.
+  if (destination.is_multicast() && route.hop_limit != 0) path.hop_limit = route.hop_limit;
   return path;
 }
 

@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
 
 #include "adapter/diagnostics/log.hpp"
+#include "base/descriptor.hpp"
+#include "base/settings.hpp"
 
 namespace urnic::verbs {
 namespace {
@@ -40,8 +43,25 @@ int record_refusal(const char* function) noexcept {
 }
 
 int unsupported(const char* function, const char* reason) noexcept {
-  const std::lock_guard guard(runtime::adapter_lock);
-  return record_failure(function, EOPNOTSUPP, reason);
+  const runtime::AdapterGuard guard;
+  return guard ? record_failure(function, EOPNOTSUPP, reason) : errno = EOPNOTSUPP;
+}
+
+int answer_without_lock(const char* function) noexcept {
+  for (const char* word : {"_destroy_", "_dereg_", "_dealloc_", "_free_", "_close_", "_ack_",
+                           "_detach_", "_leave_", "_disconnect"}) {
+    if (std::strstr(function, word) != nullptr) return 0;
+  }
+  static std::atomic<bool> was_told = false;
+  if (!base::Settings::is_quiet() && !was_told.exchange(true)) {
+    // On the stack, since the handler may have interrupted malloc.
+    std::array<char, 160> line{};
+    const int size = std::snprintf(
+        line.data(), line.size(),
+        "urnic: %s failed with EDEADLK: a signal handler has interrupted another verb\n", function);
+    base::write_all(STDERR_FILENO, bytes_of(line).first(static_cast<size_t>(size)));
+  }
+  return errno = EDEADLK;
 }
 
 void require_known_bits(std::string_view field, uint64_t bits, uint64_t known, int code) {

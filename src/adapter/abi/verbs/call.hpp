@@ -18,10 +18,16 @@ int record_refusal(const char* function) noexcept;
 // For what urnic does not do. Sets errno to EOPNOTSUPP and returns it.
 int unsupported(const char* function, const char* reason) noexcept;
 
+// For a call that cannot have the lock, because a signal handler has interrupted its holder. One
+// that only cleans up succeeds and does nothing, and any other fails with EDEADLK.
+[[gnu::cold]] int answer_without_lock(const char* function) noexcept;
+
 // Returns 0 or an errno value.
 template <typename Body>
 int status_call(const char* function, Body&& body) noexcept {
-  const std::lock_guard guard(runtime::adapter_lock);
+  const runtime::AdapterGuard guard;
+  if (!guard) [[unlikely]]
+    return answer_without_lock(function);
   try {
     if (faults::calls_may_fail) [[unlikely]]
       faults::fail_call_if_planned(function);

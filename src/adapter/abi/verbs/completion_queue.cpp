@@ -12,7 +12,7 @@ uint32_t checked_size(const core::Profile& profile, int64_t entries) {
   if (entries < 1 || static_cast<uint64_t>(entries) > profile.max_cqe) {
     base::refuse(EINVAL, "cqe is {}, but a CQ holds 1 to {}", entries, profile.max_cqe);
   }
-  return static_cast<uint32_t>(entries);
+  return profile.grant(static_cast<uint32_t>(entries), profile.max_cqe);
 }
 
 Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
@@ -49,7 +49,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
 
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
   return status_call("ibv_req_notify_cq", [&] {
-    Cq& cq = object_of<Cq>(handle);
+    Cq& cq = queue_of<Cq>(handle);
     cq.queue.arm(solicited_only != 0);
     if (cq.offerer) cq.offerer->on_arm(cq.queue);
     if (strict::Auditor* auditor = cq.adapter().auditor()) {
@@ -76,7 +76,7 @@ TakeResult take_cq_event(void* channel, void* out) {
     const CqEvent& event = *static_cast<CqEvent*>(out);
     ibv_cq*& handle = required(event.cq, "cq");
     void*& context = required(event.context, "cq_context");
-    cq = object_of<Channel>(channel).take_event();
+    cq = queue_of<Channel>(channel).take_event();
     if (cq == nullptr) return;
     ++cq->unacknowledged;
     handle = cq->handle();
@@ -128,7 +128,7 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
   abi().context = context.handle();
   abi().channel = wanted.channel;
   abi().cq_context = wanted.cq_context;
-  abi().cqe = static_cast<int>(wanted.cqe);
+  abi().cqe = static_cast<int>(queue.capacity());
   add_extended_polling(abi());
   if (!channel) return;
   if (adapter().nic().has_short_path) make_event_offer();
@@ -212,7 +212,7 @@ URNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int entries) {
     Cq& resized = object_of<Cq>(cq);
     resized.context().profile().require(core::Feature::resize);
     resized.queue.resize(checked_size(resized.context().profile(), entries));
-    cq->cqe = entries;
+    cq->cqe = static_cast<int>(resized.queue.capacity());
   });
 }
 

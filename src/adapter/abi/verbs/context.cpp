@@ -38,6 +38,12 @@ Object::~Object() {
   context_.events_.withdraw([this](const Context::Event& event) { return event.object == this; });
 }
 
+void Object::require_handle(uint32_t field, std::string_view noun, int code) const {
+  if (field == kernel_handle_) return;
+  base::refuse(code, "the handle field of the {} was {:#x}, and has been overwritten with {:#x}",
+               noun, kernel_handle_, field);
+}
+
 Quota::Quota(Context& context, Of what, uint64_t amount)
     : used_(usage(context.adapter(), what)), amount_(amount) {
   const Limit& limit = limits[raw(what)];
@@ -83,19 +89,16 @@ Context& Context::require(ibv_context* context) {
 
 Context& Context::of(ibv_context* context) {
   Context& found = require(context);
-  found.require_own();
+  runtime::Adapter::check_descriptors();
+  found.adapter().require_usable();
   return found;
-}
-
-void Context::refuse_inherited() {
-  base::refuse(EIO, "this handle belongs to the parent process; after fork, open the device anew");
 }
 
 void await_copies(const CopiesInProgress& copies) noexcept {
   for (const direct::CopyInProgress& copy : copies) {
     const auto has_ended = [&] {
-      const std::lock_guard guard(runtime::adapter_lock);
-      return copy.has_ended();
+      const runtime::AdapterGuard guard;
+      return !guard || copy.has_ended();
     };
     Time warn_at = std::chrono::steady_clock::now() + direct::stopped_copy_time;
     for (base::Backoff backoff; !has_ended(); backoff.wait()) {
@@ -111,7 +114,7 @@ void Context::destroy(Object& object, CopiesInProgress* copies) {
     const direct::ChannelSet::DeferredWaits deferred(adapter_->channels(), copies);
     objects_.erase(object.place_);
   }
-  if (!adapter_->inherited()) adapter_->progress().finish_call();
+  if (!adapter_->is_abandoned()) adapter_->progress().finish_call();
 }
 
 bool Context::take_event(ibv_async_event& event) {

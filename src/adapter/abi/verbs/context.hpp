@@ -37,12 +37,23 @@ class Object {
   // Events that the program has taken and not yet acknowledged.
   uint32_t unacknowledged = 0;
 
+  // Linux finds an object by its `handle` field. Refuses with `code` if that has been overwritten.
+  void require_handle(uint32_t field, std::string_view noun, int code) const;
+
  private:
   friend class Context;
 
   Context& context_;
+  uint32_t kernel_handle_ = 0;
   std::list<std::unique_ptr<Object>>::iterator place_;
 };
+
+template <typename Made>
+uint32_t kernel_handle_of(const Made& made) {
+  if constexpr (requires { made.abi().handle; }) return made.abi().handle;
+  if constexpr (requires { made.handle()->handle; }) return made.handle()->handle;
+  return 0;
+}
 
 // Keeps an object from being destroyed.
 template <typename Target>
@@ -92,22 +103,20 @@ class Context final : public Handle<Context, verbs_context>, core::EventSink {
   ~Context();
 
   static Context& require(ibv_context* context);
-  // Also refuses one that a forked child has inherited.
+  // Also refuses one whose adapter is abandoned.
   static Context& of(ibv_context* context);
 
   ibv_context* handle() const { return &abi().context; }
   runtime::Adapter& adapter() const { return *adapter_; }
   const core::Profile& profile() const { return adapter_->profile(); }
   std::shared_ptr<runtime::Adapter> share_adapter() const { return adapter_; }
-  void require_own() const {
-    if (adapter_->inherited()) refuse_inherited();
-  }
 
   template <typename Made, typename... Args>
   Made& create(Args&&... arguments) {
     adapter_->health().require_working();
     auto object = std::make_unique<Made>(*this, std::forward<Args>(arguments)...);
     Made& made = *object;
+    made.kernel_handle_ = kernel_handle_of(made);
     made.place_ = objects_.insert(objects_.begin(), std::move(object));
     return made;
   }
@@ -126,7 +135,6 @@ class Context final : public Handle<Context, verbs_context>, core::EventSink {
   };
 
   void raise(ibv_event_type event) override { events_.push({nullptr, {{.port_num = 1}, event}}); }
-  [[noreturn]] static void refuse_inherited();
 
   EventQueue<Event> events_;
   // Acquired after all that can fail, because it must not be dropped under the lock.
@@ -136,11 +144,20 @@ class Context final : public Handle<Context, verbs_context>, core::EventSink {
 
 inline runtime::Adapter& Object::adapter() const { return context_.adapter(); }
 
-// The live object behind a handle, which must belong to this process.
+// For posts and polls: the live object behind a handle, which must belong to this process.
 template <typename Wanted>
-[[gnu::always_inline]] inline Wanted& object_of(const void* handle) {
+[[gnu::always_inline]] inline Wanted& queue_of(const void* handle) {
   Wanted& object = Wanted::require(handle);
-  object.context().require_own();
+  object.adapter().require_usable();
+  return object;
+}
+
+// The same for a verb that would go to the kernel.
+template <typename Wanted>
+Wanted& object_of(const void* handle) {
+  runtime::Adapter::check_descriptors();
+  Wanted& object = queue_of<Wanted>(handle);
+  object.require_handle(kernel_handle_of(object), Wanted::noun, EINVAL);
   return object;
 }
 
@@ -152,6 +169,7 @@ Wanted* optional_part(const Context& context, const void* handle) {
   if (&part.context() != &context) {
     base::refuse(EINVAL, "the {} belongs to another device context", Wanted::noun);
   }
+  part.require_handle(kernel_handle_of(part), Wanted::noun, EINVAL);
   return &part;
 }
 
@@ -165,15 +183,17 @@ Wanted& part(const Context& context, const void* handle) {
 int await_acknowledgements(const char* function, std::string_view noun, const void* handle,
                            const std::function<uint32_t()>& attempt);
 
-// Refuses an object in use, and waits until its events have been acknowledged. In a forked child it
-// does nothing, and succeeds.
+// Refuses an object in use, and waits until its events have been acknowledged. On an abandoned
+// adapter it does nothing, and succeeds.
 template <typename Destroyed>
 int destroy_call(const char* function, const void* handle) noexcept {
   CopiesInProgress copies;
   const int status =
       await_acknowledgements(function, Destroyed::noun, handle, [handle, &copies]() -> uint32_t {
         Destroyed& object = Destroyed::require(handle);
-        if (object.adapter().inherited() && !Destroyed::survives_fork) return 0;
+        runtime::Adapter::check_descriptors();
+        if (object.adapter().is_abandoned() && !Destroyed::survives_fork) return 0;
+        object.require_handle(kernel_handle_of(object), Destroyed::noun, ENOENT);
         if (object.users != 0) {
           base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,
                        object.users);

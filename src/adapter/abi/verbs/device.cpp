@@ -65,6 +65,7 @@ ibv_device* the_device() {
 
 ibv_context* open_device() {
   try {
+    runtime::Adapter::check_descriptors();
     auto* context = new Context;
     context->handle()->device = the_device();
     return context->handle();
@@ -118,7 +119,8 @@ URNIC_EXPORT int ibv_close_device(ibv_context* context) {
   std::shared_ptr<runtime::Adapter> adapter;
   return minus_one_call(__func__, [&] {
     const Context& closing = Context::require(context);
-    if (closing.adapter().inherited()) return;
+    runtime::Adapter::check_descriptors();
+    if (closing.adapter().is_abandoned()) return;
     adapter = closing.share_adapter();
     delete &closing;
   });

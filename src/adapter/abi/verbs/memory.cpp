@@ -43,8 +43,11 @@ core::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t 
   if (address + length < address || iova + length < iova) {
     base::refuse(EINVAL, "{} bytes from {:#x} wrap around", length, std::max(address, iova));
   }
-  if (!on_demand)
-    core::dma::require_mapped(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+  if (!on_demand) {
+    const bool writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
+    core::dma::require_mapped(address, length, writable);
+    if (writable) core::dma::mark_defined(address, length);
+  }
   return {pd.domain, access, iova, length, address};
 }
 
@@ -54,9 +57,9 @@ template <typename Owner, typename RangeOf>
 void await_copies_before_swap(const void* handle, RangeOf range_of) noexcept {
   CopiesInProgress copies;
   {
-    const std::lock_guard guard(runtime::adapter_lock);
-    const Owner* owner = Owner::find(handle);
-    if (owner == nullptr || owner->adapter().inherited() ||
+    const runtime::AdapterGuard guard;
+    const Owner* owner = guard ? Owner::find(handle) : nullptr;
+    if (owner == nullptr || owner->adapter().is_abandoned() ||
         !owner->adapter().settings().map_memory || range_of(*owner).size() < base::page_bytes()) {
       return;
     }
@@ -80,15 +83,23 @@ ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, siz
   });
 }
 
-void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t length, int access) {
+// The checks that libibverbs makes before it asks the driver.
+void check_reregistration(const Mr& region, int flags, const void* address, size_t length,
+                          int access) {
   require_known_bits("flags", static_cast<unsigned>(flags), IBV_REREG_MR_FLAGS_SUPPORTED);
+  if (region.device_memory || region.entry().grant.host == core::Segments::null_address)
+    base::refuse(EINVAL, "the region must be of host memory");
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0))
+    base::refuse(EINVAL, "the new range is empty");
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0 && access != 0)
+    base::refuse(EINVAL, "access needs IBV_REREG_MR_CHANGE_ACCESS");
+}
+
+void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t length, int access) {
   region.context().profile().require(core::Feature::rereg);
+  if (flags == 0) base::refuse(EINVAL, "flags must name a change");
   const core::Grant old = region.entry().grant;
-  if (flags == 0 || region.device_memory || old.host == core::Segments::null_address) {
-    base::refuse(EINVAL, "flags must name a change, and the region must be of host memory");
-  }
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
-  if (moves && (address == nullptr || length == 0)) base::refuse(EINVAL, "the new range is empty");
   Pd& pd =
       (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? part<Pd>(region.context(), new_pd) : *region.pd.get();
   const uint32_t rights =
@@ -309,9 +320,13 @@ ibv_mr* register_extended(ibv_pd* pd, const RegionRequest* wanted) {
 // A refused change leaves the region as it was.
 URNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length,
                               int access) {
-  const int status = status_call(
-      __func__, [&] { reregister(object_of<Mr>(mr), flags, pd, address, length, access); });
-  return status == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
+  int code = IBV_REREG_MR_ERR_INPUT;
+  const int status = status_call(__func__, [&] {
+    check_reregistration(Mr::require(mr), flags, address, length, access);
+    code = IBV_REREG_MR_ERR_CMD;
+    reregister(object_of<Mr>(mr), flags, pd, address, length, access);
+  });
+  return status == 0 ? 0 : code;
 }
 
 URNIC_EXPORT int ibv_dereg_mr(ibv_mr* mr) {

@@ -49,6 +49,16 @@ URNIC_EXPORT const char* ibv_event_type_str(ibv_event_type event) {
   return name_at(names, event);
 }
 
+URNIC_EXPORT const char* ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+  // clang-format off
+  static constexpr std::array names{
+      "rdma-write", "rdma-write-with-imm", "send", "send-with-imm", "rdma-read",
+      "atomic-cmp-and-swp", "atomic-fetch-and-add", "local-inv", "bind-mw", "send-with-inv", "tso",
+      "driver1", "unknown", "unknown", "flush", "atomic-write"};
+  // clang-format on
+  return name_at(names, opcode);
+}
+
 URNIC_EXPORT const char* ibv_port_state_str(ibv_port_state state) {
   static constexpr std::array names{"no state change (NOP)", "down", "init", "armed", "active",
                                     "active defer"};

@@ -50,7 +50,7 @@ template <typename Take>
   int count = 0;
   bool should_yield = false;
   const int status = status_call(function, [&] {
-    Cq& cq = object_of<Cq>(handle);
+    Cq& cq = queue_of<Cq>(handle);
     runtime::Adapter& adapter = cq.adapter();
     if (adapter.auditor() != nullptr) [[unlikely]]
       audit_poll(cq);

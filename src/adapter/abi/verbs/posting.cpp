@@ -153,7 +153,7 @@ void audit(const Object& owner, const core::ReceiveQueue* queue, const ibv_recv_
 
 int post_send_general(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
   return post_list("ibv_post_send", first, bad, [handle](ibv_send_wr*& request) {
-    Qp& qp = object_of<Qp>(handle);
+    Qp& qp = queue_of<Qp>(handle);
     try {
       for (; request != nullptr; request = request->next) stage_request(qp, *request);
     } catch (const base::Error&) {
@@ -166,7 +166,7 @@ int post_send_general(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** bad) {
 
 int post_recv_general(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_recv", first, bad, [handle](ibv_recv_wr*& request) {
-    const Qp& qp = object_of<Qp>(handle);
+    const Qp& qp = queue_of<Qp>(handle);
     for (; request != nullptr; request = request->next) {
       core::ReceiveQueue* queue = qp.qp().short_receives();
       if (queue == nullptr || !post_short(*queue, *request)) post_general(qp, *request);
@@ -176,7 +176,7 @@ int post_recv_general(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
 
 int post_srq_recv_general(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad) {
   return post_list("ibv_post_srq_recv", first, bad, [handle](ibv_recv_wr*& request) {
-    Srq& srq = object_of<Srq>(handle);
+    Srq& srq = queue_of<Srq>(handle);
     for (; request != nullptr; request = request->next) {
       audit(srq, &srq.queue, *request);
       srq.queue.post(request->wr_id, sges_of(*request));
@@ -186,7 +186,7 @@ int post_srq_recv_general(ibv_srq* handle, ibv_recv_wr* first, ibv_recv_wr** bad
 
 int bind_mw(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* bind) {
   return status_call("ibv_bind_mw", [&] {
-    Qp& qp = object_of<Qp>(handle);
+    Qp& qp = queue_of<Qp>(handle);
     ibv_send_wr request{};
     request.wr_id = bind->wr_id;
     request.opcode = IBV_WR_BIND_MW;

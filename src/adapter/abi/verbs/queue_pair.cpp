@@ -46,21 +46,31 @@ void check_kind(const core::Profile& profile, const ibv_qp_init_attr_ex& wanted)
 }
 
 ibv_qp_cap granted_capacity(const core::Profile& profile, const ibv_qp_init_attr_ex& wanted) {
-  const ibv_qp_cap offered =
-      profile.checks(core::Check::sizes) ? wanted.cap : core::rounded_up(wanted.cap);
-  ibv_qp_cap granted{};
-  const auto grant = [&](std::string_view name, uint32_t ibv_qp_cap::*field, uint64_t limit) {
-    base::require_at_most(name, wanted.cap.*field, limit);
-    granted.*field = std::min(offered.*field, static_cast<uint32_t>(limit));
+  struct Size {
+    std::string_view name;
+    uint32_t ibv_qp_cap::*field;
+    uint64_t limit;
+    bool is_used;
   };
-  if (sends(wanted.qp_type)) {
-    grant("max_send_wr", &ibv_qp_cap::max_send_wr, profile.max_qp_wr);
-    grant("max_send_sge", &ibv_qp_cap::max_send_sge, profile.max_sge);
-    grant("max_inline_data", &ibv_qp_cap::max_inline_data, profile.max_inline_data);
+  const bool has_sends = sends(wanted.qp_type);
+  const bool has_receives = !is_xrc(wanted.qp_type) && wanted.srq == nullptr;
+  const std::array<Size, 5> sizes{{
+      {"max_send_wr", &ibv_qp_cap::max_send_wr, profile.max_qp_wr, has_sends},
+      {"max_send_sge", &ibv_qp_cap::max_send_sge, profile.max_sge, has_sends},
+      {"max_inline_data", &ibv_qp_cap::max_inline_data, profile.max_inline_data, has_sends},
+      {"max_recv_wr", &ibv_qp_cap::max_recv_wr, profile.max_qp_wr, has_receives},
+      {"max_recv_sge", &ibv_qp_cap::max_recv_sge, profile.max_sge, has_receives},
+  }};
+  ibv_qp_cap granted{};
+  for (const Size& size : sizes) {
+    granted.*size.field = size.is_used ? wanted.cap.*size.field : 0;
+    base::require_at_most(size.name, granted.*size.field, size.limit);
   }
-  if (!is_xrc(wanted.qp_type) && wanted.srq == nullptr) {
-    grant("max_recv_wr", &ibv_qp_cap::max_recv_wr, profile.max_qp_wr);
-    grant("max_recv_sge", &ibv_qp_cap::max_recv_sge, profile.max_sge);
+  if (profile.checks(core::Check::sizes)) return granted;
+  granted = core::rounded_up(granted, wanted.qp_type);
+  for (const Size& size : sizes) {
+    granted.*size.field =
+        size.is_used ? std::min(granted.*size.field, static_cast<uint32_t>(size.limit)) : 0;
   }
   return granted;
 }
@@ -208,6 +218,8 @@ void Qp::modify(const ibv_qp_attr& values, int mask, CopiesInProgress* copies) c
   const bool stops = (mask & IBV_QP_STATE) != 0 &&
                      (values.qp_state == IBV_QPS_ERR || values.qp_state == IBV_QPS_RESET);
   if (!stops) adapter().health().require_working();
+  if ((mask & IBV_QP_AV) != 0 && adapter().auditor() != nullptr)
+    adapter().auditor()->on_address(values.ah_attr);
   // Requests that were sent to the QP's previous connection must not reach its next one.
   if (qp().state() == IBV_QPS_INIT) adapter().channels().drain();
   {

@@ -6,7 +6,7 @@ namespace {
 uint32_t checked_depth(const Context& context, uint32_t depth) {
   if (depth == 0) base::refuse(EINVAL, "max_wr is 0");
   base::require_at_most("max_wr", depth, context.profile().max_srq_wr);
-  return depth;
+  return context.profile().grant(depth, context.profile().max_srq_wr);
 }
 
 ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
@@ -23,9 +23,12 @@ ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
     base::refuse(EINVAL, "comp_mask must give the PD, and for XRC also the XRC domain and the CQ");
   }
   base::require_at_most("max_sge", wanted.attr.max_sge, context.profile().max_srq_sge);
-  if (!context.profile().checks(core::Check::sizes))
-    wanted.attr.max_sge = std::max(wanted.attr.max_sge, 1U);
-  return &context.create<Srq>(wanted, is_xrc).abi();
+  const bool is_exact = context.profile().checks(core::Check::sizes);
+  wanted.attr.max_sge = context.profile().grant(std::max(wanted.attr.max_sge, is_exact ? 0U : 1U),
+                                                context.profile().max_srq_sge);
+  const Srq& srq = context.create<Srq>(wanted, is_xrc);
+  wanted.attr.max_wr = srq.queue.depth();
+  return &srq.abi();
 }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
@@ -88,7 +91,7 @@ URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask
   return status_call(__func__, [&] {
     core::ReceiveQueue& queue = object_of<Srq>(srq).queue;
     const Context& context = object_of<Srq>(srq).context();
-    const ibv_srq_attr& wanted = required(attributes, "srq_attr");
+    ibv_srq_attr& wanted = required(attributes, "srq_attr");
     if ((mask & IBV_SRQ_MAX_WR) != 0) context.profile().require(core::Feature::resize);
     require_known_bits("srq_attr_mask", static_cast<unsigned>(mask),
                        IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT);
@@ -98,6 +101,7 @@ URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask
     base::require_at_most("srq_limit", limit, depth);
     if (depth != queue.depth()) queue.resize(depth);
     queue.set_limit(limit);
+    if ((mask & IBV_SRQ_MAX_WR) != 0) wanted.max_wr = depth;
   });
 }
 

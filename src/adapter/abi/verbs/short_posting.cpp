@@ -65,7 +65,7 @@ direct::Requester* requester_of(const QpAbi& qp) {
   lock->unlock();
   if (needs_doorbell) {
     status_call("ibv_post_send", [&] {
-      const Qp& owner = object_of<Qp>(&qp);
+      const Qp& owner = queue_of<Qp>(&qp);
       owner.qp().transport().ring_doorbell();
       owner.adapter().progress().finish_call();
     });
@@ -151,11 +151,11 @@ struct Posting {
 };
 
 // The rest of a list of receives, with a lock that may have to be waited for.
-template <auto General, typename Handle, typename QueueOf>
+template <auto General, typename Handle, typename GetQueue>
 [[gnu::noinline]] int post_receives(Handle* handle, ibv_recv_wr* request, ibv_recv_wr** bad,
-                                    ShardEntry& entry, QueueOf queue_of) {
+                                    ShardEntry& entry, GetQueue get_queue) {
   if (base::Lock* lock = entry.enter()) {
-    core::ReceiveQueue* queue = queue_of();
+    core::ReceiveQueue* queue = get_queue();
     while (request != nullptr && queue != nullptr && post_short(*queue, *request))
       request = request->next;
     lock->unlock();
@@ -165,14 +165,14 @@ template <auto General, typename Handle, typename QueueOf>
 }
 
 // A lone receive makes no call, and so saves no register.
-template <auto General, typename Handle, typename QueueOf>
+template <auto General, typename Handle, typename GetQueue>
 [[gnu::always_inline]] inline int post_receive(Handle* handle, ibv_recv_wr* request,
                                                ibv_recv_wr** bad, ShardEntry& entry,
-                                               QueueOf queue_of) {
+                                               GetQueue get_queue) {
   base::Lock* lock = request != nullptr && request->next == nullptr ? entry.try_enter() : nullptr;
   if (lock == nullptr) [[unlikely]]
-    return post_receives<General>(handle, request, bad, entry, queue_of);
-  core::ReceiveQueue* queue = queue_of();
+    return post_receives<General>(handle, request, bad, entry, get_queue);
+  core::ReceiveQueue* queue = get_queue();
   if (queue != nullptr && post_short(*queue, *request)) [[likely]] {
     lock->unlock();
     return 0;

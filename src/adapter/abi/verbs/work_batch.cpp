@@ -197,7 +197,7 @@ int WorkBatch::complete() {
 int WorkBatch::complete_general() {
   return status_call("ibv_wr_complete", [this] {
     if (error_ != 0) throw base::Error(error_, reason_);
-    Qp& qp = object_of<Qp>(&abi_);
+    Qp& qp = queue_of<Qp>(&abi_);
     try {
       for (const Item& each : items_) stage_request(qp, each.request, &each.flush);
     } catch (const base::Error&) {

@@ -13,6 +13,7 @@ namespace {
 using core::Failure;
 
 constexpr Duration report_delay = 2s;
+constexpr std::string_view lost_peer_cause = "lost peer";
 
 // The engines must carry on even if there is no memory for an explanation.
 template <typename Work>
@@ -30,8 +31,10 @@ bool is_from_a_nak(Failure failure) {
 }
 
 Ends ends_of(const core::QueuePair& requester, const Peer& peer) {
-  if (peer.shared_state == nullptr) return {&requester.status(), nullptr, ""};
-  return {&requester.status(), &peer.status(), base::format(" (pid {})", peer.shared_state->pid)};
+  if (peer.shared_state == nullptr)
+    return {&requester.status(), nullptr, "", field_names(requester)};
+  return {&requester.status(), &peer.status(), base::format(" (pid {})", peer.shared_state->pid),
+          field_names(requester)};
 }
 
 // iWARP does not tell a QP's number to its peer.
@@ -46,9 +49,11 @@ std::string extent_of(const Request& request) {
                       request.address, raw(request.rkey));
 }
 
-void add_fix(Failure failure, Explanation& explanation) {
-  if (const std::string_view fix = row_of(failure).fix; !fix.empty())
-    explanation.add("fix: {}", fix);
+void add_fix(Failure failure, Explanation& explanation, bool is_set_by_cm = false) {
+  std::string_view fix = explanation.better_fix;
+  if (fix.empty() && is_set_by_cm) fix = row_of(failure).cm_fix;
+  if (fix.empty()) fix = row_of(failure).fix;
+  if (!fix.empty()) explanation.add("fix: {}", fix);
 }
 
 void add_qp_state(core::QueuePair& qp, bool fails_sends_only, uint32_t flushed,
@@ -69,7 +74,8 @@ Explainer::Explainer(core::Nic& nic, const core::Host& host, fabric::SharedState
       shared_state_(shared_state),
       local_peers_(local_peers),
       suspicion_timer_(nic.scheduler, [this] { report_suspicions(Severity::low); }),
-      blocked_qp_timer_(nic.scheduler, [this] { report_blocked_send(); }) {
+      blocked_qp_timer_(nic.scheduler, [this] { report_blocked_send(); }),
+      silence_timer_(nic.scheduler, [this] { report_lost_peer(); }) {
   nic.error_observer = this;
 }
 
@@ -96,7 +102,7 @@ Failure Explainer::on_failure(core::QueuePair& qp, const core::SendWqe& wqe, Fai
     if (failure == Failure::local_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
       explanation.attribute_to(core::Check::lifetimes);
     }
-    add_fix(failure, explanation);
+    add_fix(failure, explanation, qp.is_set_by_cm);
     add_qp_state(qp, !is_reliable(qp.service()), qp.sends().size() - 1, explanation);
     explanation.report(nic_, qp.number());
   });
@@ -110,10 +116,11 @@ Failure Explainer::explain(core::QueuePair& qp, const core::SendWqe& wqe, Failur
     explain_timeout(qp, peer, host_, explanation);
   } else if (failure == Failure::rnr_retries_exceeded) {
     explain_empty_queue(qp, explanation);
-    explanation.add("it was asked {} in {} (rnr_retry {})",
+    explanation.add("it was asked {} in {} ({} {})",
                     counted(qp.attributes().rnr_retry + 1U, "time"), in_words(latest_rnr_wait_),
-                    qp.attributes().rnr_retry);
-  } else if (failure == Failure::bad_response || failure == Failure::injected) {
+                    field_names(qp).rnr_retries, qp.attributes().rnr_retry);
+  } else if (failure == Failure::bad_response || failure == Failure::injected ||
+             failure == Failure::read_depth_zero) {
     explanation.add("{}", row_of(failure).cause);
     if (failure == Failure::bad_response) compare_mtus(ends_of(qp, peer), explanation);
   } else if (!is_from_a_nak(failure)) {
@@ -125,8 +132,9 @@ Failure Explainer::explain(core::QueuePair& qp, const core::SendWqe& wqe, Failur
   } else {
     explanation.add("{}: QP {:#x} at {}, which may say why", row_of(failure).cause, raw(qp.peer()),
                     qp.path().destination.text());
-    explanation.add("it had {}; path_mtu is {}, and max_rd_atomic {}", extent_of(wqe.request()),
-                    qp.mtu(), qp.attributes().max_rd_atomic);
+    explanation.add("it had {}; {} is {}, and {} {}", extent_of(wqe.request()), field_names(qp).mtu,
+                    qp.mtu(), field_names(qp).read_depth, qp.attributes().max_rd_atomic);
+    explain_keyless_fence(wqe.request(), explanation);
   }
   return failure;
 }
@@ -168,7 +176,7 @@ void Explainer::on_connection_error(core::QueuePair& qp, const core::ConnectionE
     }
     explanation.add("{}", error.detail);
     explanation.narrow_cause(failure);
-    add_fix(failure, explanation);
+    add_fix(failure, explanation, qp.is_set_by_cm);
     add_qp_state(qp, false, qp.sends().size(), explanation);
     if (failure != Failure::stream_ended) return explanation.report(nic_, qp.number());
     // This is also how every healthy connection ends.
@@ -194,6 +202,32 @@ void Explainer::report_blocked_send() {
   });
 }
 
+// A program that is shutting down may send to a peer that has gone, but it does not wait for long.
+void Explainer::on_silence(core::QueuePair& qp) {
+  if (silence_timer_.running() || !core::waits_long(qp) || log::was_reported(lost_peer_cause))
+    return;
+  silent_qp_ = qp.number();
+  silence_timer_.start(core::silence_interval);
+}
+
+void Explainer::report_lost_peer() {
+  core::QueuePair* qp = nic_.find(silent_qp_);
+  if (qp == nullptr || qp->sends().oldest() == nullptr) return;
+  if_memory_allows([&] {
+    const Peer peer = peer_of(*qp);
+    if (!peer.has_gone()) return;
+    Explanation explanation(
+        base::format("{} will get no answer", name_of(*qp, *qp->sends().oldest())));
+    explain_missing_peer(*qp, peer, explanation);
+    const std::optional<Duration> timeout = core::rto_of(*qp);
+    explanation.add(
+        "with {} {}, an adapter waits {}", field_names(*qp).timeout, qp->attributes().timeout,
+        timeout ? in_words(*timeout * core::tries_of(*qp)) + " before it fails the request"
+                : "for ever");
+    log::report(lost_peer_cause, explanation.text(), qp->number());
+  });
+}
+
 void Explainer::explain_empty_queue(const core::QueuePair& qp, Explanation& explanation) {
   const Peer peer = peer_of(qp);
   if (!peer.exists()) {
@@ -214,7 +248,7 @@ void Explainer::on_rnr(core::QueuePair& qp, Duration waited) {
                                          name_of(qp, *qp.sends().oldest()), in_words(waited)));
     explain_empty_queue(qp, explanation);
     if (qp.attributes().rnr_retry == core::rnr_retry_for_ever)
-      explanation.add("with rnr_retry 7 it waits for ever");
+      explanation.add("with {} 7 it waits for ever", field_names(qp).rnr_retries);
     add_fix(Failure::no_receive, explanation);
     log::report(cause, explanation.text(), qp.number());
   });
@@ -224,7 +258,7 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
   const Failure failure = refusal.failure;
   const bool is_fatal = core::refusal_ends_qp(qp.service(), failure);
   if_memory_allows([&] {
-    const bool is_dropped = !is_fatal && failure != Failure::receive_too_small;
+    const bool is_dropped = !is_fatal && !core::refusal_spends_receive(qp, failure);
     Explanation explanation(base::format(
         "QP {:#x} {} an incoming {}{}", raw(qp.number()), is_dropped ? "dropped" : "refused",
         qp.service() == Service::ud ? "datagram" : core::row_of(refusal.request.operation).name,
@@ -239,7 +273,8 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
         make_error_report(qp, refusal);
     const Peer peer = peer_of(qp);
     explain_refusal(error_report, refusal.request, refusal.length_is_final,
-                    {peer.exists() ? &peer.status() : nullptr, &qp.status(), ""}, explanation);
+                    {peer.exists() ? &peer.status() : nullptr, &qp.status(), "", field_names(qp)},
+                    explanation);
     if (const core::RecvWqe* receive = refusal.receive) {
       const trace::CallSite site = posts_.find(posts_.id(receive->queue, receive->position)).site;
       if (site != trace::CallSite{})
@@ -248,7 +283,7 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
     if (failure == Failure::receive_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
       explanation.attribute_to(core::Check::lifetimes);
     }
-    add_fix(failure, explanation);
+    add_fix(failure, explanation, qp.is_set_by_cm);
     if (is_fatal) add_qp_state(qp, false, qp.sends().size(), explanation);
 
     // Datagram protocols let a receive queue overflow on purpose, once they are under way.
@@ -265,7 +300,7 @@ void Explainer::on_wrong_qkey(core::QueuePair& qp, Qpn source, uint32_t qkey) {
     Explanation explanation(
         base::format("QP {:#x} dropped a datagram from QP {:#x}", raw(qp.number()), raw(source)));
     explanation.add("it carries the Q_Key {:#x}, but the QP has {:#x}", qkey, qp.attributes().qkey);
-    add_fix(Failure::wrong_qkey, explanation);
+    add_fix(Failure::wrong_qkey, explanation, qp.is_set_by_cm);
     log::report(cause, explanation.text(), qp.number());
   });
 }

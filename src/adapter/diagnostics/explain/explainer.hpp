@@ -22,6 +22,7 @@ class Explainer final : public core::ErrorObserver {
                            std::string_view detail) override;
   void on_connection_error(core::QueuePair& qp, const core::ConnectionError& error) override;
   void on_send_blocked(core::QueuePair& qp) override;
+  void on_silence(core::QueuePair& qp) override;
   void on_refusal(core::QueuePair& qp, const core::Refusal& refusal) override;
   void on_rnr(core::QueuePair& qp, Duration waited) override;
   void on_wrong_qkey(core::QueuePair& qp, Qpn source, uint32_t qkey) override;
@@ -54,6 +55,7 @@ class Explainer final : public core::ErrorObserver {
   std::optional<core::Failure> quote_error_report(core::QueuePair& qp, const Request& request,
                                                   core::Failure failure, Explanation& explanation);
   void report_blocked_send();
+  void report_lost_peer();
   void explain_empty_queue(const core::QueuePair& qp, Explanation& explanation);
   bool is_known(std::string_view cause) const;
   void report_suspicions(Severity least);
@@ -68,6 +70,8 @@ class Explainer final : public core::ErrorObserver {
   base::Timer suspicion_timer_;
   Qpn blocked_qp_{};
   base::Timer blocked_qp_timer_;
+  Qpn silent_qp_{};
+  base::Timer silence_timer_;
 };
 
 }  // namespace urnic::explain

@@ -14,6 +14,15 @@ void Explanation::report(core::Nic& nic, Qpn qp) const {
   log::report_finding(cause_, base::format("strict ({}): {}", name, text_), qp);
 }
 
+const FieldNames& field_names(const core::QueuePair& qp) {
+  static constexpr FieldNames of_verbs{
+      "max_rd_atomic", "max_dest_rd_atomic", "retry_cnt", "rnr_retry", "timeout", "path_mtu"};
+  static constexpr FieldNames of_cm{
+      "initiator_depth", "responder_resources",        "retry_count",
+      "rnr_retry_count", "RDMA_OPTION_ID_ACK_TIMEOUT", "the path MTU"};
+  return qp.is_set_by_cm ? of_cm : of_verbs;
+}
+
 std::string counted(uint64_t count, std::string_view noun) {
   return base::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -30,6 +30,9 @@ class Explanation {
     check_ = check;
     narrow_cause(core::check_names[raw(check)]);
   }
+  // Replaces the fix of the failure's row, where the facts show a better one.
+  std::string_view better_fix;
+
   bool was_reported() const;
 
   const std::string& cause() const { return cause_; }
@@ -44,6 +47,17 @@ class Explanation {
   bool cause_is_final_ = false;
   std::optional<core::Check> check_;
 };
+
+// What the program calls the settings of a QP.
+struct FieldNames {
+  std::string_view read_depth;
+  std::string_view responder_depth;
+  std::string_view retries;
+  std::string_view rnr_retries;
+  std::string_view timeout;
+  std::string_view mtu;
+};
+const FieldNames& field_names(const core::QueuePair& qp);
 
 // "1 byte", "2 bytes".
 std::string counted(uint64_t count, std::string_view noun);

@@ -59,6 +59,13 @@ void explain_live_key(const Access& access, const core::Grant& grant, Explanatio
 
 }  // namespace
 
+void explain_old_window_key(std::string_view key, const core::KeyDiagnosis& diagnosis,
+                            Explanation& explanation) {
+  explanation.add("{} is an old key of the window with handle {:#x}, whose key is now {:#x}", key,
+                  core::row_index(diagnosis.present), raw(diagnosis.present));
+  explanation.better_fix = "each bind gives a window a new key, so use the latest";
+}
+
 void explain_key(const Access& access, const core::KeyDiagnosis& diagnosis,
                  Explanation& explanation) {
   explanation.narrow_cause(diagnosis.state);
@@ -71,7 +78,9 @@ void explain_key(const Access& access, const core::KeyDiagnosis& diagnosis,
       break;
     case State::unbound_window:
       explanation.add("{} is a window that is not bound, or was invalidated", key);
-      break;
+      explanation.better_fix = "bind the window, and use the key of that bind";
+      return;
+    case State::old_window_key: return explain_old_window_key(key, diagnosis, explanation);
     case State::byte_swapped:
       return explanation.add(
           "{} names no region, but byte-swapped it is {:#x}, which does: check its byte order", key,

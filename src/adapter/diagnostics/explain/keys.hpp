@@ -18,6 +18,8 @@ struct Access {
 
 void explain_key(const Access& access, const core::KeyDiagnosis& diagnosis,
                  Explanation& explanation);
+void explain_old_window_key(std::string_view key, const core::KeyDiagnosis& diagnosis,
+                            Explanation& explanation);
 
 // The first SGE of a list that its key refuses, as far as `size` bytes need the list.
 struct BadSge {

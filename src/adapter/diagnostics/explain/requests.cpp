@@ -43,14 +43,15 @@ void explain_bind(const core::QueuePair& qp, const core::Bind& bind, Explanation
   const core::KeyTable& keys = qp.nic().keys;
   const core::KeyEntry& window = keys.row(core::row_index(bind.window));
   if (window.kind == core::KeyEntry::Kind::window_type_2 && window.live.load() != Key{}) {
-    return explanation.add("the window is still bound, with rkey {:#x}; invalidate it first",
-                           raw(window.name));
+    explanation.better_fix = "invalidate a type 2 window before it is bound again";
+    return explanation.add("the window is still bound, with rkey {:#x}", raw(window.name));
   }
   const core::KeyEntry* region = keys.find(bind.region);
   const uint32_t rights = core::rights_to_bind(bind);
   if (region == nullptr ||
       (region->grant.domain == qp.domain() && (rights & ~region->grant.access) == 0 &&
        region->grant.covers(bind.address, bind.length))) {
+    explanation.better_fix = "correct the window's type, its domain or the range";
     return explanation.add(
         "a window needs a live region in its own and the QP's protection domain; type 2 "
         "needs a length, and type 1 cannot be zero-based");
@@ -80,8 +81,14 @@ void explain_local_error(const core::QueuePair& qp, const core::SendWqe& wqe, Fa
                          Explanation& explanation) {
   if (failure == Failure::bad_bind)
     return explain_bind(qp, std::get<core::Bind>(wqe.work), explanation);
-  if (const auto* invalidate = std::get_if<core::Invalidate>(&wqe.work))
-    return explanation.add("the key is {:#x}; {}", raw(invalidate->key), row_of(failure).cause);
+  if (const auto* invalidate = std::get_if<core::Invalidate>(&wqe.work)) {
+    explanation.add("the key is {:#x}; {}", raw(invalidate->key), row_of(failure).cause);
+    const core::KeyDiagnosis diagnosis =
+        diagnose_key(qp.nic().keys, KeyKind::rkey, invalidate->key, 0, 0);
+    if (diagnosis.state == core::KeyDiagnosis::State::old_window_key)
+      explain_old_window_key("it", diagnosis, explanation);
+    return;
+  }
   if (failure == Failure::bad_length) return explain_length(qp, wqe.request(), explanation);
 
   const core::KeyTable& keys = qp.nic().keys;
@@ -108,7 +115,9 @@ core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refus
     error_report.receive_id = refusal.receive->wr_id;
     error_report.receive_capacity = refusal.receive->capacity;
   }
-  if (row_of(refusal.failure).nak == core::Nak::remote_access) {
+  if (refusal.failure == Failure::bad_remote_invalidate) {
+    error_report.key = diagnose_key(keys, KeyKind::rkey, Key{request.tag}, 0, 0);
+  } else if (row_of(refusal.failure).nak == core::Nak::remote_access) {
     error_report.key =
         diagnose_key(keys, KeyKind::rkey, request.rkey, request.address, request.length);
   } else if (refusal.failure == Failure::receive_key_refused) {
@@ -123,9 +132,21 @@ core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refus
   return error_report;
 }
 
+bool explain_keyless_fence(const Request& request, Explanation& explanation) {
+  if (request.operation != Operation::read || request.rkey != Key{0xff} || request.address != 0)
+    return false;
+  explanation.narrow_cause("fence");
+  explanation.add(
+      "rkey 0xff at address 0 is no key: UCX 1.16 and later read it for a strong fence,");
+  explanation.add("which works only with the key that their mlx5 driver makes");
+  explanation.better_fix =
+      "set UCX_FENCE_MODE=weak, which is enough while UCX has one lane to each peer";
+  return true;
+}
+
 void compare_mtus(const Ends& ends, Explanation& explanation) {
   if (ends.requester == nullptr || ends.responder == nullptr) {
-    explanation.add("path_mtu is {} here; check that it is the same at the other end",
+    explanation.add("{} is {} here; check that it is the same at the other end", ends.fields.mtu,
                     (ends.requester != nullptr ? ends.requester : ends.responder)->mtu);
   } else if (ends.requester->mtu != ends.responder->mtu) {
     explanation.add("the path MTUs differ: the requester has {}, and the responder{} has {}",
@@ -135,6 +156,8 @@ void compare_mtus(const Ends& ends, Explanation& explanation) {
 
 void explain_refusal(const core::ErrorReport& error_report, const Request& request,
                      bool length_is_final, const Ends& ends, Explanation& explanation) {
+  if (error_report.failure == Failure::rkey_unknown && explain_keyless_fence(request, explanation))
+    return;
   const std::string_view cause = row_of(error_report.failure).cause;
   switch (error_report.failure) {
     case Failure::rkey_unknown:
@@ -157,10 +180,11 @@ void explain_refusal(const core::ErrorReport& error_report, const Request& reque
                              ends.owner, names_of_rights(rights_for(request)),
                              names_of_rights(error_report.access_flags));
     case Failure::too_many_reads:
-      explanation.add("the responder{} takes {} at once (max_dest_rd_atomic),", ends.owner,
-                      counted(ends.responder->responder_depth, "READ"));
+      explanation.add("the responder{} takes {} at once ({}),", ends.owner,
+                      counted(ends.responder->responder_depth, "READ"),
+                      ends.fields.responder_depth);
       return explanation.add(
-          "but the requester's max_rd_atomic is {}",
+          "but the requester's {} is {}", ends.fields.read_depth,
           ends.requester != nullptr ? std::to_string(ends.requester->read_depth) : "more");
     case Failure::malformed_request:
       explanation.add("{}", cause);
@@ -168,7 +192,10 @@ void explain_refusal(const core::ErrorReport& error_report, const Request& reque
     case Failure::receive_memory_gone:
       return explanation.add("{}: wr_id {}{}", cause, error_report.receive_id, ends.owner);
     case Failure::bad_remote_invalidate:
-      return explanation.add("{}: {:#x}{}", cause, request.tag, ends.owner);
+      explanation.add("{}: {:#x}{}", cause, request.tag, ends.owner);
+      if (error_report.key.state == core::KeyDiagnosis::State::old_window_key)
+        explain_old_window_key("it", error_report.key, explanation);
+      return;
     case Failure::no_such_srq:
       return explanation.add("{}: {:#x}{}", cause, request.srq_number, ends.owner);
     case Failure::no_receive:

@@ -18,6 +18,7 @@ struct Ends {
   const core::QpStatus* requester;
   const core::QpStatus* responder;
   std::string owner;  // Names the responder's process, unless it is this one.
+  const FieldNames& fields;
 };
 
 // Both ends give the same explanation. A responder on the wire may know only the start of
@@ -25,6 +26,8 @@ struct Ends {
 void explain_refusal(const core::ErrorReport& error_report, const Request& request,
                      bool length_is_final, const Ends& ends, Explanation& explanation);
 
+// Returns false, and adds nothing, unless this is the READ with which UCX fences.
+bool explain_keyless_fence(const Request& request, Explanation& explanation);
 // Adds the two path MTUs if they differ.
 void compare_mtus(const Ends& ends, Explanation& explanation);
 

@@ -6,29 +6,6 @@
 namespace urnic::explain {
 namespace {
 
-// Returns false if the peer is a living QP.
-bool explain_missing_peer(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
-  const bool was_ours = peer.shared_state != nullptr && peer.status().peer == qp.number();
-  if (peer.shared_state != nullptr && !peer.shared_state->is_alive() &&
-      (was_ours || peer.exists())) {
-    explanation.narrow_cause("exited");
-    explanation.add(
-        "the peer is gone: process {}, which had QP {:#x}, has exited or closed the device",
-        peer.shared_state->pid, raw(peer.number));
-  } else if (peer.exists()) {
-    return false;
-  } else if (was_ours) {
-    explanation.narrow_cause("destroyed");
-    explanation.add("the peer is gone: process {} has destroyed QP {:#x}", peer.shared_state->pid,
-                    raw(peer.number));
-  } else {
-    explanation.narrow_cause("no such QP");
-    explanation.add("dest_qp_num is {:#x}, but no process of this fabric has that QP",
-                    raw(peer.number));
-  }
-  return true;
-}
-
 void explain_mismatch(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
   const core::QpStatus& theirs = peer.status();
   const auto state = static_cast<ibv_qp_state>(theirs.state);
@@ -61,18 +38,41 @@ void explain_mismatch(const core::QueuePair& qp, const Peer& peer, Explanation& 
   } else {
     explanation.add("{} is connected rightly, so it was stopped, too slow or out of descriptors,",
                     name);
-    explanation.add("or --faults lost every try; raise timeout or retry_cnt");
+    explanation.add("or --faults lost every try; raise {} or {}", field_names(qp).timeout,
+                    field_names(qp).retries);
   }
 }
 
 }  // namespace
+
+bool explain_missing_peer(const core::QueuePair& qp, const Peer& peer, Explanation& explanation) {
+  const bool was_ours = peer.shared_state != nullptr && peer.status().peer == qp.number();
+  if (peer.shared_state != nullptr && !peer.shared_state->is_alive() &&
+      (was_ours || peer.exists())) {
+    explanation.narrow_cause("exited");
+    explanation.add(
+        "the peer is gone: process {}, which had QP {:#x}, has exited or closed the device",
+        peer.shared_state->pid, raw(peer.number));
+  } else if (peer.exists()) {
+    return false;
+  } else if (was_ours) {
+    explanation.narrow_cause("destroyed");
+    explanation.add("the peer is gone: process {} has destroyed QP {:#x}", peer.shared_state->pid,
+                    raw(peer.number));
+  } else {
+    explanation.narrow_cause("no such QP");
+    explanation.add("dest_qp_num is {:#x}, but no process of this fabric has that QP",
+                    raw(peer.number));
+  }
+  return true;
+}
 
 std::string why_unreachable(const core::Host& host, const Address& address) {
   if (host.is_private()) {
     return base::format("{} is not on this host; give `urnic run` an --interface that reaches it",
                         address.text());
   }
-  return base::format("the interface {} has no address that reaches {}", host.interface(),
+  return base::format("the interface {} has no address or route that reaches {}", host.interface(),
                       address.text());
 }
 
@@ -86,6 +86,11 @@ void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Ho
     explanation.add("this host's GID 0 is {}", host.gids().front().text());
   } else if (path.reach == Path::Reach::this_host) {
     if (!explain_missing_peer(qp, peer, explanation)) explain_mismatch(qp, peer, explanation);
+  } else if (qp.is_set_by_cm && qp.status().requests == 0) {
+    explanation.add(
+        "QP {:#x} at {} was connected, but never answered: it is gone or in error, or the network "
+        "is down",
+        raw(qp.peer()), path.destination.text());
   } else if (qp.status().requests != 0) {
     explanation.narrow_cause("stopped");
     explanation.add(
@@ -102,9 +107,9 @@ void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Ho
     explanation.add("and that no firewall drops the port");
   }
   if (const std::optional<Duration> timeout = core::rto_of(qp)) {
-    explanation.add("it had {} of {} (retry_cnt {}, timeout {})",
-                    counted(core::tries_of(qp), "wait"), in_words(*timeout),
-                    qp.attributes().retry_cnt, qp.attributes().timeout);
+    explanation.add("it had {} of {} ({} {}, {} {})", counted(core::tries_of(qp), "wait"),
+                    in_words(*timeout), field_names(qp).retries, qp.attributes().retry_cnt,
+                    field_names(qp).timeout, qp.attributes().timeout);
   }
 }
 

@@ -7,6 +7,8 @@
 
 namespace urnic::explain {
 
+// Returns false, and adds nothing, if the peer is a living QP.
+bool explain_missing_peer(const core::QueuePair& qp, const Peer& peer, Explanation& explanation);
 void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Host& host,
                      Explanation& explanation);
 

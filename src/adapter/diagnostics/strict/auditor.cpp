@@ -2,6 +2,7 @@
 #include "adapter/diagnostics/strict/auditor.hpp"
 
 #include "adapter/diagnostics/log.hpp"
+#include "base/error.hpp"
 
 namespace urnic::strict {
 namespace {
@@ -49,13 +50,29 @@ void Auditor::on_refused_send(core::QueuePair& qp, const ibv_send_wr& request) {
   const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
   const uint64_t wanted = is_inline ? length : static_cast<uint64_t>(request.num_sge);
   const uint32_t asked = is_inline ? exact.max_inline_data : exact.max_send_sge;
-  const ibv_qp_cap usual = core::rounded_up(exact);
+  const ibv_qp_cap usual = core::rounded_up(exact, qp.type());
   if (wanted <= asked || wanted > (is_inline ? usual.max_inline_data : usual.max_send_sge)) return;
   Explanation explanation(base::format("{} has {}, but the QP was created with {} {}", name,
                                        counted(wanted, is_inline ? "inline byte" : "SGE"),
                                        is_inline ? "max_inline_data" : "max_send_sge", asked));
   explanation.add("fix: ask for what is needed; only some adapters round up");
   report(Check::sizes, explanation, trace::current_call_site(), qp.number());
+}
+
+void Auditor::on_address(const ibv_ah_attr& address) {
+  if (!checks(Check::addresses) || (address.is_global != 0 && address.port_num == 1)) return;
+  const std::string mistake =
+      address.is_global == 0
+          ? "an address has is_global 0, but RoCE has no LIDs"
+          : base::format("an address has port_num {}, but the only port is 1", address.port_num);
+  Explanation explanation(mistake);
+  explanation.attribute_to(Check::addresses);
+  explanation.narrow_cause(trace::current_call_site());
+  explanation.add("fix: set {} in the ibv_ah_attr",
+                  address.is_global == 0 ? "is_global, grh.dgid and grh.sgid_index" : "port_num");
+  explanation.add("called at {}", describe(trace::current_call_site()));
+  explanation.report(nic_);
+  base::refuse(EINVAL, "{}", mistake);
 }
 
 void Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request) {

@@ -16,6 +16,8 @@ class Auditor final : core::QueueObserver {
 
   // A call to post has been refused. Reports it if a lenient adapter would have taken it.
   void on_refused_send(core::QueuePair& qp, const ibv_send_wr& request);
+  // Refuses an address that Linux refuses on RoCE.
+  void on_address(const ibv_ah_attr& address);
   // A receive is about to be posted.
   void on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request);
 

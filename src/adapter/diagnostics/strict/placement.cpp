@@ -64,9 +64,14 @@ void Placement::on_polled(const core::CompletionQueue& cq, ibv_wc& wc) {
   wc.vendor_err = raw(failure);
 }
 
-// A reset removes the QP's CQEs.
+// A reset, like the QP's end, removes its CQEs.
 void Placement::on_state_change(core::QueuePair& qp) {
-  if (qp.state() == IBV_QPS_RESET) deferred_.erase({address_of(qp.receive_cq()), qp.number()});
+  if (qp.state() == IBV_QPS_RESET) on_destroy(qp);
+}
+
+void Placement::on_destroy(core::QueuePair& qp) {
+  staged_.erase(qp.number());
+  deferred_.erase({address_of(qp.receive_cq()), qp.number()});
 }
 
 void Placement::forget(const core::CompletionQueue& cq) {

@@ -30,7 +30,7 @@ class Placement final : core::PlacementHook, core::QueueObserver {
   void on_receive_completed(core::QueuePair& qp, const core::RecvWqe& receive, const ibv_wc& wc,
                             core::CompletionQueue& cq) override;
   void on_state_change(core::QueuePair& qp) override;
-  void on_destroy(core::QueuePair& qp) override { staged_.erase(qp.number()); }
+  void on_destroy(core::QueuePair& qp) override;
 
   core::Nic& nic_;
   std::map<Qpn, std::vector<std::byte>> staged_;  // The message that is arriving.

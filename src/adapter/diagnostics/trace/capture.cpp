@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/file_limit.hpp"
 #include "protocol/crc32.hpp"
 #include "protocol/fields.hpp"
 
@@ -39,6 +40,7 @@ base::Descriptor open_file(const std::string& path) {
 }
 
 void write_header_if_empty(const base::Descriptor& file, const std::string& path) {
+  const base::FileLimitGuard guard;
   if (lseek(file.get(), 0, SEEK_END) <= 0 && !base::write_all(file.get(), bytes_of(file_header))) {
     base::throw_errno("write to the capture file " + path);
   }
@@ -111,11 +113,18 @@ Bytes Capture::begin_record(const protocol::Flow& flow, size_t carried_bytes) {
 }
 
 void Capture::finish_record() {
-  failed_ = !base::write_all(file_.get(), record_);
-  if (failed_) {
-    base::warn(base::format("the capture {} ends here: {}", path_,
-                            std::generic_category().message(errno)));
-  }
+  // A record that does not fit is left out whole.
+  const uint64_t limit = base::file_size_limit();
+  const bool is_full =
+      limit != UINT64_MAX &&
+      static_cast<uint64_t>(std::max<off_t>(lseek(file_.get(), 0, SEEK_END), 0)) + record_.size() >
+          limit;
+  const base::FileLimitGuard guard;
+  failed_ = is_full || !base::write_all(file_.get(), record_);
+  if (!failed_) return;
+  base::warn(base::format("the capture {} ends here: {}", path_,
+                          is_full || errno == EFBIG ? "it has reached `ulimit -f`"
+                                                    : std::generic_category().message(errno)));
 }
 
 }  // namespace urnic::trace

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -14,6 +13,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/file_limit.hpp"
 #include "base/time.hpp"
 
 namespace urnic::trace {
@@ -35,6 +35,7 @@ struct stat status_of(const base::Descriptor& file) {
 bool write_chunk(const base::Descriptor& file, ConstBytes start) {
   const std::array<iovec, 2> parts{{{const_cast<std::byte*>(start.data()), start.size()},
                                     {zeroes.data(), chunk_bytes - start.size()}}};
+  const base::FileLimitGuard guard;
   errno = ENOSPC;
   return syscall(SYS_writev, file.get(), parts.data(), parts.size()) == chunk_bytes;
 }
@@ -58,13 +59,6 @@ base::Descriptor open_trace(const std::string& path) {
   return file;
 }
 
-// Writing beyond RLIMIT_FSIZE would kill the program.
-uint64_t within_resource_limit(uint64_t bytes) {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  return std::min<uint64_t>(bytes, limit.rlim_cur);
-}
-
 }  // namespace
 
 bool File::prepare(const std::string& path) {
@@ -81,7 +75,7 @@ File::File(const std::string& path, uint64_t limit_bytes, GuardedCopy copy, bool
     : path_(path),
       descriptor_(open_trace(path)),
       inode_(status_of(descriptor_).st_ino),
-      limit_bytes_(within_resource_limit(limit_bytes)),
+      limit_bytes_(limit_bytes),
       copy_(copy),
       quiet_(quiet) {
   std::random_device entropy;
@@ -94,7 +88,10 @@ File::File(const std::string& path, uint64_t limit_bytes, GuardedCopy copy, bool
   mapping_ = static_cast<std::byte*>(start);
 }
 
-File::~File() { munmap(mapping_, limit_bytes_); }
+File::~File() {
+  munmap(mapping_, limit_bytes_);
+  if (status_of(descriptor_).st_ino != inode_) descriptor_.release();
+}
 
 void File::append(RecordHeader header, ConstBytes body, ConstBytes tail, Worth worth) {
   if (room_ != Room::for_all && (room_ == Room::none || worth == Worth::routine)) return;
@@ -152,6 +149,8 @@ bool File::add_chunk(uint64_t limit_bytes) {
   if (status.st_ino != inode_) return stop_tracing("the program closed its descriptor");
   if (size < end_) return stop_tracing("the file was truncated");
   if (size + chunk_bytes > limit_bytes) return false;
+  if (size + chunk_bytes > base::file_size_limit())
+    return stop_tracing("it has reached `ulimit -f`");
   if (!write_chunk(descriptor_, bytes_of(identity_)))
     return stop_tracing(std::generic_category().message(errno));
   end_ = static_cast<uint64_t>(lseek(descriptor_.get(), 0, SEEK_CUR));

@@ -83,7 +83,8 @@ void TcpPorts::choose_port(cm::Binding& binding, BoundPort& bound) {
     try {
       return register_with_daemon(binding);
     } catch (const base::Error& error) {
-      if (error.code() != EADDRINUSE || tries == max_tries) throw;
+      const bool is_taken = error.code() == EADDRINUSE || error.code() == EADDRNOTAVAIL;
+      if (!is_taken || tries == max_tries) throw;
     }
   }
 }

@@ -129,6 +129,12 @@ void RoceTransport::send(const Batch& batch) {
   sender_.send(batch);
 }
 
+void RoceTransport::send_with_ack(const Batch& ack, const Batch& reply) {
+  Batch both = reply;
+  both.packets = {reply.packets.data(), reply.packets.size() + ack.packets.size()};
+  sender_.delivers_ack_first(both) ? send(both) : Port::send_with_ack(ack, reply);
+}
+
 bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;

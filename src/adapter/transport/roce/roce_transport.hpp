@@ -69,6 +69,7 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
   };
 
   void send(const Batch& batch) override;
+  void send_with_ack(const Batch& ack, const Batch& reply) override;
   bool reserve(const Path& path, Qpn qp, size_t bytes) override;
   void set_exit_message(const Batch& packet) override;
   size_t window_bytes() const override { return window_bytes_; }

@@ -124,11 +124,12 @@ TEST_F(Rdmacm, PortsFollowLinuxsRules) {
   EXPECT_EQ(try_bind("127.0.0.1", 5000), 0);
   EXPECT_EQ(try_bind("127.0.0.2", 5000), 0);
   EXPECT_NE(ids.back()->verbs, nullptr);
-  EXPECT_EQ(try_bind("0.0.0.0", 5000), EADDRINUSE);
+  EXPECT_EQ(try_bind("127.0.0.1", 5000), EADDRINUSE);
+  EXPECT_EQ(try_bind("0.0.0.0", 5000), EADDRNOTAVAIL);
   EXPECT_EQ(try_bind("203.0.113.9", 5000), EADDRNOTAVAIL);
   EXPECT_EQ(try_bind("0.0.0.0", 5001, 1), 0);
   EXPECT_EQ(try_bind("0.0.0.0", 5001, 1), 0);
-  EXPECT_EQ(error_in(rdma_listen(ids.back(), 1)), EADDRINUSE);
+  EXPECT_EQ(error_in(rdma_listen(ids.back(), 1)), EADDRNOTAVAIL);
 }
 
 TEST_F(Rdmacm, CallsOutOfOrderAndOtherHostsAreRefused) {

@@ -1,5 +1,6 @@
 // Threads with their own CQs, stopped peers, and programs that live on completion events.
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -107,6 +108,64 @@ TEST_F(Concurrency, AQpMayJoinCqsThatOtherQpsHaveUsed) {
     ibv_wc wc{};
     ASSERT_TRUE(eventually([&] { return ibv_poll_cq(second, 1, &wc) == 1; }));
     EXPECT_EQ(wc.wr_id, round);
+  }
+}
+
+// A word of these sizes lands in one store, so the reader sees only the two values that are
+// written.
+TEST_F(LocalPeer, AnAlignedWordIsNeverSeenHalfWritten) {
+  connect();
+  synchronize();
+  for (const uint32_t size : {2U, 4U, 8U}) {
+    std::ranges::fill(a->bytes(0, 128), 0);
+    b.start([size](Node& node) {
+      node.word(8) = UINT64_MAX;
+      for (uint64_t turn = 1; turn <= 20'000; ++turn) {
+        const unsigned flags = turn % 32 == 0 ? unsigned{IBV_SEND_SIGNALED} : 0U;
+        node.post({IBV_WR_RDMA_WRITE, size, turn % 2 * 8, 0, turn, flags});
+        if (flags != 0) check(node.poll().status, "a WRITE");
+      }
+      check(node.run({IBV_WR_RDMA_WRITE, 8, 8, 64}), "the last WRITE");
+    });
+    int torn = 0;
+    EXPECT_TRUE(eventually([&] {
+      for (int look = 0; look < 1000; ++look) {
+        const uint64_t seen = std::atomic_ref(a->word(0)).load();
+        torn += seen != 0 && seen != UINT64_MAX >> (64 - 8 * size) ? 1 : 0;
+      }
+      return std::atomic_ref(a->word(64)).load() != 0;
+    }));
+    b.finish();
+    EXPECT_EQ(torn, 0) << size;
+  }
+}
+
+TEST_F(LocalPeer, ARequestCompletesBeforeItsReplyOnAnyCores) {
+  constexpr int rounds = 200;
+  connect();
+  cpu_set_t all;
+  sched_getaffinity(0, sizeof all, &all);
+  cpu_set_t one{};
+  CPU_SET(static_cast<size_t>(sched_getcpu()), &one);
+  for (const cpu_set_t& cores : {one, all}) {
+    for (const pid_t process : {0, b.pid()}) sched_setaffinity(process, sizeof cores, &cores);
+    b_receives(8);
+    b.start([](Node& node) {
+      for (int round = 0; round < rounds; ++round) {
+        while (node.poll().opcode != IBV_WC_RECV) continue;
+        node.receive(8);
+        node.post({});
+      }
+    });
+    int inverted = 0;
+    for (int round = 0; round < rounds; ++round) {
+      a->receive(8);
+      a->post({});
+      inverted += a->poll().opcode == IBV_WC_RECV ? 1 : 0;
+      a->poll();
+    }
+    b.finish();
+    EXPECT_EQ(inverted, 0);
   }
 }
 

@@ -86,6 +86,32 @@ TEST_F(Failure, AQpWithoutTheRightRefusesTheRequest) {
   }
 }
 
+TEST_F(Failure, ADepthOfZeroAtEitherEndRefusesReadsAndAtomics) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
+    for (const bool is_ours : {true, false}) {
+      open();
+      b_connects({.read_depth = static_cast<uint8_t>(is_ours ? 1 : 0)});
+      a->connect(b_qp_info(), {.read_depth = static_cast<uint8_t>(is_ours ? 0 : 1)});
+      synchronize();
+      b_fills(0, 8, 1);
+      EXPECT_EQ(a->run({.opcode = opcode, .compare_add = 1}),
+                is_ours ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
+      EXPECT_TRUE(a->word(0) == 0 && b_holds(0, 8, 1));
+    }
+  }
+}
+
+TEST_F(Failure, AWriteWithImmediateAndAWrongRkeyFailsItsReceive) {
+  connect();
+  synchronize();
+  b_receives(0, 0, 1);
+  b_receives(0, 0, 2);
+  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE_WITH_IMM}, with_rkey(a->peer.rkey + 1)),
+            IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(b_polls().status, IBV_WC_LOC_ACCESS_ERR);
+  EXPECT_EQ(b_polls().status, IBV_WC_WR_FLUSH_ERR);
+}
+
 TEST_F(Failure, AMisalignedAtomicIsInvalid) {
   connect();
   EXPECT_EQ(a->run({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .remote_offset = 4, .compare_add = 1}),
@@ -257,7 +283,7 @@ TEST_F(Failure, AListStopsAtItsBadRequest) {
 
 TEST_F(Failure, InlineLengthsAreSummedInFull) {
   connect();
-  for (const uint32_t half : {33U, 0x80000001U}) {
+  for (const uint32_t half : {63U, 0x80000001U}) {
     std::array pieces{a->sge(0, half), a->sge(0, half)};
     const auto both = [&](ibv_send_wr& request) {
       request.sg_list = pieces.data();

@@ -198,7 +198,9 @@ TEST_F(Memory, ReregistrationChangesARegionOrNothing) {
           "ibv_rereg_mr");
     const int refused =
         ibv_rereg_mr(region, changes, nullptr, node.buffer, 8, IBV_ACCESS_REMOTE_WRITE);
-    check(refused == IBV_REREG_MR_ERR_INPUT ? 0 : EPROTO, "a bad ibv_rereg_mr");
+    check(refused == IBV_REREG_MR_ERR_CMD ? 0 : EPROTO, "rights that are not allowed");
+    const int malformed = ibv_rereg_mr(region, changes, nullptr, node.buffer, 0, full_access);
+    check(malformed == IBV_REREG_MR_ERR_INPUT ? 0 : EPROTO, "an empty range");
     return target_of(region);
   });
   EXPECT_TRUE(b_holds(64, 6000, 2));
@@ -283,8 +285,8 @@ TEST_F(Memory, BadBindsAndInvalidatesFail) {
   EXPECT_EQ(a->run({.opcode = IBV_WR_LOCAL_INV, .tag = a->mr->rkey}), IBV_WC_MW_BIND_ERR);
   connect();
   b_receives(8);
-  EXPECT_EQ(a->run({.opcode = IBV_WR_SEND_WITH_INV, .tag = a->peer.rkey}), IBV_WC_REM_INV_REQ_ERR);
-  EXPECT_NE(b_polls().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(a->run({.opcode = IBV_WR_SEND_WITH_INV, .tag = a->peer.rkey}), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(b_polls().status, IBV_WC_MW_BIND_ERR);
 }
 
 TEST_F(Memory, AnAtomicWriteStoresOneAlignedWord) {

@@ -66,6 +66,26 @@ TEST_F(Objects, ExactlyAsLargeAsAdvertisedCanBeCreated) {
   }
 }
 
+TEST_F(Objects, SizesAreRoundedUpAsMlx5Does) {
+  ibv_qp_init_attr wanted{nullptr, node.cq, node.cq, nullptr, {100, 100, 1, 1, 0}, IBV_QPT_RC};
+  node.qp = check(ibv_create_qp(node.pd, &wanted), "ibv_create_qp");
+  EXPECT_EQ(std::tuple(wanted.cap.max_send_wr, wanted.cap.max_recv_wr, wanted.cap.max_inline_data),
+            std::tuple(128, 128, 60));
+  node.connect(node.qp_info());
+  EXPECT_EQ(node.run({.opcode = IBV_WR_RDMA_WRITE,
+                      .length = 60,
+                      .flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE}),
+            IBV_WC_SUCCESS);
+  uint32_t receives = 0;
+  while (node.try_receive({}) == 0) ++receives;
+  EXPECT_EQ(receives, 128);
+
+  EXPECT_EQ(ibv_create_cq(node.context, 128, nullptr, nullptr, 0)->cqe, 255);
+  ibv_srq_init_attr shared{nullptr, {100, 1, 0}};
+  ASSERT_NE(ibv_create_srq(node.pd, &shared), nullptr);
+  EXPECT_EQ(shared.attr.max_wr, 127);
+}
+
 TEST_F(Objects, ExactlyAsManyMulticastGroupsAndMembersAsAdvertisedWork) {
   ibv_gid group{{0xff, 0x0e}};
   ibv_qp* member = try_qp({1, 1, 1, 1, 0}, IBV_QPT_UD);
@@ -115,6 +135,19 @@ TEST_F(Objects, ABadHandleIsAnError) {
   EXPECT_EQ(ibv_dereg_mr(nullptr), EINVAL);
   EXPECT_EQ(error_of(ibv_alloc_pd(nullptr)), EINVAL);
   EXPECT_EQ(ibv_query_device(node.context, nullptr), EINVAL);
+}
+
+TEST_F(Objects, AnOverwrittenHandleFieldNamesNoObject) {
+  const std::array fields{&node.qp->handle, &node.cq->handle, &node.mr->handle, &node.pd->handle};
+  for (uint32_t* field : fields) *field ^= 0x100;
+  EXPECT_EQ(node.move_to(IBV_QPS_RESET), EINVAL);
+  EXPECT_EQ(error_of(ibv_reg_mr(node.pd, node.buffer, 8, 0)), EINVAL);
+  EXPECT_EQ(ibv_destroy_qp(node.qp), ENOENT);
+  EXPECT_EQ(ibv_destroy_cq(node.cq), ENOENT);
+  EXPECT_EQ(ibv_dereg_mr(node.mr), ENOENT);
+  EXPECT_EQ(ibv_dealloc_pd(node.pd), ENOENT);
+  for (uint32_t* field : fields) *field ^= 0x100;
+  EXPECT_EQ(ibv_destroy_qp(node.qp), 0);
 }
 
 TEST_F(Objects, TheStateMachineChecksMovesMasksAndValues) {

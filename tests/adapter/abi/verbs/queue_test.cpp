@@ -89,13 +89,30 @@ TEST_F(Queues, EventsThatWereNotTakenGoWithTheirObject) {
   EXPECT_FALSE(a->try_event());
 }
 
+TEST_F(Queues, AQpThatIsDestroyedOrResetTakesOnlyItsOwnCompletions) {
+  for (const bool destroys : {true, false}) {
+    Node node;
+    const std::array qps{node.qp, node.create_qp()};
+    for (uint64_t id = 0; id < 6; ++id) {
+      node.qp = qps.at(id % 2);
+      node.connect(node.qp_info(), {}, IBV_QPS_INIT);
+      ASSERT_EQ(node.move_to(IBV_QPS_ERR), 0);
+      id < 4 ? node.receive(8, 0, id) : node.post({.id = id});
+    }
+    ASSERT_EQ(destroys ? ibv_destroy_qp(node.qp) : node.move_to(IBV_QPS_RESET), 0);
+    std::array<ibv_wc, 6> left{};
+    ASSERT_EQ(ibv_poll_cq(node.cq, left.size(), left.data()), 3);
+    EXPECT_EQ(std::tuple(left[0].wr_id, left[1].wr_id, left[2].wr_id), std::tuple(0, 2, 4));
+  }
+}
+
 TEST_F(Queues, AnOverrunIsReportedAndKeepsWhatFitted) {
-  connect({.cq_entries = 4});
-  for (int count = 0; count < 5; ++count) a->post({IBV_WR_RDMA_WRITE});
+  connect({.cq_entries = 3});
+  for (int count = 0; count < 4; ++count) a->post({IBV_WR_RDMA_WRITE});
   EXPECT_EQ(a->event(), IBV_EVENT_CQ_ERR);
   EXPECT_EQ(a->event(), IBV_EVENT_QP_FATAL);
   std::array<ibv_wc, 8> completions{};
-  EXPECT_EQ(ibv_poll_cq(a->cq, 8, completions.data()), 4);
+  EXPECT_EQ(ibv_poll_cq(a->cq, 8, completions.data()), 3);
   EXPECT_LT(ibv_poll_cq(a->cq, 8, completions.data()), 0);
 }
 
@@ -103,7 +120,7 @@ TEST_F(Queues, ResizingACqKeepsItsCompletions) {
   connect({.cq_entries = 4});
   a->move_to(IBV_QPS_ERR);
   for (uint64_t id = 0; id < 3; ++id) a->receive(8, 0, id);
-  EXPECT_EQ(ibv_resize_cq(a->cq, 2), EINVAL);
+  EXPECT_EQ(ibv_resize_cq(a->cq, 1), EINVAL);
   ASSERT_EQ(ibv_resize_cq(a->cq, 100), 0);
   for (uint64_t id = 3; id < 100; ++id) a->receive(8, 0, id);
   for (uint64_t id = 0; id < 100; ++id) ASSERT_EQ(a->poll().wr_id, id);
@@ -114,7 +131,7 @@ TEST_F(Queues, AnSrqServesManyQpsAndReportsItsLimit) {
   for (uint64_t id = 0; id < 4; ++id) a->receive(8, 0, id);
   ibv_srq_attr attributes{3, 0, 3};
   EXPECT_EQ(ibv_modify_srq(a->srq, &attributes, IBV_SRQ_MAX_WR), EINVAL);
-  attributes.max_wr = 5;
+  attributes.max_wr = 15;
   ASSERT_EQ(ibv_modify_srq(a->srq, &attributes, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT), 0);
   b_sends();
   EXPECT_EQ(a->poll().wr_id, 0);
@@ -129,7 +146,7 @@ TEST_F(Queues, AnSrqServesManyQpsAndReportsItsLimit) {
   EXPECT_EQ(std::tuple(second.wr_id, second.qp_num), std::tuple(1, a->qp->qp_num));
   EXPECT_EQ(a->event(), IBV_EVENT_SRQ_LIMIT_REACHED);
   ASSERT_EQ(ibv_query_srq(a->srq, &attributes), 0);
-  EXPECT_EQ(std::tuple(attributes.max_wr, attributes.srq_limit), std::tuple(5, 0));
+  EXPECT_EQ(std::tuple(attributes.max_wr, attributes.srq_limit), std::tuple(15, 0));
   EXPECT_EQ(ibv_destroy_srq(a->srq), EBUSY);
 
   a->move_to(IBV_QPS_ERR);
@@ -156,7 +173,7 @@ TEST_F(Queues, ABatchIsPostedWholeOrNotAtAll) {
   connect({.send_ops = IBV_QP_EX_WITH_RDMA_WRITE});
   ibv_qp_ex* qp = ibv_qp_to_qp_ex(a->qp);
   const auto build = [&](size_t second_length) {
-    std::array<uint8_t, 100> bytes{};
+    std::array<uint8_t, 128> bytes{};
     ibv_wr_start(qp);
     for (const uint64_t index : {0, 1}) {
       fill_pattern(bytes, index);
@@ -168,7 +185,7 @@ TEST_F(Queues, ABatchIsPostedWholeOrNotAtAll) {
   };
   build(64);
   ibv_wr_abort(qp);
-  build(65);
+  build(125);
   EXPECT_EQ(ibv_wr_complete(qp), EINVAL);
   EXPECT_FALSE(a->try_poll());
   build(64);

@@ -59,6 +59,9 @@ TEST_F(Ud, ADatagramComesBehindAHeaderThatNamesItsSender) {
     EXPECT_EQ(std::tuple(received.byte_len, received.src_qp, received.wc_flags, received.imm_data),
               std::tuple(grh_bytes + 4096, a->qp->qp_num, IBV_WC_GRH | IBV_WC_WITH_IMM, 7));
     EXPECT_TRUE(b_holds(grh_bytes, 4096, 1));
+    ibv_port_attr port{};
+    ASSERT_EQ(ibv_query_port(a->context, 1, &port), 0);
+    EXPECT_EQ(received.slid, port.lid);
     b([=](Node& node) {
       ibv_wc copy = received;
       node.ah =
@@ -83,16 +86,26 @@ TEST_F(Ud, OnlyTheRightQkeyIsDelivered) {
   EXPECT_EQ(b_polls().byte_len, grh_bytes + 2);
 }
 
-TEST_F(Ud, ADatagramThatIsTooLongHarmsNothing) {
+TEST_F(Ud, ADatagramThatIsTooLongSpendsOnlyAReceiveOfAnSrq) {
+  for (const bool shares_receives : {false, true}) {
+    connect({.type = IBV_QPT_UD, .shares_receives = shares_receives});
+    fill_pattern(a->bytes(0, 100), 1);
+    b_receives(grh_bytes + 99, 0, 1);
+    b_receives(grh_bytes + 99, 1000, 2);
+    a->run({IBV_WR_SEND, 100});
+    a->run({IBV_WR_SEND, 99});
+    if (shares_receives) {
+      EXPECT_EQ(b_polls().status, IBV_WC_LOC_LEN_ERR);
+    }
+    const ibv_wc received = b_polls();
+    EXPECT_EQ(std::tuple(received.status, received.byte_len, received.wr_id),
+              std::tuple(IBV_WC_SUCCESS, grh_bytes + 99, shares_receives ? 2 : 1));
+    EXPECT_TRUE(b_is_zero(grh_bytes + 99, 100));
+  }
+}
+
+TEST_F(Ud, ARequestMustBeOneDatagramWithAnAddress) {
   connect({.type = IBV_QPT_UD});
-  fill_pattern(a->bytes(0, 100), 1);
-  b_receives(grh_bytes + 99);
-  b_receives(grh_bytes + 100, 1000);
-  a->run({IBV_WR_SEND, 100});
-  EXPECT_EQ(b_polls().status, IBV_WC_LOC_LEN_ERR);
-  EXPECT_TRUE(b_is_zero(grh_bytes + 99, 100));
-  a->run({IBV_WR_SEND, 100});
-  EXPECT_EQ(b_polls().status, IBV_WC_SUCCESS);
   EXPECT_EQ(a->try_post({IBV_WR_RDMA_WRITE}), EINVAL);
   EXPECT_EQ(a->try_post({}, [](ibv_send_wr& request) { request.wr.ud.ah = nullptr; }), EINVAL);
   EXPECT_EQ(a->run({IBV_WR_SEND, 4097}), IBV_WC_LOC_LEN_ERR);

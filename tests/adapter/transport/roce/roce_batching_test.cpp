@@ -63,18 +63,25 @@ TEST_F(Batching, ASlowBurstDoesNotWaitForItsEnd) {
   EXPECT_EQ(take_batches(), (Sizes{1, 1, 2}));
 }
 
+TEST_F(Batching, NoBatchHasMoreThan63Packets) {
+  pair.a.post(pair.b.request(write, 0, 200 * 256));
+  pair.run();
+  EXPECT_EQ(std::ranges::max(take_batches()), 63);
+}
+
 TEST_F(Batching, ACallThatPostsNothingEndsABurst) {
   post_writes(pair.a, pair.b, 4);
   pair.a.transmitter.flush_lazily();
   EXPECT_EQ(take_batches(), (Sizes{1, 1, 2}));
 }
 
-TEST_F(Batching, AnAckIsBatchedWithTheNextWriteOfAPingPong) {
+TEST_F(Batching, AnAckGoesJustBeforeTheNextWriteOfAPingPong) {
   start_ping_pong();
   EXPECT_EQ(take_batches(), Sizes{});
   EXPECT_FALSE(pair.b.transmitter.take_write_is_due());
   post_writes(pair.b, pair.a, 1);
-  EXPECT_EQ(take_batches(), Sizes{2});
+  EXPECT_EQ(take_batches(), (Sizes{1, 1}));
+  EXPECT_EQ(pair.log.at(pair.log.size() - 2).opcode->name, "Acknowledge");
   EXPECT_TRUE(pair.b.transmitter.take_write_is_due());
   pair.run(2us);
   EXPECT_EQ(pair.a.take_completions().size(), 1);

@@ -77,6 +77,15 @@ TEST(Roce, AReadThatIsCutOffAsksForTheRestOnly) {
   EXPECT_EQ(std::ranges::count(pair.a.memory, std::byte{7}), 1200);
 }
 
+TEST(Roce, AReadResponseCarriesTheMsnOfItsRequest) {
+  RocePair pair;
+  for (int count = 0; count < 3; ++count) pair.a.post(pair.b.request(read, 0, 8));
+  pair.run();
+  const std::vector<protocol::Packet> responses = pair.sent("READ response ONLY");
+  EXPECT_EQ(std::tuple(responses.at(0).msn, responses.at(1).msn, responses.at(2).msn),
+            std::tuple(1, 2, 3));
+}
+
 TEST(Roce, ARetransmissionDoesNotRepeatLocalWork) {
   RocePair pair;
   const Key window =

@@ -97,7 +97,8 @@ bool Requester::can_bypass_ring(const Request& request) const {
   ChannelEnd& end = outbound_->end();
   if (request.operation == Operation::send || !end.shared_state().map(request.rkey)) return false;
   if (core::row_of(request.operation).is_one_word) {
-    return is_mapped(request) && !end.shared_state()->checks_atomics;
+    return is_mapped(request) && !end.shared_state()->checks_atomics &&
+           end.header().qps[index_of(qp_.peer())].responder_depth != 0;
   }
   return (request.operation == Operation::read || request.operation == Operation::write) &&
          (!end.peer().forbids_copies || is_mapped(request));
@@ -291,6 +292,7 @@ void Requester::on_no_response() {
     qp_.nic().error_observer->on_undeliverable(qp_.peer(), qp_.path());
     return complete_oldest();
   }
+  qp_.nic().error_observer->on_silence(qp_);
   const std::optional<Duration> timeout = core::rto_of(qp_);
   // Even a QP that would wait for ever gives up on a process that is known to be dead.
   spends_retry_ = timeout || outbound_->end().closed();

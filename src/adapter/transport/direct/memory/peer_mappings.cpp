@@ -37,9 +37,7 @@ class LockedFiles {
   void keep_if_locked(base::Descriptor& file) {
     flock lock{.l_type = F_WRLCK};
     if (fcntl(file.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return;
-    kept_[count_++] = file.get();
-    // Releases the descriptor without closing it.
-    new (&file) base::Descriptor;
+    kept_[count_++] = file.release();
   }
 
  private:

@@ -161,7 +161,8 @@ void Connection::accept(const cm::ConnParam& reply) {
   core::QueuePair& qp = qp_to_connect(reply.qpn);
   qpn_ = qp.number();
   const cm::ConnParam requested = request();
-  const uint8_t needed = theirs_.is_enhanced ? requested.initiator_depth : 0;
+  const bool fits_ird = theirs_.is_enhanced && theirs_.ord != MpaFrame::unnegotiated;
+  const uint8_t needed = fits_ird ? requested.initiator_depth : 0;
   ours_.ird =
       cm::clamp_depth(std::max(reply.responder_resources, needed), nic_.profile.max_qp_rd_atom);
   ours_.ord = std::min(reply.initiator_depth, requested.responder_resources);
@@ -169,8 +170,12 @@ void Connection::accept(const cm::ConnParam& reply) {
     ours_.rtr_messages = choose_rtr_message(theirs_.rtr_messages);
     ours_.peer_to_peer = ours_.rtr_messages != 0;
   }
-  ours_.private_data = reply.private_data;
-  send(ours_);
+  if (ours_.rtr_messages == MpaFrame::rtr_read) ours_.ird = std::max<uint16_t>(ours_.ird, 1);
+  MpaFrame answer = ours_;
+  answer.private_data = reply.private_data;
+  if (theirs_.ord == MpaFrame::unnegotiated) answer.ird = MpaFrame::unnegotiated;
+  if (theirs_.ird == MpaFrame::unnegotiated) answer.ord = MpaFrame::unnegotiated;
+  send(answer);
   endpoint_of(qp).await_first_message();
   open(qp, ours_.peer_to_peer ? Ready::peer : Ready::nobody);
   handler_->on_event({RDMA_CM_EVENT_ESTABLISHED});
@@ -189,15 +194,16 @@ void Connection::on_reply() {
   if (theirs_.rejects)
     return fail(RDMA_CM_EVENT_REJECTED, ECONNRESET, Failure::stream_rejected, reply.private_data);
   const bool is_peer_to_peer = ours_.peer_to_peer && theirs_.peer_to_peer;
+  const uint16_t needed_ird = theirs_.ord == MpaFrame::unnegotiated ? 0 : theirs_.ord;
   if (theirs_.wants_markers ||
       (is_peer_to_peer && (theirs_.rtr_messages & ours_.rtr_messages) == 0) ||
-      theirs_.ord > nic_.profile.max_qp_rd_atom) {
+      needed_ird > nic_.profile.max_qp_rd_atom) {
     return fail_handshake(EPROTO);
   }
   // The program may have destroyed or modified the QP since it connected.
   core::QueuePair* qp = nic_.find(qpn_);
   if (qp == nullptr || qp->state() > IBV_QPS_INIT) return fail_handshake(ECONNABORTED);
-  ours_.ird = std::max(ours_.ird, theirs_.ord);
+  ours_.ird = std::max(ours_.ird, needed_ird);
   ours_.ord = std::min<uint16_t>(ours_.ord, reply.responder_resources);
   open(*qp, is_peer_to_peer ? Ready::this_side : Ready::nobody);
   handler_->on_event({.event = RDMA_CM_EVENT_ESTABLISHED, .param = reply});

@@ -19,6 +19,7 @@ TerminateCause cause_in(const protocol::Fpdu& terminate) {
 Failure failure_for(TerminateCause cause, const std::optional<protocol::Fpdu>& offender) {
   if (cause == no_buffer && (!offender || offender->row().queue == protocol::DdpQueue::sends))
     return Failure::unexpected_send;
+  if (cause == cannot_invalidate) return Failure::peer_access_error;
   switch (raw(cause) >> 8) {
     case raw(source_stag_invalid) >> 8:
     case raw(stag_invalid) >> 8: return Failure::peer_access_error;

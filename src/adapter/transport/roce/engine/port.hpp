@@ -7,6 +7,11 @@
 
 namespace urnic::roce {
 
+// The limits of UDP segmentation on every kernel that has it. Older ones count the UDP header
+// towards their 64 segments.
+inline constexpr size_t max_batch_bytes = 65507;
+inline constexpr size_t max_batch_packets = 63;
+
 // Packets for one process at one address. All but the last are `segment_bytes` long. Their ICRCs
 // are left for the port, which alone knows what the IP headers will be.
 struct Batch {
@@ -33,6 +38,12 @@ struct Batch {
 class Port {
  public:
   virtual void send(const Batch& batch) = 0;
+  // Sends an ACK and then the reply that it has waited for. The ACK's bytes lie right behind the
+  // reply's.
+  virtual void send_with_ack(const Batch& ack, const Batch& reply) {
+    send(ack);
+    send(reply);
+  }
 
   // Whether the destination can take `bytes` more now, which then count as sent. Unreliable
   // services ask first; it stands in for the pause frames of a lossless network.

@@ -57,8 +57,8 @@ Failure Responder::accept(const protocol::Packet& packet) {
   const Operation operation = packet.request.operation;
   if (!awaits_response(operation)) return accept_payload(packet);
   // Queued responses to duplicates do not count against the depth, so they are sent first.
-  if (reads_.size() >= qp_.responder_depth() && std::exchange(reads_hold_duplicates_, false) &&
-      !send_read_responses())
+  if (reads_.size() >= qp_.attributes().max_dest_rd_atomic &&
+      std::exchange(reads_hold_duplicates_, false) && !send_read_responses())
     return Failure::none;
   Failure failure = qp_.responder().admit_read_or_atomic(reads_.size());
   if (failed(failure)) return failure;
@@ -93,9 +93,8 @@ bool Responder::end_message(const Request& request) {
 
 Failure Responder::accept_read(const Request& request) {
   if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) return failure;
-  reads_.push_back({request, expected_psn_});
+  reads_.push_back({request, expected_psn_, ++msn_});
   expected_psn_ += packets_in(request.length, qp_.mtu());
-  ++msn_;
   task_.schedule();
   return Failure::none;
 }
@@ -135,7 +134,7 @@ void Responder::on_duplicate(uint64_t psn, const protocol::Packet& packet) {
       // on the NAK, so this QP stays up.
       return send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
     }
-    reads_.push_back({request, psn});
+    reads_.push_back({request, psn, msn_});
     reads_hold_duplicates_ = true;
     return task_.schedule();
   }
@@ -203,8 +202,8 @@ bool Responder::send_read_response() {
   assert(psn < expected_psn_ && offset <= read.request.length);
   const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
   const bool is_last = offset + size == read.request.length;
-  const protocol::Packet packet =
-      response(Role::read_response, psn, position_of(offset == 0, is_last));
+  protocol::Packet packet = response(Role::read_response, psn, position_of(offset == 0, is_last));
+  packet.msn = read.msn;
   const Failure failure =
       qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
   if (failed(failure)) {

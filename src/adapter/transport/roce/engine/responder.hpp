@@ -23,6 +23,7 @@ class Responder {
   struct Read {
     Request request;
     uint64_t psn = 0;
+    uint32_t msn = 0;
     uint32_t packets_sent = 0;
   };
 

@@ -5,10 +5,6 @@
 namespace urnic::roce {
 namespace {
 
-// The limits of UDP segmentation on every kernel that has it.
-constexpr size_t max_batch_bytes = 65507;
-constexpr size_t max_batch_packets = 64;
-
 constexpr Duration ack_hold = 30us;
 using protocol::ack_bytes;
 
@@ -22,7 +18,10 @@ constexpr Duration max_gather_delay = 100us;
 }  // namespace
 
 Transmitter::Transmitter(base::Scheduler& scheduler, Port& port)
-    : scheduler_(scheduler), port_(port), staging_(max_batch_bytes), hold_timer_(scheduler, [this] {
+    : scheduler_(scheduler),
+      port_(port),
+      staging_(max_batch_bytes + ack_bytes),
+      hold_timer_(scheduler, [this] {
         delayed_ack_backoff_.on_failure();
         release_held_ack();
       }) {}
@@ -69,21 +68,15 @@ bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t 
 }
 
 void Transmitter::send_batch() {
-  const bool is_reply =
-      held_ && batch_.slot == slot_of(held_->packet.destination) && batch_.path == held_->path;
-  const bool ack_rides = is_reply && batch_takes(batch_.path, batch_.slot, ack_bytes);
-  if (ack_rides) {
-    protocol::write_headers(held_->packet, 0, Bytes(staging_).subspan(used_, ack_bytes));
-    trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, ack_bytes));
-    used_ += ack_bytes;
-  }
+  const Bytes ack = Bytes(staging_).subspan(used_, ack_bytes);
   batch_.packets = Bytes(staging_).first(std::exchange(used_, 0));
   count_ = deferrable_packets_ = burst_.bytes_seen = 0;
   burst_.waiting_since = never;
-  port_.send(batch_);
-  if (!is_reply) return;
+  const bool is_reply =
+      held_ && batch_.slot == slot_of(held_->packet.destination) && batch_.path == held_->path;
+  if (!is_reply) return port_.send(batch_);
+  port_.send_with_ack(write_held_ack(ack), batch_);
   delayed_ack_backoff_.on_success();
-  if (!ack_rides) send_held_ack();
   forget_held_ack();
 }
 
@@ -129,15 +122,15 @@ void Transmitter::add_lazily(const Path& path, const protocol::Packet& ack) {
 
 void Transmitter::release_held_ack() {
   if (!held_) return;
-  send_held_ack();
+  std::array<std::byte, ack_bytes> bytes{};
+  port_.send(write_held_ack(bytes));
   forget_held_ack();
 }
 
-void Transmitter::send_held_ack() {
-  std::array<std::byte, ack_bytes> bytes{};
-  protocol::write_headers(held_->packet, 0, bytes);
-  trace::packet_sent(held_->path.destination, bytes);
-  port_.send({held_->path, slot_of(held_->packet.destination), bytes.size(), bytes});
+Batch Transmitter::write_held_ack(Bytes into) const {
+  protocol::write_headers(held_->packet, 0, into);
+  trace::packet_sent(held_->path.destination, into);
+  return {held_->path, slot_of(held_->packet.destination), into.size(), into};
 }
 
 void Transmitter::forget_held_ack() {

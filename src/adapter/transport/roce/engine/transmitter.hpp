@@ -90,7 +90,7 @@ class Transmitter {
   [[gnu::noinline]] void gather_or_flush();
   void send_batch();
   void end_burst();
-  void send_held_ack();
+  Batch write_held_ack(Bytes into) const;
   void forget_held_ack();
 
   base::Scheduler& scheduler_;

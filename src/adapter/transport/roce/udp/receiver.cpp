@@ -55,16 +55,22 @@ bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
   }
   if (batch.empty() || segment_bytes == 0) {
     counters_.add(Counter::drops_malformed);
+  } else if (ends_with_ack(batch, segment_bytes)) {
+    const size_t ack_at = batch.size() - protocol::ack_bytes;
+    check_batch(flow, batch.subspan(ack_at), segment_bytes,
+                static_cast<uint16_t>(ack_at / segment_bytes));
+    check_batch(flow, batch.first(ack_at), segment_bytes, 0);
   } else {
-    check_batch(flow, batch, segment_bytes);
+    check_batch(flow, batch, segment_bytes, 0);
   }
   return true;
 }
 
-void Receiver::check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes) {
+void Receiver::check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes,
+                           uint16_t likely_id) {
   Origin origin{flow.source, flow.destination, flow.traffic_class, flow.source_port};
   protocol::Packet packet;
-  for (uint16_t likely_id = 0; !batch.empty(); ++likely_id) {
+  for (; !batch.empty(); ++likely_id) {
     const ConstBytes bytes = batch.first(std::min(batch.size(), segment_bytes));
     batch = batch.subspan(bytes.size());
     if (raw(bytes[0]) == ForwardHeader::mark) {
@@ -104,8 +110,8 @@ void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes datagram)
   if (flow.source != flow.destination || header.secret != sender_.config().secret)
     return counters_.add(Counter::drops_wrong_source);
   if (header.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
-  record(header.origin, datagram.subspan(sizeof header));
-  sink_.accept(packet, header.origin, datagram.subspan(sizeof header));
+  record(header.origin(), datagram.subspan(sizeof header));
+  sink_.accept(packet, header.origin(), datagram.subspan(sizeof header));
 }
 
 void Receiver::record(const Origin& origin, ConstBytes packet) {

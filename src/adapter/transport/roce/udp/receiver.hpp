@@ -26,7 +26,8 @@ class Receiver {
   bool receive(const base::Descriptor& socket, const Address& local);
 
  private:
-  void check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes);
+  void check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes,
+                   uint16_t likely_id);
   void accept_forwarded(const protocol::Flow& flow, ConstBytes datagram);
   void record(const Origin& origin, ConstBytes packet);
 

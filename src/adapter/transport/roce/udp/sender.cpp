@@ -82,6 +82,13 @@ Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
   }
 }
 
+// Only within one host does a batch arrive whole. A capture would show the ACK behind.
+bool Sender::delivers_ack_first(const roce::Batch& batch) const {
+  return has_gso_ && capture_ == nullptr && batch.path.reach == Path::Reach::this_host &&
+         batch.packets.size() <= roce::max_batch_bytes && batch.size() <= roce::max_batch_packets &&
+         ends_with_ack(batch.packets, batch.segment_bytes);
+}
+
 void Sender::send(const roce::Batch& batch) {
   const size_t count = batch.size();
   Socket* socket = socket_for(batch.path, batch.slot);
@@ -147,7 +154,7 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
   if (path.traffic_class != ecn_capable) {
     control.add(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
   }
-  if (path.reach == Path::Reach::network) {
+  if (path.reach == Path::Reach::network && path.destination.is_multicast()) {
     control.add(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
   }
 
@@ -173,7 +180,13 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
   Socket* socket = socket_for(path, slot);
-  const ForwardHeader header{.slot = slot, .origin = origin, .secret = config_.secret};
+  const ForwardHeader header{.slot = slot,
+                             .source = origin.source,
+                             .destination = origin.destination,
+                             .traffic_class = origin.traffic_class,
+                             .source_port = origin.source_port,
+                             .ip_id = origin.ip_id,
+                             .secret = config_.secret};
   std::vector<std::byte> datagram(sizeof header + packet.size());
   copy_bytes(datagram.data(), bytes_of(header));
   copy_bytes(&datagram[sizeof header], packet);

@@ -20,6 +20,8 @@ class Sender {
 
   // Like a network, this may lose packets; it counts them.
   void send(const roce::Batch& batch);
+  // Whether the ACK at the end of this batch would still reach its QP before the rest.
+  bool delivers_ack_first(const roce::Batch& batch) const;
   void forward(Slot slot, const Origin& origin, ConstBytes packet);
 
   void close();

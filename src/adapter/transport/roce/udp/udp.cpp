@@ -3,6 +3,7 @@
 #include <netinet/udp.h>
 
 #include "base/error.hpp"
+#include "protocol/packet.hpp"
 
 namespace urnic::udp {
 namespace {
@@ -17,6 +18,18 @@ base::Descriptor open_socket(Family family) {
 }
 
 }  // namespace
+
+bool ends_with_ack(ConstBytes batch, size_t segment_bytes) {
+  using protocol::ack_bytes;
+  if (batch.size() <= segment_bytes || segment_bytes < ack_bytes) return false;
+  const auto role_at = [&](size_t offset) { return protocol::opcode_of(raw(batch[offset])).role; };
+  size_t offset = 0;
+  while (offset + ack_bytes < batch.size() && role_at(offset) == protocol::Role::request)
+    offset += segment_bytes;
+  return offset + ack_bytes == batch.size() && role_at(offset) == protocol::Role::acknowledge &&
+         protocol::Syndrome(raw(batch[offset + protocol::bth_bytes])).kind() ==
+             protocol::Syndrome::Kind::ack;
+}
 
 base::Descriptor open_receiving_socket(Family family) {
   base::Descriptor socket = open_socket(family);

@@ -9,10 +9,15 @@ namespace urnic::udp {
 // What a process needs to send on its fabric.
 struct SocketConfig {
   core::PerFamily<uint16_t> ports{};  // The real UDP ports of the fabric.
-  uint64_t secret = 0;                // Authenticates a ForwardHeader.
+  uint32_t unused = 0;
+  uint64_t secret = 0;  // Authenticates a ForwardHeader.
 
   bool operator==(const SocketConfig&) const = default;
 };
+
+// Whether a batch is whole segments of requests and then an ACK. Only a batch's last packet may be
+// shorter, so an ACK that precedes a reply travels behind it, and the receiver takes it first.
+bool ends_with_ack(ConstBytes batch, size_t segment_bytes);
 
 // The socket is not yet bound.
 base::Descriptor open_receiving_socket(Family family);
