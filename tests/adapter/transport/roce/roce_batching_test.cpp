@@ -87,6 +87,20 @@ TEST_F(Batching, AnAckGoesJustBeforeTheNextWriteOfAPingPong) {
   EXPECT_EQ(pair.a.take_completions().size(), 1);
 }
 
+TEST_F(Batching, AnAckDoesNotOvertakeTheResponseToAnEarlierRequest) {
+  pair.b.transmitter.expect_quick_replies(true);
+  post_writes(pair.b, pair.a, 1);
+  pair.run();
+  pair.log.clear();
+  pair.a.post(pair.b.request(read, 0, 8));
+  pair.a.post(pair.b.request(write, 0, 8));
+  pair.run();
+  std::vector<protocol::Role> roles;
+  for (const protocol::Packet& packet : pair.log) roles.push_back(packet.opcode->role);
+  using enum protocol::Role;
+  EXPECT_EQ(roles, (std::vector{request, request, read_response, acknowledge}));
+}
+
 TEST_F(Batching, AStreamAfterAPingPongAwaitsNoAnswer) {
   start_ping_pong();
   post_writes(pair.b, pair.a, 1);

@@ -111,7 +111,9 @@ void Transmitter::add_lazily(const Path& path, const protocol::Packet& ack) {
     delayed_ack_backoff_.on_failure();
     release_held_ack();
   }
-  if (!replies_are_quick_ || !delayed_ack_backoff_.should_try()) return add(path, ack);
+  // A held ACK goes before the batch. If it overtook a response there, that would count as lost.
+  if (used_ != 0 || !replies_are_quick_ || !delayed_ack_backoff_.should_try())
+    return add(path, ack);
   held_ = {path, ack};
   hold_timer_.start(ack_hold);
 
