@@ -27,8 +27,8 @@ def compile_with(bug: Bug, folder: Path) -> Path:
     [command] = [shlex.split(entry["command"])
                  for entry in json.loads((BUILD / "compile_commands.json").read_text())
                  if entry["file"].endswith("tests/simulator/main.cpp")]
-    subprocess.run([*command[:command.index("-o")], "-iquote", folder, "-w", "-g0", "-O1", "-c",
-                    unit, "-o", output], check=True)
+    subprocess.run([*command[:command.index("-o")], "-iquote", folder, "-w", "-g0", "-O1",
+                    "-ffunction-sections", "-c", unit, "-o", output], check=True)
     return output
 
 
@@ -38,7 +38,9 @@ def link_with(planted: Path) -> Path:
     words = [word for word in shlex.split(steps.decode()) if word not in (":", "&&")]
     program = planted.with_name("simulator")
     words[words.index("-o") + 1] = str(program)
-    subprocess.run([words[0], "-s", planted, *words[1:]], cwd=BUILD, check=True)
+    # The folder may also have code that uses real sockets, which the simulator does not link.
+    subprocess.run([words[0], "-s", "-Wl,--gc-sections", planted, *words[1:]], cwd=BUILD,
+                   check=True)
     return program
 
 
