@@ -25,7 +25,7 @@ uint64_t file_size_limit() {
 }
 
 FileLimitGuard::FileLimitGuard() {
-  if (file_size_limit() == RLIM_INFINITY) return;
+  if (limit_ == RLIM_INFINITY) return;
   const sigset_t signals = file_size_signal();
   sigset_t before;
   pthread_sigmask(SIG_BLOCK, &signals, &before);

@@ -16,7 +16,10 @@ class FileLimitGuard {
   FileLimitGuard(const FileLimitGuard&) = delete;
   ~FileLimitGuard();
 
+  uint64_t limit() const { return limit_; }
+
  private:
+  uint64_t limit_ = file_size_limit();
   bool has_blocked_ = false;
 };
 

@@ -27,6 +27,7 @@ struct Origin {
   Address source;
   Address destination;
   uint8_t traffic_class = 0;
+  uint8_t unused = 0;  // In place of padding, since an Origin is sent to other processes.
   uint16_t source_port = 0;
   uint16_t ip_id = 0;
 

@@ -42,8 +42,9 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
     const ibv_modify_cq_attr& wanted = required(attributes, "attr");
     require_known_bits("attr_mask", wanted.attr_mask, IBV_CQ_ATTR_MODERATE);
     if (wanted.attr_mask == 0) return;
-    object_of<Cq>(cq).context().profile().require(core::Feature::moderation);
-    object_of<Cq>(cq).queue.moderate(wanted.moderate.cq_count, 1us * wanted.moderate.cq_period);
+    Cq& modified = object_of<Cq>(cq);
+    modified.context().profile().require(core::Feature::moderation);
+    modified.queue.moderate(wanted.moderate.cq_count, 1us * wanted.moderate.cq_period);
   });
 }
 

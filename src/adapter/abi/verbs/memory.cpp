@@ -150,14 +150,15 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
   }
 }
 
-int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges,
+int advise_mr(ibv_pd* handle, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* sges,
               uint32_t count) {
   return status_call("ibv_advise_mr", [&] {
-    object_of<Pd>(pd).context().profile().require(core::Feature::odp);
+    const Pd& pd = object_of<Pd>(handle);
+    pd.context().profile().require(core::Feature::odp);
     if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) base::refuse(EOPNOTSUPP, "unknown advice");
     require_known_bits("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
     for (const ibv_sge& sge : std::span(&required(sges, "sg_list"), count)) {
-      prefetch(object_of<Pd>(pd), advice, sge);
+      prefetch(pd, advice, sge);
     }
   });
 }

@@ -89,8 +89,9 @@ URNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) 
 
 URNIC_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
   return status_call(__func__, [&] {
-    core::ReceiveQueue& queue = object_of<Srq>(srq).queue;
-    const Context& context = object_of<Srq>(srq).context();
+    Srq& modified = object_of<Srq>(srq);
+    core::ReceiveQueue& queue = modified.queue;
+    const Context& context = modified.context();
     ibv_srq_attr& wanted = required(attributes, "srq_attr");
     if ((mask & IBV_SRQ_MAX_WR) != 0) context.profile().require(core::Feature::resize);
     require_known_bits("srq_attr_mask", static_cast<unsigned>(mask),

@@ -113,13 +113,13 @@ Bytes Capture::begin_record(const protocol::Flow& flow, size_t carried_bytes) {
 }
 
 void Capture::finish_record() {
+  const base::FileLimitGuard guard;
   // A record that does not fit is left out whole.
-  const uint64_t limit = base::file_size_limit();
+  const uint64_t limit = guard.limit();
   const bool is_full =
       limit != UINT64_MAX &&
       static_cast<uint64_t>(std::max<off_t>(lseek(file_.get(), 0, SEEK_END), 0)) + record_.size() >
           limit;
-  const base::FileLimitGuard guard;
   failed_ = is_full || !base::write_all(file_.get(), record_);
   if (!failed_) return;
   base::warn(base::format("the capture {} ends here: {}", path_,

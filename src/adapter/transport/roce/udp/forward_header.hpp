@@ -15,18 +15,9 @@ struct ForwardHeader {
   uint8_t opcode = mark;
   std::array<uint8_t, 4> unused{};
   Slot slot{};
-  // The fields of an Origin, with no padding between them.
-  Address source;
-  Address destination;
-  uint16_t traffic_class = 0;
-  uint16_t source_port = 0;
-  uint16_t ip_id = 0;
+  Origin origin;
   uint32_t also_unused = 0;
   uint64_t secret = 0;
-
-  Origin origin() const {
-    return {source, destination, static_cast<uint8_t>(traffic_class), source_port, ip_id};
-  }
 };
 static_assert(std::has_unique_object_representations_v<ForwardHeader>);
 

@@ -68,7 +68,10 @@ bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
 
 void Receiver::check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes,
                            uint16_t likely_id) {
-  Origin origin{flow.source, flow.destination, flow.traffic_class, flow.source_port};
+  Origin origin{.source = flow.source,
+                .destination = flow.destination,
+                .traffic_class = flow.traffic_class,
+                .source_port = flow.source_port};
   protocol::Packet packet;
   for (; !batch.empty(); ++likely_id) {
     const ConstBytes bytes = batch.first(std::min(batch.size(), segment_bytes));
@@ -110,8 +113,8 @@ void Receiver::accept_forwarded(const protocol::Flow& flow, ConstBytes datagram)
   if (flow.source != flow.destination || header.secret != sender_.config().secret)
     return counters_.add(Counter::drops_wrong_source);
   if (header.slot != slot_) return counters_.add(Counter::drops_no_such_qp);
-  record(header.origin(), datagram.subspan(sizeof header));
-  sink_.accept(packet, header.origin(), datagram.subspan(sizeof header));
+  record(header.origin, datagram.subspan(sizeof header));
+  sink_.accept(packet, header.origin, datagram.subspan(sizeof header));
 }
 
 void Receiver::record(const Origin& origin, ConstBytes packet) {

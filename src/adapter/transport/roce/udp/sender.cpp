@@ -180,13 +180,7 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
   Socket* socket = socket_for(path, slot);
-  const ForwardHeader header{.slot = slot,
-                             .source = origin.source,
-                             .destination = origin.destination,
-                             .traffic_class = origin.traffic_class,
-                             .source_port = origin.source_port,
-                             .ip_id = origin.ip_id,
-                             .secret = config_.secret};
+  const ForwardHeader header{.slot = slot, .origin = origin, .secret = config_.secret};
   std::vector<std::byte> datagram(sizeof header + packet.size());
   copy_bytes(datagram.data(), bytes_of(header));
   copy_bytes(&datagram[sizeof header], packet);
