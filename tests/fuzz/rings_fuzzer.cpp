@@ -70,7 +70,8 @@ void attack_responder(Input& input, Victim& victim) {
 void attack_requester(Input& input, Victim& victim) {
   // The requester keeps the channel until the victim ends.
   static ShardChannels channels;
-  const auto outbound = channels.add_outbound({}, std::make_unique<RingOnlyPeer>(), 0);
+  const auto outbound = channels.add_outbound({}, std::make_unique<RingOnlyPeer>(), 0,
+                                              victim.local_qp.qp.nic().scheduler);
   core::QueuePair& qp = victim.local_qp.qp;
   static_cast<DirectTransport&>(qp.transport()).requester.emplace(qp, outbound).ring_doorbell();
   for (uint32_t position = 0; !input.empty(); ++position) {

@@ -137,14 +137,23 @@ CopyResult ChannelEnd::attach_split(Direction direction, const iovec& local, con
   split.state.store(State::open, std::memory_order_release);
   ring();
 
-  const CopyResult front = peer_->copy(direction, std::array{part_of(local, 0, half)},
-                                       std::array{part_of(remote, 0, half)});
+  // A reader fetches the tail now and stores it last, which saves it a system call.
+  std::array<std::byte, core::tail_bytes> kept{};
+  const std::array here{part_of(local, 0, half), iovec{kept.data(), kept.size()}};
+  const std::array there{part_of(remote, 0, half), part_of(remote, tail, size)};
+  const size_t pieces = direction == Direction::read ? 2 : 1;
+  const CopyResult front = peer_->copy(direction, {here.data(), pieces}, {there.data(), pieces});
   State state = State::open;
   if (!split.state.compare_exchange_strong(state, State::none)) {
     peer_->wait([&] { return (state = split.state.load()) != State::taken; }, helper_timeout);
   }
   if (front != CopyResult::copied) return front;
   if (state == State::taken) return CopyResult::failed;
+  if (state == State::done && direction == Direction::read) {
+    return core::dma::scatter(kept, core::Segments(part_of(local, tail, size)))
+               ? CopyResult::copied
+               : CopyResult::failed;
+  }
 
   const size_t rest = state == State::done ? tail : half;
   std::atomic_thread_fence(std::memory_order_release);

@@ -19,7 +19,7 @@ std::shared_ptr<OutboundChannel> ChannelSet::channel_to(Slot slot,
   if (auto channel = of(shard).find(*state, peer_shard)) return channel;
   std::unique_ptr<PeerProcess> peer = connect(slot, state, {nic_.slot(), shard.index, peer_shard});
   if (!peer) return nullptr;
-  auto channel = use(shard.index).add_outbound(slot, std::move(peer), peer_shard);
+  auto channel = use(shard.index).add_outbound(slot, std::move(peer), peer_shard, nic_.scheduler);
   // Either progress thread may be asleep, and neither has asked for a doorbell on this channel.
   channel->end().ask_for_doorbell();
   channel->end().memory().responder.wants_doorbell.store(true);

@@ -25,7 +25,7 @@ InboundChannel::InboundChannel(core::Nic& nic, core::Shard& shard, Slot requeste
       shard_(shard),
       requester_(requester),
       end_(ChannelEnd::Side::responder, std::move(peer), peer_shard),
-      requests_(end_.memory().requests),
+      requests_(end_.memory().requests, nic.scheduler),
       first_short_peer_(core::short_peer_of(qpn_at(requester, 0), shard.index)),
       responses_(end_.memory().responses) {}
 

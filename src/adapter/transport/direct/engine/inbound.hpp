@@ -53,9 +53,9 @@ class InboundChannel {
     batch_end_ = consumed() + (expect == Expect::one ? 1 : 32);
     return consumed();
   }
-  [[gnu::always_inline]] void spend(size_t bytes) {
-    if (bytes >= 2048) [[unlikely]]
-      batch_end_ -= std::min(batch_end_, bytes / 2048);
+  void spend(size_t bytes) { batch_end_ -= std::min(batch_end_, bytes / 2048); }
+  [[gnu::always_inline]] void pop() {
+    requests_.pop([this](size_t bytes) { spend(bytes); });
   }
 
   [[gnu::noinline]] bool help();

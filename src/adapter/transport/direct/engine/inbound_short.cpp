@@ -60,7 +60,6 @@ bool InboundChannel::help() {
 [[gnu::always_inline]] inline bool InboundChannel::deliver_short() {
   const RequestHeader& header = requests_.header();
   const ConstBytes payload = requests_.payload();
-  spend(payload.size());
   const uint32_t kind = kind_of(header);
   if (kind == plain_send) [[likely]] {
     core::QueuePair* qp = short_target(header);
@@ -182,8 +181,7 @@ void InboundChannel::acknowledge_to_sleeper() {
       result = Polled::declined;
       break;
     }
-
-    requests_.pop();
+    pop();
   } while (consumed() < batch_end_ && requests_.has_message());
   const auto served = static_cast<unsigned>(consumed() - first);
   if (served == 0) [[unlikely]]
@@ -207,8 +205,7 @@ bool InboundChannel::serve_some() {
     } else if (!serve(message)) {
       break;
     }
-
-    requests_.pop();
+    pop();
   }
   const auto served = static_cast<unsigned>(consumed() - first);
   if (served != 0) acknowledge(served, responses_before);

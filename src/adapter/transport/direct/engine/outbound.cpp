@@ -5,9 +5,10 @@
 namespace urnic::direct {
 
 OutboundChannel::OutboundChannel(std::unique_ptr<PeerProcess> peer, uint8_t peer_shard,
+                                 const base::Scheduler& clock,
                                  std::vector<OutboundChannel*>& active)
     : end_(ChannelEnd::Side::requester, std::move(peer), peer_shard),
-      responses_(end_.memory().responses),
+      responses_(end_.memory().responses, clock),
       requests_(end_.memory().requests),
       active_(active) {}
 

@@ -15,7 +15,7 @@ class OutboundChannel {
 
   // The channel adds itself to `active`, which must have room, when it has something to wait for.
   OutboundChannel(std::unique_ptr<PeerProcess> peer, uint8_t peer_shard,
-                  std::vector<OutboundChannel*>& active);
+                  const base::Scheduler& clock, std::vector<OutboundChannel*>& active);
 
   uint64_t position() const { return requests_.position(); }
   ChannelEnd& end() { return end_; }

@@ -7,6 +7,9 @@
 #include <array>
 #include <cassert>
 
+#include "adapter/transport/direct/engine/eviction_tuner.hpp"
+#include "base/cache_control.hpp"
+#include "base/scheduler.hpp"
 #include "base/shared_atomic.hpp"
 
 #ifdef __SANITIZE_THREAD__
@@ -18,16 +21,6 @@ namespace urnic::direct {
 inline constexpr uint32_t ring_lines = 256;
 inline constexpr uint32_t arena_bytes = 256 * 1024;
 inline constexpr uint32_t max_payload_bytes = 16 * 1024;
-
-// Prefetches a line for writing, so that the next locked instruction need not wait for it to come
-// from another core.
-inline void prefetch_to_write(const void* line) {
-#if defined(__x86_64__)
-  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
 
 // ThreadSanitizer follows order by address, and a ring within one process is mapped twice. So in a
 // build with it, all rings also pass their order through one address.
@@ -93,7 +86,7 @@ class RingWriter {
     }
   }
 
-  void prefetch_next() const { prefetch_to_write(&memory_.lines[written_ % ring_lines]); }
+  void prefetch_next() const { base::prefetch_to_write(&memory_.lines[written_ % ring_lines]); }
   // No message has room from now on.
   void close() { full_at_ = written_; }
 
@@ -124,7 +117,7 @@ class RingWriter {
   [[gnu::always_inline]] void publish(Line& line) {
     release_ring();
     line.sequence.store(static_cast<uint32_t>(++written_), std::memory_order_release);
-    prefetch_to_write(&line + RingMemory<Header>::lines_ahead);
+    base::prefetch_to_write(&line + RingMemory<Header>::lines_ahead);
   }
 
  private:
@@ -159,7 +152,8 @@ class RingReader {
     ConstBytes payload;
   };
 
-  explicit RingReader(RingMemory<Header>& memory) : memory_(memory), line_(memory.lines.data()) {}
+  RingReader(RingMemory<Header>& memory, const base::Scheduler& clock)
+      : memory_(memory), line_(memory.lines.data()), clock_(clock) {}
 
   const uint64_t& position() const { return read_; }
   bool has_message() const {
@@ -183,7 +177,16 @@ class RingReader {
   }
   Message peek() const { return {header(), payload()}; }
 
-  void pop() { line_ = &memory_.lines[++read_ % ring_lines]; }
+  // Calls `on_long` with the size of a long payload.
+  template <typename OnLong>
+  [[gnu::always_inline]] void pop(OnLong on_long) {
+    if (line_->payload_bytes >= long_payload_bytes) [[unlikely]]
+      on_long(leave_payload());
+    line_ = &memory_.lines[++read_ % ring_lines];
+  }
+  void pop() {
+    pop([](size_t /*bytes*/) {});
+  }
   // Of the message that was popped last, until it is acknowledged.
   Header latest_header() const { return memory_.lines[(read_ - 1) % ring_lines].header; }
   // Tells the writer about all that has been popped.
@@ -193,9 +196,22 @@ class RingReader {
   }
 
  private:
+  static constexpr uint32_t long_payload_bytes = 256;
+
+  [[gnu::noinline]] size_t leave_payload() {
+    const ConstBytes bytes = payload();
+    if (bytes.data() < std::exchange(latest_payload_, bytes.data()) && base::can_evict())
+      tuner_.end_lap(clock_.now());
+    if (tuner_.evicts()) base::evict(bytes);
+    return bytes.size();
+  }
+
   RingMemory<Header>& memory_;
   const Line* line_;
   uint64_t read_ = 0;
+  const base::Scheduler& clock_;
+  const std::byte* latest_payload_ = nullptr;
+  EvictionTuner tuner_;
 };
 
 }  // namespace urnic::direct

@@ -63,9 +63,10 @@ std::shared_ptr<OutboundChannel> ShardChannels::find(const fabric::PeerState& pe
 
 std::shared_ptr<OutboundChannel> ShardChannels::add_outbound(Slot slot,
                                                              std::unique_ptr<PeerProcess> peer,
-                                                             uint8_t peer_shard) {
+                                                             uint8_t peer_shard,
+                                                             const base::Scheduler& clock) {
   active_.reserve(std::bit_ceil(outbound_.size() + 1));
-  auto channel = std::make_shared<OutboundChannel>(std::move(peer), peer_shard, active_);
+  auto channel = std::make_shared<OutboundChannel>(std::move(peer), peer_shard, clock, active_);
   outbound_.emplace_back(slot, channel);
   link();
   return channel;

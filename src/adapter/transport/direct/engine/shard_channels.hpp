@@ -62,7 +62,7 @@ class alignas(false_sharing_bytes) ShardChannels {
 
   std::shared_ptr<OutboundChannel> find(const fabric::PeerState& peer, uint8_t peer_shard) const;
   std::shared_ptr<OutboundChannel> add_outbound(Slot slot, std::unique_ptr<PeerProcess> peer,
-                                                uint8_t peer_shard);
+                                                uint8_t peer_shard, const base::Scheduler& clock);
   void add_inbound(std::unique_ptr<InboundChannel> channel);
   // Returns whether anything happened.
   bool progress();

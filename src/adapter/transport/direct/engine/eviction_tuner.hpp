@@ -1,0 +1,66 @@
+// Decides whether a ring's reader evicts each long payload from the caches once it has read it.
+//
+// The writer can overwrite a line only after the reader's core has given its copy up. Between cores
+// that are far apart, that makes a stream up to six times slower than one through evicted lines.
+// Between close ones eviction is the slower, and a virtual machine's cores move. So the reader
+// times its laps of the arena, and now and then tries the other way.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "base/time.hpp"
+
+namespace urnic::direct {
+
+class EvictionTuner {
+ public:
+  bool evicts() const { return evicts_; }
+
+  void end_lap(Time now) {
+    const Duration lap = now - std::exchange(lap_began_, now);
+    // Of two laps the quicker counts, because either may have lost its core for a while.
+    const Duration pace = std::min(lap, std::exchange(previous_lap_, lap));
+    if (++laps_ < laps_to_judge) return;
+    if (is_trial_) {
+      end_trial(now, pace);
+    } else if (now >= next_trial_) {
+      pace_before_ = pace;
+      is_trial_ = true;
+      change();
+    }
+  }
+
+ private:
+  // The first lap after a change still meets the lines as the one before left them.
+  static constexpr uint64_t laps_to_judge = 3;
+  // A trial that fails takes about one part in so many of the time.
+  static constexpr int time_between_trials = 32;
+
+  void change() {
+    evicts_ = !evicts_;
+    laps_ = 0;
+  }
+  void end_trial(Time now, Duration pace) {
+    const auto [evicting, keeping] =
+        evicts_ ? std::pair(pace, pace_before_) : std::pair(pace_before_, pace);
+    // Where the program sets the pace, the two are alike and eviction only costs time.
+    const bool eviction_pays = evicting < keeping - keeping / 5;
+    if (eviction_pays != evicts_) change();
+    is_trial_ = false;
+    next_trial_ = now + std::min(pace, max_pace) * laps_to_judge * time_between_trials;
+  }
+
+  // A slower lap has waited for the program, and says nothing of what a trial costs.
+  static constexpr Duration max_pace = 500us;
+
+  Time lap_began_{};
+  Time next_trial_{};
+  Duration previous_lap_{};
+  Duration pace_before_{};
+  uint64_t laps_ = 0;  // Since the last change.
+  bool evicts_ = false;
+  bool is_trial_ = false;
+};
+
+}  // namespace urnic::direct
