@@ -1,9 +1,9 @@
-// Decides whether a ring's reader evicts each long payload from the caches once it has read it.
+// Decides whether a ring's reader evicts what it has read from the caches.
 //
 // The writer can overwrite a line only after the reader's core has given its copy up. Between cores
 // that are far apart, that makes a stream up to six times slower than one through evicted lines.
 // Between close ones eviction is the slower, and a virtual machine's cores move. So the reader
-// times its laps of the arena, and now and then tries the other way.
+// times its laps of the ring, and now and then tries the other way.
 #pragma once
 
 #include <algorithm>
@@ -45,7 +45,7 @@ class EvictionTuner {
     const auto [evicting, keeping] =
         evicts_ ? std::pair(pace, pace_before_) : std::pair(pace_before_, pace);
     // Where the program sets the pace, the two are alike and eviction only costs time.
-    const bool eviction_pays = evicting < keeping - keeping / 5;
+    const bool eviction_pays = evicting < keeping - keeping / 8;
     if (eviction_pays != evicts_) change();
     is_trial_ = false;
     next_trial_ = now + std::min(pace, max_pace) * laps_to_judge * time_between_trials;

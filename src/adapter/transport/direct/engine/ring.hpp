@@ -191,6 +191,8 @@ class RingReader {
   Header latest_header() const { return memory_.lines[(read_ - 1) % ring_lines].header; }
   // Tells the writer about all that has been popped.
   void acknowledge() {
+    if (read_ >= lines_left_ + lines_in_group) [[unlikely]]
+      leave_lines();
     release_ring();
     memory_.consumed.store(read_, std::memory_order_release);
   }
@@ -198,20 +200,36 @@ class RingReader {
  private:
   static constexpr uint32_t long_payload_bytes = 256;
 
+  static constexpr uint32_t lines_in_group = 16;
+  // One turn of the lines is too short to time.
+  static constexpr uint32_t lines_in_lap = 4 * ring_lines;
+
+  [[gnu::noinline]] void leave_lines() {
+    const uint64_t end = read_ - read_ % lines_in_group;
+    uint64_t position = std::exchange(lines_left_, end);
+    if (position / lines_in_lap != end / lines_in_lap && base::can_evict())
+      line_tuner_.end_lap(clock_.now());
+    for (; line_tuner_.evicts() && position != end; position += lines_in_group) {
+      base::evict(
+          std::as_bytes(std::span(memory_.lines).subspan(position % ring_lines, lines_in_group)));
+    }
+  }
   [[gnu::noinline]] size_t leave_payload() {
     const ConstBytes bytes = payload();
     if (bytes.data() < std::exchange(latest_payload_, bytes.data()) && base::can_evict())
-      tuner_.end_lap(clock_.now());
-    if (tuner_.evicts()) base::evict(bytes);
+      arena_tuner_.end_lap(clock_.now());
+    if (arena_tuner_.evicts()) base::evict(bytes);
     return bytes.size();
   }
 
   RingMemory<Header>& memory_;
   const Line* line_;
   uint64_t read_ = 0;
+  uint64_t lines_left_ = 0;
   const base::Scheduler& clock_;
   const std::byte* latest_payload_ = nullptr;
-  EvictionTuner tuner_;
+  EvictionTuner arena_tuner_;
+  EvictionTuner line_tuner_;
 };
 
 }  // namespace urnic::direct
