@@ -38,14 +38,15 @@ class CompletionQueue : public ShardMember {
   bool is_plain() const { return plain_capacity_ != 0; }
   // Whether so many more successes fit, and need nothing but push_plain().
   bool takes_plain(uint32_t count, bool solicited = false) const {
-    return tail_ - head_ + count <= plain_capacity_ && !(solicited && armed_ != Armed::no);
+    assert(count != 0);
+    return tail_ - head_ + (count - 1) < plain_capacity_ && !(solicited && armed_ != Armed::no);
   }
   // Returns the CQE's `wc`, which is all zeroes.
   [[gnu::always_inline]] ibv_wc& push_plain(HeldSlots slots = {}) {
     Cqe& cqe = ring_[tail_++];
-    cqe.wc = {};
-    cqe.time = {};
-    cqe.slots = slots;
+    // The count of slots matters only with a counter.
+    std::memset(static_cast<void*>(&cqe), 0, offsetof(Cqe, slots.count));
+    if (slots.counter != nullptr) cqe.slots = slots;
     return cqe.wc;
   }
 

@@ -20,6 +20,7 @@ struct ShortRequest {
   Key lkey;
   bool signalled;
   bool is_inline;
+  uint8_t flags;  // IBV_SEND_SIGNALED and IBV_SEND_SOLICITED, where they hold.
 };
 
 [[gnu::always_inline]] inline bool SendQueue::admit_short(const ShortRequest& work,

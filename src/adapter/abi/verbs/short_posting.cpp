@@ -10,6 +10,13 @@ namespace {
 
 using Posted = direct::Requester::Posted;
 
+// The program has often just stored one field. A wider load would have to wait for that store, and
+// so for the earlier ones to the ring, whose lines may still be on their way from another core.
+template <typename Field>
+Field load_alone(const Field& field) {
+  return *static_cast<const volatile Field*>(&field);
+}
+
 template <typename WorkRequest>
 bool has_one_sge(const WorkRequest& request) {
   return request.num_sge == 1 && request.sg_list != nullptr;
@@ -25,21 +32,24 @@ bool has_one_sge(const WorkRequest& request) {
 [[gnu::always_inline]] inline core::ShortRequest work_of(const QpAbi& qp, const ibv_send_wr& from,
                                                          uint32_t code, bool is_inline) {
   const WorkOpcode& opcode = work_opcodes[code];
-  const unsigned flags = from.send_flags | qp.forced_flags;
   const bool is_send = opcode.operation == Operation::send;
   const bool has_immediate = opcode.tag == Tag::immediate;
+  const auto flags = static_cast<uint8_t>(
+      (from.send_flags | qp.forced_flags) &
+      (IBV_SEND_SIGNALED | (is_send || has_immediate ? IBV_SEND_SOLICITED : 0)));
   return {.wr_id = from.wr_id,
           .request = {.operation = opcode.operation,
                       .tag_kind = opcode.tag,
-                      .solicited = (flags & IBV_SEND_SOLICITED) != 0 && (is_send || has_immediate),
+                      .solicited = (flags & IBV_SEND_SOLICITED) != 0,
                       .tag = has_immediate ? ntohl(from.imm_data) : 0,
-                      .length = from.sg_list->length,
+                      .length = load_alone(from.sg_list->length),
                       .rkey = Key{is_send ? 0 : from.wr.rdma.rkey},
                       .address = is_send ? 0 : from.wr.rdma.remote_addr},
           .local_address = from.sg_list->addr,
           .lkey = Key{from.sg_list->lkey},
           .signalled = (flags & IBV_SEND_SIGNALED) != 0,
-          .is_inline = is_inline && code != IBV_WR_RDMA_READ};
+          .is_inline = is_inline && code != IBV_WR_RDMA_READ,
+          .flags = flags};
 }
 
 bool asks_for_inline(const ibv_send_wr& request) {

@@ -127,8 +127,13 @@ struct ChannelMemory {
   RingMemory<ResponseHeader> responses;
 };
 
+inline uint8_t flags_of(const Request& request, bool signalled) {
+  return (request.solicited ? RequestHeader::solicited : 0) |
+         (signalled ? RequestHeader::signalled : 0);
+}
+
 [[gnu::always_inline]] inline RequestHeader header_of(const Request& request, Qpn target,
-                                                      Qpn source, bool signalled) {
+                                                      Qpn source, uint8_t flags) {
   const bool is_flush = request.operation == Operation::flush;
   return {.address = request.address,
           .length = request.length,
@@ -142,8 +147,7 @@ struct ChannelMemory {
           .operation = request.operation,
           .tag_kind = request.tag_kind,
           .position = Position::only,
-          .flags = static_cast<uint8_t>((request.solicited ? RequestHeader::solicited : 0) |
-                                        (signalled ? RequestHeader::signalled : 0))};
+          .flags = flags};
 }
 
 inline bool is_well_formed(const RequestHeader& header) {

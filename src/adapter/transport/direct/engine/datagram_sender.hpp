@@ -42,7 +42,7 @@ class DatagramSender {
   [[gnu::always_inline]] void publish(OutboundChannel& channel, const OutboundChannel::Room& room,
                                       const Request& request, const Path& path, Qpn target,
                                       uint32_t qkey) const {
-    RequestHeader header = header_of(request, target, qp_.number(), false);
+    RequestHeader header = header_of(request, target, qp_.number(), flags_of(request, false));
     header.flags |= RequestHeader::datagram;
     header.rkey = Key{qp_.qkey_for(qkey)};
     header.address = uint64_t{raw(path.destination.family())} << 8 | path.traffic_class;

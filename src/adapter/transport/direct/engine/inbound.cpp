@@ -158,7 +158,7 @@ CopyResult InboundChannel::fetch_bytes(const core::QueuePair& qp, uint16_t sourc
 void InboundChannel::refuse(const RequestHeader& request, Kind kind, Failure failure,
                             uint8_t rnr_timer) {
   skipping_[request.source] = true;
-  has_refused_ = true;
+  first_unrefused_peer_ = 1U << 31;
   respond(responses_.reserve(0), {requests_.position(), kind, failure, rnr_timer});
 }
 

@@ -54,14 +54,16 @@ class InboundChannel {
     return consumed();
   }
   void spend(size_t bytes) { batch_end_ -= std::min(batch_end_, bytes / 2048); }
-  [[gnu::always_inline]] void pop() {
-    requests_.pop([this](size_t bytes) { spend(bytes); });
+  [[gnu::always_inline]] void pop(ConstBytes payload) {
+    if (payload.size() >= long_payload_bytes) [[unlikely]]
+      spend(payload.size());
+    requests_.pop(payload);
   }
 
   [[gnu::noinline]] bool help();
   bool serve_some();
   inline bool take_ack();
-  inline bool deliver_short();
+  inline bool deliver_short(ConstBytes payload);
   inline core::QueuePair* short_target(const RequestHeader& header) const;
   [[gnu::noinline]] bool deliver_other_short();
   bool read_short(core::QueuePair& qp, const Request& request);
@@ -90,10 +92,11 @@ class InboundChannel {
   ChannelEnd end_;
   RingReader<RequestHeader> requests_;
   uint32_t first_short_peer_;  // The short_peer() of a QP whose peer has index 0.
+  // The same until the first refusal. Then it matches no QP, so that `skipping_` is looked at.
+  uint32_t first_unrefused_peer_ = first_short_peer_;
   uint32_t latest_ack_ = 0;
   OutboundChannel* reverse_ = nullptr;
   uint64_t position_seen_ = 0;
-  bool has_refused_ = false;  // Until then, `skipping_` is empty.
   uint64_t batch_end_ = 0;
   RouteHeaderKey route_header_key_;
   protocol::RouteHeader route_header_{};

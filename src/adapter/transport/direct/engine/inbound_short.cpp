@@ -52,14 +52,15 @@ bool InboundChannel::help() {
     const RequestHeader& header) const {
   const uint16_t source = header.source;
   core::QueuePair* qp = nic_.at(header.target);
-  if (qp == nullptr || qp->short_peer() != first_short_peer_ + source) [[unlikely]]
+  if (qp == nullptr) [[unlikely]]
     return nullptr;
-  return has_refused_ && skipping_[source] ? nullptr : qp;
+  if (qp->short_peer() == first_unrefused_peer_ + source) [[likely]]
+    return qp;
+  return qp->short_peer() == first_short_peer_ + source && !skipping_[source] ? qp : nullptr;
 }
 
-[[gnu::always_inline]] inline bool InboundChannel::deliver_short() {
+[[gnu::always_inline]] inline bool InboundChannel::deliver_short(ConstBytes payload) {
   const RequestHeader& header = requests_.header();
-  const ConstBytes payload = requests_.payload();
   const uint32_t kind = kind_of(header);
   if (kind == plain_send) [[likely]] {
     core::QueuePair* qp = short_target(header);
@@ -177,11 +178,13 @@ void InboundChannel::acknowledge_to_sleeper() {
   Polled result = Polled::worked;
   const uint64_t first = start_batch(expect);
   do {
-    if (!take_ack() || !deliver_short()) [[unlikely]] {
+    const bool is_in_order = take_ack();
+    const ConstBytes payload = requests_.payload();
+    if (!is_in_order || !deliver_short(payload)) [[unlikely]] {
       result = Polled::declined;
       break;
     }
-    pop();
+    pop(payload);
   } while (consumed() < batch_end_ && requests_.has_message());
   const auto served = static_cast<unsigned>(consumed() - first);
   if (served == 0) [[unlikely]]
@@ -198,14 +201,14 @@ bool InboundChannel::serve_some() {
   while (consumed() < batch_end_ && requests_.has_message()) {
     const Message message = requests_.peek();
     if (reverse_ != nullptr && reverse_->is_busy()) reverse_->collect();
-    if (deliver_short()) {
+    if (deliver_short(message.payload)) {
       shard_.counters->add(core::Counter::direct_requests_served);
     } else if (has_flag(message.header, RequestHeader::datagram)) {
       serve_datagram(message);
     } else if (!serve(message)) {
       break;
     }
-    pop();
+    pop(message.payload);
   }
   const auto served = static_cast<unsigned>(consumed() - first);
   if (served != 0) acknowledge(served, responses_before);

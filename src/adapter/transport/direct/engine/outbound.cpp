@@ -111,7 +111,7 @@ bool OutboundChannel::collect() {
         const Pending pending = pending_.run_of(retired_++).pending;
         if (pending.requester != nullptr) pending.requester->on_response(header, payload, pending);
       }
-      responses_.pop();
+      responses_.pop(payload);
     } while (responses_.has_message());
     responses_.acknowledge();
     // The responder may be waiting for that room.
@@ -168,7 +168,7 @@ bool OutboundChannel::take_short_results() {
     is_done = take(header, payload);
     if (!is_done) break;
     ++retired_;
-    responses_.pop();
+    responses_.pop(payload);
   }
   responses_.acknowledge();
   if (retired_ != position()) end_.ring();

@@ -213,7 +213,8 @@ bool Requester::send_piece(core::SendWqe& wqe) {
 
   const bool ends_request = size == rest;
   if (fill_payload(wqe, size, room.bytes())) {
-    RequestHeader header = header_of(request, qp_.peer(), qp_.number(), wqe.signalled);
+    RequestHeader header =
+        header_of(request, qp_.peer(), qp_.number(), flags_of(request, wqe.signalled));
     header.position = position_of(offset_ == 0, ends_request);
     if (by_reference) header.flags |= RequestHeader::by_reference;
     if (std::exchange(restarts_, false)) header.flags |= RequestHeader::restarts;

@@ -48,7 +48,7 @@ class Requester {
   inline bool takes_ring(const Request& request);
   [[gnu::noinline]] bool starts_burst();
   inline bool fill_short(const Request& request, const std::byte* local, Bytes payload);
-  inline void publish_short(const Request& request, bool signalled,
+  inline void publish_short(const Request& request, uint8_t flags,
                             const OutboundChannel::Room& room);
   inline bool copy_short(const Request& request, std::byte* local, bool signalled);
   [[gnu::noinline]] bool look_up_and_copy(Operation operation, Key rkey, uint64_t address,

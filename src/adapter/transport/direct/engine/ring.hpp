@@ -21,6 +21,7 @@ namespace urnic::direct {
 inline constexpr uint32_t ring_lines = 256;
 inline constexpr uint32_t arena_bytes = 256 * 1024;
 inline constexpr uint32_t max_payload_bytes = 16 * 1024;
+inline constexpr uint32_t long_payload_bytes = 256;
 
 // ThreadSanitizer follows order by address, and a ring within one process is mapped twice. So in a
 // build with it, all rings also pass their order through one address.
@@ -177,15 +178,10 @@ class RingReader {
   }
   Message peek() const { return {header(), payload()}; }
 
-  // Calls `on_long` with the size of a long payload.
-  template <typename OnLong>
-  [[gnu::always_inline]] void pop(OnLong on_long) {
-    if (line_->payload_bytes >= long_payload_bytes) [[unlikely]]
-      on_long(leave_payload());
+  [[gnu::always_inline]] void pop(ConstBytes payload) {
+    if (payload.size() >= long_payload_bytes) [[unlikely]]
+      leave_payload(payload);
     line_ = &memory_.lines[++read_ % ring_lines];
-  }
-  void pop() {
-    pop([](size_t /*bytes*/) {});
   }
   // Of the message that was popped last, until it is acknowledged.
   Header latest_header() const { return memory_.lines[(read_ - 1) % ring_lines].header; }
@@ -198,8 +194,6 @@ class RingReader {
   }
 
  private:
-  static constexpr uint32_t long_payload_bytes = 256;
-
   static constexpr uint32_t lines_in_group = 16;
   // One turn of the lines is too short to time.
   static constexpr uint32_t lines_in_lap = 4 * ring_lines;
@@ -214,12 +208,10 @@ class RingReader {
           std::as_bytes(std::span(memory_.lines).subspan(position % ring_lines, lines_in_group)));
     }
   }
-  [[gnu::noinline]] size_t leave_payload() {
-    const ConstBytes bytes = payload();
+  [[gnu::noinline]] void leave_payload(ConstBytes bytes) {
     if (bytes.data() < std::exchange(latest_payload_, bytes.data()) && base::can_evict())
       arena_tuner_.end_lap(clock_.now());
     if (arena_tuner_.evicts()) base::evict(bytes);
-    return bytes.size();
   }
 
   RingMemory<Header>& memory_;

@@ -79,7 +79,7 @@ Requester::Sent Requester::send_short() {
     const OutboundChannel::Room room = outbound_->reserve(short_payload_bytes(request));
     if (!room) return Sent::no_room;
     if (!fill_short(request, local, room.bytes())) return Sent::declined;
-    publish_short(request, wqe->signalled, room);
+    publish_short(request, flags_of(request, wqe->signalled), room);
     sends_.advance_short(*wqe);
   }
   return Sent::all;

@@ -32,9 +32,9 @@ inline uint32_t short_payload_bytes(const Request& request) {
   return true;
 }
 
-[[gnu::always_inline]] inline void Requester::publish_short(const Request& request, bool signalled,
+[[gnu::always_inline]] inline void Requester::publish_short(const Request& request, uint8_t flags,
                                                             const OutboundChannel::Room& room) {
-  outbound_->publish_short(room, header_of(request, qp_.peer(), qp_.number(), signalled), this);
+  outbound_->publish_short(room, header_of(request, qp_.peer(), qp_.number(), flags), this);
 }
 
 // A READ or WRITE on a mapped region is a load or a store.
@@ -89,7 +89,7 @@ inline uint32_t short_payload_bytes(const Request& request) {
     return Posted::must_queue;
   if (!sends_.write_short(work) || !fill_short(request, local, room.bytes())) [[unlikely]]
     return Posted::declined;
-  publish_short(request, work.signalled, room);
+  publish_short(request, work.flags, room);
   sends_.append_sent(request.operation);
   return Posted::done;
 }
