@@ -21,7 +21,8 @@ Peers = dict[str, Measure]
 
 RATE = "M/s"
 KIBIBYTE = 1024
-SIZE_NAMES = {8: "8 B", 16 * KIBIBYTE: "16 KiB", MEBIBYTE: "1 MiB"}
+SIZE_NAMES = {8: "8 B", MEBIBYTE: "1 MiB"} | {
+    count * KIBIBYTE: f"{count} KiB" for count in (8, 16, 64)}
 
 # A virtual machine's cores are now near each other and now far apart. A cache line then takes
 # more than this factor longer between them.
@@ -114,6 +115,7 @@ ATTACH_STREAM: Peers = {"bare process_vm_writev": partial(bare, "attach", "bandw
 UDP_LATENCY: Peers = {"bare busy-polled UDP ping-pong": partial(bare, "udp", "latency", 8)}
 TCP_STREAM: Peers = {"iperf3, one TCP stream": tcp_bandwidth}
 TCP_TAG_LATENCY = ucx_builds("tag_lat", "tcp", 8, 20_000)
+TCP_TAG_STREAM = ucx_builds("tag_bw", "tcp", 8, 80_000)
 TAG_LATENCY = ucx_builds("tag_lat", SHARED_MEMORY, 8, 300_000)
 TAG_STREAM = ucx_builds("tag_bw", SHARED_MEMORY, 8, 2_000_000)
 ATTACH_CALLS: Peers = {"bare process_vm_writev": partial(bare, "attach", "bandwidth", 8)}
@@ -144,15 +146,19 @@ ROWS = [
     perftest_row("map-memory", "ib_write_bw", 8, 2_000_000, TAG_STREAM, 1.5),
     perftest_row("map-memory", "ib_write_bw", MEBIBYTE, 8000,
                  ucx_builds("ucp_put_bw", SHARED_MEMORY, MEBIBYTE, 8000), 0.95),
-    perftest_row("wire", "ib_send_lat", 8, 30_000, UDP_LATENCY, 1.4),
-    perftest_row("wire", "ib_send_lat", 8, 20_000, TCP_TAG_LATENCY, 0.9),
+    perftest_row("wire", "ib_send_lat", 8, 30_000, UDP_LATENCY, 1.2),
+    perftest_row("wire", "ib_send_lat", 8, 20_000, TCP_TAG_LATENCY, 0.85),
     perftest_row("wire", "ib_write_lat", 8, 20_000,
                  ucx_builds("ucp_put_lat", "tcp", 8, 20_000), 1.0),
-    perftest_row("wire", "ib_send_bw", 8, 500_000, ucx_builds("tag_bw", "tcp", 8, 80_000), 4),
-    perftest_row("wire", "ib_write_bw", MEBIBYTE, 3000, TCP_STREAM, 1.0),
-    perftest_row("wire", "ib_read_bw", MEBIBYTE, 3000, TCP_STREAM, 1.0),
+    perftest_row("wire", "ib_send_bw", 8, 1_000_000, TCP_TAG_STREAM, 20),
+    perftest_row("wire", "ib_read_bw", 8, 1_000_000, TCP_TAG_STREAM, 8),
+    perftest_row("wire", "ib_write_bw", MEBIBYTE, 3000, TCP_STREAM, 1.25),
+    perftest_row("wire", "ib_read_bw", MEBIBYTE, 3000, TCP_STREAM, 1.25),
+    *(perftest_row("wire", tool, count * KIBIBYTE, 1_600_000 // count, TCP_STREAM, 1.0)
+      for tool in ("ib_write_bw", "ib_read_bw", "ib_send_bw") for count in (8, 16, 64)),
+    threads_row("8 B SENDs to their own QPs", "wire", "loops", 8, (2, 1), 1.5),
     perftest_row("iwarp", "ib_send_lat -R", 8, 20_000, TCP_TAG_LATENCY, 1.1),
-    perftest_row("iwarp", "ib_write_bw -R", MEBIBYTE, 3000, TCP_STREAM, 0.8),
+    perftest_row("iwarp", "ib_write_bw -R", MEBIBYTE, 3000, TCP_STREAM, 0.95),
     Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),
         {"UCX tag_lat on urnic": ucx_verbs_latency}, "us", 1.0),
     Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),

@@ -15,20 +15,24 @@ bool Scheduler::run_round() {
   return true;
 }
 
-void Scheduler::run_timers() {
-  if (timers_.empty()) return;
-  const Time time = now();
+// Brings the entries of timers that have been postponed or stopped up to date on the way.
+Timer* Scheduler::first_expired(Time time) {
   while (!timers_.empty() && timers_.front().due <= time) {
     Timer& timer = *timers_.front().timer;
     assert(timer.index_ == 0 && timers_.front().due <= timer.deadline_);
-    if (timer.running() && timer.deadline_ > time) {
-      sift(0, {timer.deadline_, &timer});
-      continue;
-    }
-    remove(timer);
-    if (!timer.running()) continue;
-    timer.stop();
-    timer.work_();
+    if (timer.deadline_ <= time) return &timer;
+    timer.running() ? sift(0, {timer.deadline_, &timer}) : remove(timer);
+  }
+  return nullptr;
+}
+
+void Scheduler::run_timers() {
+  if (timers_.empty()) return;
+  const Time time = now();
+  while (Timer* timer = first_expired(time)) {
+    remove(*timer);
+    timer->stop();
+    timer->work_();
   }
 }
 

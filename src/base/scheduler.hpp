@@ -19,6 +19,7 @@ class Scheduler {
 
   explicit Scheduler(Clock clock) : clock_(std::move(clock)) {}
 
+  const Clock& clock() const { return clock_; }
   Time now() const { return clock_(); }
   bool has_tasks() const { return first_task_ != nullptr; }
   bool is_idle() const { return !has_tasks() && timers_.empty(); }
@@ -28,6 +29,10 @@ class Scheduler {
   // Runs each task that is scheduled now once, in order. Returns whether there was any.
   bool run_tasks() { return has_tasks() && run_round(); }
   void run_timers();
+  // Whether run_timers() would run any at `time`.
+  bool has_expired_timer(Time time) {
+    return time >= next_deadline() && first_expired(time) != nullptr;
+  }
 
  private:
   friend class Task;
@@ -39,6 +44,7 @@ class Scheduler {
   };
 
   bool run_round();
+  Timer* first_expired(Time time);
   void sift(size_t index, Entry entry);
   void remove(Timer& timer);
 

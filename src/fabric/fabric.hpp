@@ -9,7 +9,7 @@
 namespace urnic::fabric {
 
 // Covers the daemon's messages and all shared memory. Each version has fabrics of its own.
-inline constexpr unsigned protocol_version = 6;
+inline constexpr unsigned protocol_version = 7;
 
 // One for each user, network namespace, fabric, interface, port and protocol version.
 class Fabric {

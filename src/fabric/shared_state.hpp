@@ -64,7 +64,7 @@ class PublishedBacking {
 };
 
 // A packet that the daemon sends if the owner dies first.
-struct ExitPacket {
+struct alignas(false_sharing_bytes) ExitPacket {
   std::atomic<uint32_t> size;
   Path path;
   Slot slot;
@@ -119,7 +119,7 @@ struct SharedState : SharedHeader {
   std::array<PublishedBacking, core::key_rows> backings;  // By the row of the region.
 
   // The daemon reads these once the owner has gone.
-  ExitPacket held_ack;
+  std::array<ExitPacket, core::shard_count> held_acks;
   uint32_t exit_message_count;
   std::array<cm::ExitMessage, cm::max_connections> exit_messages;
 

@@ -16,13 +16,15 @@ namespace {
 // NOLINTBEGIN(portability-simd-intrinsics)
 #define URNIC_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
 
-constexpr size_t vector_bytes = 2 * crc32_block_bytes;
+constexpr size_t block_bytes = 16;
+constexpr size_t vector_bytes = 2 * block_bytes;
 constexpr size_t stride_bytes = 4 * vector_bytes;
 
 template <size_t Distance>
 URNIC_WIDE __m128i factors() {
   constexpr int64_t for_low_half = polynomial::power(polynomial::x, 8 * Distance + 31);
-  constexpr int64_t for_high_half = polynomial::power(polynomial::x, 8 * Distance - 33);
+  constexpr int64_t for_high_half =
+      polynomial::multiply(for_low_half, polynomial::power(polynomial::inverse_of_x, 64));
   return _mm_set_epi64x(for_high_half, for_low_half);
 }
 
@@ -62,7 +64,7 @@ URNIC_WIDE __m128i take_strides(__m128i start, ConstBytes& bytes) {
   }
   const __m256i sum = fold<vector_bytes>(fold<2 * vector_bytes>(first, third),
                                          fold<2 * vector_bytes>(second, fourth));
-  return fold<crc32_block_bytes>(_mm256_castsi256_si128(sum), _mm256_extracti128_si256(sum, 1));
+  return fold<block_bytes>(_mm256_castsi256_si128(sum), _mm256_extracti128_si256(sum, 1));
 }
 
 // The quotient of x to the 95 by the CRC's polynomial.
@@ -84,14 +86,29 @@ URNIC_WIDE uint32_t remainder_of(__m128i block) {
   return _mm_extract_epi32(folded ^ _mm_clmulepi64_si128(quotient, divisor, 0x10), 2);
 }
 
-URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes) {
-  const __m128i start = _mm_cvtsi32_si128(static_cast<int>(~crc));
-  __m128i sum =
-      bytes.size() >= stride_bytes ? take_strides(start, bytes) : take<__m128i>(bytes) ^ start;
-  while (bytes.size() >= crc32_block_bytes)
-    sum = fold<crc32_block_bytes>(sum, take<__m128i>(bytes));
-  crc = ~remainder_of(sum);
-  return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
+// Shifts `sum` forward by the 4, 8 or 12 bytes of `rest`, and adds them. A whole block ends with
+// them.
+URNIC_WIDE __m128i take_words(__m128i sum, ConstBytes rest) {
+  const __m128i last =
+      _mm_loadu_si128(reinterpret_cast<const __m128i*>(std::to_address(rest.end()) - block_bytes));
+  if (rest.size() == 4) return fold<4>(sum, last & _mm_set_epi32(-1, 0, 0, 0));
+  if (rest.size() == 8) return fold<8>(sum, last & _mm_set_epi32(-1, -1, 0, 0));
+  return fold<12>(sum, last & _mm_set_epi32(-1, -1, -1, 0));
+}
+
+// For at least one block of whole words.
+URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes, uint64_t ones) {
+  __m128i sum = (take<__m128i>(bytes) | _mm_cvtsi64_si128(static_cast<int64_t>(ones))) ^
+                _mm_cvtsi32_si128(static_cast<int>(~crc));
+  if (bytes.size() >= stride_bytes)
+    sum = take_strides(fold<block_bytes>(sum, _mm_setzero_si128()), bytes);
+  while (bytes.size() >= block_bytes) sum = fold<block_bytes>(sum, take<__m128i>(bytes));
+  return ~remainder_of(bytes.empty() ? sum : take_words(sum, bytes));
+}
+
+bool suits_wide_crc32(ConstBytes bytes) {
+  return bytes.size() >= block_bytes && bytes.size() % 4 == 0 &&
+         __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
 }
 // NOLINTEND(portability-simd-intrinsics)
 #endif
@@ -101,12 +118,19 @@ URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes) {
 uint32_t crc32(uint32_t crc, ConstBytes bytes) {
   if (bytes.empty()) return crc;
 #if defined(__x86_64__)
-  if (bytes.size() >= crc32_block_bytes && __builtin_cpu_supports("vpclmulqdq") &&
-      __builtin_cpu_supports("avx2")) {
-    return wide_crc32(crc, bytes);
-  }
+  if (suits_wide_crc32(bytes)) return wide_crc32(crc, bytes, 0);
 #endif
   return libdeflate_crc32(crc, bytes.data(), bytes.size());
+}
+
+uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones) {
+#if defined(__x86_64__)
+  if (suits_wide_crc32(bytes)) return wide_crc32(crc, bytes, ones);
+#endif
+  uint64_t first = 0;
+  std::memcpy(&first, bytes.data(), sizeof first);
+  first |= ones;
+  return crc32(crc32(crc, bytes_of(first)), bytes.subspan(sizeof first));
 }
 
 }  // namespace urnic::protocol

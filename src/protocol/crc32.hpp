@@ -8,8 +8,8 @@ namespace urnic::protocol {
 // Continues `crc`, which is 0 at the start. Uses the widest carry-less multiply that the CPU has.
 uint32_t crc32(uint32_t crc, ConstBytes bytes);
 
-// crc32() is fastest for sizes that are multiples of this.
-inline constexpr size_t crc32_block_bytes = 16;
+// The same for at least 8 bytes, of whose first 8 the bits in `ones` count as set.
+uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones);
 
 // A polynomial modulo the CRC's own, in the CRC's bit order: bit 31 is the constant term.
 namespace polynomial {

@@ -12,19 +12,18 @@ constexpr size_t congestion_bits_offset = 4;
 constexpr uint64_t ones = UINT64_MAX;
 
 // Eight bytes of ones stand for the absent link header. The first four cancel the CRC's initial
-// value, so a CRC that starts from zero can skip them, and take any number of zeroes instead.
+// value, so a CRC that starts from zero can skip them.
 constexpr size_t link_header_bytes = 4;
 constexpr uint32_t crc_from_zero = UINT32_MAX;
 
 // Fields that routers may change count as ones.
-void write_invariant_headers(const Flow& flow, uint16_t ip_id, size_t packet_bytes,
-                             std::byte* out) {
+void write_invariant_headers(const Flow& flow, size_t packet_bytes, std::byte* out) {
   const size_t udp_bytes = udp_header_bytes + packet_bytes;
   FieldWriter fields(out);
   fields.field<link_header_bytes>(ones);
   if (flow.destination.family() == Family::ipv4) {
     fields.field<2>(0x45ff).field<2>(ipv4_header_bytes + udp_bytes);
-    fields.field<2>(ip_id).field<2>(0x4000);  // Don't Fragment.
+    fields.field<2>(0).field<2>(0x4000);  // The ID, and Don't Fragment.
     fields.field<1>(ones).field<1>(IPPROTO_UDP).field<2>(ones);
     fields.bytes(ConstBytes(flow.source.gid).last<4>());
     fields.bytes(ConstBytes(flow.destination.gid).last<4>());
@@ -35,6 +34,18 @@ void write_invariant_headers(const Flow& flow, uint16_t ip_id, size_t packet_byt
   fields.field<2>(flow.source_port).field<2>(flow.destination_port);
   fields.field<2>(udp_bytes).field<2>(ones);
 }
+
+// How each value of the ID's first and second byte changes the CRC of the headers.
+constexpr auto id_changes = [] {
+  std::array<std::array<uint32_t, 256>, 2> changes{};
+  for (size_t byte = 0; byte < changes.size(); ++byte) {
+    const size_t distance = ipv4_header_bytes + udp_header_bytes - ipv4_id_offset - byte;
+    const uint32_t factor = polynomial::power(polynomial::x, 8 * distance);
+    for (uint32_t value = 0; value < 256; ++value)
+      changes[byte][value] = polynomial::multiply(value, factor);
+  }
+  return changes;
+}();
 
 // Entry n shifts a CRC back by 2 to the n bytes.
 constexpr auto rewind_factors = [] {
@@ -55,25 +66,33 @@ uint32_t solve_for_change(uint32_t residue, size_t distance) {
 
 }  // namespace
 
-uint32_t compute_icrc(const Flow& flow, uint16_t ip_id, ConstBytes packet) {
-  assert(packet.size() >= bth_bytes + icrc_bytes);
-  // `front` holds the pseudo-header, the BTH and enough more to leave whole CRC blocks on both
-  // sides.
-  const ConstBytes covered = packet.first(packet.size() - icrc_bytes);
-  const size_t copied = bth_bytes + (covered.size() - bth_bytes) % crc32_block_bytes;
-  const size_t header_bytes =
-      link_header_bytes + ip_header_bytes(flow.destination.family()) + udp_header_bytes;
-  alignas(crc32_block_bytes) std::array<std::byte, 5 * crc32_block_bytes> room{};
-  const Bytes front = Bytes(room).last(round_up(header_bytes + copied, crc32_block_bytes));
-  std::byte* bth = front.last(copied).data();
-  write_invariant_headers(flow, ip_id, packet.size(), bth - header_bytes);
-  copy_bytes(bth, covered.first(copied));
-  store_big<1>(bth + congestion_bits_offset, ones);
-  return crc32(crc32(crc_from_zero, front), covered.subspan(copied));
+void FlowIcrc::set_flow(const Flow& flow) {
+  if (flow == flow_) return;
+  flow_ = flow;
+  packet_bytes_ = 0;
 }
 
-void write_icrc(const Flow& flow, uint16_t ip_id, Bytes packet) {
-  copy_bytes(packet.last<icrc_bytes>().data(), bytes_of(compute_icrc(flow, ip_id, packet)));
+void FlowIcrc::set_length(size_t packet_bytes) {
+  const Family family = flow_.destination.family();
+  std::array<std::byte, link_header_bytes + ipv6_header_bytes + udp_header_bytes> room;
+  write_invariant_headers(flow_, packet_bytes, room.data());
+  const size_t size = link_header_bytes + ip_header_bytes(family) + udp_header_bytes;
+  header_crc_ = crc32(crc_from_zero, Bytes(room).first(size));
+  id_mask_ = family == Family::ipv4 ? UINT16_MAX : 0;
+  packet_bytes_ = packet_bytes;
+}
+
+uint32_t FlowIcrc::compute(uint16_t ip_id, ConstBytes packet) {
+  assert(packet.size() >= bth_bytes + icrc_bytes);
+  if (packet.size() != packet_bytes_) set_length(packet.size());
+  const unsigned id = ip_id & id_mask_;
+  return crc32_with_ones(header_crc_ ^ id_changes[0][id >> 8] ^ id_changes[1][id & 0xff],
+                         packet.first(packet.size() - icrc_bytes),
+                         uint64_t{0xff} << 8 * congestion_bits_offset);
+}
+
+void FlowIcrc::write(uint16_t ip_id, Bytes packet) {
+  copy_bytes(packet.last<icrc_bytes>().data(), bytes_of(compute(ip_id, packet)));
 }
 
 void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet) {
@@ -86,12 +105,12 @@ void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet) {
   }
 }
 
-std::optional<uint16_t> check_icrc(const Flow& flow, uint16_t likely_id, ConstBytes packet) {
+std::optional<uint16_t> FlowIcrc::check(uint16_t likely_id, ConstBytes packet) {
   uint32_t stored = 0;
   std::memcpy(&stored, packet.last<icrc_bytes>().data(), icrc_bytes);
-  const uint32_t residue = stored ^ compute_icrc(flow, likely_id, packet);
+  const uint32_t residue = stored ^ compute(likely_id, packet);
   if (residue == 0) return likely_id;
-  if (flow.destination.family() == Family::ipv6) return std::nullopt;
+  if (id_mask_ == 0) return std::nullopt;
 
   const size_t distance =
       ipv4_header_bytes - ipv4_id_offset + udp_header_bytes + packet.size() - icrc_bytes;

@@ -17,6 +17,8 @@ struct Flow {
   uint16_t destination_port = 0;
   uint8_t traffic_class = 0;
   uint8_t hop_limit = 64;
+
+  bool operator==(const Flow&) const = default;
 };
 
 constexpr size_t ip_header_bytes(Family family) {

@@ -30,6 +30,13 @@ uint64_t Nic::receives() const {
   return sum;
 }
 
+uint64_t Nic::total(Counter counter) const {
+  uint64_t sum = 0;
+  for (const Shard& shard : std::span(shards).first(shards_used_))
+    sum += (*shard.counters)[counter];
+  return sum;
+}
+
 void Nic::assign_shard(std::initializer_list<ShardMember*> queues) {
   Shard* chosen = nullptr;
   for (const ShardMember* queue : queues) {

@@ -61,6 +61,7 @@ class Nic {
   // The sums of the shards' counts.
   uint64_t completions() const;
   uint64_t receives() const;
+  uint64_t total(Counter counter) const;
 
   // No shard from this index on has ever had a queue.
   uint8_t shards_used() const { return shards_used_; }

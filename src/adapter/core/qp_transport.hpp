@@ -22,6 +22,10 @@ class QpTransport {
   virtual void refresh() = 0;
   // The send queue may have a new WQE to send.
   virtual void ring_doorbell() = 0;
+  // The short path on a wire, which needs only the shard's lock. If takes_short() holds,
+  // send_short() stands for the doorbell. It returns false if the general path has to go on.
+  virtual bool takes_short() const { return false; }
+  virtual bool send_short() { return false; }
   // The wire offers each datagram here first, in case it can go through shared memory.
   virtual LocalSend send_locally(SendWqe&) { return LocalSend::not_local; }
   // Whether WQEs must wait for the peer's first message, as on the passive side of iWARP.

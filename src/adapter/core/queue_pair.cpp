@@ -182,9 +182,9 @@ void QueuePair::update_short_path() {
   remote_rights_ = attributes_.qp_access_flags;
   if (attributes_.max_dest_rd_atomic == 0) remote_rights_ &= IBV_ACCESS_REMOTE_WRITE;
   const bool is_ud = service_ == Service::ud;
-  const bool may_serve = is_plain && accepts_requests() && has_received_ &&
-                         (is_ud || path_.reach == Path::Reach::this_host) &&
-                         (own_receives_ || receives_->shard() == receive_shard_);
+  serves_short_ = is_plain && accepts_requests() && has_received_ &&
+                  (own_receives_ || receives_->shard() == receive_shard_);
+  const bool may_serve = serves_short_ && (is_ud || path_.reach == Path::Reach::this_host);
   short_peer_ = may_serve ? short_peer_of(is_ud ? any_ud_qp : peer(), receive_shard_->index) : 0;
   const bool may_post = nic_.has_short_path && own_receives_ && own_receives_->max_sges() != 0 &&
                         state() != IBV_QPS_RESET && state() != IBV_QPS_ERR;

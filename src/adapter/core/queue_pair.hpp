@@ -114,6 +114,8 @@ class QueuePair {
   uint32_t short_opcodes() const { return short_opcodes_; }
   // The queue that the short path may post receives to now, or null.
   ReceiveQueue* short_receives() const { return short_receives_; }
+  // Whether the short path may serve requests now.
+  bool serves_short() const { return serves_short_; }
   // The local QP whose requests the short path may serve now, as short_peer_of() names it, or 0.
   uint32_t short_peer() const { return short_peer_; }
 
@@ -168,6 +170,7 @@ class QueuePair {
   ibv_qp_attr attributes_{};
   Path path_;
   Rate rate_limit_;
+  bool serves_short_ = false;
   bool has_received_ = false;
   bool stopped_by_program_ = false;
   std::optional<ReceiveQueue> own_receives_;

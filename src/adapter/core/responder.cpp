@@ -1,7 +1,7 @@
 #include "adapter/core/responder.hpp"
 
 #include "adapter/core/operations.hpp"
-#include "adapter/core/queue_pair.hpp"
+#include "adapter/core/short_path.hpp"
 
 namespace urnic::core {
 
@@ -112,6 +112,13 @@ Failure Responder::commit(const Request& request, Position position, uint32_t si
   return Failure::none;
 }
 
+bool Responder::stays_in_shard(const Request& request) const {
+  if (!qp_.serves_short() || request.tag_kind == Tag::invalidate) return false;
+  return !consumes_receive(request) ||
+         (qp_.receive_cq()->takes_plain(1, request.solicited) &&
+          (has_receive_ || qp_.receives()->size() > qp_.receives()->limit()));
+}
+
 Failure Responder::target_gone() const {
   return message_.operation == Operation::send ? Failure::receive_memory_gone
                                                : Failure::remote_memory_gone;
@@ -194,6 +201,10 @@ Failure Responder::admit_read_or_atomic(size_t outstanding) const {
 
 Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
   if (request.length > limits::message_bytes) return Failure::malformed_request;
+  if (qp_.serves_short() && admit_short(request, Operation::read) &&
+      guarded_copy(into.data(), rkeys_.at(request.address) + offset, into.size())) {
+    return Failure::none;
+  }
   Segments source;
   const Failure failure =
       locate(request, IBV_ACCESS_REMOTE_READ, offset, static_cast<uint32_t>(into.size()), source);

@@ -59,6 +59,9 @@ class Responder {
   inline bool deliver_short(const Request& request, ConstBytes payload);
   inline bool deliver_short(const Datagram& datagram);
   inline bool read_short(const Request& request, std::byte* into);
+  // Whether deliver() would raise no event for a piece of this request, and invalidate no key. It
+  // then needs only the shard's lock.
+  bool stays_in_shard(const Request& request) const;
 
   // Whether a request that has a response of its own may start, beside `outstanding` such requests.
   Failure admit_read_or_atomic(size_t outstanding) const;

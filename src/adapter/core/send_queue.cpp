@@ -4,7 +4,7 @@
 
 #include "adapter/core/guarded_memory.hpp"
 #include "adapter/core/operations.hpp"
-#include "adapter/core/queue_pair.hpp"
+#include "adapter/core/short_path.hpp"
 #include "base/error.hpp"
 
 namespace urnic::core {
@@ -121,26 +121,37 @@ void SendQueue::commit(Doorbell doorbell) {
   }
 }
 
-SendWqe* SendQueue::start_next() {
-  while (cursor_ != tail_) {
-    SendWqe& wqe = ring_[cursor_];
-    if (cursor_ == started_) {
-      if (qp_.state() != IBV_QPS_RTS || (wqe.fenced && head_ < fence_)) return nullptr;
-      if (std::holds_alternative<Request>(wqe.work) && !failed(check_lengths_and_keys(wqe))) {
-        qp_.nic().notify(&QueueObserver::on_send_started, qp_, started_);
-        ++started_;
-        if (awaits_response(wqe.request().operation)) fence_ = started_;
-        return &wqe;
-      }
+bool SendQueue::is_held_back() const {
+  const SendWqe& wqe = ring_[cursor_];
+  return cursor_ == started_ && (qp_.state() != IBV_QPS_RTS || (wqe.fenced && head_ < fence_));
+}
+
+bool SendQueue::start_request() {
+  SendWqe& wqe = ring_[cursor_];
+  if (std::byte* local = nullptr; !locate_short(wqe, local)) {
+    if (is_held_back() || !std::holds_alternative<Request>(wqe.work) ||
+        failed(check_lengths_and_keys(wqe))) {
+      return false;
     }
-    if (cursor_ != head_) return nullptr;
+    qp_.nic().notify(&QueueObserver::on_send_started, qp_, started_);
+  }
+  ++started_;
+  if (awaits_response(wqe.request().operation)) fence_ = started_;
+  return true;
+}
+
+// Returns the request that follows the local work, if it may go now.
+SendWqe* SendQueue::run_local_work() {
+  do {
+    SendWqe& wqe = ring_[cursor_];
     if (!failed(wqe.failure)) wqe.failure = run_local_work(wqe);
     if (failed(wqe.failure)) {
       fail_oldest(wqe.failure);
       return nullptr;
     }
     retire_oldest(Failure::none);
-  }
+    if (SendWqe* request = next_request()) return request;
+  } while (has_local_work());
   return nullptr;
 }
 
@@ -188,20 +199,32 @@ bool SendQueue::locate(SendWqe& wqe, uint32_t offset, uint32_t size, Segments& o
 }
 
 bool SendQueue::fetch(SendWqe& wqe, uint32_t offset, Bytes into) {
+  if (std::byte* local = nullptr;
+      locate_short(wqe, local) && guarded_copy(into.data(), local + offset, into.size())) {
+    return true;
+  }
   Segments source;
   if (!locate(wqe, offset, static_cast<uint32_t>(into.size()), source)) return false;
   if (!dma::gather(source, into)) wqe.failure = Failure::local_memory_gone;
   return !failed(wqe.failure);
 }
 
-bool SendQueue::store_response(uint32_t offset, ConstBytes response) {
+Failure SendQueue::try_store_response(uint32_t offset, ConstBytes response) {
   assert(oldest() != nullptr);
   SendWqe& wqe = ring_[head_];
   Segments target;
-  const bool is_located = locate(wqe, offset, static_cast<uint32_t>(response.size()), target);
-  if (is_located && dma::scatter(response, target)) return true;
-  fail_oldest(is_located ? Failure::local_memory_gone : wqe.failure);
-  return false;
+  if (std::byte* local = nullptr; locate_short(wqe, local)) {
+    target.add(address_of(local) + offset, response.size());
+  } else if (!locate(wqe, offset, static_cast<uint32_t>(response.size()), target)) {
+    return std::exchange(wqe.failure, Failure::none);
+  }
+  return dma::scatter(response, target) ? Failure::none : Failure::local_memory_gone;
+}
+
+bool SendQueue::store_response(uint32_t offset, ConstBytes response) {
+  const Failure failure = try_store_response(offset, response);
+  if (failed(failure)) fail_oldest(failure);
+  return !failed(failure);
 }
 
 void SendQueue::retire_oldest(Failure failure) {

@@ -33,6 +33,7 @@ struct SendWqe {
   bool fenced = false;
   bool inlined = false;
   bool is_short = false;  // The short path staged it, and may send it.
+  bool is_split = false;  // RoCE sends it as several messages.
   uint8_t sge_count = 0;
   Failure failure = Failure::none;
   uint8_t injected_status = 0;  // With Failure::injected.
@@ -80,10 +81,16 @@ class SendQueue {
   // Sending. next() is the request to send, or null if none may go now. It stays so until
   // advance().
   SendWqe* next() {
-    if (cursor_ == tail_) return nullptr;
-    if (cursor_ == started_ || failed(ring_[cursor_].failure)) return start_next();
-    return &ring_[cursor_];
+    SendWqe* wqe = next_request();
+    return wqe != nullptr || !has_local_work() ? wqe : run_local_work();
   }
+  // The same, but it leaves local work and failures, which need the adapter's lock, to next().
+  SendWqe* next_request() {
+    if (cursor_ == tail_ || failed(ring_[cursor_].failure)) return nullptr;
+    return cursor_ != started_ || start_request() ? &ring_[cursor_] : nullptr;
+  }
+  // Whether next() would run local work or fail a WQE now, if next_request() is null.
+  bool has_local_work() const { return cursor_ == head_ && cursor_ != tail_ && !is_held_back(); }
   void advance() {
     assert(cursor_ < started_);
     ++cursor_;
@@ -102,6 +109,8 @@ class SendQueue {
   bool fetch(SendWqe& wqe, uint32_t offset, Bytes into);
   // Stores part of the response to the oldest WQE. On a failure it fails the QP, and returns false.
   bool store_response(uint32_t offset, ConstBytes response);
+  // The same, but a failure changes nothing.
+  Failure try_store_response(uint32_t offset, ConstBytes response);
 
   // The short path, for a request of the QP's short_opcodes().
   // Whether the request has room and a good lkey. If so, `local` is the place of its bytes.
@@ -128,6 +137,10 @@ class SendQueue {
 
   // Completing. oldest() is null unless a request has been started.
   SendWqe* oldest() { return head_ != started_ ? &ring_[head_] : nullptr; }
+  // The started WQE that has `ahead` others before it, or null.
+  const SendWqe* started(uint32_t ahead) const {
+    return head_ + ahead < started_ ? &ring_[head_ + ahead] : nullptr;
+  }
   // Completes `count` requests, and counts them and their bytes for the path that carried them.
   void complete_oldest(Route route, uint32_t count = 1);
   // Takes the QP into its error state.
@@ -143,7 +156,9 @@ class SendQueue {
   uint32_t count_unsignalled() const;
   [[noreturn]] void refuse_for_fullness() const;
   [[gnu::noinline]] void notify_posted() const;
-  SendWqe* start_next();
+  bool is_held_back() const;
+  bool start_request();
+  SendWqe* run_local_work();
   Failure check_lengths_and_keys(SendWqe& wqe);
   void check_read_target(SendWqe& wqe) const;
   Failure run_local_work(const SendWqe& wqe);

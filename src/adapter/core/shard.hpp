@@ -13,6 +13,13 @@ namespace urnic::core {
 // Shard 0 has no lock of its own. It holds whatever has no other shard.
 inline constexpr uint8_t shard_count = 9;
 
+// What a poll on the short path did. After `declined`, the general path must poll too.
+enum class Polled : uint8_t { nothing, worked, declined = 3 };
+
+inline Polled& operator|=(Polled& left, Polled right) {
+  return left = static_cast<Polled>(raw(left) | raw(right));
+}
+
 struct alignas(false_sharing_bytes) Shard {
   Counters* counters = nullptr;
   uint64_t completions = 0;  // CQEs so far.

@@ -94,7 +94,7 @@ Adapter::Adapter()
                core::guarded_copy);
   if (trace::on()) nic_.attach(tracer_);
   if (settings_.no_short_path || !settings_.faults.empty()) nic_.has_short_path = false;
-  nic_.has_shards = nic_.has_short_path && !settings_.forces_wire() && AdapterLock::allows_shards();
+  nic_.has_shards = nic_.has_short_path && AdapterLock::allows_shards();
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 }

@@ -53,7 +53,7 @@ bool PathSelector::peer_is_listening() {
 // Any user of this host can send packets from its address, but not in the name of a local peer that
 // sends none.
 bool PathSelector::expects_request_packets() {
-  if (!has_local_peer() || own_state_.wire_only) return true;
+  if (takes_any_packet()) return true;
   if (const fabric::PublishedQp* peer = published_peer()) return peer->sends_packets;
   // The last packets of an unreliable peer may outlive it.
   return route_ != Route::direct || !is_reliable(qp_.service());

@@ -23,6 +23,12 @@ class PathSelector final : public core::QpTransport {
   void ring_doorbell() override;
   bool blocks_sends() const override { return wire_->blocks_sends(); }
   void on_first_request() override { wire_->on_first_request(); }
+  // The general path starts the watch for silence.
+  bool takes_short() const override {
+    return route_ == Route::wire && (!watches_for_silence_ || wait_timer_.running()) &&
+           wire_->takes_short();
+  }
+  bool send_short() override { return wire_->send_short(); }
   core::LocalSend send_locally(core::SendWqe& wqe) override;
   void stop() override;
 
@@ -33,6 +39,8 @@ class PathSelector final : public core::QpTransport {
   // The QP's RoCE or iWARP endpoint.
   core::QpTransport& wire() const { return *wire_; }
   bool expects_request_packets();
+  // Whether that holds with no look at the peer.
+  bool takes_any_packet() const { return !has_local_peer() || own_state_.wire_only; }
 
  private:
   using Route = core::Route;

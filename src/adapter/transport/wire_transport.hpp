@@ -29,6 +29,14 @@ class Wire {
   // The sockets to sleep on, with -1 where there is none.
   virtual std::array<int, 2> descriptors() const = 0;
 
+  // The short path, while the wire is not idle. It needs only the shard's lock. Unless `is_wanted`,
+  // the CQ has entries, and it only finds out whether the general path has to hand them over.
+  virtual core::Polled poll_short(uint8_t /*shard*/, bool /*is_wanted*/) {
+    return core::Polled::declined;
+  }
+  // While the progress thread ticks, whatever the short path leaves undone is done within a tick.
+  virtual void set_ticking(bool /*is_ticking*/) {}
+
   // Whether a poll by the program needs neither receive() nor flush(), except now and then.
   bool is_idle() const { return is_idle_; }
 

@@ -267,9 +267,9 @@ void Server::remove_client(Client& client) {
   qp_exchanges_.remove_all(member->slot);
   if (!core::rules_of(member->transport).uses_udp_port) return;
 
-  const fabric::ExitPacket& exit_packet = member->shared_state->held_ack;
-  auto packet = exit_packet.packet;
-  if (exit_packet.size == packet.size()) {
+  for (const fabric::ExitPacket& exit_packet : member->shared_state->held_acks) {
+    auto packet = exit_packet.packet;
+    if (exit_packet.size != packet.size()) continue;
     network().sender().send({exit_packet.path, exit_packet.slot, packet.size(), packet});
   }
   CmRouter::send_exit_messages(member->shared_state, network());

@@ -231,7 +231,8 @@ bool Flow::post_short(const core::ShortRequest& work) {
     const Posted posted = rng_.hits(0.1) ? Posted::must_queue : requester->post_short(work);
     if (posted != Posted::must_queue) return posted == Posted::done;
     if (!requester->is_ready() || !qp.sends().stage_short(work)) return false;
-    needs_doorbell = !requester->commit_short();
+    qp.sends().commit_short();
+    needs_doorbell = !requester->send_committed();
     return true;
   });
   if (!needs_doorbell) return is_posted;

@@ -44,11 +44,18 @@ void note_flush(core::Nic& nic, const ibv_wc& wc) {
   base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold", cq.abi().cqe);
 }
 
+// With more busy threads than cores, the peer may need this core.
+[[gnu::noinline]] void yield(runtime::ShardPoller& poller) {
+  const Time start = std::chrono::steady_clock::now();
+  sched_yield();
+  poller.on_yield(std::chrono::steady_clock::now() - start);
+}
+
 // Hands up to `room` completions to `take`. Returns their number, or minus an errno value.
 template <typename Take>
 [[gnu::noinline]] int take_general(const char* function, const void* handle, int room, Take take) {
   int count = 0;
-  bool should_yield = false;
+  runtime::ShardPoller* yielding = nullptr;
   const int status = status_call(function, [&] {
     Cq& cq = queue_of<Cq>(handle);
     runtime::Adapter& adapter = cq.adapter();
@@ -61,10 +68,10 @@ template <typename Take>
     } else if (cq.queue.overrun()) {
       refuse_overrun(cq);
     }
-    should_yield = adapter.progress().note_poll(cq.queue, count != 0);
+    runtime::Progress& progress = adapter.progress();
+    if (progress.note_poll(cq.queue, count != 0)) yielding = &progress.poller_of(cq.queue);
   });
-  // With more busy threads than cores, the peer may need this core.
-  if (should_yield) sched_yield();
+  if (yielding != nullptr) yield(*yielding);
   return status != 0 ? -status : count;
 }
 
@@ -89,7 +96,7 @@ template <typename Take>
   const bool is_empty = is_short && queue.empty();
   const bool should_yield = is_empty && cq.poller->note_result(false);
   lock->unlock();
-  if (should_yield) sched_yield();
+  if (should_yield) yield(*cq.poller);
   return is_empty ? 0 : take_general(function, handle, room, take);
 }
 

@@ -60,18 +60,21 @@ direct::Requester* requester_of(const QpAbi& qp) {
   return transport::PathSelector::of(*qp.qp).direct_requester();
 }
 
-// A list, or a request that has to wait for room or for the lock, is staged whole and then sent as
-// far as it goes.
+// A list, a request for the wire, or one that has to wait for room or for the lock, is staged whole
+// and then sent as far as it goes.
 [[gnu::noinline]] bool post_through_queue(QpAbi& qp, const ibv_send_wr& first) {
   base::Lock* lock = qp.sends.enter();
   if (lock == nullptr) return false;
   direct::Requester* requester = requester_of(qp);
-  bool is_staged = requester != nullptr && requester->is_ready();
+  transport::PathSelector& selector = transport::PathSelector::of(*qp.qp);
+  bool is_staged = requester != nullptr ? requester->is_ready() : selector.takes_short();
   for (const ibv_send_wr* request = &first; is_staged && request != nullptr;
        request = request->next)
     is_staged = stage_short(qp, *request);
   if (!is_staged) qp.qp->sends().discard_staged();
-  const bool needs_doorbell = is_staged && !requester->commit_short();
+  if (is_staged) qp.qp->sends().commit_short();
+  const bool needs_doorbell =
+      is_staged && !(requester != nullptr ? requester->send_committed() : selector.send_short());
   lock->unlock();
   if (needs_doorbell) {
     status_call("ibv_post_send", [&] {
@@ -101,7 +104,7 @@ struct Posting {
     if (lock == nullptr) [[unlikely]]
       return queued(handle, request, bad);
     direct::Requester* requester = requester_of(qp);
-    Posted posted = Posted::declined;
+    Posted posted = requester != nullptr ? Posted::declined : Posted::must_queue;
     if (requester != nullptr && is_usual(qp, *request, Code)) [[likely]]
       posted = requester->post_short(work_of(qp, *request, Code, IsInline));
     lock->unlock();

@@ -40,15 +40,25 @@ Progress::Progress(core::Nic& nic, transport::Wire& wire, direct::ChannelSet& ch
   }
 }
 
-bool Progress::check(ShardPoller& poller) {
+bool Progress::poll_wire_short(ShardPoller& poller, const core::CompletionQueue& cq) {
+  const core::Polled polled =
+      wire_.poll_short(poller.shard_->index, cq.empty() || poller.is_overdue());
+  if (polled == core::Polled::worked) poller.empty_polls_ = 0;
+  return polled != core::Polled::declined;
+}
+
+bool Progress::check(ShardPoller& poller, const core::CompletionQueue& cq) {
   const uint64_t polls = poller.polls();
   const base::Scheduler& scheduler = nic_.scheduler;
-  if (!wire_.is_idle()) return false;
-  const bool has_general_work =
-      tick_is_owed_.load(std::memory_order_relaxed) || polls >= poller.wire_at_ ||
-      scheduler.has_tasks() ||
-      (!scheduler.is_idle() && scheduler.next_deadline() <= scheduler.now());
-  if (has_general_work || (polls >= poller.help_at_ && !help_other_shards(poller))) {
+  const bool wire_is_idle = wire_.is_idle();
+  // While the wire is busy, every poll comes here.
+  const bool reads_clock = !scheduler.is_idle() && (wire_is_idle || ++poller.checks_ % 8 == 0);
+  const bool has_general_work = tick_is_owed_.load(std::memory_order_relaxed) ||
+                                scheduler.has_tasks() ||
+                                (reads_clock && scheduler.next_deadline() <= scheduler.now());
+  if (has_general_work ||
+      (wire_is_idle ? polls >= poller.wire_at_ : !poll_wire_short(poller, cq)) ||
+      (polls >= poller.help_at_ && !help_other_shards(poller))) {
     poller.overdue_at_ = 0;
     return false;
   }
@@ -56,6 +66,7 @@ bool Progress::check(ShardPoller& poller) {
     poller.channels_->cool();
     poller.cool_at_ = polls + polls_between_cooling;
   }
+  if (!wire_is_idle) return true;
   poller.check_at_ = std::min(
       poller.help_at_, scheduler.is_idle() ? UINT64_MAX : polls + short_polls_between_timer_checks);
   return true;
@@ -187,12 +198,16 @@ void Progress::hand_over() {
 }
 
 void Progress::wake_thread() {
-  if (std::exchange(sleep_, {Time{}, true}).until != Time{}) wake();
+  const Sleep before = std::exchange(sleep_, {Time{}, true});
+  if (!before.watches_sockets) wire_.set_ticking(false);
+  if (before.until != Time{}) wake();
 }
 
 void Progress::run() {
   for (WakeCause cause = take_lock(WakeCause::poller); !stopping_; cause = take_lock(cause)) {
+    wire_.set_ticking(false);
     const Sleep plan = sleep_ = step(cause);
+    wire_.set_ticking(!plan.watches_sockets);
     const std::array sockets = wire_.descriptors();
     hasten_checks();
     unlock();
@@ -216,7 +231,7 @@ Progress::WakeCause Progress::take_lock(WakeCause cause) {
 Progress::Sleep Progress::step(WakeCause cause) {
   try {
     const uint64_t completions = nic_.completions();
-    const uint64_t served = nic_.counters[core::Counter::wire_requests_served];
+    const uint64_t served = nic_.total(core::Counter::wire_requests_served);
     tick_is_owed_.store(false, std::memory_order_relaxed);
     batches_polled_ = 0;
     wire_.flush();
@@ -228,7 +243,7 @@ Progress::Sleep Progress::step(WakeCause cause) {
     wire_.flush();
     const bool completed = nic_.completions() != completions;
     const bool served_a_peer =
-        done.on_channels || nic_.counters[core::Counter::wire_requests_served] != served;
+        done.on_channels || nic_.total(core::Counter::wire_requests_served) != served;
     return plan_sleep(done.any(), served_a_peer, completed);
   } catch (const std::exception& error) {
     base::warn(base::format("the adapter's thread carries on after an error: {}", error.what()));

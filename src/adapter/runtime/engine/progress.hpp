@@ -9,6 +9,7 @@
 // lock of its shard.
 #pragma once
 
+#include "adapter/runtime/engine/yield_tuner.hpp"
 #include "adapter/transport/direct/engine/channel_set.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
@@ -22,7 +23,7 @@ class alignas(false_sharing_bytes) ShardPoller {
   // The usual poll of an idle CQ, with no call. If this returns true, nothing else is to be done.
   [[gnu::always_inline]] bool finds_nothing(const core::CompletionQueue& cq) {
     if (!cq.empty() || !cq.is_plain() || count_poll() >= check_at_ || channels_->has_news() ||
-        (empty_polls_ + 1) % empty_polls_between_yields == 0) {
+        (empty_polls_ + 1) % max_polls_between_yields == 0) {
       return false;
     }
     ++empty_polls_;
@@ -31,15 +32,13 @@ class alignas(false_sharing_bytes) ShardPoller {
   // The short path of any other poll. Returns false if the general path has to poll.
   [[gnu::always_inline]] inline bool poll_short(const core::CompletionQueue& cq);
   // The end of any poll. Returns whether the caller should let other threads run.
-  [[gnu::always_inline]] bool note_result(bool found_completions) {
-    empty_polls_ = found_completions ? 0 : empty_polls_ + 1;
-    return !found_completions && empty_polls_ % empty_polls_between_yields == 0;
-  }
+  [[gnu::always_inline]] inline bool note_result(bool found_completions);
+  // This one needs no lock.
+  void on_yield(Duration taken) { yields_.on_yield(taken); }
 
  private:
   friend class Progress;
 
-  static constexpr uint32_t empty_polls_between_yields = 256;
   static constexpr uint64_t completions_between_polls = 4;
 
   uint64_t count_poll() {
@@ -59,6 +58,7 @@ class alignas(false_sharing_bytes) ShardPoller {
   std::atomic<uint64_t> polls_ = 0;  // Other shards read it.
   uint64_t overdue_at_ = 0;
   uint32_t empty_polls_ = 0;
+  YieldTuner yields_;
 
   // The counts of polls at which it next looks beyond its channels, helps other shards, sorts its
   // channels, and reads an idle wire.
@@ -67,6 +67,7 @@ class alignas(false_sharing_bytes) ShardPoller {
   uint64_t cool_at_ = 0;
   uint64_t wire_at_ = 0;
   uint64_t completions_at_read_ = 0;
+  uint32_t checks_ = 0;
   uint32_t help_interval_ = 1;
   std::array<uint64_t, core::shard_count> others_polls_{};  // As it last saw them.
 
@@ -137,9 +138,10 @@ class Progress {
     bool awaits_completion = false;
   };
 
-  // These two need only the lock of the poller's shard. They return false if the general path has
+  // These three need only the lock of the poller's shard. They return false if the general path has
   // work to do.
-  [[gnu::noinline]] bool check(ShardPoller& poller);
+  [[gnu::noinline]] bool check(ShardPoller& poller, const core::CompletionQueue& cq);
+  bool poll_wire_short(ShardPoller& poller, const core::CompletionQueue& cq);
   bool help_other_shards(ShardPoller& poller);
   void hasten_checks();
   uint64_t total_polls() const;
@@ -176,8 +178,16 @@ class Progress {
   std::atomic<bool> tick_is_owed_ = false;
 };
 
+// A poll of shared memory is so quick that a reply from another core is worth many of them.
+inline bool ShardPoller::note_result(bool found_completions) {
+  empty_polls_ = found_completions ? 0 : empty_polls_ + 1;
+  if (found_completions) return false;
+  return progress_->wire_.is_idle() ? empty_polls_ % max_polls_between_yields == 0
+                                    : yields_.is_due(empty_polls_);
+}
+
 inline bool ShardPoller::poll_short(const core::CompletionQueue& cq) {
-  if ((count_poll() >= check_at_ && !progress_->check(*this)) || !cq.is_plain()) [[unlikely]]
+  if (!cq.is_plain() || (count_poll() >= check_at_ && !progress_->check(*this, cq))) [[unlikely]]
     return false;
   if (!cq.empty() && !is_overdue()) return true;
   const direct::Polled polled =

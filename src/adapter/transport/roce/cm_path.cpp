@@ -4,20 +4,20 @@
 
 namespace urnic::roce {
 
-CmPath::CmPath(const transport::Parts& parts, Transmitter& transmitter)
+CmPath::CmPath(const transport::Parts& parts, Port& port, std::function<void()> flush)
     : parts_(parts),
-      transmitter_(transmitter),
+      port_(port),
+      flush_(std::move(flush)),
       manager_(parts.nic.scheduler, *this, parts.nic.slot(),
                static_cast<uint32_t>(parts.nic.scheduler.now().time_since_epoch() / 1us)),
       cm_(manager_, parts.host.guid(), core::mtu_holding(parts.host.mtu_bytes())) {}
 
 void CmPath::send(const Address& to, const cm::Message& message) {
   // A MAD must not overtake data packets.
-  transmitter_.flush();
+  flush_();
   trace::cm_sent(to, message);
   auto packet = protocol::cm_packet(message);
-  transmitter_.port().send(
-      {parts_.host.path_to(to, to.family()), daemon_slot, packet.size(), packet});
+  port_.send({parts_.host.path_to(to, to.family()), daemon_slot, packet.size(), packet});
 }
 
 void CmPath::set_exit_message(uint32_t local_id, const cm::ExitMessage& exit_message) {

@@ -3,13 +3,13 @@
 
 #include "adapter/cm/ib_cm.hpp"
 #include "adapter/transport/parts.hpp"
-#include "adapter/transport/roce/engine/transmitter.hpp"
+#include "adapter/transport/roce/engine/port.hpp"
 
 namespace urnic::roce {
 
 class CmPath final : cm::MadSender {
  public:
-  CmPath(const transport::Parts& parts, Transmitter& transmitter);
+  CmPath(const transport::Parts& parts, Port& port, std::function<void()> flush);
 
   cm::IbCm& cm() { return cm_; }
   // Takes a packet for QP1 that the daemon has forwarded.
@@ -20,7 +20,8 @@ class CmPath final : cm::MadSender {
   void set_exit_message(uint32_t local_id, const cm::ExitMessage& exit_message) override;
 
   transport::Parts parts_;
-  Transmitter& transmitter_;
+  Port& port_;
+  std::function<void()> flush_;  // Sends the data packets that have been built.
   cm::IbManager manager_;
   cm::IbCm cm_;
   // Indexes into the shared state's exit messages.

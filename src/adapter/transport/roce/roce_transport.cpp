@@ -2,7 +2,6 @@
 
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "adapter/transport/path_selector.hpp"
-#include "adapter/transport/roce/engine/endpoint.hpp"
 #include "base/error.hpp"
 
 namespace urnic::roce {
@@ -13,14 +12,11 @@ using core::Counter;
 // More in flight than this only pushes the bytes out of the processor's cache.
 constexpr size_t max_window_bytes = 1024 * 1024;
 
-constexpr unsigned max_batches_at_once = 8;
+// More than a socket's buffer holds, in rounds of receive().
+constexpr unsigned rounds_to_drain = 1024;
 
-std::unique_ptr<faults::LossyPort> lossy_port_for(const transport::Parts& parts, Port& inner) {
-  if (parts.settings.faults.empty()) return nullptr;
-  return std::make_unique<faults::LossyPort>(parts.plan,
-                                             faults::seed_for(parts.settings, parts.nic.slot()),
-                                             inner, parts.nic.scheduler, parts.nic.counters);
-}
+// A shard's own threads do what is due within this time, if they still poll.
+constexpr Duration overdue_after = 20us;
 
 void deliver(core::QueuePair& qp, const protocol::Packet& packet, const Origin& origin) {
   transport::PathSelector& selector = transport::PathSelector::of(qp);
@@ -37,22 +33,53 @@ RoceTransport::RoceTransport(const transport::Parts& parts)
       capture_(trace::Capture::open_if_named(parts.settings.pcap)),
       sender_(parts_.host, nic_.counters, capture_.get()),
       receiver_(parts_.host, nic_.slot(), sender_, *this, nic_.counters, capture_.get()),
+      rx_(receiver_, parts.host.nominal_port(), parts.membership.shared_state().socket_drains,
+          [this](ConstBytes packet) { return shard_of(packet); }),
       buffer_bytes_(parts.plan.buffer_bytes),
-      lossy_port_(lossy_port_for(parts, *this)),
-      transmitter_(nic_.scheduler, lossy_port_ ? *lossy_port_ : static_cast<Port&>(*this)),
-      cm_path_(parts, transmitter_) {
-  transmitter_.expect_quick_replies(true);
+      tasks_(nic_.scheduler, [this] { run_tasks(); }),
+      timers_(nic_.scheduler, [this] { run_timers(); }),
+      cm_path_(parts, use_shard(0).transmitter().port(), [this] { send_packets(); }) {
   parts_.membership.join(std::bind_front(&RoceTransport::use_sockets, this));
+}
+
+// A capture and a fault plan see all packets in one order.
+uint8_t RoceTransport::shard_of(const core::QueuePair& qp) const {
+  const bool has_shard = qp.service() == Service::rc && &qp.send_shard() == &qp.receive_shard() &&
+                         !capture_ && !lossy_port_;
+  return has_shard ? qp.send_shard().index : 0;
+}
+
+uint8_t RoceTransport::shard_of(ConstBytes packet) const {
+  if (packet.size() < protocol::bth_bytes) return 0;
+  const core::QueuePair* qp = nic_.find(Qpn{load_big<3>(&packet[protocol::destination_offset])});
+  return qp != nullptr ? shard_of(*qp) : 0;
+}
+
+WireShard& RoceTransport::use_shard(uint8_t index) {
+  if (shards_[index]) return *shards_[index];
+  used_shards_.reserve(core::shard_count);
+  if (index != 0) rx_.add_reader();
+  shards_[index] = std::make_unique<WireShard>(
+      static_cast<Link&>(*this), nic_.shards[index], nic_.scheduler, [this](Port& port) -> Port& {
+        if (parts_.settings.faults.empty()) return port;
+        lossy_port_ = std::make_unique<faults::LossyPort>(
+            parts_.plan, faults::seed_for(parts_.settings, nic_.slot()), port, nic_.scheduler,
+            nic_.counters);
+        return *lossy_port_;
+      });
+  used_shards_.insert(used_shards_.begin(), shards_[index].get());
+  return *shards_[index];
 }
 
 std::unique_ptr<core::QpTransport> RoceTransport::create_qp_transport(
     core::QueuePair& qp, std::function<bool()> peer_is_listening) {
-  return std::make_unique<Endpoint>(qp, transmitter_, std::move(peer_is_listening));
+  return std::make_unique<Endpoint>(qp, use_shard(shard_of(qp)).transmitter(),
+                                    std::move(peer_is_listening));
 }
 
 void RoceTransport::use_sockets(const udp::SocketConfig& config,
                                 std::vector<base::Descriptor> sockets) {
-  rx_sockets_ = {};
+  rx_.close();
   if (config == udp::SocketConfig{}) return;
   auto next = sockets.begin();
   for (const Family family : families) {
@@ -61,41 +88,119 @@ void RoceTransport::use_sockets(const udp::SocketConfig& config,
     if (buffer_bytes_ != 0) udp::set_receive_buffer(*next, buffer_bytes_);
     // The peer's buffer is taken to be like ours.
     window_bytes_ = std::min(udp::receive_buffer_bytes(*next) / 2, max_window_bytes);
-    rx_sockets_[family] = {std::move(*next++), parts_.host.address(family).value_or(Address{})};
+    rx_.use_socket(family, std::move(*next++), parts_.host.address(family).value_or(Address{}));
   }
   sender_.configure(config);
+  for (WireShard* shard : used_shards_) shard->close_sockets();
   for (auto& [address, group] : groups_) listen_to(address, group);
 }
 
-bool RoceTransport::receive(bool thorough) {
-  // An idle wire is polled so rarely that each poll reads every socket.
-  const bool reads_all = thorough || is_idle();
-  bool received = false;
-  for (RxSocket& rx : rx_sockets_) {
-    if (rx.socket && (reads_all || base::is_poll_due(rx.idle_polls)) &&
-        receive_from(rx, thorough)) {
-      received = true;
-    } else {
-      ++rx.idle_polls;
-    }
+std::unique_ptr<udp::Sender> RoceTransport::open_sender(core::Counters& counters) {
+  try {
+    auto sender = std::make_unique<udp::Sender>(parts_.host, counters, nullptr);
+    sender->configure(sender_.config());
+    return sender;
+  } catch (const std::exception&) {
+    // No descriptor is left, so the shard goes on with shard 0's sockets.
+    return nullptr;
   }
-  is_idle_ = std::ranges::all_of(
-      rx_sockets_, [](const RxSocket& rx) { return rx.idle_polls >= base::polls_until_idle; });
-  return received;
 }
 
-// After an empty poll one batch is probably all that has come, and the program is waiting for it.
-bool RoceTransport::receive_from(RxSocket& rx, bool thorough) {
-  const unsigned wanted = thorough || rx.idle_polls == 0 ? max_batches_at_once : 1;
-  unsigned taken = 0;
-  while (taken < wanted && receiver_.receive(rx.socket, rx.address)) ++taken;
-  if (taken < wanted) {
-    std::atomic<uint32_t>& drains =
-        parts_.membership.shared_state().socket_drains[rx.address.family()];
-    drains.store(drains.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+// Shard 0 comes last, so that a MAD does not overtake data packets.
+void RoceTransport::send_packets() {
+  for (WireShard* shard : used_shards_) shard->transmitter().flush();
+}
+
+bool RoceTransport::run_tasks() {
+  bool has_run = false;
+  for (WireShard* shard : used_shards_) has_run |= shard->scheduler().run_tasks();
+  return has_run;
+}
+
+// An answer that waits in our own socket is no loss, so the socket is read before any timeout.
+void RoceTransport::run_timers() {
+  for (WireShard* shard : used_shards_) {
+    base::Scheduler& scheduler = shard->scheduler();
+    if (scheduler.is_idle()) continue;
+    const Time now = scheduler.now();
+    for (unsigned left = rounds_to_drain;
+         left != 0 && scheduler.has_expired_timer(now) && !shard->transmitter().holds_ack() &&
+         rx_.receive(false, true);
+         --left) {
+      run_tasks();
+    }
+    scheduler.run_timers();
   }
-  if (taken != 0) rx.idle_polls = taken < wanted ? 1 : 0;
-  return taken != 0;
+}
+
+// Shows the adapter's scheduler what the shards' have, unless their own polls see to that.
+void RoceTransport::update_shards() {
+  Time deadline = never;
+  bool has_tasks = false;
+  for (WireShard* shard : used_shards_) {
+    shard->allow_short_path(is_ticking_ && !is_idle_ && link_is_up_);
+    shard->transmitter().publish_due();
+    if (shard->transmitter().allows_short_path) continue;
+    deadline = std::min(deadline, shard->scheduler().next_deadline());
+    has_tasks |= shard->scheduler().has_tasks();
+  }
+  deadline == never ? timers_.stop() : timers_.start_at(deadline);
+  has_tasks ? tasks_.schedule() : tasks_.cancel();
+}
+
+void RoceTransport::flush() {
+  run_tasks();
+  send_packets();
+  update_shards();
+}
+
+void RoceTransport::flush_lazily() {
+  run_tasks();
+  for (WireShard* shard : used_shards_) shard->transmitter().flush_lazily();
+  update_shards();
+}
+
+void RoceTransport::set_ticking(bool is_ticking) {
+  is_ticking_ = is_ticking;
+  update_shards();
+}
+
+bool RoceTransport::take_write_is_due() {
+  bool is_due = false;
+  for (WireShard* shard : used_shards_) is_due |= shard->transmitter().take_write_is_due();
+  return is_due;
+}
+
+bool RoceTransport::receive(bool thorough) {
+  for (WireShard* shard : used_shards_) rx_.note_sends(shard->reader());
+  // An idle wire is polled so rarely that each poll reads every socket.
+  const bool received = rx_.receive(thorough || is_idle(), thorough);
+  is_idle_ = rx_.is_idle();
+  run_timers();
+  return run_tasks() || received;
+}
+
+bool RoceTransport::another_shard_is_overdue(const WireShard& own) const {
+  return std::ranges::any_of(used_shards_, [&](WireShard* other) {
+    const Time due = other->transmitter().due();
+    return other != &own && due != never && due + overdue_after < nic_.scheduler.now();
+  });
+}
+
+core::Polled RoceTransport::poll_short(uint8_t shard, bool is_wanted) {
+  WireShard* own = shards_[shard].get();
+  if (own == nullptr || !own->transmitter().allows_short_path || own->transmitter().expects_write())
+    return core::Polled::declined;
+  if (!is_wanted) return core::Polled::nothing;
+  const core::Polled polled = own->poll_short(rx_);
+  return own->looks_at_others() && another_shard_is_overdue(*own) ? core::Polled::declined : polled;
+}
+
+Endpoint* RoceTransport::short_endpoint(Qpn qp) {
+  core::QueuePair* found = nic_.find(qp);
+  if (found == nullptr) return nullptr;
+  const transport::PathSelector& selector = transport::PathSelector::of(*found);
+  return selector.takes_any_packet() ? static_cast<Endpoint*>(&selector.wire()) : nullptr;
 }
 
 void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
@@ -118,21 +223,6 @@ void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin,
     }
     nic_.counters.add(Counter::drops_no_such_qp);
   }
-}
-
-void RoceTransport::send(const Batch& batch) {
-  if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down, batch.size());
-  // A response is likely, so the socket no longer counts as idle.
-  uint64_t& idle_polls = rx_sockets_[batch.path.destination.family()].idle_polls;
-  idle_polls = std::min<uint64_t>(idle_polls, 1);
-  is_idle_ = false;
-  sender_.send(batch);
-}
-
-void RoceTransport::send_with_ack(const Batch& ack, const Batch& reply) {
-  Batch both = reply;
-  both.packets = {reply.packets.data(), reply.packets.size() + ack.packets.size()};
-  sender_.delivers_ack_first(both) ? send(both) : Port::send_with_ack(ack, reply);
 }
 
 bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
@@ -158,8 +248,8 @@ bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   return now - backlog.full_since > core::limits::datagram_pause;
 }
 
-void RoceTransport::set_exit_message(const Batch& packet) {
-  fabric::ExitPacket& exit_packet = parts_.membership.shared_state().held_ack;
+void RoceTransport::set_exit_message(uint8_t shard, const Batch& packet) {
+  fabric::ExitPacket& exit_packet = parts_.membership.shared_state().held_acks[shard];
   exit_packet.size.store(0, std::memory_order_release);
   exit_packet.path = packet.path;
   exit_packet.slot = packet.slot;
@@ -177,7 +267,7 @@ void RoceTransport::listen_to(const Address& address, Group& group) {
   base::Descriptor socket =
       udp::open_group_socket(parts_.host, address, sender_.config().ports[address.family()]);
   group.socket.emplace(parts_.poller, std::move(socket), [this, &group, address] {
-    for (unsigned taken = 0; taken < max_batches_at_once; ++taken) {
+    for (unsigned taken = 0; taken < udp::max_batches_at_once; ++taken) {
       if (!receiver_.receive(group.socket->descriptor(), address)) break;
     }
   });
@@ -212,7 +302,8 @@ void RoceTransport::detach_from_group(core::QueuePair& qp, const Address& mgid) 
 }
 
 void RoceTransport::abandon() {
-  rx_sockets_ = {};
+  rx_.close();
+  for (WireShard* shard : used_shards_) shard->close_sockets();
   sender_.close();
   capture_.reset();
 }

@@ -6,13 +6,12 @@
 
 #include "adapter/diagnostics/faults/lossy_port.hpp"
 #include "adapter/transport/roce/cm_path.hpp"
-#include "adapter/transport/roce/engine/transmitter.hpp"
-#include "adapter/transport/roce/udp/receiver.hpp"
+#include "adapter/transport/roce/wire_shard.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
 namespace urnic::roce {
 
-class RoceTransport final : public transport::WireTransport, Port, udp::PacketSink {
+class RoceTransport final : public transport::WireTransport, Link, udp::PacketSink {
  public:
   explicit RoceTransport(const transport::Parts& parts);
 
@@ -20,15 +19,18 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
       core::QueuePair& qp, std::function<bool()> peer_is_listening) override;
 
   bool receive(bool thorough) override;
-  void flush() override { transmitter_.flush(); }
-  void flush_lazily() override { transmitter_.flush_lazily(); }
-  bool take_write_is_due() override { return transmitter_.take_write_is_due(); }
-  std::array<int, 2> descriptors() const override {
-    return {rx_sockets_[Family::ipv4].socket.get(), rx_sockets_[Family::ipv6].socket.get()};
-  }
+  void flush() override;
+  void flush_lazily() override;
+  bool take_write_is_due() override;
+  std::array<int, 2> descriptors() const override { return rx_.descriptors(); }
+  core::Polled poll_short(uint8_t shard, bool is_wanted) override;
+  void set_ticking(bool is_ticking) override;
 
   bool link_is_up() const override { return link_is_up_; }
-  void set_link(bool up) override { link_is_up_ = up; }
+  void set_link(bool up) override {
+    link_is_up_ = up;
+    update_shards();
+  }
 
   void attach_to_group(core::QueuePair& qp, const Address& mgid) override;
   void detach_from_group(core::QueuePair& qp, const Address& mgid) override;
@@ -43,18 +45,12 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
   }
 
   void flush_at_exit() override {
-    transmitter_.flush();
+    send_packets();
     if (lossy_port_) lossy_port_->flush_at_exit();
   }
   void abandon() override;
 
  private:
-  struct RxSocket {
-    base::Descriptor socket;
-    Address address;
-    uint64_t idle_polls = base::polls_until_idle;
-  };
-
   struct Group {
     std::optional<base::Watch> socket;
     std::vector<core::QueuePair*> members;
@@ -68,16 +64,26 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
     bool is_absent = false;
   };
 
-  void send(const Batch& batch) override;
-  void send_with_ack(const Batch& ack, const Batch& reply) override;
-  bool reserve(const Path& path, Qpn qp, size_t bytes) override;
-  void set_exit_message(const Batch& packet) override;
   size_t window_bytes() const override { return window_bytes_; }
+  void note_use() override { is_idle_ = false; }
+  udp::Sender& shared_sender() override { return sender_; }
+  std::unique_ptr<udp::Sender> open_sender(core::Counters& counters) override;
+  bool reserve(const Path& path, Qpn qp, size_t bytes) override;
+  void set_exit_message(uint8_t shard, const Batch& packet) override;
+  Endpoint* short_endpoint(Qpn qp) override;
   void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
 
   void use_sockets(const udp::SocketConfig& config, std::vector<base::Descriptor> sockets);
 
-  bool receive_from(RxSocket& rx, bool thorough);
+  uint8_t shard_of(const core::QueuePair& qp) const;
+  uint8_t shard_of(ConstBytes packet) const;
+  WireShard& use_shard(uint8_t index);
+  bool another_shard_is_overdue(const WireShard& own) const;
+  void send_packets();
+  bool run_tasks();
+  void run_timers();
+  void update_shards();
+
   void listen_to(const Address& address, Group& group);
   Address group_for(const Address& mgid) const;
 
@@ -86,14 +92,19 @@ class RoceTransport final : public transport::WireTransport, Port, udp::PacketSi
   std::unique_ptr<trace::Capture> capture_;
   udp::Sender sender_;
   udp::Receiver receiver_;
-  core::PerFamily<RxSocket> rx_sockets_{};
+  udp::RxQueue rx_;
   size_t window_bytes_ = 0;
   std::map<Address, Group> groups_;
   std::array<Backlog, 256> backlogs_{};
   size_t buffer_bytes_;
   bool link_is_up_ = true;
+  bool is_ticking_ = false;
   std::unique_ptr<faults::LossyPort> lossy_port_;
-  Transmitter transmitter_;
+  std::array<std::unique_ptr<WireShard>, core::shard_count> shards_;
+  std::vector<WireShard*> used_shards_;  // Shard 0 comes last.
+  // These two stand for the shards' tasks and timers in the adapter's scheduler.
+  base::Task tasks_;
+  base::Timer timers_;
   CmPath cm_path_;
 };
 

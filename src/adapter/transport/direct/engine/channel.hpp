@@ -5,6 +5,7 @@
 #pragma once
 
 #include "adapter/core/key_entry.hpp"
+#include "adapter/core/shard.hpp"
 #include "adapter/transport/direct/engine/ring.hpp"
 #include "base/request.hpp"
 
@@ -169,11 +170,6 @@ inline bool is_well_formed(const RequestHeader& header) {
   return request;
 }
 
-// What a poll on the short path did. After `declined`, the general path must poll too.
-enum class Polled : uint8_t { nothing, worked, declined = 3 };
-
-inline Polled& operator|=(Polled& left, Polled right) {
-  return left = static_cast<Polled>(raw(left) | raw(right));
-}
+using core::Polled;
 
 }  // namespace urnic::direct

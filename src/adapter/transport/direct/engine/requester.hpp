@@ -30,8 +30,8 @@ class Requester {
   // The first request, and the first after any wait for a retry, takes the general path.
   bool is_ready() const { return !restarts_ && !outbound_->end().closed(); }
   inline Posted post_short(const core::ShortRequest& work);
-  // Commits the staged WQEs. Returns false if the general path has to send some of them.
-  bool commit_short();
+  // Returns false if the general path has to send some of the WQEs.
+  bool send_committed();
   Sent resume_short();
   inline bool complete_short(uint32_t count);
   inline bool complete_short_read(ConstBytes response);

@@ -85,8 +85,7 @@ Requester::Sent Requester::send_short() {
   return Sent::all;
 }
 
-bool Requester::commit_short() {
-  sends_.commit_short();
+bool Requester::send_committed() {
   if (awaits_room_) return true;
   const Sent sent = send_short();
   if (sent == Sent::no_room) await_room(true);

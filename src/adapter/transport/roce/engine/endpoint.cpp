@@ -55,6 +55,21 @@ void Endpoint::send_cnp(const protocol::Packet& packet, const Origin& origin) {
   transmitter_.add({origin.source, reach}, {&protocol::cnp_opcode(), packet.source});
 }
 
+bool Endpoint::receive_short(const protocol::Packet& packet, const Origin& origin,
+                             const Transmitter& transmitter) {
+  const protocol::Opcode& opcode = *packet.opcode;
+  if (&transmitter != &transmitter_ || opcode.service != Service::rc ||
+      opcode.role == protocol::Role::congestion_notice || qp_.service() != Service::rc ||
+      origin.is_marked() || origin.source != qp_.path().destination) {
+    return false;
+  }
+  if (opcode.role != protocol::Role::request)
+    return requester_ && requester_->stays_in_shard(packet) && requester_->receive(packet);
+  if (!responder_ || !responder_->receive_short(packet)) return false;
+  if (closes_message(opcode.position)) qp_.count(Counter::wire_requests_served);
+  return true;
+}
+
 void Endpoint::receive(const protocol::Packet& packet, const Origin& origin) {
   core::Counters& counters = qp_.nic().counters;
   const bool is_request = packet.opcode->role == protocol::Role::request;

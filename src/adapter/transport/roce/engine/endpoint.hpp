@@ -16,10 +16,16 @@ class Endpoint final : public core::QpTransport {
   void start_sending() override;
   void refresh() override {}
   void ring_doorbell() override;
+  bool takes_short() const override { return requester_ && transmitter_.allows_short_path; }
+  bool send_short() override { return requester_->send_short(); }
   void stop() override;
 
   // Counts and drops a packet that does not fit the QP's state, service or peer.
   void receive(const protocol::Packet& packet, const Origin& origin);
+  // Takes the usual packet of a reliable connection, in a ShortScope of `transmitter`. Returns
+  // false if the general path has to take it.
+  bool receive_short(const protocol::Packet& packet, const Origin& origin,
+                     const Transmitter& transmitter);
 
  private:
   void on_cnp();

@@ -11,6 +11,8 @@ namespace urnic::roce {
 // towards their 64 segments.
 inline constexpr size_t max_batch_bytes = 65507;
 inline constexpr size_t max_batch_packets = 63;
+// In one system call.
+inline constexpr size_t max_batches = 16;
 
 // Packets for one process at one address. All but the last are `segment_bytes` long. Their ICRCs
 // are left for the port, which alone knows what the IP headers will be.
@@ -38,11 +40,14 @@ struct Batch {
 class Port {
  public:
   virtual void send(const Batch& batch) = 0;
+  // Sends them in order.
+  virtual void send_all(std::span<const Batch> batches) {
+    for (const Batch& batch : batches) send(batch);
+  }
   // Sends an ACK and then the reply that it has waited for. The ACK's bytes lie right behind the
   // reply's.
   virtual void send_with_ack(const Batch& ack, const Batch& reply) {
-    send(ack);
-    send(reply);
+    send_all(std::array{ack, reply});
   }
 
   // Whether the destination can take `bytes` more now, which then count as sent. Unreliable

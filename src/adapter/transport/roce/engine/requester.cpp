@@ -1,6 +1,6 @@
 #include "adapter/transport/roce/engine/requester.hpp"
 
-#include "adapter/core/operations.hpp"
+#include "adapter/core/short_path.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::roce {
@@ -15,6 +15,17 @@ uint32_t packets_fitting(size_t bytes, uint32_t mtu) {
   return std::max(static_cast<uint32_t>(bytes / (mtu + packet_overhead_bytes)), min_window_packets);
 }
 
+// A chunk's responses make one batch of three packets around each AETH, and full ones between.
+uint32_t read_chunk_packets(size_t window_bytes, uint32_t mtu) {
+  const uint32_t most = packets_fitting(window_bytes / 4, mtu);
+  const auto in_batch = static_cast<uint32_t>(std::min(
+      max_batch_packets, max_batch_bytes / (protocol::bth_bytes + mtu + protocol::icrc_bytes)));
+  return most < 3 + in_batch ? most : most - (most - 3) % in_batch;
+}
+
+// With so many requests in flight, one more need not hurry.
+constexpr uint32_t stream_requests = 8;
+
 }  // namespace
 
 Requester::Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
@@ -24,17 +35,18 @@ Requester::Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& conge
       transmitter_(transmitter),
       congestion_(congestion),
       peer_is_listening_(std::move(peer_is_listening)),
-      task_(qp.nic().scheduler, [this] { run(); }),
+      task_(transmitter.scheduler(), [this] { run(); }),
       retries_(qp, task_),
-      timer_(qp.nic().scheduler, [this] { on_timer(); }),
-      pacer_(qp.nic().scheduler, task_),
+      timer_(transmitter.scheduler(), [this] { on_timer(); }),
+      pacer_(transmitter.scheduler(), task_),
       unacknowledged_(protocol::Psn(qp.attributes().sq_psn).widened()),
       next_(unacknowledged_),
       unsent_(unacknowledged_),
       oldest_first_psn_(unacknowledged_),
       next_first_psn_(unacknowledged_),
-      last_ack_req_psn_(unacknowledged_),
-      read_chunk_packets_(packets_fitting(transmitter.port().window_bytes() / 4, qp.mtu())),
+      last_ack_req_psn_(unacknowledged_ - 1),
+      read_chunk_packets_(read_chunk_packets(transmitter.port().window_bytes(), qp.mtu())),
+      share_(transmitter.window_to(qp.path(), slot_of(qp.peer())), [this] { run(); }),
       window_(packets_fitting(transmitter.port().window_bytes(), qp.mtu())) {}
 
 void Requester::stop() {
@@ -42,6 +54,7 @@ void Requester::stop() {
   timer_.stop();
   retries_.reset();
   pacer_.stop();
+  share_.cancel();
   unacknowledged_ = next_ = unsent_;
   if (std::exchange(counted_as_sender_, false)) transmitter_.count_sender(-1);
 }
@@ -58,18 +71,39 @@ protocol::Packet Requester::next_packet() const {
   return {.destination = qp_.peer(), .psn = protocol::Psn(next_), .ack_req = true};
 }
 
+bool Requester::send_short() {
+  const Transmitter::ShortScope scope(transmitter_);
+  if (sends_.in_flight() >= stream_requests) transmitter_.note_stream();
+  run();
+  transmitter_.flush_lazily();
+  transmitter_.publish_due();
+  return !scope.has_declined();
+}
+
+// A QP stops for the peer's window only behind a packet that will be answered.
+bool Requester::has_room() {
+  if (share_.has_room() || (next_ != unacknowledged_ && next_ != last_ack_req_psn_ + 1))
+    return true;
+  share_.wait();
+  return false;
+}
+
 void Requester::run() {
   if (retries_.in_rnr_wait()) return;
   const uint32_t window = window_packets();
   const uint64_t budget_end = next_ + budget_bytes / qp_.mtu();
   const core::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
-  while (core::SendWqe* wqe = sends_.next()) {
+  while (core::SendWqe* wqe = transmitter_.is_short() ? sends_.next_request() : sends_.next()) {
     assert(next_first_psn_ <= next_ && unacknowledged_ <= next_ && next_ <= unsent_);
     if (next_ >= budget_end) {
       task_.schedule();
       break;
     }
-    if (!pacer_.admits(rate)) break;
+    if (!pacer_.admits(rate) || !has_room()) break;
+    if (next_ == next_first_psn_ && next_ == unsent_) {
+      wqe->is_split = MessageSplitter::is_candidate(qp_, wqe->request()) &&
+                      next_ != unacknowledged_ && splitter_.is_proven(wqe->request());
+    }
     const uint32_t psns = awaits_response(wqe->request().operation)
                               ? send_read_or_atomic(*wqe, window)
                               : send_next_packet(*wqe, window, rate);
@@ -83,6 +117,8 @@ void Requester::run() {
     next_first_psn_ = next_;
     sends_.advance();
   }
+  if (transmitter_.is_short() && sends_.has_local_work() && sends_.next_request() == nullptr)
+    transmitter_.decline(task_);
   if (unacknowledged_ == unsent_ || timer_.running()) return;
   if (!std::exchange(counted_as_sender_, true)) transmitter_.count_sender(1);
   restart_timer();
@@ -100,6 +136,7 @@ uint32_t Requester::send_next_packet(core::SendWqe& wqe, uint32_t window, const 
   if (packet.ack_req) last_ack_req_psn_ = next_;
   if (!transmitter_.add_request(qp_, wqe, index, qp_.path(), packet)) return 0;
   pacer_.spend(rate, transmitter_.latest_packet_bytes());
+  share_.charge(transmitter_.latest_packet_bytes() + packet_overhead_bytes);
   return 1;
 }
 
@@ -107,8 +144,8 @@ uint32_t Requester::send_next_packet(core::SendWqe& wqe, uint32_t window, const 
 // Their bounds are fixed, because a repeated READ must lie within the first one.
 uint32_t Requester::send_read_or_atomic(core::SendWqe& wqe, uint32_t window) {
   const auto index = static_cast<uint32_t>(next_ - next_first_psn_);
-  const uint32_t psns =
-      std::min(read_chunk_packets_ - index % read_chunk_packets_, psns_in(wqe) - index);
+  const uint32_t chunk = wqe.is_split ? MessageSplitter::read_packets : read_chunk_packets_;
+  const uint32_t psns = std::min(chunk - index % chunk, psns_in(wqe) - index);
   const uint64_t in_flight = next_ - unacknowledged_;
   if (!qp_.may_send_read_or_atomic(outstanding_reads_.size()) ||
       (in_flight != 0 && in_flight + psns > window))
@@ -121,18 +158,29 @@ uint32_t Requester::send_read_or_atomic(core::SendWqe& wqe, uint32_t window) {
     packet.request.address += offset;
     packet.request.length = std::min(packet.request.length - offset, psns * qp_.mtu());
     packet.opcode = &protocol::request_opcode(qp_.service(), packet.request, Position::only);
-    transmitter_.add(qp_.path(), packet);
+    transmitter_.begin(qp_.path(), packet, 0);
+    transmitter_.commit_request();
   } else if (!transmitter_.add_request(qp_, wqe, 0, qp_.path(), packet)) {
     return 0;
   }
+  share_.charge(core::data_bytes_of(packet.request) + psns * packet_overhead_bytes);
+  last_ack_req_psn_ = next_ + psns - 1;
   outstanding_reads_.push_back(next_ + psns);
   return psns;
 }
 
-void Requester::receive(const protocol::Packet& packet) {
-  const uint64_t psn = packet.psn.near(unacknowledged_);
-  if (psn < unacknowledged_ || psn >= unsent_) return trace::discarded(trace::Discard::stale);
+bool Requester::stays_in_shard(const protocol::Packet& packet) const {
+  const uint64_t packets = packet.psn.near(unacknowledged_) + 1 - unacknowledged_;
+  return sends_.size() == 0 || sends_.can_complete_short(static_cast<uint32_t>(
+                                   std::clamp<uint64_t>(packets, 1, sends_.size())));
+}
 
+bool Requester::receive(const protocol::Packet& packet) {
+  const uint64_t psn = packet.psn.near(unacknowledged_);
+  if (psn < unacknowledged_ || psn >= unsent_) {
+    trace::discarded(trace::Discard::stale);
+    return true;
+  }
   const bool is_acknowledge = packet.opcode->role == Role::acknowledge;
   const bool is_ack = is_acknowledge && packet.syndrome.kind() == Syndrome::Kind::ack;
   if (!acknowledge_before(is_ack ? psn + 1 : psn)) {
@@ -140,25 +188,43 @@ void Requester::receive(const protocol::Packet& packet) {
     trace::discarded(trace::Discard::out_of_sequence);
     if (!recovering_) recover_from_loss();
   } else if (!is_acknowledge) {
-    accept_response(psn, packet);
+    return accept_response(psn, packet);
   } else if (!is_ack) {
+    if (transmitter_.is_short()) return false;
     accept_nak(packet.syndrome);
-  }
-}
-
-// Returns false if it had to stop at a request that only its own response can end.
-bool Requester::acknowledge_before(uint64_t psn) {
-  while (unacknowledged_ < psn) {
-    if (awaits_response(sends_.oldest()->request().operation)) return false;
-    note_progress(std::min(psn, end_of_oldest()));
   }
   return true;
 }
 
-// All before `acknowledged`, which lies within the oldest request or at its end, has arrived.
-void Requester::note_progress(uint64_t acknowledged) {
+// Returns false if it had to stop at a request that only its own response can end.
+bool Requester::acknowledge_before(uint64_t psn) {
+  if (unacknowledged_ >= psn) return true;
+  uint32_t finished = 0;
+  uint64_t reached = psn;
+  while (oldest_first_psn_ < psn) {
+    const core::SendWqe& wqe = *sends_.started(finished);
+    if (awaits_response(wqe.request().operation)) {
+      reached = oldest_first_psn_;
+      break;
+    }
+    if (oldest_first_psn_ + psns_in(wqe) > psn) break;
+    finish(wqe);
+    ++finished;
+  }
+  if (reached > unacknowledged_) note_progress(reached, finished);
+  return reached == psn;
+}
+
+void Requester::finish(const core::SendWqe& wqe) {
+  oldest_first_psn_ += psns_in(wqe);
+  if (MessageSplitter::is_candidate(qp_, wqe.request())) splitter_.on_success(wqe.request());
+}
+
+// All before `acknowledged` has arrived, and finish() has been called for so many requests.
+void Requester::note_progress(uint64_t acknowledged, uint32_t finished_requests) {
   assert(unacknowledged_ < acknowledged && acknowledged <= unsent_);
   window_.on_acknowledged(static_cast<uint32_t>(acknowledged - unacknowledged_));
+  share_.on_acknowledged(acknowledged - unacknowledged_, next_ - unacknowledged_);
   if (tail_loss_probe_.samples_rtt_before(acknowledged))
     tail_loss_probe_.finish_rtt_sample(qp_.nic().scheduler.now());
   unacknowledged_ = acknowledged;
@@ -166,10 +232,9 @@ void Requester::note_progress(uint64_t acknowledged) {
   while (!outstanding_reads_.empty() && outstanding_reads_.front() <= acknowledged)
     outstanding_reads_.pop_front();
 
-  if (acknowledged == end_of_oldest()) {
-    oldest_first_psn_ = acknowledged;
-    next_first_psn_ = std::max(next_first_psn_, acknowledged);
-    sends_.complete_oldest(core::Route::wire);
+  if (finished_requests != 0) {
+    next_first_psn_ = std::max(next_first_psn_, oldest_first_psn_);
+    sends_.complete_oldest(core::Route::wire, finished_requests);
   }
   recovering_ = false;
   retries_.reset();
@@ -181,20 +246,30 @@ void Requester::note_progress(uint64_t acknowledged) {
   }
 }
 
-void Requester::accept_response(uint64_t psn, const protocol::Packet& packet) {
-  const Request& request = sends_.oldest()->request();
+bool Requester::accept_response(uint64_t psn, const protocol::Packet& packet) {
+  const core::SendWqe& wqe = *sends_.oldest();
+  const Request& request = wqe.request();
   const auto offset = static_cast<uint32_t>(psn - oldest_first_psn_) * qp_.mtu();
   const uint32_t expected_bytes =
       request.operation == Operation::read ? std::min(request.length - offset, qp_.mtu()) : 0;
   const Role expected_role =
       is_atomic(request.operation) ? Role::atomic_acknowledge : Role::read_response;
-  if (!awaits_response(request.operation) || packet.opcode->role != expected_role ||
-      packet.payload.size() != expected_bytes) {
-    return sends_.fail_oldest(Failure::bad_response);
-  }
+  const bool is_expected = awaits_response(request.operation) &&
+                           packet.opcode->role == expected_role &&
+                           packet.payload.size() == expected_bytes;
   const ConstBytes result =
       is_atomic(request.operation) ? bytes_of(packet.original) : packet.payload;
-  if (sends_.store_response(offset, result)) note_progress(psn + 1);
+  const Failure failure =
+      is_expected ? sends_.try_store_response(offset, result) : Failure::bad_response;
+  if (core::failed(failure)) {
+    if (transmitter_.is_short()) return false;
+    sends_.fail_oldest(failure);
+    return true;
+  }
+  const bool is_last = psn + 1 == oldest_first_psn_ + psns_in(wqe);
+  if (is_last) finish(wqe);
+  note_progress(psn + 1, is_last ? 1 : 0);
+  return true;
 }
 
 void Requester::accept_nak(Syndrome syndrome) {
@@ -218,9 +293,11 @@ void Requester::accept_nak(Syndrome syndrome) {
 
 void Requester::go_back() {
   sends_.rewind();
-  next_ = last_ack_req_psn_ = unacknowledged_;
+  next_ = unacknowledged_;
+  last_ack_req_psn_ = next_ - 1;
   next_first_psn_ = oldest_first_psn_;
   outstanding_reads_.clear();
+  share_.cancel();
   recovering_ = true;
   task_.schedule();
 }
@@ -250,8 +327,9 @@ void Requester::arm_timer(Time now) {
 // The timer stands for both the RTO and the tail loss probe. A probe spends no retry.
 void Requester::on_timer() {
   assert(!retries_.in_rnr_wait());
-  // The rate limiter has not let the previous retransmission out yet.
-  if (next_ == unacknowledged_ && pacer_.holds_back()) return restart_timer();
+  // The previous retransmission has not been let out yet.
+  if (next_ == unacknowledged_ && (pacer_.holds_back() || share_.is_waiting()))
+    return restart_timer();
 
   if (qp_.nic().scheduler.now() >= rto_deadline_) {
     qp_.count(Counter::wire_timeouts);

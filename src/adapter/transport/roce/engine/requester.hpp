@@ -6,6 +6,7 @@
 
 #include "adapter/core/retries.hpp"
 #include "adapter/transport/roce/engine/dcqcn.hpp"
+#include "adapter/transport/roce/engine/message_splitter.hpp"
 #include "adapter/transport/roce/engine/recovery.hpp"
 #include "adapter/transport/roce/engine/transmitter.hpp"
 #include "base/fixed_queue.hpp"
@@ -21,22 +22,28 @@ class Requester {
   ~Requester() { stop(); }
 
   void ring_doorbell() { task_.schedule(); }
-  void receive(const protocol::Packet& packet);
+  // Sends at once, and needs only the shard's lock. Returns false if the general path must go on.
+  bool send_short();
+  // Whether the CQEs that `packet` may give need only the shard's lock.
+  bool stays_in_shard(const protocol::Packet& packet) const;
+  // Returns false if the short path has to leave the packet to the general path.
+  bool receive(const protocol::Packet& packet);
   void on_cnp() { window_.on_cnp(); }
   void stop();
 
  private:
   void run();
+  bool has_room();
   uint32_t send_next_packet(core::SendWqe& wqe, uint32_t window, const core::Rate& rate);
   uint32_t send_read_or_atomic(core::SendWqe& wqe, uint32_t window);
   uint32_t window_packets() const;
   uint32_t psns_in(const core::SendWqe& wqe) const;
-  uint64_t end_of_oldest() const { return oldest_first_psn_ + psns_in(*sends_.oldest()); }
   protocol::Packet next_packet() const;
 
   bool acknowledge_before(uint64_t psn);
-  void note_progress(uint64_t acknowledged);
-  void accept_response(uint64_t psn, const protocol::Packet& packet);
+  void finish(const core::SendWqe& wqe);
+  void note_progress(uint64_t acknowledged, uint32_t finished_requests);
+  bool accept_response(uint64_t psn, const protocol::Packet& packet);
   void accept_nak(protocol::Syndrome syndrome);
 
   void go_back();
@@ -67,6 +74,8 @@ class Requester {
   base::FixedQueue<uint64_t, core::limits::read_depth> outstanding_reads_;
 
   uint32_t read_chunk_packets_;
+  MessageSplitter splitter_;
+  PeerWindow::Share share_;
   CongestionWindow window_;
   TailLossProbe tail_loss_probe_;
   bool counted_as_sender_ = false;

@@ -1,6 +1,6 @@
 #include "adapter/transport/roce/engine/responder.hpp"
 
-#include "adapter/core/operations.hpp"
+#include "adapter/core/short_path.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 
 namespace urnic::roce {
@@ -22,10 +22,10 @@ bool has_legal_length(const protocol::Packet& packet, uint32_t mtu) {
 Responder::Responder(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion)
     : qp_(qp),
       transmitter_(transmitter),
-      counters_(qp.nic().counters),
+      counters_(*qp.send_shard().counters),
       congestion_(congestion),
-      task_(qp.nic().scheduler, [this] { run(); }),
-      pacer_(qp.nic().scheduler, task_),
+      task_(transmitter.scheduler(), [this] { run(); }),
+      pacer_(transmitter.scheduler(), task_),
       expected_psn_(protocol::Psn(qp.attributes().rq_psn).widened()) {}
 
 void Responder::stop() {
@@ -53,6 +53,15 @@ void Responder::receive(const protocol::Packet& packet) {
   }
 }
 
+// A failure changes nothing, so the general path meets it again.
+bool Responder::receive_short(const protocol::Packet& packet) {
+  return packet.psn == protocol::Psn(expected_psn_) && dropped_up_to_ == 0 &&
+         !reads_hold_duplicates_ && packet.request.operation != Operation::flush &&
+         qp_.responder().stays_in_shard(packet.request) &&
+         (packet.request.operation == Operation::read || send_read_responses()) &&
+         !failed(accept(packet));
+}
+
 Failure Responder::accept(const protocol::Packet& packet) {
   const Operation operation = packet.request.operation;
   if (!awaits_response(operation)) return accept_payload(packet);
@@ -71,8 +80,13 @@ Failure Responder::accept(const protocol::Packet& packet) {
 Failure Responder::accept_payload(const protocol::Packet& packet) {
   if (!has_legal_length(packet, qp_.mtu())) return Failure::malformed_request;
   const Position position = packet.opcode->position;
-  const Failure failure = qp_.responder().deliver(packet.request, position, packet.payload);
-  if (failed(failure)) return failure;
+  core::Responder& responder = qp_.responder();
+  const bool is_usual =
+      position == Position::only && qp_.serves_short() && packet.request.tag_kind <= Tag::immediate;
+  if (!is_usual || !responder.deliver_short(packet.request, packet.payload)) {
+    const Failure failure = responder.deliver(packet.request, position, packet.payload);
+    if (failed(failure)) return failure;
+  }
 
   ++expected_psn_;
   if (packet.ack_req) schedule_ack();
@@ -130,8 +144,7 @@ void Responder::on_duplicate(uint64_t psn, const protocol::Packet& packet) {
     if (reads_.full() && !send_read_responses()) return;
     if (const Failure failure = qp_.responder().read(request, 0, {}); failed(failure)) {
       // A stale duplicate may name a key that is gone by now. Only a requester that still waits
-      // acts
-      // on the NAK, so this QP stays up.
+      // acts on the NAK, so this QP stays up.
       return send_nak(psn, {Syndrome::Kind::nak, raw(row_of(failure).nak)});
     }
     reads_.push_back({request, psn, msn_});
@@ -198,7 +211,7 @@ bool Responder::send_read_responses() {
 bool Responder::send_read_response() {
   Read& read = reads_.front();
   const uint64_t psn = read.psn + read.packets_sent;
-  const uint32_t offset = read.packets_sent++ * qp_.mtu();
+  const uint32_t offset = read.packets_sent * qp_.mtu();
   assert(psn < expected_psn_ && offset <= read.request.length);
   const uint32_t size = std::min(read.request.length - offset, qp_.mtu());
   const bool is_last = offset + size == read.request.length;
@@ -206,6 +219,10 @@ bool Responder::send_read_response() {
   packet.msn = read.msn;
   const Failure failure =
       qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
+  if (failed(failure) && transmitter_.is_short()) {
+    transmitter_.decline(task_);
+    return false;
+  }
   if (failed(failure)) {
     const Request request = read.request;
     reads_.clear();
@@ -213,6 +230,7 @@ bool Responder::send_read_response() {
     return false;
   }
   transmitter_.commit();
+  ++read.packets_sent;
   if (is_last) reads_.pop_front();
   if (reads_.empty()) reads_hold_duplicates_ = false;
   return true;

@@ -16,6 +16,8 @@ class Responder {
   Responder(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion);
 
   void receive(const protocol::Packet& packet);
+  // The same with only the shard's lock. Returns false if the general path has to take the packet.
+  bool receive_short(const protocol::Packet& packet);
   // Sends any pending ACK, so that a program may destroy its QP as soon as it has its message.
   void stop();
 
@@ -43,9 +45,9 @@ class Responder {
               Position position = Position::only, size_t size = 0);
 
   void run();
-  // These return false if a READ failed, and with it the QP. The first sends every pending response
-  // at once,
-  // because whatever is sent next must follow them.
+  // These return false if a READ failed, and with it the QP, or if the short path has left that to
+  // the general path. The first sends every pending response at once, because whatever is sent next
+  // must follow them.
   bool send_read_responses();
   bool send_read_response();
   void send_word_response(uint64_t psn, Operation operation, uint64_t original);

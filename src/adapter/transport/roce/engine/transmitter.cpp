@@ -18,34 +18,38 @@ constexpr Duration max_gather_delay = 100us;
 }  // namespace
 
 Transmitter::Transmitter(base::Scheduler& scheduler, Port& port)
-    : scheduler_(scheduler),
-      port_(port),
-      staging_(max_batch_bytes + ack_bytes),
-      hold_timer_(scheduler, [this] {
+    : scheduler_(scheduler), port_(port), hold_timer_(scheduler, [this] {
         delayed_ack_backoff_.on_failure();
         release_held_ack();
       }) {}
 
-bool Transmitter::batch_takes(const Path& path, Slot slot, size_t size) const {
-  const bool ended_by_short_packet = used_ != count_ * batch_.segment_bytes;
-  return size <= batch_.segment_bytes && !ended_by_short_packet && count_ < max_batch_packets &&
-         used_ + size <= max_batch_bytes && slot == batch_.slot && path == batch_.path;
+std::shared_ptr<PeerWindow> Transmitter::window_to(const Path& path, Slot slot) {
+  const std::pair peer(path.destination, slot);
+  if (const auto known = windows_.find(peer); known != windows_.end() && !known->second.expired())
+    return known->second.lock();
+  std::erase_if(windows_, [](const auto& each) { return each.second.expired(); });
+  // It lies above the sum of the QPs' shares, and below what the peer's socket holds.
+  auto window = std::make_shared<PeerWindow>(scheduler_, port_.window_bytes() * 5 / 4);
+  windows_[peer] = window;
+  return window;
+}
+
+void Transmitter::start_batch(const Path& path, Slot slot, size_t size) {
+  if (!batches_.can_add_batch()) send_batches();
+  batches_.add_batch(path, slot, size);
 }
 
 Bytes Transmitter::begin(const Path& path, const protocol::Packet& packet, size_t payload_bytes) {
   const Slot slot = slot_of(packet.destination);
   const size_t size = protocol::packet_bytes(*packet.opcode, payload_bytes);
-  if (used_ != 0 && !batch_takes(path, slot, size)) send_batch();
-  if (used_ == 0) batch_ = {path, slot, size, {}};
+  if (!batches_.can_extend(path, slot, size)) start_batch(path, slot, size);
   begun_bytes_ = size;
-  return protocol::write_headers(packet, payload_bytes, Bytes(staging_).subspan(used_, size));
+  return protocol::write_headers(packet, payload_bytes, batches_.next(size));
 }
 
 void Transmitter::commit() {
-  assert(used_ + begun_bytes_ <= staging_.size() && count_ < max_batch_packets);
-  trace::packet_sent(batch_.path.destination, Bytes(staging_).subspan(used_, begun_bytes_));
-  used_ += begun_bytes_;
-  ++count_;
+  trace::packet_sent(batches_.latest_path().destination, batches_.next(begun_bytes_));
+  batches_.commit(begun_bytes_);
 }
 
 bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t index,
@@ -55,45 +59,64 @@ bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t 
   const uint32_t rest = carries_payload(request.operation) ? request.length - offset : 0;
   const uint32_t size = std::min(rest, qp.mtu());
   packet.request = request;
-  packet.opcode =
-      &protocol::request_opcode(qp.service(), request, position_of(index == 0, size == rest));
+  Position position = position_of(index == 0, size == rest);
+  if (wqe.is_split) {
+    position = Position::only;
+    packet.request.address += offset;
+    packet.request.length = size;
+  }
+  packet.opcode = &protocol::request_opcode(qp.service(), request, position);
   if (!qp.sends().fetch(wqe, offset, begin(path, packet, size))) return false;
-  commit();
-  // An unreliable request completes now and its program may then exit, so it is never held back.
-  if (packet.opcode->position == Position::only && is_reliable(qp.service())) ++deferrable_packets_;
+  is_reliable(qp.service()) ? commit_request() : commit();
   // Each reply predicts only the next one, or a stream after a ping-pong would be taken for more of
   // it.
   write_is_due_ |= std::exchange(peer_answers_by_write_, false);
   return true;
 }
 
-void Transmitter::send_batch() {
-  const Bytes ack = Bytes(staging_).subspan(used_, ack_bytes);
-  batch_.packets = Bytes(staging_).first(std::exchange(used_, 0));
-  count_ = deferrable_packets_ = burst_.bytes_seen = 0;
+void Transmitter::send_batches() {
+  const Bytes ack = batches_.next(ack_bytes);
+  const std::span<const Batch> batches = batches_.take();
+  deferrable_bytes_ = burst_.bytes_seen = burst_.posts_waiting = 0;
   burst_.waiting_since = never;
-  const bool is_reply =
-      held_ && batch_.slot == slot_of(held_->packet.destination) && batch_.path == held_->path;
-  if (!is_reply) return port_.send(batch_);
-  port_.send_with_ack(write_held_ack(ack), batch_);
+  const bool has_reply =
+      held_ && std::ranges::any_of(batches, [this](const Batch& batch) {
+        return batch.slot == slot_of(held_->packet.destination) && batch.path == held_->path;
+      });
+  if (!has_reply) return port_.send_all(batches);
+  if (batches.size() == 1) {
+    port_.send_with_ack(write_held_ack(ack), batches.front());
+  } else {
+    port_.send(write_held_ack(ack));
+    port_.send_all(batches);
+  }
   delayed_ack_backoff_.on_success();
   forget_held_ack();
 }
 
 void Transmitter::gather_or_flush() {
-  const bool has_grown = std::exchange(burst_.bytes_seen, used_) != used_;
-  if (!has_grown || deferrable_packets_ != count_) return flush();
-  if (burst_.posts <= prompt_posts && ++burst_.posts > prompt_posts)
-    burst_.gathers = gather_backoff_.should_try();
-  if (!burst_.gathers) return send_batch();
+  const size_t bytes = batches_.bytes();
+  const bool has_grown = std::exchange(burst_.bytes_seen, bytes) != bytes;
+  if (!has_grown || deferrable_bytes_ != bytes) return flush();
+  if (++burst_.posts <= prompt_posts && !burst_.is_stream) return send_batches();
+  if (!burst_.gathers) burst_.gathers = gather_backoff_.should_try();
+  if (!*burst_.gathers) return send_batches();
+  // Reading the clock would add half to the cost of a short post.
+  if (!std::has_single_bit(++burst_.posts_waiting)) return;
 
   const Time now = scheduler_.now();
   burst_.waiting_since = std::min(burst_.waiting_since, now);
   if (now - burst_.waiting_since > max_gather_delay) {
     flush();
   } else if (now - burst_.waiting_since > gather_time) {
-    send_batch();
+    send_batches();
   }
+}
+
+void Transmitter::publish_due() {
+  Time due = scheduler_.has_tasks() ? Time{} : scheduler_.next_deadline();
+  if (burst_.waiting_since != never) due = std::min(due, burst_.waiting_since + gather_time);
+  if (due != this->due()) due_.store(due, std::memory_order_relaxed);
 }
 
 void Transmitter::end_burst() {
@@ -112,7 +135,7 @@ void Transmitter::add_lazily(const Path& path, const protocol::Packet& ack) {
     release_held_ack();
   }
   // A held ACK goes before the batch. If it overtook a response there, that would count as lost.
-  if (used_ != 0 || !replies_are_quick_ || !delayed_ack_backoff_.should_try())
+  if (!batches_.empty() || !replies_are_quick_ || !delayed_ack_backoff_.should_try())
     return add(path, ack);
   held_ = {path, ack};
   hold_timer_.start(ack_hold);

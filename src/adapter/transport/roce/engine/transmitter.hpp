@@ -1,11 +1,12 @@
-// Lays the packets of all QPs out in batches that one system call can send.
+// Collects the packets of a shard's QPs, and decides when to send them.
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "adapter/core/queue_pair.hpp"
 #include "adapter/transport/roce/engine/adaptive_backoff.hpp"
-#include "adapter/transport/roce/engine/port.hpp"
+#include "adapter/transport/roce/engine/batch_builder.hpp"
+#include "adapter/transport/roce/engine/peer_window.hpp"
 #include "base/scheduler.hpp"
 #include "protocol/packet.hpp"
 
@@ -26,38 +27,78 @@ class Transmitter {
   Transmitter(base::Scheduler& scheduler, Port& port);
 
   Port& port() const { return port_; }
+  // Of the reliable engines' tasks and timers.
+  base::Scheduler& scheduler() const { return scheduler_; }
+
+  // While one exists, the thread holds only the shard's lock. The engines then stop before a
+  // failure, an event or local work, and leave it to the general path.
+  class ShortScope {
+   public:
+    explicit ShortScope(Transmitter& transmitter) : transmitter_(transmitter) {
+      transmitter.is_short_ = true;
+      transmitter.has_declined_ = false;
+    }
+    ShortScope(const ShortScope&) = delete;
+    ~ShortScope() { transmitter_.is_short_ = false; }
+
+    bool has_declined() const { return transmitter_.has_declined_; }
+
+   private:
+    Transmitter& transmitter_;
+  };
+  bool is_short() const { return is_short_; }
+  // `task` runs again, on the general path.
+  void decline(base::Task& task) {
+    has_declined_ = true;
+    task.schedule();
+  }
+  // The owner sets it while a tick is sure to flush, and to run the scheduler.
+  bool allows_short_path = false;
 
   // Starts a packet and returns the place of its payload. It counts once commit() is called.
   Bytes begin(const Path& path, const protocol::Packet& packet, size_t payload_bytes);
   void commit();
+  // The same for a reliable request, which may wait for others. An unreliable one completes at once
+  // and its program may then exit.
+  void commit_request() {
+    commit();
+    deferrable_bytes_ += begun_bytes_;
+  }
   size_t latest_packet_bytes() const { return begun_bytes_; }
   void add(const Path& path, const protocol::Packet& packet) {
     begin(path, packet, 0);
     commit();
   }
 
-  // Adds packet `index` of a request, addressed as `packet` is. Returns false, with the WQE
-  // marked as failed, if its payload could not be fetched.
+  // Adds packet `index` of a request, addressed as `packet` is. Returns false, with the WQE marked
+  // as failed, if its payload could not be fetched.
   bool add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t index, const Path& path,
                    protocol::Packet& packet);
 
   // Sends what has been added. It is called before the adapter's lock is released.
   void flush() {
     if (burst_.posts != 0) end_burst();
-    if (used_ != 0) send_batch();
+    if (!batches_.empty()) send_batches();
   }
-  // In place of flush() after a post, if another flush() is sure to follow. Short requests in a
+  // In place of flush() after a post, if another flush() is sure to follow. The requests of a
   // burst of posts then wait for each other.
   void flush_lazily() {
-    if (used_ != 0 || burst_.bytes_seen != 0 || burst_.posts != 0) gather_or_flush();
+    if (!batches_.empty() || burst_.posts != 0) gather_or_flush();
   }
+  // The post is one of a stream, so it is not urgent even if it begins a burst.
+  void note_stream() { burst_.is_stream = true; }
+  // By when a flush should come or a timer run, if the shard's own threads have stopped calling.
+  Time due() const { return due_.load(std::memory_order_relaxed); }
+  void publish_due();
 
   // Delays an ACK for some microseconds, so that it can share a batch with a reply and save both
   // sides a system call. It does so only while replies have been coming that soon.
   void add_lazily(const Path& path, const protocol::Packet& ack);
   void expect_quick_replies(bool expected) { replies_are_quick_ = expected; }
+  bool holds_ack() const { return held_.has_value(); }
   void release_held_ack();
 
+  bool expects_write() const { return write_is_due_; }
   // Whether the peer has been replying with plain WRITEs, so that one is expected now. Returns true
   // once for each.
   bool take_write_is_due() { return std::exchange(write_is_due_, false); }
@@ -66,6 +107,7 @@ class Transmitter {
     write_is_due_ = false;
   }
 
+  std::shared_ptr<PeerWindow> window_to(const Path& path, Slot slot);
   // The QPs that have packets in flight share the port's window.
   void count_sender(int change) { senders_ += change; }
   size_t window_share_bytes() const {
@@ -81,28 +123,30 @@ class Transmitter {
   // The posts since the last flush().
   struct Burst {
     unsigned posts = 0;
-    bool gathers = false;
+    bool is_stream = false;
+    std::optional<bool> gathers;
     size_t bytes_seen = 0;
+    unsigned posts_waiting = 0;
     Time waiting_since = never;
   };
 
-  bool batch_takes(const Path& path, Slot slot, size_t size) const;
   [[gnu::noinline]] void gather_or_flush();
-  void send_batch();
+  [[gnu::noinline]] void start_batch(const Path& path, Slot slot, size_t size);
+  [[gnu::noinline]] void send_batches();
   void end_burst();
   Batch write_held_ack(Bytes into) const;
   void forget_held_ack();
 
   base::Scheduler& scheduler_;
   Port& port_;
-  std::vector<std::byte> staging_;
-  Batch batch_;
-  size_t used_ = 0;
-  size_t count_ = 0;
+  BatchBuilder batches_;
   size_t begun_bytes_ = 0;
   int senders_ = 0;
+  std::map<std::pair<Address, Slot>, std::weak_ptr<PeerWindow>> windows_;
+  bool is_short_ = false;
+  bool has_declined_ = false;
 
-  size_t deferrable_packets_ = 0;  // Packets in the batch that may be held back.
+  size_t deferrable_bytes_ = 0;  // Those of the packets that may be held back.
   Burst burst_;
   AdaptiveBackoff gather_backoff_;
 
@@ -112,6 +156,7 @@ class Transmitter {
   AdaptiveBackoff delayed_ack_backoff_;
   bool peer_answers_by_write_ = false;
   bool write_is_due_ = false;
+  alignas(false_sharing_bytes) std::atomic<Time> due_ = never;  // Other shards read it.
 };
 
 }  // namespace urnic::roce

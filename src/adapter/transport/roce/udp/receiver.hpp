@@ -1,11 +1,15 @@
-// The RX parser's front end: reads GRO batches from a socket, parses packets and checks ICRCs.
+// The RX parser's front end: parses a batch's packets, checks their ICRCs and passes them on.
 #pragma once
 
 #include "adapter/core/counters.hpp"
+#include "adapter/transport/roce/udp/received_batch.hpp"
 #include "adapter/transport/roce/udp/sender.hpp"
 #include "protocol/packet.hpp"
 
 namespace urnic::udp {
+
+// From one socket, before anything else has its turn.
+inline constexpr unsigned max_batches_at_once = 8;
 
 class PacketSink {
  public:
@@ -24,11 +28,12 @@ class Receiver {
 
   // Handles one batch from a socket that is bound to `local`. Returns false if there was none.
   bool receive(const base::Descriptor& socket, const Address& local);
+  // Handles what is left of a batch.
+  void deliver(ReceivedBatch& batch);
 
  private:
-  void check_batch(const protocol::Flow& flow, ConstBytes batch, size_t segment_bytes,
-                   uint16_t likely_id);
-  void accept_forwarded(const protocol::Flow& flow, ConstBytes datagram);
+  void deliver_front(ReceivedBatch& batch);
+  void accept_forwarded(const Origin& origin, ConstBytes datagram);
   void record(const Origin& origin, ConstBytes packet);
 
   const core::Host& host_;
@@ -37,7 +42,7 @@ class Receiver {
   PacketSink& sink_;
   core::Counters& counters_;
   trace::Capture* capture_;
-  std::vector<std::byte> buffer_;
+  ReceivedBatch batch_;
 };
 
 }  // namespace urnic::udp

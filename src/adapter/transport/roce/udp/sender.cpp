@@ -10,7 +10,6 @@
 #include "adapter/transport/roce/udp/forward_header.hpp"
 #include "base/error.hpp"
 #include "base/time.hpp"
-#include "protocol/icrc.hpp"
 
 namespace urnic::udp {
 namespace {
@@ -19,22 +18,11 @@ using core::Counter;
 
 constexpr uint32_t calls_to_set_gso_size = 8;
 
-class ControlMessages {
- public:
-  template <typename Value>
-  void add(int level, int type, Value value) {
-    const cmsghdr header{CMSG_LEN(sizeof value), level, type};
-    copy_bytes(&bytes_[used_], bytes_of(header));
-    copy_bytes(&bytes_[used_ + CMSG_LEN(0)], bytes_of(value));
-    used_ += CMSG_SPACE(sizeof value);
-  }
-  void* data() { return bytes_.data(); }
-  size_t size() const { return used_; }
-
- private:
-  alignas(cmsghdr) std::array<std::byte, 3 * CMSG_SPACE(sizeof(int))> bytes_{};
-  size_t used_ = 0;
-};
+Path path_of(const roce::Batch& batch) {
+  Path path = batch.path;
+  path.traffic_class = batch.traffic_class();
+  return path;
+}
 
 // A slow link fills the socket's buffer for a moment. The wait is short, as the link may be dead.
 bool wait_until_writable(int socket) {
@@ -44,6 +32,31 @@ bool wait_until_writable(int socket) {
 }
 
 }  // namespace
+
+// What a msghdr points to.
+struct Sender::Message {
+  template <typename Value>
+  void add_control(int level, int type, Value value) {
+    const cmsghdr header{CMSG_LEN(sizeof value), level, type};
+    std::memset(&control[control_bytes], 0, CMSG_SPACE(sizeof value));
+    copy_bytes(&control[control_bytes], bytes_of(header));
+    copy_bytes(&control[control_bytes + CMSG_LEN(0)], bytes_of(value));
+    control_bytes += CMSG_SPACE(sizeof value);
+  }
+  void set_gso_size(size_t bytes, size_t segment_bytes) {
+    add_control(SOL_UDP, UDP_SEGMENT,
+                static_cast<uint16_t>(bytes > segment_bytes ? segment_bytes : 0));
+  }
+  msghdr header(ConstBytes bytes) {
+    body = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+    return {to ? &*to : nullptr, to ? to->size() : 0, &body, 1, control.data(), control_bytes, 0};
+  }
+
+  std::optional<SocketAddress> to;
+  iovec body;
+  alignas(cmsghdr) std::array<std::byte, 3 * CMSG_SPACE(sizeof(int))> control;
+  size_t control_bytes = 0;
+};
 
 void Sender::configure(const SocketConfig& config) {
   config_ = config;
@@ -76,7 +89,7 @@ Sender::Socket* Sender::socket_for(const Path& path, Slot slot) {
   try {
     if (!socket.descriptor) open(socket, family);
     return &socket;
-  } catch (const base::Error&) {
+  } catch (const std::exception&) {
     // No descriptor is left, so the first socket is used.
     return sockets_[family].data();
   }
@@ -89,37 +102,78 @@ bool Sender::delivers_ack_first(const roce::Batch& batch) const {
          ends_with_ack(batch.packets, batch.segment_bytes);
 }
 
-void Sender::send(const roce::Batch& batch) {
-  const size_t count = batch.size();
-  Socket* socket = socket_for(batch.path, batch.slot);
-  if (socket == nullptr) return counters_.add(Counter::drops_unreachable, count);
-  protocol::Flow& flow = socket->flow;
+// Writes the ICRCs, and counts the packets.
+void Sender::seal(Socket& socket, const roce::Batch& batch) {
+  protocol::Flow& flow = socket.flow;
   flow.destination = batch.path.destination;
-  Path path = batch.path;
-  flow.traffic_class = path.traffic_class = batch.traffic_class();
+  flow.traffic_class = batch.traffic_class();
   flow.hop_limit = batch.path.hop_limit;
-
+  icrc_.set_flow(flow);
+  const size_t count = batch.size();
   for (size_t index = 0; index < count; ++index) {
     const auto ip_id = static_cast<uint16_t>(has_gso_ ? index : 0);
-    protocol::write_icrc(flow, ip_id, batch[index]);
+    icrc_.write(ip_id, batch[index]);
     if (index == 0 && batch.damaged_bit) protocol::flip_bit(flow, *batch.damaged_bit, batch[0]);
     if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
   }
   counters_.add(Counter::wire_packets_sent, count);
   counters_.add(Counter::wire_octets_sent, batch.packets.size());
+}
 
+void Sender::send_sealed(Socket& socket, const roce::Batch& batch) {
+  const Path path = path_of(batch);
+  const size_t count = batch.size();
   if (has_gso_) {
-    if (transmit(*socket, path, batch.packets, batch.segment_bytes)) return;
+    if (transmit(socket, path, batch.packets, batch.segment_bytes)) return;
     const bool lacks_gso = errno == EIO || errno == EINVAL || errno == ENOPROTOOPT;
     if (count == 1 || !lacks_gso) return counters_.add(Counter::drops_unreachable, count);
     has_gso_ = false;
-    for (size_t index = 1; index < count; ++index) protocol::write_icrc(flow, 0, batch[index]);
   }
+  protocol::Flow flow = socket.flow;
+  flow.destination = path.destination;
   for (size_t index = 0; index < count; ++index) {
-    if (!transmit(*socket, path, batch[index], batch.segment_bytes)) {
+    // It may have been sealed before segmentation failed.
+    if (index != 0) protocol::write_icrc(flow, 0, batch[index]);
+    if (!transmit(socket, path, batch[index], batch.segment_bytes))
       counters_.add(Counter::drops_unreachable);
-    }
   }
+}
+
+void Sender::send(const roce::Batch& batch) {
+  Socket* socket = socket_for(batch.path, batch.slot);
+  if (socket == nullptr) return counters_.add(Counter::drops_unreachable, batch.size());
+  seal(*socket, batch);
+  send_sealed(*socket, batch);
+}
+
+void Sender::send_all(std::span<const roce::Batch> batches) {
+  while (!batches.empty()) {
+    Socket* socket = socket_for(batches[0].path, batches[0].slot);
+    size_t count = 1;
+    while (has_gso_ && socket != nullptr && count < std::min(batches.size(), roce::max_batches) &&
+           socket_for(batches[count].path, batches[count].slot) == socket) {
+      ++count;
+    }
+    count == 1 ? send(batches[0]) : send_together(*socket, batches.first(count));
+    batches = batches.subspan(count);
+  }
+}
+
+void Sender::send_together(Socket& socket, std::span<const roce::Batch> batches) {
+  std::array<Message, roce::max_batches> messages;
+  std::array<mmsghdr, roce::max_batches> headers;
+  for (size_t index = 0; index < batches.size(); ++index) {
+    const roce::Batch& batch = batches[index];
+    seal(socket, batch);
+    if (batch.size() > 1 || socket.segment_bytes != 0)
+      messages[index].set_gso_size(batch.packets.size(), batch.segment_bytes);
+    address(socket, path_of(batch), messages[index]);
+    headers[index] = {messages[index].header(batch.packets), 0};
+  }
+  const long sent =
+      syscall(SYS_sendmmsg, socket.descriptor.get(), headers.data(), batches.size(), 0);
+  // The one that failed meets its error again.
+  for (const roce::Batch& batch : batches.subspan(std::max(sent, 0L))) send_sealed(socket, batch);
 }
 
 // Returns whether the socket's own GSO size suits this send. A send without control messages is
@@ -142,34 +196,30 @@ bool Sender::Socket::has_gso_size(size_t bytes, uint16_t wanted_bytes) {
   return true;
 }
 
-bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes) {
+void Sender::address(const Socket& socket, const Path& path, Message& message) const {
   const bool is_ipv4 = path.destination.family() == Family::ipv4;
   const int ip_level = is_ipv4 ? SOL_IP : SOL_IPV6;
-  ControlMessages control;
-  if (!socket.has_gso_size(bytes.size(), static_cast<uint16_t>(segment_bytes))) {
-    control.add(SOL_UDP, UDP_SEGMENT,
-                static_cast<uint16_t>(bytes.size() > segment_bytes ? segment_bytes : 0));
-  }
   // The socket's default traffic class is ECT(0).
-  if (path.traffic_class != ecn_capable) {
-    control.add(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
-  }
-  if (path.reach == Path::Reach::network && path.destination.is_multicast()) {
-    control.add(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
-  }
+  if (path.traffic_class != ecn_capable)
+    message.add_control(ip_level, is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
+  if (path.reach == Path::Reach::network && path.destination.is_multicast())
+    message.add_control(ip_level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, int{path.hop_limit});
+  if (!socket.is_connected || path.destination != socket.flow.source)
+    message.to = path.destination.with_port(config_.ports[path.destination.family()]);
+}
 
-  SocketAddress to = path.destination.with_port(config_.ports[path.destination.family()]);
-  const bool needs_no_name = socket.is_connected && path.destination == socket.flow.source;
-  SocketAddress* name = needs_no_name ? nullptr : &to;
-  const socklen_t name_bytes = needs_no_name ? 0 : to.size();
-  iovec body{const_cast<std::byte*>(bytes.data()), bytes.size()};
-  const msghdr message{name, name_bytes, &body, 1, control.data(), control.size(), 0};
+bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes) {
+  Message message;
+  if (!socket.has_gso_size(bytes.size(), static_cast<uint16_t>(segment_bytes)))
+    message.set_gso_size(bytes.size(), segment_bytes);
+  address(socket, path, message);
+  const msghdr header = message.header(bytes);
   const int descriptor = socket.descriptor.get();
   const auto try_once = [&] {
     // sendto copies less into the kernel.
-    return control.size() == 0 ? syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(), 0,
-                                         name, name_bytes) >= 0
-                               : syscall(SYS_sendmsg, descriptor, &message, 0) >= 0;
+    return header.msg_controllen == 0 ? syscall(SYS_sendto, descriptor, bytes.data(), bytes.size(),
+                                                0, header.msg_name, header.msg_namelen) >= 0
+                                      : syscall(SYS_sendmsg, descriptor, &header, 0) >= 0;
   };
   if (try_once()) return true;
   // ECONNREFUSED reports an ICMP error for an earlier packet.

@@ -5,6 +5,7 @@
 #include "adapter/diagnostics/trace/capture.hpp"
 #include "adapter/transport/roce/engine/port.hpp"
 #include "adapter/transport/roce/udp/udp.hpp"
+#include "protocol/icrc.hpp"
 
 namespace urnic::udp {
 
@@ -20,6 +21,8 @@ class Sender {
 
   // Like a network, this may lose packets; it counts them.
   void send(const roce::Batch& batch);
+  // Batches that follow each other on one socket share a system call.
+  void send_all(std::span<const roce::Batch> batches);
   // Whether the ACK at the end of this batch would still reach its QP before the rest.
   bool delivers_ack_first(const roce::Batch& batch) const;
   void forward(Slot slot, const Origin& origin, ConstBytes packet);
@@ -43,8 +46,14 @@ class Sender {
   // slot is sent to from a different port.
   static constexpr size_t sockets_per_family = 32;
 
+  struct Message;
+
   void open(Socket& socket, Family family);
   Socket* socket_for(const Path& path, Slot slot);
+  void seal(Socket& socket, const roce::Batch& batch);
+  void send_sealed(Socket& socket, const roce::Batch& batch);
+  void send_together(Socket& socket, std::span<const roce::Batch> batches);
+  void address(const Socket& socket, const Path& path, Message& message) const;
   bool transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
 
   const core::Host& host_;
@@ -52,6 +61,7 @@ class Sender {
   trace::Capture* capture_;
   SocketConfig config_;
   core::PerFamily<std::array<Socket, sockets_per_family>> sockets_{};
+  protocol::FlowIcrc icrc_;
   bool has_gso_ = true;
 };
 

@@ -21,7 +21,10 @@ base::Descriptor open_socket(Family family) {
 
 bool ends_with_ack(ConstBytes batch, size_t segment_bytes) {
   using protocol::ack_bytes;
-  if (batch.size() <= segment_bytes || segment_bytes < ack_bytes) return false;
+  if (batch.size() <= segment_bytes || segment_bytes < ack_bytes ||
+      (batch.size() - ack_bytes) % segment_bytes != 0) {
+    return false;
+  }
   const auto role_at = [&](size_t offset) { return protocol::opcode_of(raw(batch[offset])).role; };
   size_t offset = 0;
   while (offset + ack_bytes < batch.size() && role_at(offset) == protocol::Role::request)
