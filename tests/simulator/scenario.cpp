@@ -11,6 +11,9 @@ constexpr Duration time_limit = 300s;
 class Scenario {
  public:
   explicit Scenario(uint64_t seed) : rng_(seed), network_(world_, rng_) {
+    world_.tries_short_path = [this, chance = rng_.one_of({0.0, 0.5, 0.9})] {
+      return rng_.hits(chance);
+    };
     for (uint32_t count = 2 + rng_.below(2); count > 0; --count) {
       Host& host = world_.add_host(rng_.one_of({20'000U, 104'000U, 1'000'000U}));
       host.transmitter.expect_quick_replies(rng_.hits(0.5));

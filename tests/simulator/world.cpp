@@ -61,8 +61,11 @@ void Host::receive(const Frame& frame) {
   if (packet.destination == management_qpn) {
     manager.receive(frame.flow.source, protocol::parse_cm(packet).value());
   } else if (core::QueuePair* qp = nic.find(packet.destination)) {
-    static_cast<roce::Endpoint&>(qp->transport())
-        .receive(packet, {frame.flow.source, address, frame.flow.traffic_class});
+    auto& endpoint = static_cast<roce::Endpoint&>(qp->transport());
+    const Origin origin{frame.flow.source, address, frame.flow.traffic_class};
+    const auto receive_short = [&] { return endpoint.receive_short(packet, origin, transmitter); };
+    if (!world.tries_short_path() || !world.run_short(receive_short))
+      endpoint.receive(packet, origin);
   }
 }
 
@@ -83,11 +86,27 @@ void World::deliver_after(Duration delay, Frame frame) {
   });
 }
 
+// A failure needs the adapter's lock, so none may happen here.
+bool World::run_short(const std::function<bool()>& work) {
+  std::deque<roce::Transmitter::ShortScope> scopes;
+  for (Host& host : hosts) scopes.emplace_back(host.transmitter);
+  const auto count_failed = [this] {
+    size_t count = 0;
+    for (const core::QueuePair* qp : reliable_qps) count += qp->state() == IBV_QPS_ERR ? 1 : 0;
+    return count;
+  };
+  const size_t failed_before = count_failed();
+  const bool result = work();
+  expect(count_failed() == failed_before, "a QP has failed on the short path");
+  return result;
+}
+
 bool World::run(Duration limit, const std::function<bool()>& observe) {
   const Time end = now + limit;
   for (uint64_t steps = 0;; ++steps) {
     expect(steps < max_steps, "the engines never come to rest");
-    if (scheduler.run_tasks()) continue;
+    const auto run_tasks = [this] { return scheduler.run_tasks(); };
+    if (tries_short_path() ? run_short(run_tasks) : run_tasks()) continue;
     for (Host& host : hosts) host.transmitter.flush();
     if (observe()) return true;
     if (scheduler.has_tasks()) continue;
@@ -121,7 +140,10 @@ Qp::Qp(Host& host, ibv_qp_type type)
           .receive_cq = &receive_cq,
           .capacity = {depth, depth, 2, 1, 0}}) {
   qp.attach(std::make_unique<roce::Endpoint>(qp, host.transmitter, [] { return false; }));
+  if (type == IBV_QPT_RC) host.world.reliable_qps.insert(&qp);
 }
+
+Qp::~Qp() { host.world.reliable_qps.erase(&qp); }
 
 ibv_qp_attr Qp::usual_attributes() {
   return {.path_mtu = IBV_MTU_4096,

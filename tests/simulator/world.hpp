@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <set>
 
 #include "adapter/cm/ib_manager.hpp"
 #include "adapter/transport/roce/engine/endpoint.hpp"
@@ -94,6 +95,11 @@ class World {
   // and returns whether it did.
   bool run(Duration limit, const std::function<bool()>& observe);
 
+  // Runs `work` as a thread does that holds only a shard's lock.
+  bool run_short(const std::function<bool()>& work);
+
+  std::function<bool()> tries_short_path = [] { return false; };
+  std::set<const core::QueuePair*> reliable_qps;
   Time now{1s};
   base::Scheduler scheduler{[this] { return now; }};
   std::function<void(Frame)> network = [](const Frame&) {};
@@ -128,6 +134,8 @@ class Qp final : core::CompletionSink {
   static constexpr uint32_t qkey = 0x1234;
 
   Qp(Host& host, ibv_qp_type type);
+  Qp(const Qp&) = delete;
+  ~Qp();
 
   static ibv_qp_attr usual_attributes();
   void connect(const Qp& peer, ibv_qp_attr values);

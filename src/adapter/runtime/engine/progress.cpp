@@ -6,6 +6,10 @@ namespace urnic::runtime {
 namespace {
 
 constexpr Duration tick = 1ms;
+// A tick takes the core from a polling thread for tens of microseconds. So once the program has
+// polled for many ticks in a row, they grow, and delay a request by only a part of that time.
+constexpr Duration longest_tick = 4ms;
+constexpr int ticks_in_streak = 16;
 
 // If the program is idle, the progress thread has a core to itself, and more requests are likely.
 constexpr Duration spin_time = 50us;
@@ -268,7 +272,11 @@ Progress::Sleep Progress::plan_sleep(bool worked, bool served_a_peer, bool compl
   // While a program lives on events, the tick lets peers raise those without ringing the doorbell.
   const bool ticks = may_be_asleep && now - program_active_at_ < program_counts_as_active;
   if (channels_.set_ticking(ticks) || ticks) recheck_rings_at_ = now + tick;
-  if (program_polled && steps_on_sockets_ == 0 && !may_be_asleep) return {now + tick, false};
+  if (program_polled && steps_on_sockets_ == 0 && !may_be_asleep) {
+    polling_since_ = std::min(polling_since_, now);
+    return {now + std::clamp((now - polling_since_) / ticks_in_streak, tick, longest_tick), false};
+  }
+  polling_since_ = never;
 
   if (worked && now - program_active_at_ > program_counts_as_active) spin_until_ = now + spin_time;
   if (now < spin_until_ || nic_.scheduler.has_tasks()) return {Time{}, true};

@@ -171,6 +171,7 @@ class Progress {
   // The progress thread's state.
 
   Time program_active_at_{};
+  Time polling_since_ = never;
   Time spin_until_{};
   Time recheck_rings_at_ = never;
   unsigned steps_on_sockets_ = 0;  // How many more times it sleeps on the sockets, not the tick.

@@ -16,7 +16,7 @@ struct Eviction : testing::Test {
       now += lap;
       if (tuner.evicts()) spent += lap;
     }
-    return spent / 100.0ms;
+    return std::chrono::duration<double>(spent) / 100ms;
   }
 
   Time now = Time{} + 1s;

@@ -17,6 +17,7 @@ class CongestionWindow {
   explicit CongestionWindow(uint32_t ceiling) : ceiling_(ceiling) {}
 
   uint32_t packets() const { return packets_; }
+  uint32_t ceiling() const { return ceiling_; }
 
   void on_acknowledged(uint32_t count) {
     if (packets_ >= ceiling_) return;

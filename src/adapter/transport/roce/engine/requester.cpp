@@ -23,9 +23,6 @@ uint32_t read_chunk_packets(size_t window_bytes, uint32_t mtu) {
   return most < 3 + in_batch ? most : most - (most - 3) % in_batch;
 }
 
-// With so many requests in flight, one more need not hurry.
-constexpr uint32_t stream_requests = 8;
-
 }  // namespace
 
 Requester::Requester(core::QueuePair& qp, Transmitter& transmitter, Dcqcn& congestion,
@@ -60,7 +57,9 @@ void Requester::stop() {
 }
 
 uint32_t Requester::window_packets() const {
-  return std::min(window_.packets(), packets_fitting(transmitter_.window_share_bytes(), qp_.mtu()));
+  const uint32_t senders = transmitter_.senders();
+  const uint32_t share = senders == 1 ? window_.ceiling() : window_.ceiling() / senders;
+  return std::min(window_.packets(), std::max(share, min_window_packets));
 }
 
 uint32_t Requester::psns_in(const core::SendWqe& wqe) const {
@@ -73,7 +72,6 @@ protocol::Packet Requester::next_packet() const {
 
 bool Requester::send_short() {
   const Transmitter::ShortScope scope(transmitter_);
-  if (sends_.in_flight() >= stream_requests) transmitter_.note_stream();
   run();
   transmitter_.flush_lazily();
   transmitter_.publish_due();
@@ -91,7 +89,7 @@ bool Requester::has_room() {
 void Requester::run() {
   if (retries_.in_rnr_wait()) return;
   const uint32_t window = window_packets();
-  const uint64_t budget_end = next_ + budget_bytes / qp_.mtu();
+  const uint64_t budget_end = next_ + budget_packets(qp_);
   const core::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
   while (core::SendWqe* wqe = transmitter_.is_short() ? sends_.next_request() : sends_.next()) {
     assert(next_first_psn_ <= next_ && unacknowledged_ <= next_ && next_ <= unsent_);

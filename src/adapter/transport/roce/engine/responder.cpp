@@ -187,7 +187,7 @@ void Responder::schedule_ack() {
 }
 
 void Responder::run() {
-  for (size_t budget = budget_bytes / qp_.mtu(); !reads_.empty(); --budget) {
+  for (size_t budget = budget_packets(qp_); !reads_.empty(); --budget) {
     if (budget == 0) return task_.schedule();
     const core::Rate rate = congestion_.rate();
     if (!pacer_.admits(rate) || !send_read_response()) return;

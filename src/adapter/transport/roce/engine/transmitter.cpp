@@ -11,6 +11,7 @@ using protocol::ack_bytes;
 // The first two posts of a burst are sent at once: they are often a WRITE and the SEND that
 // follows.
 constexpr unsigned prompt_posts = 2;
+constexpr unsigned stream_posts = 8;
 constexpr Duration gather_time = 20us;
 // If a batch waits this long, the program has stopped posting, and holding it back was wrong.
 constexpr Duration max_gather_delay = 100us;
@@ -98,7 +99,7 @@ void Transmitter::gather_or_flush() {
   const size_t bytes = batches_.bytes();
   const bool has_grown = std::exchange(burst_.bytes_seen, bytes) != bytes;
   if (!has_grown || deferrable_bytes_ != bytes) return flush();
-  if (++burst_.posts <= prompt_posts && !burst_.is_stream) return send_batches();
+  if (++burst_.posts <= prompt_posts && !is_streaming_) return send_batches();
   if (!burst_.gathers) burst_.gathers = gather_backoff_.should_try();
   if (!*burst_.gathers) return send_batches();
   // Reading the clock would add half to the cost of a short post.
@@ -120,10 +121,12 @@ void Transmitter::publish_due() {
 }
 
 void Transmitter::end_burst() {
+  is_streaming_ = burst_.posts >= stream_posts;
   const Time waiting_since = std::exchange(burst_, {}).waiting_since;
   if (waiting_since == never) return;
   if (scheduler_.now() - waiting_since > max_gather_delay) {
     gather_backoff_.on_failure();
+    is_streaming_ = false;
   } else {
     gather_backoff_.on_success();
   }

@@ -16,7 +16,9 @@ namespace urnic::roce {
 inline constexpr size_t packet_overhead_bytes = 1024;
 
 // How much one QP sends before the next QP's task runs: four full batches.
-inline constexpr size_t budget_bytes = size_t{240} * 1024;
+inline size_t budget_packets(const core::QueuePair& qp) {
+  return size_t{240} * 1024 >> std::countr_zero(qp.mtu());
+}
 
 constexpr uint32_t packets_in(uint32_t length, uint32_t mtu) {
   return length <= mtu ? 1 : static_cast<uint32_t>(divide_up(length, mtu));
@@ -85,8 +87,6 @@ class Transmitter {
   void flush_lazily() {
     if (!batches_.empty() || burst_.posts != 0) gather_or_flush();
   }
-  // The post is one of a stream, so it is not urgent even if it begins a burst.
-  void note_stream() { burst_.is_stream = true; }
   // By when a flush should come or a timer run, if the shard's own threads have stopped calling.
   Time due() const { return due_.load(std::memory_order_relaxed); }
   void publish_due();
@@ -110,9 +110,7 @@ class Transmitter {
   std::shared_ptr<PeerWindow> window_to(const Path& path, Slot slot);
   // The QPs that have packets in flight share the port's window.
   void count_sender(int change) { senders_ += change; }
-  size_t window_share_bytes() const {
-    return port_.window_bytes() / static_cast<size_t>(std::max(senders_, 1));
-  }
+  uint32_t senders() const { return static_cast<uint32_t>(std::max(senders_, 1)); }
 
  private:
   struct HeldAck {
@@ -123,7 +121,6 @@ class Transmitter {
   // The posts since the last flush().
   struct Burst {
     unsigned posts = 0;
-    bool is_stream = false;
     std::optional<bool> gathers;
     size_t bytes_seen = 0;
     unsigned posts_waiting = 0;
@@ -148,6 +145,7 @@ class Transmitter {
 
   size_t deferrable_bytes_ = 0;  // Those of the packets that may be held back.
   Burst burst_;
+  bool is_streaming_ = false;  // The last burst was long, so the next has no prompt posts.
   AdaptiveBackoff gather_backoff_;
 
   std::optional<HeldAck> held_;

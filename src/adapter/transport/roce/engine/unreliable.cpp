@@ -32,7 +32,7 @@ void UnreliableSender::stop() {
 
 void UnreliableSender::run() {
   core::SendQueue& sends = qp_.sends();
-  size_t budget = budget_bytes / qp_.mtu();
+  size_t budget = budget_packets(qp_);
   const core::Rate rate = slower(congestion_.rate(), qp_.rate_limit());
   while (core::SendWqe* wqe = sends.next()) {
     if (budget-- == 0) return task_.schedule();
