@@ -1,9 +1,11 @@
 // libdeflate computes the CRC, except on x86-64 with VPCLMULQDQ, where Debian 12's libdeflate 1.14
-// folds only 128 bits at once. On an AMD EPYC our 256-bit folding takes 207 ns for a 4,140-byte
-// packet and 1,390 ns for 32 KiB, against its 351 and 2,710 ns. libdeflate 1.26 is as fast as ours.
+// folds only 128 bits at once. For a packet of 4 KiB on an AMD EPYC it takes 350 ns, our 256-bit
+// folding 170 ns, and our 512-bit folding 110 ns, as ISA-L's does.
 #include "protocol/crc32.hpp"
 
 #include <libdeflate.h>
+
+#include <cassert>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -67,6 +69,40 @@ URNIC_WIDE __m128i take_strides(__m128i start, ConstBytes& bytes) {
   return fold<block_bytes>(_mm256_castsi256_si128(sum), _mm256_extracti128_si256(sum, 1));
 }
 
+#define URNIC_WIDEST __attribute__((target("avx2,avx512f,pclmul,vpclmulqdq")))
+
+constexpr size_t widest_bytes = 4 * block_bytes;
+
+template <size_t Distance>
+URNIC_WIDEST __m512i fold_widest(__m512i earlier, __m512i later) {
+  const __m512i all = _mm512_maskz_broadcast_i32x4(0xffff, factors<Distance>());
+  return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(earlier, all, 0x00),
+                                   _mm512_clmulepi64_epi128(earlier, all, 0x11), later, 0x96);
+}
+
+// The same as take_strides(), for strides that are twice as long.
+URNIC_WIDEST __m128i take_widest_strides(__m128i start, ConstBytes& bytes) {
+  constexpr size_t stride = FoldedBytes::stride_bytes;
+  const std::byte* next = bytes.data();
+  __m512i first = _mm512_loadu_si512(next) ^ _mm512_zextsi128_si512(start);
+  __m512i second = _mm512_loadu_si512(next + widest_bytes);
+  __m512i third = _mm512_loadu_si512(next + 2 * widest_bytes);
+  __m512i fourth = _mm512_loadu_si512(next + 3 * widest_bytes);
+  for (size_t left = bytes.size() / stride - 1; left != 0; --left) {
+    next += stride;
+    first = fold_widest<stride>(first, _mm512_loadu_si512(next));
+    second = fold_widest<stride>(second, _mm512_loadu_si512(next + widest_bytes));
+    third = fold_widest<stride>(third, _mm512_loadu_si512(next + 2 * widest_bytes));
+    fourth = fold_widest<stride>(fourth, _mm512_loadu_si512(next + 3 * widest_bytes));
+  }
+  bytes = bytes.last(bytes.size() % stride);
+  const __m512i sum = fold_widest<widest_bytes>(fold_widest<2 * widest_bytes>(first, third),
+                                                fold_widest<2 * widest_bytes>(second, fourth));
+  const __m256i half = fold<vector_bytes>(_mm512_maskz_extracti64x4_epi64(0xf, sum, 0),
+                                          _mm512_maskz_extracti64x4_epi64(0xf, sum, 1));
+  return fold<block_bytes>(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
+}
+
 // The quotient of x to the 95 by the CRC's polynomial.
 constexpr uint64_t reciprocal() {
   uint64_t quotient = 0;
@@ -100,15 +136,42 @@ URNIC_WIDE __m128i take_words(__m128i sum, ConstBytes rest) {
 URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes, uint64_t ones) {
   __m128i sum = (take<__m128i>(bytes) | _mm_cvtsi64_si128(static_cast<int64_t>(ones))) ^
                 _mm_cvtsi32_si128(static_cast<int>(~crc));
+  if (bytes.size() >= FoldedBytes::stride_bytes && __builtin_cpu_supports("avx512f"))
+    sum = take_widest_strides(fold<block_bytes>(sum, _mm_setzero_si128()), bytes);
   if (bytes.size() >= stride_bytes)
     sum = take_strides(fold<block_bytes>(sum, _mm_setzero_si128()), bytes);
   while (bytes.size() >= block_bytes) sum = fold<block_bytes>(sum, take<__m128i>(bytes));
   return ~remainder_of(bytes.empty() ? sum : take_words(sum, bytes));
 }
 
+URNIC_WIDE uint32_t remainder_of_strides(ConstBytes bytes) {
+  return remainder_of(take_widest_strides(_mm_setzero_si128(), bytes));
+}
+
+// Shifts a remainder forward by `size` bytes, which is `Size` or that times a power of two.
+template <size_t Size = FoldedBytes::stride_bytes>
+URNIC_WIDE uint32_t shift(uint32_t remainder, size_t size) {
+  if constexpr (Size < 4096) {
+    if (size != Size) return shift<2 * Size>(remainder, size);
+  }
+  assert(size == Size);
+  const __m128i start = _mm_cvtsi32_si128(static_cast<int>(remainder));
+  return remainder_of(fold<Size - block_bytes>(start, _mm_setzero_si128()));
+}
+
+// A BTH alone is shorter than a block.
+URNIC_WIDE uint32_t three_word_crc32(uint32_t crc, ConstBytes bytes, uint64_t ones) {
+  const uint64_t first = (take<uint64_t>(bytes) | ones) ^ ~crc;
+  const __m128i words = _mm_set_epi64x(take<uint32_t>(bytes), static_cast<int64_t>(first));
+  return ~remainder_of(_mm_slli_si128(words, 4));
+}
+
+bool has_wide_crc32() {
+  return __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
+}
+
 bool suits_wide_crc32(ConstBytes bytes) {
-  return bytes.size() >= block_bytes && bytes.size() % 4 == 0 &&
-         __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
+  return bytes.size() >= block_bytes && bytes.size() % 4 == 0 && has_wide_crc32();
 }
 // NOLINTEND(portability-simd-intrinsics)
 #endif
@@ -123,9 +186,30 @@ uint32_t crc32(uint32_t crc, ConstBytes bytes) {
   return libdeflate_crc32(crc, bytes.data(), bytes.size());
 }
 
+constinit const std::array<uint64_t, 2> FoldedBytes::factors{
+    polynomial::power(polynomial::x, 8 * stride_bytes + 31),
+    polynomial::power(polynomial::x, 8 * stride_bytes - 33)};
+
+#if defined(__x86_64__)
+bool FoldedBytes::is_supported() {
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq");
+}
+uint32_t FoldedBytes::remainder() const { return remainder_of_strides(vectors); }
+uint32_t FoldedBytes::append(uint32_t crc, uint32_t remainder, size_t size) {
+  return ~(shift(~crc, size) ^ remainder);
+}
+#else
+bool FoldedBytes::is_supported() { return false; }
+uint32_t FoldedBytes::remainder() const { return ~crc32(UINT32_MAX, vectors); }
+uint32_t FoldedBytes::append(uint32_t crc, uint32_t remainder, size_t size) {
+  return ~(polynomial::multiply(~crc, polynomial::power(polynomial::x, 8 * size)) ^ remainder);
+}
+#endif
+
 uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones) {
 #if defined(__x86_64__)
   if (suits_wide_crc32(bytes)) return wide_crc32(crc, bytes, ones);
+  if (bytes.size() == 12 && has_wide_crc32()) return three_word_crc32(crc, bytes, ones);
 #endif
   uint64_t first = 0;
   std::memcpy(&first, bytes.data(), sizeof first);

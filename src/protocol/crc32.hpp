@@ -1,6 +1,8 @@
 // CRC-32 as Ethernet and zlib define it, and the arithmetic of its polynomials.
 #pragma once
 
+#include <array>
+
 #include "base/bytes.hpp"
 
 namespace urnic::protocol {
@@ -10,6 +12,21 @@ uint32_t crc32(uint32_t crc, ConstBytes bytes);
 
 // The same for at least 8 bytes, of whose first 8 the bits in `ones` count as set.
 uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones);
+
+// On x86-64 with AVX-512, a loop may fold bytes while it copies them. It starts from four vectors of
+// zeroes, and for each stride multiplies the halves of their 16-byte lanes by `factors`, and adds.
+struct alignas(64) FoldedBytes {
+  static constexpr size_t stride_bytes = 256;
+  static bool is_supported();
+  static const std::array<uint64_t, 2> factors;
+
+  // The CRC's remainder for the bytes alone, with no initial or final inversion.
+  uint32_t remainder() const;
+  // Continues `crc` over `size` bytes that have `remainder`. The size is an MTU.
+  static uint32_t append(uint32_t crc, uint32_t remainder, size_t size);
+
+  std::array<std::byte, stride_bytes> vectors;
+};
 
 // A polynomial modulo the CRC's own, in the CRC's bit order: bit 31 is the constant term.
 namespace polynomial {

@@ -82,13 +82,27 @@ void FlowIcrc::set_length(size_t packet_bytes) {
   packet_bytes_ = packet_bytes;
 }
 
-uint32_t FlowIcrc::compute(uint16_t ip_id, ConstBytes packet) {
+// The CRC up to the packet's first `size` bytes.
+uint32_t FlowIcrc::compute_front(uint16_t ip_id, ConstBytes packet, size_t size) {
   assert(packet.size() >= bth_bytes + icrc_bytes);
   if (packet.size() != packet_bytes_) set_length(packet.size());
   const unsigned id = ip_id & id_mask_;
   return crc32_with_ones(header_crc_ ^ id_changes[0][id >> 8] ^ id_changes[1][id & 0xff],
-                         packet.first(packet.size() - icrc_bytes),
+                         packet.first(size),
                          uint64_t{0xff} << 8 * congestion_bits_offset);
+}
+
+uint32_t FlowIcrc::compute(uint16_t ip_id, ConstBytes packet) {
+  return compute_front(ip_id, packet, packet.size() - icrc_bytes);
+}
+
+void FlowIcrc::write_from_remainder(uint16_t ip_id, Bytes packet) {
+  const size_t header_bytes = opcode_of(raw(packet[0])).header_bytes;
+  uint32_t remainder = 0;
+  std::memcpy(&remainder, packet.last<icrc_bytes>().data(), icrc_bytes);
+  const uint32_t icrc = FoldedBytes::append(compute_front(ip_id, packet, header_bytes), remainder,
+                                            packet.size() - header_bytes - icrc_bytes);
+  copy_bytes(packet.last<icrc_bytes>().data(), bytes_of(icrc));
 }
 
 void FlowIcrc::write(uint16_t ip_id, Bytes packet) {

@@ -39,11 +39,11 @@ Host::Host(World& world, uint8_t number, size_t window_bytes, double bits_per_se
       bits_per_second_(bits_per_second) {}
 
 void Host::send(const roce::Batch& batch) {
+  const protocol::Flow flow{address, batch.path.destination, 1, 1, batch.traffic_class()};
+  protocol::FlowIcrc icrc(flow);
   for (size_t index = 0; index < batch.size(); ++index) {
-    Frame frame{{address, batch.path.destination, 1, 1, batch.traffic_class()},
-                {batch[index].begin(), batch[index].end()}};
-    protocol::write_icrc(frame.flow, 0, frame.bytes);
-    world.network(std::move(frame));
+    batch.write_icrc(icrc, index, 0);
+    world.network({flow, {batch[index].begin(), batch[index].end()}});
   }
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/bytes.hpp"
 
-// Both routines are leaves that leave the stack alone, so the handler can resume either at
+// The routines are leaves that leave the stack alone, so the handler can resume any at
 // urnic_guarded_fault, which ends the guarded code and returns false.
 // One word comes first, because every ordered store ends with one.
 // AMD's `rep movsb` is 3 to 15 times slower if the target's place in its page is a little past the
@@ -17,6 +17,9 @@ asm(R"(
   .p2align 5
   .globl urnic_guarded_copy, urnic_guarded_compare_swap, urnic_guarded_fault
   .hidden urnic_guarded_copy, urnic_guarded_compare_swap, urnic_guarded_fault
+  .globl urnic_guarded_copy_and_fold
+  .hidden urnic_guarded_copy_and_fold
+  .type urnic_guarded_copy_and_fold, %function
   .type urnic_guarded_copy, %function
   .type urnic_guarded_compare_swap, %function
 )"
@@ -94,6 +97,29 @@ urnic_guarded_copy:
 4:mov $1, %eax
   ret
   .size urnic_guarded_copy, . - urnic_guarded_copy
+urnic_guarded_copy_and_fold:
+  vbroadcasti32x4 (%rcx), %zmm20
+  .irp sum, 16, 17, 18, 19
+  vpxorq %zmm\sum, %zmm\sum, %zmm\sum
+  .endr
+0:
+  .irp sum, 16, 17, 18, 19
+  vmovdqu64 64 * (\sum - 16)(%rsi), %zmm21
+  vmovdqu64 %zmm21, 64 * (\sum - 16)(%rdi)
+  vpclmulqdq $0x00, %zmm20, %zmm\sum, %zmm22
+  vpclmulqdq $0x11, %zmm20, %zmm\sum, %zmm\sum
+  vpternlogq $0x96, %zmm21, %zmm22, %zmm\sum
+  .endr
+  add $256, %rsi
+  add $256, %rdi
+  sub $256, %rdx
+  ja 0b
+  .irp sum, 16, 17, 18, 19
+  vmovdqu64 %zmm\sum, 64 * (\sum - 16)(%r8)
+  .endr
+  mov $1, %eax
+  ret
+  .size urnic_guarded_copy_and_fold, . - urnic_guarded_copy_and_fold
 urnic_guarded_compare_swap:
   mov (%rsi), %rax
   lock cmpxchg %rdx, (%rdi)
@@ -142,6 +168,7 @@ urnic_guarded_compare_swap:
 2:str x4, [x1]
   mov w0, #1
   ret
+urnic_guarded_copy_and_fold:
 urnic_guarded_fault:
   mov w0, #0
   ret

@@ -17,6 +17,10 @@ void guard_against_faults(void (*on_crash)());
 // Copies 2, 4 or 8 bytes with one store.
 bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");
 
+// Copies whole strides, and folds them into `folded` on the way, as protocol::FoldedBytes describes.
+bool guarded_copy_and_fold(void* to, const void* from, size_t size, const void* factors,
+                           void* folded) asm("urnic_guarded_copy_and_fold");
+
 // Swaps `desired` in if the word holds `seen`. Either way, leaves the word's old value in `seen`.
 bool guarded_compare_swap(void* word, uint64_t* seen,
                           uint64_t desired) asm("urnic_guarded_compare_swap");

@@ -199,12 +199,17 @@ Failure Responder::admit_read_or_atomic(size_t outstanding) const {
                                                            : Failure::too_many_reads;
 }
 
+const std::byte* Responder::place_of(const Request& read) {
+  const bool is_admitted = qp_.serves_short() && read.length <= limits::message_bytes &&
+                           admit_short(read, Operation::read);
+  return is_admitted ? rkeys_.at(read.address) : nullptr;
+}
+
 Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
   if (request.length > limits::message_bytes) return Failure::malformed_request;
-  if (qp_.serves_short() && admit_short(request, Operation::read) &&
-      guarded_copy(into.data(), rkeys_.at(request.address) + offset, into.size())) {
+  const std::byte* place = place_of(request);
+  if (place != nullptr && guarded_copy(into.data(), place + offset, into.size()))
     return Failure::none;
-  }
   Segments source;
   const Failure failure =
       locate(request, IBV_ACCESS_REMOTE_READ, offset, static_cast<uint32_t>(into.size()), source);

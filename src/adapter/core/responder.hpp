@@ -65,6 +65,8 @@ class Responder {
 
   // Whether a request that has a response of its own may start, beside `outstanding` such requests.
   Failure admit_read_or_atomic(size_t outstanding) const;
+  // Where all of a READ's bytes are, if the short path can tell. Otherwise null.
+  const std::byte* place_of(const Request& read);
   // Checks a READ, and copies `into.size()` bytes from `offset` in it.
   Failure read(const Request& request, uint32_t offset, Bytes into);
   // An atomic, an ATOMIC WRITE or a FLUSH.

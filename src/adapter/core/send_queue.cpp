@@ -198,11 +198,14 @@ bool SendQueue::locate(SendWqe& wqe, uint32_t offset, uint32_t size, Segments& o
   return !failed(wqe.failure);
 }
 
+const std::byte* SendQueue::place_of(SendWqe& wqe) {
+  std::byte* local = nullptr;
+  return locate_short(wqe, local) ? local : nullptr;
+}
+
 bool SendQueue::fetch(SendWqe& wqe, uint32_t offset, Bytes into) {
-  if (std::byte* local = nullptr;
-      locate_short(wqe, local) && guarded_copy(into.data(), local + offset, into.size())) {
-    return true;
-  }
+  const std::byte* local = place_of(wqe);
+  if (local != nullptr && guarded_copy(into.data(), local + offset, into.size())) return true;
   Segments source;
   if (!locate(wqe, offset, static_cast<uint32_t>(into.size()), source)) return false;
   if (!dma::gather(source, into)) wqe.failure = Failure::local_memory_gone;

@@ -106,6 +106,8 @@ class SendQueue {
 
   // The local side of a request. On a failure these mark the WQE, and return false.
   bool locate(SendWqe& wqe, uint32_t offset, uint32_t size, Segments& out);
+  // Where all the local bytes are, if the short path can tell. Otherwise null.
+  const std::byte* place_of(SendWqe& wqe);
   bool fetch(SendWqe& wqe, uint32_t offset, Bytes into);
   // Stores part of the response to the oldest WQE. On a failure it fails the QP, and returns false.
   bool store_response(uint32_t offset, ConstBytes response);

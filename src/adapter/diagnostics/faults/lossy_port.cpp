@@ -44,6 +44,7 @@ void LossyPort::send(const roce::Batch& batch) {
   const auto part = [&](size_t first, size_t end) {
     roce::Batch run = batch;
     run.packets = {batch[first].begin(), batch[end - 1].end()};
+    run.folded = 0;
     return run;
   };
   size_t first_intact = 0;

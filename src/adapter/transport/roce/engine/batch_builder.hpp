@@ -32,8 +32,9 @@ class BatchBuilder {
 
   // The place of the next packet, which counts once it is committed.
   Bytes next(size_t size) const { return {&staging_[used_], size}; }
-  void commit(size_t size) {
+  void commit(size_t size, bool is_folded) {
     Batch& last = batches_[count_ - 1];
+    if (is_folded) last.folded |= uint64_t{1} << last.size();
     assert(size <= room_bytes_);
     last.packets = {last.packets.data(), last.packets.size() + size};
     used_ += size;

@@ -4,6 +4,7 @@
 #include "base/identifiers.hpp"
 #include "base/path.hpp"
 #include "base/product.hpp"
+#include "protocol/icrc.hpp"
 
 namespace urnic::roce {
 
@@ -22,6 +23,9 @@ struct Batch {
   size_t segment_bytes = 0;
   Bytes packets;
 
+  // One bit for each packet that has its payload's remainder in the place of its ICRC.
+  uint64_t folded = 0;
+
   // Injected faults: a mark as a congested switch makes it, and a bit to flip in the first packet
   // once it has its ICRC.
   bool marked = false;
@@ -31,6 +35,10 @@ struct Batch {
   Bytes operator[](size_t index) const {
     const Bytes rest = packets.subspan(index * segment_bytes);
     return rest.first(std::min(rest.size(), segment_bytes));
+  }
+  void write_icrc(protocol::FlowIcrc& icrc, size_t index, uint16_t ip_id) const {
+    (folded >> index & 1) != 0 ? icrc.write_from_remainder(ip_id, (*this)[index])
+                               : icrc.write(ip_id, (*this)[index]);
   }
   uint8_t traffic_class() const {
     return (path.traffic_class & ~ecn_mask) | (marked ? ecn_marked : ecn_capable);

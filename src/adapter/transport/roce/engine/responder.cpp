@@ -217,8 +217,11 @@ bool Responder::send_read_response() {
   const bool is_last = offset + size == read.request.length;
   protocol::Packet packet = response(Role::read_response, psn, position_of(offset == 0, is_last));
   packet.msn = read.msn;
-  const Failure failure =
-      qp_.responder().read(read.request, offset, transmitter_.begin(qp_.path(), packet, size));
+  const Bytes payload = transmitter_.begin(qp_.path(), packet, size);
+  const std::byte* place = size == qp_.mtu() ? qp_.responder().place_of(read.request) : nullptr;
+  const Failure failure = place != nullptr && transmitter_.copy_and_fold(payload, place + offset)
+                              ? Failure::none
+                              : qp_.responder().read(read.request, offset, payload);
   if (failed(failure) && transmitter_.is_short()) {
     transmitter_.decline(task_);
     return false;

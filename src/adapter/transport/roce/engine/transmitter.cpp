@@ -1,6 +1,7 @@
 #include "adapter/transport/roce/engine/transmitter.hpp"
 
 #include "adapter/diagnostics/trace/trace.hpp"
+#include "protocol/crc32.hpp"
 
 namespace urnic::roce {
 namespace {
@@ -45,12 +46,23 @@ Bytes Transmitter::begin(const Path& path, const protocol::Packet& packet, size_
   const size_t size = protocol::packet_bytes(*packet.opcode, payload_bytes);
   if (!batches_.can_extend(path, slot, size)) start_batch(path, slot, size);
   begun_bytes_ = size;
+  is_folded_ = false;
   return protocol::write_headers(packet, payload_bytes, batches_.next(size));
+}
+
+bool Transmitter::copy_and_fold(Bytes payload, const std::byte* from) {
+  using protocol::FoldedBytes;
+  FoldedBytes folded;
+  is_folded_ = FoldedBytes::is_supported() &&
+               core::guarded_copy_and_fold(payload.data(), from, payload.size(),
+                                           FoldedBytes::factors.data(), &folded);
+  if (is_folded_) copy_bytes(std::to_address(payload.end()), bytes_of(folded.remainder()));
+  return is_folded_;
 }
 
 void Transmitter::commit() {
   trace::packet_sent(batches_.latest_path().destination, batches_.next(begun_bytes_));
-  batches_.commit(begun_bytes_);
+  batches_.commit(begun_bytes_, is_folded_);
 }
 
 bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t index,
@@ -67,7 +79,12 @@ bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t 
     packet.request.length = size;
   }
   packet.opcode = &protocol::request_opcode(qp.service(), request, position);
-  if (!qp.sends().fetch(wqe, offset, begin(path, packet, size))) return false;
+  const Bytes payload = begin(path, packet, size);
+  const std::byte* place = size == qp.mtu() ? qp.sends().place_of(wqe) : nullptr;
+  if ((place == nullptr || !copy_and_fold(payload, place + offset)) &&
+      !qp.sends().fetch(wqe, offset, payload)) {
+    return false;
+  }
   is_reliable(qp.service()) ? commit_request() : commit();
   // Each reply predicts only the next one, or a stream after a ping-pong would be taken for more of
   // it.

@@ -59,6 +59,8 @@ class Transmitter {
 
   // Starts a packet and returns the place of its payload. It counts once commit() is called.
   Bytes begin(const Path& path, const protocol::Packet& packet, size_t payload_bytes);
+  // Copies a whole MTU of payload and works out its part of the ICRC in one pass, where the CPU can.
+  bool copy_and_fold(Bytes payload, const std::byte* from);
   void commit();
   // The same for a reliable request, which may wait for others. An unreliable one completes at once
   // and its program may then exit.
@@ -138,6 +140,7 @@ class Transmitter {
   Port& port_;
   BatchBuilder batches_;
   size_t begun_bytes_ = 0;
+  bool is_folded_ = false;
   int senders_ = 0;
   std::map<std::pair<Address, Slot>, std::weak_ptr<PeerWindow>> windows_;
   bool is_short_ = false;

@@ -112,7 +112,7 @@ void Sender::seal(Socket& socket, const roce::Batch& batch) {
   const size_t count = batch.size();
   for (size_t index = 0; index < count; ++index) {
     const auto ip_id = static_cast<uint16_t>(has_gso_ ? index : 0);
-    icrc_.write(ip_id, batch[index]);
+    batch.write_icrc(icrc_, index, ip_id);
     if (index == 0 && batch.damaged_bit) protocol::flip_bit(flow, *batch.damaged_bit, batch[0]);
     if (capture_ != nullptr) capture_->record(flow, ip_id, batch[index]);
   }
