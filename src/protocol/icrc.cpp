@@ -88,8 +88,7 @@ uint32_t FlowIcrc::compute_front(uint16_t ip_id, ConstBytes packet, size_t size)
   if (packet.size() != packet_bytes_) set_length(packet.size());
   const unsigned id = ip_id & id_mask_;
   return crc32_with_ones(header_crc_ ^ id_changes[0][id >> 8] ^ id_changes[1][id & 0xff],
-                         packet.first(size),
-                         uint64_t{0xff} << 8 * congestion_bits_offset);
+                         packet.first(size), uint64_t{0xff} << 8 * congestion_bits_offset);
 }
 
 uint32_t FlowIcrc::compute(uint16_t ip_id, ConstBytes packet) {

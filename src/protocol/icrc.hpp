@@ -21,7 +21,8 @@ class FlowIcrc {
   // The ICRC's own bytes are ignored.
   uint32_t compute(uint16_t ip_id, ConstBytes packet);
   void write(uint16_t ip_id, Bytes packet);
-  // For a packet with a whole MTU of payload, whose FoldedBytes::remainder() is in the ICRC's place.
+  // For a packet with a whole MTU of payload, whose FoldedBytes::remainder() is in the ICRC's
+  // place.
   void write_from_remainder(uint16_t ip_id, Bytes packet);
   // Returns the IPv4 ID under which the ICRC is right (`likely_id` on IPv6), or nothing.
   std::optional<uint16_t> check(uint16_t likely_id, ConstBytes packet);

@@ -17,7 +17,8 @@ void guard_against_faults(void (*on_crash)());
 // Copies 2, 4 or 8 bytes with one store.
 bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");
 
-// Copies whole strides, and folds them into `folded` on the way, as protocol::FoldedBytes describes.
+// Copies whole strides, and folds them into `folded` on the way, as protocol::FoldedBytes
+// describes.
 bool guarded_copy_and_fold(void* to, const void* from, size_t size, const void* factors,
                            void* folded) asm("urnic_guarded_copy_and_fold");
 

@@ -26,6 +26,8 @@ class Wire {
   virtual void flush_lazily() { flush(); }
   // Whether the peer is about to answer with a WRITE, which raises no CQE.
   virtual bool take_write_is_due() { return false; }
+  // After this, a socket is readable only if it has something new.
+  virtual void prepare_to_sleep() {}
   // The sockets to sleep on, with -1 where there is none.
   virtual std::array<int, 2> descriptors() const = 0;
 

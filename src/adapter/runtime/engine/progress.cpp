@@ -285,6 +285,7 @@ Progress::Sleep Progress::plan_sleep(bool worked, bool served_a_peer, bool compl
   if (channels_.ask_for_doorbells()) recheck_rings_at_ = now + tick;
   if (channels_.progress() || nic_.scheduler.has_tasks()) return {Time{}, true};
   if (recheck_rings_at_ <= now) recheck_rings_at_ = never;
+  wire_.prepare_to_sleep();
   return {std::min(recheck_rings_at_, nic_.scheduler.next_deadline()), true};
 }
 

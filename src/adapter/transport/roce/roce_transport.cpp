@@ -79,6 +79,7 @@ std::unique_ptr<core::QpTransport> RoceTransport::create_qp_transport(
 
 void RoceTransport::use_sockets(const udp::SocketConfig& config,
                                 std::vector<base::Descriptor> sockets) {
+  rx_.release_batches();
   rx_.close();
   if (config == udp::SocketConfig{}) return;
   auto next = sockets.begin();

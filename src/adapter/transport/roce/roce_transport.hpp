@@ -22,6 +22,7 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
   void flush() override;
   void flush_lazily() override;
   bool take_write_is_due() override;
+  void prepare_to_sleep() override { rx_.release_batches(); }
   std::array<int, 2> descriptors() const override { return rx_.descriptors(); }
   core::Polled poll_short(uint8_t shard, bool is_wanted) override;
   void set_ticking(bool is_ticking) override;

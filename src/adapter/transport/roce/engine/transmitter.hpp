@@ -59,7 +59,8 @@ class Transmitter {
 
   // Starts a packet and returns the place of its payload. It counts once commit() is called.
   Bytes begin(const Path& path, const protocol::Packet& packet, size_t payload_bytes);
-  // Copies a whole MTU of payload and works out its part of the ICRC in one pass, where the CPU can.
+  // Copies a whole MTU of payload and works out its part of the ICRC in one pass, where the CPU
+  // can.
   bool copy_and_fold(Bytes payload, const std::byte* from);
   void commit();
   // The same for a reliable request, which may wait for others. An unreliable one completes at once

@@ -17,12 +17,14 @@ int value_of(const cmsghdr& message) {
 
 }  // namespace
 
-bool ReceivedBatch::read(const base::Descriptor& socket, const Address& local, uint16_t port) {
+bool ReceivedBatch::read(const base::Descriptor& socket, const Address& local, uint16_t port,
+                         DeferredRelease& release) {
   SocketAddress from{};
   iovec body{buffer_->data(), buffer_->size()};
   alignas(cmsghdr) std::array<std::byte, 2 * CMSG_SPACE(sizeof(int))> control;
   msghdr message{&from, sizeof from, &body, 1, control.data(), control.size(), 0};
-  const long size = syscall(SYS_recvmsg, socket.get(), &message, 0);
+  const long size = syscall(SYS_recvmsg, socket.get(), &message, release.peeks() ? MSG_PEEK : 0);
+  release.after_read(socket, size < 0 ? std::nullopt : std::optional<size_t>(size));
   if (size < 0) return false;
 
   origin_ = {.source = Address::from_socket(from.any).value_or(Address{}),

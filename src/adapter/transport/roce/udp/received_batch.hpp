@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "adapter/transport/roce/udp/deferred_release.hpp"
 #include "adapter/transport/roce/udp/udp.hpp"
 #include "base/path.hpp"
 #include "protocol/icrc.hpp"
@@ -13,7 +14,8 @@ namespace urnic::udp {
 class ReceivedBatch {
  public:
   // Returns false if the socket has nothing. `local` and `port` are what senders address.
-  bool read(const base::Descriptor& socket, const Address& local, uint16_t port);
+  bool read(const base::Descriptor& socket, const Address& local, uint16_t port,
+            DeferredRelease& release);
 
   bool empty() const { return !has_packet_; }
   // The next packet. An ACK that rides behind requests comes first.

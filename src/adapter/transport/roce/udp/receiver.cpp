@@ -16,8 +16,9 @@ Receiver::Receiver(const core::Host& host, Slot slot, Sender& sender, PacketSink
       counters_(counters),
       capture_(capture) {}
 
-bool Receiver::receive(const base::Descriptor& socket, const Address& local) {
-  if (!batch_.read(socket, local, host_.nominal_port())) return false;
+bool Receiver::receive(const base::Descriptor& socket, const Address& local,
+                       DeferredRelease& release) {
+  if (!batch_.read(socket, local, host_.nominal_port(), release)) return false;
   deliver(batch_);
   return true;
 }

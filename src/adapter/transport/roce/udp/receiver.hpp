@@ -27,7 +27,11 @@ class Receiver {
            core::Counters& counters, trace::Capture* capture);
 
   // Handles one batch from a socket that is bound to `local`. Returns false if there was none.
-  bool receive(const base::Descriptor& socket, const Address& local);
+  bool receive(const base::Descriptor& socket, const Address& local) {
+    DeferredRelease at_once;
+    return receive(socket, local, at_once);
+  }
+  bool receive(const base::Descriptor& socket, const Address& local, DeferredRelease& release);
   // Handles what is left of a batch.
   void deliver(ReceivedBatch& batch);
 

@@ -19,7 +19,8 @@ RxQueue::RxQueue(Receiver& receiver, uint16_t nominal_port, Drains& drains, Find
       find_shard_(std::move(find_shard)) {}
 
 void RxQueue::use_socket(Family family, base::Descriptor socket, const Address& address) {
-  sockets_[family] = {std::move(socket), address};
+  const DeferredRelease release(socket);
+  sockets_[family] = {std::move(socket), address, release};
 }
 
 void RxQueue::note_sends(Reader& reader) {
@@ -62,7 +63,8 @@ bool RxQueue::receive(bool reads_all, bool thorough) {
 bool RxQueue::receive_from(Socket& socket, bool thorough) {
   const unsigned wanted = thorough || socket.idle_polls == 0 ? max_batches_at_once : 1;
   unsigned taken = 0;
-  while (taken < wanted && receiver_.receive(socket.descriptor, socket.address)) ++taken;
+  while (taken < wanted && receiver_.receive(socket.descriptor, socket.address, socket.release))
+    ++taken;
   if (taken < wanted) note_empty(socket);
   if (taken != 0) socket.idle_polls = taken < wanted ? 1 : 0;
   return taken != 0;
@@ -101,7 +103,7 @@ Polled RxQueue::take_from_sockets(Reader& reader) {
     const bool is_due = socket.descriptor && base::is_poll_due(socket.idle_polls);
     ++socket.idle_polls;
     if (!is_due) continue;
-    if (!reader.batch().read(socket.descriptor, socket.address, nominal_port_)) {
+    if (!reader.batch().read(socket.descriptor, socket.address, nominal_port_, socket.release)) {
       note_empty(socket);
       continue;
     }

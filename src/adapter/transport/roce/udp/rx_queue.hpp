@@ -59,6 +59,9 @@ class RxQueue {
   // quiet sockets may be skipped. Returns whether there was any.
   bool receive(bool reads_all, bool thorough);
   bool is_idle() const;
+  void release_batches() {
+    for (Socket& socket : sockets_) socket.release.release_all(socket.descriptor);
+  }
 
   // These need the lock of the reader's shard.
 
@@ -71,6 +74,7 @@ class RxQueue {
   struct Socket {
     base::Descriptor descriptor;
     Address address;
+    DeferredRelease release;
     uint64_t idle_polls = base::polls_until_idle;
   };
 
