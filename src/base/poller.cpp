@@ -12,16 +12,20 @@ namespace urnic::base {
 
 Poller::Poller() : epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")) {}
 
-bool Poller::dispatch() {
+bool Poller::for_each_ready(const std::function<void(int)>& visit) const {
   std::array<epoll_event, 64> events;
   const long count =
       syscall(SYS_epoll_pwait, epoll_.get(), events.data(), events.size(), 0, nullptr, 0);
-  for (long index = 0; index < count; ++index) {
-    // An earlier callback may have closed this one.
-    const auto found = watches_.find(events[static_cast<size_t>(index)].data.fd);
-    if (found != watches_.end()) found->second->on_readable_();
-  }
+  for (long index = 0; index < count; ++index) visit(events[static_cast<size_t>(index)].data.fd);
   return count > 0;
+}
+
+bool Poller::dispatch() {
+  return for_each_ready([this](int descriptor) {
+    // An earlier callback may have closed this one.
+    const auto found = watches_.find(descriptor);
+    if (found != watches_.end()) found->second->on_readable_();
+  });
 }
 
 void Poller::abandon() {

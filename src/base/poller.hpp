@@ -23,6 +23,8 @@ class Poller {
   int descriptor() const { return epoll_.get(); }
   // Runs the callbacks of what is readable now, and returns whether there was any.
   bool dispatch();
+  // Runs no callback, and changes nothing. Returns whether any descriptor was readable.
+  bool for_each_ready(const std::function<void(int)>& visit) const;
   // In a forked child: closes every descriptor without disturbing the parent's set.
   void abandon();
 

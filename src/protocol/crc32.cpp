@@ -189,6 +189,9 @@ uint32_t crc32(uint32_t crc, ConstBytes bytes) {
 constinit const std::array<uint64_t, 2> FoldedBytes::factors{
     polynomial::power(polynomial::x, 8 * stride_bytes + 31),
     polynomial::power(polynomial::x, 8 * stride_bytes - 33)};
+constinit const std::array<uint64_t, 2> FoldedBytes::castagnoli_factors{
+    polynomial::power(polynomial::x, 8 * stride_bytes + 31, polynomial::castagnoli),
+    polynomial::power(polynomial::x, 8 * stride_bytes - 33, polynomial::castagnoli)};
 
 #if defined(__x86_64__)
 bool FoldedBytes::is_supported() {

@@ -19,7 +19,9 @@ uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones);
 struct alignas(64) FoldedBytes {
   static constexpr size_t stride_bytes = 256;
   static bool is_supported();
+  // For CRC-32, and for CRC-32C.
   static const std::array<uint64_t, 2> factors;
+  static const std::array<uint64_t, 2> castagnoli_factors;
 
   // The CRC's remainder for the bytes alone, with no initial or final inversion.
   uint32_t remainder() const;
@@ -33,24 +35,25 @@ struct alignas(64) FoldedBytes {
 namespace polynomial {
 
 inline constexpr uint32_t modulus = 0xedb88320;
+inline constexpr uint32_t castagnoli = 0x82f63b78;
 inline constexpr uint32_t one = 1U << 31;
 inline constexpr uint32_t x = one >> 1;
 inline constexpr uint32_t inverse_of_x = modulus << 1 | 1;
 
-constexpr uint32_t multiply(uint32_t left, uint32_t right) {
+constexpr uint32_t multiply(uint32_t left, uint32_t right, uint32_t divisor = modulus) {
   uint32_t product = 0;
   for (; left != 0; left <<= 1) {
     product ^= right & (0 - (left >> 31));
-    right = right >> 1 ^ (modulus & (0 - (right & 1)));
+    right = right >> 1 ^ (divisor & (0 - (right & 1)));
   }
   return product;
 }
 
-constexpr uint32_t power(uint32_t base, uint64_t exponent) {
+constexpr uint32_t power(uint32_t base, uint64_t exponent, uint32_t divisor = modulus) {
   uint32_t result = one;
   for (; exponent != 0; exponent >>= 1) {
-    if ((exponent & 1) != 0) result = multiply(result, base);
-    base = multiply(base, base);
+    if ((exponent & 1) != 0) result = multiply(result, base, divisor);
+    base = multiply(base, base, divisor);
   }
   return result;
 }

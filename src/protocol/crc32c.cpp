@@ -8,13 +8,15 @@
 
 #include <array>
 
+#include "protocol/crc32.hpp"
+
 namespace urnic::protocol {
 namespace {
 
 using Table = std::array<uint32_t, 256>;
 
 constexpr Table byte_table = [] {
-  constexpr uint32_t castagnoli = 0x82f63b78;
+  using polynomial::castagnoli;
   Table table{};
   for (uint32_t byte = 0; byte < table.size(); ++byte) {
     uint32_t crc = byte;
@@ -96,11 +98,11 @@ URNIC_CRC_TARGET uint32_t add_by_instruction(uint64_t crc, ConstBytes bytes) {
 
 uint32_t crc32c_by_table(ConstBytes bytes) { return ~add_bytes(~0U, bytes); }
 
-uint32_t crc32c(ConstBytes bytes) {
+uint32_t crc32c(ConstBytes bytes, uint32_t crc) {
 #ifdef URNIC_CRC_TARGET
-  if (has_crc_instruction()) return ~add_by_instruction(~0U, bytes);
+  if (has_crc_instruction()) return ~add_by_instruction(~crc, bytes);
 #endif
-  return crc32c_by_table(bytes);
+  return ~add_bytes(~crc, bytes);
 }
 
 }  // namespace urnic::protocol

@@ -7,8 +7,8 @@
 
 namespace urnic::protocol {
 
-// Uses the CPU's instruction where there is one.
-uint32_t crc32c(ConstBytes bytes);
+// Continues `crc`. Uses the CPU's instruction where there is one.
+uint32_t crc32c(ConstBytes bytes, uint32_t crc = 0);
 
 // The portable version, for a CPU without that instruction.
 uint32_t crc32c_by_table(ConstBytes bytes);

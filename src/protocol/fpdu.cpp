@@ -121,11 +121,11 @@ void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out) 
   visit_headers(fields, fpdu, queue);
 }
 
-void write_fpdu_crc(Bytes fpdu) {
+void write_fpdu_crc(Bytes fpdu, size_t summed_bytes, uint32_t crc) {
   const Bytes covered = fpdu.first(fpdu.size() - fpdu_crc_bytes);
   std::ranges::fill(covered.subspan(fpdu_length_bytes + segment_bytes_at(fpdu.data())),
                     std::byte{});
-  const uint32_t crc = crc32c(covered);
+  crc = crc32c(covered.subspan(summed_bytes), crc);
   copy_bytes(fpdu.last<fpdu_crc_bytes>().data(), bytes_of(crc));
 }
 

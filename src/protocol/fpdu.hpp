@@ -153,7 +153,8 @@ bool parse_fpdu(ConstBytes bytes, Fpdu& fpdu, TerminateCause& error);
 
 // Writes the length and the headers. The caller adds the payload, and calls write_fpdu_crc().
 void write_fpdu_headers(const Fpdu& fpdu, size_t payload_bytes, std::byte* out);
-void write_fpdu_crc(Bytes fpdu);
+// `crc` is that of the first `summed_bytes`.
+void write_fpdu_crc(Bytes fpdu, size_t summed_bytes = 0, uint32_t crc = 0);
 
 // The fields of the request that this FPDU carries. The length is that of this FPDU's payload.
 Request request_in(const Fpdu& fpdu, size_t payload_bytes);

@@ -99,6 +99,7 @@ urnic_guarded_copy:
   .size urnic_guarded_copy, . - urnic_guarded_copy
 urnic_guarded_copy_and_fold:
   vbroadcasti32x4 (%rcx), %zmm20
+  vmovd %r9d, %xmm23
   .irp sum, 16, 17, 18, 19
   vpxorq %zmm\sum, %zmm\sum, %zmm\sum
   .endr
@@ -110,6 +111,8 @@ urnic_guarded_copy_and_fold:
   vpclmulqdq $0x11, %zmm20, %zmm\sum, %zmm\sum
   vpternlogq $0x96, %zmm21, %zmm22, %zmm\sum
   .endr
+  vpxorq %zmm23, %zmm16, %zmm16
+  vpxorq %zmm23, %zmm23, %zmm23
   add $256, %rsi
   add $256, %rdi
   sub $256, %rdx

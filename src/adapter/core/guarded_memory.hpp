@@ -19,8 +19,9 @@ bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_co
 
 // Copies whole strides, and folds them into `folded` on the way, as protocol::FoldedBytes
 // describes.
+// `start` is added to the first four bytes.
 bool guarded_copy_and_fold(void* to, const void* from, size_t size, const void* factors,
-                           void* folded) asm("urnic_guarded_copy_and_fold");
+                           void* folded, uint32_t start) asm("urnic_guarded_copy_and_fold");
 
 // Swaps `desired` in if the word holds `seen`. Either way, leaves the word's old value in `seen`.
 bool guarded_compare_swap(void* word, uint64_t* seen,

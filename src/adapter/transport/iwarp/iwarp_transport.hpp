@@ -16,6 +16,14 @@ class IwarpTransport final : public transport::WireTransport {
   }
 
   bool receive(bool thorough) override { return sockets_.serve(thorough); }
+  void flush() override { sockets_.flush(); }
+  // Only the short path holds requests back, and the next poll sends them.
+  void flush_lazily() override {}
+  void set_ticking(bool is_ticking) override { sockets_.set_ticking(is_ticking); }
+  core::Polled poll_short(uint8_t shard, bool is_wanted) override {
+    if (!sockets_.has_short_path(shard)) return core::Polled::declined;
+    return is_wanted ? sockets_.poll_short(shard) : core::Polled::nothing;
+  }
   std::array<int, 2> descriptors() const override { return {sockets_.descriptor(), -1}; }
 
   bool link_is_up() const override { return sockets_.link_is_up(); }

@@ -21,11 +21,24 @@ bool is_response(const protocol::Fpdu& fpdu) {
   return fpdu.opcode == Rdmap::read_response || fpdu.opcode == Rdmap::atomic_response;
 }
 
+// More than this is worth a system call of its own.
+constexpr size_t max_held_bytes = 32 * 1024;
+
+class ShortScope {
+ public:
+  explicit ShortScope(Framer& framer) : framer_(framer) { framer.is_short = true; }
+  ShortScope(const ShortScope&) = delete;
+  ~ShortScope() { framer_.is_short = false; }
+
+ private:
+  Framer& framer_;
+};
+
 }  // namespace
 
 Endpoint::Endpoint(core::QueuePair& qp)
     : qp_(qp),
-      task_(qp.nic().scheduler, [this] { run(); }),
+      task_(qp.nic().scheduler, [this] { run(Cause::other); }),
       unblock_(qp.nic().scheduler,
                [this] {
                  if (qp_.state() == IBV_QPS_RTS && qp_.sends().has_unsent())
@@ -37,6 +50,7 @@ void Endpoint::attach(Pipe& pipe, Ready ready, std::function<void()> on_stop) {
   engines_.emplace(qp_, pipe, ready == Ready::peer);
   on_stop_ = std::move(on_stop);
   carries_requests_ = false;
+  if (&qp_.send_shard() == &qp_.receive_shard()) pipe.join_shard(qp_.send_shard().index, *this);
   if (ready == Ready::this_side) engines_->requester.send_empty_write();
 }
 
@@ -75,17 +89,41 @@ void Endpoint::stop() {
 }
 
 // One run fills the pipe once, so that other QPs and the program can run too.
-void Endpoint::run() {
+void Endpoint::run(Cause cause) {
   if (!is_running()) return;
   Framer& framer = engines_->framer;
   bool has_more = true;
   while (has_more && framer.has_room()) has_more = send_next();
   if (!is_running()) return;
   Pipe& pipe = framer.pipe();
+  const uint64_t unsent = pipe.committed() - pipe.bytes_sent();
+  if (cause == Cause::post && !has_more && unsent < max_held_bytes && pipe.hold_back()) return;
   pipe.flush();
+  if (framer.is_short && !engines_->requester.stays_in_shard()) {
+    has_declined_ = true;
+    return;
+  }
   const bool completed = engines_->requester.complete_sent();
   const bool may_go_on = has_more ? pipe.bytes_sent() == pipe.committed() : completed;
-  if (may_go_on && (has_more || qp_.sends().has_unsent())) task_.schedule();
+  if (may_go_on && (has_more || qp_.sends().has_unsent())) run_later();
+}
+
+void Endpoint::run_later() {
+  Pipe& pipe = engines_->framer.pipe();
+  pipe.has_short_path() ? pipe.call_back() : task_.schedule();
+}
+
+bool Endpoint::run_short(Cause cause) {
+  const ShortScope scope(engines_->framer);
+  has_declined_ = false;
+  run(cause);
+  core::SendQueue& sends = qp_.sends();
+  return !has_declined_ &&
+         !(carries_requests_ && sends.has_local_work() && sends.next_request() == nullptr);
+}
+
+bool Endpoint::send_short() {
+  return engines_->framer.pipe().run_post([this] { return run_short(Cause::post); });
 }
 
 // Requests and responses alternate as whole messages, because not every stack accepts them mixed.
@@ -99,8 +137,8 @@ bool Endpoint::send_next() {
   }
   if (!is_running() || !responder.has_pending_response()) return false;
   responder_is_next = false;
-  responder.send_next();
-  return is_running();
+  has_declined_ = !responder.send_next();
+  return !has_declined_ && is_running();
 }
 
 void Endpoint::on_room() {
@@ -108,41 +146,53 @@ void Endpoint::on_room() {
   task_.schedule();
 }
 
-size_t Endpoint::on_bytes(ConstBytes arrived) {
+size_t Endpoint::on_bytes(ConstBytes arrived) { return take_front(arrived).value_or(0); }
+
+std::optional<size_t> Endpoint::on_bytes_short(ConstBytes arrived) {
+  const ShortScope scope(engines_->framer);
+  return take_front(arrived);
+}
+
+std::optional<size_t> Endpoint::take_front(ConstBytes arrived) {
   if (arrived.size() < protocol::fpdu_length_bytes) return 0;
   const size_t size = protocol::fpdu_bytes_at(arrived.data());
   if (arrived.size() < size) return 0;
-  qp_.nic().counters.add(Counter::wire_packets_received);
-  qp_.nic().counters.add(Counter::wire_octets_received, size);
   nudge_timer_.stop();
-  take(arrived.first(size));
+  if (!take(arrived.first(size))) return std::nullopt;
+  qp_.count(Counter::wire_packets_received);
+  qp_.count(Counter::wire_octets_received, size);
   return size;
 }
 
-void Endpoint::take(ConstBytes whole) {
+bool Endpoint::take(ConstBytes whole) {
   if (!protocol::has_good_crc(whole)) return terminate_stream(TerminateCause::bad_crc, {});
   protocol::Fpdu fpdu;
   if (TerminateCause flaw{}; !protocol::parse_fpdu(whole, fpdu, flaw))
     return terminate_stream(flaw, {});
   engines_->framer.record(trace::Kind::fpdu_received, fpdu.row(), whole);
-  if (fpdu.opcode == Rdmap::terminate) return on_terminate(fpdu);
-  if (!fpdu.row().is_tagged()) {
-    uint32_t& expected = engines_->expected.of(fpdu.row().queue);
-    if (fpdu.msn != expected) return terminate_stream(TerminateCause::bad_msn, whole);
-    if (fpdu.is_last) ++expected;
+  if (fpdu.opcode == Rdmap::terminate) {
+    if (!engines_->framer.is_short) on_terminate(fpdu);
+    return !engines_->framer.is_short;
   }
+  uint32_t* expected = fpdu.row().is_tagged() ? nullptr : &engines_->expected.of(fpdu.row().queue);
+  if (expected != nullptr && fpdu.msn != *expected)
+    return terminate_stream(TerminateCause::bad_msn, whole);
 
   if (is_response(fpdu)) {
+    if (engines_->framer.is_short && !engines_->requester.stays_in_shard()) return false;
     if (!engines_->requester.receive(fpdu))
       return terminate_stream(TerminateCause::stag_invalid, whole);
-    if (fpdu.is_last && qp_.sends().has_unsent()) task_.schedule();
+    if (is_running() && fpdu.is_last && qp_.sends().has_unsent()) run_later();
   } else {
-    engines_->responder.receive(fpdu);
-    if (is_running() && engines_->responder.has_pending_response()) task_.schedule();
+    if (!engines_->responder.receive(fpdu)) return false;
+    if (is_running() && engines_->responder.has_pending_response()) run_later();
   }
+  if (expected != nullptr && fpdu.is_last) ++*expected;
+  return true;
 }
 
-void Endpoint::terminate_stream(TerminateCause cause, ConstBytes offender) {
+bool Endpoint::terminate_stream(TerminateCause cause, ConstBytes offender) {
+  if (engines_->framer.is_short) return false;
   const bool is_damaged = cause == TerminateCause::bad_crc;
   qp_.nic().counters.add(is_damaged ? Counter::drops_bad_icrc : Counter::drops_malformed);
   if (offender.empty()) {
@@ -153,6 +203,7 @@ void Endpoint::terminate_stream(TerminateCause cause, ConstBytes offender) {
   engines_->framer.add(terminate_for(cause, offender));
   qp_.fail_connection(
       {Failure::stream_damaged, base::format("here, {}", protocol::words_for(cause))});
+  return true;
 }
 
 void Endpoint::on_terminate(const protocol::Fpdu& terminate) {

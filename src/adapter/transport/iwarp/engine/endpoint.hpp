@@ -7,7 +7,7 @@
 
 namespace urnic::iwarp {
 
-class Endpoint final : public core::QpTransport {
+class Endpoint final : public core::QpTransport, public ShortReader {
  public:
   explicit Endpoint(core::QueuePair& qp);
 
@@ -24,6 +24,10 @@ class Endpoint final : public core::QpTransport {
   void start_sending() override;
   void refresh() override {}
   void ring_doorbell() override;
+  bool takes_short() const override {
+    return is_running() && carries_requests_ && engines_->framer.pipe().has_short_path();
+  }
+  bool send_short() override;
   bool blocks_sends() const override { return blocks_sends_; }
   void on_first_request() override;
   void stop() override;
@@ -32,6 +36,9 @@ class Endpoint final : public core::QpTransport {
   size_t on_bytes(ConstBytes arrived);
   void on_room();
   void on_end(int error, bool in_mid_frame);
+
+  std::optional<size_t> on_bytes_short(ConstBytes arrived) override;
+  bool on_room_short() override { return run_short(Cause::other); }
 
  private:
   struct Engines {
@@ -46,18 +53,25 @@ class Endpoint final : public core::QpTransport {
   };
 
   bool is_running() const { return static_cast<bool>(on_stop_); }
-  void run();
+  enum class Cause : bool { other, post };
+
+  void run(Cause cause);
+  bool run_short(Cause cause);
+  void run_later();
+  std::optional<size_t> take_front(ConstBytes arrived);
   bool send_next();
   void nudge();
-  void take(ConstBytes whole);
+  // These two return false on the short path, where the general path has to go on.
+  bool take(ConstBytes whole);
+  bool terminate_stream(protocol::TerminateCause cause, ConstBytes offender);
   void on_terminate(const protocol::Fpdu& terminate);
-  void terminate_stream(protocol::TerminateCause cause, ConstBytes offender);
 
   core::QueuePair& qp_;
   std::optional<Engines> engines_;
   std::function<void()> on_stop_;
   bool carries_requests_ = false;  // False if the QP's WQEs take the direct path.
   bool blocks_sends_ = false;
+  bool has_declined_ = false;
   base::Task task_;
   base::Task unblock_;
   base::Timer nudge_timer_;

@@ -29,11 +29,16 @@ class Framer {
   // Writes an FPDU's headers with the next MSN, and returns the place of its payload. The FPDU is
   // sent, and the MSN used, only if commit() follows.
   Bytes begin(protocol::Fpdu fpdu, size_t payload_bytes);
+  // Copies a long payload and works out its CRC in one pass, where the CPU can. `from` may be null.
+  bool copy_and_fold(Bytes payload, const std::byte* from, size_t offset);
   void commit();
   void add(const protocol::Fpdu& fpdu) {
     copy_bytes(begin(fpdu, fpdu.payload.size()).data(), fpdu.payload);
     commit();
   }
+
+  // The engines run for a ShortReader.
+  bool is_short = false;
 
   void record(trace::Kind kind, const protocol::RdmapRow& row, ConstBytes whole) const;
 
@@ -45,6 +50,8 @@ class Framer {
   uint32_t max_payload_bytes_;
   Msns msns_;
   Bytes current_;
+  size_t summed_bytes_ = 0;  // Of the current FPDU, with their CRC.
+  uint32_t crc_ = 0;
   const protocol::RdmapRow* current_row_ = nullptr;
   bool current_is_last_ = false;
 };

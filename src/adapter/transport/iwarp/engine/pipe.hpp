@@ -1,6 +1,8 @@
 // What the iWARP engines need from the world outside: one TCP connection.
 #pragma once
 
+#include <functional>
+
 #include "protocol/ip.hpp"
 
 namespace urnic::iwarp {
@@ -16,6 +18,17 @@ class Reader {
 
  protected:
   ~Reader() = default;
+};
+
+// The reader's short path, which needs only the lock of its shard. It stops before a failure, an
+// event or local work. It then returns nothing or false, and the Reader has to go on.
+class ShortReader {
+ public:
+  virtual std::optional<size_t> on_bytes_short(ConstBytes arrived) = 0;
+  virtual bool on_room_short() = 0;
+
+ protected:
+  ~ShortReader() = default;
 };
 
 class Pipe {
@@ -35,6 +48,15 @@ class Pipe {
   // How many bytes have been committed, and how many of them TCP has taken.
   virtual uint64_t committed() const = 0;
   virtual uint64_t bytes_sent() const = 0;
+
+  // The short path, until close(). While it is open, a poll or the tick calls the reader back.
+  virtual void join_shard(uint8_t /*shard*/, ShortReader& /*reader*/) {}
+  virtual bool has_short_path() const { return false; }
+  // Asks for on_room_short() or on_room().
+  virtual void call_back() {}
+  // Calls `post`. Its bytes may then wait for those of the next posts, if it asks with hold_back().
+  virtual bool run_post(const std::function<bool()>& post) { return post(); }
+  virtual bool hold_back() { return false; }
 
   // Sends what was committed, and then ends the stream. The reader gets no more calls, and may use
   // the pipe only until it returns to the scheduler.

@@ -1,5 +1,7 @@
 #include "adapter/transport/iwarp/engine/requester.hpp"
 
+#include "adapter/core/short_path.hpp"
+
 namespace urnic::iwarp {
 namespace {
 
@@ -25,7 +27,7 @@ Rdmap send_opcode(const Request& request) {
 }  // namespace
 
 bool Requester::send_next() {
-  core::SendWqe* wqe = sends_.next();
+  core::SendWqe* wqe = framer_.is_short ? sends_.next_request() : sends_.next();
   if (wqe == nullptr) return false;
   return awaits_response(wqe->request().operation) ? send_read_or_atomic(*wqe) : send_payload(*wqe);
 }
@@ -66,7 +68,9 @@ bool Requester::send_payload(core::SendWqe& wqe) {
       request.operation == Operation::write
           ? Fpdu{Rdmap::write, is_last, stag_for(request.rkey), request.address + sent_bytes_}
           : Fpdu{send_opcode(request), is_last, Key{request.tag}, sent_bytes_};
-  if (!sends_.fetch(wqe, sent_bytes_, framer_.begin(fpdu, size))) {
+  const Bytes payload = framer_.begin(fpdu, size);
+  if (!framer_.copy_and_fold(payload, sends_.place_of(wqe), sent_bytes_) &&
+      !sends_.fetch(wqe, sent_bytes_, payload)) {
     // The message will never be finished, and must not hold up responses until it has failed.
     sent_bytes_ = 0;
     return true;
@@ -82,6 +86,10 @@ bool Requester::send_payload(core::SendWqe& wqe) {
   ++in_flight_;
   sends_.advance();
   return true;
+}
+
+bool Requester::stays_in_shard() const {
+  return in_flight_ == 0 || sends_.can_complete_short(in_flight_);
 }
 
 bool Requester::complete_sent() {
@@ -121,7 +129,11 @@ bool Requester::receive(const Fpdu& response) {
       return false;
     }
   }
-  if (!sends_.store_response(received_bytes_, bytes)) return true;
+  if (const core::Failure failure = sends_.try_store_response(received_bytes_, bytes);
+      core::failed(failure)) {
+    if (!framer_.is_short) sends_.fail_oldest(failure);
+    return !framer_.is_short;
+  }
   received_bytes_ += static_cast<uint32_t>(bytes.size());
   if (!response.is_last) return true;
   received_bytes_ = 0;

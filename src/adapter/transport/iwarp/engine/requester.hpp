@@ -21,10 +21,12 @@ class Requester {
   // send.
   void send_empty_write();
 
+  // Whether completing all that is in flight would need only the shard's lock.
+  bool stays_in_shard() const;
   // Returns whether any request completed.
   bool complete_sent();
 
-  // Returns false if the response fits no request. This may fail the QP.
+  // Returns false if the response fits no request, or the short path declines it. This may fail the QP.
   bool receive(const protocol::Fpdu& response);
 
   // Whether an FPDU that a Terminate quotes is part of the oldest request.

@@ -24,11 +24,13 @@ bool is_empty_send_or_write(const Fpdu& fpdu) {
 
 }  // namespace
 
-void Responder::receive(const Fpdu& fpdu) {
-  qp_.note_arrival();
-  if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return;
-
+bool Responder::receive(const Fpdu& fpdu) {
   Request request = protocol::request_in(fpdu, fpdu.payload.size());
+  if (framer_.is_short && (request.tag_kind != Tag::none || !qp_.responder().stays_in_shard(request)))
+    return false;
+  qp_.note_arrival();
+  if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return true;
+
   Position position = Position::only;
   Failure failure = Failure::none;
   if (fpdu.opcode == Rdmap::write) {
@@ -43,23 +45,27 @@ void Responder::receive(const Fpdu& fpdu) {
     failure = take_read_or_atomic(fpdu, request);
   }
   if (failed(failure)) return refuse(failure, fpdu, request, position);
-  if (fpdu.is_last && request.tag_kind != Tag::immediate) {
-    qp_.nic().counters.add(core::Counter::wire_requests_served);
-  }
+  if (fpdu.is_last && request.tag_kind != Tag::immediate)
+    qp_.count(core::Counter::wire_requests_served);
+  return true;
 }
 
 Failure Responder::take_send(const Fpdu& fpdu, const Request& request, Position position) {
   if (fpdu.offset != send_bytes_) return Failure::malformed_request;
+  const Failure failure = qp_.responder().deliver(request, position, fpdu.payload);
+  if (failed(failure)) return failure;
   send_bytes_ = fpdu.is_last ? 0 : send_bytes_ + static_cast<uint32_t>(fpdu.payload.size());
   write_bytes_ = 0;
-  return qp_.responder().deliver(request, position, fpdu.payload);
+  return Failure::none;
 }
 
 // A segment does not say how long its Write is, so each is checked and lands by itself.
 Failure Responder::take_write(const Fpdu& fpdu, const Request& request) {
+  const Failure failure = qp_.responder().deliver(request, Position::only, fpdu.payload);
+  if (failed(failure)) return failure;
   if (!std::exchange(in_write_, !fpdu.is_last)) write_bytes_ = 0;
   write_bytes_ += request.length;
-  return qp_.responder().deliver(request, Position::only, fpdu.payload);
+  return Failure::none;
 }
 
 Failure Responder::take_immediate(const Request& request) {
@@ -83,13 +89,14 @@ Failure Responder::take_read_or_atomic(Fpdu fpdu, const Request& request) {
   return failure;
 }
 
-void Responder::send_next() {
+bool Responder::send_next() {
   const Fpdu& read_request = pending_responses_.front();
   if (read_request.opcode == Rdmap::atomic_request) {
     framer_.add({.opcode = Rdmap::atomic_response,
                  .request_id = read_request.request_id,
                  .operand = read_request.operand});
-    return pending_responses_.pop_front();
+    pending_responses_.pop_front();
+    return true;
   }
   const Request request = protocol::request_in(read_request, 0);
   const uint32_t size = std::min(request.length - sent_bytes_, framer_.max_payload_bytes());
@@ -97,22 +104,25 @@ void Responder::send_next() {
   const Bytes payload = framer_.begin({Rdmap::read_response, is_last, read_request.sink_stag,
                                        read_request.sink_offset + sent_bytes_},
                                       size);
-  if (const Failure failure = qp_.responder().read(request, sent_bytes_, payload);
-      failed(failure)) {
-    return refuse(failure, read_request, request, Position::only);
+  if (!framer_.copy_and_fold(payload, qp_.responder().place_of(request), sent_bytes_)) {
+    const Failure failure = qp_.responder().read(request, sent_bytes_, payload);
+    if (failed(failure)) return refuse(failure, read_request, request, Position::only);
   }
   framer_.commit();
   sent_bytes_ = is_last ? 0 : sent_bytes_ + size;
   if (is_last) pending_responses_.pop_front();
+  return true;
 }
 
-void Responder::refuse(Failure failure, const Fpdu& fpdu, const Request& request,
+bool Responder::refuse(Failure failure, const Fpdu& fpdu, const Request& request,
                        Position position) {
+  if (framer_.is_short) return false;
   qp_.responder().refuse(failure, request, position, fpdu.payload.size(), [&] {
     std::array<std::byte, protocol::row_of(Rdmap::atomic_request).header_bytes()> headers{};
     protocol::write_fpdu_headers(fpdu, fpdu.payload.size(), headers.data());
     framer_.add(terminate_for(cause_for(failure, fpdu), headers));
   });
+  return true;
 }
 
 }  // namespace urnic::iwarp

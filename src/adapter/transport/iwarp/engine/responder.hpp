@@ -11,20 +11,20 @@ class Responder {
   Responder(core::QueuePair& qp, Framer& framer, bool expects_ready_message)
       : qp_(qp), framer_(framer), expects_ready_message_(expects_ready_message) {}
 
-  // This may fail the QP, and so may send_next().
-  void receive(const protocol::Fpdu& fpdu);
+  // This may fail the QP, and so may send_next(). The short path returns false instead.
+  bool receive(const protocol::Fpdu& fpdu);
 
   bool has_pending_response() const { return !pending_responses_.empty(); }
   bool in_message() const { return sent_bytes_ != 0; }
   // Adds the next FPDU of the oldest pending response.
-  void send_next();
+  bool send_next();
 
  private:
   core::Failure take_send(const protocol::Fpdu& fpdu, const Request& request, Position position);
   core::Failure take_write(const protocol::Fpdu& fpdu, const Request& request);
   core::Failure take_immediate(const Request& request);
   core::Failure take_read_or_atomic(protocol::Fpdu fpdu, const Request& request);
-  void refuse(core::Failure failure, const protocol::Fpdu& fpdu, const Request& request,
+  bool refuse(core::Failure failure, const protocol::Fpdu& fpdu, const Request& request,
               Position position);
 
   core::QueuePair& qp_;

@@ -18,13 +18,15 @@ class Buffer {
   using Memory = std::array<std::byte, buffer_bytes>;
   using Spare = std::unique_ptr<Memory>;
 
-  explicit Buffer(Spare& spare) : spare_(spare) {}
+  explicit Buffer(Spare& spare) : spare_(&spare) {}
+
+  void use(Spare& spare) { spare_ = &spare; }
 
   size_t size() const { return end_ - begin_; }
   Bytes held() const { return memory_ ? Bytes(*memory_).subspan(begin_, size()) : Bytes(); }
 
   Bytes room() {
-    if (!memory_) memory_ = spare_ ? std::move(spare_) : std::make_unique_for_overwrite<Memory>();
+    if (!memory_) memory_ = *spare_ ? std::move(*spare_) : std::make_unique_for_overwrite<Memory>();
     return Bytes(*memory_).subspan(end_);
   }
   void add(size_t bytes) {
@@ -44,11 +46,11 @@ class Buffer {
   // Forgets what is held, and gives the memory back.
   void clear() {
     begin_ = end_ = 0;
-    if (memory_) spare_ = std::move(memory_);
+    if (memory_) *spare_ = std::move(memory_);
   }
 
  private:
-  Spare& spare_;
+  Spare* spare_;
   std::unique_ptr<Memory> memory_;
   size_t begin_ = 0;
   size_t end_ = 0;

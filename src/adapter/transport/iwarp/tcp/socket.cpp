@@ -24,9 +24,10 @@ Socket::Socket(SocketSet& sockets, base::Descriptor descriptor, const protocol::
     : set_(sockets),
       watch_(sockets.poller_, std::move(descriptor), [this] { serve(); }),
       flow_(flow),
-      out_(sockets.spare_out_),
+      shard_(&sockets.shards_.front()),
+      out_(shard_->spare_out),
       delay_timer_(sockets.scheduler_, [this] { serve(); }),
-      in_(sockets.spare_in_),
+      in_(shard_->spare_in),
       is_connecting_(is_active),
       close_timer_(sockets.scheduler_, [this] { end(must_reset_ ? ECONNRESET : ETIMEDOUT); }) {
   if (sockets.capture_ != nullptr) recorder_.emplace(*sockets.capture_, flow, is_active);
@@ -99,17 +100,30 @@ void Socket::write_released() {
 
 bool Socket::serve() {
   if (!set_.link_is_up() || !watch_.descriptor()) return false;
-  bool has_read = false;
-  bool is_full = true;
-  for (unsigned reads = 0; reads < max_reads_at_once && is_full; ++reads) {
-    has_read |= read_once(is_full);
+  if (std::exchange(has_declined_, false)) {
+    if (in_.size() != 0) {
+      deliver_frames();
+      keep_partial_frame();
+    }
+    if (pending_end_) end(*pending_end_);
+    if (!watch_.descriptor()) return true;
+    if (reader_ != nullptr) reader_->on_room();
   }
+  const bool has_read = read_some();
   if (out_.size() == 0 && !is_closing_) return has_read;
   const uint64_t bytes_sent = bytes_sent_;
   flush();
   if (bytes_sent_ == bytes_sent) return has_read;
   if (reader_ != nullptr) reader_->on_room();
   return true;
+}
+
+bool Socket::read_some() {
+  bool has_read = false;
+  bool is_full = true;
+  for (unsigned reads = 0; reads < max_reads_at_once && is_full && !has_declined_; ++reads)
+    has_read |= read_once(is_full);
+  return has_read;
 }
 
 bool Socket::read_once(bool& is_full) {
@@ -124,7 +138,8 @@ bool Socket::read_once(bool& is_full) {
   const long size = syscall(SYS_recvfrom, watch_.descriptor().get(), room.data(), room.size(), 0,
                             nullptr, nullptr);
   if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
-    end(size == 0 ? write_error_ : errno);
+    pending_end_ = size == 0 ? write_error_ : errno;
+    shard_->is_short ? decline() : end(*pending_end_);
     return true;
   }
   if (size > 0) {
@@ -133,11 +148,14 @@ bool Socket::read_once(bool& is_full) {
     set_.note_activity(*this);
     deliver_frames();
   }
-  if (in_.size() <= max_partial_frame_bytes) {
-    partial_frame_.assign(in_.held().begin(), in_.held().end());
-    in_.clear();
-  }
+  if (!has_declined_) keep_partial_frame();
   return size > 0;
+}
+
+void Socket::keep_partial_frame() {
+  if (in_.size() > max_partial_frame_bytes) return;
+  partial_frame_.assign(in_.held().begin(), in_.held().end());
+  in_.clear();
 }
 
 void Socket::deliver_frames() {
@@ -147,10 +165,15 @@ void Socket::deliver_frames() {
   } reading{is_reading_ = true};
   while (in_.size() != 0) {
     // Closing with bytes unread would reset the connection, and lose what we have yet to send.
-    const size_t size = reader_ != nullptr ? reader_->on_bytes(in_.held()) : in_.size();
+    std::optional<size_t> size = in_.size();
+    if (reader_ != nullptr) {
+      size = shard_->is_short ? short_reader_->on_bytes_short(in_.held())
+                              : reader_->on_bytes(in_.held());
+    }
+    if (!size) return decline();
     if (size == 0) return;
-    if (recorder_) recorder_->received(in_.held().first(size));
-    in_.drop(size);
+    if (recorder_) recorder_->received(in_.held().first(*size));
+    in_.drop(*size);
   }
 }
 
@@ -170,6 +193,7 @@ void Socket::end(int error) {
 
 void Socket::close() {
   reader_ = nullptr;
+  leave_shard();
   if (!watch_.descriptor()) return;
   if (is_connecting_) return finish();
   is_closing_ = true;
@@ -178,6 +202,8 @@ void Socket::close() {
 }
 
 void Socket::finish() {
+  leave_shard();
+  set_.by_descriptor_.erase(watch_.descriptor().get());
   watch_.close();
   delay_timer_.stop();
   close_timer_.stop();

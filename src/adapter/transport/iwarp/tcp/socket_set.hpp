@@ -1,6 +1,7 @@
 // A process's TCP connections: owns them, and finds those that have something to do.
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
 #include "adapter/diagnostics/faults/stream_faults.hpp"
@@ -21,6 +22,13 @@ class SocketSet {
   // Returns whether there was any work. Unless `thorough`, idle connections are seldom polled.
   bool serve(bool thorough);
 
+  // Sends what has been held back, and lets the readers go on.
+  void flush();
+  void set_ticking(bool is_ticking);
+  // These two need only the shard's lock.
+  bool has_short_path(uint8_t shard) const { return shards_[shard].allows_short_path; }
+  core::Polled poll_short(uint8_t index);
+
   // While the link is down, nothing is read or written.
   bool link_is_up() const { return link_is_up_; }
   void set_link(bool up);
@@ -34,22 +42,22 @@ class SocketSet {
 
   void note_activity(Socket& socket);
   void destroy_later(Socket& socket);
+  static core::Polled resume_short(SocketShard& shard);
+  core::Polled serve_ready(SocketShard& shard);
 
   base::Scheduler& scheduler_;
   trace::Capture* capture_;
   faults::StreamFaults* injector_;
   base::Poller poller_;
-  Buffer::Spare spare_in_;
-  Buffer::Spare spare_out_;
+  std::deque<SocketShard> shards_;
+  std::unordered_map<int, Socket*> by_descriptor_;
   std::unordered_map<Socket*, std::unique_ptr<Socket>> sockets_;
   std::vector<Socket*> finished_;
   base::Task destroy_task_;
   bool link_is_up_ = true;
-
-  Socket* last_active_ = nullptr;
-  uint32_t streak_ = 0;  // How many reads and writes in a row were on `last_active_`.
-  uint64_t polls_ = 0;
-  uint64_t active_at_poll_ = 0;
+  bool is_ticking_ = false;
+  PollPlanner planner_;  // Of the general path.
+  std::atomic<bool> wants_scan_ = false;  // The short path has seen a socket that it may not serve.
 };
 
 }  // namespace urnic::tcp

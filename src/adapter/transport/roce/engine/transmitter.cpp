@@ -9,18 +9,10 @@ namespace {
 constexpr Duration ack_hold = 30us;
 using protocol::ack_bytes;
 
-// The first two posts of a burst are sent at once: they are often a WRITE and the SEND that
-// follows.
-constexpr unsigned prompt_posts = 2;
-constexpr unsigned stream_posts = 8;
-constexpr Duration gather_time = 20us;
-// If a batch waits this long, the program has stopped posting, and holding it back was wrong.
-constexpr Duration max_gather_delay = 100us;
-
 }  // namespace
 
 Transmitter::Transmitter(base::Scheduler& scheduler, Port& port)
-    : scheduler_(scheduler), port_(port), hold_timer_(scheduler, [this] {
+    : scheduler_(scheduler), port_(port), gatherer_(scheduler), hold_timer_(scheduler, [this] {
         delayed_ack_backoff_.on_failure();
         release_held_ack();
       }) {}
@@ -55,7 +47,7 @@ bool Transmitter::copy_and_fold(Bytes payload, const std::byte* from) {
   FoldedBytes folded;
   is_folded_ = FoldedBytes::is_supported() &&
                core::guarded_copy_and_fold(payload.data(), from, payload.size(),
-                                           FoldedBytes::factors.data(), &folded);
+                                           FoldedBytes::factors.data(), &folded, 0);
   if (is_folded_) copy_bytes(std::to_address(payload.end()), bytes_of(folded.remainder()));
   return is_folded_;
 }
@@ -95,8 +87,8 @@ bool Transmitter::add_request(core::QueuePair& qp, core::SendWqe& wqe, uint32_t 
 void Transmitter::send_batches() {
   const Bytes ack = batches_.next(ack_bytes);
   const std::span<const Batch> batches = batches_.take();
-  deferrable_bytes_ = burst_.bytes_seen = burst_.posts_waiting = 0;
-  burst_.waiting_since = never;
+  deferrable_bytes_ = bytes_seen_ = 0;
+  gatherer_.on_sent();
   const bool has_reply =
       held_ && std::ranges::any_of(batches, [this](const Batch& batch) {
         return batch.slot == slot_of(held_->packet.destination) && batch.path == held_->path;
@@ -114,39 +106,15 @@ void Transmitter::send_batches() {
 
 void Transmitter::gather_or_flush() {
   const size_t bytes = batches_.bytes();
-  const bool has_grown = std::exchange(burst_.bytes_seen, bytes) != bytes;
+  const bool has_grown = std::exchange(bytes_seen_, bytes) != bytes;
   if (!has_grown || deferrable_bytes_ != bytes) return flush();
-  if (++burst_.posts <= prompt_posts && !is_streaming_) return send_batches();
-  if (!burst_.gathers) burst_.gathers = gather_backoff_.should_try();
-  if (!*burst_.gathers) return send_batches();
-  // Reading the clock would add half to the cost of a short post.
-  if (!std::has_single_bit(++burst_.posts_waiting)) return;
-
-  const Time now = scheduler_.now();
-  burst_.waiting_since = std::min(burst_.waiting_since, now);
-  if (now - burst_.waiting_since > max_gather_delay) {
-    flush();
-  } else if (now - burst_.waiting_since > gather_time) {
-    send_batches();
-  }
+  if (!gatherer_.may_hold()) send_batches();
 }
 
 void Transmitter::publish_due() {
-  Time due = scheduler_.has_tasks() ? Time{} : scheduler_.next_deadline();
-  if (burst_.waiting_since != never) due = std::min(due, burst_.waiting_since + gather_time);
+  const Time due =
+      std::min(gatherer_.due(), scheduler_.has_tasks() ? Time{} : scheduler_.next_deadline());
   if (due != this->due()) due_.store(due, std::memory_order_relaxed);
-}
-
-void Transmitter::end_burst() {
-  is_streaming_ = burst_.posts >= stream_posts;
-  const Time waiting_since = std::exchange(burst_, {}).waiting_since;
-  if (waiting_since == never) return;
-  if (scheduler_.now() - waiting_since > max_gather_delay) {
-    gather_backoff_.on_failure();
-    is_streaming_ = false;
-  } else {
-    gather_backoff_.on_success();
-  }
 }
 
 void Transmitter::add_lazily(const Path& path, const protocol::Packet& ack) {

@@ -3,8 +3,8 @@
 
 #include <map>
 
+#include "adapter/core/post_gatherer.hpp"
 #include "adapter/core/queue_pair.hpp"
-#include "adapter/transport/roce/engine/adaptive_backoff.hpp"
 #include "adapter/transport/roce/engine/batch_builder.hpp"
 #include "adapter/transport/roce/engine/peer_window.hpp"
 #include "base/scheduler.hpp"
@@ -82,13 +82,13 @@ class Transmitter {
 
   // Sends what has been added. It is called before the adapter's lock is released.
   void flush() {
-    if (burst_.posts != 0) end_burst();
+    if (gatherer_.in_burst()) gatherer_.end_burst();
     if (!batches_.empty()) send_batches();
   }
   // In place of flush() after a post, if another flush() is sure to follow. The requests of a
   // burst of posts then wait for each other.
   void flush_lazily() {
-    if (!batches_.empty() || burst_.posts != 0) gather_or_flush();
+    if (!batches_.empty() || gatherer_.in_burst()) gather_or_flush();
   }
   // By when a flush should come or a timer run, if the shard's own threads have stopped calling.
   Time due() const { return due_.load(std::memory_order_relaxed); }
@@ -121,19 +121,9 @@ class Transmitter {
     protocol::Packet packet;
   };
 
-  // The posts since the last flush().
-  struct Burst {
-    unsigned posts = 0;
-    std::optional<bool> gathers;
-    size_t bytes_seen = 0;
-    unsigned posts_waiting = 0;
-    Time waiting_since = never;
-  };
-
   [[gnu::noinline]] void gather_or_flush();
   [[gnu::noinline]] void start_batch(const Path& path, Slot slot, size_t size);
   [[gnu::noinline]] void send_batches();
-  void end_burst();
   Batch write_held_ack(Bytes into) const;
   void forget_held_ack();
 
@@ -148,14 +138,13 @@ class Transmitter {
   bool has_declined_ = false;
 
   size_t deferrable_bytes_ = 0;  // Those of the packets that may be held back.
-  Burst burst_;
-  bool is_streaming_ = false;  // The last burst was long, so the next has no prompt posts.
-  AdaptiveBackoff gather_backoff_;
+  size_t bytes_seen_ = 0;  // By the last flush_lazily().
+  core::PostGatherer gatherer_;
 
   std::optional<HeldAck> held_;
   base::Timer hold_timer_;
   bool replies_are_quick_ = false;
-  AdaptiveBackoff delayed_ack_backoff_;
+  core::AdaptiveBackoff delayed_ack_backoff_;
   bool peer_answers_by_write_ = false;
   bool write_is_due_ = false;
   alignas(false_sharing_bytes) std::atomic<Time> due_ = never;  // Other shards read it.

@@ -73,10 +73,16 @@ bool RxQueue::receive_from(Socket& socket, bool thorough) {
 Polled RxQueue::take(Reader& reader) {
   if (!lock_.lock_until(never)) return Polled::declined;
   const std::lock_guard guard(lock_, std::adopt_lock);
-  shards_[reader.shard_] = {++polls_, true};
+  shards_[reader.shard_] = {++polls_, std::this_thread::get_id()};
   note_sends(reader);
   const Polled polled = take_waiting(reader);
   return polled != Polled::nothing ? polled : take_from_sockets(reader);
+}
+
+bool RxQueue::is_polled_by_another_thread(uint8_t shard) const {
+  const ShardState& state = shards_[shard];
+  return state.latest_poll != 0 && polls_ - state.latest_poll <= polls_to_wait_for_a_shard &&
+         state.thread != std::this_thread::get_id();
 }
 
 Polled RxQueue::take_waiting(Reader& reader) {
@@ -86,9 +92,7 @@ Polled RxQueue::take_waiting(Reader& reader) {
       reader.held_.splice(reader.held_.end(), waiting_, entry);
       return Polled::worked;
     }
-    ShardState& owner = shards_[entry->shard];
-    if (polls_ - owner.latest_poll > polls_to_wait_for_a_shard) owner.polls = false;
-    if (!owner.polls) return Polled::declined;
+    if (!is_polled_by_another_thread(entry->shard)) return Polled::declined;
   }
   return Polled::nothing;
 }
@@ -112,7 +116,7 @@ Polled RxQueue::take_from_sockets(Reader& reader) {
     const uint8_t shard = find_shard_(reader.batch().front());
     if (shard == reader.shard_) return Polled::worked;
     pass_on(reader, shard);
-    return shards_[shard].polls ? Polled::nothing : Polled::declined;
+    return is_polled_by_another_thread(shard) ? Polled::nothing : Polled::declined;
   }
   // Only the general path marks the wire as idle.
   return is_idle() ? Polled::declined : Polled::nothing;

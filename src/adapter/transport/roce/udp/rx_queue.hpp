@@ -5,6 +5,7 @@
 #pragma once
 
 #include <list>
+#include <thread>
 
 #include "adapter/core/shard.hpp"
 #include "adapter/transport/roce/udp/receiver.hpp"
@@ -80,13 +81,14 @@ class RxQueue {
 
   struct ShardState {
     uint64_t latest_poll = 0;
-    bool polls = false;  // As far as is known, it takes its batches by itself.
+    std::thread::id thread;
   };
 
   bool receive_from(Socket& socket, bool thorough);
   void note_empty(Socket& socket);
   core::Polled take_waiting(Reader& reader);
   core::Polled take_from_sockets(Reader& reader);
+  bool is_polled_by_another_thread(uint8_t shard) const;
   void pass_on(Reader& reader, uint8_t shard);
 
   Receiver& receiver_;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace urnic::roce {
+namespace urnic::core {
 
 class AdaptiveBackoff {
  public:
@@ -26,4 +26,4 @@ class AdaptiveBackoff {
   unsigned pause_left_ = 0;
 };
 
-}  // namespace urnic::roce
+}  // namespace urnic::core
