@@ -22,6 +22,7 @@ constexpr unsigned max_steps_on_sockets = 16;
 constexpr uint64_t polls_that_outweigh_arming = 1000;
 
 constexpr uint32_t batches_worth_a_wake_up = 8;
+constexpr uint32_t calls_worth_a_wake_up = 128;
 constexpr uint32_t polls_between_timer_checks = 4;
 constexpr uint32_t short_polls_between_timer_checks = 16;
 constexpr uint32_t max_polls_between_helping = 256;
@@ -187,7 +188,11 @@ void Progress::note_arming() {
 
 void Progress::finish_call() {
   nic_.scheduler.run_tasks();
-  if (sleep_.watches_sockets) return hand_over();
+  if (sleep_.watches_sockets) {
+    // An iWARP stream gets no answers, so no packet makes the progress thread move to the tick.
+    if (!wire_.is_idle() && ++calls_made_ == calls_worth_a_wake_up) wake_thread();
+    return hand_over();
+  }
   // The program has been polling. Its next poll sends what this keeps back, or else the tick does.
   wire_.flush_lazily();
   hasten_checks();
@@ -237,7 +242,7 @@ Progress::Sleep Progress::step(WakeCause cause) {
     const uint64_t completions = nic_.completions();
     const uint64_t served = nic_.total(core::Counter::wire_requests_served);
     tick_is_owed_.store(false, std::memory_order_relaxed);
-    batches_polled_ = 0;
+    batches_polled_ = calls_made_ = 0;
     wire_.flush();
     if (cause == WakeCause::poller) {
       dispatch();

@@ -166,7 +166,9 @@ class Progress {
   std::array<ShardPoller, core::shard_count> pollers_;
   uint64_t scheduler_polls_ = 0;
   uint64_t polls_at_arming_ = 0;
-  uint32_t batches_polled_ = 0;  // Since the progress thread's last step.
+  // Since the progress thread's last step.
+  uint32_t batches_polled_ = 0;
+  uint32_t calls_made_ = 0;
 
   // The progress thread's state.
 
