@@ -28,8 +28,8 @@ test_program(connection_manager adapter/abi/rdmacm test_support GTest::gtest)
 
 # These have one thread.
 if(NOT URNIC_SANITIZERS STREQUAL thread)
-  test_program(unit "base;protocol;adapter/cm;adapter/diagnostics;adapter/transport" urnic_core
-               GTest::gtest_main pcap z)
+  test_program(unit "base;protocol;adapter/cm;adapter/diagnostics;adapter/runtime;adapter/transport"
+               urnic_core GTest::gtest_main pcap z)
   target_include_directories(unit PRIVATE .)
   target_compile_definitions(unit PRIVATE URNIC_CAPTURES="${PROJECT_SOURCE_DIR}/../shared/captures")
   add_test(NAME unit COMMAND unit --gtest_brief=1)

@@ -104,6 +104,37 @@ TEST(Wire, TheCrcIsZlibsAtEveryLengthAndAlignment) {
   }
 }
 
+TEST(Wire, BitsThatCountAsOnesDoSoAtEveryLength) {
+  std::mt19937 rng(3);
+  for (uint32_t length = 8; length < 1200; ++length) {
+    const std::vector<std::byte> bytes = random_bytes(rng, length);
+    std::vector<std::byte> masked = bytes;
+    masked[4] = std::byte{0xff};
+    const auto start = static_cast<uint32_t>(rng());
+    ASSERT_EQ(crc32_with_ones(start, bytes, uint64_t{0xff} << 32),
+              ::crc32(start, reinterpret_cast<const Bytef*>(masked.data()), length));
+  }
+}
+
+TEST(Wire, AnIcrcFromAPayloadsRemainderIsTheWholePackets) {
+  std::mt19937 rng(4);
+  for (const Family family : families) {
+    FlowIcrc icrc({Address::loopback(family), Address::loopback(family), 1234, 4791});
+    for (size_t mtu = 256; mtu <= 4096; mtu *= 2) {
+      for (const uint8_t code : std::array<uint8_t, 4>{0x01, 0x06, 0x0b, 0x0d}) {
+        const Opcode& opcode = opcode_of(code);
+        std::vector<std::byte> packet = random_bytes(rng, packet_bytes(opcode, mtu));
+        packet[0] = std::byte{code};
+        const ConstBytes payload = ConstBytes(packet).subspan(opcode.header_bytes, mtu);
+        copy_bytes(Bytes(packet).last(icrc_bytes).data(),
+                   bytes_of(~protocol::crc32(UINT32_MAX, payload)));
+        icrc.write_from_remainder(14, packet);
+        EXPECT_EQ(icrc.check(14, packet), 14) << mtu << ' ' << opcode.name;
+      }
+    }
+  }
+}
+
 TEST(Wire, AnyFlippedBitThatTheIcrcCoversIsCaught) {
   std::mt19937 rng(2);
   const Flow flow{Address::loopback(Family::ipv4), Address::loopback(Family::ipv4), 1234, 4791};

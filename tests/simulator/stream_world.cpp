@@ -31,14 +31,20 @@ std::vector<std::byte> MemoryPipe::take_sent(size_t bytes) {
   transit_.erase(transit_.begin(), end);
   const uint64_t before = bytes_sent_;
   flush();
-  if (reader_ != nullptr && bytes_sent_ != before) reader_->on_room();
+  if (reader_ == nullptr || bytes_sent_ == before) return piece;
+  const bool is_done = tries_short_path() && short_reader_->on_room_short();
+  expect(reader_ != nullptr, "a QP has failed on the short path");
+  if (!is_done) reader_->on_room();
   return piece;
 }
 
 void MemoryPipe::deliver(ConstBytes bytes) {
   arrived_.insert(arrived_.end(), bytes.begin(), bytes.end());
   while (reader_ != nullptr && !arrived_.empty()) {
-    const size_t taken = reader_->on_bytes(arrived_);
+    const auto taken_short =
+        tries_short_path() ? short_reader_->on_bytes_short(arrived_) : std::nullopt;
+    expect(reader_ != nullptr, "a QP has failed on the short path");
+    const size_t taken = taken_short ? *taken_short : reader_->on_bytes(arrived_);
     expect(taken <= arrived_.size(), "the reader took more than had arrived");
     if (taken == 0) break;
     arrived_.erase(arrived_.begin(), arrived_.begin() + static_cast<long>(taken));

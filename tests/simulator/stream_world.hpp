@@ -22,6 +22,9 @@ class MemoryPipe final : public iwarp::Pipe {
   void flush() override;
   uint64_t committed() const override { return bytes_sent_ + buffered_; }
   uint64_t bytes_sent() const override { return bytes_sent_; }
+  void join_shard(uint8_t /*shard*/, iwarp::ShortReader& reader) override {
+    short_reader_ = &reader;
+  }
   void close() override;
 
   size_t in_transit() const { return transit_.size(); }
@@ -32,10 +35,15 @@ class MemoryPipe final : public iwarp::Pipe {
   void deliver_end(int error);
 
  private:
+  // Two calls in three try the short path first.
+  bool tries_short_path() { return short_reader_ != nullptr && ++calls_ % 3 != 0; }
+
   protocol::Flow flow_;
   size_t segment_bytes_;
   size_t window_bytes_;
   iwarp::Reader* reader_ = nullptr;
+  iwarp::ShortReader* short_reader_ = nullptr;
+  uint32_t calls_ = 0;
   std::vector<std::byte> send_buffer_;
   size_t buffered_ = 0;
   uint64_t bytes_sent_ = 0;

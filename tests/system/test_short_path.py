@@ -11,10 +11,11 @@ from tests.system.fabric import Fabric
 SEQUENCES = 100_000 if os.environ.get("URNIC_TEST_SOAK") else 20_000
 
 
-@pytest.mark.parametrize("memory", [[], ["--map-memory"]], ids=["direct", "mapped"])
-def test_seeded_sequences_end_alike(tree: Path, memory: list[str]) -> None:
+@pytest.mark.parametrize("path", [[], ["--map-memory"], ["--wire"]],
+                         ids=["direct", "mapped", "wire"])
+def test_seeded_sequences_end_alike(tree: Path, path: list[str]) -> None:
     def outcomes(*options: str) -> list[list[str]]:
-        fabric = Fabric(tree, ["--quiet", *memory, *options], unprivileged())
+        fabric = Fabric(tree, ["--quiet", *path, *options], unprivileged())
         output = fabric.run(f"{fabric.program('sequences')} {SEQUENCES}")
         return [line.split() for line in output.splitlines()]
 

@@ -38,8 +38,10 @@ class CompletionQueue : public ShardMember {
   bool is_plain() const { return plain_capacity_ != 0; }
   // Whether so many more successes fit, and need nothing but push_plain().
   bool takes_plain(uint32_t count, bool solicited = false) const {
-    assert(count != 0);
-    return tail_ - head_ + (count - 1) < plain_capacity_ && !(solicited && armed_ != Armed::no);
+    // The first form is an instruction shorter.
+    const uint64_t size = tail_ - head_;
+    return (count == 1 ? size < plain_capacity_ : size + count <= plain_capacity_) &&
+           !(solicited && armed_ != Armed::no);
   }
   // Returns the CQE's `wc`, which is all zeroes.
   [[gnu::always_inline]] ibv_wc& push_plain(HeldSlots slots = {}) {

@@ -256,6 +256,7 @@ void SendQueue::retire_oldest(Failure failure) {
 
 void SendQueue::complete_oldest(Route route, uint32_t count) {
   assert(count != 0 && count <= started_ - head_);
+  cursor_ = std::max(cursor_, head_ + count);
   uint64_t bytes = 0;
   // Without a CQE or an observer, a request needs nothing but to be passed over.
   const bool is_observed = qp_.nic().observers != nullptr;
@@ -268,7 +269,6 @@ void SendQueue::complete_oldest(Route route, uint32_t count) {
       ++head_;
     }
   }
-  cursor_ = std::max(cursor_, head_);
   qp_.status().sends_queued = size();
   if (route == Route::direct) {
     qp_.count_direct(count, bytes);

@@ -8,6 +8,12 @@ namespace {
 using enum Operation;
 using Sizes = std::vector<size_t>;
 
+ibv_qp_attr deep_reads() {
+  ibv_qp_attr values = RocePair::usual_attributes();
+  values.max_rd_atomic = values.max_dest_rd_atomic = 64;
+  return values;
+}
+
 class Batching : public testing::Test {
  protected:
   // Posts as a program does that has been polling.
@@ -61,6 +67,58 @@ TEST_F(Batching, ASlowBurstDoesNotWaitForItsEnd) {
   pair.now += 25us;
   post_writes(pair.a, pair.b, 1);
   EXPECT_EQ(take_batches(), (Sizes{1, 1, 2}));
+}
+
+TEST_F(Batching, TheBurstAfterALongOneIsGatheredFromItsFirstPost) {
+  post_writes(pair.a, pair.b, 10);
+  pair.run();
+  pair.a.take_completions();
+  EXPECT_EQ(burst_then_pause(1us), Sizes{5});
+  EXPECT_EQ(burst_then_pause(1us), (Sizes{1, 1, 3}));
+}
+
+TEST_F(Batching, ReadsAndTheirResponsesAreGatheredToo) {
+  RocePair deep(deep_reads());
+  for (int count = 0; count < 7; ++count) {
+    deep.a.post(deep.b.request(read, 0, 8));
+    deep.scheduler.run_tasks();
+    deep.a.transmitter.flush_lazily();
+  }
+  deep.run();
+  EXPECT_EQ(deep.batch_sizes, (Sizes{1, 1, 5, 7}));
+}
+
+TEST_F(Batching, AStreamOfLongerRequestsFillsItsBatches) {
+  for (const Operation operation : {write, read}) {
+    RocePair deep(deep_reads());
+    std::ranges::generate(deep.a.memory, [next = 0U]() mutable { return std::byte(++next % 251); });
+    deep.a.post(deep.b.request(operation, 0, 1024));
+    deep.a.post(deep.b.request(operation, 7168, 1024), 7168);
+    deep.run();
+    deep.batch_sizes.clear();
+    for (uint64_t offset = 0; offset < 8192; offset += 1024)
+      deep.a.post(deep.b.request(operation, offset, 1024), offset);
+    deep.run();
+    // The first of a stream is not split.
+    EXPECT_GE(std::ranges::max(deep.batch_sizes), 28);
+    EXPECT_EQ(deep.a.take_completions().size(), 10);
+    EXPECT_TRUE(
+        std::ranges::equal(Bytes(deep.a.memory).first(8192), Bytes(deep.b.memory).first(8192)));
+  }
+}
+
+TEST_F(Batching, AWriteOfAStreamThatLeavesItsRegionWritesNothing) {
+  std::ranges::fill(pair.a.memory, std::byte{1});
+  const uint64_t last = pair.b.memory.size() - 1024;
+  pair.a.post(pair.b.request(write, 0, 1024));
+  pair.a.post(pair.b.request(write, last, 1024));
+  pair.run();
+  std::ranges::fill(pair.b.memory, std::byte{0});
+  pair.a.post(pair.b.request(write, 0, 1024));
+  pair.a.post(pair.b.request(write, last + 1, 1024));
+  pair.run();
+  EXPECT_EQ(pair.a.take_completions().at(3).status, IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(pair.b.memory.at(last + 1), std::byte{0});
 }
 
 TEST_F(Batching, NoBatchHasMoreThan63Packets) {

@@ -73,7 +73,8 @@ void Endpoint::nudge() {
 void Endpoint::ring_doorbell() {
   if (blocks_sends_) return qp_.nic().error_observer->on_send_blocked(qp_);
   carries_requests_ = true;
-  task_.schedule();
+  // A request that the short path could not stage may still wait for the next ones.
+  if (!takes_short() || !send_short()) task_.schedule();
 }
 
 // The caller is in the middle of the peer's request, so the blocked WQEs are sent from a task.

@@ -26,7 +26,8 @@ class Requester {
   // Returns whether any request completed.
   bool complete_sent();
 
-  // Returns false if the response fits no request, or the short path declines it. This may fail the QP.
+  // Returns false if the response fits no request, or the short path declines it. This may fail the
+  // QP.
   bool receive(const protocol::Fpdu& response);
 
   // Whether an FPDU that a Terminate quotes is part of the oldest request.

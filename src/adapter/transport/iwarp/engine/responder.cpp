@@ -26,7 +26,8 @@ bool is_empty_send_or_write(const Fpdu& fpdu) {
 
 bool Responder::receive(const Fpdu& fpdu) {
   Request request = protocol::request_in(fpdu, fpdu.payload.size());
-  if (framer_.is_short && (request.tag_kind != Tag::none || !qp_.responder().stays_in_shard(request)))
+  if (framer_.is_short &&
+      (request.tag_kind != Tag::none || !qp_.responder().stays_in_shard(request)))
     return false;
   qp_.note_arrival();
   if (std::exchange(expects_ready_message_, false) && is_empty_send_or_write(fpdu)) return true;

@@ -4,8 +4,8 @@
 
 #include <list>
 
-#include "adapter/transport/iwarp/engine/pipe.hpp"
 #include "adapter/core/shard.hpp"
+#include "adapter/transport/iwarp/engine/pipe.hpp"
 #include "adapter/transport/iwarp/tcp/recorder.hpp"
 #include "adapter/transport/iwarp/tcp/socket_shard.hpp"
 #include "base/poller.hpp"
@@ -41,7 +41,8 @@ class Socket final : public iwarp::Pipe {
   void flush_at_exit();
 
   SocketShard& shard() const { return *shard_; }
-  // These two need only the shard's lock. They leave the socket among the unfinished if they decline.
+  // These two need only the shard's lock. They leave the socket among the unfinished if they
+  // decline.
   core::Polled serve_short();
   core::Polled resume_short();
   // Does what the socket was left among the unfinished for.

@@ -55,7 +55,8 @@ void SocketSet::flush() {
 void SocketSet::set_ticking(bool is_ticking) {
   is_ticking_ = is_ticking;
   const bool allowed = is_ticking && link_is_up_ && capture_ == nullptr && injector_ == nullptr;
-  for (size_t index = 1; index < shards_.size(); ++index) shards_[index].allows_short_path = allowed;
+  for (size_t index = 1; index < shards_.size(); ++index)
+    shards_[index].allows_short_path = allowed;
 }
 
 Polled SocketSet::resume_short(SocketShard& shard) {

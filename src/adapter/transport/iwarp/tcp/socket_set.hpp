@@ -56,7 +56,7 @@ class SocketSet {
   base::Task destroy_task_;
   bool link_is_up_ = true;
   bool is_ticking_ = false;
-  PollPlanner planner_;  // Of the general path.
+  PollPlanner planner_;                   // Of the general path.
   std::atomic<bool> wants_scan_ = false;  // The short path has seen a socket that it may not serve.
 };
 

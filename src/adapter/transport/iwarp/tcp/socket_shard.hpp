@@ -21,7 +21,8 @@ class PollPlanner {
   bool is_due() { return base::is_poll_due(++polls_ - active_at_poll_); }
   // The connection to read, or null if epoll is to be asked.
   Socket* busy_socket() const {
-    const bool is_busy = streak_ == long_streak && polls_ - active_at_poll_ < base::polls_until_idle;
+    const bool is_busy =
+        streak_ == long_streak && polls_ - active_at_poll_ < base::polls_until_idle;
     return is_busy && polls_ % epoll_interval != 0 ? last_active_ : nullptr;
   }
 

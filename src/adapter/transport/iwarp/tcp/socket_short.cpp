@@ -55,7 +55,9 @@ Polled Socket::run_short(Work work) {
   return worked ? Polled::worked : Polled::nothing;
 }
 
-bool Socket::run_post(const std::function<bool()>& post) { return run_short(post) == Polled::worked; }
+bool Socket::run_post(const std::function<bool()>& post) {
+  return run_short(post) == Polled::worked;
+}
 
 bool Socket::hold_back() {
   if (shard_->gatherer.may_hold()) {

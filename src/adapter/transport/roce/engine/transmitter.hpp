@@ -138,7 +138,7 @@ class Transmitter {
   bool has_declined_ = false;
 
   size_t deferrable_bytes_ = 0;  // Those of the packets that may be held back.
-  size_t bytes_seen_ = 0;  // By the last flush_lazily().
+  size_t bytes_seen_ = 0;        // By the last flush_lazily().
   core::PostGatherer gatherer_;
 
   std::optional<HeldAck> held_;
