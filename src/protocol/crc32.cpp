@@ -144,8 +144,8 @@ URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes, uint64_t ones) {
   return ~remainder_of(bytes.empty() ? sum : take_words(sum, bytes));
 }
 
-URNIC_WIDE uint32_t remainder_of_strides(ConstBytes bytes) {
-  return remainder_of(take_widest_strides(_mm_setzero_si128(), bytes));
+URNIC_WIDE uint32_t remainder_of_strides(uint32_t start, ConstBytes bytes) {
+  return remainder_of(take_widest_strides(_mm_cvtsi32_si128(static_cast<int>(start)), bytes));
 }
 
 // Shifts a remainder forward by `size` bytes, which is `Size` or that times a power of two.
@@ -176,6 +176,17 @@ bool suits_wide_crc32(ConstBytes bytes) {
 // NOLINTEND(portability-simd-intrinsics)
 #endif
 
+uint32_t crc32_of_front(uint32_t crc, ConstBytes bytes, uint64_t ones) {
+#if defined(__x86_64__)
+  if (suits_wide_crc32(bytes)) return wide_crc32(crc, bytes, ones);
+  if (bytes.size() == 12 && has_wide_crc32()) return three_word_crc32(crc, bytes, ones);
+#endif
+  uint64_t first = 0;
+  std::memcpy(&first, bytes.data(), sizeof first);
+  first |= ones;
+  return crc32(crc32(crc, bytes_of(first)), bytes.subspan(sizeof first));
+}
+
 }  // namespace
 
 uint32_t crc32(uint32_t crc, ConstBytes bytes) {
@@ -197,7 +208,7 @@ constinit const std::array<uint64_t, 2> FoldedBytes::castagnoli_factors{
 bool FoldedBytes::is_supported() {
   return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq");
 }
-uint32_t FoldedBytes::remainder() const { return remainder_of_strides(vectors); }
+uint32_t FoldedBytes::remainder() const { return remainder_of_strides(0, vectors); }
 uint32_t FoldedBytes::append(uint32_t crc, uint32_t remainder, size_t size) {
   return ~(shift(~crc, size) ^ remainder);
 }
@@ -211,13 +222,12 @@ uint32_t FoldedBytes::append(uint32_t crc, uint32_t remainder, size_t size) {
 
 uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones) {
 #if defined(__x86_64__)
-  if (suits_wide_crc32(bytes)) return wide_crc32(crc, bytes, ones);
-  if (bytes.size() == 12 && has_wide_crc32()) return three_word_crc32(crc, bytes, ones);
+  // Behind a packet's headers, a whole MTU is whole strides.
+  const size_t lead = bytes.size() % FoldedBytes::stride_bytes;
+  if (lead != bytes.size() && lead >= sizeof ones && FoldedBytes::is_supported())
+    return ~remainder_of_strides(~crc32_of_front(crc, bytes.first(lead), ones), bytes.subspan(lead));
 #endif
-  uint64_t first = 0;
-  std::memcpy(&first, bytes.data(), sizeof first);
-  first |= ones;
-  return crc32(crc32(crc, bytes_of(first)), bytes.subspan(sizeof first));
+  return crc32_of_front(crc, bytes, ones);
 }
 
 }  // namespace urnic::protocol

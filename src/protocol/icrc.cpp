@@ -118,15 +118,11 @@ void flip_bit(const Flow& flow, uint32_t wanted, Bytes packet) {
   }
 }
 
-std::optional<uint16_t> FlowIcrc::check(uint16_t likely_id, ConstBytes packet) {
-  uint32_t stored = 0;
-  std::memcpy(&stored, packet.last<icrc_bytes>().data(), icrc_bytes);
-  const uint32_t residue = stored ^ compute(likely_id, packet);
-  if (residue == 0) return likely_id;
+std::optional<uint16_t> FlowIcrc::solve_for_id(uint16_t likely_id, uint32_t residue) const {
   if (id_mask_ == 0) return std::nullopt;
 
   const size_t distance =
-      ipv4_header_bytes - ipv4_id_offset + udp_header_bytes + packet.size() - icrc_bytes;
+      ipv4_header_bytes - ipv4_id_offset + udp_header_bytes + packet_bytes_ - icrc_bytes;
   const uint32_t change = solve_for_change(residue, distance);
   if (change > UINT16_MAX) return std::nullopt;
   return likely_id ^ __builtin_bswap16(static_cast<uint16_t>(change));

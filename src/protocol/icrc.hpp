@@ -25,9 +25,16 @@ class FlowIcrc {
   // place.
   void write_from_remainder(uint16_t ip_id, Bytes packet);
   // Returns the IPv4 ID under which the ICRC is right (`likely_id` on IPv6), or nothing.
-  std::optional<uint16_t> check(uint16_t likely_id, ConstBytes packet);
+  [[gnu::always_inline]] std::optional<uint16_t> check(uint16_t likely_id, ConstBytes packet) {
+    uint32_t stored = 0;
+    std::memcpy(&stored, packet.last<sizeof stored>().data(), sizeof stored);
+    const uint32_t residue = stored ^ compute(likely_id, packet);
+    if (residue == 0) return likely_id;
+    return solve_for_id(likely_id, residue);
+  }
 
  private:
+  [[gnu::noinline]] std::optional<uint16_t> solve_for_id(uint16_t likely_id, uint32_t residue) const;
   uint32_t compute_front(uint16_t ip_id, ConstBytes packet, size_t size);
   [[gnu::noinline]] void set_length(size_t packet_bytes);
 

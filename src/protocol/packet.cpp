@@ -63,9 +63,9 @@ ParseError parse(ConstBytes bytes, Packet& packet) {
   if (bytes.size() > overhead && !opcode.has_payload()) return ParseError::unexpected_payload;
 
   packet.opcode = &opcode;
-  packet.destination = Qpn{load_big<3>(&bytes[destination_offset])};
+  packet.destination = Qpn{load_big<4>(&bytes[destination_offset - 1]) & mask_24_bits};
   packet.ack_req = (raw(bytes[8]) & ack_request_bit) != 0;
-  packet.psn = Psn(load_big<3>(&bytes[9]));
+  packet.psn = Psn(load_big<4>(&bytes[8]) & mask_24_bits);
   packet.request = {.operation = opcode.operation,
                     .tag_kind = opcode.tag_kind(),
                     .solicited = (flags & solicited_bit) != 0,

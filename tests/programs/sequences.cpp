@@ -2,7 +2,9 @@
 // Prints a line for each: its seed, its successful and its failed completions, and a digest of all
 // results, completions and bytes.
 //
-//   sequences COUNT
+// On the wire a UC request may complete before it has arrived, so `reliable` leaves UC out.
+//
+//   sequences COUNT [reliable]
 #include <sys/mman.h>
 
 #include <array>
@@ -152,13 +154,14 @@ class Sequence {
 
 int main(int count, char** arguments) {
   using namespace urnic::test;
-  if (count != 2) {
-    std::cerr << "usage: sequences COUNT\n";
+  const bool is_reliable = count == 3 && std::string_view(arguments[2]) == "reliable";
+  if (count != 2 && !is_reliable) {
+    std::cerr << "usage: sequences COUNT [reliable]\n";
     return 2;
   }
   std::array<Pair, 3> pairs{{{IBV_QPT_RC, false}, {IBV_QPT_RC, true}, {IBV_QPT_UC, false}}};
   for (uint64_t seed = 0; seed < std::stoul(arguments[1]); ++seed) {
     std::cout << seed << ' ';
-    Sequence(pairs[seed % pairs.size()], seed).run();
+    Sequence(pairs[seed % (is_reliable ? 2 : pairs.size())], seed).run();
   }
 }

@@ -16,7 +16,8 @@ SEQUENCES = 100_000 if os.environ.get("URNIC_TEST_SOAK") else 20_000
 def test_seeded_sequences_end_alike(tree: Path, path: list[str]) -> None:
     def outcomes(*options: str) -> list[list[str]]:
         fabric = Fabric(tree, ["--quiet", *path, *options], unprivileged())
-        output = fabric.run(f"{fabric.program('sequences')} {SEQUENCES}")
+        services = "reliable" if "--wire" in path else ""
+        output = fabric.run(f"{fabric.program('sequences')} {SEQUENCES} {services}")
         return [line.split() for line in output.splitlines()]
 
     short, general = outcomes(), outcomes("--no-short-path")

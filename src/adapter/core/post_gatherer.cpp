@@ -1,6 +1,5 @@
 #include "adapter/core/post_gatherer.hpp"
 
-#include <bit>
 #include <utility>
 
 namespace urnic::core {
@@ -19,8 +18,10 @@ bool PostGatherer::may_hold() {
   if (++posts_ <= prompt_posts && !is_streaming_) return false;
   if (!gathers_) gathers_ = backoff_.should_try();
   if (!*gathers_) return false;
-  // Reading the clock would add half to the cost of a short post.
-  if (!std::has_single_bit(++posts_waiting_)) return true;
+  // Reading the clock would add half to the cost of a short post, so only the 1st, 2nd, 4th and
+  // so on do.
+  const unsigned earlier = posts_waiting_++;
+  if ((earlier & posts_waiting_) != 0) return true;
 
   const Time now = clock_.now();
   waiting_since_ = std::min(waiting_since_, now);

@@ -6,6 +6,8 @@
 
 #include <csignal>
 
+#include "adapter/runtime/yield_core.hpp"
+
 namespace urnic::runtime {
 namespace {
 
@@ -75,6 +77,7 @@ bool ProgressThread::check_descriptors() {
 }
 
 Progress::WakeCause ProgressThread::sleep(const Sleep& plan, const std::array<int, 2>& sockets) {
+  if (plan.spins && yields_.is_due(++spins_)) yield_core(yields_);
   std::array<pollfd, 4> watched{{{poller_.descriptor(), POLLIN, 0},
                                  {wake_ups_.descriptor(), POLLIN, 0},
                                  {sockets[0], POLLIN, 0},

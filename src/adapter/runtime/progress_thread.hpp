@@ -36,6 +36,8 @@ class ProgressThread final : public Progress {
   base::Poller& poller_;
   const fabric::Membership& membership_;
   std::function<void()> on_descriptors_closed_;
+  YieldTuner yields_;
+  uint32_t spins_ = 0;
   Time descriptors_checked_at_{};
   base::Semaphore wake_ups_{base::Semaphore::Blocking::no};
   std::thread thread_;

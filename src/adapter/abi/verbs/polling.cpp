@@ -1,9 +1,8 @@
 // Taking completions, with ibv_poll_cq and with ibv_start_poll.
-#include <sched.h>
-
 #include "adapter/abi/verbs/completion_queue.hpp"
 #include "adapter/diagnostics/log.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
+#include "adapter/runtime/yield_core.hpp"
 
 namespace urnic::verbs {
 namespace {
@@ -44,13 +43,6 @@ void note_flush(core::Nic& nic, const ibv_wc& wc) {
   base::refuse(EOVERFLOW, "more completions arrived than the CQ's {} entries hold", cq.abi().cqe);
 }
 
-// With more busy threads than cores, the peer may need this core.
-[[gnu::noinline]] void yield(runtime::ShardPoller& poller) {
-  const Time start = std::chrono::steady_clock::now();
-  sched_yield();
-  poller.on_yield(std::chrono::steady_clock::now() - start);
-}
-
 // Hands up to `room` completions to `take`. Returns their number, or minus an errno value.
 template <typename Take>
 [[gnu::noinline]] int take_general(const char* function, const void* handle, int room, Take take) {
@@ -71,7 +63,7 @@ template <typename Take>
     runtime::Progress& progress = adapter.progress();
     if (progress.note_poll(cq.queue, count != 0)) yielding = &progress.poller_of(cq.queue);
   });
-  if (yielding != nullptr) yield(*yielding);
+  if (yielding != nullptr) runtime::yield_core(yielding->yields());
   return status != 0 ? -status : count;
 }
 
@@ -96,7 +88,7 @@ template <typename Take>
   const bool is_empty = is_short && queue.empty();
   const bool should_yield = is_empty && cq.poller->note_result(false);
   lock->unlock();
-  if (should_yield) yield(*cq.poller);
+  if (should_yield) runtime::yield_core(cq.poller->yields());
   return is_empty ? 0 : take_general(function, handle, room, take);
 }
 

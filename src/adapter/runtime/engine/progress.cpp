@@ -284,7 +284,8 @@ Progress::Sleep Progress::plan_sleep(bool worked, bool served_a_peer, bool compl
   polling_since_ = never;
 
   if (worked && now - program_active_at_ > program_counts_as_active) spin_until_ = now + spin_time;
-  if (now < spin_until_ || nic_.scheduler.has_tasks()) return {Time{}, true};
+  if (nic_.scheduler.has_tasks()) return {Time{}, true};
+  if (now < spin_until_) return {Time{}, true, !worked};
 
   // A peer may have checked for the doorbell request just before its message became visible.
   if (channels_.ask_for_doorbells()) recheck_rings_at_ = now + tick;

@@ -33,8 +33,7 @@ class alignas(false_sharing_bytes) ShardPoller {
   [[gnu::always_inline]] inline bool poll_short(const core::CompletionQueue& cq);
   // The end of any poll. Returns whether the caller should let other threads run.
   [[gnu::always_inline]] inline bool note_result(bool found_completions);
-  // This one needs no lock.
-  void on_yield(Duration taken) { yields_.on_yield(taken); }
+  YieldTuner& yields() { return yields_; }
 
  private:
   friend class Progress;
@@ -94,6 +93,7 @@ class Progress {
   struct Sleep {
     Time until;  // Time{} means not at all.
     bool watches_sockets;
+    bool spins = false;  // It has found no work, and waits for more without sleeping.
   };
 
   enum class WakeCause : uint8_t { poller, tick, other };

@@ -54,17 +54,21 @@ bool WireShard::deliver_short(udp::ReceivedBatch& batch) {
   return true;
 }
 
-// After an empty poll one batch is probably all that has come, and the program is waiting for it.
+// After an empty poll a short batch is probably all that has come, and the program is waiting for it.
 Polled WireShard::receive_short(udp::RxQueue& rx) {
   Polled result = Polled::nothing;
-  for (unsigned left = socket_was_empty_ ? 1 : udp::max_batches_at_once; left != 0; --left) {
+  bool expects_more = !socket_was_empty_;
+  for (unsigned left = udp::max_batches_at_once; left != 0; --left) {
     const Polled taken = rx.take(reader_);
     socket_was_empty_ = taken != Polled::worked;
     result |= taken;
     if (socket_was_empty_) break;
-    if (deliver_short(reader_.batch())) continue;
-    rx.decline(reader_);
-    return Polled::declined;
+    expects_more |= reader_.batch().is_long();
+    if (!deliver_short(reader_.batch())) {
+      rx.decline(reader_);
+      return Polled::declined;
+    }
+    if (!expects_more) break;
   }
   return result;
 }

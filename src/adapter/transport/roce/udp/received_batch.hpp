@@ -18,13 +18,15 @@ class ReceivedBatch {
             DeferredRelease& release);
 
   bool empty() const { return !has_packet_; }
+  // Whether it is evidently part of a stream.
+  bool is_long() const { return rest_.size() > 8 * segment_bytes_; }
   // The next packet. An ACK that rides behind requests comes first.
   ConstBytes front() const {
     return ack_.empty() ? rest_.first(std::min(rest_.size(), segment_bytes_)) : ack_;
   }
   const Origin& origin() const { return origin_; }
   // Checks the ICRC of front(), and finds its IP ID.
-  bool check_icrc() {
+  [[gnu::always_inline]] bool check_icrc() {
     const std::optional<uint16_t> ip_id = icrc_.check(origin_.ip_id, front());
     origin_.ip_id = ip_id.value_or(origin_.ip_id);
     return ip_id.has_value();
