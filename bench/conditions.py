@@ -6,7 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from bench.measures import MEBIBYTE, contention, perftest, perftest_figure, tcp_bandwidth
+from bench.measures import (MEBIBYTE, UCX_BUILDS, contention, perftest, perftest_figure,
+                            tcp_bandwidth, ucx)
 from bench.processes import PATHS, Command, run_pair, two_namespaces, under_urnic
 from bench.table import Measure, medians_in_turn
 
@@ -60,6 +61,9 @@ def print_threads() -> None:
             print_pair(f"WRITE {label}, {path}", "GB/s",
                        partial(contention, path, "writes", 2, size),
                        partial(contention, path, "writes", 1, size))
+            print_pair(f"SEND {label} to a QP of its own, {path}", "GB/s",
+                       partial(contention, path, "loops", 2, size),
+                       partial(contention, path, "loops", 1, size))
 
 
 def twice_at_once(measure: Measure, combine: Callable[[list[float]], float]) -> float:
@@ -79,4 +83,11 @@ def print_crowding() -> None:
         bandwidth = partial(perftest, "ib_send_bw", path, MEBIBYTE, 3000)
         print_pair(f"ib_send_bw 1 MiB, {path}, sum of the pairs", "GB/s",
                    partial(twice_at_once, bandwidth, sum), bandwidth)
+    print_heading("urnic, 4 processes on 2 cores", "UCX on TCP, as crowded")
+    for build, program in UCX_BUILDS.items():
+        print_pair(f"ib_send_lat 8 B, wire, beside {build}'s", "us",
+                   partial(twice_at_once, partial(perftest, "ib_send_lat", "wire", 8, 30_000),
+                           statistics.mean),
+                   partial(twice_at_once, partial(ucx, program, "tag_lat", "tcp", 8, 1000),
+                           statistics.mean))
     os.sched_setaffinity(0, cores)

@@ -7,7 +7,7 @@ from bench.measures import bare
 from bench.plots import write_picture
 from bench.processes import RELEASE, run, under_urnic
 
-ROUNDS = 5
+ROUNDS = 9
 MILLISECONDS = 12
 SIZES = [1 << power for power in range(24)]
 # A size is a cliff if its bandwidth is less than this share of that of the size before.
@@ -44,11 +44,15 @@ def sweep_once(path: str) -> Figures:
             for size, line in zip(SIZES, lines.splitlines(), strict=True)]
 
 
-def print_cliffs(path: str, figures: Figures) -> None:
-    cliffs = [f"| {path} | {operation} | {row[0]:,.0f} B | {row[column] / before[column]:.2f} "
-              f"| {row[BARE_BANDWIDTH] / before[BARE_BANDWIDTH]:.2f} |"
+def print_cliffs(path: str, turns: Sequence[Figures]) -> None:
+    """Two sizes are compared within each sweep, where the cores seldom move between them."""
+    def step(index: int, column: int) -> float:
+        return statistics.median(rows[index][column] / rows[index - 1][column] for rows in turns)
+
+    cliffs = [f"| {path} | {operation} | {SIZES[index]:,} B | {step(index, column):.2f} "
+              f"| {step(index, BARE_BANDWIDTH):.2f} |"
               for operation, column in BANDWIDTHS.items()
-              for before, row in zip(figures, figures[1:]) if row[column] < CLIFF * before[column]]
+              for index in range(1, len(SIZES)) if step(index, column) < CLIFF]
     print("\n".join(cliffs) or f"| {path} | no cliff | | | |", flush=True)
 
 
@@ -62,4 +66,4 @@ def draw(paths: Sequence[str]) -> None:
         (RELEASE / f"bench/sweep-{path}.txt").write_text(data)
         write_picture(f"sweep-{path}", 340, data,
                       SCRIPT.format(path=path, baseline=BASELINES[path][1]))
-        print_cliffs(path, figures)
+        print_cliffs(path, turns)

@@ -156,7 +156,6 @@ ROWS = [
     perftest_row("wire", "ib_read_bw", MEBIBYTE, 3000, TCP_STREAM, 1.25),
     *(perftest_row("wire", tool, count * KIBIBYTE, 1_600_000 // count, TCP_STREAM, 1.0)
       for tool in ("ib_write_bw", "ib_read_bw", "ib_send_bw") for count in (8, 16, 64)),
-    threads_row("8 B SENDs to their own QPs", "wire", "loops", 8, (2, 1), 1.5),
     perftest_row("iwarp", "ib_send_lat -R", 8, 20_000, TCP_TAG_LATENCY, 1.1),
     perftest_row("iwarp", "ib_write_bw -R", MEBIBYTE, 3000, TCP_STREAM, 0.95),
     Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),

@@ -21,7 +21,7 @@ struct Eviction : testing::Test {
 
   Time now = Time{} + 1s;
   int laps = 0;
-  EvictionTuner tuner;
+  EvictionTuner tuner{true};
 };
 
 TEST_F(Eviction, FollowsTheCoresAsTheyMove) {

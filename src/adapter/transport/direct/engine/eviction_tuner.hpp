@@ -15,7 +15,11 @@ namespace urnic::direct {
 
 class EvictionTuner {
  public:
+  explicit EvictionTuner(bool can_evict) : next_trial_(can_evict ? Time{} : never) {}
+
   bool evicts() const { return evicts_; }
+  // How long a lap takes outside a trial, or 0 before that is known.
+  Duration pace() const { return pace_; }
 
   void end_lap(Time now) {
     const Duration lap = now - std::exchange(lap_began_, now);
@@ -23,12 +27,11 @@ class EvictionTuner {
     const Duration pace = std::min(lap, std::exchange(previous_lap_, lap));
     if (++laps_ < laps_to_judge) return;
     if (is_trial_) {
-      end_trial(now, pace);
-    } else if (now >= next_trial_) {
-      pace_before_ = pace;
-      is_trial_ = true;
-      change();
+      return end_trial(now, pace);
     }
+    pace_ = pace;
+    is_trial_ = now >= next_trial_;
+    if (is_trial_) change();
   }
 
  private:
@@ -43,10 +46,11 @@ class EvictionTuner {
   }
   void end_trial(Time now, Duration pace) {
     const auto [evicting, keeping] =
-        evicts_ ? std::pair(pace, pace_before_) : std::pair(pace_before_, pace);
+        evicts_ ? std::pair(pace, pace_) : std::pair(pace_, pace);
     // Where the program sets the pace, the two are alike and eviction only costs time.
     const bool eviction_pays = evicting < keeping - keeping / 8;
     if (eviction_pays != evicts_) change();
+    pace_ = std::min(pace_, pace);
     is_trial_ = false;
     next_trial_ = now + std::min(pace, max_pace) * laps_to_judge * time_between_trials;
   }
@@ -55,9 +59,9 @@ class EvictionTuner {
   static constexpr Duration max_pace = 500us;
 
   Time lap_began_{};
-  Time next_trial_{};
+  Time next_trial_;
   Duration previous_lap_{};
-  Duration pace_before_{};
+  Duration pace_{};
   uint64_t laps_ = 0;  // Since the last change.
   bool evicts_ = false;
   bool is_trial_ = false;

@@ -55,6 +55,11 @@ class OutboundChannel {
   // Cancels all callbacks to the requester.
   void forget(const Requester& requester);
 
+  bool is_slow_for(Operation operation) const {
+    const ChannelMemory& memory = end_.memory();
+    return (operation == Operation::read ? memory.responses.is_slow : memory.requests.is_slow)
+        .load(std::memory_order_relaxed);
+  }
   bool responder_fetches() const { return responder_fetches_; }
   bool is_busy() const { return retired_ < awaited_ || owes_room_; }
 

@@ -108,7 +108,7 @@ Requester::Method Requester::choose_method(const core::SendWqe& wqe) {
   const Request& request = wqe.request();
   // Only the ring moves bytes in pieces that are small enough to pace.
   if (sends_.position() == by_value_position_ || qp_.rate_limit().limits()) return Method::by_value;
-  const bool is_long = request.length > max_ring_bytes;
+  const bool is_long = this->is_long(request);
   uint32_t in_a_row = 0;
   if (can_bypass_ring(request)) {
     if (sends_.in_flight() == 0) return Method::direct_access;

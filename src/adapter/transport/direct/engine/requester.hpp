@@ -11,7 +11,8 @@
 
 namespace urnic::direct {
 
-// Up to this, two copies through the ring beat cross-memory attach.
+// Up to these, two copies through a slow ring and a quick one beat cross-memory attach.
+inline constexpr uint32_t max_slow_ring_bytes = 64 * 1024;
 inline constexpr uint32_t max_ring_bytes = 256 * 1024;
 
 class Requester {
@@ -45,6 +46,10 @@ class Requester {
  private:
   enum class Method : uint8_t { undecided, direct_access, by_reference, by_value };
 
+  [[gnu::always_inline]] bool is_long(const Request& request) const {
+    return request.length > max_slow_ring_bytes &&
+           (request.length > max_ring_bytes || outbound_->is_slow_for(request.operation));
+  }
   inline bool takes_ring(const Request& request);
   [[gnu::noinline]] bool starts_burst();
   inline bool fill_short(const Request& request, const std::byte* local, Bytes payload);

@@ -50,6 +50,8 @@ struct RingMemory {
   // The spare lines are only ever prefetched.
   alignas(false_sharing_bytes) std::array<Line, ring_lines + lines_ahead> lines;
   alignas(false_sharing_bytes) base::SharedAtomic<uint64_t> consumed;  // Written by the reader.
+  // The reader has found that cross-memory attach would be quicker than the arena.
+  alignas(false_sharing_bytes) base::SharedAtomic<bool> is_slow;
   alignas(false_sharing_bytes) std::array<std::byte, arena_bytes> arena;
 };
 
@@ -194,6 +196,7 @@ class RingReader {
   }
 
  private:
+  static constexpr Duration slow_lap = 24us;
   static constexpr uint32_t lines_in_group = 16;
   // One turn of the lines is too short to time.
   static constexpr uint32_t lines_in_lap = 4 * ring_lines;
@@ -201,7 +204,7 @@ class RingReader {
   [[gnu::noinline]] void leave_lines() {
     const uint64_t end = read_ - read_ % lines_in_group;
     uint64_t position = std::exchange(lines_left_, end);
-    if (position / lines_in_lap != end / lines_in_lap && base::can_evict())
+    if (position / lines_in_lap != end / lines_in_lap)
       line_tuner_.end_lap(clock_.now());
     for (; line_tuner_.evicts() && position != end; position += lines_in_group) {
       base::evict(
@@ -209,8 +212,12 @@ class RingReader {
     }
   }
   [[gnu::noinline]] void leave_payload(ConstBytes bytes) {
-    if (bytes.data() < std::exchange(latest_payload_, bytes.data()) && base::can_evict())
+    if (bytes.data() < std::exchange(latest_payload_, bytes.data())) {
       arena_tuner_.end_lap(clock_.now());
+      const bool is_slow = arena_tuner_.pace() > slow_lap;
+      if (is_slow != memory_.is_slow.load(std::memory_order_relaxed))
+        memory_.is_slow.store(is_slow, std::memory_order_relaxed);
+    }
     if (arena_tuner_.evicts()) base::evict(bytes);
   }
 
@@ -220,8 +227,8 @@ class RingReader {
   uint64_t lines_left_ = 0;
   const base::Scheduler& clock_;
   const std::byte* latest_payload_ = nullptr;
-  EvictionTuner arena_tuner_;
-  EvictionTuner line_tuner_;
+  EvictionTuner arena_tuner_{base::can_evict()};
+  EvictionTuner line_tuner_{base::can_evict()};
 };
 
 }  // namespace urnic::direct

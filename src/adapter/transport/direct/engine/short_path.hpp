@@ -13,7 +13,7 @@ inline uint32_t short_payload_bytes(const Request& request) {
 
 // For a READ or a plain WRITE. The other choice is a copy, which needs nothing in flight.
 [[gnu::always_inline]] inline bool Requester::takes_ring(const Request& request) {
-  if (request.rkey == mapped_.key || request.length > max_ring_bytes) return false;
+  if (request.rkey == mapped_.key || is_long(request)) return false;
   const fabric::PeerState& peer = outbound_->end().shared_state();
   if (!peer.has_mapped(request.rkey) || peer.backing_in(core::row_index(request.rkey)) != nullptr)
     return false;

@@ -44,7 +44,7 @@ class MessageSplitter {
   static constexpr uint32_t max_write_bytes = 64 * 1024;
   static constexpr uint32_t max_read_bytes = 32 * 1024;
   // Each short READ counts against the depth.
-  static constexpr uint8_t min_read_depth = 32;
+  static constexpr uint8_t min_read_depth = 16;
 
   bool has_same_right(const Request& request) const {
     return request.rkey == rkey_ && request.operation == operation_;
