@@ -225,7 +225,8 @@ uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones) {
   // Behind a packet's headers, a whole MTU is whole strides.
   const size_t lead = bytes.size() % FoldedBytes::stride_bytes;
   if (lead != bytes.size() && lead >= sizeof ones && FoldedBytes::is_supported())
-    return ~remainder_of_strides(~crc32_of_front(crc, bytes.first(lead), ones), bytes.subspan(lead));
+    return ~remainder_of_strides(~crc32_of_front(crc, bytes.first(lead), ones),
+                                 bytes.subspan(lead));
 #endif
   return crc32_of_front(crc, bytes, ones);
 }

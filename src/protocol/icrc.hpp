@@ -34,7 +34,8 @@ class FlowIcrc {
   }
 
  private:
-  [[gnu::noinline]] std::optional<uint16_t> solve_for_id(uint16_t likely_id, uint32_t residue) const;
+  [[gnu::noinline]] std::optional<uint16_t> solve_for_id(uint16_t likely_id,
+                                                         uint32_t residue) const;
   uint32_t compute_front(uint16_t ip_id, ConstBytes packet, size_t size);
   [[gnu::noinline]] void set_length(size_t packet_bytes);
 

@@ -36,6 +36,23 @@ def test_two_percent_of_packets_are_lost(hosts: list[Fabric]) -> None:
     assert hosts[1].stats()["wire"]["packets_resent"] > 100
 
 
+def test_a_send_on_each_of_30000_qps_causes_no_resend_storm() -> None:
+    stress = SHARED / "stress/run"
+    require(stress.exists(), "../shared/stress")
+    output = run(["env", "ONLY=resend_storm", f"URNIC={RELEASE}/bin/urnic", stress])
+    assert "1 passed, 0 failed" in output
+
+
+def test_streams_of_every_shape_need_no_resend(hosts: list[Fabric]) -> None:
+    for tool in ("ib_send_bw", "ib_write_bw", "ib_read_bw"):
+        for size in (8, 16384):
+            perftest_between(hosts, f"{tool} -u 20 -s {size}")
+    for host in hosts:
+        stats = host.stats()
+        assert stats["wire"]["packets_received"] > 200
+        assert stats["wire"]["packets_resent"] == stats["drops"]["bad_icrc"] == 0
+
+
 def test_one_process_sends_to_two_behind_gro(hosts: list[Fabric]) -> None:
     for host in hosts:
         as_root_on(host, "ethtool", "-K", "eth0", "gro", "on", "tso", "off")

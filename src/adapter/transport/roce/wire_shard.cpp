@@ -54,7 +54,8 @@ bool WireShard::deliver_short(udp::ReceivedBatch& batch) {
   return true;
 }
 
-// After an empty poll a short batch is probably all that has come, and the program is waiting for it.
+// After an empty poll a short batch is probably all that has come, and the program is waiting for
+// it.
 Polled WireShard::receive_short(udp::RxQueue& rx) {
   Polled result = Polled::nothing;
   bool expects_more = !socket_was_empty_;
@@ -76,9 +77,15 @@ Polled WireShard::receive_short(udp::RxQueue& rx) {
 Polled WireShard::poll_short(udp::RxQueue& rx) {
   const Transmitter::ShortScope scope(transmitter_);
   transmitter_.flush();
-  Polled result = receive_short(rx);
-  if (result == Polled::declined) return result;
-  if (scheduler_.run_tasks()) result = Polled::worked;
+  Polled result = Polled::declined;
+  try {
+    result = receive_short(rx);
+    if (result == Polled::declined) return result;
+    if (scheduler_.run_tasks()) result = Polled::worked;
+  } catch (const std::bad_alloc&) {
+    // The queues of READs are made on first use. What is lost here is sent again.
+    return Polled::declined;
+  }
   transmitter_.flush();
   const bool reads_clock = ++polls_ % 8 == 0;
   if (scope.has_declined() || (reads_clock && scheduler_.has_expired_timer(scheduler_.now())))

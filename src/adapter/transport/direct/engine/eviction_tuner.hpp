@@ -45,8 +45,7 @@ class EvictionTuner {
     laps_ = 0;
   }
   void end_trial(Time now, Duration pace) {
-    const auto [evicting, keeping] =
-        evicts_ ? std::pair(pace, pace_) : std::pair(pace_, pace);
+    const auto [evicting, keeping] = evicts_ ? std::pair(pace, pace_) : std::pair(pace_, pace);
     // Where the program sets the pace, the two are alike and eviction only costs time.
     const bool eviction_pays = evicting < keeping - keeping / 8;
     if (eviction_pays != evicts_) change();

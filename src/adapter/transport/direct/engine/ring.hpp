@@ -204,8 +204,7 @@ class RingReader {
   [[gnu::noinline]] void leave_lines() {
     const uint64_t end = read_ - read_ % lines_in_group;
     uint64_t position = std::exchange(lines_left_, end);
-    if (position / lines_in_lap != end / lines_in_lap)
-      line_tuner_.end_lap(clock_.now());
+    if (position / lines_in_lap != end / lines_in_lap) line_tuner_.end_lap(clock_.now());
     for (; line_tuner_.evicts() && position != end; position += lines_in_group) {
       base::evict(
           std::as_bytes(std::span(memory_.lines).subspan(position % ring_lines, lines_in_group)));

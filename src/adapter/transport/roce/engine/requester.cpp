@@ -72,7 +72,11 @@ protocol::Packet Requester::next_packet() const {
 
 bool Requester::send_short() {
   const Transmitter::ShortScope scope(transmitter_);
-  run();
+  try {
+    run();
+  } catch (const std::bad_alloc&) {
+    transmitter_.decline(task_);
+  }
   transmitter_.flush_lazily();
   transmitter_.publish_due();
   return !scope.has_declined();
