@@ -26,12 +26,12 @@ class BatchBuilder {
   void add_batch(const Path& path, Slot slot, size_t segment_bytes) {
     assert(can_add_batch());
     if (count_ != 0 && batches_[count_ - 1].packets.empty()) --count_;
-    batches_[count_++] = {path, slot, segment_bytes, {&staging_[used_], 0}};
+    batches_[count_++] = {path, slot, segment_bytes, {staging_->data() + used_, 0}};
     room_bytes_ = std::min(max_batch_bytes, max_batch_packets * segment_bytes);
   }
 
   // The place of the next packet, which counts once it is committed.
-  Bytes next(size_t size) const { return {&staging_[used_], size}; }
+  Bytes next(size_t size) const { return {staging_->data() + used_, size}; }
   void commit(size_t size, bool is_folded) {
     Batch& last = batches_[count_ - 1];
     if (is_folded) last.folded |= uint64_t{1} << last.size();
@@ -51,12 +51,10 @@ class BatchBuilder {
 
  private:
   static constexpr size_t long_batch_bytes = 32 * 1024;
-  static constexpr size_t staging_bytes = long_batch_bytes + max_batch_bytes + protocol::ack_bytes;
+  using Staging = std::array<std::byte, long_batch_bytes + max_batch_bytes + protocol::ack_bytes>;
 
   // It is not touched, so it costs only as much memory as is used.
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-  std::unique_ptr<std::byte[]> staging_ =
-      std::make_unique_for_overwrite<std::byte[]>(staging_bytes);
+  std::unique_ptr<Staging> staging_ = std::make_unique_for_overwrite<Staging>();
   std::array<Batch, max_batches> batches_;
   size_t count_ = 0;
   size_t used_ = 0;
