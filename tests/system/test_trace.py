@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 import signal
 import struct
 from collections.abc import Iterator
@@ -183,16 +184,25 @@ def test_hosts_with_different_clocks_share_a_timeline(hosts: list[Fabric], scrat
     assert sorted(map(repr, ops_in(*traces))) == sorted(map(repr, together))
 
 
-def test_a_loopback_capture_of_a_private_fabric(hosts: list[Fabric], scratch: Path) -> None:
+# A stream's WRITEs of up to 64 KiB may go as one WRITE for each packet.
+@pytest.mark.parametrize("size, parts", [(70000, set()), (30000, {4096, 1328})])
+def test_a_loopback_capture_of_a_private_fabric(hosts: list[Fabric], scratch: Path, size: int,
+                                                parts: set[int]) -> None:
     """Real batches, on another port than 4791, among TCP."""
     inside, capture = hosts[0].prefix[:4], scratch / "capture"
     local = Fabric(hosts[0].tree, ["--wire"], hosts[0].prefix)
-    line = "ib_write_bw -F -n 10 -s 30000 -u 20 -p 18515"
+    line = f"ib_write_bw -F -n 10 -s {size} -u 20 -p 18515"
+
+    def bytes_written() -> int:
+        text = attempt("view", "--text", capture).stdout
+        return sum(map(int, re.findall(r"RC WRITE +(\d+) B.*  ok\n", text)))
+
     with started([*inside, "dumpcap", "-q", "-B", "64", "-i", "lo", "-w", capture]) as dumpcap:
         dumpcap.wait_until(lambda: "File:" in dumpcap.output())
         run_pair(local.command(line), local.command(line + " 127.0.0.1"), 18515)
-        dumpcap.wait_until(lambda: attempt("view", "--text", capture).stdout.count("  ok\n") == 10)
+        dumpcap.wait_until(lambda: bytes_written() == 10 * size)
     ops = ops_in(capture)
-    assert [(op.summary(), op.findings) for op in ops] == [("RC WRITE 30000 B", {})] * 10
+    assert {op.summary() for op in ops} <= {f"RC WRITE {each} B" for each in (size, *parts)}
+    assert not any(op.findings for op in ops)
     sizes = run(["tshark", "-r", capture, "-T", "fields", "-e", "udp.length"]).split()
-    assert any(size.isdigit() and int(size) > 8192 for size in sizes)
+    assert any(each.isdigit() and int(each) > 8192 for each in sizes)
