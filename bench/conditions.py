@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from bench.measures import (MEBIBYTE, UCX_BUILDS, contention, perftest, perftest_figure,
-                            tcp_bandwidth, ucx)
+                            tcp_bandwidth, timed_send_latency, timed_ucx_latency)
 from bench.processes import PATHS, Command, run_pair, two_namespaces, under_urnic
 from bench.table import Measure, medians_in_turn
 
@@ -86,8 +86,7 @@ def print_crowding() -> None:
     print_heading("urnic, 4 processes on 2 cores", "UCX on TCP, as crowded")
     for build, program in UCX_BUILDS.items():
         print_pair(f"ib_send_lat 8 B, wire, beside {build}'s", "us",
-                   partial(twice_at_once, partial(perftest, "ib_send_lat", "wire", 8, 30_000),
-                           statistics.mean),
-                   partial(twice_at_once, partial(ucx, program, "tag_lat", "tcp", 8, 1000),
+                   partial(twice_at_once, partial(timed_send_latency, "wire", 2), statistics.mean),
+                   partial(twice_at_once, partial(timed_ucx_latency, program, "tcp", 2),
                            statistics.mean))
     os.sched_setaffinity(0, cores)

@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from bench.processes import RELEASE, ROOT, Command, free_port, run, run_pair, under_urnic
+from bench.processes import RELEASE, ROOT, Command, free_port, run, run_pair, started, under_urnic
 
 MEBIBYTE = 1 << 20
 CONDA_UCX = ROOT / "build/conda/bin/ucx_perftest"
@@ -33,16 +33,45 @@ def perftest(tool: str, path: str, size: int, iterations: int, *options: str,
     return perftest_figure(tool, size, run_pair(command, [*command, "127.0.0.1"], port))
 
 
+def ucx_commands(program: Path, test: str, transports: str, size: int,
+                 port: int) -> tuple[Command, Command]:
+    server: Command = [
+        "env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", program, "-p", str(port)]
+    return server, [*server, "127.0.0.1", "-t", test, "-s", str(size)]
+
+
 def ucx(program: Path, test: str, transports: str, size: int, iterations: int) -> float:
     port = free_port()
-    command: Command = [
-        "env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", program, "-p", str(port)]
-    client = [*command, "127.0.0.1", "-t", test, "-s", str(size), "-n", str(iterations),
-              "-w", str(iterations // 10), "-f"]
-    figures = [line.split() for line in run_pair(command, client, port).splitlines()
+    server, client = ucx_commands(program, test, transports, size, port)
+    client = [*client, "-n", str(iterations), "-w", str(iterations // 10), "-f"]
+    figures = [line.split() for line in run_pair(server, client, port).splitlines()
                if line.split()[:1] == [str(iterations)]][-1]
     # The means over the whole run.
     return float(figures[3]) if "_lat" in test else gigabytes_of(float(figures[7]) / 1e6, size)
+
+
+def timed_send_latency(path: str, seconds: int) -> float:
+    """The mean over so many seconds, for runs that must overlap."""
+    port = free_port()
+    command = [*under_urnic(path), "ib_send_lat", "-F", "-p", str(port), "-s", "8",
+               "-D", str(seconds + 2), "-f", "1"]
+    output = run_pair(command, [*command, "127.0.0.1"], port)
+    return float([line.split() for line in output.splitlines() if line.split()[:1] == ["8"]][-1][2])
+
+
+def timed_ucx_latency(program: Path, transports: str, seconds: int) -> float:
+    """The same for tag_lat, which has no time limit but prints its mean so far each second."""
+    port = free_port()
+    server, client = ucx_commands(program, "tag_lat", transports, 8, port)
+    with started(server) as serving:
+        serving.wait_until(lambda: serving.listens_on(port))
+        with started([*client, "-n", "1000000000", "-w", "100"]) as asking:
+            def reports() -> list[list[str]]:
+                return [line.split() for line in asking.output().splitlines()
+                        if line.startswith("[thread 0]")]
+
+            asking.wait_until(lambda: len(reports()) >= seconds, pause=0.5)
+            return float(reports()[seconds - 1][5])
 
 
 def tcp_bandwidth(address: str = "127.0.0.1", at_server: Command = (),

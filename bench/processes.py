@@ -42,12 +42,12 @@ class Process:
                 f"{' '.join(self.command)}: status {self.popen.returncode}\n{self.output()}")
         return self.output()
 
-    def wait_until(self, ready: Callable[[], bool]) -> None:
+    def wait_until(self, ready: Callable[[], bool], pause: float = 0.005) -> None:
         deadline = time.monotonic() + 60
         while not ready():
             if self.popen.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{' '.join(self.command)} never got ready\n{self.output()}")
-            time.sleep(0.005)
+            time.sleep(pause)
 
     def listens_on(self, port: int) -> bool:
         """Whether a TCP port is listening in this process's network namespace."""
