@@ -51,7 +51,7 @@ target_link_libraries(urnic_daemon PUBLIC urnic_core)
 
 add_subdirectory(tools/view)
 
-sources_in(command_sources tools/cli tools/doctor)
+sources_in(command_sources tools/cli tools/cluster tools/doctor)
 add_executable(urnic ${command_sources})
 add_executable(urnic::urnic ALIAS urnic)
 target_link_libraries(urnic PRIVATE urnic_daemon urnic_view CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -119,7 +119,8 @@ foreach(role verbs rdmacm)
   target_link_libraries(urnic_${role}-alias PRIVATE -Wl,--no-as-needed urnic_${role} -Wl,--as-needed)
 endforeach()
 
-drop_in(sysfs liburnic-sysfs.so.1 adapter/abi/sysfs/redirect.cpp)
+sources_in(interposing_sources adapter/abi/sysfs)
+drop_in(sysfs liburnic-sysfs.so.1 ${interposing_sources} base/lost_preload.cpp)
 target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)
 target_link_libraries(urnic_sysfs PRIVATE urnic_verbs ${CMAKE_DL_LIBS})
 

@@ -26,6 +26,12 @@ std::optional<Address> Address::from_socket(const sockaddr& address) {
   return std::nullopt;
 }
 
+std::optional<Address> Address::from_ipv4_text(const std::string& text) {
+  in_addr bytes{};
+  return inet_pton(AF_INET, text.c_str(), &bytes) == 1 ? std::optional(from_ipv4(&bytes))
+                                                       : std::nullopt;
+}
+
 Address Address::wildcard(Family family) {
   Address address;
   if (family == Family::ipv4) store_big<2>(&address.gid[10], 0xffff);

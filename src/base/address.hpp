@@ -32,6 +32,8 @@ struct Address {
   static Address from_gid(const void* sixteen_bytes);
   static Address from_ipv4(const void* four_bytes);
   static std::optional<Address> from_socket(const sockaddr& address);
+  // Nothing unless `text` is an IPv4 address.
+  static std::optional<Address> from_ipv4_text(const std::string& text);
   static Address loopback(Family family);
   static Address wildcard(Family family);
 

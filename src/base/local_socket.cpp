@@ -12,7 +12,7 @@
 namespace urnic::base {
 namespace {
 
-constexpr size_t max_descriptors = 4;
+constexpr size_t max_descriptors = 8;
 
 struct alignas(cmsghdr) DescriptorSpace {
   std::array<std::byte, CMSG_SPACE(max_descriptors * sizeof(int))> bytes{};

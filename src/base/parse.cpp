@@ -79,4 +79,12 @@ void refuse_unknown(std::string_view kind, std::string_view word,
   refuse(EINVAL, "there is no {} '{}'; choose from {}", kind, word, all);
 }
 
+size_t index_of_name(std::string_view kind, std::string_view word,
+                     std::span<const std::string_view> names) {
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (keyword_of(names[index]) == keyword_of(word)) return index;
+  }
+  refuse_unknown(kind, word, {names.begin(), names.end()});
+}
+
 }  // namespace urnic::base

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,5 +23,9 @@ uint64_t parse_count(std::string_view text);
 // Throws EINVAL for an unknown `word`, and suggests the closest of `known`, or else lists them.
 [[noreturn]] void refuse_unknown(std::string_view kind, std::string_view word,
                                  const std::vector<std::string>& known);
+
+// The place of `word` among `names`, in any spelling that keyword_of() allows. Refuses any other.
+size_t index_of_name(std::string_view kind, std::string_view word,
+                     std::span<const std::string_view> names);
 
 }  // namespace urnic::base

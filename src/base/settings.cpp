@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/pretend_hosts.hpp"
 
 namespace urnic::base {
 namespace {
@@ -41,17 +42,38 @@ Transport parse_transport(std::string_view text) {
   refuse(EINVAL, "'{}' is neither roce nor iwarp", text);
 }
 
+std::string parse_interface(std::string_view text) { return parse_name(text, IF_NAMESIZE - 1); }
+
+template <typename Parse>
+auto parse_list(std::string_view text, Parse parse) {
+  std::vector<decltype(parse(text))> items;
+  for (const std::string_view item : split(text, ",")) items.push_back(parse(item));
+  if (items.empty()) items.push_back(parse({}));
+  return items;
+}
+
+unsigned parse_up_to(std::string_view text, unsigned most) {
+  const uint64_t count = parse_count(text);
+  if (count == 0 || count > most) refuse(EINVAL, "{} is not from 1 to {}", count, most);
+  return static_cast<unsigned>(count);
+}
+
+Model parse_model(std::string_view text) {
+  return Model{static_cast<uint8_t>(index_of_name("adapter", text, model_names))};
+}
+
 constexpr size_t max_fabric_name_bytes = 255;
 using Kind = Option::Kind;
 
 constexpr std::array all_options{
     Option{"wire", Kind::flag, "", false, "Send real packets even between processes of this host",
            [](Settings& to, std::string_view value) { to.wire = parse_flag(value); }},
-    Option{"interface", Kind::text, "NAME", true,
-           "Reach other hosts through this interface (default: this host only)",
-           [](Settings& to, std::string_view value) {
-             to.interface = parse_name(value, IF_NAMESIZE - 1);
-           }},
+    Option{
+        "interface", Kind::list, "NAME", true,
+        "Reach other hosts through this interface, one for each adapter (default: this host only)",
+        [](Settings& to, std::string_view value) {
+          to.device_options.interfaces = parse_list(value, parse_interface);
+        }},
     Option{
         "udp-port", Kind::text, "N", true,
         "With --interface: use another port than 4791, so that jobs can share a host",
@@ -61,8 +83,30 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) {
              to.fabric = parse_name(value, max_fabric_name_bytes);
            }},
-    Option{"transport", Kind::text, "roce|iwarp", false, "What urnic0 is (default: roce)",
-           [](Settings& to, std::string_view value) { to.transport = parse_transport(value); }},
+    Option{"transport", Kind::list, "roce|iwarp", false,
+           "What the adapters speak, or each in turn (default: roce)",
+           [](Settings& to, std::string_view value) {
+             to.device_options.transports = parse_list(value, parse_transport);
+           }},
+    Option{"adapters", Kind::text, "N", false, "Give each host this many adapters, up to 16",
+           [](Settings& to, std::string_view value) {
+             to.device_options.count = parse_up_to(value, max_devices);
+           }},
+    Option{
+        "like", Kind::text, "connectx|rxe|e810|siw", false,
+        "Have the names, GID table, limits and features of that adapter",
+        [](Settings& to, std::string_view value) { to.device_options.model = parse_model(value); }},
+    Option{"device-name", Kind::list, "NAME", false,
+           "Name the first adapter, or each in turn (default: urnic0)",
+           [](Settings& to, std::string_view value) {
+             to.device_options.names = parse_list(value, parse_device_name);
+           }},
+    Option{"hosts", Kind::text, "N", false,
+           "Make up to 64 pretend hosts, and run the program on the first",
+           [](Settings& to, std::string_view value) { to.hosts = parse_up_to(value, max_hosts); }},
+    Option{"mount-sysfs", Kind::flag, "", false,
+           "Mount the adapters' files in /sys, for programs that bypass libc",
+           [](Settings& to, std::string_view value) { to.mount_sysfs = parse_flag(value); }},
     Option{"map-memory", Kind::flag, "", false,
            "Share registered pages between local processes: fastest, with caveats",
            [](Settings& to, std::string_view value) { to.map_memory = parse_flag(value); }},
@@ -139,13 +183,31 @@ Settings Settings::from_environment() {
     }
   }
   if (const char* run = std::getenv(run_variable)) settings.run = std::strtoull(run, nullptr, 10);
+  settings.is_on_pretend_host = std::getenv(host_file_variable) != nullptr;
+  settings.devices = DeviceList(settings.device_options);
+  settings = settings.for_device(0);
   if (settings.interface.empty() && settings.udp_port != roce_udp_port) {
     refuse(EINVAL, "--udp-port needs --interface; on one host, --fabric keeps jobs apart");
   }
-  if (settings.transport == Transport::iwarp && settings.udp_port != roce_udp_port) {
+  if (settings.devices.only_transport() == Transport::iwarp && settings.udp_port != roce_udp_port) {
     refuse(EINVAL, "--udp-port is for RoCE; iWARP uses the TCP port that the program asks for");
   }
   return settings;
+}
+
+Settings Settings::for_device(uint8_t index) const {
+  Settings chosen = *this;
+  chosen.device = index;
+  chosen.transport = devices.transport(index);
+  if (!device_options.interfaces.empty()) chosen.interface = device_options.interfaces.at(index);
+  return chosen;
+}
+
+std::string Settings::interface_list() const {
+  std::string list;
+  for (const std::string& name : device_options.interfaces)
+    list += (list.empty() ? "" : ",") + name;
+  return list;
 }
 
 }  // namespace urnic::base

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/identifiers.hpp"
+#include "base/device_list.hpp"
 
 namespace urnic::base {
 
@@ -15,10 +15,18 @@ inline constexpr uint16_t roce_udp_port = 4791;
 inline constexpr const char* run_variable = "URNIC_RUN";
 
 struct Settings {
+  // These three describe one of the devices: the first, unless for_device() has chosen another.
+  uint8_t device = 0;
   Transport transport = Transport::roce;
+  std::string interface;
+
+  DeviceOptions device_options;
+  DeviceList devices;
+  unsigned hosts = 0;
+  bool is_on_pretend_host = false;
+  bool mount_sysfs = false;
   bool wire = false;
   bool map_memory = false;
-  std::string interface;
   uint16_t udp_port = roce_udp_port;
   std::string fabric = "default";
   std::string pcap;
@@ -41,6 +49,11 @@ struct Settings {
   static Settings from_environment();
   // Reads URNIC_QUIET alone, so it works even if another variable is bad.
   static bool is_quiet() noexcept;
+
+  Settings for_device(uint8_t index) const;
+  std::string_view device_name() const { return devices.name(device); }
+  // The value of URNIC_INTERFACE.
+  std::string interface_list() const;
 
   bool forces_wire() const { return wire || !pcap.empty() || !faults.empty() || shuffle; }
 };

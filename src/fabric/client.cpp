@@ -26,17 +26,28 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
     if (!received && is_sent) throw_daemon_timeout();
     if (received && received->size == 0)
       received = base::receive_message(connection, reply, base::Wait::no);
-    if (!received || received->size != reply.size()) return {};
-  } while (answer.reply.sequence != call.sequence);
+    if (!received || (received->size != reply.size() && received->size != notice_bytes)) return {};
+  } while (received->size == notice_bytes || answer.reply.sequence != call.sequence);
   answer.reply.text.back() = '\0';
   if (answer.reply.error != 0) throw base::Error(answer.reply.error, answer.reply.text.data());
   answer.descriptors = std::move(received->descriptors);
   return answer;
 }
 
+core::Conditions read_conditions(const base::Settings& settings) noexcept try {
+  const base::Descriptor daemon = base::connect_locally(Fabric(settings).daemon_socket());
+  if (!daemon) return {};
+  set_option(daemon, SOL_SOCKET, SO_RCVTIMEO, timeval{1, 0});
+  const std::optional<Answer> answer = call(daemon, {Command::count});
+  return answer ? answer->reply.conditions : core::Conditions{};
+} catch (const std::exception&) {
+  return {};
+}
+
 DaemonConnection connect_to_daemon(const base::Settings& settings, const std::string& program,
                                    Call first, std::span<const int> descriptors) {
-  first.transport = settings.transport;
+  first.device = settings.device;
+  first.devices = settings.devices;
   const Fabric fabric(settings);
   const Time deadline = std::chrono::steady_clock::now() + 10s;
   base::Backoff backoff;

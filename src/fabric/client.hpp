@@ -20,6 +20,9 @@ struct Answer {
 std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
                            std::span<const int> descriptors = {});
 
+// Starts no daemon. Without an answer within a second, all is taken to be well.
+core::Conditions read_conditions(const base::Settings& settings) noexcept;
+
 // Starts the daemon so that the program does not notice: it is not this process's child, raises no
 // SIGCHLD, and keeps none of its descriptors.
 void launch_daemon(const base::Settings& settings, const std::string& program,

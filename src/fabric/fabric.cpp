@@ -10,22 +10,31 @@
 namespace urnic::fabric {
 namespace {
 
-// FNV-1a. A hash makes any fabric's name fit a socket address and a file name.
-uint64_t digest(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
-  return hash;
+std::string identity_of(std::string_view text) {
+  return base::format("-{}-{:016x}", geteuid(), digest(std::as_bytes(std::span(text))));
 }
 
 }  // namespace
 
-Fabric::Fabric(const base::Settings& settings)
-    : identity_(base::format("-{}-{:016x}", geteuid(),
-                             digest(base::format("{}/{}/{}", settings.interface, settings.udp_port,
-                                                 settings.fabric)))),
-      name_(base::format("urnic-{}{}", protocol_version, identity_)) {}
+uint64_t digest(ConstBytes bytes) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const std::byte byte : bytes) hash = (hash ^ raw(byte)) * 0x100000001b3;
+  return hash;
+}
 
-std::string Fabric::slot_socket(Slot slot) const { return base::format("{}/{}", name_, raw(slot)); }
+std::string cluster_socket(const base::Settings& settings) {
+  return base::format("urnic-hosts-{}{}", protocol_version, identity_of(settings.fabric));
+}
+
+Fabric::Fabric(const base::Settings& settings)
+    : identity_(identity_of(
+          base::format("{}/{}/{}", settings.interface_list(), settings.udp_port, settings.fabric))),
+      name_(base::format("urnic-{}{}", protocol_version, identity_)),
+      device_(settings.device) {}
+
+std::string Fabric::slot_socket(Slot slot) const {
+  return base::format("{}/{}/{}", name_, device_, raw(slot));
+}
 
 std::string Fabric::directory_name() const {
   // Abstract sockets belong to a network namespace, but files do not, so the name includes it.

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
+#include "base/pretend_hosts.hpp"
 #include "fabric/client.hpp"
 
 namespace urnic::fabric {
@@ -34,11 +35,13 @@ void launch_daemon(const base::Settings& settings, const std::string& program,
   base::checked(access(program.c_str(), X_OK), "run the daemon " + program);
   std::string path = program;
   std::string command = "daemon";
-  std::string interface = "URNIC_INTERFACE=" + settings.interface;
+  std::string interface = "URNIC_INTERFACE=" + settings.interface_list();
   std::string port = base::format("URNIC_UDP_PORT={}", settings.udp_port);
   std::string fabric = "URNIC_FABRIC=" + settings.fabric;
   const std::array<char*, 3> arguments{path.data(), command.data()};
-  const std::array<char*, 4> variables{interface.data(), port.data(), fabric.data()};
+  std::string pretend_host = base::format("{}=", base::host_file_variable);
+  const std::array<char*, 5> variables{interface.data(), port.data(), fabric.data(),
+                                       settings.is_on_pretend_host ? pretend_host.data() : nullptr};
 
   // The program's signal handlers must not run in the children.
   sigset_t all;

@@ -23,9 +23,10 @@ std::string daemon_program() {
   return std::string(file.substr(0, file.rfind('/'))) + "/../../bin/urnic";
 }
 
-Membership::Membership(const base::Settings& settings, base::Scheduler& scheduler,
+Membership::Membership(const base::Settings& settings, core::Host& host, base::Scheduler& scheduler,
                        base::Poller& poller)
     : settings_(settings),
+      host_(host),
       scheduler_(scheduler),
       poller_(poller),
       fabric_(settings),
@@ -35,6 +36,7 @@ Membership::Membership(const base::Settings& settings, base::Scheduler& schedule
   shared_state().init_liveness();
   shared_state().pid = getpid();
   shared_state().run = settings.run;
+  shared_state().device = settings.device;
   shared_state().wire_only = settings.forces_wire();
   shared_state().enforces_timeouts =
       !settings.faults.empty() || core::Profile(settings).checks(core::Check::timeouts);
@@ -57,17 +59,41 @@ void Membership::join(OnSockets on_sockets) {
 void Membership::connect_to_daemon() {
   DaemonConnection connection = fabric::connect_to_daemon(
       settings_, daemon_program(), {Command::join, slot_}, std::array{shared_state_file_.get()});
+  host_.follow(connection.answer.reply.conditions);
   on_sockets_(connection.answer.reply.config, std::move(connection.answer.descriptors));
-  daemon_.emplace(poller_, std::move(connection.connection), [this] {
-    uint8_t late_reply = 0;
-    const auto received =
-        base::receive_message(daemon_->descriptor(), writable_bytes_of(late_reply), base::Wait::no);
-    if (!received) return;
-    daemon_timed_out_ = false;
-    if (received->size == 0) leave();
-  });
+  daemon_.emplace(poller_, std::move(connection.connection), [this] { read_daemon(); });
   rejoin_timer_.stop();
+  if (obey_) obey_conditions({});
   if (restore_) restore_();
+}
+
+// It has sent a notice or a late reply, or has died.
+void Membership::read_daemon() {
+  std::array<std::byte, notice_bytes + 1> start{};
+  const auto received = base::receive_message(daemon_->descriptor(), start, base::Wait::no);
+  if (!received) return;
+  daemon_timed_out_ = false;
+  if (received->size == notice_bytes) catch_up();
+  if (received->size == 0) leave();
+}
+
+void Membership::catch_up() {
+  std::optional<Answer> answer = call({Command::catch_up});
+  if (!answer) return;
+  host_.follow(answer->reply.conditions);
+  if (!answer->descriptors.empty())
+    on_sockets_(answer->reply.config, std::move(answer->descriptors));
+  obey_conditions(answer->reply.failed_qp);
+}
+
+void Membership::on_conditions(std::function<void(Qpn)> obey) {
+  obey_ = std::move(obey);
+  obey_conditions({});
+}
+
+void Membership::obey_conditions(Qpn failed_qp) {
+  obey_(failed_qp);
+  shared_state().conditions_generation = host_.conditions().generation;
 }
 
 // The next daemon can bind the UDP port only once every process has closed its sockets.
@@ -97,6 +123,7 @@ std::optional<Answer> Membership::call(Call call) {
   if (!daemon_ || !daemon_->descriptor()) return std::nullopt;
   if (daemon_timed_out_) throw_daemon_timeout();
   call.sequence = ++latest_sequence_;
+  call.device = settings_.device;
   try {
     return fabric::call(daemon_->descriptor(), call);
   } catch (const base::Error& error) {

@@ -18,12 +18,15 @@ class Membership final : public LocalPeers {
   // Gets the fabric's sockets after each join, and none when the daemon has died.
   using OnSockets = std::function<void(const udp::SocketConfig&, std::vector<base::Descriptor>)>;
 
-  // Takes the lowest free slot.
-  Membership(const base::Settings& settings, base::Scheduler& scheduler, base::Poller& poller);
+  // Takes the lowest free slot. `host` is kept up to date with the daemon's conditions.
+  Membership(const base::Settings& settings, core::Host& host, base::Scheduler& scheduler,
+             base::Poller& poller);
 
   // If the daemon dies later, this process joins the next one by itself.
   void join(OnSockets on_sockets);
   void on_rejoin(std::function<void()> restore) { restore_ = std::move(restore); }
+  // `obey` is called now, and whenever the host's conditions change, with any QP that is to fail.
+  void on_conditions(std::function<void(Qpn)> obey);
 
   const Fabric& fabric() const { return fabric_; }
   Slot slot() const { return slot_; }
@@ -62,10 +65,14 @@ class Membership final : public LocalPeers {
   };
 
   void connect_to_daemon();
+  void read_daemon();
+  void catch_up();
+  void obey_conditions(Qpn failed_qp);
   void leave();
   void rejoin();
 
   const base::Settings& settings_;
+  core::Host& host_;
   base::Scheduler& scheduler_;
   base::Poller& poller_;
   Fabric fabric_;
@@ -76,6 +83,7 @@ class Membership final : public LocalPeers {
   base::Mapping shared_state_;
   OnSockets on_sockets_;
   std::function<void()> restore_;
+  std::function<void(Qpn)> obey_;
   std::optional<base::Watch> daemon_;
   uint32_t latest_sequence_ = 0;
   bool daemon_timed_out_ = false;  // Calls fail at once until the late reply comes.

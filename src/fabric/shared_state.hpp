@@ -79,6 +79,8 @@ struct SharedHeader {
   pid_t pid;
   std::array<char, 16> name;
   uint64_t run;
+  std::atomic<uint64_t> conditions_generation;  // Of the core::Conditions that it obeys.
+  uint8_t device;
   bool wire_only;
   bool enforces_timeouts;  // Timeouts count, even while a local peer lives.
   bool checks_atomics;     // Its profile may lack atomics, so they must take the ring.

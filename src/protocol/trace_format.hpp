@@ -68,7 +68,8 @@ struct RecordHeader {
 };
 
 // The detail of `process` is a Transport. The body is followed by the process's name and the
-// host's, with a zero byte after each.
+// host's, with a zero byte after each. Among several devices or pretend hosts, the device's
+// follows.
 struct ProcessBody {
   uint64_t clock = 0;   // Equal for processes that read the same clock.
   uint64_t fabric = 0;  // Equal for those whose local QP numbers mean the same.

@@ -49,6 +49,12 @@ void fuzz(Input input) {
     const uint8_t choice = input.next();
     std::vector<std::byte> message(choice < 240 ? sizeof(fabric::Call) : choice - 239U);
     input.fill(message);
+    // Random bytes are hardly ever a list of devices.
+    if (message.size() == sizeof(fabric::Call) && choice % 5 != 0) {
+      const base::DeviceList devices({.count = 1U + choice % 2});
+      copy_bytes(&message[offsetof(fabric::Call, devices)], bytes_of(devices));
+      message[offsetof(fabric::Call, device)] &= std::byte{1};
+    }
     // With `hold`, the daemon would watch the fuzzer's own process for ever.
     if (message[0] == std::byte{raw(fabric::Command::hold)}) continue;
     const std::array descriptors{choice % 8 < 4 ? shared_state.get() : too_small.get(),

@@ -39,7 +39,7 @@ uint16_t PortTable::free_port(uint16_t space) {
   for (unsigned tries = 0; tries < ephemeral_ports; ++tries) {
     next_port_ = static_cast<uint16_t>((next_port_ + 1) % ephemeral_ports);
     const auto port = static_cast<uint16_t>(first_ephemeral_port + next_port_);
-    if (!entries_.contains(protocol::service_id_of(space, port))) return port;
+    if (!is_bound(space, port)) return port;
   }
   base::refuse(EADDRNOTAVAIL, "all {} ephemeral ports are taken", ephemeral_ports);
 }

@@ -41,6 +41,11 @@ class PortTable {
   // Adds a binding, or changes the one with the same token and port. Port 0 takes a free one, which
   // is returned. A conflict throws EADDRINUSE, or EADDRNOTAVAIL if either address is a wildcard.
   uint16_t bind(Slot owner, Binding binding);
+  // Each call gives another.
+  uint16_t free_port(uint16_t space);
+  bool is_bound(uint16_t space, uint16_t port) const {
+    return entries_.contains(protocol::service_id_of(space, port));
+  }
   void release(Slot owner, const Binding& binding);
   void release_all(Slot owner);
 
@@ -52,8 +57,6 @@ class PortTable {
   std::string describe_listeners() const;
 
  private:
-  uint16_t free_port(uint16_t space);
-
   std::multimap<uint64_t, Entry> entries_;  // By service id.
   uint16_t next_port_ = 0;
 };

@@ -73,6 +73,10 @@ inline constexpr std::array counter_names{
 
 using Totals = std::array<uint64_t, counter_names.size()>;
 
+inline void add(const Totals& more, Totals& to) {
+  for (size_t index = 0; index < to.size(); ++index) to[index] += more[index];
+}
+
 class alignas(false_sharing_bytes) Counters {
  public:
   [[gnu::always_inline]] void add(Counter counter, uint64_t amount = 1) {

@@ -33,8 +33,12 @@ void require_no_windows(const KeyEntry& region) {
   }
 }
 
-KeyTable::KeyTable(KeyEntry* rows, std::function<void(Key)> wait_for_copies, Slot slot)
-    : KeyView(rows), rows_(rows), wait_for_copies_(std::move(wait_for_copies)), salt_(raw(slot)) {}
+KeyTable::KeyTable(KeyEntry* rows, std::function<void(Key)> wait_for_copies, Slot slot,
+                   uint8_t device)
+    : KeyView(rows),
+      rows_(rows),
+      wait_for_copies_(std::move(wait_for_copies)),
+      salt_(uint32_t{device} << 8 | raw(slot)) {}
 
 KeyEntry& KeyTable::take_row(Kind kind) {
   uint32_t index = next_fresh_row_;

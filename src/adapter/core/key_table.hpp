@@ -32,9 +32,10 @@ void require_no_windows(const KeyEntry& region);
 class KeyTable : public KeyView {
  public:
   // `rows` are key_rows zeroed entries. `wait_for_copies` returns once no local peer can still be
-  // using the key that has just been withdrawn. Keys differ by `slot`, or a program could use
-  // its own key in place of its peer's and never notice.
-  KeyTable(KeyEntry* rows, std::function<void(Key)> wait_for_copies, Slot slot = {});
+  // using the key that has just been withdrawn. Keys differ by `slot` and `device`, or a
+  // program could use its own key in place of its peer's and never notice.
+  KeyTable(KeyEntry* rows, std::function<void(Key)> wait_for_copies, Slot slot = {},
+           uint8_t device = 0);
 
   // Returns the rkey, which is also the lkey unless `keys_differ`.
   Key add_region(const Grant& grant, bool keys_differ = false);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "adapter/core/queue_pair.hpp"
 #include "base/error.hpp"
 
 namespace urnic::core {
@@ -42,15 +43,21 @@ void Nic::assign_shard(std::initializer_list<ShardMember*> queues) {
   for (const ShardMember* queue : queues) {
     if (chosen == nullptr && queue != nullptr) chosen = queue->shard();
   }
+  if (chosen == nullptr && !has_shards) chosen = shards.data();
   if (chosen == nullptr) {
-    chosen = has_shards
-                 ? std::ranges::min_element(shards.begin() + 1, shards.end(), {}, &Shard::queues)
-                 : shards.data();
+    chosen = std::ranges::min_element(
+        shards.begin() + 1, shards.end(), {},
+        [this](const Shard& shard) { return std::pair(shard.queues, shard.index < first_shard); });
   }
   for (ShardMember* queue : queues) {
     if (queue != nullptr) queue->join(*chosen);
   }
   if (chosen->queues != 0) shards_used_ = std::max<uint8_t>(shards_used_, chosen->index + 1);
+}
+
+void Nic::set_impaired(bool is_impaired) {
+  if (std::exchange(is_impaired_, is_impaired) != is_impaired)
+    for_each_qp([](QueuePair& qp) { qp.update_short_path(); });
 }
 
 // Never destroyed: the program's threads may use the adapter while it exits.

@@ -38,9 +38,11 @@ class Nic {
   ErrorObserver* error_observer = &null_error_observer();
   QueueObserver* observers = nullptr;  // A list. Its members outlive every QP.
   PlacementHook* placement = nullptr;
-  // These two are set before any QP is created.
+  // These three are set before any QP is created.
   bool has_short_path = true;
   bool has_shards = false;
+  // The devices of a process share the shards' locks, so each begins with another shard.
+  uint8_t first_shard = 1;
   PerFamily<Address> addresses{};
   uint16_t lid = 0;  // Of this port, and so of every sender that has one.
 
@@ -56,6 +58,10 @@ class Nic {
     for (QueueObserver* each = observers; each != nullptr; each = each->next_observer)
       [[unlikely]] (each->*event)(arguments...);
   }
+
+  // While the link is down, or loses or delays packets, requests take the wire's general path.
+  bool is_impaired() const { return is_impaired_; }
+  void set_impaired(bool is_impaired);
 
   Slot slot() const { return slot_; }
   // The sums of the shards' counts.
@@ -86,6 +92,7 @@ class Nic {
 
   Slot slot_;
   uint8_t shards_used_ = 1;
+  bool is_impaired_ = false;
   base::Mapping qp_memory_{sizeof(QpTable)};
   QpTable* queue_pairs_ = &qp_memory_.as<QpTable>();
   uint32_t qp_count_ = 0;

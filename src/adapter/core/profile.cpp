@@ -3,34 +3,30 @@
 #include <algorithm>
 #include <bit>
 
+#include "adapter/core/models.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
 
 namespace urnic::core {
-namespace {
-
-size_t index_of(std::string_view kind, std::string_view word,
-                std::span<const std::string_view> names) {
-  for (size_t index = 0; index < names.size(); ++index) {
-    if (base::keyword_of(names[index]) == base::keyword_of(word)) return index;
-  }
-  base::refuse_unknown(kind, word, {names.begin(), names.end()});
-}
-
-}  // namespace
 
 Profile::Profile(const base::Settings& settings)
-    : rules_(&rules_of(settings.transport)), shuffles_(settings.shuffle) {
+    : rules_(&rules_of(settings.transport)),
+      model_(settings.devices.model()),
+      shuffles_(settings.shuffle) {
   for (const Feature feature : rules_->missing_features) missing_.set(raw(feature));
-  for (const std::string_view item : base::split(settings.limits, ",")) lower(item);
-  for (const std::string_view name : base::split(settings.without, ",")) {
-    missing_.set(index_of("feature", name, feature_names));
+  const ModelFacts& model = facts_of(model_);
+  for (const std::string_view list : {model.limits, std::string_view(settings.limits)}) {
+    for (const std::string_view item : base::split(list, ",")) lower(item);
+  }
+  for (const std::string_view list : {model.without, std::string_view(settings.without)}) {
+    for (const std::string_view name : base::split(list, ","))
+      missing_.set(base::index_of_name("feature", name, feature_names));
   }
   remove_dependants();
 
   if (settings.strict) checks_.set();
   for (const std::string_view name : base::split(settings.strict_skip, ",")) {
-    checks_.reset(index_of("check", name, check_names));
+    checks_.reset(base::index_of_name("check", name, check_names));
   }
 }
 
@@ -44,7 +40,7 @@ void Profile::lower(std::string_view item) {
 
   const size_t equals = item.find('=');
   if (equals == std::string_view::npos) base::refuse(EINVAL, "'{}' is not NAME=NUMBER", item);
-  const size_t index = index_of("limit", base::trimmed(item.substr(0, equals)), names);
+  const size_t index = base::index_of_name("limit", base::trimmed(item.substr(0, equals)), names);
   const uint64_t value = base::parse_count(item.substr(equals + 1));
   base::require_at_most(names[index], value, Profile().*members[index]);
   this->*members[index] = value;
@@ -80,8 +76,8 @@ void Profile::require(Feature feature) const {
     base::refuse(EOPNOTSUPP, "{} has no '{}'; use --transport roce for that", rules_->name,
                  feature_names[raw(feature)]);
   }
-  base::refuse(EOPNOTSUPP, "--without or --limit has taken '{}' from this adapter",
-               feature_names[raw(feature)]);
+  base::refuse(EOPNOTSUPP, "{}--without or --limit has taken '{}' from this adapter",
+               model_ == base::Model::urnic ? "" : "--like, ", feature_names[raw(feature)]);
 }
 
 std::optional<Feature> Profile::find_lack(const Request& request) const {

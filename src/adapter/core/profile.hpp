@@ -1,4 +1,5 @@
-// The limits, features and checks of this process's adapter, after --limit, --without and --strict.
+// The limits, features and checks of this process's adapter, after --like, --limit, --without and
+// --strict.
 #pragma once
 
 #include <bitset>
@@ -94,6 +95,7 @@ class Profile {
   const TransportRules* rules_ = &rules_of(Transport::roce);
   std::bitset<feature_names.size()> missing_;
   std::bitset<check_names.size()> checks_;
+  base::Model model_ = base::Model::urnic;
   bool shuffles_ = false;
 };
 

@@ -28,6 +28,8 @@ class QpTransport {
   virtual bool send_short() { return false; }
   // The wire offers each datagram here first, in case it can go through shared memory.
   virtual LocalSend send_locally(SendWqe&) { return LocalSend::not_local; }
+  // The direct path has nothing in flight, and leaves all further WQEs to the wire.
+  virtual void move_to_wire() {}
   // Whether WQEs must wait for the peer's first message, as on the passive side of iWARP.
   virtual bool blocks_sends() const { return false; }
   // The first request since RTR is arriving.

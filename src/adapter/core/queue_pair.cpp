@@ -156,6 +156,7 @@ void QueuePair::reset() {
   attributes_.cap = setup_.capacity;
   attributes_.path_mtu = setup_.port_mtu;
   rate_limit_ = {};
+  has_stale_address_ = false;
   status_->route = Route::undecided;
   set_state(IBV_QPS_RESET);
 }
@@ -176,7 +177,8 @@ void QueuePair::set_state(ibv_qp_state state) {
 
 void QueuePair::update_short_path() {
   const bool is_plain = nic_.has_short_path && service_ != Service::xrc;
-  const bool may_send = is_plain && state() == IBV_QPS_RTS && !rate_limit_.limits();
+  const bool may_send =
+      is_plain && state() == IBV_QPS_RTS && !rate_limit_.limits() && !is_impaired();
   short_opcodes_ = may_send ? short_opcodes_of(service_, nic_.profile) : 0;
   if (attributes_.max_rd_atomic == 0) short_opcodes_ &= ~(1U << IBV_WR_RDMA_READ);
   remote_rights_ = attributes_.qp_access_flags;

@@ -110,6 +110,15 @@ class QueuePair {
     return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR && type() != IBV_QPT_XRC_SEND;
   }
 
+  // Whether its requests must meet an injected fault, which only the wire's general path shows.
+  bool is_impaired() const { return nic_.is_impaired() || has_stale_address_; }
+  // The local address that it is connected to is no longer the device's.
+  void note_stale_address() {
+    has_stale_address_ = true;
+    update_short_path();
+  }
+
+  void update_short_path();
   // One bit for each ibv_wr_opcode that the short path may post and send now.
   uint32_t short_opcodes() const { return short_opcodes_; }
   // The queue that the short path may post receives to now, or null.
@@ -154,7 +163,6 @@ class QueuePair {
   void on_first_arrival();
   void on_overrun(const CompletionQueue& cq);
   void set_state(ibv_qp_state state);
-  void update_short_path();
 
   Nic& nic_;
   EventSink& owner_;
@@ -173,6 +181,7 @@ class QueuePair {
   bool serves_short_ = false;
   bool has_received_ = false;
   bool stopped_by_program_ = false;
+  bool has_stale_address_ = false;
   std::optional<ReceiveQueue> own_receives_;
   SendQueue sends_;
   Responder responder_{*this};

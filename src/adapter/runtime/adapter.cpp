@@ -6,7 +6,6 @@
 
 #include "adapter/core/guarded_memory.hpp"
 #include "adapter/diagnostics/log.hpp"
-#include "adapter/diagnostics/trace/trace.hpp"
 #include "adapter/transport/iwarp/iwarp_transport.hpp"
 #include "adapter/transport/path_selector.hpp"
 #include "adapter/transport/roce/roce_transport.hpp"
@@ -15,13 +14,28 @@
 namespace urnic::runtime {
 namespace {
 
-// Never destroyed: the program's threads may use the adapter while it exits.
-std::weak_ptr<Adapter>& current() {
-  static auto* const adapter = new std::weak_ptr<Adapter>;
-  return *adapter;
+// Only a thread without the lock drops a last reference, and its adapter's destructor then waits
+// for the lock. So under the lock, an adapter that has not expired lasts, and may be used with no
+// reference that could become the last.
+struct CurrentAdapter {
+  std::weak_ptr<Adapter> owner;
+  Adapter* adapter = nullptr;
+
+  Adapter* get() const { return owner.expired() ? nullptr : adapter; }
+};
+
+// By device. Never destroyed: the program's threads may use an adapter while it exits.
+std::array<CurrentAdapter, base::max_devices>& current() {
+  static auto* const adapters = new std::array<CurrentAdapter, base::max_devices>;
+  return *adapters;
 }
 
-Adapter* latest = nullptr;
+template <typename Visit>
+void for_each_adapter(Visit visit) {
+  for (const CurrentAdapter& each : current()) {
+    if (Adapter* adapter = each.get()) visit(*adapter);
+  }
+}
 
 // exit() ends its thread's objects before it runs any handler. Those may join other threads, which
 // must not wait for a lock that the exiting thread holds.
@@ -42,6 +56,13 @@ std::unique_ptr<transport::WireTransport> transport_on(const transport::Parts& p
   return std::make_unique<roce::RoceTransport>(parts);
 }
 
+base::Settings settings_for(uint8_t device) {
+  const base::Settings settings = base::Settings::from_environment();
+  if (device >= settings.devices.size())
+    base::refuse(ENODEV, "the variables now give only {} adapters", settings.devices.size());
+  return settings.for_device(device);
+}
+
 core::Host host_for(const base::Settings& settings) {
   core::Host host(settings);
   host.limit_mtu(static_cast<uint32_t>(core::Profile(settings).max_mtu));
@@ -50,9 +71,9 @@ core::Host host_for(const base::Settings& settings) {
 
 }  // namespace
 
-std::shared_ptr<Adapter> Adapter::acquire() {
+std::shared_ptr<Adapter> Adapter::acquire(uint8_t device) {
   static thread_local const ThreadExit thread_exit;
-  std::shared_ptr<Adapter> adapter = current().lock();
+  std::shared_ptr<Adapter> adapter = current()[device].owner.lock();
   if (adapter) return adapter;
 
   static std::once_flag once;
@@ -62,21 +83,20 @@ std::shared_ptr<Adapter> Adapter::acquire() {
   });
   core::guard_against_faults(log::print_deferred);
   adapter_lock.make_shard_locks();
-  adapter = std::make_shared<Adapter>();
-  current() = adapter;
-  latest = adapter.get();
+  adapter = std::make_shared<Adapter>(device);
+  current()[device] = {adapter, adapter.get()};
   return adapter;
 }
 
-Adapter::Adapter()
-    : settings_(base::Settings::from_environment()),
-      plan_(faults::load_plan(settings_.faults, settings_.transport)),
+Adapter::Adapter(uint8_t device)
+    : settings_(settings_for(device)),
+      plan_(faults::load_plan(settings_.faults, settings_.devices.only_transport())),
       host_(host_for(settings_)),
       scheduler_([] { return std::chrono::steady_clock::now(); }),
-      membership_(settings_, scheduler_, poller_),
+      membership_(settings_, host_, scheduler_, poller_),
       keys_(
           membership_.shared_state().keys.data(),
-          [this](Key key) { channels_.wait_for_copies({.key = key}); }, membership_.slot()),
+          [this](Key key) { channels_.wait_for_copies({.key = key}); }, membership_.slot(), device),
       nic_(scheduler_, membership_.shared_state().statistics, keys_, membership_.slot(),
            arbitrary_qp_index(), core::Profile(settings_)),
       explainer_(nic_, host_, membership_.shared_state(), membership_),
@@ -85,10 +105,13 @@ Adapter::Adapter()
       ports_(membership_),
       transport_(
           transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, channels_})),
-      health_(plan_, nic_, *transport_),
-      progress_(nic_, poller_, *transport_, channels_, membership_,
-                [this] { on_descriptors_closed(); }) {
-  for (const Address& gid : host_.gids()) nic_.addresses[gid.family()] = gid;
+      health_(settings_, plan_, host_, nic_, *transport_),
+      progress_(nic_, poller_, *transport_, channels_, membership_, [this] {
+        progress_.abandon();
+        if (!is_abandoned()) on_descriptors_closed();
+      }) {
+  for (const Address& address : host_.addresses()) nic_.addresses[address.family()] = address;
+  nic_.first_shard = 1 + device % (core::shard_count - 1);
   nic_.lid = host_.lid();
   trace::start(settings_, host_.address(Family::ipv4), host_.address(Family::ipv6),
                core::guarded_copy);
@@ -97,6 +120,7 @@ Adapter::Adapter()
   nic_.has_shards = nic_.has_short_path && AdapterLock::allows_shards();
   // Under Yama only ancestors may attach to our memory, unless we say otherwise.
   if (!settings_.forces_wire()) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  membership_.on_conditions([this](Qpn failed_qp) { health_.obey(failed_qp); });
 }
 
 void Adapter::connect(core::QueuePair& qp) {
@@ -109,38 +133,43 @@ void Adapter::on_process_exit(int status, void* /*unused*/) {
   // The exiting thread may be in a signal handler, and hold the lock itself.
   if (!adapter_lock.try_lock_for(100ms)) return;
   check_descriptors();
-  const std::shared_ptr<Adapter> adapter = current().lock();
-  if (adapter) adapter->transport_->flush_at_exit();
-  // After a failure, the log prints its deferred reports itself.
-  if (adapter && status == 0) adapter->explainer_.conclude();
+  for_each_adapter([status](Adapter& adapter) {
+    adapter.enter();
+    adapter.transport_->flush_at_exit();
+    // After a failure, the log prints its deferred reports itself.
+    if (status == 0) adapter.explainer_.conclude();
+  });
   adapter_lock.unlock();
 }
 
 void Adapter::abandon(const char* why) {
   abandonment_ = why;
   adapter_lock.abandon_shards();
+  direct::SharedRegions::forget_swaps();
   static auto* const kept = new std::vector<std::shared_ptr<Adapter>>;
-  kept->push_back(std::exchange(current(), {}).lock());
+  kept->push_back(std::exchange(current()[settings_.device], {}).owner.lock());
 }
 
 void Adapter::refuse_abandoned() const {
   base::refuse(EIO, "{}; open the device anew", abandonment_);
 }
 
+// A program closes all descriptors or none, so one adapter's stand for all.
 void Adapter::check_descriptors() {
-  // Only a thread without the lock drops a last reference, and its adapter's destructor then waits
-  // for the lock. So the adapter lasts, and this takes no reference that could become the last.
-  if (!current().expired() && !latest->membership_.has_descriptors())
-    latest->on_descriptors_closed();
+  for (const CurrentAdapter& each : current()) {
+    if (const Adapter* adapter = each.get())
+      return adapter->membership_.has_descriptors() ? void() : on_descriptors_closed();
+  }
 }
 
 void Adapter::on_descriptors_closed() {
-  progress_.abandon();
-  if (is_abandoned()) return;
   base::Descriptor::disown_all();
-  membership_.shared_state().mark_abandoned();
   trace::forget();
-  abandon("the program has closed the descriptors behind this handle");
+  for_each_adapter([](Adapter& adapter) {
+    adapter.progress_.abandon();
+    adapter.membership_.shared_state().mark_abandoned();
+    adapter.abandon("the program has closed the descriptors behind this handle");
+  });
 }
 
 void Adapter::before_fork() {
@@ -161,13 +190,13 @@ void Adapter::on_fork_in_parent() {
 void Adapter::on_fork_in_child() {
   if (!is_locked_for_fork) return;
   direct::SharedRegions::after_fork_in_child();
-  if (const std::shared_ptr<Adapter> adapter = current().lock()) {
-    adapter->abandon("this handle belongs to the parent process");
-    adapter->poller_.abandon();
-    adapter->transport_->abandon();
-    adapter->membership_.abandon();
-    adapter->shared_regions_.abandon();
-  }
+  for_each_adapter([](Adapter& adapter) {
+    adapter.abandon("this handle belongs to the parent process");
+    adapter.poller_.abandon();
+    adapter.transport_->abandon();
+    adapter.membership_.abandon();
+    adapter.shared_regions_.abandon();
+  });
   trace::forget();
   log::reset_after_fork();
   adapter_lock.unlock();

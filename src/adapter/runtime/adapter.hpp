@@ -1,11 +1,12 @@
-// A process's adapter: joins the tables, the two paths and the thread. There is one at a time, for
-// as long as anything has the device open.
+// A process's adapter: joins the tables, the two paths and the thread. Each device has one at a
+// time, for as long as anything has that device open.
 #pragma once
 
 #include "adapter/diagnostics/explain/explainer.hpp"
 #include "adapter/diagnostics/strict/auditor.hpp"
 #include "adapter/diagnostics/strict/placement.hpp"
 #include "adapter/diagnostics/trace/queue_tracer.hpp"
+#include "adapter/diagnostics/trace/trace.hpp"
 #include "adapter/runtime/event_offers.hpp"
 #include "adapter/runtime/health.hpp"
 #include "adapter/runtime/progress_thread.hpp"
@@ -18,9 +19,9 @@ namespace urnic::runtime {
 class Adapter {
  public:
   // Needs the lock. The last reference must be dropped without it.
-  static std::shared_ptr<Adapter> acquire();
+  static std::shared_ptr<Adapter> acquire(uint8_t device);
 
-  Adapter();
+  explicit Adapter(uint8_t device);
 
   const base::Settings& settings() const { return settings_; }
   const core::Host& host() const { return host_; }
@@ -41,15 +42,19 @@ class Adapter {
   // The adapter is a forked child's copy, or the program has closed its descriptors. It is then
   // kept for ever, so that old handles stay harmless.
   bool is_abandoned() const { return abandonment_ != nullptr; }
-  // Refuses with EIO if it is abandoned.
-  void require_usable() const {
+  // A call that is about to use this adapter says so here. Refuses with EIO if it is abandoned.
+  void enter() const {
     if (is_abandoned()) refuse_abandoned();
+    trace::select(settings_.device);
   }
-  // Abandons the current adapter if the program has closed its descriptors. It is a system call, so
-  // posts and polls leave it out.
+  // Abandons the current adapters if the program has closed its descriptors. It is a system call,
+  // so posts and polls leave it out.
   static void check_descriptors();
 
   void connect(core::QueuePair& qp);
+
+  // How much of each of the device's limits this process uses, by verbs::Quota::Of.
+  std::array<uint64_t, 7> quota_usage{};
 
  private:
   static void before_fork();
@@ -57,7 +62,7 @@ class Adapter {
   static void on_fork_in_child();
   static void on_process_exit(int status, void* unused);
   void abandon(const char* why);
-  void on_descriptors_closed();
+  static void on_descriptors_closed();
   [[noreturn]] void refuse_abandoned() const;
 
   base::Settings settings_;

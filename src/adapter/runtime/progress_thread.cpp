@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "adapter/diagnostics/trace/trace.hpp"
 #include "adapter/runtime/yield_core.hpp"
 
 namespace urnic::runtime {
@@ -62,6 +63,13 @@ ProgressThread::~ProgressThread() {
 // A process whose lock will never come is ending.
 void ProgressThread::lock() {
   while (!adapter_lock.lock()) pause();
+  trace::select(membership_.fabric().device());
+}
+
+bool ProgressThread::try_lock() {
+  if (!adapter_lock.try_lock_for(0ns)) return false;
+  trace::select(membership_.fabric().device());
+  return true;
 }
 
 // A thread that spins checks only now and then, because each check is a system call.

@@ -23,7 +23,7 @@ class ProgressThread final : public Progress {
 
  private:
   void lock() override;
-  bool try_lock() override { return adapter_lock.try_lock_for(0ns); }
+  bool try_lock() override;
   void unlock() override { adapter_lock.unlock(); }
   bool try_lock_shard(uint8_t index) override { return adapter_lock.of_shard(index).try_lock(); }
   void unlock_shard(uint8_t index) override { adapter_lock.of_shard(index).unlock(); }

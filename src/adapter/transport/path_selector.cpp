@@ -17,7 +17,7 @@ PathSelector::PathSelector(core::QueuePair& qp, Wire& transport, direct::Channel
 }
 
 core::LocalSend PathSelector::send_locally(core::SendWqe& wqe) {
-  return datagrams_ ? datagrams_->send(wqe) : core::LocalSend::not_local;
+  return datagrams_ && !qp_.is_impaired() ? datagrams_->send(wqe) : core::LocalSend::not_local;
 }
 
 bool PathSelector::has_local_peer() const {
@@ -45,7 +45,8 @@ bool PathSelector::agrees_with(const fabric::PublishedQp& peer) const {
 // A breakpoint or a busy machine must not end a connection, unless timeouts are to be enforced.
 bool PathSelector::peer_is_listening() {
   const fabric::PublishedQp* peer = published_peer();
-  if (peer == nullptr || !agrees_with(*peer) || own_state_.enforces_timeouts) return false;
+  if (peer == nullptr || !agrees_with(*peer) || own_state_.enforces_timeouts || qp_.is_impaired())
+    return false;
   const fabric::PeerStatePtr& state = peers_.local_peer(slot_of(qp_.peer()));
   return state && !(*state)->enforces_timeouts;
 }
@@ -114,7 +115,7 @@ void PathSelector::choose_path() {
   // Local work needs no peer.
   if (qp_.sends().next() == nullptr) return;
   fabric::PeerStatePtr shared_state;
-  if (has_local_peer() && !own_state_.wire_only) {
+  if (has_local_peer() && !own_state_.wire_only && !qp_.is_impaired()) {
     shared_state = peers_.local_peer(slot_of(qp_.peer()));
   }
   std::shared_ptr<direct::OutboundChannel> channel;
@@ -129,12 +130,16 @@ void PathSelector::choose_path() {
           channels_.channel_to(slot_of(qp_.peer()), shared_state, qp_.send_shard(), peer->shard);
     }
   }
+  if (channel) direct_.emplace(qp_, channel);
+  take(channel ? Route::direct : Route::wire);
+}
+
+void PathSelector::take(Route route) {
   wait_timer_.stop();
-  route_ = channel ? Route::direct : Route::wire;
+  route_ = route;
   qp_.status().route = route_;
   published_qp().sends_packets = route_ == Route::wire;
   watches_for_silence_ = has_local_peer() && is_reliable(qp_.service()) && core::waits_long(qp_);
-  if (channel) direct_.emplace(qp_, std::move(channel));
   ring_doorbell();
 }
 

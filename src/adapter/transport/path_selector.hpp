@@ -1,5 +1,5 @@
-// Every QP's transport. It publishes the QP to local peers, and chooses once, before the first
-// request, whether requests take the wire or the direct path.
+// Every QP's transport. It publishes the QP to local peers, and chooses before the first
+// request whether requests take the wire or the direct path. A fault moves it to the wire for good.
 #pragma once
 
 #include "adapter/transport/direct/engine/datagram_sender.hpp"
@@ -30,6 +30,8 @@ class PathSelector final : public core::QpTransport {
   }
   bool send_short() override { return wire_->send_short(); }
   core::LocalSend send_locally(core::SendWqe& wqe) override;
+  // The direct path uses no PSNs, so the wire starts with the first.
+  void move_to_wire() override { take(Route::wire); }
   void stop() override;
 
   // For the short path. Each is null unless the QP sends that way.
@@ -52,6 +54,7 @@ class PathSelector final : public core::QpTransport {
   bool agrees_with(const fabric::PublishedQp& peer) const;
   bool peer_is_listening();
   void choose_path();
+  void take(Route route);
   void wait_for_peer();
   void watch_for_silence();
 

@@ -47,11 +47,13 @@ class Wire {
   bool is_idle_ = false;
 };
 
+// A `faulty` link applies the fault plan to what it sends. While it is `down`, nothing leaves and
+// nothing arrives.
+enum class LinkState : uint8_t { sound, faulty, down };
+
 class WireTransport : public Wire {
  public:
-  // While the link is down, nothing leaves and nothing arrives.
-  virtual bool link_is_up() const = 0;
-  virtual void set_link(bool up) = 0;
+  virtual void set_link(LinkState state) = 0;
 
   // Only for a transport with multicast.
   virtual void attach_to_group(core::QueuePair& /*qp*/, const Address& /*mgid*/) {}

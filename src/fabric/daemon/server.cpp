@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <thread>
+#include <linux/rtnetlink.h>
 
 #include "adapter/core/transport_rules.hpp"
 #include "base/error.hpp"
@@ -19,9 +19,7 @@ using fabric::Command;
 // The daemon outlives its last client by this, so that the totals can still be read.
 constexpr Duration linger_time = 5s;
 
-void set_text(fabric::Reply& reply, std::string_view text) {
-  text.copy(reply.text.data(), reply.text.size() - 1);
-}
+constexpr Duration counter_interval = 500ms;
 
 // The daemon cannot raise the hard limits that it has inherited.
 void set_error(fabric::Reply& reply, int code, std::string text) {
@@ -36,7 +34,7 @@ void set_error(fabric::Reply& reply, int code, std::string text) {
         code == EMFILE ? limit.rlim_max : limit.rlim_max / 1024);
   }
   reply.error = code;
-  set_text(reply, text);
+  reply.set_text(text);
 }
 
 void turn_away(const base::Descriptor& socket) {
@@ -45,19 +43,48 @@ void turn_away(const base::Descriptor& socket) {
   base::send_message(socket, bytes_of(reply), base::Wait::no);
 }
 
+// Without --interface, a program may ask for any number of devices.
+base::Settings with_all_devices(base::Settings settings) {
+  if (settings.interface.empty()) settings.devices = base::DeviceList({.count = base::max_devices});
+  return settings;
+}
+
+// The socket is readable after any interface has changed. A sandbox may have none.
+base::Descriptor subscribe_to_links() {
+  base::Descriptor events(
+      socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+  const sockaddr_nl groups{AF_NETLINK, 0, 0, RTMGRP_LINK};
+  if (::bind(events.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0)
+    return {};
+  return events;
+}
+
+uint16_t port_free_on_every_address() {
+  const base::Descriptor probe = udp::open_receiving_socket(Family::ipv4);
+  udp::bind_to(probe, Address::wildcard(Family::ipv4), 0);
+  return udp::local_port(probe);
+}
+
 }  // namespace
 
 Server::Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals)
-    : settings_(std::move(settings)),
-      fabric_(settings_),
+    : settings_(with_all_devices(std::move(settings))),
       scheduler_([] { return std::chrono::steady_clock::now(); }),
       listener_(
-          poller_, std::move(listener),
+          common_.poller, std::move(listener),
           [this](base::Descriptor socket) { add_client(std::move(socket)); }, base::accept_locally,
           turn_away),
-      signals_(poller_, std::move(signals), [this] { done_ = true; }),
+      signals_(common_.poller, std::move(signals), [this] { done_ = true; }),
+      counter_timer_(scheduler_,
+                     [this] {
+                       for (auto& [digest, files] : files_) show_counters(files);
+                       counter_timer_.start(counter_interval);
+                     }),
       linger_(scheduler_, [this] { done_ = true; }) {
-  DeviceFiles::remove_leftovers(fabric_);
+  DeviceFiles::remove_leftovers(settings_);
+  if (base::Descriptor events =
+          settings_.interface.empty() ? base::Descriptor() : subscribe_to_links())
+    link_events_.emplace(common_.poller, std::move(events), [this] { follow_links(); });
 }
 
 void Server::run() {
@@ -65,25 +92,35 @@ void Server::run() {
     remove_closed_clients();
     const Time deadline = scheduler_.next_deadline();
     const timespec timeout = to_timespec(std::max(deadline - scheduler_.now(), 0ns));
-    pollfd anything{poller_.descriptor(), POLLIN, 0};
+    pollfd anything{common_.poller.descriptor(), POLLIN, 0};
     ppoll(&anything, 1, deadline == never ? nullptr : &timeout, nullptr);
     scheduler_.run_timers();
-    if (!done_) poller_.dispatch();
+    if (!done_) common_.poller.dispatch();
   }
 }
 
 void Server::remove_closed_clients() {
   clients_.remove_if([](const Client& client) { return !client.connection->descriptor(); });
   if (!clients_.empty() || !held_processes_.empty()) return linger_.stop();
-  // Another fabric may want the port at once.
-  network_.reset();
-  if (!linger_.running()) linger_.start(linger_time);
+  if (linger_.running()) return;
+  linger_.start(linger_time);
+  // Another fabric may want the port at once, and the next program must not inherit a fault.
+  for (Device& device : devices_) device.go_idle();
+  common_.private_port = 0;
+  if (std::exchange(common_.conditions.devices, {}) != core::Conditions().devices)
+    publish_conditions();
+}
+
+bool Server::is_in_use() const {
+  return !held_processes_.empty() || std::ranges::any_of(clients_, [](const Client& client) {
+    return client.device != nullptr;
+  });
 }
 
 void Server::add_client(base::Descriptor socket) {
   std::list<Client> added(1);
   Client& client = added.front();
-  client.connection.emplace(poller_, std::move(socket), [this, &client] { serve(client); });
+  client.connection.emplace(common_.poller, std::move(socket), [this, &client] { serve(client); });
   clients_.splice(clients_.end(), added);
 }
 
@@ -102,123 +139,110 @@ void Server::serve(Client& client) {
     set_error(reply, error.code(), error.what());
   } catch (const std::exception& error) {
     reply.error = EIO;
-    set_text(reply, error.what());
+    reply.set_text(error.what());
   }
+  // A device's first use finds the state of its link.
+  if (call.command == Command::hold || call.command == Command::join) show_conditions();
+  reply.conditions = common_.conditions;
   if (!base::send_message(socket, bytes_of(reply), base::Wait::no, descriptors))
-    remove_client(client);
+    return remove_client(client);
+  notify_if_behind(client);
 }
 
 std::vector<int> Server::answer(Client& client, const fabric::Call& call,
                                 std::vector<base::Descriptor> received, fabric::Reply& reply) {
   switch (call.command) {
-    case Command::hold:
-      if (core::rules_of(call.transport).uses_udp_port) network();
-      hold(client);
-      return {};
+    case Command::hold: hold(client, call.devices); return {};
     case Command::join: return join(client, call, std::move(received), reply);
     case Command::look_up: {
-      const Client* found = member_in(call.slot);
-      return found != nullptr ? std::vector{found->member->shared_state_file.get()}
-                              : std::vector<int>{};
+      const Member* found = device_at(call.device).member_in(call.slot);
+      return found != nullptr ? std::vector{found->shared_state_file.get()} : std::vector<int>{};
     }
     case Command::locate_files:
-    case Command::locate_counters: locate_files(call, reply); return {};
-    case Command::count: count(call.run, reply); return {};
-    case Command::bind:
-      survivors();
-      reply.port = cm_router_.ports().bind(slot_of(client), call.binding);
+    case Command::locate_counters:
+    case Command::locate_mounted_files: {
+      DeviceFiles& files = files_for(call.devices);
+      if (call.command != Command::locate_files) show_counters(files);
+      if (call.command == Command::locate_mounted_files) counter_timer_.start(counter_interval);
+      reply.set_text(files.path().native());
+      return {files.descriptor()};
+    }
+    case Command::count:
+      reply.devices = static_cast<uint8_t>(devices_.size());
+      reply.is_in_use = is_in_use() ? 1 : 0;
+      if (call.device < devices_.size()) devices_[call.device].count(call.run, reply);
       return {};
-    case Command::list_listeners:
-      set_text(reply, cm_router_.ports().describe_listeners());
-      return {};
-    case Command::release: cm_router_.ports().release(slot_of(client), call.binding); return {};
+    case Command::change_condition: change(call); return {};
+    case Command::catch_up: return device_of(client).catch_up(client.slot, reply);
+    default: answer_cm(client, call, reply); return {};
+  }
+}
+
+void Server::answer_cm(const Client& client, const fabric::Call& call, fabric::Reply& reply) {
+  Device& device = device_of(client);
+  const cm::QpExchange& exchange = call.qp_exchange;
+  const auto tcp_port_on = [&](Device& destination) -> uint16_t {
+    const auto* listener = destination.ports().listener_for(exchange.route);
+    return listener != nullptr ? listener->binding.tcp_port : 0;
+  };
+  switch (call.command) {
+    case Command::bind: reply.port = bind(client, call.binding); return;
+    case Command::release: return device.ports().release(client.slot, call.binding);
+    case Command::list_listeners: return reply.set_text(device.ports().describe_listeners());
+    case Command::find_listener:
+      if (const auto sibling = device.host().sibling_with(exchange.route.destination))
+        reply.port = tcp_port_on(device_at(*sibling));
+      return;
     case Command::begin_qp_exchange:
-      if (const Slot slot = slot_of(client);
-          const auto* listener = cm_router_.ports().listener_for(call.qp_exchange.route)) {
-        qp_exchanges_.begin(slot, call.qp_exchange);
-        reply.port = listener->binding.tcp_port;
-      }
-      return {};
+      reply.port = tcp_port_on(device);
+      if (reply.port != 0) device.qp_exchanges().begin(client.slot, exchange);
+      return;
     case Command::reply_qp_exchange:
-      reply.qp_exchange = qp_exchanges_.reply(call.qp_exchange);
-      return {};
-    case Command::end_qp_exchange:
-      reply.qp_exchange = qp_exchanges_.end(call.qp_exchange);
-      return {};
-  }
-  base::refuse(EPROTO, "the daemon does not know call {}", raw(call.command));
-}
-
-void Server::locate_files(const fabric::Call& call, fabric::Reply& reply) {
-  auto files = files_.find(call.transport);
-  if (files == files_.end()) {
-    files =
-        files_.try_emplace(call.transport, fabric_, core::Host(settings_), call.transport).first;
-  }
-  if (call.command == Command::locate_counters) {
-    count(0, reply);
-    files->second.show(reply.totals);
-  }
-  set_text(reply, files->second.root().native());
-}
-
-Network& Server::network() {
-  // A survivor closes its sockets of the previous daemon as soon as it runs.
-  for (int tries_left = 100; !network_; --tries_left) {
-    try {
-      network_.emplace(settings_, poller_, counters_, static_cast<PacketSink&>(*this));
-    } catch (const base::Error& error) {
-      if (error.code() != EADDRINUSE || survivors().empty() || tries_left == 0) throw;
-      for (const auto& [slot, state] : survivors()) {
-        if (!is_stopped(state->pid)) continue;
-        base::refuse(EADDRINUSE,
-                     "process {} is stopped, and still holds UDP port {} from a daemon that has "
-                     "died\n  fix: continue or end that process",
-                     state->pid, settings_.udp_port);
-      }
-      std::this_thread::sleep_for(5ms);
-    }
-  }
-  return *network_;
-}
-
-const Survivors& Server::survivors() {
-  if (!survivors_) {
-    survivors_.emplace();
-    for (unsigned number = 1; number <= last_slot; ++number) {
-      const Slot slot{static_cast<uint8_t>(number)};
-      auto state = member_in(slot) == nullptr ? state_of_holder(fabric_, slot) : std::nullopt;
-      if (state) adopt_bindings(slot, survivors_->emplace(slot, std::move(*state)).first->second);
-    }
-  }
-  std::erase_if(*survivors_, [this](const auto& each) {
-    const bool has_exited = !each.second->is_alive();
-    if (has_exited) cm_router_.ports().release_all(each.first);
-    return has_exited;
-  });
-  return *survivors_;
-}
-
-void Server::adopt_bindings(Slot slot, const fabric::SharedStateView& shared_state) {
-  cm_router_.ports().release_all(slot);
-  const size_t count = std::min<size_t>(shared_state->binding_count, shared_state->bindings.size());
-  for (const cm::Binding binding : std::span(shared_state->bindings).first(count)) {
-    try {
-      if (binding.token != 0 && fabric::is_well_formed(binding))
-        cm_router_.ports().bind(slot, binding);
-    } catch (const base::Error&) {
-      // Its owner hears of the conflict when it binds the port again.
-    }
+      reply.qp_exchange = device.qp_exchanges().reply(exchange);
+      return;
+    case Command::end_qp_exchange: reply.qp_exchange = device.qp_exchanges().end(exchange); return;
+    default: base::refuse(EPROTO, "the daemon does not know call {}", raw(call.command));
   }
 }
 
-void Server::hold(const Client& client) {
+void Server::remove_client(Client& client) {
+  client.connection->close();
+  if (Device* device = std::exchange(client.device, nullptr)) device->leave(client.slot);
+}
+
+void Server::add_devices(const base::DeviceList& devices) {
+  base::require_at_most("the number of adapters", devices.size(), settings_.devices.size());
+  for (uint8_t index = 0; index < devices.size(); ++index) {
+    if (index == devices_.size()) devices_.emplace_back(settings_.for_device(index), common_);
+    devices_[index].describe(devices);
+  }
+  if (devices.size() > 1 && settings_.interface.empty() && common_.private_port == 0)
+    common_.private_port = port_free_on_every_address();
+}
+
+Device& Server::device_at(uint8_t index) {
+  if (index >= devices_.size()) base::refuse(ENODEV, "the fabric has no device {}", index);
+  return devices_[index];
+}
+
+Device& Server::device_of(const Client& client) {
+  if (client.device == nullptr) base::refuse(EPROTO, "that call is for a process that has joined");
+  return *client.device;
+}
+
+void Server::hold(const Client& client, const base::DeviceList& devices) {
+  add_devices(devices);
+  for (uint8_t index = 0; index < devices.size(); ++index) {
+    // In a running fabric, a link that is down is a port that is down.
+    if (const core::Host& host = devices_[index].host(); !is_in_use()) host.require_enabled();
+    if (core::rules_of(devices.transport(index)).uses_udp_port) devices_[index].network();
+  }
   const pid_t pid = base::peer_pid(client.connection->descriptor());
   base::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
   // Without pidfds the daemon may exit early, and the program then starts another.
   if (!process) return;
   const int number = process.get();
-  held_processes_.try_emplace(number, poller_, std::move(process), [this, number] {
+  held_processes_.try_emplace(number, common_.poller, std::move(process), [this, number] {
     pollfd ended{number, POLLIN, 0};
     if (poll(&ended, 1, 0) > 0) held_processes_.erase(ended.fd);
   });
@@ -229,71 +253,85 @@ std::vector<int> Server::join(Client& client, const fabric::Call& call,
   const Slot slot = call.slot;
   // The kernel drops a passed descriptor for which there is no room.
   if (received.empty()) base::refuse(EMFILE, "no descriptor is left");
-  if (client.member || slot == daemon_slot || raw(slot) > last_slot || received.size() != 1) {
+  if (client.device != nullptr || slot == daemon_slot || raw(slot) > last_slot ||
+      received.size() != 1 || call.device >= call.devices.size()) {
     base::refuse(EPROTO, "the daemon got a malformed request to join");
   }
+  add_devices(call.devices);
+  Device& device = devices_[call.device];
   // The client has bound the slot's socket name, so the slot's previous owner has exited.
-  if (Client* previous = member_in(slot)) remove_client(*previous);
-  fabric::SharedStateView shared_state(received.front());
-  std::vector<int> sockets;
-  if (core::rules_of(call.transport).uses_udp_port) {
-    reply.config = network().sender().config();
-    sockets = network().sockets_for(slot);
-    cm_router_.add_client(slot);
+  for (Client& other : clients_) {
+    if (other.device == &device && other.slot == slot) remove_client(other);
   }
-  if (survivors_) survivors_->erase(slot);
-  adopt_bindings(slot, shared_state);
-  client.member = {slot, call.transport, std::move(received.front()), std::move(shared_state)};
+  std::vector<int> sockets =
+      device.join(slot, call.devices.transport(call.device), std::move(received.front()), reply);
+  client.device = &device;
+  client.slot = slot;
   return sockets;
 }
 
-Slot Server::slot_of(const Client& client) {
-  if (!client.member) base::refuse(EPROTO, "only a process that has joined can have ports");
-  return client.member->slot;
-}
-
-Server::Client* Server::member_in(Slot slot) {
-  for (Client& client : clients_)
-    if (client.member && client.member->slot == slot) return &client;
-  return nullptr;
-}
-
-void Server::remove_client(Client& client) {
-  client.connection->close();
-  const std::optional<Member> member = std::exchange(client.member, std::nullopt);
-  if (!member) return;
-  member->shared_state->statistics.add_to(exited_totals_[member->shared_state->run]);
-  cm_router_.remove_client(member->slot);
-  qp_exchanges_.remove_all(member->slot);
-  if (!core::rules_of(member->transport).uses_udp_port) return;
-
-  for (const fabric::ExitPacket& exit_packet : member->shared_state->held_acks) {
-    auto packet = exit_packet.packet;
-    if (exit_packet.size != packet.size()) continue;
-    network().sender().send({exit_packet.path, exit_packet.slot, packet.size(), packet});
+// A wildcard takes its port on every device, so a port that we choose is free on all if it can be.
+uint16_t Server::bind(const Client& client, cm::Binding binding) {
+  cm::PortTable& ports = device_of(client).ports();
+  const auto is_taken = [&](Device& device) {
+    return device.ports().is_bound(binding.space, binding.port);
+  };
+  for (int tries_left = binding.port == 0 ? 1024 : 0; tries_left != 0; --tries_left) {
+    binding.port = ports.free_port(binding.space);
+    if (std::ranges::none_of(devices_, is_taken)) break;
   }
-  CmRouter::send_exit_messages(member->shared_state, network());
+  return ports.bind(client.slot, binding);
 }
 
-void Server::count(uint64_t run, fabric::Reply& reply) const {
-  reply.listeners = static_cast<uint32_t>(cm_router_.listeners());
-  if (run == 0) counters_.add_to(reply.totals);
-  for (const auto& [their_run, totals] : exited_totals_) {
-    if (run != 0 && run != their_run) continue;
-    for (size_t index = 0; index < totals.size(); ++index) reply.totals[index] += totals[index];
-  }
-  for (const Client& client : clients_) {
-    if (!client.member || (run != 0 && run != client.member->shared_state->run)) continue;
-    client.member->shared_state->statistics.add_to(reply.totals);
-    ++reply.processes;
+DeviceFiles& Server::files_for(const base::DeviceList& devices) {
+  const uint64_t digest = fabric::digest(bytes_of(devices));
+  if (const auto found = files_.find(digest); found != files_.end()) return found->second;
+  add_devices(devices);
+  base::Settings theirs = settings_;
+  theirs.devices = devices;
+  for (uint8_t index = 0; index < devices.size(); ++index) devices_[index].host();
+  return files_.try_emplace(digest, theirs, digest, common_.conditions).first->second;
+}
+
+void Server::show_counters(DeviceFiles& files) {
+  for (uint8_t index = 0; index < files.device_count(); ++index) {
+    fabric::Reply counts;
+    devices_[index].count(0, counts);
+    files.show(index, counts.totals);
   }
 }
 
-void Server::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
-  survivors();
-  if (!cm_router_.route(packet, origin, bytes, network())) {
-    counters_.add(core::Counter::drops_no_such_qp);
-  }
+void Server::change(const fabric::Call& call) {
+  if (call.change.generation != common_.conditions.generation)
+    base::refuse(EAGAIN, "the conditions have changed meanwhile");
+  device_at(call.device).change(call.change.condition, call.change.failed_qp);
+  common_.conditions.partitioned = call.change.partitioned;
+  publish_conditions();
+}
+
+void Server::follow_links() {
+  while (recv(link_events_->descriptor().get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS) continue;
+  bool has_changed = false;
+  for (Device& device : devices_) has_changed |= device.follow_link();
+  if (has_changed) publish_conditions();
+}
+
+void Server::show_conditions() {
+  for (auto& [digest, files] : files_) files.show(common_.conditions);
+}
+
+// The files come first, since a program that gets an event may read them.
+void Server::publish_conditions() {
+  ++common_.conditions.generation;
+  show_conditions();
+  for (Device& device : devices_) device.note_change();
+  for (const Client& client : clients_) notify_if_behind(client);
+}
+
+void Server::notify_if_behind(const Client& client) {
+  if (client.device == nullptr || !client.device->member_in(client.slot)->is_behind) return;
+  constexpr std::array<std::byte, fabric::notice_bytes> notice{};
+  base::send_message(client.connection->descriptor(), notice, base::Wait::no);
 }
 
 }  // namespace urnic::daemon

@@ -1,21 +1,17 @@
-// The daemon does for a fabric what the kernel does for hardware. It owns the UDP port, hands out
-// the processes' shared state, and cleans up after those that exit. It is never on the data path.
+// The daemon does for a fabric what the kernel does for hardware. It owns the UDP ports, hands out
+// the processes' shared state, and cleans up after those that exit. It is not on the data path.
 #pragma once
 
 #include <list>
 
 #include "base/listener.hpp"
 #include "base/scheduler.hpp"
-#include "fabric/daemon/cm_router.hpp"
+#include "fabric/daemon/device.hpp"
 #include "fabric/daemon/device_files.hpp"
-#include "fabric/daemon/network.hpp"
-#include "fabric/daemon/survivors.hpp"
-#include "fabric/protocol.hpp"
-#include "fabric/shared_state.hpp"
 
 namespace urnic::daemon {
 
-class Server final : udp::PacketSink {
+class Server {
  public:
   Server(base::Settings settings, base::Descriptor listener, base::Descriptor signals);
 
@@ -23,17 +19,10 @@ class Server final : udp::PacketSink {
   void run();
 
  private:
-  // What the daemon knows of a client that has joined.
-  struct Member {
-    Slot slot;
-    Transport transport;
-    base::Descriptor shared_state_file;
-    fabric::SharedStateView shared_state;
-  };
-
   struct Client {
     std::optional<base::Watch> connection;
-    std::optional<Member> member;
+    Device* device = nullptr;  // Null unless it has joined.
+    Slot slot{};
   };
 
   void add_client(base::Descriptor socket);
@@ -41,37 +30,38 @@ class Server final : udp::PacketSink {
   // Returns the descriptors to send with the reply.
   std::vector<int> answer(Client& client, const fabric::Call& call,
                           std::vector<base::Descriptor> received, fabric::Reply& reply);
-  void hold(const Client& client);
+  void answer_cm(const Client& client, const fabric::Call& call, fabric::Reply& reply);
+  void remove_client(Client& client);
+  void remove_closed_clients();
+  bool is_in_use() const;
+
+  void add_devices(const base::DeviceList& devices);
+  Device& device_at(uint8_t index);
+  static Device& device_of(const Client& client);
+  void hold(const Client& client, const base::DeviceList& devices);
   std::vector<int> join(Client& client, const fabric::Call& call,
                         std::vector<base::Descriptor> received, fabric::Reply& reply);
-  void locate_files(const fabric::Call& call, fabric::Reply& reply);
-  void count(uint64_t run, fabric::Reply& reply) const;
-  void remove_client(Client& client);
-  static Slot slot_of(const Client& client);
-  Client* member_in(Slot slot);
-  Network& network();
-  // Looks for them at first, and forgets those that have exited.
-  const Survivors& survivors();
-  void adopt_bindings(Slot slot, const fabric::SharedStateView& shared_state);
-  void remove_closed_clients();
+  uint16_t bind(const Client& client, cm::Binding binding);
+  DeviceFiles& files_for(const base::DeviceList& devices);
+  void show_counters(DeviceFiles& files);
 
-  void accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) override;
+  void change(const fabric::Call& call);
+  void follow_links();
+  void show_conditions();
+  void publish_conditions();
+  static void notify_if_behind(const Client& client);
 
   base::Settings settings_;
-  fabric::Fabric fabric_;
-  base::Poller poller_;
+  Common common_;
   base::Scheduler scheduler_;
   base::Listener listener_;
   base::Watch signals_;
+  std::optional<base::Watch> link_events_;
   std::list<Client> clients_;
   std::map<int, base::Watch> held_processes_;  // The pidfds from Command::hold.
-  core::Counters counters_;
-  std::map<uint64_t, core::Totals> exited_totals_;  // By run.
-  CmRouter cm_router_;
-  std::optional<Survivors> survivors_;
-  cm::QpExchangeTable qp_exchanges_;
-  std::optional<Network> network_;
-  std::map<Transport, DeviceFiles> files_;
+  std::deque<Device> devices_;
+  std::map<uint64_t, DeviceFiles> files_;  // By the digest of their list of devices.
+  base::Timer counter_timer_;              // Runs while files are mounted.
   base::Timer linger_;
   bool done_ = false;
 };

@@ -21,7 +21,7 @@ std::optional<fabric::SharedStateView> state_of_holder(const fabric::Fabric& fab
     std::error_code ignored;
     if (!read_symlink(entry, ignored).native().starts_with(wanted)) continue;
     fabric::SharedStateView state(base::open_file(entry.path().c_str(), O_RDONLY));
-    if (state->pid == pid && state->is_alive()) return state;
+    if (state->pid == pid && state->device == fabric.device() && state->is_alive()) return state;
   }
   return std::nullopt;
 } catch (const std::exception&) {

@@ -64,6 +64,8 @@ int run_doctor(const std::string& program) {
   };
   check("cross-memory attach", doctor::check_cross_memory_attach);
   check("UDP batching", doctor::check_udp_batches);
+  check("UDP steering", doctor::check_steering);
+  check("user namespaces", doctor::check_namespaces);
   check("socket buffers", doctor::check_socket_buffers);
   check("the port",
         [] { return doctor::check_port(base::Settings::from_environment(), own_program()); });

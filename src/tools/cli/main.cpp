@@ -12,6 +12,7 @@
 #include "tools/cli/advice.hpp"
 #include "tools/cli/completion.hpp"
 #include "tools/cli/doctor.hpp"
+#include "tools/cli/fault.hpp"
 #include "tools/cli/manual.hpp"
 #include "tools/cli/ranks.hpp"
 #include "tools/cli/run.hpp"
@@ -76,6 +77,10 @@ struct Request {
   std::span<char*> program;
   int ranks = 0;
   StatsOptions stats;
+  std::string host;
+  std::string fault_target;
+  std::vector<std::string> fault_words;
+  std::vector<Fault> faults;
   std::string examined_program;
   ViewOptions view;
   std::string tour_page = "tour.html";
@@ -88,9 +93,24 @@ void declare_commands(CLI::App& app, Request& request) {
   CLI::App& run = *app.add_subcommand("run", "Run a program with the adapter urnic0");
   run.prefix_command()->footer("The program follows: urnic run [OPTIONS] -- PROGRAM [ARGS]");
   add_options(run, request.chosen, false);
-  run.add_option("-n", request.ranks, "Start N ranks of the program on this host")
+  run.add_option("-n", request.ranks, "Start N ranks of the program, over the pretend hosts if any")
       ->type_name("N")
       ->check(CLI::Range(1, max_local_ranks).description(""));
+
+  CLI::App& on = *app.add_subcommand("on", "Run a program on a pretend host of a running fabric");
+  on.prefix_command()->footer("The program follows: urnic on [OPTIONS] HOST -- PROGRAM [ARGS]");
+  add_options(on, request.chosen, true);
+  on.add_option("HOST", request.host, "host1, host2 and so on")->required();
+
+  CLI::App& fault = *app.add_subcommand("fault", "Change a running fabric's devices or hosts");
+  add_options(fault, request.chosen, true);
+  fault.add_option("TARGET", request.fault_target, "DEVICE, HOST/DEVICE or HOST")->required();
+  fault
+      .add_option(
+          "FAULT", request.fault_words,
+          "port-down, port-up, fatal, remove, restore, gid-change, address=IP, qp-error=QP, "
+          "partition=HOST, heal, or an item such as loss=1% or delay=2ms")
+      ->required();
 
   CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
   add_options(env, request.chosen, false);
@@ -117,12 +137,13 @@ void declare_commands(CLI::App& app, Request& request) {
 
 Subcommand describe(const CLI::App& command) {
   Subcommand described{command.get_name(), command.get_description()};
-  if (command.get_prefix_command()) described.operands = "-- PROGRAM [ARGS]";
+  const auto add_operand = [&](const std::string& operand) {
+    described.operands += (described.operands.empty() ? "" : " ") + operand;
+  };
   for (const CLI::Option* option : command.get_options()) {
     if (option->get_positional()) {
-      described.operands =
-          base::format("{}{}", option->get_name(), option->get_expected_max() > 1 ? "..." : "");
-      if (!option->get_required()) described.operands = '[' + described.operands + ']';
+      const std::string name = option->get_name() + (option->get_expected_max() > 1 ? "..." : "");
+      add_operand(option->get_required() ? name : '[' + name + ']');
     } else if (option != command.get_help_ptr()) {
       CommandOption& added = described.options.emplace_back();
       for (const std::string& name : option->get_snames()) added.names.push_back("-" + name);
@@ -131,6 +152,7 @@ Subcommand describe(const CLI::App& command) {
       added.help = option->get_description();
     }
   }
+  if (command.get_prefix_command()) add_operand("-- PROGRAM [ARGS]");
   return described;
 }
 
@@ -176,7 +198,7 @@ void parse(CLI::App& app, std::span<char*> arguments, Request& request) {
   const std::vector<std::string> rest = command.remaining();
   if (!rest.empty()) {
     if (rest.front().starts_with('-')) refuse_option(command, rest.front());
-    if (request.command != "run") {
+    if (!command.get_prefix_command()) {
       base::refuse(EINVAL, "'{}' is one word too many for `urnic {}`", rest.front(),
                    request.command);
     }
@@ -185,15 +207,19 @@ void parse(CLI::App& app, std::span<char*> arguments, Request& request) {
   if (request.command == "doctor" && request.examined_program.empty() && !request.program.empty()) {
     request.examined_program = std::exchange(request.program, {}).front();
   }
-  if (request.command != "complete" && (request.command == "run") == request.program.empty()) {
-    base::refuse(EINVAL, "only `urnic run` takes a program, and it needs one after --");
+  if (request.command != "complete" && command.get_prefix_command() == request.program.empty()) {
+    base::refuse(EINVAL,
+                 "only `urnic run` and `urnic on` take a program, and each needs one after --");
   }
+  if (request.command == "fault") request.faults = parse_faults(request.fault_words);
 }
 
 int run_command(const Request& request, const CLI::App& app) {
   export_all(request.chosen);
   const std::string& command = request.command;
   if (command == "run") return run_program(request.program, request.ranks);
+  if (command == "on") return run_on_host(request.host, request.program);
+  if (command == "fault") inject_faults(request.fault_target, request.faults);
   if (command == "doctor") return run_doctor(request.examined_program);
   if (command == "env") print_environment(request.chosen);
   if (command == "stats") print_stats(request.stats);

@@ -7,8 +7,10 @@
 #include <cstring>
 #include <random>
 
+#include "base/pretend_hosts.hpp"
 #include "base/text.hpp"
 #include "tools/cli/supervise.hpp"
+#include "tools/cluster/cluster.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -30,22 +32,32 @@ void report_failure(int rank, int status) {
   }
 }
 
+// Rank 0 listens there, and the other ranks connect to it.
+std::string meeting_place(const base::Settings& settings) {
+  std::random_device entropy;
+  if (!settings.is_on_pretend_host)
+    return base::format("@urnic-job-{:08x}{:08x}", entropy(), entropy());
+  // Above Linux's ephemeral ports.
+  const int port = std::uniform_int_distribution(61000, UINT16_MAX)(entropy);
+  return base::format("{}:{}", base::host_address(1, 0).text(), port);
+}
+
 }  // namespace
 
-int run_ranks(int count, bool quiet, const std::function<int()>& start) {
-  // Rank 0 listens on this abstract socket, and the other ranks connect to it.
-  std::random_device entropy;
-  const std::string bootstrap_socket =
-      base::format("@urnic-job-{:08x}{:08x}", entropy(), entropy());
+int run_ranks(int count, const base::Settings& settings, const std::function<int()>& start) {
+  const std::string bootstrap_socket = meeting_place(settings);
   const auto start_rank = [&](int rank) {
     setenv("URNIC_RANK", std::to_string(rank).c_str(), 1);
     setenv("URNIC_SIZE", std::to_string(count).c_str(), 1);
     setenv("URNIC_MEETING", bootstrap_socket.c_str(), 1);
     if (rank != 0) detach_stdin();
+    if (const auto hosts =
+            settings.is_on_pretend_host ? cluster::Cluster::find(settings) : std::nullopt)
+      hosts->enter(1 + rank % hosts->size());
     return start();
   };
   return supervise_all(count, start_rank, [&](int rank, int status) {
-    if (!quiet) report_failure(rank, status);
+    if (!settings.quiet) report_failure(rank, status);
   });
 }
 

@@ -11,12 +11,15 @@
 #include "adapter/diagnostics/trace/capture.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
+#include "base/lost_preload.hpp"
 #include "fabric/client.hpp"
 #include "tools/cli/advice.hpp"
 #include "tools/cli/ranks.hpp"
-#include "tools/cli/stats.hpp"
 #include "tools/cli/statuses.hpp"
 #include "tools/cli/supervise.hpp"
+#include "tools/cli/survey.hpp"
+#include "tools/cluster/holder.hpp"
+#include "tools/cluster/namespaces.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -24,7 +27,7 @@ namespace {
 using core::Counter;
 
 void prepare_faults(const base::Settings& settings, Variables& variables) {
-  const faults::Plan plan = faults::load_plan(settings.faults, settings.transport);
+  const faults::Plan plan = faults::load_plan(settings.faults, settings.devices.only_transport());
   const uint64_t seed = settings.seed.value_or(std::random_device()());
   variables["URNIC_FAULTS"] = plan.text;
   variables["URNIC_SEED"] = std::to_string(seed);
@@ -42,7 +45,8 @@ base::Settings prepare(Variables& variables) {
     if (!file.empty()) require_writable(file);
   }
   warn_of_other_releases(settings);
-  fabric::connect_to_daemon(settings, own_program(), {fabric::Command::hold});
+  if (settings.hosts == 0)
+    fabric::connect_to_daemon(settings, own_program(), {fabric::Command::hold});
   if (!settings.pcap.empty()) trace::Capture::start_afresh(settings.pcap);
   if (!settings.trace.empty() && trace::File::prepare(settings.trace) && !settings.quiet) {
     base::warn(base::format("adding to the trace {}; remove it to start afresh", settings.trace));
@@ -53,6 +57,7 @@ base::Settings prepare(Variables& variables) {
 // Returns only on failure, with the status that a shell would give.
 int exec_program(std::span<char* const> command, const Variables& variables) {
   export_all(variables);
+  base::warn_of_lost_preload(command.front(), command.data(), environ);
   execvp(command.front(), command.data());
   const int error = errno;
   base::warn(why_not_run(command.front(), error));
@@ -65,22 +70,23 @@ bool had_traffic(const core::Totals& totals) {
                              [&](Counter counter) { return totals[raw(counter)] != 0; });
 }
 
-}  // namespace
+bool checks_run(const base::Settings& settings) {
+  return settings.require_traffic || settings.strict;
+}
 
-int run_program(std::span<char* const> command, int ranks) {
-  Variables variables = preload_variables();
-  const base::Settings settings = prepare(variables);
-  if (!settings.require_traffic && !settings.strict && ranks == 0)
-    return exec_program(command, variables);
+// Returns the status of a run whose program has succeeded.
+int judge_run(const base::Settings& settings) {
+  core::Totals totals{};
+  uint32_t processes = 0;
+  const auto add_host = [&](const std::string& /*host*/, const HostDaemon& daemon) {
+    for (const fabric::Reply& counts : daemon.count(settings.run)) {
+      core::add(counts.totals, totals);
+      processes += counts.processes_ever;
+    }
+  };
+  settings.is_on_pretend_host ? Survey().for_each_host(add_host)
+                              : add_host("", HostDaemon(settings));
 
-  std::random_device entropy;
-  const uint64_t run = std::uniform_int_distribution<uint64_t>(1)(entropy);
-  variables[base::run_variable] = std::to_string(run);
-  const auto start = [&] { return exec_program(command, variables); };
-  const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings.quiet, start);
-  if (status != 0 || (!settings.require_traffic && !settings.strict)) return status;
-
-  const core::Totals totals = count_traffic(settings, run).totals;
   if (const uint64_t findings = totals[raw(Counter::strict_findings)]; findings != 0) {
     base::warn(
         base::format("the program succeeded, but --strict found misuse {} time{}\n"
@@ -89,6 +95,15 @@ int run_program(std::span<char* const> command, int ranks) {
     return status_of_a_finding;
   }
   if (!settings.require_traffic || had_traffic(totals)) return 0;
+  if (processes == 0) {
+    base::warn(
+        "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
+        "  no process of this run opened a device: either it uses no verbs, or it has lost\n"
+        "  LD_PRELOAD or the URNIC_ variables, as under sudo, `env -i` or ssh\n"
+        "  fix: put `urnic run --` directly before the verbs program\n"
+        "  middleware that prefers shared memory needs UCX_TLS=rc_verbs,ud_verbs,self or the like");
+    return status_of_a_finding;
+  }
   base::warn(
       "the program succeeded, but the adapter carried nothing for it (--require-traffic)\n"
       "  on one host, middleware prefers shared memory; to force verbs:\n"
@@ -96,6 +111,63 @@ int run_program(std::span<char* const> command, int ranks) {
       "  Open MPI:  mpirun --mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self\n"
       "  libfabric: FI_PROVIDER='verbs;ofi_rxm'");
   return status_of_a_finding;
+}
+
+int run_here(std::span<char* const> command, int ranks, const base::Settings& settings,
+             const Variables& variables) {
+  const auto start = [&] { return exec_program(command, variables); };
+  if (!checks_run(settings) && ranks == 0) return start();
+  const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings, start);
+  return status == 0 && checks_run(settings) ? judge_run(settings) : status;
+}
+
+int run_on_new_hosts(std::span<char* const> command, int ranks, const base::Settings& settings,
+                     Variables variables) {
+  // A process that comes from outside must have this run's options, and none of its own.
+  for (const base::Option& option : base::options()) {
+    const char* value = std::getenv(option.variable().c_str());
+    variables.try_emplace(option.variable(), value != nullptr ? value : "");
+  }
+  const cluster::Holder holder(settings, variables, own_program());
+  return supervise([&] {
+    holder.cluster().enter(1);
+    return run_here(command, ranks, base::Settings::from_environment(), {});
+  });
+}
+
+}  // namespace
+
+int run_program(std::span<char* const> command, int ranks) {
+  Variables variables = preload_variables();
+  base::Settings settings = prepare(variables);
+  if (checks_run(settings) || ranks != 0) {
+    std::random_device entropy;
+    settings.run = std::uniform_int_distribution<uint64_t>(1)(entropy);
+    variables[base::run_variable] = std::to_string(settings.run);
+  }
+  if (settings.hosts != 0) return run_on_new_hosts(command, ranks, settings, variables);
+  if (settings.mount_sysfs) {
+    cluster::make_mounts_private();
+    cluster::mount_device_files(settings, own_program());
+    variables["URNIC_MOUNT_SYSFS"] = "";
+  }
+  return run_here(command, ranks, settings, variables);
+}
+
+int run_on_host(const std::string& host, std::span<char* const> command) {
+  const base::Settings settings = base::Settings::from_environment();
+  std::optional<cluster::Cluster> hosts = cluster::Cluster::find(settings);
+  if (!hosts) {
+    base::refuse(ENOENT,
+                 "the fabric '{}' has no pretend hosts now; `urnic run --hosts N` makes them",
+                 settings.fabric);
+  }
+  const unsigned number = hosts->host_named(host);
+  const auto start = [&] {
+    hosts->enter(number);
+    return exec_program(command, {});
+  };
+  return hosts->join() ? supervise(start) : start();
 }
 
 int run_tour_program(const Variables& options) {
@@ -107,9 +179,13 @@ int run_tour_program(const Variables& options) {
 }
 
 void print_environment(Variables chosen) {
-  if (prepare(chosen).require_traffic) {
+  const base::Settings settings = prepare(chosen);
+  if (settings.require_traffic)
     base::refuse(EINVAL, "--require-traffic needs `urnic run`, which sees the program end");
-  }
+  if (settings.hosts != 0 || settings.mount_sysfs)
+    base::refuse(
+        EINVAL,
+        "--hosts and --mount-sysfs need `urnic run`, since variables cannot make namespaces");
   chosen.merge(preload_variables());
   for (const auto& [name, value] : chosen) {
     std::cout << "export " << name << '=' << base::shell_quoted(value) << '\n';

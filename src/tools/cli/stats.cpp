@@ -4,14 +4,18 @@
 
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
 
 #include "adapter/core/transitions.hpp"
+#include "adapter/core/transport_rules.hpp"
 #include "adapter/diagnostics/explain/explanation.hpp"
 #include "base/local_socket.hpp"
+#include "base/pretend_hosts.hpp"
 #include "fabric/client.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/shared_state.hpp"
+#include "tools/cli/survey.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -47,10 +51,12 @@ Json describe_qp(Qpn number, const core::QpStatus& status) {
   return qp;
 }
 
-Json describe_member(Slot slot, const fabric::SharedStateView& state) {
+Json describe_member(Slot slot, const fabric::SharedStateView& state, const Json& device) {
   Json member{
       {"pid", state->pid},
       {"name", std::string(state->name.data(), strnlen(state->name.data(), state->name.size()))},
+      {"host", device["host"]},
+      {"device", device["name"]},
       {"qps", Json::array()},
       {"regions", Json::array()}};
   for (uint32_t index = 0; index < qpns_per_slot; ++index) {
@@ -71,23 +77,67 @@ Json describe_member(Slot slot, const fabric::SharedStateView& state) {
   return member;
 }
 
-// Each process's shared state is read without its help, so a stopped process is shown too.
-Json gather(const base::Settings& settings) {
-  const fabric::Reply counts = count_traffic(settings, 0);
-  Json stats{{"version", json_version},
-             {"fabric", settings.fabric},
-             {"processes", counts.processes},
-             {"listeners", counts.listeners}};
-  add_totals(counts.totals, stats);
-  Json& members = stats["members"] = Json::array();
-  const base::Descriptor daemon = base::connect_locally(fabric::Fabric(settings).daemon_socket());
-  for (unsigned number = 1; daemon && number <= last_slot && members.size() < counts.processes;
-       ++number) {
-    const Slot slot{static_cast<uint8_t>(number)};
-    const auto answer = fabric::call(daemon, {fabric::Command::look_up, slot});
-    if (!answer || answer->descriptors.empty()) continue;
-    members.push_back(describe_member(slot, fabric::SharedStateView(answer->descriptors.front())));
+std::string_view state_of(const core::Condition& condition) {
+  if (condition.has_failed()) return condition.is_removed != 0 ? "removed" : "fatal";
+  return condition.is_up() ? "up" : "down";
+}
+
+Json describe_device(const std::string& host, uint8_t index, const fabric::Reply& counts) {
+  const core::Condition& condition = counts.conditions.devices[index];
+  Json device{{"host", host.empty() ? Json() : Json(host)},
+              {"name", names_in(counts).at(0)},
+              {"transport", core::rules_of(counts.transport).name},
+              {"address", counts.address == Address{} ? Json() : Json(counts.address.text())},
+              {"state", state_of(condition)},
+              {"injected", condition.plan_text()},
+              {"partitioned_from", Json::array()},
+              {"processes", counts.processes}};
+  for (unsigned other = 1; other <= base::max_hosts; ++other) {
+    if ((counts.conditions.partitioned & base::host_bit(other)) != 0)
+      device["partitioned_from"].push_back(base::host_name(other));
   }
+  add_totals(counts.totals, device);
+  return device;
+}
+
+// Each process's shared state is read without its help, so a stopped process is shown too.
+void add_members(const HostDaemon& daemon, uint8_t index, const Json& device, Json& members) {
+  auto left = device["processes"].get<uint32_t>();
+  for (unsigned number = 1; number <= last_slot && left != 0; ++number) {
+    const Slot slot{static_cast<uint8_t>(number)};
+    const auto answer = daemon.call({fabric::Command::look_up, slot, index});
+    if (!answer || answer->descriptors.empty()) continue;
+    members.push_back(
+        describe_member(slot, fabric::SharedStateView(answer->descriptors.front()), device));
+    --left;
+  }
+}
+
+Json gather(const Survey& survey) {
+  core::Totals totals{};
+  uint32_t listeners = 0;
+  Json devices = Json::array();
+  Json members = Json::array();
+  survey.for_each_host([&](const std::string& host, const HostDaemon& daemon) {
+    uint8_t index = 0;
+    for (const fabric::Reply& counts : daemon.count(0)) {
+      core::add(counts.totals, totals);
+      listeners += counts.listeners;
+      devices.push_back(describe_device(host, index, counts));
+      add_members(daemon, index++, devices.back(), members);
+    }
+  });
+  // The pretend hosts share their pids.
+  std::set<Json> pids;
+  for (const Json& member : members) pids.insert(member["pid"]);
+  const size_t processes = devices.size() > 1 ? pids.size() : members.size();
+  Json stats{{"version", json_version},
+             {"fabric", survey.settings().fabric},
+             {"processes", processes},
+             {"listeners", listeners}};
+  add_totals(totals, stats);
+  stats["devices"] = std::move(devices);
+  stats["members"] = std::move(members);
   return stats;
 }
 
@@ -145,15 +195,50 @@ std::string region_row(const Json& region) {
                       explain::names_of_rights(region["access"].get<uint32_t>(), ""));
 }
 
+std::string place_of(const Json& object, const char* device_key) {
+  return (object["host"].is_null() ? "" : word(object, "host") + '/') + word(object, device_key);
+}
+
+std::string faults_of(const Json& device) {
+  std::string faults = word(device, "injected");
+  for (const Json& host : device["partitioned_from"])
+    faults += base::format("{}partition={}", faults.empty() ? "" : ",", host.get<std::string>());
+  return faults;
+}
+
+void print_devices(const Json& devices) {
+  constexpr const char* layout = "{:<20} {:<6}{:<16} {:<8}{:>10}{:>12}{:>12}{:>16}{}{}\n";
+  std::cout << '\n'
+            << base::format(layout, "device", "type", "address", "state", "processes", "requests",
+                            "served", "bytes", "", "");
+  for (const Json& device : devices) {
+    const auto of_both_paths = [&](const char* key) {
+      return number(device["direct"], key) + number(device["wire"], key);
+    };
+    const std::string faults = faults_of(device);
+    std::cout << base::format(layout, place_of(device, "name"), word(device, "transport"),
+                              word(device, "address"), word(device, "state"),
+                              number(device, "processes"), of_both_paths("requests"),
+                              of_both_paths("requests_served"), of_both_paths("bytes"),
+                              faults.empty() ? "" : "  ", faults);
+  }
+}
+
 void print_table(const Json& stats) {
   for (const char* key : {"processes", "listeners"})
     std::cout << base::format("{:<28}{:>16}\n", key, number(stats, key));
   print_counts(stats, "", {"direct", "wire", "drops", "faults", "strict"});
+  const Json& devices = stats["devices"];
+  const bool has_several = devices.size() > 1;
+  if (has_several ||
+      (!devices.empty() && (devices[0]["state"] != "up" || !faults_of(devices[0]).empty())))
+    print_devices(devices);
   for (const Json& member : stats["members"]) {
     std::string name = word(member, "name");
     std::ranges::replace_if(
         name, [](uint8_t letter) { return letter < ' ' || letter > '~'; }, '?');
-    std::cout << base::format("\nprocess {} ({})\n", number(member, "pid"), name);
+    std::cout << base::format("\nprocess {} ({}){}\n", number(member, "pid"), name,
+                              has_several ? " on " + place_of(member, "device") : "");
     print_rows(member["qps"],
                base::format(qp_layout, "QP", "type", "state", "peer", "path", "sends", "receives",
                             "bytes", "resent", "NAKs", "RNRs", "CNPs i/o"),
@@ -167,17 +252,10 @@ void print_table(const Json& stats) {
 
 }  // namespace
 
-fabric::Reply count_traffic(const base::Settings& settings, uint64_t run) {
-  const base::Descriptor daemon = base::connect_locally(fabric::Fabric(settings).daemon_socket());
-  if (!daemon) return {};
-  const auto answer = fabric::call(daemon, {.command = fabric::Command::count, .run = run});
-  return answer ? answer->reply : fabric::Reply{};
-}
-
 void print_stats(const StatsOptions& options) {
-  const base::Settings settings = base::Settings::from_environment();
+  const Survey survey;
   for (;; std::this_thread::sleep_for(1s)) {
-    const Json stats = gather(settings);
+    const Json stats = gather(survey);
     if (options.as_json) {
       std::cout << stats.dump(options.watches ? -1 : 2, ' ', false, Json::error_handler_t::replace)
                 << '\n';

@@ -9,6 +9,8 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
+#include "tools/cli/statuses.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -24,6 +26,16 @@ int die_by_signal(int signal) {
   raise(signal);
   sigprocmask(SIG_UNBLOCK, &only, nullptr);
   return 128 + signal;
+}
+
+// An exception must not unwind the parent's objects in the child.
+int status_of(const std::function<int(int)>& start, int index) noexcept {
+  try {
+    return start(index);
+  } catch (const std::exception& error) {
+    base::warn(error.what());
+    return status_of_own_failure;
+  }
 }
 
 }  // namespace
@@ -52,7 +64,7 @@ int supervise_all(int count, const std::function<int(int)>& start,
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       std::signal(SIGCHLD, inherited_action);
       sigprocmask(SIG_SETMASK, &before, nullptr);
-      _exit(start(index));
+      _exit(status_of(start, index));
     }
     children.emplace(child, index);
   }

@@ -6,9 +6,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "adapter/transport/roce/udp/socket_group.hpp"
 #include "adapter/transport/roce/udp/udp.hpp"
 #include "base/error.hpp"
 #include "fabric/client.hpp"
+#include "tools/cluster/namespaces.hpp"
 #include "tools/doctor/child.hpp"
 
 namespace urnic::doctor {
@@ -61,6 +63,24 @@ CheckResult check_udp_batches() {
           "use Linux 5.0 or later, and no sandbox that has a network stack of its own"};
 }
 
+CheckResult check_steering() {
+  if (udp::kernel_steers_packets())
+    return {Severity::ok, "the kernel hands each packet to its process"};
+  return {Severity::note,
+          "the kernel lacks SO_ATTACH_REUSEPORT_CBPF, so the daemon forwards each RoCE packet",
+          "use no sandbox that has a network stack of its own, or --transport iwarp"};
+}
+
+CheckResult check_namespaces() {
+  const ChildResult outcome = run_in_child([] {
+    cluster::enter_user_namespace(CLONE_NEWNET);
+    cluster::make_mounts_private();
+    return 0;
+  });
+  if (outcome.succeeded) return {Severity::ok, "they are allowed, for --hosts and --mount-sysfs"};
+  return {Severity::note, outcome.output};
+}
+
 CheckResult check_socket_buffers() {
   const size_t bytes = udp::receive_buffer_bytes(udp::open_receiving_socket(Family::ipv4));
   const std::string text = base::format("a socket holds {} KiB", bytes / 1024);
@@ -73,7 +93,7 @@ CheckResult check_port(const base::Settings& settings, const std::string& urnic)
   if (!settings.interface.empty()) {
     fabric::connect_to_daemon(settings, urnic, {fabric::Command::hold});
     return {Severity::ok, base::format("this fabric has UDP port {} on {}", settings.udp_port,
-                                       settings.interface)};
+                                       settings.interface_list())};
   }
   try {
     udp::bind_to(udp::open_receiving_socket(Family::ipv4), Address::wildcard(Family::ipv4),

@@ -28,15 +28,23 @@ void store(const Address& address, uint16_t port, sockaddr_storage& into) {
   std::memcpy(&into, &socket, socket.size());
 }
 
+uint8_t first_roce_device(const base::DeviceList& devices) {
+  for (uint8_t index = 0; index < devices.size(); ++index) {
+    if (devices.transport(index) == Transport::roce) return index;
+  }
+  return 0;
+}
+
 }  // namespace
 
 void Id::set_source(const Address& address, uint16_t port) {
   binding_.address = address;
   store(address, port, abi().route.addr.src_storage);
   if (address.is_wildcard()) return;
-  abi().verbs = device_.context();
+  abi().verbs = device_->context();
+  device_->ids.insert(this);
   abi().port_num = 1;
-  if (abi().pd == nullptr) abi().pd = device_.default_pd();
+  if (abi().pd == nullptr) abi().pd = device_->default_pd();
   rdma_ib_addr& gids = abi().route.addr.addr.ibaddr;
   gids.sgid = verbs::gid_of(host().path_to(address, address.family()).destination);
   gids.pkey = 0xffff;
@@ -74,23 +82,38 @@ ibv_ah_attr Id::address_vector(const Address& destination) const {
 
 void Id::bind(const sockaddr& socket) {
   require_stage(Stage::idle, "rdma_create_id");
-  if (is_datagram()) adapter().profile().require(core::Feature::ud);
   cm::Binding wanted = binding_;
   wanted.address = address_in(socket);
   wanted.port = port_in(socket);
-  if (!host().means_this_adapter(wanted.address)) {
-    base::refuse(host().is_private() ? EADDRNOTAVAIL : ENODEV,
+  const bool needs_ud = is_datagram() && wanted.address.is_wildcard();
+  Device& device = needs_ud ? Device::get(first_roce_device(adapter().settings().devices))
+                            : Device::with_address(wanted.address);
+  const core::Host& host = device.adapter().host();
+  if (is_datagram()) device.adapter().profile().require(core::Feature::ud);
+  if (!wanted.address.is_wildcard() && device.adapter().health().is_removed())
+    base::refuse(ENODEV, "the device with {} has been removed", wanted.address.text());
+  if (!host.means_this_adapter(wanted.address)) {
+    base::refuse(host.is_private() ? EADDRNOTAVAIL : ENODEV,
                  "{} is not an address of {}, so no device has it; bind to {} or to the wildcard",
-                 wanted.address.text(), host().is_private() ? "this host" : host().interface(),
-                 host().gids().front().text());
+                 wanted.address.text(), host.is_private() ? "this host" : host.interface(),
+                 host.addresses().front().text());
   }
   if (wanted.port != 0 && wanted.port < first_unprivileged_port && geteuid() != 0) {
     base::refuse(EACCES, "port {} is for root only", wanted.port);
   }
-  adapter().transport().bind(wanted);
-  binding_ = wanted;
-  set_source(wanted.address, wanted.port);
+  bind_on(device, wanted);
+  set_source(binding_.address, binding_.port);
   stage_ = Stage::bound;
+}
+
+// It gives up any binding on its previous device.
+void Id::bind_on(Device& device, cm::Binding wanted) {
+  wanted.token = 0;
+  device.adapter().transport().bind(wanted);
+  if (binding_.token != 0) release_bindings();
+  binding_ = wanted;
+  device_ = &device;
+  params_.mtu = verbs::mtu_of(host());
 }
 
 void Id::resolve_address(const sockaddr* source, const sockaddr& socket, Duration timeout) {
@@ -107,9 +130,17 @@ void Id::resolve_address(const sockaddr* source, const sockaddr& socket, Duratio
                  destination.text());
   }
 
-  const Path::Reach reach = host().path_to(destination, family).reach;
+  if (binding_.address.is_wildcard()) {
+    Device& device = Device::towards(destination);
+    if (&device != device_) bind_on(device, binding_);
+  }
+
   const uint16_t port = port_in(socket);
-  if (reach != Path::Reach::network || destination.is_multicast())
+  const Path::Reach reach = adapter().health().is_removed()
+                                ? Path::Reach::nowhere
+                                : host().path_to(destination, family).reach;
+  if (reach != Path::Reach::network || destination.is_multicast() ||
+      host().sibling_with(destination))
     return finish_resolving(destination, port, reach == Path::Reach::nowhere ? ENODEV : 0);
   next_hop_.emplace(
       adapter().nic().scheduler, host(), destination, timeout,
@@ -127,7 +158,7 @@ void Id::finish_resolving(const Address& destination, uint16_t port, int error) 
     return post(std::make_unique<Event>(*this, RDMA_CM_EVENT_ADDR_ERROR, -error));
   }
   if (binding_.address.is_wildcard()) {
-    const Address own = host().address(destination.family()).value_or(host().gids().front());
+    const Address own = host().address(destination.family()).value_or(host().addresses().front());
     set_source(host().means_this_adapter(destination) ? destination : own, binding_.port);
   }
   set_destination(destination, port);

@@ -36,21 +36,50 @@ void Id::listen(int backlog) {
   if (stage_ != Stage::listening) require_stage(Stage::bound, "rdma_bind_addr");
   cm::Binding listening = binding_;
   listening.listens = true;
-  adapter().transport().bind(listening);
+  try {
+    if (stage_ != Stage::listening && listening.address.is_wildcard())
+      listen_on_other_devices(listening);
+    adapter().transport().bind(listening);
+  } catch (const std::exception&) {
+    if (stage_ != Stage::listening) release_other_bindings();
+    throw;
+  }
   binding_ = listening;
   backlog_ = static_cast<uint32_t>(backlog > 0 && backlog < max_backlog ? backlog : max_backlog);
   stage_ = Stage::listening;
-  device_.listeners.insert(this);
+  device_->listeners.insert(this);
+}
+
+void Id::listen_on_other_devices(const cm::Binding& listening) {
+  const uint8_t count = adapter().settings().devices.size();
+  other_bindings_.reserve(count - 1);
+  for (uint8_t index = 0; index < count; ++index) {
+    Device& device = Device::get(index);
+    runtime::Adapter& other = device.adapter();
+    const auto is_covered = [&](const Address& address) { return listening.covers(address); };
+    if (&device == device_ || std::ranges::none_of(other.host().addresses(), is_covered) ||
+        (is_datagram() && !other.profile().has(core::Feature::ud)))
+      continue;
+    cm::Binding bound = listening;
+    bound.token = 0;
+    bound.listens = false;
+    other.transport().bind(bound);
+    cm::Binding& kept = other_bindings_.emplace_back(&device, bound).second;
+    kept.listens = true;
+    other.transport().bind(kept);
+    device.listeners.insert(this);
+  }
+  adapter().enter();
 }
 
 bool Id::wants(const cm::Route& route, ibv_qp_type type) const {
   return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD);
 }
 
-void Id::on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
-                    const cm::ConnParam& request) {
+void Id::on_request(Device& device, std::unique_ptr<cm::Connection> connection,
+                    const cm::Route& route, const cm::ConnParam& request) {
   auto child =
-      std::make_unique<Id>(device_, is_synchronous() ? nullptr : &Channel::require(abi().channel),
+      std::make_unique<Id>(device, is_synchronous() ? nullptr : &Channel::require(abi().channel),
                            abi().context, abi().ps);
   child->abi().qp_type = request.type == IBV_QPT_UC ? IBV_QPT_UC : abi().qp_type;
   child->params_ = params_;
@@ -180,6 +209,15 @@ void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
                                                 event_str(event), status));
   explanation.narrow_cause("connection");
   explanation.narrow_cause(failure);
+  const std::optional<std::string> fault =
+      failure == Failure::no_route && adapter().health().is_removed()
+          ? "the device that reaches it has been removed, as `urnic fault` asked"
+          : explain::why_cut_off(host(), destination_);
+  if (fault) {
+    explanation.narrow_cause(*fault);
+    explanation.add("{}", *fault);
+    return adapter().explainer().suspect(explanation, explain::Explainer::Severity::high);
+  }
   explanation.add("{}", row_of(failure).cause);
   const bool has_no_listener = failure == Failure::no_listener || failure == Failure::port_closed;
   if (has_no_listener && host().means_this_adapter(destination_)) {
@@ -219,6 +257,7 @@ void Id::finish_connecting(Event& event) const {
 
 void Id::on_taken(Event& event) noexcept {
   const rdma_cm_event_type type = event.abi().event;
+  trace::select(adapter().settings().device);
   try {
     if (type == RDMA_CM_EVENT_CONNECT_REQUEST) --event.owner->waiting_requests_;
     if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) finish_connecting(event);

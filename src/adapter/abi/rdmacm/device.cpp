@@ -7,23 +7,48 @@
 
 namespace urnic::rdmacm {
 
-Device::Device()
-    : context_(verbs::open_device()), adapter_(verbs::Context::of(context_).share_adapter()) {
+Device::Device(uint8_t index)
+    : context_(verbs::open_device(index)), adapter_(verbs::Context::of(context_).share_adapter()) {
   adapter_->transport().listen(*this);
+  adapter_->health().on_cm_event = [this](rdma_cm_event_type event) {
+    for (Id* id : std::vector(ids.begin(), ids.end())) id->on_device_event(event);
+  };
 }
 
-Device& Device::get() {
+Device& Device::get(uint8_t index) {
   // Never destroyed. A device whose adapter is abandoned stays too, since its ids point to it.
-  static auto* const devices = new std::vector<Device*>;
+  static auto* const devices = new std::array<std::vector<Device*>, base::max_devices>;
   runtime::Adapter::check_descriptors();
-  if (devices->empty() || devices->back()->adapter().is_abandoned()) devices->push_back(new Device);
-  return *devices->back();
+  std::vector<Device*>& opened = (*devices)[index];
+  if (opened.empty() || opened.back()->adapter().is_abandoned())
+    opened.push_back(new Device(index));
+  opened.back()->adapter().enter();
+  return *opened.back();
+}
+
+Device& Device::with_address(const Address& address) {
+  return get(get().adapter().host().sibling_with(address).value_or(0));
+}
+
+Device& Device::towards(const Address& destination) {
+  const core::Host& first = get().adapter().host();
+  if (first.means_this_adapter(destination)) return get();
+  const std::optional<uint8_t> owner = first.sibling_with(destination);
+  return get(owner ? *owner : first.device_towards(destination));
+}
+
+ibv_context* Device::context() {
+  if (verbs::Context::of(context_).has_failed() && !adapter_->health().has_failed()) {
+    context_ = verbs::open_device(adapter_->settings().device);
+    default_pd_ = nullptr;
+  }
+  return context_;
 }
 
 ibv_pd* Device::default_pd() {
-  if (verbs::Pd::find(default_pd_) == nullptr) {
-    default_pd_ = &verbs::Context::of(context_).create<verbs::Pd>(nullptr, nullptr).abi();
-  }
+  verbs::Context& current = verbs::Context::of(context());
+  if (verbs::Pd::find(default_pd_) == nullptr)
+    default_pd_ = &current.create<verbs::Pd>(nullptr, nullptr).abi();
   return default_pd_;
 }
 
@@ -43,7 +68,7 @@ cm::Verdict Device::consider(const cm::Route& route, ibv_qp_type type) {
 void Device::on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
                         const cm::ConnParam& request) {
   try {
-    listener_for(route, request.type)->on_request(std::move(connection), route, request);
+    listener_for(route, request.type)->on_request(*this, std::move(connection), route, request);
   } catch (const std::exception& error) {
     log::report("request",
                 base::format("a connection request had to be rejected: {}", error.what()));
@@ -51,12 +76,16 @@ void Device::on_request(std::unique_ptr<cm::Connection> connection, const cm::Ro
 }
 
 ibv_context** get_devices(int* count) {
-  ibv_context** list = verbs::pointer_call("rdma_get_devices", [] {
-    ibv_context* context = Device::get().context();
-    return new ibv_context* [2] { context, nullptr };
+  if (count != nullptr) *count = 0;
+  return verbs::pointer_call("rdma_get_devices", [count] {
+    std::vector<ibv_context*> contexts;
+    for (const uint8_t index : verbs::present_devices())
+      contexts.push_back(Device::get(index).context());
+    auto** list = new ibv_context*[contexts.size() + 1]();
+    std::ranges::copy(contexts, list);
+    if (count != nullptr) *count = static_cast<int>(contexts.size());
+    return list;
   });
-  if (count != nullptr) *count = list != nullptr ? 1 : 0;
-  return list;
 }
 
 void free_devices(ibv_context** list) { delete[] list; }

@@ -1,4 +1,4 @@
-// The device context that librdmacm opens for itself and keeps, and the listeners on it.
+// A device context that librdmacm opens for itself and keeps, and the ids on it.
 #pragma once
 
 #include <set>
@@ -11,18 +11,24 @@ class Id;
 
 class Device final : cm::Listeners {
  public:
-  // Needs the lock. A forked child gets a new one.
-  static Device& get();
+  // These need the lock. A forked child gets new devices.
+  static Device& get(uint8_t index = 0);
+  // The device that has a local address. Any other address gives the first.
+  static Device& with_address(const Address& address);
+  // The device for an id that has no source address.
+  static Device& towards(const Address& destination);
 
-  ibv_context* context() const { return context_; }
+  // A device that has failed and come back gets a new one.
+  ibv_context* context();
   runtime::Adapter& adapter() const { return *adapter_; }
   // For QPs that are created without a protection domain.
   ibv_pd* default_pd();
 
   std::set<Id*> listeners;
+  std::set<Id*> ids;  // Those that have an address of this device.
 
  private:
-  Device();
+  explicit Device(uint8_t index);
 
   Id* listener_for(const cm::Route& route, ibv_qp_type type) const;
   cm::Verdict consider(const cm::Route& route, ibv_qp_type type) override;

@@ -17,7 +17,7 @@ Value option_value(ConstBytes bytes) {
 
 }  // namespace
 
-Id::Id(Device& device, Channel* channel, void* context, rdma_port_space space) : device_(device) {
+Id::Id(Device& device, Channel* channel, void* context, rdma_port_space space) : device_(&device) {
   if (space != RDMA_PS_TCP && space != RDMA_PS_UDP && space != RDMA_PS_IB &&
       space != RDMA_PS_IPOIB) {
     base::refuse(EINVAL, "there is no port space {:#x}", raw(space));
@@ -31,22 +31,46 @@ Id::Id(Device& device, Channel* channel, void* context, rdma_port_space space) :
 }
 
 Id::~Id() {
-  device_.listeners.erase(this);
   // Requests that the program has not seen are destroyed with their listener.
   for (const auto& event :
        events_->withdraw([this](const auto& each) { return each->owner == this; })) {
     if (event->subject != this) delete event->subject;
   }
+  trace::select(adapter().settings().device);
   detach_from_groups();
   connection_.reset();
-  adapter().transport().release(binding_);
+  release_bindings();
   adapter().progress().finish_call();
+}
+
+void Id::release_other_bindings() {
+  for (const auto& [device, binding] : std::exchange(other_bindings_, {})) {
+    device->listeners.erase(this);
+    device->adapter().transport().release(binding);
+  }
+}
+
+void Id::release_bindings() {
+  release_other_bindings();
+  device_->listeners.erase(this);
+  device_->ids.erase(this);
+  adapter().transport().release(binding_);
+  binding_.token = 0;
+}
+
+void Id::on_device_event(rdma_cm_event_type type) {
+  post(std::make_unique<Event>(*this, type));
+  if (type != RDMA_CM_EVENT_DEVICE_REMOVAL) return;
+  stage_ = Stage::removed;
+  next_hop_.reset();
+  connection_.reset();
+  release_bindings();
 }
 
 Id& Id::of(rdma_cm_id* handle) {
   Id& id = require(handle);
   runtime::Adapter::check_descriptors();
-  id.adapter().require_usable();
+  id.adapter().enter();
   return id;
 }
 
@@ -70,6 +94,8 @@ void Id::use_channel(Channel* channel) {
 }
 
 void Id::require_stage(Stage stage, std::string_view needed_call) const {
+  if (stage_ == Stage::removed)
+    base::refuse(ENODEV, "the id's device has been removed, so the id can only be destroyed");
   if (stage_ != stage && stage_ >= Stage::connecting)
     base::refuse(EINVAL,
                  "this id has been used for a connection, and an id serves only one\n  fix: "

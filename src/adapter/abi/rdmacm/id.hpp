@@ -35,12 +35,15 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   // Throws for an invalid handle, and for an id whose adapter is abandoned.
   static Id& of(rdma_cm_id* handle);
 
-  runtime::Adapter& adapter() const { return device_.adapter(); }
+  runtime::Adapter& adapter() const { return device_->adapter(); }
   bool is_synchronous() const { return own_channel_ != nullptr; }
   bool is_datagram() const { return abi().qp_type == IBV_QPT_UD; }
   void acknowledge_kept_event() const;
   void use_channel(Channel* channel);
   void set_option(int level, int name, ConstBytes value);
+
+  // The device has been removed, or has got another address.
+  void on_device_event(rdma_cm_event_type type);
 
   void bind(const sockaddr& address);
   void resolve_address(const sockaddr* source, const sockaddr& destination, Duration timeout);
@@ -52,8 +55,8 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   void listen(int backlog);
   bool wants(const cm::Route& route, ibv_qp_type type) const;
   bool backlog_is_full() const { return waiting_requests_ >= backlog_; }
-  void on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
-                  const cm::ConnParam& request);
+  void on_request(Device& device, std::unique_ptr<cm::Connection> connection,
+                  const cm::Route& route, const cm::ConnParam& request);
   void connect(const rdma_conn_param* parameters);
   void accept(const rdma_conn_param* parameters);
   void disconnect();
@@ -80,7 +83,8 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
     route_resolved,
     listening,
     connecting,
-    established
+    established,
+    removed
   };
 
   void post(std::unique_ptr<Event> event) const { events_->push(std::move(event)); }
@@ -88,6 +92,10 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   const core::Host& host() const { return adapter().host(); }
   verbs::Qp* qp() const { return verbs::Qp::find(abi().qp); }
 
+  void bind_on(Device& device, cm::Binding wanted);
+  void listen_on_other_devices(const cm::Binding& listening);
+  void release_other_bindings();
+  void release_bindings();
   void set_source(const Address& address, uint16_t port);
   void set_destination(const Address& address, uint16_t port);
   void finish_resolving(const Address& destination, uint16_t port, int error);
@@ -102,11 +110,13 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   void apply_peer_param(const cm::ConnParam& param, Event& event);
   void finish_connecting(Event& event) const;
 
-  Device& device_;
+  // The first device until the id has an address of another.
+  Device* device_;
   std::unique_ptr<Channel> own_channel_;
   std::shared_ptr<Events> events_;
   Stage stage_ = Stage::idle;
   cm::Binding binding_;
+  std::vector<std::pair<Device*, cm::Binding>> other_bindings_;  // Of a wildcard listener.
   Address destination_;
   uint16_t destination_port_ = 0;
   Address peer_gid_;

@@ -9,7 +9,7 @@ int Id::qp_attributes(ibv_qp_attr& attributes) const {
   const bool is_reliable = abi().qp_type == IBV_QPT_RC;
   // On iWARP, a program that manages its own QP still modifies it, and gets an empty mask.
   const bool cm_moves_qps = adapter().profile().rules().cm_moves_qps;
-  if (cm_moves_qps && stage_ == Stage::established) return 0;
+  if (cm_moves_qps && stage_ >= Stage::established) return 0;
   if (state == IBV_QPS_INIT) {
     attributes.pkey_index = 0;
     attributes.port_num = 1;

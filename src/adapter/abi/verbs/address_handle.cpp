@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "adapter/core/gid_table.hpp"
 #include "protocol/ip.hpp"
 
 namespace urnic::verbs {
@@ -40,8 +41,7 @@ ibv_gid gid_of(const Address& address) { return std::bit_cast<ibv_gid>(address.g
 
 ibv_ah_attr address_vector(const core::Host& host, const Address& destination, uint8_t hop_limit,
                            uint8_t traffic_class) {
-  const uint8_t gid_index =
-      destination.family() == host.gids().front().family() || host.gids().size() == 1 ? 0 : 1;
+  const uint8_t gid_index = core::GidTable(host).index_for(destination.family());
   ibv_ah_attr attributes{};
   attributes.grh = {gid_of(destination), 0, gid_index, hop_limit, traffic_class};
   attributes.is_global = 1;
@@ -50,21 +50,30 @@ ibv_ah_attr address_vector(const core::Host& host, const Address& destination, u
 }
 
 Path path_for(const core::Host& host, const ibv_ah_attr& attributes) {
-  const std::vector<Address> gids = host.gids();
-  if (attributes.is_global == 0) return {gids.front(), Path::Reach::this_host};
+  if (attributes.is_global == 0) {
+    if (const auto sibling = host.sibling_address(attributes.dlid))
+      return {*sibling, Path::Reach::network};
+    return {host.addresses().front(), Path::Reach::this_host};
+  }
 
   const ibv_global_route& route = attributes.grh;
-  if (route.sgid_index >= gids.size()) {
+  const core::GidTable table(host);
+  const core::GidEntry* source = table.find(route.sgid_index);
+  if (route.sgid_index >= table.end()) {
     base::refuse(EINVAL, "sgid_index is {}, but the last GID is {}", route.sgid_index,
-                 gids.size() - 1);
+                 table.end() - 1);
   }
-  const Address& source = gids[route.sgid_index];
+  if (source == nullptr)
+    base::refuse(EINVAL, "sgid_index is {}, but that GID is not set", route.sgid_index);
   const Address destination = Address::from_gid(&route.dgid);
-  Path path = host.path_to(destination, source.family());
+  Path path = host.path_to(core::GidTable::address_behind(destination), source->address.family());
+  const bool families_differ =
+      destination.family() != source->gid.family() ||
+      core::GidTable::address_behind(destination).family() != source->address.family();
   if (path.reach != Path::Reach::nowhere && !destination.is_multicast() &&
-      !destination.is_wildcard() && destination.family() != source.family()) {
+      !destination.is_wildcard() && families_differ) {
     base::refuse(EINVAL, "GID {} is {}, but the destination, {}, is of the other IP version",
-                 route.sgid_index, source.text(), destination.text());
+                 route.sgid_index, source->gid.text(), destination.text());
   }
   path.traffic_class = route.traffic_class;
   // As in Linux, any other packet gets the hop limit of its route.

@@ -9,7 +9,7 @@ void require_port(uint32_t port);
 ibv_mtu mtu_of(const core::Host& host);
 ibv_gid gid_of(const Address& address);
 
-// Without a GID the destination is this host.
+// Without a GID the destination is a device of this host.
 Path path_for(const core::Host& host, const ibv_ah_attr& attributes);
 
 // The inverse of path_for(). The source is the GID of the destination's IP version.

@@ -13,7 +13,7 @@ struct Limit {
   uint64_t core::Profile::*most;
 };
 
-// By Allowance::Of.
+// By Quota::Of.
 constexpr std::array<Limit, 7> limits{{
     {"protection domains (max_pd)", &core::Profile::max_pd},
     {"memory regions (max_mr)", &core::Profile::max_mr},
@@ -24,13 +24,7 @@ constexpr std::array<Limit, 7> limits{{
     {"bytes of device memory (max_dm_size)", &core::Profile::max_dm_size},
 }};
 
-// The limits hold for the whole process. A forked child starts afresh.
-uint64_t& usage(const runtime::Adapter& adapter, Quota::Of what) {
-  static const runtime::Adapter* counted = nullptr;
-  static std::array<uint64_t, limits.size()> used{};
-  if (std::exchange(counted, &adapter) != &adapter) used = {};
-  return used[raw(what)];
-}
+static_assert(limits.size() == std::tuple_size_v<decltype(runtime::Adapter::quota_usage)>);
 
 }  // namespace
 
@@ -45,7 +39,7 @@ void Object::require_handle(uint32_t field, std::string_view noun, int code) con
 }
 
 Quota::Quota(Context& context, Of what, uint64_t amount)
-    : used_(usage(context.adapter(), what)), amount_(amount) {
+    : used_(context.adapter().quota_usage[raw(what)]), amount_(amount) {
   const Limit& limit = limits[raw(what)];
   const uint64_t most = context.profile().*limit.most;
   if (amount > most - used_) {
@@ -54,7 +48,7 @@ Quota::Quota(Context& context, Of what, uint64_t amount)
   used_ += amount;
 }
 
-Context::Context() : adapter_(runtime::Adapter::acquire()) {
+Context::Context(uint8_t device) : adapter_(runtime::Adapter::acquire(device)) {
   verbs_context& extended = abi();
   extended.sz = sizeof extended;
   extended.context.async_fd = events_.descriptor();
@@ -90,8 +84,20 @@ Context& Context::require(ibv_context* context) {
 Context& Context::of(ibv_context* context) {
   Context& found = require(context);
   runtime::Adapter::check_descriptors();
-  found.adapter().require_usable();
+  found.adapter().enter();
   return found;
+}
+
+void Context::require_working() const {
+  if (has_failed_)
+    base::refuse(EIO,
+                 "the device has had the fatal error that --faults or `urnic fault` asked for");
+}
+
+void Context::on_device_event(ibv_event_type event) {
+  if (has_failed_) return;
+  has_failed_ = event == IBV_EVENT_DEVICE_FATAL;
+  events_.push({nullptr, {{.port_num = 1}, event}});
 }
 
 void await_copies(const CopiesInProgress& copies) noexcept {

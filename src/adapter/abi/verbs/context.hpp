@@ -94,11 +94,11 @@ class Quota {
   uint64_t amount_;
 };
 
-class Context final : public Handle<Context, verbs_context>, core::EventSink {
+class Context final : public Handle<Context, verbs_context>, runtime::HealthListener {
  public:
   static constexpr std::string_view noun = "device context";
 
-  Context();
+  explicit Context(uint8_t device);
   // Destroys what the program has left, as the kernel does.
   ~Context();
 
@@ -111,9 +111,14 @@ class Context final : public Handle<Context, verbs_context>, core::EventSink {
   const core::Profile& profile() const { return adapter_->profile(); }
   std::shared_ptr<runtime::Adapter> share_adapter() const { return adapter_; }
 
+  // A context that has seen a fatal error stays failed, even if its device comes back.
+  bool has_failed() const { return has_failed_; }
+  // Refuses with EIO if it has failed.
+  void require_working() const;
+
   template <typename Made, typename... Args>
   Made& create(Args&&... arguments) {
-    adapter_->health().require_working();
+    require_working();
     auto object = std::make_unique<Made>(*this, std::forward<Args>(arguments)...);
     Made& made = *object;
     made.kernel_handle_ = kernel_handle_of(made);
@@ -134,12 +139,13 @@ class Context final : public Handle<Context, verbs_context>, core::EventSink {
     ibv_async_event abi;
   };
 
-  void raise(ibv_event_type event) override { events_.push({nullptr, {{.port_num = 1}, event}}); }
+  void on_device_event(ibv_event_type event) override;
 
   EventQueue<Event> events_;
   // Acquired after all that can fail, because it must not be dropped under the lock.
   std::shared_ptr<runtime::Adapter> adapter_;
   std::list<std::unique_ptr<Object>> objects_;  // Newest first.
+  bool has_failed_ = adapter_->health().has_failed();
 };
 
 inline runtime::Adapter& Object::adapter() const { return context_.adapter(); }
@@ -148,7 +154,7 @@ inline runtime::Adapter& Object::adapter() const { return context_.adapter(); }
 template <typename Wanted>
 [[gnu::always_inline]] inline Wanted& queue_of(const void* handle) {
   Wanted& object = Wanted::require(handle);
-  object.adapter().require_usable();
+  object.adapter().enter();
   return object;
 }
 
@@ -193,6 +199,7 @@ int destroy_call(const char* function, const void* handle) noexcept {
         Destroyed& object = Destroyed::require(handle);
         runtime::Adapter::check_descriptors();
         if (object.adapter().is_abandoned() && !Destroyed::survives_fork) return 0;
+        trace::select(object.adapter().settings().device);
         object.require_handle(kernel_handle_of(object), Destroyed::noun, ENOENT);
         if (object.users != 0) {
           base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,

@@ -1,23 +1,53 @@
-// Listing, opening and closing the device, and its async events.
+// Listing, opening and closing the devices, and their async events.
 #include "adapter/abi/verbs/device.hpp"
 
 #include "adapter/abi/verbs/queue_pair.hpp"
 #include "base/product.hpp"
+#include "fabric/client.hpp"
 
 namespace urnic::verbs {
 namespace {
 
-void require_device(const ibv_device* device) {
-  if (device != the_device()) base::refuse(ENODEV, "that is not a device from ibv_get_device_list");
+// Vendors' libraries look at what follows a device to tell whether it is theirs.
+struct PaddedDevice {
+  ibv_device device;
+  std::array<void*, 16> zeroes;
+};
+
+std::array<PaddedDevice, base::max_devices> padded_devices;
+
+uint8_t device_index(const ibv_device* device) {
+  for (uint8_t index = 0; index < padded_devices.size(); ++index) {
+    if (device == &padded_devices[index].device) return index;
+  }
+  base::refuse(ENODEV, "that is not a device from ibv_get_device_list");
 }
 
-// A bad setting is refused when the device is opened.
-const core::TransportRules& chosen_rules() noexcept {
+// A bad setting is refused when a device is opened.
+base::Settings settings_or_defaults() {
   try {
-    return core::rules_of(base::Settings::from_environment().transport);
-  } catch (const std::exception&) {
-    return core::rules_of(Transport::roce);
+    return base::Settings::from_environment();
+  } catch (const base::Error&) {
+    return {};
   }
+}
+
+// Programs read a device without a lock, so it is filled in only once.
+ibv_device* device_at(uint8_t index) {
+  ibv_device& device = padded_devices[index].device;
+  if (device.name[0] != '\0') return &device;
+  const base::DeviceList devices = settings_or_defaults().devices;
+  const core::TransportRules& rules = core::rules_of(devices.transport(index));
+  device.node_type = rules.node_type;
+  device.transport_type = rules.transport_type;
+  const auto fill = [](std::span<char> field, std::string_view text) {
+    text.copy(field.data(), field.size() - 1);
+  };
+  fill(device.dev_name, base::format("uverbs{}", index));
+  fill(device.dev_path, base::format("/sys/class/infiniband_verbs/uverbs{}", index));
+  fill(device.ibdev_path, base::format("/sys/class/infiniband/{}", devices.name(index)));
+  fill(device.name, devices.name(index));
+  return &device;
 }
 
 Object* subject_of(const ibv_async_event& event) {
@@ -47,32 +77,27 @@ TakeResult take_async_event(void* context, void* event) {
 
 }  // namespace
 
-ibv_device* the_device() {
-  // Vendors' libraries look at what follows a device to tell whether it is theirs.
-  static struct {
-    ibv_device device;
-    std::array<void*, 16> zeroes;
-  } padded = {{{},
-               chosen_rules().node_type,
-               chosen_rules().transport_type,
-               "urnic0",
-               "uverbs0",
-               "/sys/class/infiniband_verbs/uverbs0",
-               "/sys/class/infiniband/urnic0"},
-              {}};
-  return &padded.device;
+std::vector<uint8_t> present_devices() {
+  const base::Settings settings = settings_or_defaults();
+  const core::Conditions conditions = fabric::read_conditions(settings);
+  std::vector<uint8_t> present;
+  for (uint8_t index = 0; index < settings.devices.size(); ++index) {
+    if (conditions.devices[index].is_removed == 0) present.push_back(index);
+  }
+  return present;
 }
 
-ibv_context* open_device() {
+ibv_context* open_device(uint8_t index) {
+  ibv_device* device = device_at(index);
   try {
     runtime::Adapter::check_descriptors();
-    auto* context = new Context;
-    context->handle()->device = the_device();
+    auto* context = new Context(index);
+    context->handle()->device = device;
     return context->handle();
   } catch (const std::exception& error) {
     // Programs do not probe by opening a device, so this failure is reported at once.
     if (!base::Settings::is_quiet())
-      base::warn(base::format("cannot open {}: {}", device_name, error.what()));
+      base::warn(base::format("cannot open {}: {}", &device->name[0], error.what()));
     throw;
   }
 }
@@ -83,10 +108,15 @@ using namespace urnic;
 using namespace urnic::verbs;
 
 URNIC_EXPORT ibv_device** ibv_get_device_list(int* count) {
-  ibv_device** list =
-      pointer_call(__func__, [] { return new ibv_device* [2] { the_device(), nullptr }; });
-  if (count != nullptr) *count = list != nullptr ? 1 : 0;
-  return list;
+  if (count != nullptr) *count = 0;
+  return pointer_call(__func__, [count] {
+    std::vector<ibv_device*> devices;
+    for (const uint8_t index : present_devices()) devices.push_back(device_at(index));
+    auto** list = new ibv_device*[devices.size() + 1]();
+    std::ranges::copy(devices, list);
+    if (count != nullptr) *count = static_cast<int>(devices.size());
+    return list;
+  });
 }
 
 URNIC_EXPORT void ibv_free_device_list(ibv_device** list) { delete[] list; }
@@ -101,16 +131,18 @@ URNIC_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
 URNIC_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
   __be64 guid = 0;
   status_call(__func__, [&] {
-    require_device(device);
-    guid = htobe64(core::Host(base::Settings::from_environment()).guid());
+    guid = htobe64(
+        core::Host(base::Settings::from_environment().for_device(device_index(device))).guid());
   });
   return guid;
 }
 
 URNIC_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   return pointer_call(__func__, [&] {
-    require_device(device);
-    return open_device();
+    const uint8_t index = device_index(device);
+    if (std::ranges::count(present_devices(), index) == 0)
+      base::refuse(ENODEV, "`urnic fault` has removed {}", &device->name[0]);
+    return open_device(index);
   });
 }
 
@@ -122,6 +154,7 @@ URNIC_EXPORT int ibv_close_device(ibv_context* context) {
     runtime::Adapter::check_descriptors();
     if (closing.adapter().is_abandoned()) return;
     adapter = closing.share_adapter();
+    adapter->enter();
     delete &closing;
   });
 }

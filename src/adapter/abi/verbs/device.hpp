@@ -1,13 +1,16 @@
-// The one device.
+// The devices that a program can open.
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include <vector>
+
 namespace urnic::verbs {
 
-ibv_device* the_device();
+// These need the adapter's lock.
 
-// Needs the adapter's lock.
-ibv_context* open_device();
+// The indexes of the devices that have not been removed.
+std::vector<uint8_t> present_devices();
+ibv_context* open_device(uint8_t index);
 
 }  // namespace urnic::verbs

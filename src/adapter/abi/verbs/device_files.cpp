@@ -10,18 +10,16 @@
 using namespace urnic;
 
 // The daemon may have changed since the last call, and the program may not have opened the device.
-bool urnic_locate_device_files(const char* wanted, char* root, size_t size) noexcept {
+int urnic_open_device_files(const char* wanted) noexcept try {
+  using fabric::Command;
   const bool counts = std::strstr(wanted, "counters") != nullptr;
-  try {
-    const fabric::Reply reply =
-        fabric::connect_to_daemon(
-            base::Settings::from_environment(), fabric::daemon_program(),
-            {counts ? fabric::Command::locate_counters : fabric::Command::locate_files})
-            .answer.reply;
-    return static_cast<size_t>(std::snprintf(root, size, "%s", reply.text.data())) < size;
-  } catch (const std::exception&) {
-    return false;
-  }
+  fabric::Answer answer =
+      fabric::connect_to_daemon(base::Settings::from_environment(), fabric::daemon_program(),
+                                {counts ? Command::locate_counters : Command::locate_files})
+          .answer;
+  return answer.descriptors.empty() ? -1 : answer.descriptors.front().release();
+} catch (const std::exception&) {
+  return -1;
 }
 
 URNIC_EXPORT const char* ibv_get_sysfs_path() { return "/sys"; }

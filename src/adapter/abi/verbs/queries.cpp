@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "adapter/abi/verbs/address_handle.hpp"
+#include "adapter/core/gid_table.hpp"
 #include "base/product.hpp"
 
 #undef ibv_query_port
@@ -21,8 +22,6 @@ constexpr uint64_t clock_khz = 1'000'000;
 constexpr uint8_t four_lanes = 2;
 constexpr uint8_t edr_speed = 32;
 constexpr uint64_t speed_in_100_mbits = link_bits_per_second / 100'000'000;
-constexpr uint8_t link_disabled = 3;
-constexpr uint8_t link_up = 5;
 
 ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
   const core::Profile& profile = adapter.profile();
@@ -125,14 +124,14 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attributes, 
     const core::Host& host = host_at(context, number);
     port.active_mtu = mtu_of(host);
     port.lid = host.lid();
-    port.gid_tbl_len = gid_table_length;
+    port.gid_tbl_len = static_cast<int>(core::GidTable(host).length());
     port.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
     port.max_msg_sz = static_cast<uint32_t>(profile.max_msg_sz);
     port.pkey_tbl_len = 1;
     port.max_vl_num = 1;
     port.active_width = four_lanes;
     port.active_speed = edr_speed;
-    port.phys_state = is_up ? link_up : link_disabled;
+    port.phys_state = physical_state(is_up);
     port.link_layer = IBV_LINK_LAYER_ETHERNET;
     port.flags = IBV_QPF_GRH_REQUIRED;
     copy_out(port, attributes, size);
@@ -153,12 +152,11 @@ int query_rt_values(ibv_context* context, ibv_values_ex* values) {
 // Nothing for an entry that is not set.
 std::optional<ibv_gid_entry> gid_entry(ibv_context* context, uint32_t port, uint32_t index) {
   const core::Host& host = host_at(context, port);
-  base::require_at_most("the GID index", index, gid_table_length - 1);
-  const std::vector<Address> gids = host.gids();
-  if (index >= gids.size()) return std::nullopt;
-  return ibv_gid_entry{gid_of(gids[index]), index, 1,
-                       Context::require(context).profile().rules().gid_type,
-                       host.interface_index()};
+  const core::GidTable table(host);
+  base::require_at_most("the GID index", index, table.length() - 1);
+  const core::GidEntry* entry = table.find(index);
+  if (entry == nullptr) return std::nullopt;
+  return ibv_gid_entry{gid_of(entry->gid), index, 1, entry->type, host.interface_index()};
 }
 
 }  // namespace
@@ -221,9 +219,12 @@ URNIC_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
   const int status = status_call("ibv_query_gid_table", [&] {
     require_known_bits("flags", flags, 0);
     auto* next = reinterpret_cast<std::byte*>(entries);
-    for (; const auto entry = gid_entry(context, 1, count); ++count, next += size) {
+    const uint32_t end = core::GidTable(host_at(context, 1)).end();
+    for (uint32_t index = 0; index < end; ++index) {
+      const auto entry = gid_entry(context, 1, index);
+      if (!entry) continue;
       if (count == room) base::refuse(EINVAL, "the table has more than max_entries, {}", room);
-      copy_out(*entry, next, size);
+      copy_out(*entry, next + count++ * size, size);
     }
   });
   return status != 0 ? -status : ssize_t{count};

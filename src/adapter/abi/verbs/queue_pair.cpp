@@ -217,7 +217,7 @@ void Qp::prepare_to_destroy() const {
 void Qp::modify(const ibv_qp_attr& values, int mask, CopiesInProgress* copies) const {
   const bool stops = (mask & IBV_QP_STATE) != 0 &&
                      (values.qp_state == IBV_QPS_ERR || values.qp_state == IBV_QPS_RESET);
-  if (!stops) adapter().health().require_working();
+  if (!stops) context().require_working();
   if ((mask & IBV_QP_AV) != 0 && adapter().auditor() != nullptr)
     adapter().auditor()->on_address(values.ah_attr);
   // Requests that were sent to the QP's previous connection must not reach its next one.

@@ -1,7 +1,9 @@
 #include "adapter/diagnostics/explain/timeouts.hpp"
 
+#include "adapter/core/gid_table.hpp"
 #include "adapter/core/retries.hpp"
 #include "adapter/core/transitions.hpp"
+#include "base/pretend_hosts.hpp"
 
 namespace urnic::explain {
 namespace {
@@ -67,6 +69,23 @@ bool explain_missing_peer(const core::QueuePair& qp, const Peer& peer, Explanati
   return true;
 }
 
+std::optional<std::string> why_cut_off(const core::Host& host, const Address& address) {
+  const core::Condition& own = host.condition();
+  if (own.link_is_down != 0) return base::format("the link of {} is down", host.interface());
+  if (!own.is_up()) return "this device's port is down, as `urnic fault` asked";
+  if (host.is_partitioned_from(address)) {
+    const std::string here = base::host_name(base::host_of(host.addresses().front()));
+    return base::format(
+        "a partition lies between {0} and {1}, which has {2}; `urnic fault {0} heal={1}` ends it",
+        here, base::host_name(base::host_of(address)), address.text());
+  }
+  if (const auto sibling = host.sibling_with(address);
+      sibling && !host.conditions().devices[*sibling].is_up()) {
+    return base::format("the port of the device with {} is down", address.text());
+  }
+  return std::nullopt;
+}
+
 std::string why_unreachable(const core::Host& host, const Address& address) {
   if (host.is_private()) {
     return base::format("{} is not on this host; give `urnic run` an --interface that reaches it",
@@ -80,10 +99,22 @@ void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Ho
                      Explanation& explanation) {
   const Path& path = qp.path();
   explanation.narrow_cause(path.reach);
-  if (path.reach == Path::Reach::nowhere) {
+  if (const std::optional<std::string> fault = why_cut_off(host, path.destination)) {
+    explanation.narrow_cause(*fault);
+    explanation.add("{}", *fault);
+    explanation.better_fix = "connect anew once the fault has ended, or fail over to another path";
+  } else if (path.reach == Path::Reach::this_host &&
+             path.destination != host.address(path.destination.family())) {
+    explanation.narrow_cause("moved");
+    explanation.add("it is connected to {}, which `urnic fault` has taken from the device",
+                    path.destination.text());
+    explanation.better_fix = "after IBV_EVENT_GID_CHANGE, exchange GIDs and connect anew";
+  } else if (path.reach == Path::Reach::nowhere) {
     explanation.add("the GID is wrong or out of reach: {}",
                     why_unreachable(host, path.destination));
-    explanation.add("this host's GID 0 is {}", host.gids().front().text());
+    explanation.add("this host's GID {} is {}",
+                    core::GidTable(host).index_for(host.addresses().front().family()),
+                    host.addresses().front().text());
   } else if (path.reach == Path::Reach::this_host) {
     if (!explain_missing_peer(qp, peer, explanation)) explain_mismatch(qp, peer, explanation);
   } else if (qp.is_set_by_cm && qp.status().requests == 0) {
@@ -106,6 +137,8 @@ void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Ho
                     host.address(path.destination.family()).value_or(Address{}).text());
     explanation.add("and that no firewall drops the port");
   }
+  if (const std::string_view plan = host.condition().plan_text(); !plan.empty())
+    explanation.add("`urnic fault` has given this device {}", plan);
   if (const std::optional<Duration> timeout = core::rto_of(qp)) {
     explanation.add("it had {} of {} ({} {}, {} {})", counted(core::tries_of(qp), "wait"),
                     in_words(*timeout), field_names(qp).retries, qp.attributes().retry_cnt,

@@ -17,6 +17,9 @@ void explain_timeout(const core::QueuePair& qp, const Peer& peer, const core::Ho
 void name_connected_qp(const core::QueuePair& qp, fabric::LocalPeers& local_peers,
                        Explanation& explanation);
 
+// The injected fault or dead link that stops packets to `address`, or nothing.
+std::optional<std::string> why_cut_off(const core::Host& host, const Address& address);
+
 // Why no packet can go to `address`, and what would work.
 std::string why_unreachable(const core::Host& host, const Address& address);
 

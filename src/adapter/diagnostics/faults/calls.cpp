@@ -12,7 +12,7 @@ namespace {
 std::vector<CallFailure> load_planned_failures() {
   try {
     const auto settings = base::Settings::from_environment();
-    return load_plan(settings.faults, settings.transport).calls;
+    return load_plan(settings.faults, settings.devices.only_transport()).calls;
   } catch (const base::Error&) {
     // A bad setting is reported when the device fails to open.
     return {};

@@ -24,10 +24,6 @@ class LossyPort final : public roce::Port {
   void flush_at_exit() { release_until(never); }
 
   void send(const roce::Batch& batch) override;
-  bool reserve(const Path& path, Qpn qp, size_t bytes) override {
-    return inner_.reserve(path, qp, bytes);
-  }
-  void set_exit_message(const roce::Batch& packet) override { inner_.set_exit_message(packet); }
   size_t window_bytes() const override { return inner_.window_bytes(); }
 
  private:

@@ -224,25 +224,29 @@ std::string read_plan(const std::string& value) {
 }  // namespace
 
 Plan Plan::parse(std::string_view text, std::optional<Transport> transport) {
-  base::require_at_most("the plan's length", text.size(), max_plan_bytes);
-  const bool has_lines = text.find_first_of("\r\n") != std::string_view::npos;
   Plan plan;
+  plan.add(text, transport);
+  return plan;
+}
+
+void Plan::add(std::string_view lines, std::optional<Transport> transport) {
+  base::require_at_most("the plan's length", lines.size(), max_plan_bytes);
+  const bool has_lines = lines.find_first_of("\r\n") != std::string_view::npos;
   std::set<const Item*> seen;
-  for (size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+  for (size_t number = 1; !lines.empty(); ++number) {
+    const std::string_view line = lines.substr(0, lines.find_first_of("\r\n"));
+    lines.remove_prefix(line.size());
+    lines.remove_prefix(lines.starts_with("\r\n") ? 2 : std::min<size_t>(lines.size(), 1));
     try {
       for (const std::string_view item : base::split(line.substr(0, line.find('#')), ",;")) {
-        parse_item(item, transport, seen, plan);
+        parse_item(item, transport, seen, *this);
       }
     } catch (const base::Error& error) {
       if (!has_lines) throw;
       refuse(EINVAL, "line {}: {}", number, error.what());
     }
   }
-  check_order_of_events(plan.device_events);
-  return plan;
+  check_order_of_events(device_events);
 }
 
 Plan load_plan(const std::string& value, std::optional<Transport> transport) {

@@ -61,17 +61,21 @@ struct Plan {
   std::string text = base::format("version={}", plan_version);
 
   bool is_random() const { return loss + reorder + duplicate + corrupt + ecn + reset > 0; }
+  bool harms_packets() const { return is_random() || delay != 0ns; }
 
   // Throws EINVAL, with the line and the cause, for a mistake or a fault that `transport` lacks.
   static Plan parse(std::string_view text, std::optional<Transport> transport = {});
+  // The same for more items, which replace those of the same name.
+  void add(std::string_view lines, std::optional<Transport> transport);
 };
 
 // The plan that an option's value is, or names as a file. An empty value gives an empty plan.
 Plan load_plan(const std::string& value, std::optional<Transport> transport = {});
 
-// Each process of a run has its own seed.
+// Each process of a run has its own seed for each device.
 inline uint64_t seed_for(const base::Settings& settings, Slot slot) {
-  return settings.seed.value_or(0) ^ uint64_t { raw(slot) } << 56;
+  return settings.seed.value_or(0) ^ uint64_t { raw(slot) } << 56 ^
+         uint64_t { settings.device } << 48;
 }
 
 }  // namespace urnic::faults

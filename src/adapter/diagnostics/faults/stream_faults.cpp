@@ -10,7 +10,7 @@ bool StreamFaults::inject(const Address& peer, Bytes fpdu) {
   if (++fpdus_ == plan_.reset_at || rng_.hits(plan_.reset)) {
     counters_.add(core::Counter::faults_lost);
     trace::fault("reset", peer, {});
-    log::report("reset", "a TCP connection is being reset, as --faults asked");
+    log::report("reset", "a TCP connection is being reset, as --faults or `urnic fault` asked");
     return true;
   }
   if (rng_.hits(plan_.corrupt)) {

@@ -37,10 +37,12 @@ uint64_t network_namespace() {
 void record_process(const base::Settings& settings, const std::array<Address, 2>& addresses) {
   utsname system{};
   uname(&system);
-  const std::string machine = base::format("{} {}", boot_id(), &system.nodename[0]);
+  // Pretend hosts have the clock of the machine that they are on.
+  const std::string machine =
+      base::format("{} {}", boot_id(), settings.is_on_pretend_host ? "" : &system.nodename[0]);
   const std::string fabric =
-      base::format("{} {} {} {} {} {}", machine, network_namespace(), geteuid(), settings.udp_port,
-                   settings.interface, settings.fabric);
+      base::format("{} {} {} {} {} {} {}", machine, network_namespace(), geteuid(),
+                   settings.udp_port, settings.interface, settings.device, settings.fabric);
   const std::hash<std::string> hash;
   const ProcessBody body{hash(machine), hash(fabric), addresses, static_cast<uint32_t>(getpid())};
 
@@ -49,6 +51,8 @@ void record_process(const base::Settings& settings, const std::array<Address, 2>
   if (name.starts_with('/') || name.starts_with('.')) name = program_invocation_short_name;
   std::string names(name.substr(0, max_name_bytes));
   names.append(1, '\0').append(&system.nodename[0]).append(1, '\0');
+  if (settings.is_on_pretend_host || settings.devices.size() > 1)
+    names.append(settings.device_name()).append(1, '\0');
   detail::file->append({.kind = Kind::process, .detail = raw(settings.transport)}, bytes_of(body),
                        text_bytes(names), Worth::notable);
 }
@@ -57,16 +61,21 @@ void record_process(const base::Settings& settings, const std::array<Address, 2>
 
 void start(const base::Settings& settings, const std::optional<Address>& ipv4,
            const std::optional<Address>& ipv6, GuardedCopy copy) {
-  if (settings.trace.empty() || on()) return;
+  select(settings.device);
+  if (settings.trace.empty() || detail::files[settings.device] != nullptr) return;
   try {
-    detail::file = new File(settings.trace, settings.trace_limit_bytes, copy, settings.quiet);
+    detail::file = detail::files[settings.device] =
+        new File(settings.trace, settings.trace_limit_bytes, copy, settings.quiet);
   } catch (const std::exception& error) {
     return base::warn(base::format("this process is not traced: {}", error.what()));
   }
   record_process(settings, {ipv4.value_or(Address{}), ipv6.value_or(Address{})});
 }
 
-void forget() { delete std::exchange(detail::file, nullptr); }
+void forget() {
+  detail::file = nullptr;
+  for (File*& file : detail::files) delete std::exchange(file, nullptr);
+}
 
 namespace detail {
 

@@ -1,5 +1,5 @@
 // What the adapter calls to record its work. With tracing off, each call is one branch. A process
-// has one trace, which the adapter's lock guards.
+// records each device apart, and the adapter's lock guards them all.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,8 @@ namespace urnic::trace {
 namespace detail {
 
 // Never destroyed: the program's threads may use the adapter while it exits.
-inline File* file = nullptr;
+inline std::array<File*, base::max_devices> files{};
+inline File* file = nullptr;  // Of the device whose code is running.
 
 void record(Kind kind, uint8_t detail, Qpn qp, ConstBytes body);
 void record_packet(Kind kind, const Address& peer, ConstBytes packet);
@@ -28,10 +29,14 @@ void record_explanation(std::string_view text, Qpn qp);
 
 inline bool on() { return __builtin_expect(static_cast<long>(detail::file != nullptr), 0) != 0; }
 
-// Does nothing without --trace, or if the process records already. A trace that cannot be opened is
-// reported, and the program goes on without it.
+// Does nothing without --trace, or if the process records the device already. A trace that cannot
+// be opened is reported, and the program goes on without it.
 void start(const base::Settings& settings, const std::optional<Address>& ipv4,
            const std::optional<Address>& ipv6, GuardedCopy copy);
+// What is recorded from now on is this device's.
+inline void select(uint8_t device) {
+  if (on() && detail::files[device] != nullptr) detail::file = detail::files[device];
+}
 // For a forked child, which must not write into its parent's chunk.
 void forget();
 

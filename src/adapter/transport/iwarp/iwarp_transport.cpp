@@ -17,8 +17,7 @@ IwarpTransport::IwarpTransport(const transport::Parts& parts)
     : parts_(parts),
       capture_(trace::Capture::open_if_named(parts.settings.pcap)),
       faults_(parts.plan, faults::seed_for(parts.settings, parts.nic.slot()), parts.nic.counters),
-      sockets_(parts.nic.scheduler, capture_.get(),
-               parts.settings.faults.empty() ? nullptr : &faults_),
+      sockets_(parts.nic.scheduler, capture_.get()),
       ports_(parts, std::bind_front(&IwarpTransport::on_accept, this)),
       dispatch_timer_(parts.nic.scheduler, [this] { dispatch_requests(); }) {
   parts.membership.join([](const udp::SocketConfig&, const std::vector<base::Descriptor>&) {});

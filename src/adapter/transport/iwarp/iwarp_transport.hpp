@@ -26,8 +26,10 @@ class IwarpTransport final : public transport::WireTransport {
   }
   std::array<int, 2> descriptors() const override { return {sockets_.descriptor(), -1}; }
 
-  bool link_is_up() const override { return sockets_.link_is_up(); }
-  void set_link(bool up) override { sockets_.set_link(up); }
+  void set_link(transport::LinkState state) override {
+    if (state == transport::LinkState::faulty) sockets_.inject(faults_);
+    sockets_.set_link(state != transport::LinkState::down);
+  }
 
   void bind(cm::Binding& binding) override { ports_.bind(binding); }
   void release(const cm::Binding& binding) override { ports_.release(binding); }

@@ -51,7 +51,7 @@ ActiveConnection::ActiveConnection(const transport::Parts& parts, tcp::SocketSet
   flow_.source_port = tcp::own_name(socket_).port;
   qp_exchange_ = {flow_.source, flow_.source_port, route, request.qpn};
   qp_exchange_.route.space = cm::iwarp_space;
-  is_local ? find_listener() : connect();
+  is_local || parts.host.sibling_with(route.destination) ? find_listener() : connect();
 }
 
 ActiveConnection::~ActiveConnection() {
@@ -60,16 +60,19 @@ ActiveConnection::~ActiveConnection() {
 
 // Without a listener in the fabric, the port may be another iWARP stack's.
 void ActiveConnection::find_listener() {
-  const uint16_t tcp_port = ask_daemon(Command::begin_qp_exchange).port;
-  has_begun_exchange_ = tcp_port != 0;
-  if (has_begun_exchange_) {
-    flow_.destination = flow_.source;
+  // Two devices of one host meet on the wire, and so exchange no QP numbers.
+  const bool is_local = !parts_.host.sibling_with(flow_.destination);
+  const uint16_t tcp_port =
+      ask_daemon(is_local ? Command::begin_qp_exchange : Command::find_listener).port;
+  has_begun_exchange_ = is_local && tcp_port != 0;
+  if (tcp_port != 0) {
+    if (is_local) flow_.destination = flow_.source;
     flow_.destination_port = tcp_port;
     return connect();
   }
   if (++lookups_ < max_listener_lookups)
     return lookup_timer_.start(cm::wait_for_local_listener / max_listener_lookups);
-  if (!flow_.destination.is_loopback()) flow_.destination = flow_.source;
+  if (is_local && !flow_.destination.is_loopback()) flow_.destination = flow_.source;
   try {
     TcpPorts::belongs_to_a_fabric(flow_.destination_port) ? fail_handshake(ECONNREFUSED)
                                                           : connect();

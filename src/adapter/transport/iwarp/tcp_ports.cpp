@@ -43,10 +43,11 @@ Address TcpPorts::real_address(const Address& local) const {
 std::vector<Address> TcpPorts::real_addresses(const cm::Binding& binding) const {
   if (!binding.address.is_wildcard()) return {real_address(binding.address)};
   std::vector<Address> addresses;
-  for (const Address& own : parts_.host.gids()) {
+  for (const Address& own : parts_.host.addresses()) {
     if (!binding.covers(own)) continue;
     addresses.push_back(own);
-    if (!own.is_loopback()) addresses.push_back(Address::loopback(own.family()));
+    if (!own.is_loopback() && parts_.host.device() == 0)
+      addresses.push_back(Address::loopback(own.family()));
   }
   if (addresses.empty()) {
     base::refuse(EADDRNOTAVAIL, "the interface {} has no address of that IP version",

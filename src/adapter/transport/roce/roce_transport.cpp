@@ -36,16 +36,17 @@ RoceTransport::RoceTransport(const transport::Parts& parts)
       rx_(receiver_, parts.host.nominal_port(), parts.membership.shared_state().socket_drains,
           [this](ConstBytes packet) { return shard_of(packet); }),
       buffer_bytes_(parts.plan.buffer_bytes),
+      keeps_one_order_(capture_ || !parts.settings.faults.empty()),
+      impaired_link_(use_shard(0), parts.plan, faults::seed_for(parts.settings, nic_.slot()), nic_),
       tasks_(nic_.scheduler, [this] { run_tasks(); }),
       timers_(nic_.scheduler, [this] { run_timers(); }),
       cm_path_(parts, use_shard(0).transmitter().port(), [this] { send_packets(); }) {
   parts_.membership.join(std::bind_front(&RoceTransport::use_sockets, this));
 }
 
-// A capture and a fault plan see all packets in one order.
 uint8_t RoceTransport::shard_of(const core::QueuePair& qp) const {
-  const bool has_shard = qp.service() == Service::rc && &qp.send_shard() == &qp.receive_shard() &&
-                         !capture_ && !lossy_port_;
+  const bool has_shard =
+      qp.service() == Service::rc && &qp.send_shard() == &qp.receive_shard() && !keeps_one_order_;
   return has_shard ? qp.send_shard().index : 0;
 }
 
@@ -59,14 +60,8 @@ WireShard& RoceTransport::use_shard(uint8_t index) {
   if (shards_[index]) return *shards_[index];
   used_shards_.reserve(core::shard_count);
   if (index != 0) rx_.add_reader();
-  shards_[index] = std::make_unique<WireShard>(
-      static_cast<Link&>(*this), nic_.shards[index], nic_.scheduler, [this](Port& port) -> Port& {
-        if (parts_.settings.faults.empty()) return port;
-        lossy_port_ = std::make_unique<faults::LossyPort>(
-            parts_.plan, faults::seed_for(parts_.settings, nic_.slot()), port, nic_.scheduler,
-            nic_.counters);
-        return *lossy_port_;
-      });
+  shards_[index] =
+      std::make_unique<WireShard>(static_cast<Link&>(*this), nic_.shards[index], nic_.scheduler);
   used_shards_.insert(used_shards_.begin(), shards_[index].get());
   return *shards_[index];
 }
@@ -139,7 +134,7 @@ void RoceTransport::update_shards() {
   Time deadline = never;
   bool has_tasks = false;
   for (WireShard* shard : used_shards_) {
-    shard->allow_short_path(is_ticking_ && !is_idle_ && link_is_up_);
+    shard->allow_short_path(is_ticking_ && !is_idle_ && !is_impaired);
     shard->transmitter().publish_due();
     if (shard->transmitter().allows_short_path) continue;
     deadline = std::min(deadline, shard->scheduler().next_deadline());
@@ -163,6 +158,12 @@ void RoceTransport::flush_lazily() {
 
 void RoceTransport::set_ticking(bool is_ticking) {
   is_ticking_ = is_ticking;
+  update_shards();
+}
+
+void RoceTransport::set_link(transport::LinkState state) {
+  impaired_link_.is_up = state != transport::LinkState::down;
+  is_impaired = state != transport::LinkState::sound;
   update_shards();
 }
 
@@ -205,9 +206,12 @@ Endpoint* RoceTransport::short_endpoint(Qpn qp) {
 }
 
 void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin, ConstBytes bytes) {
-  if (!link_is_up_) return nic_.counters.add(Counter::drops_port_down);
+  if (!impaired_link_.is_up) return nic_.counters.add(Counter::drops_port_down);
   trace::packet_received(origin.source, bytes);
   if (origin.destination.is_multicast()) {
+    // A partition's routes stop only unicast.
+    if (parts_.host.is_partitioned_from(origin.source))
+      return nic_.counters.add(Counter::drops_unreachable);
     const auto group = groups_.find(origin.destination);
     if (group == groups_.end() || packet.destination != multicast_qpn)
       return nic_.counters.add(Counter::drops_no_such_qp);

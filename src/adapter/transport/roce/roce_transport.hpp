@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "adapter/diagnostics/faults/lossy_port.hpp"
 #include "adapter/transport/roce/cm_path.hpp"
+#include "adapter/transport/roce/impaired_link.hpp"
 #include "adapter/transport/roce/wire_shard.hpp"
 #include "adapter/transport/wire_transport.hpp"
 
@@ -27,11 +27,7 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
   core::Polled poll_short(uint8_t shard, bool is_wanted) override;
   void set_ticking(bool is_ticking) override;
 
-  bool link_is_up() const override { return link_is_up_; }
-  void set_link(bool up) override {
-    link_is_up_ = up;
-    update_shards();
-  }
+  void set_link(transport::LinkState state) override;
 
   void attach_to_group(core::QueuePair& qp, const Address& mgid) override;
   void detach_from_group(core::QueuePair& qp, const Address& mgid) override;
@@ -47,7 +43,7 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
 
   void flush_at_exit() override {
     send_packets();
-    if (lossy_port_) lossy_port_->flush_at_exit();
+    impaired_link_.flush_at_exit();
   }
   void abandon() override;
 
@@ -65,6 +61,7 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
     bool is_absent = false;
   };
 
+  void send_impaired(const Batch& batch) override { impaired_link_.take(batch); }
   size_t window_bytes() const override { return window_bytes_; }
   void note_use() override { is_idle_ = false; }
   udp::Sender& shared_sender() override { return sender_; }
@@ -98,11 +95,11 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
   std::map<Address, Group> groups_;
   std::array<Backlog, 256> backlogs_{};
   size_t buffer_bytes_;
-  bool link_is_up_ = true;
+  bool keeps_one_order_;  // A capture and a fault plan see all packets in one order.
   bool is_ticking_ = false;
-  std::unique_ptr<faults::LossyPort> lossy_port_;
   std::array<std::unique_ptr<WireShard>, core::shard_count> shards_;
   std::vector<WireShard*> used_shards_;  // Shard 0 comes last.
+  ImpairedLink impaired_link_;
   // These two stand for the shards' tasks and timers in the adapter's scheduler.
   base::Task tasks_;
   base::Timer timers_;

@@ -5,13 +5,12 @@ namespace urnic::roce {
 using core::Counter;
 using core::Polled;
 
-WireShard::WireShard(Link& link, core::Shard& shard, const base::Scheduler& clock,
-                     const std::function<Port&(Port&)>& wrap)
+WireShard::WireShard(Link& link, core::Shard& shard, const base::Scheduler& clock)
     : link_(link),
       shard_(shard),
       scheduler_(clock.clock()),
       reader_(shard.index),
-      transmitter_(scheduler_, wrap(*this)) {
+      transmitter_(scheduler_, *this) {
   transmitter_.expect_quick_replies(true);
 }
 
@@ -21,11 +20,13 @@ udp::Sender& WireShard::sender() {
 }
 
 void WireShard::send_all(std::span<const Batch> batches) {
-  for (const Batch& batch : batches) {
-    reader_.note_send(batch.path.destination.family());
-    if (!link_.link_is_up()) shard_.counters->add(Counter::drops_port_down, batch.size());
-  }
-  if (!link_.link_is_up()) return;
+  if (!link_.is_impaired) [[likely]]
+    return transmit(batches);
+  for (const Batch& batch : batches) link_.send_impaired(batch);
+}
+
+void WireShard::transmit(std::span<const Batch> batches) {
+  for (const Batch& batch : batches) reader_.note_send(batch.path.destination.family());
   if (!transmitter_.is_short()) link_.note_use();
   sender().send_all(batches);
 }
@@ -33,7 +34,8 @@ void WireShard::send_all(std::span<const Batch> batches) {
 void WireShard::send_with_ack(const Batch& ack, const Batch& reply) {
   Batch both = reply;
   both.packets = {reply.packets.data(), reply.packets.size() + ack.packets.size()};
-  sender().delivers_ack_first(both) ? send(both) : Port::send_with_ack(ack, reply);
+  const bool is_one_batch = !link_.is_impaired && sender().delivers_ack_first(both);
+  is_one_batch ? send(both) : Port::send_with_ack(ack, reply);
 }
 
 // Returns false at the first packet that it leaves to the general path.

@@ -10,7 +10,8 @@ namespace urnic::roce {
 // What all shards send through. Only under the adapter's lock may its state change.
 class Link {
  public:
-  virtual bool link_is_up() const = 0;
+  // While `is_impaired`, each batch goes here.
+  virtual void send_impaired(const Batch& batch) = 0;
   virtual size_t window_bytes() const = 0;
   // The wire is no longer idle. On the short path it has not been.
   virtual void note_use() = 0;
@@ -22,15 +23,15 @@ class Link {
   // Null unless the short path may take the QP's packets.
   virtual Endpoint* short_endpoint(Qpn qp) = 0;
 
+  bool is_impaired = false;
+
  protected:
   ~Link() = default;
 };
 
 class alignas(false_sharing_bytes) WireShard final : public Port {
  public:
-  // Given this shard's port, `wrap` returns the one that its packets go to.
-  WireShard(Link& link, core::Shard& shard, const base::Scheduler& clock,
-            const std::function<Port&(Port&)>& wrap);
+  WireShard(Link& link, core::Shard& shard, const base::Scheduler& clock);
 
   base::Scheduler& scheduler() { return scheduler_; }
   Transmitter& transmitter() { return transmitter_; }
@@ -42,6 +43,8 @@ class alignas(false_sharing_bytes) WireShard final : public Port {
     sender_.reset();
     allow_short_path(false);
   }
+
+  void transmit(std::span<const Batch> batches);
 
   // Needs only the shard's lock.
   core::Polled poll_short(udp::RxQueue& rx);

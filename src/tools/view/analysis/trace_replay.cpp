@@ -29,6 +29,11 @@ TraceReplay::TraceReplay(Recording& recording, const std::vector<TracedProcess>&
     : recording_(recording), handshakes_(recording), streams_(recording) {
   for (const TracedProcess& traced : processes) {
     recording.parties.push_back({traced.name, traced.host, traced.process.pid, true});
+    if (!traced.device.empty()) {
+      const bool has_hosts = std::ranges::any_of(
+          processes, [&](const TracedProcess& other) { return other.host != traced.host; });
+      recording.parties.back().device = (has_hosts ? traced.host + '/' : "") + traced.device;
+    }
     processes_.push_back({traced.process, traced.transport});
   }
 }

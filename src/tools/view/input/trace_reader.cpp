@@ -114,6 +114,7 @@ bool TraceReader::read_process_record(TracedProcess& writer, const std::string& 
   std::string_view names = first.text_after(sizeof writer.process);
   writer.name = take_name(names);
   writer.host = take_name(names);
+  writer.device = take_name(names);
   return true;
 }
 

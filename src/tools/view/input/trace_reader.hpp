@@ -32,6 +32,7 @@ struct TracedProcess {
   trace::ProcessBody process{};
   Transport transport = Transport::roce;
   std::string name{};
+  std::string device{};  // Empty if the process had only one, on a real host.
   std::string host{};
   Timestamp clock_correction = 0;
 };

@@ -66,7 +66,9 @@ std::string duration_text(Timestamp duration) {
 }
 
 std::string party_name(const Party& party) {
-  return party.traced ? base::format("{}[{}]", party.name, party.pid) : party.name;
+  if (!party.traced) return party.name;
+  return base::format("{}[{}]{}{}", party.name, party.pid, party.device.empty() ? "" : "@",
+                      party.device);
 }
 
 std::string_view state_name(uint8_t state) {

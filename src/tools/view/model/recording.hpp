@@ -44,6 +44,7 @@ struct Party {
   bool traced = false;
   Timestamp last_arrival = unknown_time;  // When its last packet arrived.
   std::optional<Timestamp> trace_full_at{};
+  std::string device{};  // As HOST/DEVICE, where that is needed to tell parties apart.
 };
 
 struct Endpoint {

@@ -148,6 +148,7 @@ class DataWriter {
       const Json::Scope object = json_.object(std::to_string(index));
       json_.add("name", party.name)
           .add("host", party.host)
+          .add("device", party.device)
           .add("pid", party.pid)
           .add("traced", party.traced);
     }

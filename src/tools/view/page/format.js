@@ -56,7 +56,8 @@ export function formatPsns(first, count) {
 /** @param {End} end */
 export function partyName(end) {
   const party = data.parties[end.party];
-  return party.traced && !data.isTour ? `${party.name} [${party.pid}]` : party.name;
+  if (!party.traced || data.isTour) return party.name;
+  return `${party.name} [${party.pid}]${party.device ? ` on ${party.device}` : ""}`;
 }
 
 /**

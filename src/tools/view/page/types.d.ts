@@ -7,6 +7,7 @@ type Side = 0 | 1;
 interface Party {
   name: string;
   host: string;
+  device: string;
   pid: number;
   traced: boolean;
 }

@@ -73,6 +73,8 @@ void Requester::send_some() {
       if (sends_.in_flight() == 0) on_no_response();
       return;
     }
+    if (qp_.is_impaired() && (offset_ == 0 || method_ == Method::direct_access))
+      return leave_direct_path();
     if (copied_bytes >= max_copy_bytes) return task_.schedule();
     if (!pacer_.admits(qp_.rate_limit())) return;
     if (method_ == Method::undecided) method_ = choose_method(*wqe);
@@ -85,6 +87,15 @@ void Requester::send_some() {
       return await_room(outbound_->position() != first_position);
     }
   }
+}
+
+// The wire starts a READ or a WRITE again that has been copied in part.
+void Requester::leave_direct_path() {
+  offset_ = 0;
+  method_ = Method::undecided;
+  if (sends_.in_flight() != 0) return;
+  cancel();
+  qp_.transport().move_to_wire();
 }
 
 bool Requester::is_mapped(const Request& request) const {

@@ -64,6 +64,7 @@ class Requester {
 
   void run();
   void send_some();
+  void leave_direct_path();
   Method choose_method(const core::SendWqe& wqe);
   // Returns how many bytes it tried to move.
   uint32_t copy_directly(core::SendWqe& wqe);

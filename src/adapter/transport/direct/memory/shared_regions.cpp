@@ -31,21 +31,6 @@ constexpr uint64_t max_guard_bytes = 1 << 20;
 // The page file, for as long as any of its pages may be mapped.
 std::atomic<const PageFile*> pages_in_use = nullptr;
 
-// Keeps local peers from copying, since a write to a page during its swap would be lost.
-class CopyBarrier {
- public:
-  CopyBarrier(fabric::SharedState& shared_state, ChannelSet& channels, Range pages)
-      : shared_state_(shared_state) {
-    shared_state_.is_swapping = true;
-    channels.wait_for_copies_now(pages);
-  }
-  CopyBarrier(const CopyBarrier&) = delete;
-  ~CopyBarrier() { shared_state_.is_swapping = false; }
-
- private:
-  fabric::SharedState& shared_state_;
-};
-
 Range whole_pages_in(Range bytes) {
   return {round_up(bytes.begin, base::page_bytes()), bytes.end - bytes.end % base::page_bytes()};
 }
@@ -107,21 +92,66 @@ base::Descriptor find_file(const Area& area) {
 
 }  // namespace
 
+// A page may lie in regions of several devices, so they all share one account of the swaps.
+struct SharedRegions::Swaps {
+  // Never destroyed: the program's threads may use the adapter while it exits.
+  static std::weak_ptr<Swaps>& current() {
+    static auto* const swaps = new std::weak_ptr<Swaps>;
+    return *swaps;
+  }
+
+  Swaps() = default;
+  Swaps(const Swaps&) = delete;
+  ~Swaps() {
+    const PageFile* ours = file ? &*file : nullptr;
+    pages_in_use.compare_exchange_strong(ours, nullptr);
+  }
+
+  std::array<SharedRegions*, base::max_devices> devices{};  // Null for one that has no region.
+  std::optional<PageFile> file;
+  Coverage swapped;
+  bool swap_out_failed = false;  // Some pages could not be swapped back.
+  // A region lies on swapped pages that the program has moved, so a swap may touch any region.
+  bool has_moved_pages = false;
+  uint32_t swaps_since_count = 0;
+  bool has_too_many_mappings = false;
+};
+
+// Keeps local peers from copying, since a write to a page during its swap would be lost.
+class SharedRegions::CopyBarrier {
+ public:
+  CopyBarrier(const Swaps& swaps, Range pages) : swaps_(swaps) {
+    for (SharedRegions* device : swaps.devices) {
+      if (device == nullptr) continue;
+      device->shared_state_.is_swapping = true;
+      device->channels_.wait_for_copies_now(swaps.has_moved_pages ? base::all_addresses : pages);
+    }
+  }
+  CopyBarrier(const CopyBarrier&) = delete;
+  ~CopyBarrier() {
+    for (SharedRegions* device : swaps_.devices) {
+      if (device != nullptr) device->shared_state_.is_swapping = false;
+    }
+  }
+
+ private:
+  const Swaps& swaps_;
+};
+
 SharedRegions::SharedRegions(const base::Settings& settings, fabric::SharedState& shared_state,
                              ChannelSet& channels)
     : enabled_(!settings.forces_wire()),
-      swaps_(settings.map_memory),
+      swaps_pages_(settings.map_memory),
       shared_state_(shared_state),
-      channels_(channels) {
-  shared_state.checks_atomics = !settings.without.empty();
-}
-
-SharedRegions::~SharedRegions() {
-  const PageFile* ours = page_file_ ? &*page_file_ : nullptr;
-  pages_in_use.compare_exchange_strong(ours, nullptr);
+      channels_(channels),
+      swaps_(Swaps::current().lock()) {
+  if (!swaps_) Swaps::current() = swaps_ = std::make_shared<Swaps>();
+  shared_state.checks_atomics =
+      !settings.without.empty() || settings.devices.model() != base::Model::urnic;
 }
 
 void SharedRegions::add(Key region) noexcept {
+  if (regions_++ == 0) swaps_->devices[shared_state_.device] = this;
   const uint32_t row = core::row_index(region);
   const core::Grant& grant = shared_state_.keys[row].grant;
   // An ODP region follows the program's mappings as they change, so it has no fixed backing.
@@ -133,22 +163,23 @@ void SharedRegions::add(Key region) noexcept {
   try {
     share(row, {grant.host, grant.host + grant.length});
   } catch (const std::exception&) {
-    remove(region);
+    unshare(region);
   }
   errno = errno_before;
 }
 
 void SharedRegions::share(uint32_t row, Range bytes) {
-  const Range pages = swaps_ ? whole_pages_in(bytes) : Range{};
+  const Range pages = swaps_pages_ ? whole_pages_in(bytes) : Range{};
   // Most regions return here, which saves parsing /proc/self/maps on older kernels.
   if (pages.empty() && base::PageMap().is_private(bytes.begin)) return;
   const std::optional<std::vector<Area>> areas = base::areas_in(bytes);
   if (!areas || areas->empty()) return;
-  has_moved_pages_ |= page_file_ && std::ranges::any_of(*areas, [&](const Area& area) {
-                        return page_file_->backs(area) && !page_file_->backs_in_place(area);
-                      });
+  swaps_->has_moved_pages |=
+      swaps_->file && std::ranges::any_of(*areas, [&](const Area& area) {
+        return swaps_->file->backs(area) && !swaps_->file->backs_in_place(area);
+      });
   const Area& first = areas->front();
-  if (first.shared && !(page_file_ && page_file_->backs(first))) {
+  if (first.shared && !(swaps_->file && swaps_->file->backs(first))) {
     share_file(row, bytes, first);
   } else if (!pages.empty()) {
     share_by_swapping(row, pages, *areas);
@@ -173,42 +204,46 @@ void SharedRegions::share_file(uint32_t row, Range bytes, const Area& area) {
 
 void SharedRegions::share_by_swapping(uint32_t row, Range pages, const std::vector<Area>& areas) {
   if (!has_room_for_mappings()) return;
-  if (!page_file_) page_file_.emplace();
-  pages = longest_run(pages, areas, *page_file_);
+  if (!swaps_->file) swaps_->file.emplace();
+  pages = longest_run(pages, areas, *swaps_->file);
   if (pages.empty()) return;
 
   // The program may have unmapped or moved swapped pages, and mapped new memory at their addresses.
-  const bool is_reused = swap_out_failed_ || swapped_.touches(pages);
+  const bool is_reused = swaps_->swap_out_failed || swaps_->swapped.touches(pages);
   Share& share = shared_regions_[row];
-  swapped_.add(pages);
+  swaps_->swapped.add(pages);
   share.pages = pages;
-  pages_in_use = &*page_file_;
+  pages_in_use = &*swaps_->file;
 
   const base::PageMap page_map;
   if (!page_map) base::throw_errno("read the page map");
-  const CopyBarrier barrier(shared_state_, channels_,
-                            has_moved_pages_ ? base::all_addresses : pages);
+  const CopyBarrier barrier(*swaps_, pages);
   for (const Area& area : areas) {
     const Range part = area.range.within(pages);
     if (part.empty() || area.shared) continue;
-    if ((is_reused && !page_file_->swap_out(part)) || !page_file_->swap_in(part, page_map)) {
+    if ((is_reused && !swaps_->file->swap_out(part)) || !swaps_->file->swap_in(part, page_map)) {
       base::throw_errno("swap pages");
     }
   }
   shared_state_.backings[row].publish(
-      {pages, pages.begin, page_file_->id(), page_file_->descriptor().get(), true});
+      {pages, pages.begin, swaps_->file->id(), swaps_->file->descriptor().get(), true});
 }
 
-bool SharedRegions::has_room_for_mappings() {
-  if (++swaps_since_count_ == swaps_between_counts) {
-    swaps_since_count_ = 0;
+bool SharedRegions::has_room_for_mappings() const {
+  if (++swaps_->swaps_since_count == swaps_between_counts) {
+    swaps_->swaps_since_count = 0;
     const std::optional<std::vector<Area>> areas = base::areas_in(base::all_addresses);
-    has_too_many_mappings_ = !areas || areas->size() > max_mappings;
+    swaps_->has_too_many_mappings = !areas || areas->size() > max_mappings;
   }
-  return !has_too_many_mappings_;
+  return !swaps_->has_too_many_mappings;
 }
 
 void SharedRegions::remove(Key region) noexcept {
+  unshare(region);
+  if (--regions_ == 0) swaps_->devices[shared_state_.device] = nullptr;
+}
+
+void SharedRegions::unshare(Key region) noexcept {
   const auto entry = shared_regions_.extract(core::row_index(region));
   if (entry.empty()) return;
   shared_state_.backings[entry.key()].withdraw();
@@ -216,8 +251,7 @@ void SharedRegions::remove(Key region) noexcept {
   if (pages.empty()) {
     channels_.wait_for_copies({.key = region});
   } else {
-    const CopyBarrier barrier(shared_state_, channels_,
-                              has_moved_pages_ ? base::all_addresses : pages);
+    const CopyBarrier barrier(*swaps_, pages);
     release(pages);
   }
   if (file == nullptr || --file->users != 0) return;
@@ -227,15 +261,15 @@ void SharedRegions::remove(Key region) noexcept {
   channels_.wake_requesters();
 }
 
-void SharedRegions::release(Range pages) noexcept {
-  swapped_.remove(pages, [this](Range uncovered) {
+void SharedRegions::release(Range pages) const noexcept {
+  swaps_->swapped.remove(pages, [this](Range uncovered) {
     try {
-      swap_out_failed_ |= !page_file_->swap_out(uncovered);
+      swaps_->swap_out_failed |= !swaps_->file->swap_out(uncovered);
     } catch (const std::bad_alloc&) {
-      swap_out_failed_ = true;
+      swaps_->swap_out_failed = true;
     }
   });
-  if (swapped_.empty() && !swap_out_failed_) pages_in_use = nullptr;
+  if (swaps_->swapped.empty() && !swaps_->swap_out_failed) pages_in_use = nullptr;
 }
 
 void SharedRegions::before_fork() {
@@ -250,8 +284,10 @@ void SharedRegions::after_fork_in_child() {
 }
 
 void SharedRegions::abandon() {
-  page_file_.reset();
+  swaps_->file.reset();
   files_.clear();
 }
+
+void SharedRegions::forget_swaps() { Swaps::current().reset(); }
 
 }  // namespace urnic::direct

@@ -16,7 +16,6 @@ class SharedRegions {
   SharedRegions(const base::Settings& settings, fabric::SharedState& shared_state,
                 ChannelSet& channels);
   SharedRegions(const SharedRegions&) = delete;
-  ~SharedRegions();
 
   // Call it once the region has its key.
   void add(Key region) noexcept;
@@ -29,8 +28,13 @@ class SharedRegions {
   static void after_fork_in_child();
   // In a forked child.
   void abandon();
+  // Adapters that are opened from now on share nothing with the abandoned ones.
+  static void forget_swaps();
 
  private:
+  struct Swaps;
+  class CopyBarrier;
+
   // One of the program's own files.
   struct File {
     base::FileId id;
@@ -46,22 +50,18 @@ class SharedRegions {
   void share(uint32_t row, base::Range bytes);
   void share_file(uint32_t row, base::Range bytes, const base::Area& area);
   void share_by_swapping(uint32_t row, base::Range pages, const std::vector<base::Area>& areas);
-  void release(base::Range pages) noexcept;
-  bool has_room_for_mappings();
+  void release(base::Range pages) const noexcept;
+  bool has_room_for_mappings() const;
+  void unshare(Key region) noexcept;
 
   bool enabled_;
-  bool swaps_;
+  bool swaps_pages_;
   fabric::SharedState& shared_state_;
   ChannelSet& channels_;
   std::map<uint32_t, Share> shared_regions_;  // By the row of the key.
   std::list<File> files_;
-  std::optional<PageFile> page_file_;
-  Coverage swapped_;
-  bool swap_out_failed_ = false;  // Some pages could not be swapped back.
-  // A region lies on swapped pages that the program has moved, so a swap may touch any region.
-  bool has_moved_pages_ = false;
-  uint32_t swaps_since_count_ = 0;
-  bool has_too_many_mappings_ = false;
+  std::shared_ptr<Swaps> swaps_;
+  uint32_t regions_ = 0;  // Shared or not.
 };
 
 }  // namespace urnic::direct

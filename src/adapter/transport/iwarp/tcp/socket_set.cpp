@@ -11,12 +11,8 @@ constexpr Duration max_unfinished_time = 40us;
 
 }  // namespace
 
-SocketSet::SocketSet(base::Scheduler& scheduler, trace::Capture* capture,
-                     faults::StreamFaults* injector)
-    : scheduler_(scheduler),
-      capture_(capture),
-      injector_(injector),
-      destroy_task_(scheduler, [this] {
+SocketSet::SocketSet(base::Scheduler& scheduler, trace::Capture* capture)
+    : scheduler_(scheduler), capture_(capture), destroy_task_(scheduler, [this] {
         for (Socket* socket : std::exchange(finished_, {})) sockets_.erase(socket);
       }) {
   while (shards_.size() < core::shard_count) shards_.emplace_back(scheduler);

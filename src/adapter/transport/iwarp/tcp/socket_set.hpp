@@ -11,8 +11,8 @@ namespace urnic::tcp {
 
 class SocketSet {
  public:
-  // Either pointer may be null.
-  SocketSet(base::Scheduler& scheduler, trace::Capture* capture, faults::StreamFaults* injector);
+  // `capture` may be null.
+  SocketSet(base::Scheduler& scheduler, trace::Capture* capture);
 
   // The pipe lasts until it has been closed.
   iwarp::Pipe& adopt(base::Descriptor descriptor, const protocol::Flow& flow, bool is_active);
@@ -32,6 +32,8 @@ class SocketSet {
   // While the link is down, nothing is read or written.
   bool link_is_up() const { return link_is_up_; }
   void set_link(bool up);
+  // From now on, every frame passes through `injector`.
+  void inject(faults::StreamFaults& injector) { injector_ = &injector; }
 
   void flush_at_exit();
   // In a forked child.
@@ -47,7 +49,7 @@ class SocketSet {
 
   base::Scheduler& scheduler_;
   trace::Capture* capture_;
-  faults::StreamFaults* injector_;
+  faults::StreamFaults* injector_ = nullptr;
   base::Poller poller_;
   std::deque<SocketShard> shards_;
   std::unordered_map<int, Socket*> by_descriptor_;

@@ -63,7 +63,10 @@ void Sender::configure(const SocketConfig& config) {
   for (const Family family : families) {
     if (config.ports[family] == 0) continue;
     Socket& socket = sockets_[family][0];
+    if (socket.flow.source != host_.address(family)) sockets_[family] = {};
     if (!socket.descriptor) open(socket, family);
+    // A sandbox may ignore UDP_SEGMENT on a send, and make one packet of a batch.
+    if (base::get_option(socket.descriptor.get(), SOL_UDP, UDP_SEGMENT, -1) < 0) has_gso_ = false;
     // A connected socket finds its route only once, but picks IPv4 IDs that we cannot know. In a
     // private fabric nobody sees the real headers.
     const SocketAddress to = socket.flow.source.with_port(config.ports[family]);
@@ -208,11 +211,13 @@ void Sender::address(const Socket& socket, const Path& path, Message& message) c
     message.to = path.destination.with_port(config_.ports[path.destination.family()]);
 }
 
-bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes) {
+bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes,
+                      uint16_t port) {
   Message message;
   if (!socket.has_gso_size(bytes.size(), static_cast<uint16_t>(segment_bytes)))
     message.set_gso_size(bytes.size(), segment_bytes);
   address(socket, path, message);
+  if (port != 0) message.to = path.destination.with_port(port);
   const msghdr header = message.header(bytes);
   const int descriptor = socket.descriptor.get();
   const auto try_once = [&] {
@@ -230,11 +235,13 @@ bool Sender::transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t
 void Sender::forward(Slot slot, const Origin& origin, ConstBytes packet) {
   const Path path{origin.destination, Path::Reach::this_host};
   Socket* socket = socket_for(path, slot);
+  const uint16_t port = find_port ? find_port(path.destination.family(), slot) : 0;
+  if (find_port && port == 0) return counters_.add(Counter::drops_no_such_qp);
   const ForwardHeader header{.slot = slot, .origin = origin, .secret = config_.secret};
   std::vector<std::byte> datagram(sizeof header + packet.size());
   copy_bytes(datagram.data(), bytes_of(header));
   copy_bytes(&datagram[sizeof header], packet);
-  const bool sent = socket != nullptr && transmit(*socket, path, datagram, datagram.size());
+  const bool sent = socket != nullptr && transmit(*socket, path, datagram, datagram.size(), port);
   counters_.add(sent ? Counter::wire_packets_forwarded : Counter::drops_unreachable);
 }
 

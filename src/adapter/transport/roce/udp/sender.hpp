@@ -1,6 +1,7 @@
 // Sends batches: writes each packet's ICRC, and passes all to the kernel in one GSO send.
 #pragma once
 
+#include <functional>
 #include "adapter/core/counters.hpp"
 #include "adapter/diagnostics/trace/capture.hpp"
 #include "adapter/transport/roce/engine/port.hpp"
@@ -29,6 +30,9 @@ class Sender {
 
   void close();
 
+  // The daemon's: the port at which a forwarded packet reaches a slot, or 0 if none does.
+  std::function<uint16_t(Family, Slot)> find_port;
+
  private:
   struct Socket {
     base::Descriptor descriptor;
@@ -54,7 +58,9 @@ class Sender {
   void send_sealed(Socket& socket, const roce::Batch& batch);
   void send_together(Socket& socket, std::span<const roce::Batch> batches);
   void address(const Socket& socket, const Path& path, Message& message) const;
-  bool transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes);
+  // Without `port`, it goes to the fabric's.
+  bool transmit(Socket& socket, const Path& path, ConstBytes bytes, size_t segment_bytes,
+                uint16_t port = 0);
 
   const core::Host& host_;
   core::Counters& counters_;
