@@ -19,10 +19,11 @@ function(test_program name folders)
 endfunction()
 
 test_program(conformance adapter/abi/verbs test_support GTest::gtest)
-# As one unit it builds in a third of the time. The plain debug build, which the linter reads, is
+test_program(devices adapter/abi/devices test_support GTest::gtest)
+# As one unit each builds in a third of the time. The plain debug build, which the linter reads, is
 # left file by file.
 if(URNIC_SANITIZERS OR NOT CMAKE_BUILD_TYPE STREQUAL Debug)
-  set_target_properties(conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(conformance devices PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 test_program(connection_manager adapter/abi/rdmacm test_support GTest::gtest)
 
@@ -61,6 +62,8 @@ if(NOT URNIC_SANITIZERS)
   client(mistakes test_support)
   client(assumptions test_support)
   client(habits test_support)
+  client(failover test_support)
+  client(sysfs_calls)
   # Findings are to name its lines, through code that is not inlined.
   target_compile_options(assumptions PRIVATE -O0 -g)
   target_compile_options(mistakes PRIVATE -O0)
@@ -90,7 +93,7 @@ function(test_on_path program path peer)
            COMMAND urnic run --fabric "${PROJECT_BINARY_DIR} ${program} ${path}" ${ARGN} --
                    $<TARGET_FILE:${program}> --gtest_brief=1 ${filter})
   set_tests_properties(${program}.${path} PROPERTIES TIMEOUT 900 ENVIRONMENT
-                       "URNIC_TEST_PEER=${peer};TSAN_OPTIONS=die_after_fork=0:halt_on_error=1")
+                       "URNIC_TEST_PEER=${peer};URNIC_TEST_COMMAND=$<TARGET_FILE:urnic>;TSAN_OPTIONS=die_after_fork=0:halt_on_error=1")
 endfunction()
 
 test_on_path(conformance direct other)
@@ -102,6 +105,10 @@ test_on_path(connection_manager direct same)
 test_on_path(connection_manager wire same --wire)
 test_on_path(connection_manager iwarp_direct same --transport iwarp)
 test_on_path(connection_manager iwarp_wire same --transport iwarp --wire)
+set(four_devices --transport roce,roce,iwarp,iwarp)
+test_on_path(devices direct other ${four_devices})
+test_on_path(devices mapped other ${four_devices} --map-memory)
+test_on_path(devices wire other ${four_devices} --wire)
 if(NOT URNIC_SANITIZERS)
   test_on_path(conformance iwarp_direct other --transport iwarp)
   # A program that spins on its CQ does the adapter's work, and so hides every lost wake-up.

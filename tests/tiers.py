@@ -33,11 +33,14 @@ PATTERNS = {
         "system/test_middleware.py::test_netpipe_integrity[direct]",
         "system/test_middleware.py::test_mpi_collectives_on_one_host[direct]",
         "system/test_middleware.py::test_gloo_all_reduce[direct]",
+        "system/test_cluster.py::test_an_all_reduce_on_four_hosts_",
+        "system/test_discovery.py::test_the_usual_tools_",
         "system/test_iwarp.py::test_perftest[wire-send_lat]",
         "system/test_map_memory.py::test_perftest[write_lat]",
         "system/test_zerocopy.py::test_examples[direct]",
     ],
     "soak": [
+        "system/test_built_clients.py",
         "system/test_zerocopy.py::test_examples_on_the_kernels_adapter_alone[siw]",
     ],
 }

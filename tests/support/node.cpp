@@ -75,9 +75,11 @@ bool is_iwarp() {
   return says_so;
 }
 
-ibv_context* open_first_device() {
-  ibv_device** devices = check(ibv_get_device_list(nullptr), "ibv_get_device_list");
-  ibv_context* context = ibv_open_device(check(devices[0], "no RDMA device"));
+ibv_context* open_device(int place) {
+  int count = 0;
+  ibv_device** devices = check(ibv_get_device_list(&count), "ibv_get_device_list");
+  check(place < count ? 0 : ENODEV, "no RDMA device");
+  ibv_context* context = ibv_open_device(devices[place]);
   ibv_free_device_list(devices);
   return check(context, "ibv_open_device");
 }
@@ -96,7 +98,7 @@ bool is_readable(int descriptor, std::chrono::milliseconds timeout) {
 
 Node::Node(const Setup& setup)
     : setup(setup),
-      context(open_first_device()),
+      context(open_device(setup.device)),
       pd(check(ibv_alloc_pd(context), "ibv_alloc_pd")),
       channel(check(ibv_create_comp_channel(context), "ibv_create_comp_channel")),
       cq(check(ibv_create_cq(context, setup.cq_entries, this, channel, 0), "ibv_create_cq")),

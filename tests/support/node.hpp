@@ -52,6 +52,7 @@ struct Setup {
   unsigned access = full_access | IBV_ACCESS_MW_BIND;
   int gid_index = 0;
   uint32_t psn = 0x100;
+  int device = 0;  // Its place in the list of devices.
 };
 
 // What the two ends exchange in order to connect.
@@ -167,7 +168,8 @@ class Node {
 };
 
 bool is_iwarp();
-ibv_context* open_first_device();
+ibv_context* open_device(int place);
+inline ibv_context* open_first_device() { return open_device(0); }
 uint8_t* map_memory(size_t length);
 bool is_readable(int descriptor, std::chrono::milliseconds timeout);
 

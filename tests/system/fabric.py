@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import shlex
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,13 @@ AS_NOBODY = ["prlimit", "--memlock=65536", "setpriv", "--reuid=nobody", "--regid
 def require(present: bool, what: str) -> None:
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def eventually(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
 
 
 def attempt(command: Command) -> tuple[int, str]:

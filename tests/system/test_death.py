@@ -11,17 +11,10 @@ from pathlib import Path
 import pytest
 
 from bench.processes import PATHS, Process, started
-from tests.system.fabric import Fabric, require
+from tests.system.fabric import Fabric, require, eventually
 
 KILLS = int(os.environ.get("URNIC_TEST_KILLS", "60"))
 FINISHED, FAILURE_REPORTED = 0, 3
-
-
-def eventually(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def status_of(process: Process) -> int:

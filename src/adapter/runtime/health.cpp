@@ -47,8 +47,9 @@ void Health::obey(Qpn failed_qp) {
   plan_.add(condition_.plan_text(), std::nullopt);
   update_link(condition_.link_is_down != 0 ? "with the link of its interface" : cause);
   if (condition_.failures != before.failures) {
-    fail_device(is_removed() ? "been removed" : "failed", cause);
+    // The ids go first, or an iWARP QP that fails would disconnect its own.
     if (is_removed() && on_cm_event) on_cm_event(RDMA_CM_EVENT_DEVICE_REMOVAL);
+    fail_device(is_removed() ? "been removed" : "failed", cause);
   }
   if (condition_.address != before.address) change_address();
   if (condition_.address != before.address ||

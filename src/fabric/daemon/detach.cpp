@@ -61,7 +61,7 @@ base::Descriptor watch_exit_signals() {
 }  // namespace
 
 void detach_and_serve() {
-  if (base::get_option(fabric::inherited_listener, SOL_SOCKET, SO_ACCEPTCONN, 0) == 0) {
+  if (base::get_option(fabric::inherited_listener, SOL_SOCKET, SO_TYPE, 0) != SOCK_SEQPACKET) {
     base::refuse(EINVAL, "the daemon is started by `urnic run`, not by hand");
   }
 

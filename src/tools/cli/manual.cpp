@@ -90,7 +90,8 @@ void print_statuses() {
   print_item(std::to_string(status_of_bad_usage), "A mistake on the command line");
   print_item(std::to_string(status_of_a_finding),
              "The program succeeded, but --require-traffic saw none, or --strict had a finding");
-  print_item(std::to_string(status_of_own_failure), "urnic could not set the run up");
+  print_item(std::to_string(status_of_own_failure),
+             "urnic could not set the run up, or carry out the fault");
   print_item(std::to_string(status_of_unrunnable_program), "The program cannot be run");
   print_item(std::to_string(status_of_missing_program), "The program was not found");
 }

@@ -49,6 +49,7 @@ CheckResult check_udp_batches() {
   pollfd readable{socket.get(), POLLIN, 0};
   const bool segments =
       base::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
+      base::get_option(socket.get(), SOL_UDP, UDP_SEGMENT, 0) == segment_bytes &&
       sendto(socket.get(), batch.data(), batch.size(), 0, &self.any, self.size()) > 0;
   if (segments && poll(&readable, 1, 2000) != 1) {
     return {Severity::problem, "a packet to 127.0.0.1 never arrived",

@@ -34,8 +34,11 @@ void DeferredRelease::follow_stream(const base::Descriptor& socket, std::optiona
     return;
   }
   reads_since_long_ = 0;
-  if (++long_batches_ == batches_that_make_a_stream && max_kept_bytes_ != 0)
-    peeks_ = set_option(socket, SOL_SOCKET, SO_PEEK_OFF, 0);
+  if (++long_batches_ == batches_that_make_a_stream && max_kept_bytes_ != 0) {
+    // A sandbox may accept the option and ignore it.
+    peeks_ = set_option(socket, SOL_SOCKET, SO_PEEK_OFF, 0) &&
+             base::get_option(socket.get(), SOL_SOCKET, SO_PEEK_OFF, -1) == 0;
+  }
 }
 
 // With MSG_TRUNC the kernel copies nothing, and moves the peek offset back by the whole batch.
