@@ -145,7 +145,9 @@ URNIC_WIDE uint32_t wide_crc32(uint32_t crc, ConstBytes bytes, uint64_t ones) {
 }
 
 URNIC_WIDE uint32_t remainder_of_strides(uint32_t start, ConstBytes bytes) {
-  return remainder_of(take_widest_strides(_mm_cvtsi32_si128(static_cast<int>(start)), bytes));
+  const __m128i first = _mm_cvtsi32_si128(static_cast<int>(start));
+  return remainder_of(__builtin_cpu_supports("avx512f") ? take_widest_strides(first, bytes)
+                                                        : take_strides(first, bytes));
 }
 
 // Shifts a remainder forward by `size` bytes, which is `Size` or that times a power of two.
@@ -205,9 +207,7 @@ constinit const std::array<uint64_t, 2> FoldedBytes::castagnoli_factors{
     polynomial::power(polynomial::x, 8 * stride_bytes - 33, polynomial::castagnoli)};
 
 #if defined(__x86_64__)
-bool FoldedBytes::is_supported() {
-  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq");
-}
+bool FoldedBytes::is_supported() { return has_wide_crc32(); }
 uint32_t FoldedBytes::remainder() const { return remainder_of_strides(0, vectors); }
 uint32_t FoldedBytes::append(uint32_t crc, uint32_t remainder, size_t size) {
   return ~(shift(~crc, size) ^ remainder);

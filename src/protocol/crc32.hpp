@@ -13,9 +13,8 @@ uint32_t crc32(uint32_t crc, ConstBytes bytes);
 // The same for at least 8 bytes, of whose first 8 the bits in `ones` count as set.
 uint32_t crc32_with_ones(uint32_t crc, ConstBytes bytes, uint64_t ones);
 
-// On x86-64 with AVX-512, a loop may fold bytes while it copies them. It starts from four vectors
-// of zeroes, and for each stride multiplies the halves of their 16-byte lanes by `factors`, and
-// adds.
+// On x86-64 with VPCLMULQDQ, a loop may fold bytes while it copies them. It starts from a stride of
+// zeroes, and for each stride multiplies the halves of their 16-byte lanes by `factors`, and adds.
 struct alignas(64) FoldedBytes {
   static constexpr size_t stride_bytes = 256;
   static bool is_supported();

@@ -5,12 +5,13 @@ import json
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from bench.processes import Process, run, started
+from bench.processes import RELEASE, Process, run, started
 from tests.system.fabric import FORCE_VERBS, Fabric, attempt, eventually
 
 
@@ -61,6 +62,14 @@ def test_ranks_are_spread_over_the_hosts(plain: Fabric) -> None:
     assert sorted(output.splitlines()) == ["0 host1", "1 host2", "2 host3", "3 host1"]
     assert sorted(plain.run("mpirun -n 5 hostname", "--hosts", "3").split()) == [
         "host1", "host1", "host2", "host2", "host3"]
+
+
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_the_zero_copy_library_spans_the_hosts(plain: Fabric, scratch: Path,
+                                               transport: str) -> None:
+    program = shutil.copy(RELEASE / "examples/stencil", scratch)
+    plain.run_healthy([program], "--hosts", "3", "--adapters", "2", "-n", "4", "--transport",
+                      transport, "--require-traffic")
 
 
 def test_the_most_hosts_all_reach_each_other(plain: Fabric) -> None:

@@ -17,9 +17,10 @@ asm(R"(
   .p2align 5
   .globl urnic_guarded_copy, urnic_guarded_compare_swap, urnic_guarded_fault
   .hidden urnic_guarded_copy, urnic_guarded_compare_swap, urnic_guarded_fault
-  .globl urnic_guarded_copy_and_fold
-  .hidden urnic_guarded_copy_and_fold
-  .type urnic_guarded_copy_and_fold, %function
+  .globl urnic_guarded_fold_512, urnic_guarded_fold_256
+  .hidden urnic_guarded_fold_512, urnic_guarded_fold_256
+  .type urnic_guarded_fold_512, %function
+  .type urnic_guarded_fold_256, %function
   .type urnic_guarded_copy, %function
   .type urnic_guarded_compare_swap, %function
 )"
@@ -97,7 +98,7 @@ urnic_guarded_copy:
 4:mov $1, %eax
   ret
   .size urnic_guarded_copy, . - urnic_guarded_copy
-urnic_guarded_copy_and_fold:
+urnic_guarded_fold_512:
   vbroadcasti32x4 (%rcx), %zmm20
   vmovd %r9d, %xmm23
   .irp sum, 16, 17, 18, 19
@@ -122,7 +123,36 @@ urnic_guarded_copy_and_fold:
   .endr
   mov $1, %eax
   ret
-  .size urnic_guarded_copy_and_fold, . - urnic_guarded_copy_and_fold
+  .size urnic_guarded_fold_512, . - urnic_guarded_fold_512
+urnic_guarded_fold_256:
+  vbroadcasti128 (%rcx), %ymm8
+  vmovd %r9d, %xmm11
+  .irp sum, 0, 1, 2, 3, 4, 5, 6, 7
+  vmovdqu 32 * \sum(%rsi), %ymm\sum
+  vmovdqu %ymm\sum, 32 * \sum(%rdi)
+  .endr
+  vpxor %ymm11, %ymm0, %ymm0
+  jmp 1f
+0:
+  .irp sum, 0, 1, 2, 3, 4, 5, 6, 7
+  vmovdqu 32 * \sum(%rsi), %ymm9
+  vmovdqu %ymm9, 32 * \sum(%rdi)
+  vpclmulqdq $0x00, %ymm8, %ymm\sum, %ymm10
+  vpclmulqdq $0x11, %ymm8, %ymm\sum, %ymm\sum
+  vpxor %ymm9, %ymm10, %ymm10
+  vpxor %ymm10, %ymm\sum, %ymm\sum
+  .endr
+1:add $256, %rsi
+  add $256, %rdi
+  sub $256, %rdx
+  ja 0b
+  .irp sum, 0, 1, 2, 3, 4, 5, 6, 7
+  vmovdqu %ymm\sum, 32 * \sum(%r8)
+  .endr
+  vzeroupper
+  mov $1, %eax
+  ret
+  .size urnic_guarded_fold_256, . - urnic_guarded_fold_256
 urnic_guarded_compare_swap:
   mov (%rsi), %rax
   lock cmpxchg %rdx, (%rdi)
@@ -171,7 +201,8 @@ urnic_guarded_compare_swap:
 2:str x4, [x1]
   mov w0, #1
   ret
-urnic_guarded_copy_and_fold:
+urnic_guarded_fold_512:
+urnic_guarded_fold_256:
 urnic_guarded_fault:
   mov w0, #0
   ret

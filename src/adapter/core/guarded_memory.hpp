@@ -17,11 +17,21 @@ void guard_against_faults(void (*on_crash)());
 // Copies 2, 4 or 8 bytes with one store.
 bool guarded_copy(void* to, const void* from, size_t size) asm("urnic_guarded_copy");
 
+using FoldingCopy = bool(void* to, const void* from, size_t size, const void* factors, void* folded,
+                         uint32_t start);
+FoldingCopy guarded_fold_512 asm("urnic_guarded_fold_512");
+FoldingCopy guarded_fold_256 asm("urnic_guarded_fold_256");
+
 // Copies whole strides, and folds them into `folded` on the way, as protocol::FoldedBytes
-// describes.
-// `start` is added to the first four bytes.
-bool guarded_copy_and_fold(void* to, const void* from, size_t size, const void* factors,
-                           void* folded, uint32_t start) asm("urnic_guarded_copy_and_fold");
+// describes. `start` is added to the first four bytes.
+inline bool guarded_copy_and_fold(void* to, const void* from, size_t size, const void* factors,
+                                  void* folded, uint32_t start) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f"))
+    return guarded_fold_512(to, from, size, factors, folded, start);
+#endif
+  return guarded_fold_256(to, from, size, factors, folded, start);
+}
 
 // Swaps `desired` in if the word holds `seen`. Either way, leaves the word's old value in `seen`.
 bool guarded_compare_swap(void* word, uint64_t* seen,

@@ -1,5 +1,5 @@
-// What --like imitates of each adapter. The figures are those of its Linux driver, or of its
-// published ibv_devinfo output. A limit that is above urnic's own is left out.
+// What --like imitates of each adapter. The figures are those of its Linux driver, in 6.12 for rxe
+// and siw, or of its published ibv_devinfo output. A limit that is above urnic's own is left out.
 //
 // The vendor and part ids stay urnic's, because clients choose a vendor's direct verbs by them.
 #pragma once
@@ -28,15 +28,14 @@ inline constexpr std::array<ModelFacts, base::model_names.size()> model_facts{{
      "max_msg_sz=1073741824,max_dm_size=131072",
      "atomic-write,flush"},
     {1024, true, false,
-     "max_qp_wr=16384,max_inline_data=512,max_cqe=32767,max_srq_wr=16384,max_srq_sge=27,"
-     "max_mcast_qp_attach=56",
+     "max_inline_data=512,max_cqe=32767,max_srq_sge=27,max_ah=32767,max_mcast_qp_attach=56",
      "xrc,odp,device-memory,null-region,parent-domains,moderation,timestamps,rate-limit"},
     {32, true, false,
      "max_qp=4092,max_qp_wr=8127,max_sge=6,max_cq=8189,max_cqe=1048574,max_qp_rd_atom=8,"
      "max_qp_init_rd_atom=8,max_mcast_qp_attach=8,max_mr_size=35184372088832",
      "srq,uc,atomics,atomic-write,flush,windows,odp,device-memory,null-region,parent-domains,"
      "moderation,timestamps,rate-limit"},
-    {1, false, false, "max_sge=6,max_srq_sge=6,max_sge_rd=1",
+    {1, false, false, "max_sge=6,max_srq_sge=6,max_sge_rd=1,max_cqe=3276800",
      "atomics,immediate,windows,odp,device-memory,null-region,rereg,parent-domains,moderation,"
      "timestamps,extended-api"},
 }};

@@ -51,6 +51,12 @@ Variables host_variables(unsigned devices) {
       {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
       {"OMPI_MCA_hwloc_base_binding_policy", "none"},
       {"OMPI_MCA_mpi_yield_when_idle", "1"},
+      // Open MPI 5.
+      {"PRTE_MCA_prte_default_hostfile", host_file},
+      {"PRTE_MCA_plm_ssh_agent", launch_agent},
+      {"PRTE_MCA_prte_tmpdir_base", "/dev/shm"},
+      {"PRTE_MCA_rmaps_default_mapping_policy", "node:oversubscribe"},
+      {"PRTE_MCA_hwloc_default_binding_policy", "none"},
       // MPICH.
       {"HYDRA_HOST_FILE", host_file},
       {"HYDRA_LAUNCHER", "rsh"},

@@ -37,7 +37,7 @@ ibv_device_attr basic_attributes(const runtime::Adapter& adapter) {
   device.vendor_id = vendor_id;
   device.vendor_part_id = 1;
   device.device_cap_flags =
-      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
       (waits_for_receives ? IBV_DEVICE_RC_RNR_NAK_GEN : 0) |
       if_it_has(Feature::resize, if_it_has(Feature::srq, IBV_DEVICE_SRQ_RESIZE)) |
       if_it_has(Feature::windows, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B) |
