@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -155,6 +156,23 @@ def test_the_port_follows_the_real_link(hosts: list[Fabric]) -> None:
                 run([*end.prefix[:4], "ip", "link", "set", "eth0", change])
                 watcher.wait_until(lambda: watcher.output().count(f"IBV_EVENT_PORT_{event}") > seen)
                 assert state in here.run("cat /sys/class/infiniband/urnic0/ports/1/state")
+
+
+def test_the_agent_and_the_doctor_work_on_a_host(plain: Fabric) -> None:
+    output = plain.run(["sh", "-ec", 'env -i "$URNIC_LAUNCH_AGENT" host2 "hostname; ibstat" -l; '
+                        f"{plain.tree}/bin/urnic doctor"], "--hosts", "2", "--like", "e810")
+    assert output.startswith("host2\nirdma0\n")
+
+
+def test_a_new_daemon_does_not_fail_a_restored_device(plain: Fabric) -> None:
+    with running(plain):
+        fault(plain, "urnic0 fatal restore")
+        with started(plain.command("stdbuf -oL ibv_asyncwatch")) as watcher:
+            watcher.wait_until(lambda: plain.stats()["processes"] == 1)
+            os.kill(plain.daemons()[0], signal.SIGKILL)
+            watcher.wait_until(lambda: attempt(plain.urnic("fault", "urnic0", "port-down"))[0] == 0)
+            watcher.wait_until(lambda: "IBV_EVENT_" in watcher.output())
+            assert "FATAL" not in watcher.output()
 
 
 def test_a_fault_ends_with_the_fabrics_programs(plain: Fabric) -> None:

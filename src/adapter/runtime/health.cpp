@@ -46,7 +46,8 @@ void Health::obey(Qpn failed_qp) {
   plan_ = first_plan_;
   plan_.add(condition_.plan_text(), std::nullopt);
   update_link(condition_.link_is_down != 0 ? "with the link of its interface" : cause);
-  if (condition_.failures != before.failures) {
+  // A new daemon counts from 0 again.
+  if (condition_.failures != before.failures && condition_.failures != 0) {
     // The ids go first, or an iWARP QP that fails would disconnect its own.
     if (is_removed() && on_cm_event) on_cm_event(RDMA_CM_EVENT_DEVICE_REMOVAL);
     fail_device(is_removed() ? "been removed" : "failed", cause);

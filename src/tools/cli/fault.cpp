@@ -167,7 +167,7 @@ class LocalDevices {
         if (uint8_t& flag = fault.kind == Kind::fatal ? condition.is_fatal : condition.is_removed;
             flag == 0) {
           flag = 1;
-          ++condition.failures;
+          condition.failures = condition.failures % UINT8_MAX + 1;
         }
         return;
       case Kind::restore:

@@ -12,6 +12,7 @@
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
 #include "base/lost_preload.hpp"
+#include "base/pretend_hosts.hpp"
 #include "fabric/client.hpp"
 #include "tools/cli/advice.hpp"
 #include "tools/cli/ranks.hpp"
@@ -172,6 +173,7 @@ int run_on_host(const std::string& host, std::span<char* const> command) {
 
 int run_tour_program(const Variables& options) {
   for (const base::Option& option : base::options()) unsetenv(option.variable().c_str());
+  unsetenv(base::host_file_variable);
   export_all(options);
   std::string program = private_folder() + "/tour";
   const std::array<char*, 2> command{program.data(), nullptr};

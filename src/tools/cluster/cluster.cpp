@@ -57,9 +57,9 @@ Cluster::Cluster(base::Descriptor connection) : connection_(std::move(connection
 }
 
 std::optional<Cluster> Cluster::find(const base::Settings& settings) {
-  base::Descriptor connection = base::connect_locally(own_cluster_socket());
-  if (!connection && settings.interface.empty())
-    connection = base::connect_locally(fabric::cluster_socket(settings));
+  if (!settings.is_on_pretend_host && !settings.interface.empty()) return std::nullopt;
+  base::Descriptor connection = base::connect_locally(
+      settings.is_on_pretend_host ? own_cluster_socket() : fabric::cluster_socket(settings));
   return connection ? std::optional(Cluster(std::move(connection))) : std::nullopt;
 }
 

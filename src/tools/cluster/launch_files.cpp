@@ -35,7 +35,8 @@ void mount_launch_files(unsigned hosts, const std::string& urnic) {
   }
   if (fs::exists("/etc/hosts")) bind_mount(host_table, "/etc/hosts");
 
-  std::ofstream(launch_agent) << "#!/bin/sh\nhost=$1\nshift\nexec " << base::shell_quoted(urnic)
+  std::ofstream(launch_agent) << "#!/bin/sh\nexport " << base::host_file_variable << '='
+                              << host_file << "\nhost=$1\nshift\nexec " << base::shell_quoted(urnic)
                               << " on \"$host\" -- /bin/sh -c \"$*\"\n";
   fs::permissions(launch_agent, fs::perms::owner_all);
 }

@@ -69,7 +69,7 @@ Redirection::Redirection(int at, const char* path) {
   size_t length = path[0] == '/' ? 0 : read_path(at, path_);
   if (path[0] == '/' || (length != 0 && path_[0] == '/')) {
     length = append_steps(path, path_, length == 1 ? 0 : length);
-    if (is_ours({path_.data(), length})) root_ = urnic_open_device_files(path_.data());
+    if (is_ours({path_.data(), length})) root_ = urnic_locate_device_files(path_.data());
   }
   errno = earlier_errno;
   if (root_ < 0) return;

@@ -10,7 +10,7 @@
 using namespace urnic;
 
 // The daemon may have changed since the last call, and the program may not have opened the device.
-int urnic_open_device_files(const char* wanted) noexcept try {
+int urnic_locate_device_files(const char* wanted) noexcept try {
   using fabric::Command;
   const bool counts = std::strstr(wanted, "counters") != nullptr;
   fabric::Answer answer =

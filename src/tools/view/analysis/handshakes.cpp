@@ -72,9 +72,7 @@ const Op& Handshakes::add(const protocol::CmMessage& message, Step step, uint32_
   Endpoint& to = from_requester ? connection.responder : connection.requester;
   if (recording_.parties[sender].traced) from.party = sender;
   if (recording_.parties[receiver].traced) to.party = receiver;
-  // A DREP names no QP on the wire, and in a trace it has its receiver's.
-  if (answers(message.kind) && message.kind != Kind::drep && qp_if_named(message.qpn))
-    from.qp = message.qpn;
+  if (answers(message.kind) && qp_if_named(message.qpn)) from.qp = message.qpn;
 
   step.side = from_requester ? Side::requester : Side::responder;
   step.psn = raw(message.kind);
