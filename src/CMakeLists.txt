@@ -36,7 +36,8 @@ add_library(urnic_core STATIC ${core_sources})
 urnic_unit_per_folder(urnic_core)
 target_include_directories(urnic_core PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(urnic_core SYSTEM PUBLIC ${VERBS_INCLUDE_DIR} ${FMT_INCLUDE_DIR}
-                           PRIVATE ${VALGRIND_INCLUDE_DIR})
+                           PRIVATE ${VALGRIND_INCLUDE_DIR}
+                           $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(urnic_core PUBLIC URNIC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(urnic_core PUBLIC Threads::Threads ${DEFLATE_ARCHIVE} ${BACKTRACE_ARCHIVE}
                       ${CMAKE_DL_LIBS})
@@ -51,7 +52,7 @@ target_link_libraries(urnic_daemon PUBLIC urnic_core)
 
 add_subdirectory(tools/view)
 
-sources_in(command_sources tools/cli tools/cluster tools/doctor)
+sources_in(command_sources tools/cli tools/cluster tools/doctor tools/stalls)
 add_executable(urnic ${command_sources})
 add_executable(urnic::urnic ALIAS urnic)
 target_link_libraries(urnic PRIVATE urnic_daemon urnic_view CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -123,6 +124,13 @@ sources_in(interposing_sources adapter/abi/sysfs)
 drop_in(sysfs liburnic-sysfs.so.1 ${interposing_sources} base/lost_preload.cpp)
 target_compile_options(urnic_sysfs PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto)
 target_link_libraries(urnic_sysfs PRIVATE urnic_verbs ${CMAKE_DL_LIBS})
+
+# Preloaded only under --strict. A sanitizer's stack traces need its frame pointers.
+sources_in(heap_sources adapter/abi/heap)
+drop_in(heap liburnic-heap.so.1 ${heap_sources})
+target_compile_options(urnic_heap PRIVATE -fno-exceptions -fno-sanitize=all -fno-lto -fno-builtin
+                       -fno-omit-frame-pointer)
+target_link_libraries(urnic_heap PRIVATE ${CMAKE_DL_LIBS})
 
 # What `urnic tour` traces.
 sources_in(tour_sources tools/tour)

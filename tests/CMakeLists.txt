@@ -67,6 +67,13 @@ if(NOT URNIC_SANITIZERS)
   # Findings are to name its lines, through code that is not inlined.
   target_compile_options(assumptions PRIVATE -O0 -g)
   target_compile_options(mistakes PRIVATE -O0)
+  foreach(name gallery gallery_asan)
+    test_program(${name} programs/gallery test_support)
+    target_compile_options(${name} PRIVATE -g)
+  endforeach()
+  target_compile_options(gallery_asan PRIVATE -fsanitize=address)
+  target_link_options(gallery_asan PRIVATE -fsanitize=address)
+  set_target_properties(gallery_asan PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
   client(forger test_support urnic_core)
 
   set(conda_headers ${PROJECT_SOURCE_DIR}/build/conda/include)

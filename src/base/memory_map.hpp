@@ -20,6 +20,7 @@ struct Range {
   bool empty() const { return begin >= end; }
   uint64_t size() const { return empty() ? 0 : end - begin; }
   bool contains(uint64_t address) const { return address >= begin && address < end; }
+  bool overlaps(const Range& other) const { return !within(other).empty(); }
   Range within(const Range& other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }

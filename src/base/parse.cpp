@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -62,6 +63,29 @@ uint64_t parse_count(std::string_view text) {
   if (error == std::errc::result_out_of_range) refuse(EINVAL, "'{}' is too large", text);
   if (error != std::errc() || end != text.end()) refuse(EINVAL, "'{}' is not a whole number", text);
   return count;
+}
+
+double parse_quantity(std::string_view text, std::initializer_list<Unit> units,
+                      std::string_view expected) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc() && number >= 0 && std::isfinite(number)) {
+    const std::string typed = keyword_of({end, text.end()});
+    if (typed.empty() && number == 0) return 0;
+    for (const auto& [name, factor] : units)
+      if (name == typed) return number * factor;
+  }
+  refuse(EINVAL, "'{}' is not {}", text, expected);
+}
+
+Duration parse_duration(std::string_view text, Duration longest) {
+  const double nanoseconds = parse_quantity(
+      text, {{"ns", 1}, {"us", 1e3}, {"\u00b5s", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}},
+      "a time such as 50us, 2ms or 1.5s");
+  if (nanoseconds > static_cast<double>(longest.count())) {
+    refuse(EINVAL, "'{}' is longer than the limit of {} s", text, longest / 1s);
+  }
+  return Duration(std::llround(nanoseconds));
 }
 
 void refuse_unknown(std::string_view kind, std::string_view word,

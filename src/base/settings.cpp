@@ -118,7 +118,7 @@ constexpr std::array all_options{
              if (value.empty()) refuse(EINVAL, "the plan is empty");
              to.faults = value;
            }},
-    Option{"seed", Kind::text, "N", false, "Repeat the random faults of an earlier run",
+    Option{"seed", Kind::text, "N", false, "Choose the random faults, and the schedule of --strict",
            [](Settings& to, std::string_view value) { to.seed = parse_count(value); }},
     Option{"trace", Kind::file, "FILE", false,
            "Record each request's life to this file, for `urnic view`",
@@ -132,6 +132,19 @@ constexpr std::array all_options{
            [](Settings& to, std::string_view value) { to.strict = parse_flag(value); }},
     Option{"strict-skip", Kind::list, "CHECKS", false, "With --strict: turn these checks off",
            [](Settings& to, std::string_view value) { to.strict_skip = value; }},
+    Option{"stall-after", Kind::text, "TIME", false,
+           "With --strict: look for a hang after so long with no progress (default: 10s)",
+           [](Settings& to, std::string_view value) {
+             to.stall_after = parse_duration(value, 24h);
+             if (to.stall_after < 100ms) refuse(EINVAL, "'{}' is less than 100ms", value);
+           }},
+    Option{"suppressions", Kind::file, "FILE", false,
+           "With --strict: silence the findings that this file lists",
+           [](Settings& to, std::string_view value) {
+             to.suppressions = parse_name(value, PATH_MAX);
+           }},
+    Option{"report", Kind::file, "FILE", false, "With --strict: write the findings as JSON",
+           [](Settings& to, std::string_view value) { to.report = parse_name(value, PATH_MAX); }},
     Option{"shuffle", Kind::flag, "", false,
            "Land the bytes of each incoming WRITE out of order; implies --wire",
            [](Settings& to, std::string_view value) { to.shuffle = parse_flag(value); }},

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/device_list.hpp"
+#include "base/time.hpp"
 
 namespace urnic::base {
 
@@ -35,6 +36,9 @@ struct Settings {
   std::string trace;
   uint64_t trace_limit_bytes = uint64_t{256} << 20;
   bool strict = false;
+  Duration stall_after = 10s;
+  std::string suppressions;
+  std::string report;
   bool shuffle = false;
   // Lists, which core::Profile reads.
   std::string strict_skip;

@@ -84,6 +84,9 @@ void Membership::catch_up() {
   if (!answer->descriptors.empty())
     on_sockets_(answer->reply.config, std::move(answer->descriptors));
   obey_conditions(answer->reply.failed_qp);
+  for (const Inspection each : {Inspection::cqs, Inspection::waits}) {
+    if ((answer->reply.inspections & 1U << raw(each)) != 0) inspect_(each);
+  }
 }
 
 void Membership::on_conditions(std::function<void(Qpn)> obey) {

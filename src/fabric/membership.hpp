@@ -27,6 +27,7 @@ class Membership final : public LocalPeers {
   void on_rejoin(std::function<void()> restore) { restore_ = std::move(restore); }
   // `obey` is called now, and whenever the host's conditions change, with any QP that is to fail.
   void on_conditions(std::function<void(Qpn)> obey);
+  void on_inspection(std::function<void(Inspection)> inspect) { inspect_ = std::move(inspect); }
 
   const Fabric& fabric() const { return fabric_; }
   Slot slot() const { return slot_; }
@@ -84,6 +85,7 @@ class Membership final : public LocalPeers {
   OnSockets on_sockets_;
   std::function<void()> restore_;
   std::function<void(Qpn)> obey_;
+  std::function<void(Inspection)> inspect_;
   std::optional<base::Watch> daemon_;
   uint32_t latest_sequence_ = 0;
   bool daemon_timed_out_ = false;  // Calls fail at once until the late reply comes.

@@ -10,6 +10,7 @@
 #include "adapter/core/counters.hpp"
 #include "adapter/transport/roce/udp/udp.hpp"
 #include "base/identifiers.hpp"
+#include "fabric/published_text.hpp"
 
 namespace urnic::fabric {
 
@@ -43,6 +44,8 @@ enum class Command : uint8_t {
   change_condition,
   // Answers a notice. The reply carries new sockets if the device's address has changed.
   catch_up,
+  // Sends a notice to the process in `slot`, which then publishes the snapshot of `inspection`.
+  inspect,
 };
 
 // A message of this one byte says that the conditions have changed. It is sent again after each
@@ -64,7 +67,8 @@ struct Call {
   Command command{};
   Slot slot{};
   uint8_t device = 0;
-  std::array<uint8_t, 3> unused{};
+  Inspection inspection{};
+  std::array<uint8_t, 2> unused{};
   base::DeviceList devices{};  // The client's, in its first call.
   uint64_t run = 0;
   cm::Binding binding{};
@@ -83,7 +87,7 @@ inline bool is_well_formed(const cm::Binding& binding) {
 
 inline bool is_well_formed(const Call& call) {
   return is_well_formed(call.binding) && call.devices.is_well_formed() &&
-         call.device < base::max_devices;
+         call.device < base::max_devices && raw(call.inspection) < inspection_count;
 }
 
 struct Reply {
@@ -96,12 +100,13 @@ struct Reply {
   udp::SocketConfig config{};
   cm::QpExchange qp_exchange{};
   uint32_t sequence = 0;
-  Qpn failed_qp{};  // Of `catch_up`.
+  // These two are of `catch_up`. The second has a bit for each Inspection that is wanted.
+  Qpn failed_qp{};
+  uint32_t inspections = 0;
   // The rest but for the conditions is of `count`.
   uint32_t processes_ever = 0;
   int32_t lagging_pid = 0;  // A process that does not obey the latest conditions yet.
   uint32_t is_in_use = 0;   // Whether the fabric has any program now.
-  uint32_t unused = 0;
   Address address{};
   core::Totals totals{};
   core::Conditions conditions{};

@@ -15,6 +15,7 @@
 #include "base/memory_map.hpp"
 #include "base/path.hpp"
 #include "fabric/event_offer.hpp"
+#include "fabric/published_text.hpp"
 
 namespace urnic::fabric {
 
@@ -71,6 +72,15 @@ struct alignas(false_sharing_bytes) ExitPacket {
   std::array<std::byte, protocol::ack_bytes> packet;
 };
 
+// What --strict tells a local peer, which knows the other half of the story.
+struct StrictNotices {
+  // The latest incoming request that drew a finding. The requester is set last.
+  std::atomic<Qpn> requester;
+  std::atomic<uint64_t> address;
+  // The latest request that the schedule let overtake one on another QP.
+  PublishedText<720> overtaking;
+};
+
 // The part that every local peer maps.
 struct SharedHeader {
   // The adapter's thread holds this robust mutex, which the kernel marks at exit and at exec. A pid
@@ -96,6 +106,7 @@ struct SharedHeader {
   // Counts the times that the owner found each socket empty.
   alignas(false_sharing_bytes) core::PerFamily<std::atomic<uint32_t>> socket_drains;
   alignas(false_sharing_bytes) std::array<PublishedQp, qpns_per_slot> qps;
+  StrictNotices strict;
 
   void init_liveness();
   // The calling thread stands for the owner until it ends or calls mark_exited().
@@ -129,6 +140,8 @@ struct SharedState : SharedHeader {
   // has the token 0.
   uint32_t binding_count;
   std::array<cm::Binding, cm::max_connections> bindings;
+
+  std::array<PublishedText<1 << 20>, inspection_count> snapshots;
 };
 
 // All of another process's shared state, for the daemon and the tools.

@@ -145,12 +145,12 @@ print("kept out")
 def test_another_user_is_kept_out(plain: Fabric) -> None:
     require(os.geteuid() == 0, "root, to be two users")
     files = plain.files()
-    name = files.name.rsplit("-", 2)[0]
+    name = "-".join(files.name.split("-")[:4])
     with started(plain.command("ibv_asyncwatch")) as member:
         member.wait_until(lambda: plain.stats()["processes"] == 1)
         output = subprocess.check_output(
             ["/usr/bin/python3", "-c", OTHER_USER, str(plain.daemons()[0]), str(member.popen.pid),
-             name, f"{name}/1"], user="daemon", group="daemon", extra_groups=[], cwd="/")
+             name, f"{name}/0/1"], user="daemon", group="daemon", extra_groups=[], cwd="/")
         assert output == b"kept out\n" and plain.stats()["processes"] == 1
         assert files.stat().st_mode & 0o077 == 0
 

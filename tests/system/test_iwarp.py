@@ -127,7 +127,7 @@ def test_tshark_reads_our_streams(streams: Fabric, scratch: Path, both_record: b
 
 
 @pytest.mark.parametrize("plan, complaint", [
-    ("corrupt=20%", "an FPDU has a wrong CRC"), ("reset=@7", "being reset, as --faults asked"),
+    ("corrupt=20%", "an FPDU has a wrong CRC"), ("reset=@7", "being reset, as --faults"),
     ("reset=20%", "being reset")])
 def test_a_faulty_stream_ends_on_both_sides(streams: Fabric, plan: str, complaint: str) -> None:
     server, client = with_port("rping -s -V -p {port}", "rping -c -a 127.0.0.1 -V -p {port}")

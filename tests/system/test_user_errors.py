@@ -26,7 +26,7 @@ def assert_works(fabric: Fabric, *options: str | Path) -> None:
 @pytest.mark.parametrize("words, status, wrong, fix", [
     ("", 2, "name a command", "see `urnic --help`"),
     ("rnu -- true", 2, "no command 'rnu'", "did you mean 'run'"),
-    ("ib_write_bw -F", 2, "no command 'ib_write_bw'", "choose from run, env"),
+    ("ib_write_bw -F", 2, "no command 'ib_write_bw'", "choose from run, on"),
     ("--wire run -- true", 2, "--wire", "must come after `run`"),
     ("run --wired -- true", 2, "no option '--wired'", "did you mean '--wire'"),
     ("run --interfce=lo true", 2, "no option '--interfce'", "did you mean '--interface'"),

@@ -54,6 +54,13 @@ void CompletionQueue::notify() {
   owner_.notify();
 }
 
+uint32_t CompletionQueue::count_receives() const {
+  uint32_t count = 0;
+  for (uint64_t position = head_; position != tail_; ++position)
+    count += (ring_[position].wc.opcode & IBV_WC_RECV) != 0 ? 1 : 0;
+  return count;
+}
+
 void CompletionQueue::arm(bool solicited_only) {
   armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
   update_plain_capacity();

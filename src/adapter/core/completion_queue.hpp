@@ -22,6 +22,8 @@ struct Cqe {
   HeldSlots slots;
 };
 
+enum class Armed : uint8_t { no, for_solicited, for_any };
+
 class CompletionQueue : public ShardMember {
  public:
   CompletionQueue(base::Scheduler& scheduler, CompletionSink& owner, uint32_t capacity,
@@ -29,6 +31,10 @@ class CompletionQueue : public ShardMember {
 
   bool empty() const { return head_ == tail_; }
   uint32_t capacity() const { return capacity_; }
+  uint32_t size() const { return static_cast<uint32_t>(tail_ - head_); }
+  // How many of its CQEs are those of receives.
+  uint32_t count_receives() const;
+  Armed armed() const { return armed_; }
   bool overrun() const { return overrun_; }
 
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
@@ -92,8 +98,6 @@ class CompletionQueue : public ShardMember {
   uint16_t event_offer = 0;
 
  private:
-  enum class Armed : uint8_t { no, for_solicited, for_any };
-
   static Cqe& release_slots(Cqe& cqe) {
     assert(cqe.slots.counter == nullptr || *cqe.slots.counter >= cqe.slots.count);
     if (cqe.slots.counter != nullptr) *cqe.slots.counter -= cqe.slots.count;

@@ -48,10 +48,12 @@ class Nic {
 
   static ErrorObserver& null_error_observer();
 
-  // The short path tells no observer, so the first one turns it off.
+  // The short path tells no observer, so the first one turns it off. They hear in this order.
   void attach(QueueObserver& observer) {
     has_short_path = false;
-    observer.next_observer = std::exchange(observers, &observer);
+    QueueObserver** end = &observers;
+    while (*end != nullptr) end = &(*end)->next_observer;
+    *end = &observer;
   }
   template <typename Event, typename... Args>
   void notify(Event event, Args&&... arguments) const {

@@ -63,6 +63,8 @@ class QueueObserver {
   virtual void on_rnr_wait(QueuePair&, Duration) {}
   virtual void on_send_completed(QueuePair&, uint64_t /*position*/, const SendWqe&, Failure) {}
   virtual void on_receive_posted(QueuePair&, uint64_t /*wr_id*/) {}
+  // The responder is about to use these bytes for a request with an rkey.
+  virtual void on_located(QueuePair&, const Request&, const Segments&) {}
   // The responder has read or written the first `bytes` of a request.
   virtual void on_access(QueuePair&, Operation, uint32_t /*bytes*/) {}
   virtual void on_refused(QueuePair&, Failure) {}

@@ -52,11 +52,18 @@ enum class Check : uint8_t {
   timeouts,
   first_send,
   addresses,
+  stalls,
+  stale_memory,
+  races,
+  schedules,
+  resources,
 };
-inline constexpr std::array<std::string_view, 13> check_names{
-    "keys",     "send-buffers",    "send-slots", "completion-fields", "sizes",
-    "wake-ups", "receive-buffers", "read-order", "lifetimes",         "memlock",
-    "timeouts", "first-send",      "addresses"};
+inline constexpr std::array<std::string_view, 18> check_names{
+    "keys",      "send-buffers", "send-slots",      "completion-fields",
+    "sizes",     "wake-ups",     "receive-buffers", "read-order",
+    "lifetimes", "memlock",      "timeouts",        "first-send",
+    "addresses", "stalls",       "stale-memory",    "races",
+    "schedules", "resources"};
 
 class Profile {
  public:

@@ -28,8 +28,12 @@ Failure Responder::locate(const Request& request, uint32_t rights, uint32_t offs
     return Failure::qp_lacks_right;
   Source source;
   if (const Failure failure = choose_source(request, source); failed(failure)) return failure;
-  return qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
-                                         request.address, request.length, offset, size, out);
+  const Failure failure =
+      qp_.nic().keys.translate_remote({source.domain, qp_.number()}, rights, request.rkey,
+                                      request.address, request.length, offset, size, out);
+  if (qp_.nic().observers != nullptr && !failed(failure)) [[unlikely]]
+    qp_.nic().notify(&QueueObserver::on_located, qp_, request, out);
+  return failure;
 }
 
 Failure Responder::claim_receive(const Source& source) {

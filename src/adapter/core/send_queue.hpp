@@ -5,6 +5,7 @@
 // completed, which keeps completions in order and means that a rewind never passes over them.
 #pragma once
 
+#include <algorithm>
 #include <cassert>
 #include <variant>
 
@@ -99,6 +100,13 @@ class SendQueue {
   // Positions count all the WQEs that the queue has held. These are of next() and of oldest().
   uint64_t position() const { return cursor_; }
   uint64_t oldest_position() const { return head_; }
+  // These are of the next WQE to be staged, and of the first that no transport has seen.
+  uint64_t staging_position() const { return tail_ + staged_; }
+  uint64_t unstarted_position() const { return started_; }
+  // The oldest WQE, or the last one if all have completed. Null if there has been none.
+  const SendWqe* oldest_or_last() const {
+    return tail_ == 0 ? nullptr : &ring_[std::min(head_, tail_ - 1)];
+  }
   bool has_unsent() const { return cursor_ != tail_; }
   // Requests that have been sent whole since the last rewind, and have not completed.
   uint32_t in_flight() const { return static_cast<uint32_t>(cursor_ - head_); }

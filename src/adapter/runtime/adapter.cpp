@@ -46,6 +46,21 @@ struct ThreadExit {
 // A signal handler that has interrupted a verb forks without the lock.
 thread_local bool is_locked_for_fork = false;
 
+bool has_exited_well = false;
+
+// Later than any exit handler, and than the destructors of the libraries that use verbs.
+[[gnu::destructor]] void list_leaks() {
+  if (!has_exited_well || !adapter_lock.try_lock_for(100ms)) return;
+  try {
+    for_each_adapter([](Adapter& adapter) {
+      if (adapter.auditor() != nullptr) adapter.auditor()->resources().on_exit();
+    });
+  } catch (const std::bad_alloc&) {
+    // The process ends all the same.
+  }
+  adapter_lock.unlock();
+}
+
 uint16_t arbitrary_qp_index() {
   return static_cast<uint16_t>(std::chrono::steady_clock::now().time_since_epoch() / 1us);
 }
@@ -100,8 +115,10 @@ Adapter::Adapter(uint8_t device)
       nic_(scheduler_, membership_.shared_state().statistics, keys_, membership_.slot(),
            arbitrary_qp_index(), core::Profile(settings_)),
       explainer_(nic_, host_, membership_.shared_state(), membership_),
-      auditor_(profile().is_strict() ? std::make_unique<strict::Auditor>(nic_, explainer_.posts())
-                                     : nullptr),
+      auditor_(profile().is_strict()
+                   ? std::make_unique<strict::Auditor>(settings_, nic_, explainer_.posts(),
+                                                       membership_.shared_state(), membership_)
+                   : nullptr),
       ports_(membership_),
       transport_(
           transport_on({settings_, plan_, host_, nic_, poller_, membership_, ports_, channels_})),
@@ -133,6 +150,7 @@ void Adapter::on_process_exit(int status, void* /*unused*/) {
   // The exiting thread may be in a signal handler, and hold the lock itself.
   if (!adapter_lock.try_lock_for(100ms)) return;
   check_descriptors();
+  has_exited_well = status == 0;
   for_each_adapter([status](Adapter& adapter) {
     adapter.enter();
     adapter.transport_->flush_at_exit();
@@ -177,10 +195,12 @@ void Adapter::before_fork() {
   if (!is_locked_for_fork) return;
   check_descriptors();
   direct::SharedRegions::before_fork();
+  strict::AddressSpace::before_fork();
 }
 
 void Adapter::on_fork_in_parent() {
   if (!is_locked_for_fork) return;
+  strict::AddressSpace::after_fork(false);
   direct::SharedRegions::after_fork_in_parent();
   adapter_lock.unlock();
 }
@@ -189,6 +209,7 @@ void Adapter::on_fork_in_parent() {
 // tell that the parent is alive.
 void Adapter::on_fork_in_child() {
   if (!is_locked_for_fork) return;
+  strict::AddressSpace::after_fork(true);
   direct::SharedRegions::after_fork_in_child();
   for_each_adapter([](Adapter& adapter) {
     adapter.abandon("this handle belongs to the parent process");

@@ -9,6 +9,7 @@
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "adapter/runtime/event_offers.hpp"
 #include "adapter/runtime/health.hpp"
+#include "adapter/runtime/inspector.hpp"
 #include "adapter/runtime/progress_thread.hpp"
 #include "adapter/transport/direct/memory/shared_regions.hpp"
 #include "adapter/transport/direct/socket_channels.hpp"
@@ -32,6 +33,7 @@ class Adapter {
   // Null without --strict.
   strict::Auditor* auditor() { return auditor_.get(); }
   strict::Placement& placement() { return placement_; }
+  Inspector& inspector() { return inspector_; }
   Health& health() { return health_; }
   fabric::Ports& ports() { return ports_; }
   direct::SharedRegions& shared_regions() { return shared_regions_; }
@@ -74,8 +76,9 @@ class Adapter {
   core::KeyTable keys_;
   core::Nic nic_;
   explain::Explainer explainer_;
+  strict::Placement placement_{nic_, explainer_.posts()};
   std::unique_ptr<strict::Auditor> auditor_;
-  strict::Placement placement_{nic_};
+  Inspector inspector_{settings_, nic_, membership_, auditor_.get()};
   trace::QueueTracer tracer_;
   direct::SocketChannels channels_{nic_, poller_, membership_};
   direct::SharedRegions shared_regions_{settings_, membership_.shared_state(), channels_};

@@ -87,7 +87,9 @@ void PathSelector::refresh() {
   published.first_psn = qp_.attributes().rq_psn;
   published.domain = qp_.domain();
   published.responder_depth = qp_.attributes().max_dest_rd_atomic;
-  const uint32_t access = qp_.remote_rights();
+  // With no right to copy, a peer sends each request through the ring, where it can be checked.
+  const uint32_t access =
+      qp_.nic().profile.checks(core::Check::stale_memory) ? 0 : qp_.remote_rights();
   const uint32_t lost_rights = published.access.exchange(access) & ~access;
   published.peer.store(datagrams_ ? core::any_ud_qp : qp_.peer(), std::memory_order_release);
   if (lost_rights != 0) channels_.wait_for_copies({qp_.number()});

@@ -197,6 +197,7 @@ std::vector<int> Device::catch_up(Slot slot, fabric::Reply& reply) {
     reply.failed_qp = member.failed_qps.front();
     member.failed_qps.pop_front();
   }
+  reply.inspections = std::exchange(member.inspections, 0);
   member.is_behind = !member.failed_qps.empty();
   const bool has_moved = std::exchange(member.address, condition().address) != condition().address;
   if (!has_moved || !core::rules_of(member.transport).uses_udp_port) return {};

@@ -27,6 +27,7 @@ struct Member {
   Address address;  // The condition's, when it last got sockets.
   bool is_behind = false;
   std::deque<Qpn> failed_qps{};
+  uint32_t inspections = 0;
 };
 
 class Device final : udp::PacketSink {

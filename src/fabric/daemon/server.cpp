@@ -174,6 +174,7 @@ std::vector<int> Server::answer(Client& client, const fabric::Call& call,
       return {};
     case Command::change_condition: change(call); return {};
     case Command::catch_up: return device_of(client).catch_up(client.slot, reply);
+    case Command::inspect: inspect(call); return {};
     default: answer_cm(client, call, reply); return {};
   }
 }
@@ -307,6 +308,17 @@ void Server::change(const fabric::Call& call) {
   device_at(call.device).change(call.change.condition, call.change.failed_qp);
   common_.conditions.partitioned = call.change.partitioned;
   publish_conditions();
+}
+
+void Server::inspect(const fabric::Call& call) {
+  Device& device = device_at(call.device);
+  Member* member = device.member_in(call.slot);
+  if (member == nullptr) return;
+  member->inspections |= 1U << raw(call.inspection);
+  member->is_behind = true;
+  for (const Client& client : clients_) {
+    if (client.device == &device && client.slot == call.slot) notify_if_behind(client);
+  }
 }
 
 void Server::follow_links() {

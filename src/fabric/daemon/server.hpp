@@ -46,6 +46,7 @@ class Server {
   void show_counters(DeviceFiles& files);
 
   void change(const fabric::Call& call);
+  void inspect(const fabric::Call& call);
   void follow_links();
   void show_conditions();
   void publish_conditions();

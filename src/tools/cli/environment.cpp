@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "adapter/core/profile.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
 
@@ -14,9 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 // Links to the drop-in libraries, under names that no other library has.
-constexpr std::array<std::string_view, 5> libraries{
-    "liburnic-verbs.so", "liburnic-verbs-alias.so", "liburnic-rdmacm.so",
-    "liburnic-rdmacm-alias.so", "liburnic-sysfs.so"};
+constexpr std::string_view heap_library = "liburnic-heap.so";
+constexpr std::array<std::string_view, 6> libraries{
+    "liburnic-verbs.so",        "liburnic-verbs-alias.so", "liburnic-rdmacm.so",
+    "liburnic-rdmacm-alias.so", "liburnic-sysfs.so",       heap_library};
 
 std::string current(const char* name) {
   const char* value = std::getenv(name);
@@ -59,7 +61,10 @@ void add_libraries(Variables& variables) {
   if (by_search) variables["LD_LIBRARY_PATH"] = search_path_from(folder);
 
   std::string& preload = variables["LD_PRELOAD"] = preload_without_urnic();
+  const bool watches_heap =
+      core::Profile(base::Settings::from_environment()).checks(core::Check::stale_memory);
   for (const std::string_view library : libraries) {
+    if (library == heap_library && !watches_heap) continue;
     const fs::path path = fs::path(folder) / library;
     if (!fs::exists(path)) {
       base::refuse(

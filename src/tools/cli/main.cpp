@@ -15,11 +15,13 @@
 #include "tools/cli/fault.hpp"
 #include "tools/cli/manual.hpp"
 #include "tools/cli/ranks.hpp"
+#include "tools/cli/repeat.hpp"
 #include "tools/cli/run.hpp"
 #include "tools/cli/stats.hpp"
 #include "tools/cli/statuses.hpp"
 #include "tools/cli/tour.hpp"
 #include "tools/cli/view.hpp"
+#include "tools/cli/why.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -76,6 +78,7 @@ struct Request {
   Variables chosen;
   std::span<char*> program;
   int ranks = 0;
+  int repeats = 0;
   StatsOptions stats;
   std::string host;
   std::string fault_target;
@@ -96,6 +99,9 @@ void declare_commands(CLI::App& app, Request& request) {
   run.add_option("-n", request.ranks, "Start N ranks of the program, over the pretend hosts if any")
       ->type_name("N")
       ->check(CLI::Range(1, max_local_ranks).description(""));
+  run.add_option("--repeat", request.repeats, "Run under N seeds, and stop at the first failure")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1'000'000).description(""));
 
   CLI::App& on = *app.add_subcommand("on", "Run a program on a pretend host of a running fabric");
   on.prefix_command()->footer("The program follows: urnic on [OPTIONS] HOST -- PROGRAM [ARGS]");
@@ -115,10 +121,14 @@ void declare_commands(CLI::App& app, Request& request) {
   CLI::App& env = *app.add_subcommand("env", "Print the same set-up as shell exports");
   add_options(env, request.chosen, false);
 
-  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's totals, QPs and regions");
+  CLI::App& stats = *app.add_subcommand("stats", "Print a fabric's totals, QPs, CQs and regions");
   add_options(stats, request.chosen, true);
   stats.add_flag("--json", request.stats.as_json, "Print JSON instead of a table");
   stats.add_flag("--watch", request.stats.watches, "Print again each second");
+
+  add_options(
+      *app.add_subcommand("why", "Say what each process waits for, and why that cannot come"),
+      request.chosen, true);
 
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine, and a program");
   add_options(doctor, request.chosen, true);
@@ -217,7 +227,10 @@ void parse(CLI::App& app, std::span<char*> arguments, Request& request) {
 int run_command(const Request& request, const CLI::App& app) {
   export_all(request.chosen);
   const std::string& command = request.command;
-  if (command == "run") return run_program(request.program, request.ranks);
+  const Job job{request.program, request.ranks};
+  if (request.repeats != 0) return run_repeatedly(job, request.repeats, request.chosen);
+  if (command == "run") return run_program(job);
+  if (command == "why") print_why();
   if (command == "on") return run_on_host(request.host, request.program);
   if (command == "fault") inject_faults(request.fault_target, request.faults);
   if (command == "doctor") return run_doctor(request.examined_program);

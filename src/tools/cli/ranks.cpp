@@ -44,7 +44,8 @@ std::string meeting_place(const base::Settings& settings) {
 
 }  // namespace
 
-int run_ranks(int count, const base::Settings& settings, const std::function<int()>& start) {
+int run_ranks(int count, const base::Settings& settings, const std::function<int()>& start,
+              const Watch& watch) {
   const std::string bootstrap_socket = meeting_place(settings);
   const auto start_rank = [&](int rank) {
     setenv("URNIC_RANK", std::to_string(rank).c_str(), 1);
@@ -56,9 +57,12 @@ int run_ranks(int count, const base::Settings& settings, const std::function<int
       hosts->enter(1 + rank % hosts->size());
     return start();
   };
-  return supervise_all(count, start_rank, [&](int rank, int status) {
-    if (!settings.quiet) report_failure(rank, status);
-  });
+  return supervise_all(
+      count, start_rank,
+      [&](int rank, int status) {
+        if (!settings.quiet) report_failure(rank, status);
+      },
+      watch);
 }
 
 }  // namespace urnic::cli

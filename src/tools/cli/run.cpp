@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <iostream>
 #include <random>
 
 #include "adapter/core/profile.hpp"
 #include "adapter/diagnostics/faults/plan.hpp"
+#include "adapter/diagnostics/report_file.hpp"
 #include "adapter/diagnostics/trace/capture.hpp"
 #include "adapter/diagnostics/trace/trace.hpp"
 #include "base/error.hpp"
@@ -19,6 +21,7 @@
 #include "tools/cli/statuses.hpp"
 #include "tools/cli/supervise.hpp"
 #include "tools/cli/survey.hpp"
+#include "tools/cli/why.hpp"
 #include "tools/cluster/holder.hpp"
 #include "tools/cluster/namespaces.hpp"
 
@@ -42,7 +45,10 @@ base::Settings prepare(Variables& variables) {
   base::Settings settings = base::Settings::from_environment();
   const core::Profile checked(settings);
   if (!settings.faults.empty()) prepare_faults(settings, variables);
-  for (const std::string& file : {settings.pcap, settings.trace}) {
+  if (!settings.report.empty() && !settings.strict)
+    base::refuse(EINVAL, "--report needs --strict, or it would always be empty");
+  if (settings.strict) findings::Suppressions::load(settings.suppressions);
+  for (const std::string& file : {settings.pcap, settings.trace, settings.report}) {
     if (!file.empty()) require_writable(file);
   }
   warn_of_other_releases(settings);
@@ -77,22 +83,12 @@ bool checks_run(const base::Settings& settings) {
 
 // Returns the status of a run whose program has succeeded.
 int judge_run(const base::Settings& settings) {
-  core::Totals totals{};
-  uint32_t processes = 0;
-  const auto add_host = [&](const std::string& /*host*/, const HostDaemon& daemon) {
-    for (const fabric::Reply& counts : daemon.count(settings.run)) {
-      core::add(counts.totals, totals);
-      processes += counts.processes_ever;
-    }
-  };
-  settings.is_on_pretend_host ? Survey().for_each_host(add_host)
-                              : add_host("", HostDaemon(settings));
-
+  const auto [totals, processes] = count_run(settings);
   if (const uint64_t findings = totals[raw(Counter::strict_findings)]; findings != 0) {
-    base::warn(
-        base::format("the program succeeded, but --strict found misuse {} time{}\n"
-                     "  --strict-skip CHECK turns a check off",
-                     findings, findings == 1 ? "" : "s"));
+    base::warn(base::format(
+        "the program succeeded, but --strict found misuse {} time{}\n"
+        "  --suppressions FILE silences known ones, and --strict-skip CHECK a whole check",
+        findings, findings == 1 ? "" : "s"));
     return status_of_a_finding;
   }
   if (!settings.require_traffic || had_traffic(totals)) return 0;
@@ -114,16 +110,24 @@ int judge_run(const base::Settings& settings) {
   return status_of_a_finding;
 }
 
-int run_here(std::span<char* const> command, int ranks, const base::Settings& settings,
-             const Variables& variables) {
-  const auto start = [&] { return exec_program(command, variables); };
-  if (!checks_run(settings) && ranks == 0) return start();
-  const int status = ranks == 0 ? supervise(start) : run_ranks(ranks, settings, start);
+int run_here(const Job& job, const base::Settings& settings, const Variables& variables) {
+  const auto start = [&] { return exec_program(job.command, variables); };
+  if (!checks_run(settings) && job.ranks == 0) return start();
+  std::optional<StallWatcher> stalls;
+  Watch watch;
+  if (core::Profile(settings).checks(core::Check::stalls)) {
+    watch.interval = stalls.emplace(settings).interval();
+    // The signal is passed on to the program.
+    watch.work = [&] {
+      if (stalls->check() && job.ends_at_stall) kill(getpid(), SIGTERM);
+    };
+  }
+  const int status =
+      job.ranks == 0 ? supervise(start, watch) : run_ranks(job.ranks, settings, start, watch);
   return status == 0 && checks_run(settings) ? judge_run(settings) : status;
 }
 
-int run_on_new_hosts(std::span<char* const> command, int ranks, const base::Settings& settings,
-                     Variables variables) {
+int run_on_new_hosts(const Job& job, const base::Settings& settings, Variables variables) {
   // A process that comes from outside must have this run's options, and none of its own.
   for (const base::Option& option : base::options()) {
     const char* value = std::getenv(option.variable().c_str());
@@ -132,27 +136,29 @@ int run_on_new_hosts(std::span<char* const> command, int ranks, const base::Sett
   const cluster::Holder holder(settings, variables, own_program());
   return supervise([&] {
     holder.cluster().enter(1);
-    return run_here(command, ranks, base::Settings::from_environment(), {});
+    return run_here(job, base::Settings::from_environment(), {});
   });
 }
 
 }  // namespace
 
-int run_program(std::span<char* const> command, int ranks) {
+int run_program(const Job& job) {
   Variables variables = preload_variables();
   base::Settings settings = prepare(variables);
-  if (checks_run(settings) || ranks != 0) {
+  const base::Descriptor report =
+      settings.report.empty() ? base::Descriptor() : findings::start_report(settings.report);
+  if (checks_run(settings) || job.ranks != 0) {
     std::random_device entropy;
     settings.run = std::uniform_int_distribution<uint64_t>(1)(entropy);
     variables[base::run_variable] = std::to_string(settings.run);
   }
-  if (settings.hosts != 0) return run_on_new_hosts(command, ranks, settings, variables);
+  if (settings.hosts != 0) return run_on_new_hosts(job, settings, variables);
   if (settings.mount_sysfs) {
     cluster::make_mounts_private();
     cluster::mount_device_files(settings, own_program());
     variables["URNIC_MOUNT_SYSFS"] = "";
   }
-  return run_here(command, ranks, settings, variables);
+  return run_here(job, settings, variables);
 }
 
 int run_on_host(const std::string& host, std::span<char* const> command) {
@@ -177,7 +183,7 @@ int run_tour_program(const Variables& options) {
   export_all(options);
   std::string program = private_folder() + "/tour";
   const std::array<char*, 2> command{program.data(), nullptr};
-  return run_program(std::span(command).first(1), 0);
+  return run_program({std::span(command).first(1)});
 }
 
 void print_environment(Variables chosen) {
@@ -188,6 +194,7 @@ void print_environment(Variables chosen) {
     base::refuse(
         EINVAL,
         "--hosts and --mount-sysfs need `urnic run`, since variables cannot make namespaces");
+  if (!settings.report.empty()) findings::start_report(settings.report);
   chosen.merge(preload_variables());
   for (const auto& [name, value] : chosen) {
     std::cout << "export " << name << '=' << base::shell_quoted(value) << '\n';

@@ -7,10 +7,15 @@
 
 namespace urnic::cli {
 
+struct Job {
+  std::span<char* const> command;  // A null pointer follows it.
+  int ranks = 0;
+  bool ends_at_stall = false;
+};
+
 // Executes the program in this process, so that it keeps its status, signals and terminal. urnic
-// stays as the parent only for ranks or hosts, or to check the run afterwards. `command` is
-// followed by a null pointer.
-int run_program(std::span<char* const> command, int ranks);
+// stays as the parent only for ranks or hosts, or to check the run.
+int run_program(const Job& job);
 
 // Executes the program on a pretend host, with its run's set-up.
 int run_on_host(const std::string& host, std::span<char* const> command);

@@ -15,7 +15,8 @@
 #include "fabric/client.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/shared_state.hpp"
-#include "tools/cli/survey.hpp"
+#include "tools/cli/member.hpp"
+#include "tools/stalls/waits.hpp"
 
 namespace urnic::cli {
 namespace {
@@ -51,18 +52,29 @@ Json describe_qp(Qpn number, const core::QpStatus& status) {
   return qp;
 }
 
-Json describe_member(Slot slot, const fabric::SharedStateView& state, const Json& device) {
-  Json member{
-      {"pid", state->pid},
-      {"name", std::string(state->name.data(), strnlen(state->name.data(), state->name.size()))},
-      {"host", device["host"]},
-      {"device", device["name"]},
-      {"qps", Json::array()},
-      {"regions", Json::array()}};
+Json describe_cq(const snapshot::Cq& cq) {
+  return {{"cq", cq.handle},
+          {"entries", cq.entries},
+          {"capacity", cq.capacity},
+          {"has_channel", cq.channel >= 0},
+          {"armed", stalls::name_of(cq.armed)},
+          {"unacknowledged", cq.unacknowledged}};
+}
+
+Json describe_member(const Member& process, const Json& device, Time deadline) {
+  const fabric::SharedStateView& state = process.state;
+  Json member{{"pid", state->pid},        {"name", process.name()}, {"host", device["host"]},
+              {"device", device["name"]}, {"qps", Json::array()},   {"cqs", Json()},
+              {"regions", Json::array()}};
+  // All else is read without the process's help, so a stopped process is shown too.
+  if (const std::optional<snapshot::Snapshot> snapshot = process.await_snapshot(deadline)) {
+    member["cqs"] = Json::array();
+    for (const snapshot::Cq& cq : snapshot->cqs) member["cqs"].push_back(describe_cq(cq));
+  }
   for (uint32_t index = 0; index < qpns_per_slot; ++index) {
     if (!state->statistics.live_qps[index]) continue;
-    member["qps"].push_back(
-        describe_qp(qpn_at(slot, static_cast<uint16_t>(index)), state->statistics.qps[index]));
+    member["qps"].push_back(describe_qp(qpn_at(process.slot, static_cast<uint16_t>(index)),
+                                        state->statistics.qps[index]));
   }
   core::KeyView(state->keys.data()).for_each_region([&](const core::KeyEntry& region) {
     member["regions"].push_back({{"lkey", raw(region.lkey())},
@@ -100,17 +112,12 @@ Json describe_device(const std::string& host, uint8_t index, const fabric::Reply
   return device;
 }
 
-// Each process's shared state is read without its help, so a stopped process is shown too.
 void add_members(const HostDaemon& daemon, uint8_t index, const Json& device, Json& members) {
-  auto left = device["processes"].get<uint32_t>();
-  for (unsigned number = 1; number <= last_slot && left != 0; ++number) {
-    const Slot slot{static_cast<uint8_t>(number)};
-    const auto answer = daemon.call({fabric::Command::look_up, slot, index});
-    if (!answer || answer->descriptors.empty()) continue;
-    members.push_back(
-        describe_member(slot, fabric::SharedStateView(answer->descriptors.front()), device));
-    --left;
-  }
+  const std::vector<Member> processes =
+      Member::ask_all(daemon, index, device["processes"].get<uint32_t>(), fabric::Inspection::cqs);
+  const Time deadline = std::chrono::steady_clock::now() + 1s;
+  for (const Member& process : processes)
+    members.push_back(describe_member(process, device, deadline));
 }
 
 Json gather(const Survey& survey) {
@@ -171,6 +178,7 @@ void print_rows(const Json& list, std::string_view heading, std::string (*row_of
 
 constexpr const char* qp_layout =
     "{:<9}{:<5}{:<6}{:<25} {:<7}{:>11}{:>12}{:>14}{:>8}{:>6}{:>6}{:>9}";
+constexpr const char* cq_layout = "{:<16}{:>14}  {:<11}{}";
 constexpr const char* region_layout = "{:<12}{:<12}{:<16}{:>14}  {}";
 
 std::string qp_row(const Json& qp) {
@@ -186,6 +194,13 @@ std::string qp_row(const Json& qp) {
                       pair("receives_queued", "receive_depth"), number(qp, "bytes"),
                       number(qp, "retransmits"), number(qp, "naks"), number(qp, "rnrs"),
                       pair("cnps_received", "cnps_sent"));
+}
+
+std::string cq_row(const Json& cq) {
+  return base::format(cq_layout, base::format("{:#x}", number(cq, "cq")),
+                      base::format("{}/{}", number(cq, "entries"), number(cq, "capacity")),
+                      cq["has_channel"].get<bool>() ? word(cq, "armed") : "-",
+                      number(cq, "unacknowledged"));
 }
 
 std::string region_row(const Json& region) {
@@ -234,15 +249,16 @@ void print_table(const Json& stats) {
       (!devices.empty() && (devices[0]["state"] != "up" || !faults_of(devices[0]).empty())))
     print_devices(devices);
   for (const Json& member : stats["members"]) {
-    std::string name = word(member, "name");
-    std::ranges::replace_if(
-        name, [](uint8_t letter) { return letter < ' ' || letter > '~'; }, '?');
-    std::cout << base::format("\nprocess {} ({}){}\n", number(member, "pid"), name,
+    std::cout << base::format("\nprocess {} ({}){}\n", number(member, "pid"),
+                              printable(word(member, "name")),
                               has_several ? " on " + place_of(member, "device") : "");
     print_rows(member["qps"],
                base::format(qp_layout, "QP", "type", "state", "peer", "path", "sends", "receives",
                             "bytes", "resent", "NAKs", "RNRs", "CNPs i/o"),
                qp_row);
+    print_rows(member["cqs"],
+               base::format(cq_layout, "CQ", "completions", "armed", "unacknowledged events"),
+               cq_row);
     print_rows(member["regions"],
                base::format(region_layout, "lkey", "rkey", "address", "bytes", "rights"),
                region_row);

@@ -40,13 +40,13 @@ int status_of(const std::function<int(int)>& start, int index) noexcept {
 
 }  // namespace
 
-int supervise(const std::function<int()>& start) {
+int supervise(const std::function<int()>& start, const Watch& watch) {
   return supervise_all(
-      1, [&](int) { return start(); }, [](int, int) {});
+      1, [&](int) { return start(); }, [](int, int) {}, watch);
 }
 
 int supervise_all(int count, const std::function<int(int)>& start,
-                  const std::function<void(int, int)>& ended) {
+                  const std::function<void(int, int)>& ended, const Watch& watch) {
   sigset_t awaited;
   sigset_t before;
   sigemptyset(&awaited);
@@ -81,11 +81,16 @@ int supervise_all(int count, const std::function<int(int)>& start,
       continue;
     }
     siginfo_t info{};
-    const int signal = sigwaitinfo(&awaited, &info);
+    const timespec interval = to_timespec(watch.interval);
+    const int signal = sigtimedwait(&awaited, &info, watch.work ? &interval : nullptr);
+    if (signal < 0 && errno == EAGAIN) watch.work();
     // The terminal has sent its own signals to the children as well.
     if (signal <= 0 || signal == SIGCHLD || info.si_code == SI_KERNEL) continue;
     for (const auto& [child, index] : children) kill(child, signal);
   }
+  // The next children must not inherit ours.
+  std::signal(SIGCHLD, inherited_action);
+  if (status == 0) sigprocmask(SIG_SETMASK, &before, nullptr);
   return WIFSIGNALED(status) ? die_by_signal(WTERMSIG(status)) : WEXITSTATUS(status);
 }
 

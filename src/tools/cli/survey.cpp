@@ -42,4 +42,17 @@ void Survey::for_each_host(
   }
 }
 
+RunTotals count_run(const base::Settings& settings) {
+  RunTotals run;
+  const auto add_host = [&](const std::string& /*host*/, const HostDaemon& daemon) {
+    for (const fabric::Reply& counts : daemon.count(settings.run)) {
+      core::add(counts.totals, run.totals);
+      run.processes += counts.processes_ever;
+    }
+  };
+  settings.is_on_pretend_host ? Survey().for_each_host(add_host)
+                              : add_host("", HostDaemon(settings));
+  return run;
+}
+
 }  // namespace urnic::cli

@@ -40,4 +40,11 @@ class Survey {
   std::optional<cluster::Cluster> cluster_;
 };
 
+// Of all hosts and devices, and of processes that have exited too.
+struct RunTotals {
+  core::Totals totals{};
+  uint32_t processes = 0;
+};
+RunTotals count_run(const base::Settings& settings);
+
 }  // namespace urnic::cli

@@ -83,8 +83,9 @@ OwnedMr Device::register_memory(ConstBytes memory, bool writable) const {
   return OwnedMr(ibv_reg_mr(pd(), const_cast<std::byte*>(memory.data()), memory.size(), rights));
 }
 
-ibv_sge Device::cookie_sge() const {
-  return {reinterpret_cast<uintptr_t>(&cookies_[1]), sizeof(uint64_t), cookie_mr_->lkey};
+ibv_sge Device::cookie_sge() {
+  const uint64_t& word = cookies_[1 + cookie_reads_++ % (cookies_.size() - 1)];
+  return {reinterpret_cast<uintptr_t>(&word), sizeof(uint64_t), cookie_mr_->lkey};
 }
 
 Slot* Device::allocate_slot() {

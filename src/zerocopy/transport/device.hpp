@@ -47,7 +47,7 @@ class Device {
 
   // Returns null on failure.
   OwnedMr register_memory(ConstBytes memory, bool writable) const;
-  ibv_sge cookie_sge() const;
+  ibv_sge cookie_sge();
 
   Slot* allocate_slot();
   void free_slot(Slot* slot) { free_slots_.push_back(slot); }
@@ -74,8 +74,9 @@ class Device {
   ibv_device_attr limits_{};
   size_t max_links_ = 0;
   Owned<ibv_pd, ibv_dealloc_pd> pd_;
-  // Peers read the first word. This rank's READs of their cookies land in the second.
-  std::array<uint64_t, 2> cookies_{random_word(), 0};
+  // Peers read the first word. This rank's READs of their cookies land in the others, in turn.
+  std::array<uint64_t, 128> cookies_{random_word()};
+  size_t cookie_reads_ = 0;
   OwnedMr cookie_mr_;
   std::vector<std::unique_ptr<Slab>> slabs_;
   std::vector<Slot*> free_slots_;

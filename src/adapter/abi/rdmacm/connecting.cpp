@@ -47,6 +47,7 @@ void Id::listen(int backlog) {
   binding_ = listening;
   backlog_ = static_cast<uint32_t>(backlog > 0 && backlog < max_backlog ? backlog : max_backlog);
   stage_ = Stage::listening;
+  note_call_site();
   device_->listeners.insert(this);
 }
 
@@ -87,6 +88,8 @@ void Id::on_request(Device& device, std::unique_ptr<cm::Connection> connection,
   child->set_destination(route.source, route.source_port);
   child->peer_gid_ = route.source_gid;
   child->stage_ = Stage::connecting;
+  child->answer_ = Answer::unfetched;
+  child->site_ = site_;
 
   auto event = std::make_unique<Event>(*child, RDMA_CM_EVENT_CONNECT_REQUEST);
   event->owner = this;
@@ -187,6 +190,7 @@ void Id::connect(const rdma_conn_param* parameters) {
                         .destination_gid = peer_gid_};
   connection_ = adapter().transport().connect(binding_, route, request, *this);
   stage_ = Stage::connecting;
+  note_call_site();
 }
 
 void Id::accept(const rdma_conn_param* parameters) {
@@ -194,6 +198,24 @@ void Id::accept(const rdma_conn_param* parameters) {
   const cm::ConnParam reply = make_param(parameters);
   if (!is_datagram()) connect_qp();
   requested.accept(reply);
+  answer_ = Answer::none_owed;
+}
+
+void Id::reject(Refusal refusal, ConstBytes private_data) {
+  connection().reject(refusal, private_data);
+  answer_ = Answer::none_owed;
+}
+
+void Id::describe(snapshot::Snapshot& snapshot) const {
+  using Shown = snapshot::CmId::Stage;
+  Shown stage = Shown::connected;
+  if (stage_ == Stage::listening) stage = Shown::listening;
+  if (stage_ == Stage::connecting || stage_ == Stage::resolving_address) stage = Shown::connecting;
+  if (answer_ != Answer::none_owed)
+    stage = answer_ == Answer::unfetched ? Shown::unfetched : Shown::unanswered;
+  const uint16_t port = ntohs(abi().route.addr.src_sin.sin_port);
+  snapshot.ids.push_back({stage, events_->descriptor(), port, destination_port_,
+                          destination_.text(), runtime::site_text(site_)});
 }
 
 void Id::disconnect() {
@@ -233,6 +255,7 @@ void Id::explain(Failure failure, rdma_cm_event_type event, int status) const {
 void Id::on_event(const cm::Event& cm_event) {
   auto event = std::make_unique<Event>(*this, cm_event.event, cm_event.status);
   if (cm_event.event == RDMA_CM_EVENT_ESTABLISHED) stage_ = Stage::established;
+  answer_ = Answer::none_owed;
   if (failed(cm_event.failure)) explain(cm_event.failure, cm_event.event, cm_event.status);
   if (cm_event.param || cm_event.event == RDMA_CM_EVENT_ESTABLISHED) {
     adapter().explainer().clear_suspicions();
@@ -259,7 +282,11 @@ void Id::on_taken(Event& event) noexcept {
   const rdma_cm_event_type type = event.abi().event;
   trace::select(adapter().settings().device);
   try {
-    if (type == RDMA_CM_EVENT_CONNECT_REQUEST) --event.owner->waiting_requests_;
+    if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+      --event.owner->waiting_requests_;
+      if (answer_ == Answer::unfetched) answer_ = Answer::fetched;
+      note_call_site();
+    }
     if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) finish_connecting(event);
     if (type == RDMA_CM_EVENT_MULTICAST_JOIN) attach_to_group(event);
     if (type == RDMA_CM_EVENT_REJECTED && qp() != nullptr) {
@@ -292,14 +319,13 @@ int accept(rdma_cm_id* handle, rdma_conn_param* parameters) {
 }
 
 int reject(rdma_cm_id* handle, const void* data, uint8_t size) {
-  return id_call("rdma_reject", handle, [&](Id& id) {
-    id.connection().reject(Refusal::by_program, private_data_in(data, size));
-  });
+  return id_call("rdma_reject", handle,
+                 [&](Id& id) { id.reject(Refusal::by_program, private_data_in(data, size)); });
 }
 
 int reject_ece(rdma_cm_id* handle, const void* data, uint8_t size) {
   return id_call("rdma_reject", handle, [&](Id& id) {
-    id.connection().reject(Refusal::option_unsupported, private_data_in(data, size));
+    id.reject(Refusal::option_unsupported, private_data_in(data, size));
   });
 }
 

@@ -13,6 +13,15 @@ Device::Device(uint8_t index)
   adapter_->health().on_cm_event = [this](rdma_cm_event_type event) {
     for (Id* id : std::vector(ids.begin(), ids.end())) id->on_device_event(event);
   };
+  adapter_->inspector().subjects.insert(this);
+}
+
+void Device::describe(snapshot::Snapshot& snapshot) const {
+  if (snapshot.threads.empty()) return;
+  for (const Id* id : listeners) id->describe(snapshot);
+  for (Id* id : ids) {
+    if (!listeners.contains(id)) id->describe(snapshot);
+  }
 }
 
 Device& Device::get(uint8_t index) {
@@ -47,8 +56,11 @@ ibv_context* Device::context() {
 
 ibv_pd* Device::default_pd() {
   verbs::Context& current = verbs::Context::of(context());
-  if (verbs::Pd::find(default_pd_) == nullptr)
-    default_pd_ = &current.create<verbs::Pd>(nullptr, nullptr).abi();
+  if (verbs::Pd::find(default_pd_) != nullptr) return default_pd_;
+  const verbs::Pd& pd = current.create<verbs::Pd>(nullptr, nullptr);
+  if (strict::Auditor* auditor = adapter_->auditor())
+    auditor->resources().forget(static_cast<const verbs::Object*>(&pd));
+  default_pd_ = &pd.abi();
   return default_pd_;
 }
 

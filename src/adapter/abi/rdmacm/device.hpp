@@ -9,7 +9,7 @@ namespace urnic::rdmacm {
 
 class Id;
 
-class Device final : cm::Listeners {
+class Device final : cm::Listeners, runtime::Inspected {
  public:
   // These need the lock. A forked child gets new devices.
   static Device& get(uint8_t index = 0);
@@ -34,6 +34,7 @@ class Device final : cm::Listeners {
   cm::Verdict consider(const cm::Route& route, ibv_qp_type type) override;
   void on_request(std::unique_ptr<cm::Connection> connection, const cm::Route& route,
                   const cm::ConnParam& request) override;
+  void describe(snapshot::Snapshot& snapshot) const override;
 
   ibv_context* context_;
   std::shared_ptr<runtime::Adapter> adapter_;

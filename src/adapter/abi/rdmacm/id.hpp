@@ -59,7 +59,9 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
                   const cm::Route& route, const cm::ConnParam& request);
   void connect(const rdma_conn_param* parameters);
   void accept(const rdma_conn_param* parameters);
+  void reject(cm::Connection::Refusal refusal, ConstBytes private_data);
   void disconnect();
+  void describe(snapshot::Snapshot& snapshot) const;
   // Throws EINVAL if the id has no connection.
   cm::Connection& connection() const;
   // As in librdmacm, a QP follows its connection only when the program takes the event.
@@ -87,6 +89,12 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
     removed
   };
 
+  // How far the program has got with the connect request that made this id.
+  enum class Answer : uint8_t { none_owed, unfetched, fetched };
+
+  void note_call_site() {
+    if (adapter().auditor() != nullptr) site_ = trace::current_call_site();
+  }
   void post(std::unique_ptr<Event> event) const { events_->push(std::move(event)); }
   void require_stage(Stage stage, std::string_view needed_call) const;
   const core::Host& host() const { return adapter().host(); }
@@ -115,6 +123,8 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   std::unique_ptr<Channel> own_channel_;
   std::shared_ptr<Events> events_;
   Stage stage_ = Stage::idle;
+  Answer answer_ = Answer::none_owed;
+  trace::CallSite site_{};
   cm::Binding binding_;
   std::vector<std::pair<Device*, cm::Binding>> other_bindings_;  // Of a wildcard listener.
   Address destination_;

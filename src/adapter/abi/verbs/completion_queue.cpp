@@ -49,21 +49,7 @@ int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* attributes) {
 }
 
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
-  return status_call("ibv_req_notify_cq", [&] {
-    Cq& cq = queue_of<Cq>(handle);
-    cq.queue.arm(solicited_only != 0);
-    if (cq.offerer) cq.offerer->on_arm(cq.queue);
-    if (strict::Auditor* auditor = cq.adapter().auditor()) {
-      if (!cq.queue.empty() && cq.context().profile().checks(core::Check::wake_ups))
-        cq.old_entries_timer.start(2s);
-      // UCX arms for solicited completions where it knows that none can ever come.
-      const bool could_race = cq.channel && solicited_only == 0 && cq.queue.empty();
-      if (could_race && auditor->raises_spurious_event()) cq.notify();
-      auditor->on_poll();
-      cq.adapter().progress().finish_call();
-    }
-    cq.adapter().progress().note_arming();
-  });
+  return status_call("ibv_req_notify_cq", [&] { queue_of<Cq>(handle).arm(solicited_only != 0); });
 }
 
 struct CqEvent {
@@ -131,9 +117,45 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
   abi().cq_context = wanted.cq_context;
   abi().cqe = static_cast<int>(queue.capacity());
   add_extended_polling(abi());
-  if (!channel) return;
-  if (adapter().nic().has_short_path) make_event_offer();
-  ++channel->abi().refcnt;
+  if (channel && adapter().nic().has_short_path) make_event_offer();
+  adapter().inspector().subjects.insert(this);
+  if (channel) ++channel->abi().refcnt;
+}
+
+void Cq::arm(bool solicited_only) {
+  was_ever_armed_ = true;
+  queue.arm(solicited_only);
+  if (offerer) offerer->on_arm(queue);
+  if (strict::Auditor* auditor = adapter().auditor()) {
+    notes.armed_at = trace::current_call_site();
+    if (!queue.empty() && context().profile().checks(core::Check::wake_ups))
+      old_entries_timer.start(2s);
+    // UCX arms for solicited completions where it knows that none can ever come. Like any event,
+    // a spurious one disarms the CQ.
+    const bool could_race = channel && !solicited_only && queue.empty();
+    if (could_race && auditor->raises_spurious_event()) queue.notify();
+    auditor->on_poll();
+    adapter().progress().finish_call();
+  }
+  adapter().progress().note_arming();
+}
+
+// A program that has armed the CQ may sleep after the poll, and no event would follow.
+bool Cq::hides_completion() {
+  return !was_ever_armed_ && adapter().auditor()->hides_completion(notes);
+}
+
+void Cq::describe(snapshot::Snapshot& snapshot) const {
+  // Only `urnic why` has threads, and wants sites, which are slow to look up.
+  snapshot.cqs.push_back({address_of(&queue), address_of(handle()), queue.capacity(), queue.size(),
+                          queue.count_receives(), queue.armed(), was_ever_armed_, unacknowledged,
+                          channel ? channel->events.descriptor() : -1,
+                          snapshot.threads.empty() ? "" : runtime::site_text(notes.armed_at)});
+}
+
+void Cq::set_watched(bool is_watched) {
+  if (is_watched) return abi().entry.close();
+  open_shard_entry();
 }
 
 void Cq::make_event_offer() {
@@ -156,6 +178,7 @@ void Cq::open_shard_entry() {
 
 Cq::~Cq() {
   abi().entry.close();
+  adapter().inspector().subjects.erase(this);
   adapter().placement().forget(queue);
   if (!channel) return;
   --channel->abi().refcnt;
@@ -169,6 +192,14 @@ Cq::~Cq() {
 void Cq::notify() {
   old_entries_timer.stop();
   if (!channel) return;
+  strict::Auditor* auditor = adapter().auditor();
+  const Duration delay = auditor != nullptr ? auditor->delay_of_event(notes) : 0ns;
+  if (delay == 0ns) return raise_event();
+  ++late_events_;
+  if (!late_event_timer_.running()) late_event_timer_.start(delay);
+}
+
+void Cq::raise_event() {
   if (offerer && offerer->on_notify(std::exchange(channel->count_was_read, false))) {
     channel->events.push_uncounted(this);
   } else {

@@ -36,7 +36,7 @@ struct CqAbi : ibv_cq_ex {
   runtime::ShardPoller* poller;
 };
 
-struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
+struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink, runtime::Inspected {
   static constexpr std::string_view noun = "CQ";
 
   Cq(Context& context, const ibv_cq_init_attr_ex& wanted);
@@ -46,6 +46,9 @@ struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
   void raise(ibv_event_type event) override { context().raise(*this, {{.cq = handle()}, event}); }
   void notify() override;
   void open_shard_entry();
+  void arm(bool solicited_only);
+  // Under --strict with a seed, a poll may miss a completion for a moment.
+  bool hides_completion();
 
   Quota quota;
   Use<Channel> channel;
@@ -55,8 +58,20 @@ struct Cq final : Object, Handle<Cq, CqAbi>, core::CompletionSink {
   std::optional<direct::EventOfferer> offerer;
   std::list<Cq*>::iterator place_among_offering;
 
+  strict::CqNotes notes;
+
  private:
   void make_event_offer();
+  void raise_event();
+  void describe(snapshot::Snapshot& snapshot) const override;
+  void set_watched(bool is_watched) override;
+
+  bool was_ever_armed_ = false;
+  // Under --strict with a seed, some events come late.
+  uint32_t late_events_ = 0;
+  base::Timer late_event_timer_{adapter().nic().scheduler, [this] {
+                                  for (; late_events_ != 0; --late_events_) raise_event();
+                                }};
 };
 
 int poll_cq(ibv_cq* cq, int room, ibv_wc* completions);

@@ -29,6 +29,7 @@ static_assert(limits.size() == std::tuple_size_v<decltype(runtime::Adapter::quot
 }  // namespace
 
 Object::~Object() {
+  if (strict::Auditor* auditor = adapter().auditor()) auditor->resources().on_close(this);
   context_.events_.withdraw([this](const Context::Event& event) { return event.object == this; });
 }
 
@@ -62,10 +63,12 @@ Context::Context(uint8_t device) : adapter_(runtime::Adapter::acquire(device)) {
     add(extended);
   }
   adapter_->health().listeners.insert(this);
+  adapter_->inspector().subjects.insert(this);
 }
 
 Context::~Context() {
   adapter_->health().listeners.erase(this);
+  adapter_->inspector().subjects.erase(this);
   if (adapter_->health().listeners.empty()) adapter_->explainer().conclude();
   while (!objects_.empty()) {
     for (auto place = objects_.begin(); place != objects_.end();) {
@@ -116,6 +119,10 @@ void await_copies(const CopiesInProgress& copies) noexcept {
 }
 
 void Context::destroy(Object& object, CopiesInProgress* copies) {
+  if (strict::Auditor* auditor = adapter_->auditor()) {
+    auditor->resources().forget(&object);
+    auditor->withdraw_poison_remark();
+  }
   {
     const direct::ChannelSet::DeferredWaits deferred(adapter_->channels(), copies);
     objects_.erase(object.place_);
@@ -138,19 +145,21 @@ int await_acknowledgements(const char* function, std::string_view noun, const vo
   for (int sleeps = 0;; sleeps = std::min(sleeps, sleeps_before_report) + 1) {
     uint32_t unacknowledged = 0;
     const int status = status_call(function, [&] {
+      if (sleeps != 0) runtime::Inspector::note_destroy_wait({});
       unacknowledged = attempt();
-      if (unacknowledged == 0 || sleeps != sleeps_before_report) return;
-      explain::Explanation explanation(
-          base::format("{} has waited 2 s, and will go on waiting", function));
-      explanation.add("the program took {} from the {} at {}, and has not acknowledged {}",
-                      explain::counted(unacknowledged, "event"), noun, handle,
-                      unacknowledged == 1 ? "it" : "them");
-      explanation.add("fix: call {} for each",
-                      noun == "rdma_cm_id"
-                          ? "rdma_ack_cm_event"
-                          : (noun == "CQ" ? "ibv_ack_cq_events or ibv_ack_async_event"
-                                          : "ibv_ack_async_event"));
-      log::report(function, explanation.text());
+      if (unacknowledged == 0) return;
+      const std::string reason = base::format(
+          "the program took {} from the {} at {}, and has not acknowledged {}\n"
+          "  fix: call {} for each",
+          explain::counted(unacknowledged, "event"), noun, handle,
+          unacknowledged == 1 ? "it" : "them",
+          noun == "rdma_cm_id" ? "rdma_ack_cm_event"
+                               : (noun == "CQ" ? "ibv_ack_cq_events or ibv_ack_async_event"
+                                               : "ibv_ack_async_event"));
+      runtime::Inspector::note_destroy_wait(base::format("{}\n  {}", function, reason));
+      if (sleeps != sleeps_before_report) return;
+      log::report(function, base::format("{} has waited 2 s, and will go on waiting\n  {}",
+                                         function, reason));
     });
     if (status != 0 || unacknowledged == 0) return status;
     const timespec length = to_timespec(sleep_time);

@@ -94,7 +94,9 @@ class Quota {
   uint64_t amount_;
 };
 
-class Context final : public Handle<Context, verbs_context>, runtime::HealthListener {
+class Context final : public Handle<Context, verbs_context>,
+                      runtime::HealthListener,
+                      runtime::Inspected {
  public:
   static constexpr std::string_view noun = "device context";
 
@@ -123,6 +125,8 @@ class Context final : public Handle<Context, verbs_context>, runtime::HealthList
     Made& made = *object;
     made.kernel_handle_ = kernel_handle_of(made);
     made.place_ = objects_.insert(objects_.begin(), std::move(object));
+    if (strict::Auditor* auditor = adapter_->auditor())
+      auditor->resources().on_create(static_cast<Object*>(&made), Made::noun);
     return made;
   }
   // Without `copies`, it waits under the lock for the peers' copies that use the object.
@@ -140,6 +144,9 @@ class Context final : public Handle<Context, verbs_context>, runtime::HealthList
   };
 
   void on_device_event(ibv_event_type event) override;
+  void describe(snapshot::Snapshot& snapshot) const override {
+    snapshot.async_descriptors.push_back(events_.descriptor());
+  }
 
   EventQueue<Event> events_;
   // Acquired after all that can fail, because it must not be dropped under the lock.
@@ -194,22 +201,23 @@ int await_acknowledgements(const char* function, std::string_view noun, const vo
 template <typename Destroyed>
 int destroy_call(const char* function, const void* handle) noexcept {
   CopiesInProgress copies;
-  const int status =
-      await_acknowledgements(function, Destroyed::noun, handle, [handle, &copies]() -> uint32_t {
-        Destroyed& object = Destroyed::require(handle);
-        runtime::Adapter::check_descriptors();
-        if (object.adapter().is_abandoned() && !Destroyed::survives_fork) return 0;
-        trace::select(object.adapter().settings().device);
-        object.require_handle(kernel_handle_of(object), Destroyed::noun, ENOENT);
-        if (object.users != 0) {
-          base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,
-                       object.users);
-        }
-        if constexpr (requires { object.prepare_to_destroy(); }) object.prepare_to_destroy();
-        if (object.unacknowledged != 0) return object.unacknowledged;
-        object.context().destroy(object, &copies);
-        return 0;
-      });
+  const int status = await_acknowledgements(function, Destroyed::noun, handle, [&]() -> uint32_t {
+    Destroyed& object = Destroyed::require(handle);
+    runtime::Adapter::check_descriptors();
+    if (object.adapter().is_abandoned() && !Destroyed::survives_fork) return 0;
+    trace::select(object.adapter().settings().device);
+    object.require_handle(kernel_handle_of(object), Destroyed::noun, ENOENT);
+    if (object.users != 0) {
+      if (strict::Auditor* auditor = object.adapter().auditor())
+        auditor->resources().on_busy(static_cast<Object*>(&object), function);
+      base::refuse(EBUSY, "the {} is still in use by {} other objects", Destroyed::noun,
+                   object.users);
+    }
+    if constexpr (requires { object.prepare_to_destroy(); }) object.prepare_to_destroy();
+    if (object.unacknowledged != 0) return object.unacknowledged;
+    object.context().destroy(object, &copies);
+    return 0;
+  });
   await_copies(copies);
   return status;
 }

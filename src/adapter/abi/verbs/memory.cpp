@@ -111,7 +111,10 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
   core::require_no_windows(region.entry());
   region.pin.move_to(grant);
   region.adapter().shared_regions().remove(region.key);
+  strict::Auditor* auditor = region.adapter().auditor();
+  if (auditor != nullptr) auditor->on_region_end(region.entry());
   region.adapter().nic().keys.change_region(region.key, grant);
+  if (auditor != nullptr) auditor->on_registration(region.entry());
   region.adapter().shared_regions().add(region.key);
   region.pd = Use(&pd);
   region.abi().pd = &pd.abi();
@@ -245,9 +248,11 @@ Mr::Mr(Context& context, Pd& pd, const core::Grant& grant, Dm* device_memory)
   abi() = {context.handle(),     &pd.abi(),           nullptr, grant.length,
            core::row_index(key), raw(entry().lkey()), raw(key)};
   adapter().shared_regions().add(key);
+  if (strict::Auditor* auditor = adapter().auditor()) auditor->on_registration(entry());
 }
 
 Mr::~Mr() {
+  if (strict::Auditor* auditor = adapter().auditor()) auditor->on_region_end(entry());
   adapter().shared_regions().remove(key);
   adapter().nic().keys.remove(key);
 }

@@ -7,28 +7,28 @@
 namespace urnic::verbs {
 namespace {
 
-// A flush after a failure has been explained already. This explains one that the program caused.
-void note_flush(core::Nic& nic, const ibv_wc& wc) {
+// A flush after a failure has been explained already. This explains one that the program caused,
+// and returns whether it is one.
+bool note_flush(core::Nic& nic, const ibv_wc& wc) {
   core::QueuePair* qp = nic.find(Qpn{wc.qp_num});
-  if (qp == nullptr || !qp->take_stopped_by_program()) return;
+  if (qp == nullptr || !qp->take_stopped_by_program()) return false;
   log::defer(
       "flush",
       base::format(
           "wr_id {} on QP {:#x} was flushed, and nothing had failed\n"
           "  the program had moved the QP to the error state, by ibv_modify_qp or rdma_disconnect",
           wc.wr_id, wc.qp_num));
+  return true;
 }
 
 [[gnu::noinline]] const core::Cqe& take_one(Cq& cq) {
   core::Cqe& completion = cq.queue.pop();
   ibv_wc& wc = completion.wc;
   trace::polled(Qpn{wc.qp_num}, wc.wr_id, (wc.opcode & IBV_WC_RECV) != 0);
-  if (wc.status == IBV_WC_WR_FLUSH_ERR) [[unlikely]]
-    note_flush(cq.adapter().nic(), wc);
+  const bool is_own_flush = wc.status == IBV_WC_WR_FLUSH_ERR && note_flush(cq.adapter().nic(), wc);
   if (strict::Auditor* auditor = cq.adapter().auditor()) {
-    cq.adapter().placement().on_polled(cq.queue, wc);
-    auditor->poison(wc);
-    auditor->on_completions_taken();
+    cq.adapter().placement().on_polled(cq.queue, wc, auditor->accesses());
+    auditor->on_completion_taken(cq.notes, wc, is_own_flush);
   }
   return completion;
 }
@@ -53,10 +53,15 @@ template <typename Take>
     runtime::Adapter& adapter = cq.adapter();
     if (adapter.auditor() != nullptr) [[unlikely]]
       audit_poll(cq);
+    if (adapter.inspector().is_watching()) [[unlikely]]
+      adapter.inspector().note_poll(cq.queue);
     adapter.progress().poll(cq.queue);
     if (!cq.queue.empty()) {
       if (adapter.nic().has_short_path) count = cq.queue.pop_successes(room, take);
-      for (; count < room && !cq.queue.empty(); ++count) take(count, take_one(cq));
+      for (; count < room && !cq.queue.empty(); ++count) {
+        if (adapter.auditor() != nullptr && cq.hides_completion()) break;
+        take(count, take_one(cq));
+      }
     } else if (cq.queue.overrun()) {
       refuse_overrun(cq);
     }

@@ -143,6 +143,7 @@ void audit(const Object& owner, const core::ReceiveQueue* queue, const ibv_recv_
 
 [[gnu::noinline]] void post_general(const Qp& qp, const ibv_recv_wr& request) {
   audit(qp, qp.qp().receives(), request);
+  if (strict::Auditor* auditor = qp.adapter().auditor()) auditor->resources().on_receive(qp.qp());
   qp.qp().post_receive(request.wr_id, sges_of(request));
   if (qp.qp().state() == IBV_QPS_ERR) qp.adapter().progress().finish_call();
 }

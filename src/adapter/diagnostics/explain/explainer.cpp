@@ -97,8 +97,7 @@ Failure Explainer::on_failure(core::QueuePair& qp, const core::SendWqe& wqe, Fai
     if (failure == Failure::retries_exceeded && !explanation.was_reported()) {
       name_connected_qp(qp, local_peers_, explanation);
     }
-    const trace::CallSite site = posts_.find(posts_.id(qp, wqe)).site;
-    if (site != trace::CallSite{}) explanation.add("posted at {}", describe(site));
+    explanation.add_site("posted", posts_.find(posts_.id(qp, wqe)).site);
     if (failure == Failure::local_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
       explanation.attribute_to(core::Check::lifetimes);
     }
@@ -178,7 +177,7 @@ void Explainer::on_connection_error(core::QueuePair& qp, const core::ConnectionE
     explanation.narrow_cause(failure);
     add_fix(failure, explanation, qp.is_set_by_cm);
     add_qp_state(qp, false, qp.sends().size(), explanation);
-    if (failure != Failure::stream_ended) return explanation.report(nic_, qp.number());
+    if (failure != Failure::stream_ended) return void(explanation.report(nic_, qp.number()));
     // This is also how every healthy connection ends.
     if (qp.sends().size() != 0) return suspect(explanation, Severity::low);
     log::defer(explanation.cause(), explanation.text());
@@ -276,9 +275,8 @@ void Explainer::on_refusal(core::QueuePair& qp, const core::Refusal& refusal) {
                     {peer.exists() ? &peer.status() : nullptr, &qp.status(), "", field_names(qp)},
                     explanation);
     if (const core::RecvWqe* receive = refusal.receive) {
-      const trace::CallSite site = posts_.find(posts_.id(receive->queue, receive->position)).site;
-      if (site != trace::CallSite{})
-        explanation.add("the receive was posted at {}", describe(site));
+      explanation.add_site("the receive was posted",
+                           posts_.find(posts_.id(receive->queue, receive->position)).site);
     }
     if (failure == Failure::receive_memory_gone && nic_.profile.checks(core::Check::lifetimes)) {
       explanation.attribute_to(core::Check::lifetimes);

@@ -7,11 +7,18 @@ namespace urnic::explain {
 
 bool Explanation::was_reported() const { return log::was_reported(cause_); }
 
-void Explanation::report(core::Nic& nic, Qpn qp) const {
-  if (!check_) return log::report(cause_, text_, qp);
-  nic.counters.add(core::Counter::strict_findings);
-  const std::string_view name = core::check_names[raw(*check_)];
-  log::report_finding(cause_, base::format("strict ({}): {}", name, text_), qp);
+bool Explanation::report(core::Nic& nic, Qpn qp) const {
+  if (check_) {
+    if (findings::is_suppressed(*check_, sites_)) return false;
+    nic.counters.add(core::Counter::strict_findings);
+    findings::publish(findings::Kind::finding, *check_, cause_, text_, sites_, qp);
+  } else if (!was_reported()) {
+    std::string text = text_;
+    for (const auto& [what, site] : sites_)
+      text += base::format("\n  {} at {}", what, describe(site));
+    log::report(cause_, text, qp);
+  }
+  return true;
 }
 
 const FieldNames& field_names(const core::QueuePair& qp) {

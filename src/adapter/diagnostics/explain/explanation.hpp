@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapter/core/queue_pair.hpp"
+#include "adapter/diagnostics/findings.hpp"
 #include "base/text.hpp"
 
 namespace urnic::explain {
@@ -30,6 +31,10 @@ class Explanation {
     check_ = check;
     narrow_cause(core::check_names[raw(check)]);
   }
+  // A place in the program, which ends the text as "WHAT at PLACE". An unknown one is left out.
+  void add_site(std::string_view what, trace::CallSite site) {
+    if (site != trace::CallSite{}) sites_.push_back({what, site});
+  }
   // Replaces the fix of the failure's row, where the facts show a better one.
   std::string_view better_fix;
 
@@ -38,14 +43,16 @@ class Explanation {
   const std::string& cause() const { return cause_; }
   const std::string& text() const { return text_; }
 
-  // If the cause has been reported before, this only counts a finding.
-  void report(core::Nic& nic, Qpn qp = {}) const;
+  // If the cause has been reported before, this only counts a finding. Returns false for one that
+  // is suppressed.
+  bool report(core::Nic& nic, Qpn qp = {}) const;
 
  private:
   std::string text_;
   std::string cause_;
   bool cause_is_final_ = false;
   std::optional<core::Check> check_;
+  std::vector<findings::Site> sites_;
 };
 
 // What the program calls the settings of a QP.

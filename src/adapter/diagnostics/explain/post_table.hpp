@@ -5,12 +5,14 @@
 
 #include "adapter/core/queue_pair.hpp"
 #include "adapter/diagnostics/trace/call_sites.hpp"
+#include "adapter/diagnostics/trace/stack_frames.hpp"
 
 namespace urnic::explain {
 
 struct PostNote {
   trace::CallSite site{};
   std::optional<uint32_t> checksum{};  // Of the send buffer, when the WQE was posted.
+  trace::StackFrame frame{};           // The one that holds its buffer, if any.
 };
 
 class PostTable {

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -12,43 +11,20 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/text_file.hpp"
 
 namespace urnic::faults {
 namespace {
 
+using base::parse_duration;
+using base::parse_quantity;
 using base::refuse;
-
-using Unit = std::pair<std::string_view, double>;  // A name and its factor.
-
-// A number from 0 up, times its unit. `expected` says what would have been right.
-double parse_quantity(std::string_view text, std::initializer_list<Unit> units,
-                      std::string_view expected) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error == std::errc() && number >= 0 && std::isfinite(number)) {
-    const std::string typed = base::keyword_of({end, text.end()});
-    if (typed.empty() && number == 0) return 0;
-    for (const auto& [name, factor] : units)
-      if (name == typed) return number * factor;
-  }
-  refuse(EINVAL, "'{}' is not {}", text, expected);
-}
 
 double parse_chance(std::string_view text) {
   const double chance = parse_quantity(text, {{"", 1}, {"%", 0.01}}, "a chance such as 1% or 0.01");
   if (chance <= 1) return chance;
   refuse(EINVAL, "'{}' is more than 100%{}", text,
          text.ends_with('%') ? "" : "; a percentage needs its % sign");
-}
-
-Duration parse_duration(std::string_view text, Duration longest) {
-  const double nanoseconds = parse_quantity(
-      text, {{"ns", 1}, {"us", 1e3}, {"\u00b5s", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}},
-      "a time such as 50us, 2ms or 1.5s");
-  if (nanoseconds > static_cast<double>(longest.count())) {
-    refuse(EINVAL, "'{}' is longer than the limit of {} s", text, longest / 1s);
-  }
-  return Duration(std::llround(nanoseconds));
 }
 
 size_t parse_buffer(std::string_view text) {
@@ -188,21 +164,6 @@ void check_order_of_events(std::vector<DeviceEvent>& device_events) {
   }
 }
 
-// Windows saves text with a byte-order mark, and at times as UTF-16. Outside its comments a plan is
-// ASCII but for the micro sign, so the low bytes are enough.
-std::string without_encoding(std::string text) {
-  if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
-  const bool is_little = text.starts_with("\xff\xfe");
-  if (!is_little && !text.starts_with("\xfe\xff")) return text;
-  std::string narrow;
-  for (size_t at = 2; at + 1 < text.size(); at += 2) {
-    const char low = text[at + (is_little ? 0 : 1)];
-    const bool is_ascii = text[at + (is_little ? 1 : 0)] == '\0' && (low & 0x80) == 0;
-    narrow += is_ascii ? low : (low == '\xb5' ? 'u' : '?');
-  }
-  return narrow;
-}
-
 std::string read_plan(const std::string& value) {
   const bool names_file = value.find('=') == std::string::npos || access(value.c_str(), F_OK) == 0;
   if (!names_file) return value;
@@ -211,14 +172,7 @@ std::string read_plan(const std::string& value) {
     refuse(EINVAL, "'{}' is neither a plan such as loss=1% nor a file that can be read: {}", value,
            std::generic_category().message(errno));
   }
-  std::string text(max_plan_bytes, '\0');
-  for (size_t size = 0; size < text.size();) {
-    const ssize_t more =
-        base::checked(read(file.get(), &text[size], text.size() - size), "read the plan " + value);
-    size += static_cast<size_t>(more);
-    if (more == 0) return without_encoding(text.substr(0, size)) + '\n';
-  }
-  refuse(EINVAL, "{} is longer than the limit of {} KiB", value, max_plan_bytes / 1024);
+  return base::without_encoding(base::read_all(file, value, max_plan_bytes)) + '\n';
 }
 
 }  // namespace

@@ -11,22 +11,31 @@ using core::Check;
 using explain::counted;
 using explain::Explanation;
 
-// Long enough for a program to do whatever it does right after posting.
-constexpr Duration hold_time = 200us;
+// A program that trusts a poisoned field fails at once.
+constexpr Duration poison_remark_time = 250ms;
+constexpr std::string_view poison_cause = "poison";
+constexpr std::string_view hidden_completion_cause = "hidden completion";
 constexpr size_t max_unpolled = 1024;
 constexpr uint64_t armings_per_empty_wake_up = 3;
 
 }  // namespace
 
-Auditor::Auditor(core::Nic& nic, explain::PostTable& posts)
-    : nic_(nic), posts_(posts), hold_(nic.scheduler, [this] { release_held(); }) {
+Auditor::Auditor(const base::Settings& settings, core::Nic& nic, explain::PostTable& posts,
+                 fabric::SharedHeader& own, fabric::LocalPeers& peers)
+    : nic_(nic),
+      posts_(posts),
+      poison_remark_(nic.scheduler, [this] { withdraw_poison_remark(); }),
+      accesses_(nic, posts, own, peers),
+      schedule_(nic, posts, settings.seed, own, peers) {
+  findings::configure(settings);
+  // After the other checks, since this one erases the notes that they read.
   nic.attach(*this);
 }
 
 void Auditor::report(Check check, Explanation explanation, trace::CallSite site, Qpn qp) {
   explanation.attribute_to(check);
   explanation.narrow_cause(site);
-  if (!explanation.was_reported()) explanation.add("posted at {}", describe(site));
+  explanation.add_site("posted", site);
   explanation.report(nic_, qp);
 }
 
@@ -70,14 +79,16 @@ void Auditor::on_address(const ibv_ah_attr& address) {
   explanation.narrow_cause(trace::current_call_site());
   explanation.add("fix: set {} in the ibv_ah_attr",
                   address.is_global == 0 ? "is_global, grh.dgid and grh.sgid_index" : "port_num");
-  explanation.add("called at {}", describe(trace::current_call_site()));
-  explanation.report(nic_);
-  base::refuse(EINVAL, "{}", mistake);
+  explanation.add_site("called", trace::current_call_site());
+  if (explanation.report(nic_)) base::refuse(EINVAL, "{}", mistake);
 }
 
 void Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request) {
   const trace::CallSite site = trace::current_call_site();
-  posts_.set(posts_.id(&queue, queue.next_position()), {site});
+  const size_t sges =
+      request.sg_list != nullptr ? std::clamp<int64_t>(request.num_sge, 0, queue.max_sges()) : 0;
+  posts_.set(posts_.id(&queue, queue.next_position()),
+             {.site = site, .frame = accesses_.frame_of({request.sg_list, sges})});
   if (!checks(Check::sizes) || request.num_sge != 1 || queue.max_sges() != 0) return;
   Explanation explanation(base::format(
       "the receive with wr_id {} has 1 SGE, but its queue was created for 0", request.wr_id));
@@ -86,43 +97,61 @@ void Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& req
 }
 
 void Auditor::on_staged(core::QueuePair& qp, core::SendWqe& wqe) {
-  explain::PostNote note{trace::current_call_site()};
-  const bool will_be_sent = std::holds_alternative<Request>(wqe.work) && qp.state() == IBV_QPS_RTS;
-  if (will_be_sent && checks(Check::send_buffers)) note.checksum = checksum_of(qp, wqe, wqe.sges());
+  explain::PostNote note{last_sites_[&qp] = trace::current_call_site()};
+  if (std::holds_alternative<Request>(wqe.work) && qp.state() == IBV_QPS_RTS) {
+    const bool follows_read = races_.on_staged(qp, wqe, note.site);
+    if (checks(Check::send_buffers) && !follows_read)
+      note.checksum = checksum_of(qp, wqe, wqe.sges());
+    if (awaits_response(wqe.request().operation)) excuse_earlier_sends(qp, wqe);
+    note.frame = accesses_.frame_of(wqe.sges());
+    accesses_.check_request(qp, wqe, wqe.sges(), {note.site});
+    if (unpolled_.size() < max_unpolled)
+      unpolled_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}, note});
+  }
   posts_.set(posts_.id(qp, wqe), note);
-  if (!will_be_sent) return;
-  if (checks(Check::read_order)) check_read_order(qp, wqe, note.site);
-  if (unpolled_.size() < max_unpolled)
-    unpolled_.push_back({&qp, wqe, {wqe.sges().begin(), wqe.sges().end()}, note});
 }
 
-void Auditor::commit(core::QueuePair& qp) {
-  core::SendQueue& sends = qp.sends();
-  // Holding WQEs back must not fill the queue.
-  const bool holds = (checks(Check::send_buffers) || checks(Check::read_order)) &&
-                     sends.size() + 1 < qp.attributes().cap.max_send_wr / 2;
-  if (holds && (held_.empty() || held_.back() != &qp)) held_.push_back(&qp);
-  if (holds && !hold_.running()) hold_.start(hold_time);
-  sends.commit(holds ? core::SendQueue::Doorbell::later : core::SendQueue::Doorbell::now);
-}
-
-void Auditor::release_held() {
-  hold_.stop();
-  for (core::QueuePair* qp : std::exchange(held_, {})) {
-    if (qp->state() == IBV_QPS_RTS) qp->transport().ring_doorbell();
+// A response comes only after the earlier requests of its QP have arrived.
+void Auditor::excuse_earlier_sends(const core::QueuePair& qp, const core::SendWqe& wqe) {
+  for (UnpolledWqe& each : unpolled_) {
+    if (each.qp != &qp || !each.note.checksum) continue;
+    const auto overlap = [](const ibv_sge& left, const ibv_sge& right) {
+      return range_of(left).overlaps(range_of(right));
+    };
+    if (std::ranges::find_first_of(each.sges, wqe.sges(), overlap) != each.sges.end())
+      each.note.checksum.reset();
   }
 }
 
 void Auditor::on_poll() {
-  for (const UnpolledWqe& each : std::exchange(unpolled_, {}))
+  for (const UnpolledWqe& each : unpolled_) {
     verify_unchanged(*each.qp, each.wqe, each.sges, each.note);
-  release_held();
+    accesses_.check_request(*each.qp, each.wqe, each.sges, each.note);
+  }
+  unpolled_.clear();
+  races_.on_poll();
+  schedule_.release();
 }
 
-void Auditor::on_completions_taken() {
-  std::erase_if(reads_, [](const Read& read) {
-    return read.slot == nullptr || read.qp->sends().size() == 0;
-  });
+bool Auditor::hides_completion(CqNotes& cq) const {
+  const Duration delay = schedule_.delay_of_completion(cq.completions);
+  if (delay == 0ns) return false;
+  const Time now = nic_.scheduler.now();
+  if (cq.shown_at == Time{}) {
+    cq.shown_at = now + delay;
+    log::defer(hidden_completion_cause,
+               "strict (schedules): a poll missed a completion whose request was over\n"
+               "  a completion may come any time after its data; poll until it does");
+  }
+  if (now >= cq.shown_at) log::cancel_deferred(hidden_completion_cause);
+  return now < cq.shown_at;
+}
+
+void Auditor::on_completion_taken(CqNotes& cq, ibv_wc& wc, bool is_own_flush) {
+  ++cq.completions;
+  cq.shown_at = {};
+  poison(wc, is_own_flush);
+  races_.on_completions_taken();
 }
 
 void Auditor::on_send_completed(core::QueuePair& qp, uint64_t /*position*/,
@@ -131,7 +160,28 @@ void Auditor::on_send_completed(core::QueuePair& qp, uint64_t /*position*/,
   posts_.erase(posts_.id(qp, wqe));
   if (failed(failure) || !std::holds_alternative<Request>(wqe.work)) return;
   verify_unchanged(qp, wqe, wqe.sges(), note);
-  if (wqe.request().operation == Operation::read) apply_overtaking_writes(qp, wqe);
+  if (awaits_response(wqe.request().operation)) races_.on_succeeded(qp, wqe);
+}
+
+void Auditor::on_receive_completed(core::QueuePair& qp, const core::RecvWqe& receive,
+                                   const ibv_wc& wc, core::CompletionQueue& /*cq*/) {
+  const auto id = posts_.id(receive.queue, receive.position);
+  // Otherwise the check comes when the message lands.
+  if (wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_RECV && !checks(Check::receive_buffers))
+    accesses_.check_receive(qp.number(), wc.wr_id, receive.sges(), wc.byte_len, posts_.find(id));
+  posts_.erase(id);
+}
+
+trace::CallSite Auditor::site_of_request(const core::QueuePair& qp) const {
+  if (qp.sends().size() != 0) return posts_.find(posts_.id(qp, *qp.sends().oldest_or_last())).site;
+  const auto last = last_sites_.find(&qp);
+  return last != last_sites_.end() ? last->second : trace::CallSite{};
+}
+
+trace::CallSite Auditor::site_of_receive(const core::QueuePair& qp) const {
+  const core::ReceiveQueue* queue = qp.receives();
+  if (queue == nullptr || queue->size() == 0) return {};
+  return posts_.find(posts_.id(queue, queue->next_position() - queue->size())).site;
 }
 
 void Auditor::on_destroy(core::QueuePair& qp) {
@@ -142,16 +192,23 @@ void Auditor::on_destroy(core::QueuePair& qp) {
 
 void Auditor::forget(const core::QueuePair& qp) {
   std::erase_if(unpolled_, [&](const UnpolledWqe& each) { return each.qp == &qp; });
-  std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
-  std::erase(held_, &qp);
+  last_sites_.erase(&qp);
+  races_.forget(qp);
+  schedule_.forget(qp);
 }
 
-void Auditor::poison(ibv_wc& wc) const {
+void Auditor::withdraw_poison_remark() {
+  poison_remark_.stop();
+  log::cancel_deferred(poison_cause);
+}
+
+void Auditor::poison(ibv_wc& wc, bool is_own_flush) {
   constexpr uint32_t junk = 0xa5a5a5a5;
   if (!checks(Check::completion_fields)) return;
   if (wc.status == IBV_WC_SUCCESS) {
     if ((wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) == 0) wc.imm_data = junk;
     if (wc.opcode == IBV_WC_SEND || wc.opcode == IBV_WC_RDMA_WRITE) wc.byte_len = junk;
+    if (poison_remark_.running()) withdraw_poison_remark();
     return;
   }
   const ibv_wc defined = wc;
@@ -162,8 +219,11 @@ void Auditor::poison(ibv_wc& wc) const {
   wc.status = defined.status;
   wc.qp_num = defined.qp_num;
   wc.vendor_err = defined.vendor_err;
+  // Any other failure has been explained, and is reason enough for the program to fail.
+  if (!is_own_flush) return;
+  poison_remark_.start(poison_remark_time);
   log::defer(
-      "poison",
+      poison_cause,
       base::format("strict (completion-fields): the failed completion of wr_id {} on QP {:#x} was "
                    "poisoned\n  only its wr_id, status, qp_num and vendor_err are defined",
                    wc.wr_id, wc.qp_num));

@@ -2,17 +2,31 @@
 // it can see. Checks that keep no state are in core/, beside the rule that they change.
 #pragma once
 
-#include <list>
-
 #include "adapter/diagnostics/explain/explanation.hpp"
 #include "adapter/diagnostics/explain/post_table.hpp"
+#include "adapter/diagnostics/strict/access_checks.hpp"
+#include "adapter/diagnostics/strict/races.hpp"
+#include "adapter/diagnostics/strict/resources.hpp"
+#include "adapter/diagnostics/strict/schedule.hpp"
 
 namespace urnic::strict {
 
+// What the auditor keeps about a CQ.
+struct CqNotes {
+  trace::CallSite armed_at{};
+  uint64_t completions = 0;  // Those that the program has taken.
+  Time shown_at{};           // When it may see the next, once a poll has found that one.
+  uint64_t events = 0;
+};
+
 class Auditor final : core::QueueObserver {
  public:
-  Auditor(core::Nic& nic, explain::PostTable& posts);
+  Auditor(const base::Settings& settings, core::Nic& nic, explain::PostTable& posts,
+          fabric::SharedHeader& own, fabric::LocalPeers& peers);
   Auditor(const Auditor&) = delete;
+
+  Resources& resources() { return resources_; }
+  const AccessChecks& accesses() const { return accesses_; }
 
   // A call to post has been refused. Reports it if a lenient adapter would have taken it.
   void on_refused_send(core::QueuePair& qp, const ibv_send_wr& request);
@@ -23,20 +37,31 @@ class Auditor final : core::QueueObserver {
 
   void on_staged(core::QueuePair& qp, core::SendWqe& wqe);
   // Commits the staged requests, but lets them go only a little later.
-  void commit(core::QueuePair& qp);
+  void commit(core::QueuePair& qp) { schedule_.commit(qp); }
 
   // The program polls or arms a CQ.
   void on_poll();
-  void on_completions_taken();
-  void poison(ibv_wc& wc) const;
+  // Whether the poll of a CQ that has never been armed is to miss its next completion for now.
+  bool hides_completion(CqNotes& cq) const;
+  // `is_own_flush` says that the program itself brought the failure about.
+  void on_completion_taken(CqNotes& cq, ibv_wc& wc, bool is_own_flush);
+  Duration delay_of_event(CqNotes& cq) const { return schedule_.delay_of_event(cq.events++); }
+  // The program has gone on past a poisoned completion, so a failure is no longer due to that.
+  void withdraw_poison_remark();
   // Whether this arming of a CQ is to raise an event at once, with no CQE behind it.
   bool raises_spurious_event();
 
   // Returns how many bytes `grant` pins, in place of `before`. Refuses with ENOMEM what hardware
-  // could
-  // not pin.
+  // could not pin.
   uint64_t pin(const core::Grant& grant, uint64_t before);
+  void on_registration(const core::KeyEntry& region);
+  // The first is for ibv_dereg_mr, and the second for any end of a region.
   void on_deregistration(const core::KeyEntry& region);
+  void on_region_end(const core::KeyEntry& region);
+
+  // Of the QP's oldest outstanding request, or else its last; and of its oldest receive.
+  trace::CallSite site_of_request(const core::QueuePair& qp) const;
+  trace::CallSite site_of_receive(const core::QueuePair& qp) const;
 
   // The program has stopped the QP, and so given up its WQEs.
   void forget(const core::QueuePair& qp);
@@ -51,26 +76,12 @@ class Auditor final : core::QueueObserver {
     explain::PostNote note;
   };
 
-  struct Overtaker {
-    Request request;
-    std::vector<std::byte> payload;
-  };
-
-  // A READ of which the program has seen no completion.
-  struct Read {
-    const core::QueuePair* qp;
-    const core::SendWqe* slot;  // Null once it has succeeded.
-    core::SendWqe wqe;
-    std::vector<Overtaker> overtakers;
-  };
-
   bool checks(core::Check check) const { return nic_.profile.checks(check); }
   void on_send_completed(core::QueuePair& qp, uint64_t position, const core::SendWqe& wqe,
                          core::Failure failure) override;
-  void on_receive_completed(core::QueuePair&, const core::RecvWqe& receive, const ibv_wc&,
-                            core::CompletionQueue&) override {
-    posts_.erase(posts_.id(receive.queue, receive.position));
-  }
+  void on_receive_completed(core::QueuePair& qp, const core::RecvWqe& receive, const ibv_wc& wc,
+                            core::CompletionQueue& cq) override;
+  void on_access(core::QueuePair& qp, Operation, uint32_t) override { schedule_.on_arrival(qp); }
   void on_state_change(core::QueuePair& qp) override {
     if (qp.state() == IBV_QPS_RESET) on_destroy(qp);
   }
@@ -82,19 +93,20 @@ class Auditor final : core::QueueObserver {
                                       std::span<const ibv_sge> sges) const;
   void verify_unchanged(const core::QueuePair& qp, const core::SendWqe& wqe,
                         std::span<const ibv_sge> sges, const explain::PostNote& note);
-  void release_held();
-
-  void check_read_order(core::QueuePair& qp, core::SendWqe& wqe, trace::CallSite site);
-  void apply_overtaking_writes(core::QueuePair& qp, const core::SendWqe& wqe);
+  void excuse_earlier_sends(const core::QueuePair& qp, const core::SendWqe& wqe);
+  void poison(ibv_wc& wc, bool is_own_flush);
 
   core::Nic& nic_;
   explain::PostTable& posts_;
   std::vector<UnpolledWqe> unpolled_;
-  std::vector<core::QueuePair*> held_;
-  base::Timer hold_;
-  std::list<Read> reads_;
+  std::map<const core::QueuePair*, trace::CallSite> last_sites_;
+  base::Timer poison_remark_;
   uint64_t armings_ = 0;
   uint64_t pinned_bytes_ = 0;
+  AccessChecks accesses_;
+  Races races_{nic_};
+  Resources resources_{nic_};
+  Schedule schedule_;
 };
 
 }  // namespace urnic::strict

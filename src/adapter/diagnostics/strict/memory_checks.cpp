@@ -70,53 +70,6 @@ void Auditor::verify_unchanged(const core::QueuePair& qp, const core::SendWqe& w
   report(Check::send_buffers, explanation, note.site, qp.number());
 }
 
-void Auditor::check_read_order(core::QueuePair& qp, core::SendWqe& wqe, trace::CallSite site) {
-  const Request& request = wqe.request();
-  if (wqe.fenced) std::erase_if(reads_, [&](const Read& read) { return read.qp == &qp; });
-  if (request.operation == Operation::read) return reads_.push_back({&qp, &wqe, wqe, {}});
-  if (request.operation == Operation::send || request.operation == Operation::flush) return;
-
-  for (Read& read : reads_) {
-    const Request& wanted = read.wqe.request();
-    if (read.qp != &qp || wanted.rkey != request.rkey || request.length == 0 ||
-        wanted.length == 0 || wanted.address >= request.address + request.length ||
-        request.address >= wanted.address + wanted.length) {
-      continue;
-    }
-    Explanation explanation(base::format("{} may overtake the READ (wr_id {}) before it",
-                                         explain::name_of(qp, wqe), read.wqe.wr_id));
-    explanation.add("it changes {} at {:#x}, while the READ wants {} at {:#x}",
-                    counted(request.length, "byte"), request.address,
-                    counted(wanted.length, "byte"), wanted.address);
-    explanation.add("fix: give it IBV_SEND_FENCE, or poll the READ's completion first");
-    report(Check::read_order, explanation, site, qp.number());
-
-    if (!carries_payload(request.operation) || request.length > qp.max_message_bytes()) continue;
-    Overtaker overtaker{request, std::vector<std::byte>(request.length)};
-    if (qp.sends().fetch(wqe, 0, overtaker.payload))
-      read.overtakers.push_back(std::move(overtaker));
-  }
-}
-
-// Copying the WRITE's payload over the READ's result has the same effect as running the WRITE
-// first.
-void Auditor::apply_overtaking_writes(core::QueuePair& qp, const core::SendWqe& wqe) {
-  const auto read = std::ranges::find(reads_, &wqe, &Read::slot);
-  if (read == reads_.end()) return;
-  read->slot = nullptr;
-  const Request& wanted = wqe.request();
-  for (const auto& [write, payload] : read->overtakers) {
-    const uint64_t start = std::max(wanted.address, write.address);
-    const uint64_t size =
-        std::min(wanted.address + wanted.length, write.address + write.length) - start;
-    core::Segments target;
-    if (!failed(nic_.keys.translate_local(qp.domain(), IBV_ACCESS_LOCAL_WRITE, wqe.sges(),
-                                          start - wanted.address, size, target))) {
-      core::dma::scatter(ConstBytes(payload).subspan(start - write.address, size), target);
-    }
-  }
-}
-
 uint64_t Auditor::pin(const core::Grant& grant, uint64_t before) {
   uint64_t bytes = 0;
   if (checks(Check::memlock) && (grant.access & IBV_ACCESS_ON_DEMAND) == 0 && grant.length != 0 &&
@@ -139,6 +92,16 @@ uint64_t Auditor::pin(const core::Grant& grant, uint64_t before) {
   return bytes;
 }
 
+void Auditor::on_registration(const core::KeyEntry& region) {
+  accesses_.on_registration(region);
+  resources_.on_registration(region.grant);
+}
+
+void Auditor::on_region_end(const core::KeyEntry& region) {
+  accesses_.on_region_end(region);
+  resources_.on_region_end(region.grant);
+}
+
 void Auditor::on_deregistration(const core::KeyEntry& region) {
   if (!checks(Check::lifetimes)) return;
   bool found = false;
@@ -151,7 +114,7 @@ void Auditor::on_deregistration(const core::KeyEntry& region) {
     explanation.add("the request has {} at {:#x}, with lkey {:#x}", counted(sge->length, "byte"),
                     sge->addr, sge->lkey);
     explanation.add("fix: first poll its completion, or destroy the QP");
-    explanation.add("deregistered at {}", describe(trace::current_call_site()));
+    explanation.add_site("deregistered", trace::current_call_site());
     report(Check::lifetimes, explanation, site, qp);
   };
   for (const UnpolledWqe& each : unpolled_) {

@@ -4,17 +4,17 @@
 
 #include <map>
 
-#include "adapter/core/queue_pair.hpp"
+#include "adapter/diagnostics/strict/access_checks.hpp"
 
 namespace urnic::strict {
 
 class Placement final : core::PlacementHook, core::QueueObserver {
  public:
   // Attaches itself to `nic` only if the profile asks for either.
-  explicit Placement(core::Nic& nic);
+  Placement(core::Nic& nic, const explain::PostTable& posts);
 
   // Copies a polled receive's bytes to its buffer, or turns `wc` into the failure to do so.
-  void on_polled(const core::CompletionQueue& cq, ibv_wc& wc);
+  void on_polled(const core::CompletionQueue& cq, ibv_wc& wc, const AccessChecks& accesses);
   void forget(const core::CompletionQueue& cq);
 
  private:
@@ -22,7 +22,13 @@ class Placement final : core::PlacementHook, core::QueueObserver {
     core::Domain domain;
     std::vector<ibv_sge> sges;
     std::vector<std::byte> bytes;
+    uint64_t wr_id;
+    explain::PostNote note;
+    base::Range payload{};  // The part of it that the first SGE for the payload gets.
+    uint32_t payload_offset = 0;
   };
+
+  void check_for_race(const core::QueuePair& qp, DeferredReceive& receive);
 
   void redirect(core::QueuePair& qp, Operation operation, uint32_t offset, uint32_t size,
                 core::Segments& target) override;
@@ -33,9 +39,12 @@ class Placement final : core::PlacementHook, core::QueueObserver {
   void on_destroy(core::QueuePair& qp) override;
 
   core::Nic& nic_;
+  const explain::PostTable& posts_;
   std::map<Qpn, std::vector<std::byte>> staged_;  // The message that is arriving.
   // By the address of their CQ and their QP, in the order of their CQEs.
   std::multimap<std::pair<uint64_t, Qpn>, DeferredReceive> deferred_;
+  // The latest of those for each place, by the end of its `payload`.
+  std::map<uint64_t, const DeferredReceive*> latest_;
 };
 
 }  // namespace urnic::strict
