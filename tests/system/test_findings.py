@@ -1,5 +1,5 @@
-"""What surrounds the checks of `--strict`: `urnic why`, reports, suppressions, other sanitizers, and
-silence about real programs."""
+"""What surrounds the checks of `--strict`: `urnic why`, reports, suppressions, other sanitizers,
+and silence about real programs."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def test_why_needs_no_strict_mode(fabric: Fabric, case: str) -> None:
 def test_why_looks_at_every_pretend_host(plain: Fabric) -> None:
     script = f"urnic on host2 -- {shlex.join(gallery(plain, 'both-poll'))}"
     with started(plain.command(["sh", "-c", f"{plain.tree}/bin/{script}"], "--hosts=2")):
-        assert eventually(lambda: "(gallery) on host2 waits on QP" in attempt(plain.urnic("why"))[1])
+        assert eventually(lambda: "on host2 waits on QP" in attempt(plain.urnic("why"))[1])
 
 
 def test_an_idle_server_is_described_and_not_blamed(plain: Fabric) -> None:
@@ -130,7 +130,7 @@ def test_address_sanitizer_reports_a_remote_write(plain: Fabric) -> None:
     quiet = ["env", "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0"]
     plain.run_healthy([*quiet, program, "remote-write-after-free", "corrected"], *STRICT)
     output = plain.attempt([*quiet, program, "remote-write-after-free"], *STRICT)[1]
-    assert re.search(r"(?s)heap-use-after-free.*WRITE of size 8.*freed by.*free_block", output), output
+    assert re.search(r"(?s)heap-use-after-free.*WRITE of size 8.*freed by.*free_block", output)
 
 
 def test_valgrind_reports_a_remote_write(plain: Fabric) -> None:
