@@ -65,8 +65,10 @@ bool links_verbs(std::string_view file) {
   const auto holds = [&](const auto& name) {
     return memmem(start, size, &name, sizeof name) != nullptr;
   };
+  // NOLINTBEGIN(bugprone-string-literal-with-embedded-nul): `holds` takes the whole array.
   const bool links = std::string_view(static_cast<char*>(start), size).starts_with("\177ELF") &&
                      (holds("\0libibverbs.so.1") || holds("\0librdmacm.so.1"));
+  // NOLINTEND(bugprone-string-literal-with-embedded-nul)
   munmap(start, size);
   return links;
 }

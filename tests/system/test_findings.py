@@ -32,6 +32,12 @@ def test_why_looks_at_every_pretend_host(plain: Fabric) -> None:
         assert eventually(lambda: "on host2 waits on QP" in attempt(plain.urnic("why"))[1])
 
 
+def test_strict_mode_watches_every_pretend_host(plain: Fabric) -> None:
+    command = [plain.tree / "bin/urnic", "on", "host2", "--", *gallery(plain, "plain-write")]
+    with started(plain.command(command, "--hosts=2", *WATCHED)) as hung:
+        hung.wait_until(lambda: f"on host2 waits for {HANGS['plain-write']}" in hung.output())
+
+
 def test_an_idle_server_is_described_and_not_blamed(plain: Fabric) -> None:
     with started(plain.command("rping -s -p 7471", *WATCHED)) as server:
         assert eventually(lambda: "listens on port 7471" in run(plain.urnic("why")))

@@ -144,7 +144,7 @@ std::vector<Address> Host::addresses() const {
 
 std::optional<uint8_t> Host::sibling_with(const Address& address) const {
   if (address == addresses_[address.family()]) return std::nullopt;
-  for (uint8_t device = 0; device < first_addresses_.size(); ++device) {
+  for (uint8_t device = 0; device < static_cast<uint8_t>(first_addresses_.size()); ++device) {
     if (device != device_ &&
         (address == ipv4_of(device) || address == first_addresses_[device][Family::ipv6]))
       return device;
@@ -162,7 +162,7 @@ uint8_t Host::device_towards(const Address& destination) const {
   if (syscall(SYS_connect, probe.get(), &name.any, name.size()) != 0 ||
       getsockname(probe.get(), &name.any, &size) != 0)
     return 0;
-  for (uint8_t device = 0; device < first_addresses_.size(); ++device) {
+  for (uint8_t device = 0; device < static_cast<uint8_t>(first_addresses_.size()); ++device) {
     if (first_addresses_[device][destination.family()] == Address::from_socket(name.any))
       return device;
   }

@@ -17,7 +17,7 @@ class DeviceFiles {
   const std::filesystem::path& path() const { return root_.path; }
   // It reaches the files from a container that has another /tmp.
   int descriptor() const { return descriptor_.get(); }
-  size_t device_count() const { return devices_.size(); }
+  uint8_t device_count() const { return static_cast<uint8_t>(devices_.size()); }
 
   // These two leave a file as it was if it cannot be written.
   void show(const core::Conditions& conditions) noexcept;

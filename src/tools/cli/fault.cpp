@@ -76,7 +76,7 @@ class LocalDevices {
       : settings_(settings), daemon_(settings), counts_(daemon_.count(0)) {}
 
   bool is_in_use() const { return !counts_.empty() && counts_.front().is_in_use != 0; }
-  size_t size() const { return counts_.size(); }
+  uint8_t size() const { return static_cast<uint8_t>(counts_.size()); }
 
   std::vector<std::string> names() const {
     std::vector<std::string> all;
@@ -86,7 +86,7 @@ class LocalDevices {
   }
 
   std::optional<uint8_t> find(std::string_view name) const {
-    for (uint8_t device = 0; device < counts_.size(); ++device) {
+    for (uint8_t device = 0; device < size(); ++device) {
       if (std::ranges::count(names_in(counts_[device]), name) != 0) return device;
     }
     return std::nullopt;
@@ -137,7 +137,7 @@ class LocalDevices {
   }
 
   void provide_address(uint8_t device, const Address& address) const {
-    for (uint8_t other = 0; other < counts_.size(); ++other) {
+    for (uint8_t other = 0; other < size(); ++other) {
       if (other != device && counts_[other].address == address)
         refuse(EADDRINUSE, "another device has the address {}", address.text());
     }

@@ -43,7 +43,7 @@ std::string about_thread(const Process& process, const Thread& thread) {
 }
 
 std::string about_qp(const Picture& picture, const Process& process, const Qp& qp) {
-  const std::string text =
+  std::string text =
       format("QP {:#x} ({}) has {} outstanding and {} posted", qp.number, core::name_of(qp.state),
              counted(qp.sends, "request"), counted(qp.receives, "receive"));
   const Peer peer = picture.peer_of(process, qp);

@@ -117,8 +117,10 @@ Cq::Cq(Context& context, const ibv_cq_init_attr_ex& wanted)
   abi().cq_context = wanted.cq_context;
   abi().cqe = static_cast<int>(queue.capacity());
   add_extended_polling(abi());
+  // Made first, since nothing may fail after the offer.
+  std::set<Inspected*> entry{this};
   if (channel && adapter().nic().has_short_path) make_event_offer();
-  adapter().inspector().subjects.insert(this);
+  adapter().inspector().subjects.merge(entry);
   if (channel) ++channel->abi().refcnt;
 }
 

@@ -17,8 +17,8 @@ struct PaddedDevice {
 std::array<PaddedDevice, base::max_devices> padded_devices;
 
 uint8_t device_index(const ibv_device* device) {
-  for (uint8_t index = 0; index < padded_devices.size(); ++index) {
-    if (device == &padded_devices[index].device) return index;
+  for (size_t index = 0; index < padded_devices.size(); ++index) {
+    if (device == &padded_devices[index].device) return static_cast<uint8_t>(index);
   }
   base::refuse(ENODEV, "that is not a device from ibv_get_device_list");
 }

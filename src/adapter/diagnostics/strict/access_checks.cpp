@@ -167,10 +167,13 @@ void AccessChecks::on_located(core::QueuePair& qp, const Request& request,
     return base::format("an incoming {} on QP {:#x}", core::row_of(request.operation).name,
                         raw(qp.number()));
   };
-  // The whole request, since no one packet of it need cross the end of a block.
-  const uint64_t start = key->grant.translate(request.address);
+  // With its first packet comes the whole request, of which no one packet need cross a block's end.
+  const iovec& piece = bytes.pieces().front();
+  const uint64_t start = address_of(piece.iov_base);
+  const uint64_t size =
+      start == key->grant.translate(request.address) ? request.length : piece.iov_len;
   const Access access{qp.number(), request.operation != Operation::read, name};
-  if (!check_bytes(access, region, {start, start + request.length})) return;
+  if (!check_bytes(access, region, {start, start + size})) return;
   own_.strict.address = request.address;
   own_.strict.requester = qp.peer();
 }

@@ -30,8 +30,11 @@ bool is_dead_stack(pid_t thread, uint64_t address) {
 // For the hooks, which our own allocations reach too, with the lock held. They must keep errno.
 template <typename Work>
 bool with_lock(base::Lock& lock, Work work) noexcept {
+  if (lock.is_held_by_this_thread()) return false;
   const int error = errno;
-  if (!lock.lock_until(never)) return false;
+  // An allocator may unmap under a lock of its own, for which our lock's holder is waiting.
+  if (!lock.try_lock_in_turn() && !lock.lock_until(std::chrono::steady_clock::now() + 1s))
+    return false;
   bool result = false;
   try {
     result = work();
