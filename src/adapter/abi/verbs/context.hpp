@@ -201,7 +201,7 @@ int await_acknowledgements(const char* function, std::string_view noun, const vo
 template <typename Destroyed>
 int destroy_call(const char* function, const void* handle) noexcept {
   CopiesInProgress copies;
-  const int status = await_acknowledgements(function, Destroyed::noun, handle, [&]() -> uint32_t {
+  const auto attempt = [&]() -> uint32_t {
     Destroyed& object = Destroyed::require(handle);
     runtime::Adapter::check_descriptors();
     if (object.adapter().is_abandoned() && !Destroyed::survives_fork) return 0;
@@ -217,7 +217,9 @@ int destroy_call(const char* function, const void* handle) noexcept {
     if (object.unacknowledged != 0) return object.unacknowledged;
     object.context().destroy(object, &copies);
     return 0;
-  });
+  };
+  // By reference, so that destroying needs no memory.
+  const int status = await_acknowledgements(function, Destroyed::noun, handle, std::cref(attempt));
   await_copies(copies);
   return status;
 }
