@@ -3,7 +3,7 @@ if(URNIC_SANITIZERS)
 endif()
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
-foreach(name hello pingpong stencil broadcast kv)
+foreach(name hello pingpong stencil broadcast kv server)
   add_executable(example_${name} ${name}.cpp)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
   target_link_libraries(example_${name} PRIVATE urnic::zerocopy)

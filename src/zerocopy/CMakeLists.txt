@@ -24,14 +24,14 @@ target_include_directories(urnic_zerocopy PUBLIC $<BUILD_INTERFACE:${PROJECT_SOU
 target_include_directories(urnic_zerocopy SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
 # An installed copy is given the libraries of the machine where it is used: see packaging/.
 target_link_libraries(urnic_zerocopy PRIVATE $<BUILD_INTERFACE:${RDMACM_LIBRARY}>
-                      $<BUILD_INTERFACE:${VERBS_LIBRARY}> Threads::Threads)
+                      $<BUILD_INTERFACE:${VERBS_LIBRARY}> Threads::Threads ${CMAKE_DL_LIBS})
 set_property(TARGET urnic_zerocopy PROPERTY URNIC_SYSTEM_LIBRARIES rdmacm ibverbs)
 
+# PMIx is loaded when a launcher is there, so only its header is needed.
 if(PKG_CONFIG_FOUND)
-  pkg_check_modules(PMIX QUIET IMPORTED_TARGET pmix)
+  pkg_check_modules(PMIX QUIET pmix)
 endif()
 if(PMIX_FOUND)
   target_compile_definitions(urnic_zerocopy PRIVATE URNIC_HAS_PMIX)
-  target_link_libraries(urnic_zerocopy PRIVATE $<BUILD_INTERFACE:PkgConfig::PMIX>)
-  set_property(TARGET urnic_zerocopy APPEND PROPERTY URNIC_SYSTEM_LIBRARIES pmix)
+  target_include_directories(urnic_zerocopy SYSTEM PRIVATE ${PMIX_INCLUDE_DIRS})
 endif()

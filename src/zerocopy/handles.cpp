@@ -6,11 +6,18 @@ namespace detail {
 
 void wait_for(Operation& operation) {
   Engine& engine = *operation.engine;
-  while (!operation.delivered) engine.progress.deliver_next(engine.is_closed());
+  try {
+    while (!operation.delivered) engine.progress.deliver_next(engine.is_closed(), &operation);
+  } catch (...) {
+    operation.interrupted = true;
+    throw;
+  }
 }
 
 void continue_with(const OperationPtr& operation, std::function<void()> next) {
-  if (operation->delivered) {
+  if (!operation->engine) {
+    next();
+  } else if (operation->delivered) {
     const Engine::Entry entry(*operation->engine);
     operation->engine->scheduler.queue_callback([operation, next = std::move(next)] { next(); });
   } else if (operation->continuation) {
@@ -24,11 +31,13 @@ void continue_with(const OperationPtr& operation, std::function<void()> next) {
 }
 
 void cancel(Operation& operation) {
+  if (operation.delivered) return;
   const Progress::Guard guard(operation.engine->progress);
   Scheduler::abort(operation, Status::cancelled);
 }
 
 void set_deadline(Operation& operation, Time deadline) {
+  if (operation.delivered) return;
   const Progress::Guard guard(operation.engine->progress);
   operation.engine->scheduler.set_deadline(operation, deadline);
 }
@@ -41,7 +50,7 @@ Time after(Clock::duration time) {
 void throw_failure(const Operation& operation) {
   const Result& result = *operation.result;
   std::string text(describe(result.status));
-  if (operation.engine->job.contains(result.peer)) {
+  if (operation.engine && result.peer != any_rank) {
     const Progress::Guard guard(operation.engine->progress);
     const std::string cause =
         result.status == Status::peer_failed ? operation.engine->network.failure(result.peer) : "";
@@ -59,9 +68,10 @@ RawOffer& RawOffer::operator=(RawOffer&& other) noexcept {
 
 Pending<Result> RawOffer::post(const std::vector<Slice>& buffers) {
   if (!engine_) throw Error(Status::invalid, "the offer has been answered already");
-  const Ptr<Result> operation = engine_->begin<Result>(any_rank);
+  Ptr<Result> operation;
   {
     const Engine::Entry entry(*engine_);
+    operation = engine_->begin<Result>(any_rank);
     engine_->dispatcher.post(id_, operation, engine_->buffers_of(buffers));
   }
   engine_.reset();

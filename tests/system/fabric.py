@@ -26,6 +26,11 @@ def require(present: bool, what: str) -> None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def with_usual_memlock(prefix: list[str]) -> list[str]:
+    """Raises the limit on locked memory to Linux's default, which `--strict` enforces."""
+    return [word.replace("memlock=65536", f"memlock={8 << 20}") for word in prefix]
+
+
 def eventually(condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + 30
     while not condition() and time.monotonic() < deadline:

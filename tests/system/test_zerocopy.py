@@ -5,12 +5,15 @@ import shlex
 import shutil
 import signal
 import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from bench.processes import RELEASE, Command, free_port, run, started
-from tests.system.fabric import SHARED, Fabric, require
+from tests.system.fabric import SHARED, Fabric, require, with_usual_memlock
 
 SOAK = "URNIC_TEST_SOAK" in os.environ
 EXAMPLES = ["hello", "pingpong 10", "stencil 4", "broadcast", "kv"]
@@ -104,8 +107,8 @@ def test_the_matrix_on_a_wire_that_loses_packets(plain: Fabric) -> None:
 @pytest.mark.parametrize("adapter", [[], SMALL_ADAPTER], ids=["full", "small"])
 def test_everything_is_clean_under_strict(fabric: Fabric, examples: list[list[str]],
                                           adapter: list[str]) -> None:
-    # Linux's default limit, which thousands of buffers, or many ranks in one process, would exceed.
-    fabric.prefix = [word.replace("memlock=65536", f"memlock={8 << 20}") for word in fabric.prefix]
+    fabric.prefix = with_usual_memlock(fabric.prefix)
+    # Thousands of buffers, or many ranks in one process, would exceed that limit.
     too_large = "Calls.AnyNumber*:*AmongThreads:Barrier.*:Quiescence.*"
     for ranks, tests in ((2, f"{ANY_JOB}:Matrix.Host:{too_large}"),
                          (5, "JobBroadcast.*:JobQuiescence.*")):
@@ -155,6 +158,71 @@ def test_a_job_forms_by_address_despite_other_connections(plain: Fabric) -> None
             assert passes_in(plain.healthy(run(connect) + second.finish() + listener.finish())) == 3
 
 
+def test_a_server_outlives_its_clients(fabric: Fabric, examples: list[list[str]]) -> None:
+    clients, at_a_time = 1000 if SOAK or not fabric.options else 150, 50
+    port = free_port()
+    program = Path(examples[0][0]).with_name("server")
+
+    def run_client(number: int) -> None:
+        command = fabric.command([*NETWORK, program, "connect", f"127.0.0.1:{port}"])
+        if number % 10 != 0:
+            assert run(command).endswith(": ok\n")
+            return
+        with subprocess.Popen([*command, "1000000000"], stderr=subprocess.PIPE) as doomed:
+            assert doomed.stderr and b"is transferring" in doomed.stderr.readline()
+            time.sleep(number % 7 / 1000)
+            doomed.kill()
+
+    with (started(fabric.command([*NETWORK, program, "listen", f"127.0.0.1:{port}"])) as server,
+          ThreadPoolExecutor(at_a_time) as pool):
+        server.wait_until(lambda: server.listens_on(port))
+
+        def held_after(last: int) -> tuple[int, int]:
+            """The server's descriptors, and the KiB in its heap, once a lone client has gone."""
+            # The adapter remembers a connection for a second.
+            time.sleep(1.2)
+            run_client(last)
+            words = f"{last - last // 10} clients left and {last // 10} failed; the heap has "
+            server.wait_until(lambda: words in server.output())
+            time.sleep(0.1)
+            return (len(os.listdir(f"/proc/{server.popen.pid}/fd")),
+                    int(server.output().split(words)[1].split()[0]))
+
+        before = held_after(1)
+        list(pool.map(run_client, range(2, clients + 1)))
+        after = held_after(clients + 1)
+        print("descriptors and KiB:", before, after)
+        assert after[0] <= before[0] and after[1] <= before[1] + 512
+
+
+@pytest.mark.parametrize("case", ["EachPortGoesDownInTurn", "ADeviceFails",
+                                  "ThePeerFailsWithItsLastRail"])
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_rails(plain: Fabric, case: str, hosts: int) -> None:
+    fault = f"URNIC_TEST_FAULT={plain.tree}/bin/urnic fault {'host2/' if hosts > 1 else ''}"
+    command = plain.command(["env", fault, *suite(plain, f"JobRails.{case}")], "-n", "2",
+                            "--adapters", "2", *(["--hosts", "2"] if hosts > 1 else []))
+    assert passes_in(run(command, 120)) == 2
+
+
+@pytest.mark.parametrize("option", ["--wire", "--strict", "--faults=loss=0.1%", "--trace={}",
+                                    "--adapters=2"])
+def test_options_that_test_the_network_see_bulk_data(plain: Fabric, examples: list[list[str]],
+                                                     scratch: Path, option: str) -> None:
+    def carried(*prefix: str) -> int:
+        fabric = Fabric(plain.tree, [], with_usual_memlock(plain.prefix))
+        fabric.run([*prefix, *examples[3]], "-n", "2", option.format(scratch / "trace"))
+        stats = fabric.stats()
+        return int(stats["wire"]["bytes"] + stats["direct"]["bytes"])
+
+    assert carried() > 1 << 20 > carried("env", "URNIC_ZEROCOPY_MODE=automatic")
+
+
+def test_pmix_is_not_linked(examples: list[list[str]]) -> None:
+    needed = run(["readelf", "--dynamic", examples[0][0]])
+    assert "librdmacm" in needed and "pmix" not in needed
+
+
 def test_a_silent_host_fails_in_bounded_time(hosts: list[Fabric]) -> None:
     first, second = (
         host.command(["env", "URNIC_MEETING=10.77.0.1:7000", "URNIC_SIZE=2", f"URNIC_RANK={rank}",
@@ -193,6 +261,18 @@ def test_examples_on_the_kernels_adapter_alone(driver: str) -> None:
         program = f"{shlex.quote(str(RELEASE))}/examples/{example}"
         script += [f"URNIC_RANK=1 {program} & one=$!", f"URNIC_RANK=2 {program} & two=$!",
                    f"URNIC_RANK=0 {program}", "wait $one", "wait $two"]
+    server = f"{shlex.quote(str(RELEASE))}/examples/server"
+    script += [f"{server} listen @service 2 & one=$!", f"{server} connect @service & two=$!",
+               f"{server} connect @service", "wait $one", "wait $two"]
     output = run([KERNEL_PEER, "--driver", driver, "--timeout", "500",
                   "--guest", "\n".join(script)], 600)
-    assert output.count(": ok") == 3 * len(EXAMPLES)
+    assert output.count(": ok") == 3 * len(EXAMPLES) + 2
+
+
+def test_the_suite_on_soft_roce() -> None:
+    require(KERNEL_PEER.exists() and os.geteuid() == 0, "../shared and root")
+    run([KERNEL_PEER, "--prepare", "--driver", "rxe"], 1200)
+    tests = (f"URNIC_ZEROCOPY_MODE=network {shlex.quote(str(RELEASE))}/tests/zerocopy_tests "
+             "--gtest_brief=1 --gtest_filter=-Job*:Huge*:Matrix.Host:AloneMatrix.*")
+    assert passes_in(run([KERNEL_PEER, "--driver", "rxe", "--timeout", "1500", "--guest", tests],
+                         1600)) == 1

@@ -23,6 +23,7 @@ zerocopy_test(threads -Job*:Huge*)
 if(NOT URNIC_SANITIZERS)
   zerocopy_test(iwarp -Job*:Huge* --transport iwarp --wire)
   zerocopy_test(processes -Job*:Huge*:Alone* -n 2)
+  zerocopy_test(rails -Job*:Huge*:Matrix.Host:Matrix.Process:Starting.* --adapters 2)
   zerocopy_test(huge Huge*)
 endif()
 

@@ -201,7 +201,7 @@ class Cascade {
 
   void stop() {
     receiving_->cancel();
-    receiving_->wait();
+    static_cast<void>(receiving_->wait());
   }
 
  private:

@@ -57,9 +57,9 @@ TEST(AloneCompletion, ACallbackNeverRunsInsideTheCallThatAskedForIt) {
 
 TEST(AloneCompletion, ACallbackThatThrowsOrWaitsLosesNothing) {
   Node node = Node::join();
-  node.flush().then([&](const Result&) { node.barrier().wait(); });
+  node.flush().then([&](const Result&) { node.barrier().value(); });
   const auto next = node.flush();
-  EXPECT_EQ(status_thrown_by([&] { next.wait(); }), Status::invalid);
+  EXPECT_EQ(status_thrown_by([&] { next.value(); }), Status::invalid);
   EXPECT_TRUE(next.wait());
   node.quiescence().value();
 }

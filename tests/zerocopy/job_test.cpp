@@ -56,7 +56,7 @@ void broadcast_past_a_death(Stage stage) {
       root_knows = true;
       if (held) held->post({buffer});
     }
-    if (node.rank() == inner) node.receive({.tag = 1}, {}).then([](auto) { die(); }).wait();
+    if (node.rank() == inner) node.receive({.tag = 1}, {}).then([](auto) { die(); }).value();
 
     for (int round = 0; round < 2 && node.rank() == 0; ++round) {
       const Broadcasting broadcast = node.broadcast(job_handler, {}, {pattern(job_bytes, round)});
@@ -84,7 +84,7 @@ TEST(JobDeath, OfTheRoot) {
     Data buffer(job_bytes);
     if (node.rank() == 0) {
       node.broadcast(job_handler, {}, {buffer});
-      node.receive({}, {}).wait();
+      node.receive({}, {}).value();
       die();
     }
     if (node.rank() == inner) {
@@ -117,8 +117,8 @@ TEST(JobDeath, FailsWhateverNamesTheRankAndTheRestGoOn) {
       node.receive({.from = inner}, region).then(count);
       node.lend_source(region, inner).used.then(count);
       node.call(inner, job_handler, {}, {region}).landed.then(count);
-      node.barrier().then(count).wait();
-      node.quiescence().then(count).wait();
+      EXPECT_FALSE(node.barrier().then(count).wait());
+      EXPECT_FALSE(node.quiescence().then(count).wait());
     };
     start_all();
     node.run_until([&] { return failures == 6; });
@@ -127,7 +127,7 @@ TEST(JobDeath, FailsWhateverNamesTheRankAndTheRestGoOn) {
     node.get(remote, region).then(count);
     node.put(remote, region).then(count);
     node.fetch_add(remote.slice(0, 8), 1).then(count);
-    node.flush(inner).then(count).wait();
+    EXPECT_FALSE(node.flush(inner).then(count).wait());
     EXPECT_EQ(failures, 16);
     gather_survivors(node, 0, inner);
   });

@@ -163,7 +163,7 @@ class MatrixRank {
     EXPECT_FALSE(pending.done());
     Tracked& tracked = tracked_.emplace_back(Tracked{[pending] {
       pending.cancel();
-      pending.wait();
+      static_cast<void>(pending.wait());
     }});
     pending.then([this, &tracked, may_succeed](const Outcome& outcome) {
       ++tracked.completions;

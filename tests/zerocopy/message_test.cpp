@@ -1,5 +1,6 @@
 // Tagged messages and calls.
 #include <numeric>
+#include <thread>
 
 #include "ranks.hpp"
 
@@ -29,6 +30,30 @@ TEST(Tagged, MessagesMatchInTheOrderOfSendingWhateverTheirSize) {
       EXPECT_EQ(received.bytes, size);
       EXPECT_TRUE(holds_pattern(Slice(buffer).slice(0, size), tag));
     }
+  });
+}
+
+// The receiver is asleep at first, so the credits run out and the messages are bundled.
+TEST(Tagged, ABurstOfShortMessagesArrivesWholeAndInOrder) {
+  on_ranks(2, [](Node& node) {
+    constexpr size_t messages = 3000;
+    const auto size_of = [](size_t number) {
+      return number % 97 == 0 ? 240 + number % 20 : number % 60;
+    };
+    node.barrier().value();
+    Scope sends;
+    Data buffer(300);
+    if (node.rank() == 1) std::this_thread::sleep_for(2ms);
+    for (size_t number = 0; number < messages; ++number) {
+      if (node.rank() == 0) {
+        sends.add(node.send(1, number, pattern(size_of(number), number)));
+        continue;
+      }
+      const Received got = node.receive(any_tag(), buffer).value();
+      ASSERT_TRUE(got.tag == number && got.bytes == size_of(number));
+      ASSERT_TRUE(holds_pattern(Slice(buffer).slice(0, got.bytes), number));
+    }
+    sends.join().value();
   });
 }
 
@@ -149,7 +174,7 @@ TEST(Calls, TheReceiverPostsLaterOrRefuses) {
         calls.push_back(node.call(1, numbered, {number}, {pattern(9, 1), pattern(long_bytes, 2)}));
       }
       node.receive({}, {}).value();
-      calls[3].buffers[1].within(0s).wait();
+      static_cast<void>(calls[3].buffers[1].within(0s).wait());
       EXPECT_FALSE(calls[0].buffers[1].done());
       node.send(1, 0, {}).value();
       for (size_t index = 0; index < expected.size(); ++index) {

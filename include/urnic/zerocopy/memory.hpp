@@ -39,7 +39,7 @@ void check_range(std::size_t offset, std::size_t size, std::size_t whole);
 void check_view(const void* data, std::size_t size, std::size_t item, std::size_t alignment);
 
 template <typename Range>
-using ItemOf = std::remove_pointer_t<decltype(std::declval<Range&>().data())>;
+using ItemOf = std::remove_pointer_t<decltype(std::ranges::data(std::declval<Range&>()))>;
 
 template <typename Item, typename Byte>
 concept ViewableAs = std::is_trivially_copyable_v<Item> &&
@@ -80,7 +80,7 @@ class RemoteSlice {
   std::uint64_t size_ = 0;
 };
 
-// A view of local bytes: part of a region, or any contiguous range of plain values.
+// A view of local bytes: part of a region, or any contiguous range or C array of plain values.
 template <typename Byte>
 class BasicSlice {
  public:
@@ -89,7 +89,8 @@ class BasicSlice {
   template <detail::NonDangling Range>
   requires std::ranges::contiguous_range<Range> && detail::ViewableAs<detail::ItemOf<Range>, Byte>
   BasicSlice(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): it is constrained.
-      : bytes_(reinterpret_cast<Byte*>(range.data()), range.size() * sizeof(*range.data())) {}
+      : bytes_(reinterpret_cast<Byte*>(std::ranges::data(range)),
+               std::ranges::size(range) * sizeof(detail::ItemOf<Range>)) {}
 
   operator BasicSlice<const std::byte>() const requires(!std::is_const_v<Byte>) {
     return {bytes_, region_};
@@ -134,7 +135,8 @@ auto bytes_of(Value& value) {
   return View(std::span<Value>(&value, 1));
 }
 
-// Memory that a node manages. Destroying it revokes other ranks' access, and deregisters it.
+// Memory that a node manages. Destroying it revokes other ranks' access, waits for the transfers
+// that they have begun, and deregisters it.
 template <typename Byte>
 class BasicRegion {
  public:

@@ -10,7 +10,8 @@
 namespace urnic::zerocopy {
 
 struct Options {
-  // The local IP address whose adapter to use. Empty: URNIC_ZEROCOPY_ADDRESS, or the first found.
+  // The local IP address whose adapter to use, or several with commas between them. Empty:
+  // URNIC_ZEROCOPY_ADDRESS, or those found first.
   std::string address{};
   // The mode for every peer. Automatic: URNIC_ZEROCOPY_MODE, or chosen for each peer.
   Mode mode = Mode::automatic;
@@ -34,11 +35,17 @@ struct Options {
   std::size_t cache_entries = 64;
   std::size_t cache_bytes = 1 << 30;
 
-  // How long a wait polls before it sleeps, unless the host has more ranks than cores.
+  // How long a wait polls before it sleeps. If the host has more ranks than cores, it also yields.
   std::chrono::microseconds spin_time{1000};
   // After this much silence, another host counts as dead.
   std::chrono::milliseconds peer_timeout{10'000};
   std::chrono::milliseconds join_timeout{60'000};
+
+  // Without an address, up to this many adapters share long transfers, and stand in for each other.
+  // 0: URNIC_ZEROCOPY_ADAPTERS, or what `urnic run --adapters` gives, or 1.
+  int adapters = 0;
+  // How many clients a server has at most at one time.
+  int max_clients = 1024;
 };
 
 struct Usage {

@@ -80,4 +80,9 @@ struct Reached : Result {
   Mode mode = Mode::automatic;
 };
 
+// The result of the operation that completed first, and its place among the arguments of when_any.
+struct First : Result {
+  std::size_t index = 0;
+};
+
 }  // namespace urnic::zerocopy

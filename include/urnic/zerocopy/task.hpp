@@ -8,11 +8,23 @@
 
 namespace urnic::zerocopy {
 
+namespace detail {
+
+// Keeps the exception for this thread's next wait to throw.
+void throw_later(const std::exception_ptr& exception) noexcept;
+
+}  // namespace detail
+
 // Starts at once, and runs to its end even if this handle is dropped. Node::run or another
-// coroutine waits for it, and gets its exception.
+// coroutine waits for it, and gets its exception. If none does, the thread's next wait throws it.
 class Task {
   struct State {
+    ~State() {
+      if (exception && !was_awaited) detail::throw_later(exception);
+    }
+
     bool done = false;
+    bool was_awaited = false;
     std::exception_ptr exception;
     std::coroutine_handle<> waiter = std::noop_coroutine();
   };
@@ -46,6 +58,7 @@ class Task {
   bool await_ready() const { return done(); }
   void await_suspend(std::coroutine_handle<> waiter) const { state_->waiter = waiter; }
   void await_resume() const {
+    state_->was_awaited = state_->done;
     if (state_->exception) std::rethrow_exception(state_->exception);
   }
 

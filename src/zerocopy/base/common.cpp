@@ -1,10 +1,12 @@
 #include "zerocopy/base/common.hpp"
 
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <system_error>
 
 #include "urnic/zerocopy/memory.hpp"
@@ -48,6 +50,12 @@ void check_view(const void* data, size_t size, size_t item, size_t alignment) {
                                    std::to_string(alignment));
 }
 
+size_t total_size(const Extents& extents) {
+  size_t total = 0;
+  for (const Extent& extent : extents) total += extent.size;
+  return total;
+}
+
 std::string cannot(std::string_view action) {
   const std::string cause = std::generic_category().message(errno);
   return "cannot " + std::string(action) + ": " + cause;
@@ -62,6 +70,22 @@ uint64_t random_word() {
 uint64_t unique_id() {
   static std::atomic<uint64_t> last = random_word() >> 1;
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+// A new thread inherits its maker's signal mask.
+std::thread start_library_thread(const char* name, std::function<void()> body) {
+  sigset_t blocked;
+  sigset_t before;
+  sigfillset(&blocked);
+  sigdelset(&blocked, SIGSEGV);
+  sigdelset(&blocked, SIGBUS);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+  const std::unique_ptr<sigset_t, decltype(restore)> on_exit(&before, restore);
+  return std::thread([name, body = std::move(body)] {
+    pthread_setname_np(pthread_self(), name);
+    body();
+  });
 }
 
 bool poll_until(std::span<pollfd> watched, Time until) {

@@ -3,12 +3,14 @@
 
 #include <poll.h>
 
+#include <array>
 #include <cassert>
 #include <cstring>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -27,6 +29,21 @@ using Done = std::function<void(Status)>;
 inline constexpr Time never = Time::max();
 
 enum class Direction : uint8_t { get, put };
+
+// A node uses at most this many adapters. Each is joined to the same one of a peer, as a *rail*.
+inline constexpr size_t max_rails = 8;
+// An lkey or an rkey for each rail.
+using Keys = std::array<uint32_t, max_rails>;
+
+// One contiguous part of a transfer, as offsets into its local and its remote memory.
+struct Extent {
+  uint64_t local;
+  uint64_t remote;
+  uint64_t size;
+};
+using Extents = std::vector<Extent>;
+
+size_t total_size(const Extents& extents);
 
 template <auto destroy>
 struct Destroyer {
@@ -62,6 +79,9 @@ uint64_t random_word();
 
 // An id is never 0, never repeats in this process, and is unlikely to equal another process's.
 uint64_t unique_id();
+
+// The thread takes no signal that is meant for the program.
+std::thread start_library_thread(const char* name, std::function<void()> body);
 
 // Calls ppoll once. Returns whether a descriptor is ready.
 bool poll_until(std::span<pollfd> watched, Time until);

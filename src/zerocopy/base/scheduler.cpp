@@ -2,15 +2,18 @@
 
 namespace urnic::zerocopy::detail {
 
-void Scheduler::finish(const OperationPtr& operation, Status status, size_t bytes) {
+void Scheduler::finish(OperationPtr operation, Status status, size_t bytes) {
   if (operation->finished) return;
   if (operation->deadline != never) set_deadline(*operation, never);
   operation->finished = true;
   operation->result->status = closing_ && status == Status::peer_failed ? Status::closed : status;
   operation->result->bytes = status == Status::ok ? bytes : 0;
-  push_ready(operation);
-  // The hook is destroyed last, because it may own the caller's reference.
-  const Done hook = std::exchange(operation->abort, nullptr);
+  operation->abort = nullptr;
+  if (!operation->observers.empty()) {
+    for (Operation::Observer& observer : std::exchange(operation->observers, {}))
+      defer(std::move(observer.notify));
+  }
+  if (operation->engine) push_ready(std::move(operation));
 }
 
 void Scheduler::queue_callback(std::function<void()> task) {
@@ -32,6 +35,19 @@ OperationPtr Scheduler::take_ready() {
   return operation;
 }
 
+void Scheduler::deliver_until_callback() {
+  while (!ready_.empty() && !ready_.front()->continuation) take_ready()->delivered = true;
+}
+
+[[gnu::noinline]] void Scheduler::sweep() {
+  std::erase_if(ready_, [](const OperationPtr& operation) {
+    if (operation->handles != 0 || operation->continuation) return false;
+    return operation->delivered = true;
+  });
+  next_sweep_ = std::max(min_sweep, 2 * ready_.size());
+  if (ready_event_ && ready_.empty()) ready_event_->clear();
+}
+
 int Scheduler::ready_descriptor() {
   if (!ready_event_) {
     ready_event_.emplace();
@@ -41,19 +57,17 @@ int Scheduler::ready_descriptor() {
 }
 
 // Runs only one task, since a task may be a long copy whose completion a peer waits for.
-bool Scheduler::run_deferred() {
-  if (deferred_.empty()) return false;
+[[gnu::noinline]] void Scheduler::run_deferred() {
   const std::function<void()> task = std::move(deferred_.front());
   deferred_.pop_front();
   task();
-  return true;
 }
 
 void Scheduler::abort(Operation& operation, Status why) {
   if (const Done hook = std::exchange(operation.abort, nullptr)) hook(why);
 }
 
-void Scheduler::set_deadline(Operation& operation, Time deadline) {
+[[gnu::noinline]] void Scheduler::set_deadline(Operation& operation, Time deadline) {
   if (operation.finished) return;
   if (operation.deadline != never) deadlines_.erase({operation.deadline, &operation});
   operation.deadline = deadline;

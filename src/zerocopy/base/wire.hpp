@@ -1,7 +1,6 @@
 // The formats that ranks exchange. A change to any layout needs a new `protocol_version`.
 #pragma once
 
-#include <array>
 #include <bit>
 
 #include "zerocopy/base/common.hpp"
@@ -10,24 +9,31 @@ namespace urnic::zerocopy::detail {
 
 static_assert(std::endian::native == std::endian::little, "messages are little-endian structs");
 
-inline constexpr uint32_t protocol_version = 1;
+inline constexpr uint32_t protocol_version = 2;
 inline constexpr uint32_t protocol_magic = 0x637a7275;
 
 inline constexpr size_t max_eager_bytes = 64 << 10;
-inline constexpr size_t max_message_bytes = 1 << 20;
+inline constexpr size_t max_message_bytes = 2 << 20;
+// The most that one request can name.
+inline constexpr size_t max_extents = 65536;
+
+struct RailInfo {
+  std::array<std::byte, 28> listener;  // A sockaddr_in or a sockaddr_in6.
+  uint32_t cookie_rkey;
+  uint64_t cookie_address;
+};
 
 // What each rank publishes to all others during bootstrap.
 struct RankInfo {
-  std::array<std::byte, 28> listener;  // A sockaddr_in or a sockaddr_in6.
+  uint32_t version;
   int32_t pid;
   uint64_t host;
   uint64_t process;
   uint64_t window_bytes;
   // A random word. Peers read it to test cross-memory attach, and as a keepalive.
   uint64_t cookie;
-  uint64_t cookie_address;
-  uint32_t cookie_rkey;
-  uint32_t version;
+  uint64_t rail_count;
+  std::array<RailInfo, max_rails> rails;
 };
 
 // The private data of a connection request.
@@ -41,7 +47,12 @@ enum class Type : uint8_t {
   // Link and Network handle these themselves.
   credit,
   fin,
+  bundle,
   hello,
+  replay_from,
+  replay_ack,
+  // These and all later ones are numbered, so that they can be sent again on another rail.
+  rail_lost,
   window,
   // Quiescence detection does not count these, or the ones above.
   quiescence_up,
@@ -52,6 +63,10 @@ enum class Type : uint8_t {
   eager,
   rendezvous,
   cancel_message,
+  collective_eager,
+  collective_rendezvous,
+  collective_cancel,
+  collective_failed,
   call,
   call_result,
   cancel_call,
@@ -61,6 +76,7 @@ enum class Type : uint8_t {
   response,
   grant,
   revoke,
+  revoked,
   cancel_loan,
   loan_ended,
   broadcast_offer,
@@ -72,13 +88,15 @@ enum class Type : uint8_t {
 
 // A message that makes its receiver hold memory travels in a lane with a window. Responses need no
 // window, so they never wait behind requests.
-enum class Lane : uint8_t { tagged, calls, requests, unlimited };
-inline constexpr size_t lane_count = 4;
+enum class Lane : uint8_t { tagged, collectives, calls, requests, unlimited };
+inline constexpr size_t lane_count = 5;
 
 constexpr Lane lane_of(Type type) {
   switch (type) {
     case Type::eager:
     case Type::rendezvous: return Lane::tagged;
+    case Type::collective_eager:
+    case Type::collective_rendezvous: return Lane::collectives;
     case Type::call: return Lane::calls;
     case Type::lookup:
     case Type::reverse:
@@ -93,6 +111,13 @@ struct FrameHeader {
   Type type;
   uint8_t continues;
 };
+
+// Short messages that wait for a credit share one SEND. Each is behind such a header there.
+struct BundledHeader {
+  Type type;
+  uint8_t size;
+};
+inline constexpr size_t max_bundled_bytes = UINT8_MAX;
 
 // Thrown on a message that no correct peer sends. It ends the connection.
 struct Malformed {};
@@ -125,8 +150,9 @@ struct Grant {
   uint64_t address;
   uint64_t size;
   uint64_t canary;  // The address of a word that holds ~id while the grant is valid.
-  uint32_t rkey;
+  Keys rkeys;
   uint32_t flags;
+  uint32_t unused = 0;
 };
 
 struct LoanEnded {

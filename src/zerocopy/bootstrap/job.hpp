@@ -9,16 +9,21 @@ namespace urnic::zerocopy::detail {
 inline constexpr int max_ranks = 1 << 20;
 inline constexpr int max_workers = 1024;
 
+// A server and its clients form an open job. Its table has only the server, which is rank 0.
 struct Job {
-  int size() const { return static_cast<int>(ranks.size()); }
+  int size() const { return static_cast<int>(ranks->size()); }
   bool contains(Rank peer) const { return peer >= 0 && peer < size(); }
-  uint64_t id() const { return ranks.front().cookie; }
-  bool shares_host(Rank peer) const { return ranks[peer].host == ranks[self].host; }
-  bool shares_process(Rank peer) const { return ranks[peer].process == ranks[self].process; }
+  uint64_t id() const { return ranks->front().cookie; }
+  bool is_client() const { return is_open && self != 0; }
 
   Rank self = 0;
-  std::vector<RankInfo> ranks;
+  std::shared_ptr<const std::vector<RankInfo>> ranks;
+  bool is_open = false;
 };
+
+inline Job job_of(Rank self, std::vector<RankInfo> ranks, bool is_open = false) {
+  return {self, std::make_shared<const std::vector<RankInfo>>(std::move(ranks)), is_open};
+}
 
 // The base class forms a job of this process alone.
 class Bootstrap {
@@ -28,7 +33,7 @@ class Bootstrap {
   // Returns a local address that the other processes are known to reach.
   virtual std::optional<Address> local_address() const { return std::nullopt; }
   // Gathers the ranks of all processes. In the result, `self` is the rank of the first of `own`.
-  virtual Job exchange(const std::vector<RankInfo>& own) { return {0, own}; }
+  virtual Job exchange(const std::vector<RankInfo>& own) { return job_of(0, own); }
 };
 
 // An endpoint is "HOST:PORT", or "@NAME" for an abstract socket of this host.

@@ -17,12 +17,12 @@ uintptr_t end_of(ConstBytes memory) { return start_of(memory) + memory.size(); }
 
 }  // namespace
 
-Pool::Pool(const Device& device, size_t bytes) : lines_(bytes == 0 ? 0 : lines_for(bytes)) {
+Pool::Pool(const Adapters& adapters, size_t bytes) : lines_(bytes == 0 ? 0 : lines_for(bytes)) {
   if (lines_.empty()) return;
   const ConstBytes memory = std::as_bytes(std::span(lines_));
-  OwnedMr mr = device.register_memory(memory, true);
-  if (!mr) throw_unregistrable(memory.size());
-  pin_ = std::make_shared<PinnedMr>(PinnedMr{std::move(mr), memory, true});
+  std::optional<Mrs> mrs = adapters.register_memory(memory, true);
+  if (!mrs) throw_unregistrable(memory.size());
+  pin_ = std::make_shared<PinnedMr>(PinnedMr{std::move(*mrs), memory, true});
   free_.emplace(0, lines_.size());
 }
 
@@ -54,8 +54,8 @@ void Pool::free(Bytes block) {
   if (gap != free_.begin()) join_next(std::prev(gap));
 }
 
-Registry::Registry(const Device& device, const Options& options)
-    : device_(device), options_(options), pool_(device, options.pool_bytes) {}
+Registry::Registry(const Adapters& adapters, const Options& options)
+    : adapters_(adapters), options_(options), pool_(adapters, options.pool_bytes) {}
 
 uint64_t Registry::add(Bytes memory, bool writable, RegionOptions options) {
   auto region = std::make_shared<RegionState>(RegionState{memory, writable, options});
@@ -76,8 +76,18 @@ std::pair<uint64_t, Bytes> Registry::allocate(size_t bytes) {
 }
 
 Buffer Registry::buffer(Bytes memory, bool writable, uint64_t region) const {
-  const auto found = region != 0 ? regions_.find(region) : regions_.end();
-  return {memory, writable, found != regions_.end() ? found->second : nullptr};
+  if (region == 0) return {memory, writable};
+  if (last_found_ == nullptr || last_found_->first != region) {
+    const auto found = regions_.find(region);
+    if (found == regions_.end()) return {memory, writable};
+    last_found_ = &*found;
+  }
+  return {memory, writable, last_found_->second};
+}
+
+void Registry::remove(uint64_t region) {
+  last_found_ = nullptr;
+  regions_.erase(region);
 }
 
 Buffer Registry::whole(uint64_t region) const {
@@ -110,6 +120,11 @@ Status Registry::pin(Buffer& buffer) {
   return buffer.pin ? Status::ok : Status::no_memory;
 }
 
+Pin Registry::pin_own(Bytes memory) const {
+  std::optional<Mrs> mrs = adapters_.register_memory(memory, true);
+  return mrs ? std::make_shared<PinnedMr>(PinnedMr{std::move(*mrs), memory, true}) : nullptr;
+}
+
 Pin Registry::find_or_register(ConstBytes memory, bool writable, bool caches) {
   const auto hit = std::ranges::find_if(cache_, [&](const Pin& cached) {
     return start_of(cached->memory) <= start_of(memory) &&
@@ -120,16 +135,16 @@ Pin Registry::find_or_register(ConstBytes memory, bool writable, bool caches) {
     return cache_.front();
   }
 
-  OwnedMr mr = device_.register_memory(memory, writable);
-  if (!mr && errno == ENOMEM && !cache_.empty()) {
+  std::optional<Mrs> mrs = adapters_.register_memory(memory, writable);
+  if (!mrs && errno == ENOMEM && !cache_.empty()) {
     // The cache may be what fills the limit on locked memory.
     cache_.clear();
     cached_bytes_ = 0;
-    mr = device_.register_memory(memory, writable);
+    mrs = adapters_.register_memory(memory, writable);
   }
-  if (!mr) return nullptr;
+  if (!mrs) return nullptr;
   ++registrations_;
-  Pin pin(new PinnedMr{std::move(mr), memory, writable}, [this](const PinnedMr* unused) {
+  Pin pin(new PinnedMr{std::move(*mrs), memory, writable}, [this](const PinnedMr* unused) {
     --registrations_;
     delete unused;
   });

@@ -6,12 +6,12 @@
 #include <unordered_map>
 
 #include "urnic/zerocopy/memory.hpp"
-#include "zerocopy/transport/device.hpp"
+#include "zerocopy/transport/adapters.hpp"
 
 namespace urnic::zerocopy::detail {
 
 struct PinnedMr {
-  OwnedMr mr;
+  Mrs mrs;
   ConstBytes memory;
   bool writable;
 };
@@ -41,7 +41,7 @@ struct Buffer {
 // Memory that is registered once, and allocated first-fit.
 class Pool {
  public:
-  Pool(const Device& device, size_t bytes);
+  Pool(const Adapters& adapters, size_t bytes);
 
   Bytes allocate(size_t bytes);
   void free(Bytes block);
@@ -61,11 +61,11 @@ class Pool {
 
 class Registry {
  public:
-  Registry(const Device& device, const Options& options);
+  Registry(const Adapters& adapters, const Options& options);
 
   uint64_t add(Bytes memory, bool writable, RegionOptions options);
   std::pair<uint64_t, Bytes> allocate(size_t bytes);
-  void remove(uint64_t region) { regions_.erase(region); }
+  void remove(uint64_t region);
   // If `region` is unknown, the buffer counts as memory outside any region.
   Buffer buffer(Bytes memory, bool writable, uint64_t region) const;
   Buffer whole(uint64_t region) const;
@@ -75,6 +75,9 @@ class Registry {
   // Gives the buffer a Pin on its region's MR, if the region has one.
   static void pin_if_registered(Buffer& buffer);
 
+  // Registers memory of the library's own, which `registrations` does not count. Null on failure.
+  Pin pin_own(Bytes memory) const;
+
   void invalidate(ConstBytes memory);
   size_t registrations() const { return registrations_; }
   size_t cached() const { return cache_.size(); }
@@ -83,13 +86,14 @@ class Registry {
   Pin find_or_register(ConstBytes memory, bool writable, bool caches);
   bool register_region(RegionState& region);
 
-  const Device& device_;
+  const Adapters& adapters_;
   const Options& options_;
   size_t registrations_ = 0;
   Pool pool_;
   std::list<Pin> cache_;  // The most recently used is first.
   size_t cached_bytes_ = 0;
   std::unordered_map<uint64_t, std::shared_ptr<RegionState>> regions_;
+  mutable const decltype(regions_)::value_type* last_found_ = nullptr;
 };
 
 }  // namespace urnic::zerocopy::detail

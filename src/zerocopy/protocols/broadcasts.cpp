@@ -96,13 +96,14 @@ void Broadcasts::start(Queued queued, uint64_t oldest) {
 std::shared_ptr<const Tree> Broadcasts::tree_for(Rank root, FanOut fan_out) {
   if (trees_.size() > max_cached_trees) trees_.clear();
   std::shared_ptr<const Tree>& tree = trees_[{root, fan_out}];
-  if (!tree) tree = std::make_shared<Tree>(core_.job.ranks, root, fan_out);
+  if (!tree) tree = std::make_shared<Tree>(*core_.job.ranks, root, fan_out);
   return tree;
 }
 
 void Broadcasts::on_offer(Message& message, const BroadcastOffer& offer) {
-  if (!core_.job.contains(offer.root) || offer.root == core_.job.self || offer.fan_out.hosts < 1 ||
-      offer.fan_out.processes < 1 || offer.number - offer.oldest >= max_in_flight) {
+  if (core_.job.is_open || !core_.job.contains(offer.root) || offer.root == core_.job.self ||
+      offer.fan_out.hosts < 1 || offer.fan_out.processes < 1 ||
+      offer.number - offer.oldest >= max_in_flight) {
     throw Malformed{};
   }
   auto payload = offer.status == Status::ok ? ActiveMessage::decode(message) : ActiveMessage{};

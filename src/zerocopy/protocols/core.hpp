@@ -7,17 +7,23 @@
 namespace urnic::zerocopy::detail {
 
 struct Core {
-  Core(Options chosen, std::unique_ptr<Device> opened, Job joined);
+  Core(Options chosen, Membership joined);
 
   // Checks that the mode reaches the peer, and registers the buffer if the mode needs that.
   Status prepare(Buffer& buffer, Rank peer, Mode mode);
-  // Transfers all of `local`, at `offset` in the grant. `done` never runs inside this call.
+  // Transfers the extents between `local` and the grant. `done` never runs inside this call.
   void transfer(Rank peer, Mode mode, Direction direction, Buffer local, const Grant& grant,
-                uint64_t offset, Done done);
+                Extents extents, Done done);
+  // Transfers all of `local`, at `offset` in the grant.
+  void transfer(Rank peer, Mode mode, Direction direction, const Buffer& local, const Grant& grant,
+                uint64_t offset, Done done) {
+    transfer(peer, mode, direction, local, grant, Extents{{0, offset, local.memory.size()}},
+             std::move(done));
+  }
 
   const Options options;
-  const std::unique_ptr<Device> device;
-  const Job job;
+  Membership membership;
+  const Job& job = membership.job;
   Registry registry;
   Scheduler scheduler;
   Network network;

@@ -107,11 +107,22 @@ void Dispatcher::post(uint64_t id, const OperationPtr& operation, std::vector<Bu
   arrival.posting = operation;
   operation->result->peer = arrival.call.from;
   if (!resume(id)) return;
+  watch_for_abandonment(id);
   for (size_t index = 0; index < buffers.size(); ++index) {
     if (buffers[index].memory.size() < arrival.sizes[index]) return place(id, Status::too_small);
     buffers[index] = buffers[index].part(0, arrival.sizes[index]);
   }
   place(id, Status::ok, std::move(buffers));
+}
+
+// Cancelling a posting does nothing, since its caller may have been told that the call has landed.
+// An abandoned one ends when its bytes have, and its handler does not run.
+void Dispatcher::watch_for_abandonment(uint64_t id) {
+  arrivals_.at(id).posting->abort = [this, id](Status why) {
+    const Arrival& arrival = arrivals_.at(id);
+    if (!arrival.posting->abandoned) return watch_for_abandonment(id);
+    if (arrival.outcome) core_.scheduler.finish(arrival.posting, why);
+  };
 }
 
 void Dispatcher::refuse(uint64_t id) {
@@ -125,18 +136,18 @@ void Dispatcher::complete(uint64_t id, Status status, std::function<void()> then
   arrival.then = std::move(then);
   awaiting_memory_.erase(id);
   if (arrival.awaits_program) return;
-  if (status != Status::ok) return remove(id);
+  if (arrival.posting && arrival.posting->abandoned) arrival.outcome = Status::cancelled;
+  if (arrival.outcome != Status::ok) return remove(id);
 
   // The references stay valid, since only this callback removes the arrival.
-  core_.scheduler.queue_callback(
-      [this, id, &call = arrival.call, &handler = handlers_.at(arrival.handler)] {
-        const auto leave = [id](Dispatcher* dispatcher) {
-          const Progress::Guard guard(dispatcher->core_.progress);
-          dispatcher->remove(id);
-        };
-        const std::unique_ptr<Dispatcher, decltype(leave)> on_exit(this, leave);
-        handler.run(call);
-      });
+  core_.scheduler.queue_callback([this, id, &arrival, &handler = handlers_.at(arrival.handler)] {
+    const auto leave = [id](Dispatcher* dispatcher) {
+      const Progress::Guard guard(dispatcher->core_.progress);
+      dispatcher->remove(id);
+    };
+    const std::unique_ptr<Dispatcher, decltype(leave)> on_exit(this, leave);
+    if (!arrival.posting || !arrival.posting->abandoned) handler.run(arrival.call);
+  });
 }
 
 void Dispatcher::remove(uint64_t id) {

@@ -53,6 +53,7 @@ class Dispatcher {
   void allocate_for_waiting();
   // Ends the wait for the program. Returns false, and removes the arrival, if it has completed.
   bool resume(uint64_t id);
+  void watch_for_abandonment(uint64_t id);
   void remove(uint64_t id);
 
   Core& core_;

@@ -21,6 +21,7 @@ ExposureTable::ExposureTable(Core& core) : core_(core) {
   core.network.route<Reverse, &ExposureTable::on_reverse>(Type::reverse, this);
   core.network.route<AtomicRequest, &ExposureTable::on_atomic>(Type::atomic, this);
   core.network.route<LoanEnded, &ExposureTable::on_loan_ended>(Type::loan_ended, this);
+  core.network.route<uint64_t, &ExposureTable::on_revoked>(Type::revoked, this);
   core.network.on_failure([this](Rank peer) { on_failure(peer); });
 }
 
@@ -56,13 +57,15 @@ Grant ExposureTable::grant(uint64_t id, Rank peer) {
     exposure.granted_to.insert(peer);
     // Retention::release gives out no rkey, since the owner would not see the transfer end.
     if (buffer.region->options.retention != Retention::release) pin = buffer.region->kept;
+    if (pin) exposure.have_rkey.insert(peer);
   }
-  if (core_.job.shares_process(peer) && !exposure.local) exposure.local.emplace(id, buffer.memory);
+  if (core_.network.shares_process(peer) && !exposure.local)
+    exposure.local.emplace(id, buffer.memory);
   return {.id = id,
           .address = reinterpret_cast<uintptr_t>(buffer.memory.data()),
           .size = buffer.memory.size(),
           .canary = reinterpret_cast<uintptr_t>(&exposure.canary),
-          .rkey = pin ? pin->mr->rkey : 0,
+          .rkeys = pin ? pin->mrs.rkeys : Keys{},
           .flags = exposure.rights | (pin ? Grant::has_rkey : 0U)};
 }
 
@@ -89,6 +92,10 @@ void ExposureTable::withdraw_region(uint64_t region) {
   Exposure& exposure = found->second;
   exposure.withdrawn = true;
   for (const Rank peer : exposure.granted_to) core_.network.send(peer, Type::revoke, region);
+  // An access with a dead rkey would end the connection, so the rkey outlives the peers' use of it.
+  // A peer that is stopped is given up on.
+  core_.progress.work_until([&] { return exposure.have_rkey.empty(); },
+                            Clock::now() + core_.options.peer_timeout);
   core_.progress.work_until([&] { return exposure.transfers == 0; });
   entries_.erase(region);
 }
@@ -114,7 +121,13 @@ void ExposureTable::on_reverse(Message& message, const Reverse& request) {
   const Rank peer = message.from;
   const Mode mode = request.mode;
   const Direction direction = request.direction;
-  const uint64_t size = request.local.size;
+  Extents extents(message.rest().size() / sizeof(Extent));
+  if (extents.size() > max_extents) throw Malformed{};
+  for (Extent& extent : extents) {
+    extent = message.read<Extent>();
+    std::swap(extent.local, extent.remote);
+  }
+  const uint64_t size = total_size(extents);
   Exposure* exposure = claim(request.id, peer);
   if (exposure == nullptr) {
     return core_.network.send(peer, Type::loan_ended,
@@ -124,21 +137,22 @@ void ExposureTable::on_reverse(Message& message, const Reverse& request) {
   ++exposure->transfers;
   const bool was_registered = exposure->buffer.region && exposure->buffer.region->kept;
   const Done done = [=, this, charge = message.take_charge()](Status status) {
-    --exposure->transfers;
-    if (exposure->ended) {
-      end(request.id, {{status, size, peer}, mode, true});
-    } else if (!was_registered && exposure->buffer.region->kept && !exposure->withdrawn) {
-      core_.network.send(peer, Type::grant, grant(request.id, peer));
+    // A faulty peer may have reversed a loan that its call or broadcast has ended since.
+    if (entries_.contains(request.id)) {
+      --exposure->transfers;
+      if (exposure->ended) {
+        end(request.id, {{status, size, peer}, mode, true});
+      } else if (!was_registered && exposure->buffer.region->kept && !exposure->withdrawn &&
+                 !core_.network.has_failed(peer)) {
+        core_.network.send(peer, Type::grant, grant(request.id, peer));
+      }
     }
     core_.network.send(peer, Type::loan_ended, LoanEnded{request.local.id, size, status, mode});
     core_.network.release(charge);
   };
-  if (!Grant{.flags = exposure->rights}.allows(direction) ||
-      !lies_within(request.offset, size, exposure->buffer.memory.size())) {
-    return done(Status::denied);
-  }
+  if (!Grant{.flags = exposure->rights}.allows(direction)) return done(Status::denied);
   core_.transfer(peer, mode, direction == Direction::get ? Direction::put : Direction::get,
-                 exposure->buffer.part(request.offset, size), request.local, 0, done);
+                 exposure->buffer, request.local, std::move(extents), done);
 }
 
 // The owner's CPU performs the atomic, so it is also atomic with the owner's own accesses.
@@ -166,9 +180,16 @@ void ExposureTable::on_loan_ended(Message& message, const LoanEnded& notice) {
   end(notice.id, {{notice.status, bytes, message.from}, notice.mode});
 }
 
+void ExposureTable::on_revoked(Message& message, uint64_t id) {
+  const auto found = entries_.find(id);
+  if (found != entries_.end()) found->second.have_rkey.erase(message.from);
+}
+
 void ExposureTable::on_failure(Rank peer) {
   std::vector<uint64_t> lost;
-  for (const auto& [id, exposure] : entries_) {
+  for (auto& [id, exposure] : entries_) {
+    exposure.granted_to.erase(peer);
+    exposure.have_rkey.erase(peer);
     if (exposure.ended && exposure.initiator == peer && exposure.transfers == 0) lost.push_back(id);
   }
   for (const uint64_t id : lost) end(id, {{Status::peer_failed, 0, peer}});

@@ -14,10 +14,10 @@ struct Lookup {
   uint64_t id;
 };
 
-// Asks the owner of `id` to do the transfer itself, and then to end the loan `local`.
+// Asks the owner of `id` to do the transfer itself, and then to end the loan `local`. The extents
+// follow, as the sender sees them.
 struct Reverse {
   uint64_t id;
-  uint64_t offset;
   Grant local;
   Field<Direction, Direction::put> direction;
   ModeField mode;
@@ -59,7 +59,7 @@ class ExposureTable {
   void cancel(uint64_t id, Type type, Status why);
 
   void expose_region(uint64_t region);
-  // Revokes the region's grants, and waits for this node's transfers to or from it.
+  // Revokes the region's grants, and waits for the transfers that have begun.
   void withdraw_region(uint64_t region);
 
  private:
@@ -72,6 +72,7 @@ class ExposureTable {
     Ended ended;
     Status cancel_status = Status::cancelled;
     std::set<Rank> granted_to;
+    std::set<Rank> have_rkey;
     int transfers = 0;
     bool withdrawn = false;
     std::atomic<uint64_t> canary = 0;
@@ -85,6 +86,7 @@ class ExposureTable {
   void on_reverse(Message& message, const Reverse& request);
   void on_atomic(Message& message, const AtomicRequest& request);
   void on_loan_ended(Message& message, const LoanEnded& notice);
+  void on_revoked(Message& message, uint64_t id);
   void on_failure(Rank peer);
 
   Core& core_;

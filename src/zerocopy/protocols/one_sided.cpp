@@ -37,8 +37,34 @@ uint64_t OneSided::open_loan(const Ptr<Transferred>& operation, Buffer buffer, D
 
 void OneSided::transfer(const Ptr<Transferred>& operation, Direction direction, Target target,
                         Buffer local) {
-  const auto start = [this, operation](const AccessPtr& access) { look_up(access, operation); };
-  submit({++last_number_, operation, target, start, direction, std::move(local)});
+  const bool is_get = direction == Direction::get;
+  const size_t size = is_get ? target.size : local.memory.size();
+  const bool fits = size <= (is_get ? local.memory.size() : target.size);
+  if (fits) local = local.part(0, size);
+  submit_transfer(operation, {.target = target,
+                              .direction = direction,
+                              .local = std::move(local),
+                              .extents = {{0, target.offset, size}},
+                              .fits = fits});
+}
+
+void OneSided::transfer(const Ptr<Transferred>& operation, Direction direction, Target target,
+                        Buffer local, Extents extents) {
+  submit_transfer(operation, {.target = target,
+                              .direction = direction,
+                              .local = std::move(local),
+                              .extents = std::move(extents)});
+}
+
+void OneSided::submit_transfer(const Ptr<Transferred>& operation, Access access) {
+  access.number = ++last_number_;
+  access.operation = operation;
+  access.start = [this, operation](const AccessPtr& started) { look_up(started, operation); };
+  submit(std::move(access));
+}
+
+void OneSided::fence(Rank rank) {
+  if (const auto peer = peers_.find(rank); peer != peers_.end()) peer->second.fence = last_number_;
 }
 
 void OneSided::atomic(const Ptr<Fetched>& operation, Target target, AtomicRequest request) {
@@ -111,15 +137,13 @@ void OneSided::start_transfer(const AccessPtr& access, const Ptr<Transferred>& o
 
   const Mode mode = operation->outcome.mode = core_.network.mode_for(target.owner);
   const bool is_get = access->direction == Direction::get;
-  const size_t size = is_get ? target.size : access->local.memory.size();
-  if (size > (is_get ? access->local.memory.size() : target.size)) {
-    return complete(access, Status::too_small, mode);
-  }
-  access->local = access->local.part(0, size);
+  if (!access->fits) return complete(access, Status::too_small, mode);
   if (mode == Mode::host ? !is_get : mode == Mode::network && !grant.has(Grant::has_rkey)) {
     return admit(access, [=, this] { reverse(access, operation); });
   }
-  core_.transfer(target.owner, mode, access->direction, access->local, grant, target.offset,
+  access->uses_rkey = mode == Mode::network && !access->uses_loan;
+  if (access->uses_rkey) ++peer.rkeys_in_use[target.id].transfers;
+  core_.transfer(target.owner, mode, access->direction, access->local, grant, access->extents,
                  [=, this](Status status) { complete(access, status, mode); });
 }
 
@@ -135,16 +159,22 @@ void OneSided::reverse(const AccessPtr& access, const Ptr<Transferred>& operatio
   const uint64_t id = exposures_.open_loan(
       access->local, use, target.owner,
       [=, this](const Transferred& result) { complete(access, result.status, mode); });
-  core_.network.send(target.owner, Type::reverse,
-                     Reverse{target.id, target.offset, exposures_.grant(id, target.owner),
-                             access->direction, mode});
+  core_.network.send(
+      target.owner, Type::reverse,
+      Reverse{target.id, exposures_.grant(id, target.owner), access->direction, mode},
+      std::as_bytes(std::span(access->extents)));
 }
 
 void OneSided::complete(const AccessPtr& access, Status status, Mode mode) {
   const Target target = access->target;
   Peer& peer = peers_[target.owner];
   assert(peer.unfinished.contains(access->number));
-  const size_t size = std::exchange(access->local, {}).memory.size();
+  access->local = {};
+  const size_t size = total_size(access->extents);
+  if (access->uses_rkey && --peer.rkeys_in_use.at(target.id).transfers == 0 &&
+      peer.rkeys_in_use.extract(target.id).mapped().is_revoked) {
+    core_.network.send(target.owner, Type::revoked, target.id);
+  }
   if (access->uses_loan) {
     // After a reversed transfer the owner has ended the loan already, and ignores this message.
     core_.network.send(target.owner, Type::loan_ended, LoanEnded{target.id, size, status, mode});
@@ -154,7 +184,7 @@ void OneSided::complete(const AccessPtr& access, Status status, Mode mode) {
   core_.scheduler.finish(access->operation, status, size);
   peer.unfinished.erase(access->number);
   peer.fenced.erase(access->number);
-  if (!peer.fenced.empty() || !peer.flushes.empty()) {
+  if (!peer.fenced.empty() || !peer.flushes.empty() || core_.network.has_failed(target.owner)) {
     core_.scheduler.defer([this, target] { advance(target.owner); });
   }
 }
@@ -172,6 +202,7 @@ void OneSided::advance(Rank rank) {
        peer.flushes.pop_front()) {
     peer.flushes.front().done(core_.network.has_failed(rank) ? Status::peer_failed : Status::ok);
   }
+  if (peer.unfinished.empty() && core_.network.has_failed(rank)) peers_.erase(rank);
 }
 
 void OneSided::flush(const OperationPtr& operation, Rank which) {
@@ -217,7 +248,13 @@ void OneSided::on_response(Message& message, const Response& response) {
 
 void OneSided::on_grant(Message& message, const Grant& grant) { peers_[message.from].cache(grant); }
 
-void OneSided::on_revoke(Message& message, uint64_t id) { peers_[message.from].drop(id); }
+void OneSided::on_revoke(Message& message, uint64_t id) {
+  Peer& peer = peers_[message.from];
+  peer.drop(id);
+  const auto use = peer.rkeys_in_use.find(id);
+  if (use == peer.rkeys_in_use.end()) return core_.network.send(message.from, Type::revoked, id);
+  use->second.is_revoked = true;
+}
 
 void OneSided::on_cancel(Message& message, uint64_t id) {
   Peer& peer = peers_[message.from];
@@ -234,6 +271,7 @@ void OneSided::on_failure(Rank rank) {
   for (const auto& [number, handler] : std::exchange(peer->second.awaited, {})) {
     handler({.request = number, .status = Status::peer_failed});
   }
+  core_.scheduler.defer([this, rank] { advance(rank); });
 }
 
 }  // namespace urnic::zerocopy::detail

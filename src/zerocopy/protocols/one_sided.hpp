@@ -22,8 +22,11 @@ class OneSided {
                      Rank initiator);
   void transfer(const Ptr<Transferred>& operation, Direction direction, Target target,
                 Buffer local);
+  // The extents count from the start of `local` and of the target's region or loan.
+  void transfer(const Ptr<Transferred>& operation, Direction direction, Target target, Buffer local,
+                Extents extents);
   void atomic(const Ptr<Fetched>& operation, Target target, AtomicRequest request);
-  void fence(Rank peer) { peers_[peer].fence = last_number_; }
+  void fence(Rank peer);
   void flush(const OperationPtr& operation, Rank peer);
 
  private:
@@ -35,13 +38,21 @@ class OneSided {
     std::function<void(const std::shared_ptr<Access>&)> start;
     Direction direction = Direction::get;
     Buffer local{};
+    Extents extents{};
+    bool fits = true;
     bool uses_loan = false;
+    bool uses_rkey = false;
   };
   using AccessPtr = std::shared_ptr<Access>;
 
   struct Flush {
     uint64_t after;
     std::function<void(Status)> done;
+  };
+
+  struct RkeyUse {
+    size_t transfers = 0;
+    bool is_revoked = false;  // The owner waits for them to end.
   };
 
   struct Peer {
@@ -52,6 +63,7 @@ class OneSided {
     std::unordered_map<uint64_t, Grant> grants;
     std::set<std::pair<uint64_t, uint64_t>> lookups;  // Pairs of an id and an access number.
     std::set<uint64_t> loans_in_use;
+    std::map<uint64_t, RkeyUse> rkeys_in_use;
     std::map<uint64_t, std::function<void(const Response&)>> awaited;
 
     std::set<uint64_t> unfinished;
@@ -60,6 +72,7 @@ class OneSided {
     std::deque<Flush> flushes;
   };
 
+  void submit_transfer(const Ptr<Transferred>& operation, Access access);
   void submit(Access access);
   void admit(const AccessPtr& access, std::function<void()> proceed);
   void look_up(const AccessPtr& access, const Ptr<Transferred>& operation);

@@ -14,7 +14,7 @@ Rounds::Rounds(Core& core, Type up, Type down, std::function<bool()> is_idle)
       is_idle_(std::move(is_idle)),
       parent_(core.job.self == 0 ? any_rank : (core.job.self - 1) / fan_out) {
   for (Rank index = 1; index <= fan_out; ++index) {
-    const Rank child = core.job.self * fan_out + index;
+    const Rank child = core.job.is_open ? any_rank : core.job.self * fan_out + index;
     if (core.job.contains(child)) children_.emplace(child, std::nullopt);
   }
   core.network.route<Counts, &Rounds::on_up>(up, this);

@@ -2,19 +2,34 @@
 #pragma once
 
 #include "urnic/zerocopy/node.hpp"
+#include "zerocopy/base/recycling.hpp"
 #include "zerocopy/protocols/exposure_table.hpp"
 
 namespace urnic::zerocopy::detail {
 
 class Tagged {
  public:
-  Tagged(Core& core, ExposureTable& exposures);
+  // The program's messages and those of collectives never match each other.
+  struct Types {
+    Type eager;
+    Type rendezvous;
+    Type cancel;
+  };
 
-  // Sends eagerly if that is possible now, so that the caller can create the operation afterwards.
+  Tagged(Core& core, ExposureTable& exposures, Types types);
+
+  // Sends or bundles an eager message if that is possible now. The caller then creates the
+  // operation, which keeps that out of the message's latency.
   bool try_send(Rank to, Tag tag, ConstBytes source);
   void send(const Ptr<Sent>& operation, Rank to, Tag tag, const Buffer& source);
-  // Without a destination it is a probe, which leaves the message to be received.
-  void receive(Ptr<Received> operation, Match match, std::optional<Buffer>&& destination);
+  // The result of these operations is a Received. A probe leaves the message to be received.
+  void receive(OperationPtr&& operation, const Match& match, Buffer&& destination);
+  void probe(OperationPtr operation, const Match& match);
+
+  // Drops the unreceived messages of this peer.
+  void drop_from(Rank peer);
+  // Drops the unreceived messages with a lower tag, and any that arrive later.
+  void drop_below(Tag tag);
 
  private:
   struct Rendezvous {
@@ -33,27 +48,46 @@ class Tagged {
     Rank from;
     Tag tag;
     size_t size;
-    std::optional<Grant> grant{};
-    Mode mode = Mode::automatic;
+    std::shared_ptr<const Rendezvous> rendezvous{};
   };
 
   struct Unexpected {
+    Unexpected(const Envelope& arrived, ConstBytes data, Charge taken);
+    ConstBytes bytes() const {
+      return long_bytes.empty() ? ConstBytes(short_bytes).first(short_size) : long_bytes;
+    }
+
     Envelope envelope;
-    std::vector<std::byte> bytes;
     Charge charge;
+    std::vector<std::byte> long_bytes;
+    size_t short_size = 0;
+    std::array<std::byte, 48> short_bytes;
   };
 
+  struct Request;
+  using Requests = RecyclingList<Request>;
+
   struct Request {
-    Ptr<Received> operation;
+    Request(OperationPtr&& started, const Match& wanted, Buffer&& buffer)
+        : operation(std::move(started)), match(wanted), destination(std::move(buffer)) {}
+
+    OperationPtr operation;
     Match match;
-    std::optional<Buffer> destination;
+    Buffer destination;
+    Requests* list = nullptr;
   };
 
   void send_rendezvous(const Ptr<Sent>& operation, Rank to, Tag tag, Buffer source);
-  void enqueue(Request&& request);
+  RecyclingList<Unexpected>::iterator find_unexpected(const Match& match);
+  void wait_in(Requests& requests, Requests::iterator entry);
+  void end_request(Requests::iterator entry, Status status);
   void match_arrival(const Envelope& envelope, Message& message);
-  void deliver(const Request& request, const Envelope& envelope, ConstBytes bytes);
+  static void describe_in(Operation& operation, const Envelope& envelope);
+  void deliver(OperationPtr&& operation, const Buffer& destination, const Envelope& envelope,
+               ConstBytes bytes);
+  void fetch(const OperationPtr& operation, const Buffer& destination, const Envelope& envelope);
   void end_loan(const Envelope& envelope, Status status);
+  void drop_if(const std::function<bool(const Envelope&)>& is_unwanted);
 
   void on_eager(Message& message, Tag tag);
   void on_rendezvous(Message& message, const Rendezvous& header);
@@ -62,9 +96,11 @@ class Tagged {
 
   Core& core_;
   ExposureTable& exposures_;
-  std::list<Unexpected> unexpected_;
-  std::list<Request> receives_;
-  std::list<Request> probes_;
+  Types types_;
+  Tag least_tag_ = 0;
+  RecyclingList<Unexpected> unexpected_;
+  Requests receives_;
+  Requests probes_;
 };
 
 }  // namespace urnic::zerocopy::detail

@@ -15,20 +15,20 @@ void require(int status, std::string_view action) {
 
 }  // namespace
 
-ConnectionManager::ConnectionManager(Device& device, const Job& job, const Options& options,
-                                     Link::Observer& observer)
-    : device_(device), job_(job), options_(options), observer_(observer) {}
+ConnectionManager::ConnectionManager(Device& device, size_t rail, const Job& job,
+                                     const Options& options, Link::Observer& observer)
+    : device_(device), rail_(rail), job_(job), options_(options), observer_(observer) {}
 
-Link& ConnectionManager::connect(Rank peer) {
+Link& ConnectionManager::connect(Rank peer, const RankInfo& info) {
   if (links_.size() >= device_.max_links()) {
     throw Error(Status::no_memory, "the adapter's queues hold no more connections");
   }
   rdma_cm_id* id = nullptr;
   require(rdma_create_id(device_.cm_channel(), &id, nullptr, RDMA_PS_TCP), "create a connection");
-  const RankInfo& info = job_.ranks[peer];
-  Link& link = links_.emplace_back(device_, observer_, CmId(id), peer, info);
+  Link& link = links_.emplace_back(device_, observer_, CmId(id),
+                                   Link::Ends{peer, rail_, info.rails[rail_], true});
   sockaddr_in6 destination{};
-  std::memcpy(&destination, info.listener.data(), sizeof destination);
+  std::memcpy(&destination, info.rails[rail_].listener.data(), sizeof destination);
   if (rdma_resolve_addr(id, device_.address().without_port().socket(),
                         reinterpret_cast<sockaddr*>(&destination),
                         static_cast<int>(options_.peer_timeout.count())) != 0) {
@@ -83,7 +83,7 @@ void ConnectionManager::on_event(Link& link, rdma_cm_event_type type) try {
     }
     case RDMA_CM_EVENT_ESTABLISHED: return observer_.on_established(link);
     case RDMA_CM_EVENT_DISCONNECTED: return link.end("its connection ended without a goodbye");
-    case RDMA_CM_EVENT_REJECTED: return link.end("it no longer accepts connections");
+    case RDMA_CM_EVENT_REJECTED: return link.end("it has ended, or accepts no more connections");
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR: return link.end("the adapter has no route to its address");
     case RDMA_CM_EVENT_ADDR_CHANGE:
@@ -95,13 +95,12 @@ void ConnectionManager::on_event(Link& link, rdma_cm_event_type type) try {
 }
 
 void ConnectionManager::on_request(CmId id, const PrivateData& data, rdma_conn_param offered) {
-  if (data.magic != protocol_magic || data.job != job_.id() || !job_.contains(data.rank) ||
-      !observer_.accepts(data.rank) || links_.size() >= device_.max_links()) {
-    rdma_reject(id.get(), nullptr, 0);
-    return;
-  }
-  Link& link =
-      links_.emplace_back(device_, observer_, std::move(id), data.rank, job_.ranks[data.rank]);
+  const bool is_welcome =
+      data.magic == protocol_magic && data.job == job_.id() && links_.size() < device_.max_links();
+  const RankInfo* info = is_welcome ? observer_.accept(data.rank, rail_) : nullptr;
+  if (info == nullptr) return void(rdma_reject(id.get(), nullptr, 0));
+  Link& link = links_.emplace_back(device_, observer_, std::move(id),
+                                   Link::Ends{data.rank, rail_, info->rails[rail_], false});
   observer_.on_accepted(link);
   try {
     set_ack_timeout(link.id());
@@ -133,9 +132,7 @@ rdma_conn_param ConnectionManager::conn_param() const {
       .rnr_retry_count = 0};
 }
 
-bool ConnectionManager::poll_completions() {
-  const bool worked = poll_cq();
-  if (!has_ended_links_) return worked;
+[[gnu::noinline]] void ConnectionManager::destroy_ended_links() {
   has_ended_links_ = false;
   for (auto next = links_.begin(); next != links_.end();) {
     const auto link = next++;
@@ -143,10 +140,10 @@ bool ConnectionManager::poll_completions() {
     destroy(*link);
     links_.erase(link);
   }
-  return true;
+  device_.trim_slots();
 }
 
-bool ConnectionManager::poll_cq() {
+[[gnu::flatten]] [[gnu::noinline]] bool ConnectionManager::poll_cq() {
   if (!consumed_.empty()) repost();
   std::array<ibv_wc, cqes_per_poll> cqes;
   const int count = ibv_poll_cq(device_.cq(), cqes.size(), cqes.data());
@@ -157,8 +154,11 @@ bool ConnectionManager::poll_cq() {
 }
 
 void ConnectionManager::on_cqe(const ibv_wc& cqe) {
-  const auto found = by_qpn_.find(cqe.qp_num);
-  Link* link = found != by_qpn_.end() ? found->second : nullptr;
+  if (last_found_.first != cqe.qp_num || last_found_.second == nullptr) {
+    const auto found = by_qpn_.find(cqe.qp_num);
+    last_found_ = {cqe.qp_num, found != by_qpn_.end() ? found->second : nullptr};
+  }
+  Link* link = last_found_.second;
   Slot* slot = nullptr;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a receive's wr_id is its slot's address.
   if (!Link::is_send_cqe(cqe)) slot = reinterpret_cast<Slot*>(cqe.wr_id);
@@ -176,7 +176,7 @@ void ConnectionManager::on_cqe(const ibv_wc& cqe) {
   observer_.on_writable(*link);
 }
 
-void ConnectionManager::repost() {
+[[gnu::noinline]] void ConnectionManager::repost() {
   const bool is_shared = device_.srq() != nullptr;
   for (const auto [slot, link] : consumed_) {
     const bool is_alive = link != nullptr && !link->has_ended();
@@ -196,6 +196,7 @@ void ConnectionManager::destroy(Link& link) {
   while (poll_cq()) {
   }
   if (link.id()->qp != nullptr) by_qpn_.erase(link.id()->qp->qp_num);
+  last_found_ = {};
   link.destroy_qp();
   // The QP's last CQEs must be polled before its QPN or its slots are reused.
   while (poll_cq()) {

@@ -1,4 +1,4 @@
-// Creates, polls and destroys a node's links. It handles the rdma_cm events and the one CQ.
+// Creates, polls and destroys a node's links on one rail. It handles its rdma_cm events and its CQ.
 #pragma once
 
 #include <list>
@@ -12,10 +12,11 @@ namespace urnic::zerocopy::detail {
 // Two ranks that connect to each other at once keep both links, and each sends on the one it made.
 class ConnectionManager {
  public:
-  ConnectionManager(Device& device, const Job& job, const Options& options,
+  ConnectionManager(Device& device, size_t rail, const Job& job, const Options& options,
                     Link::Observer& observer);
 
-  Link& connect(Rank peer);
+  Link& connect(Rank peer, const RankInfo& info);
+  Device& device() const { return device_; }
   std::list<Link>& links() { return links_; }
   // Returns whether a link is connecting or disconnecting.
   bool awaits_cm_event() const;
@@ -24,7 +25,12 @@ class ConnectionManager {
   bool has_ended_links() const { return has_ended_links_; }
 
   // Each returns whether it did anything.
-  bool poll_completions();
+  bool poll_completions() {
+    const bool worked = poll_cq();
+    if (!has_ended_links_) return worked;
+    destroy_ended_links();
+    return true;
+  }
   bool poll_events();
 
   void expire_disconnects(Time time);
@@ -45,16 +51,19 @@ class ConnectionManager {
   void set_ack_timeout(rdma_cm_id* id) const;
   rdma_conn_param conn_param() const;
   bool poll_cq();
+  void destroy_ended_links();
   void on_cqe(const ibv_wc& cqe);
   void repost();
   void destroy(Link& link);
 
   Device& device_;
+  size_t rail_;
   const Job& job_;
   const Options& options_;
   Link::Observer& observer_;
   std::list<Link> links_;
   std::unordered_map<uint32_t, Link*> by_qpn_;
+  std::pair<uint32_t, Link*> last_found_{};
   // Reposting these receive buffers waits for the next poll, to keep it out of a message's latency.
   std::vector<Consumed> consumed_;
   // These ids wait for the peer to confirm the disconnection.

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 namespace urnic::zerocopy::detail {
 namespace {
 
@@ -19,10 +21,16 @@ void set_nonblocking(int descriptor) {
 
 }  // namespace
 
-Device::Device(const std::vector<Address>& addresses)
-    : cm_channel_(checked(rdma_create_event_channel(), "open the connection manager")) {
+Device::Device(CmChannel cm_channel, CmId listener, uint64_t cookie)
+    : cm_channel_(std::move(cm_channel)),
+      listener_(std::move(listener)),
+      port_(listener_->port_num),
+      cookies_{cookie} {
   set_nonblocking(cm_channel_->fd);
-  listen_on(addresses);
+  if (rdma_listen(listener_.get(), listen_backlog) != 0) {
+    throw Error(Status::unreachable, cannot("listen for connections"));
+  }
+  address_ = Address(*rdma_get_local_addr(listener_.get()));
   pd_.reset(checked(ibv_alloc_pd(listener_->verbs), "allocate a protection domain"));
   if (ibv_query_device(context(), &limits_) != 0) {
     throw Error(Status::unreachable, cannot("query the adapter"));
@@ -33,25 +41,7 @@ Device::Device(const std::vector<Address>& addresses)
   set_nonblocking(channel_->fd);
 }
 
-void Device::listen_on(const std::vector<Address>& addresses) {
-  std::string tried;
-  for (Address address : addresses) {
-    rdma_cm_id* id = nullptr;
-    if (rdma_create_id(cm_channel(), &id, nullptr, RDMA_PS_TCP) != 0) {
-      throw Error(Status::no_memory, cannot("create a listener"));
-    }
-    listener_.reset(id);
-    if (rdma_bind_addr(id, address.socket()) == 0 && id->verbs != nullptr &&
-        rdma_listen(id, listen_backlog) == 0) {
-      address_ = Address(*rdma_get_local_addr(id));
-      return;
-    }
-    tried += ' ' + address.host_text();
-  }
-  throw Error(Status::unreachable, "no RDMA adapter has any of these addresses:" + tried);
-}
-
-void Device::prepare(size_t links) {
+void Device::prepare(size_t links, bool wants_srq) {
   constexpr size_t cqes_per_link = receives_per_link + send_queue_depth;
   max_links_ = std::min(links, limits_.max_cqe / cqes_per_link);
   const auto entries = static_cast<int>(max_links_ * cqes_per_link);
@@ -60,17 +50,20 @@ void Device::prepare(size_t links) {
 
   // If the adapter has no SRQ of this size, each QP has its own receive queue.
   const auto receives = static_cast<uint32_t>(max_links_ * receives_per_link);
-  if (limits_.max_srq > 0 && receives <= static_cast<uint32_t>(limits_.max_srq_wr)) {
+  if (wants_srq && limits_.max_srq > 0 && receives <= static_cast<uint32_t>(limits_.max_srq_wr)) {
     ibv_srq_init_attr wanted{.attr = {.max_wr = receives, .max_sge = 1}};
     srq_.reset(ibv_create_srq(pd(), &wanted));
   }
 }
 
-RankInfo Device::info() const {
-  RankInfo info{.cookie = cookies_[0],
-                .cookie_address = reinterpret_cast<uintptr_t>(cookies_.data()),
-                .cookie_rkey = cookie_mr_->rkey,
-                .version = protocol_version};
+bool Device::is_active() const {
+  ibv_port_attr port{};
+  return ibv_query_port(context(), port_, &port) == 0 && port.state == IBV_PORT_ACTIVE;
+}
+
+RailInfo Device::info() const {
+  RailInfo info{.cookie_rkey = cookie_mr_->rkey,
+                .cookie_address = reinterpret_cast<uintptr_t>(cookies_.data())};
   Address listener = address_;
   std::memcpy(info.listener.data(), listener.socket(), listener.size());
   return info;
@@ -88,7 +81,7 @@ ibv_sge Device::cookie_sge() {
   return {reinterpret_cast<uintptr_t>(&word), sizeof(uint64_t), cookie_mr_->lkey};
 }
 
-Slot* Device::allocate_slot() {
+[[gnu::noinline]] Slot* Device::allocate_slot() {
   if (free_slots_.empty()) {
     const unsigned rights = IBV_ACCESS_LOCAL_WRITE;
     auto slab = std::make_unique<Slab>();
@@ -103,6 +96,17 @@ Slot* Device::allocate_slot() {
   Slot* slot = free_slots_.back();
   free_slots_.pop_back();
   return slot;
+}
+
+void Device::trim_slots() {
+  std::ranges::sort(free_slots_);
+  std::erase_if(slabs_, [&](const std::unique_ptr<Slab>& slab) {
+    const auto first = std::ranges::lower_bound(free_slots_, &slab->slots.front());
+    const auto last = std::ranges::upper_bound(free_slots_, &slab->slots.back());
+    if (last - first != receives_per_link) return false;
+    free_slots_.erase(first, last);
+    return true;
+  });
 }
 
 void Device::post_receive(Slot* slot, ibv_qp* qp) const {

@@ -1,4 +1,4 @@
-// The verbs objects that all of a node's connections share.
+// The verbs objects that a node's connections on one adapter share.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -8,6 +8,7 @@
 
 namespace urnic::zerocopy::detail {
 
+using CmChannel = Owned<rdma_event_channel, rdma_destroy_event_channel>;
 using CmId = Owned<rdma_cm_id, rdma_destroy_id>;
 using OwnedMr = Owned<ibv_mr, ibv_dereg_mr>;
 
@@ -21,19 +22,21 @@ struct Slot {
 
 // A sender has one credit for each receive WQE, so a SEND never meets an RNR NAK.
 inline constexpr uint16_t receives_per_link = 16;
-inline constexpr uint32_t send_queue_depth = 48;
+inline constexpr uint32_t send_queue_depth = 64;
 
 class Device {
  public:
-  // Listens on the first of `addresses` that belongs to an adapter.
-  explicit Device(const std::vector<Address>& addresses);
+  // Takes an id that is bound to an adapter, and listens on it. Peers may read `cookie`.
+  Device(CmChannel cm_channel, CmId listener, uint64_t cookie);
   Device(const Device&) = delete;
 
-  // Creates the CQ and the SRQ, once the size of the job is known.
-  void prepare(size_t links);
+  // Creates the CQ, and an SRQ if that is wanted, once the size of the job is known.
+  void prepare(size_t links, bool wants_srq);
   void stop_listening() { listener_.reset(); }
+  // Returns false while the port is down, and after the device has failed.
+  bool is_active() const;
 
-  RankInfo info() const;
+  RailInfo info() const;
   Address address() const { return address_; }
   rdma_event_channel* cm_channel() const { return cm_channel_.get(); }
   ibv_context* context() const { return pd_->context; }
@@ -51,6 +54,8 @@ class Device {
 
   Slot* allocate_slot();
   void free_slot(Slot* slot) { free_slots_.push_back(slot); }
+  // Frees the slabs in which no slot is in use.
+  void trim_slots();
   void post_receive(Slot* slot, ibv_qp* qp) const;
   // Posts a new link's receive WQEs to the SRQ, less those that destroyed links left there.
   void reserve_srq_wqes();
@@ -66,16 +71,15 @@ class Device {
     OwnedMr mr;
   };
 
-  void listen_on(const std::vector<Address>& addresses);
-
-  Owned<rdma_event_channel, rdma_destroy_event_channel> cm_channel_;
+  CmChannel cm_channel_;
   CmId listener_;
   Address address_;
+  uint8_t port_;
   ibv_device_attr limits_{};
   size_t max_links_ = 0;
   Owned<ibv_pd, ibv_dealloc_pd> pd_;
   // Peers read the first word. This rank's READs of their cookies land in the others, in turn.
-  std::array<uint64_t, 128> cookies_{random_word()};
+  std::array<uint64_t, 128> cookies_;
   size_t cookie_reads_ = 0;
   OwnedMr cookie_mr_;
   std::vector<std::unique_ptr<Slab>> slabs_;

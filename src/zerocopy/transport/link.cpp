@@ -5,16 +5,22 @@ namespace {
 
 constexpr uint32_t wanted_inline_bytes = 96;
 constexpr size_t frame_capacity = Slot::capacity - sizeof(FrameHeader);
-constexpr uint32_t max_unsignalled = send_queue_depth / 3;
+constexpr uint32_t max_unsignalled = send_queue_depth / 4;
 
-// Messages share the send queue with transfers, so these bound the bytes ahead of a message.
+// Messages share the send queue with transfers, so these bound what is ahead of a message.
 constexpr size_t max_segment_bytes = 2 << 20;
-constexpr size_t max_segments = 8;
+constexpr size_t max_bytes_in_flight = 4 << 20;
+constexpr size_t max_wqes_for_segments = send_queue_depth * 3 / 4;
+
+// A transfer that waits for either bound must have a signalled WQE in flight.
+constexpr size_t min_signalled_bytes = 128 << 10;
+static_assert(max_unsignalled * min_signalled_bytes < max_bytes_in_flight &&
+              max_unsignalled < max_wqes_for_segments);
 
 }  // namespace
 
-Link::Link(Device& device, Observer& observer, CmId id, Rank peer, const RankInfo& info)
-    : device_(device), observer_(observer), id_(std::move(id)), peer_(peer), peer_info_(info) {
+Link::Link(Device& device, Observer& observer, CmId id, const Ends& ends)
+    : device_(device), observer_(observer), id_(std::move(id)), ends_(ends) {
   id_->context = this;
 }
 
@@ -55,7 +61,7 @@ uint32_t Link::create_qp() {
 void Link::begin(ConstBytes hello) {
   begun_ = true;
   credits_ = receives_per_link;
-  backlog_.push_front({Type::hello, to_vector(hello)});
+  if (!has_ended()) post_frame(Type::hello, false, hello, {});
   post_queued();
 }
 
@@ -65,40 +71,57 @@ void Link::send(Type type, ConstBytes header, ConstBytes body) {
     return post_frame(type, false, header, body);
   }
   if (closing_ || has_ended()) return;
-  Queued& queued = backlog_.emplace_back(Queued{type});
-  queued.bytes.reserve(header.size() + body.size());
-  append(queued.bytes, header);
-  append(queued.bytes, body);
-  post_queued();
+  enqueue(type, header, body);
+  if (may_send()) post_queued();
+}
+
+void Link::enqueue(Type type, ConstBytes header, ConstBytes body) {
+  const size_t size = header.size() + body.size();
+  const bool bundles = size <= max_bundled_bytes;
+  const size_t needed = bundles ? sizeof(BundledHeader) + size : size;
+  if (!bundles || backlog_.empty() || backlog_.back().type != Type::bundle ||
+      backlog_.back().size + needed > frame_capacity) {
+    backlog_.push_back(
+        {bundles ? Type::bundle : type,
+         std::make_unique_for_overwrite<Uninitialised>(bundles ? frame_capacity : size)});
+  }
+  Queued& queued = backlog_.back();
+  std::byte* next = &queued.bytes[std::exchange(queued.size, queued.size + needed)];
+  if (bundles) copy_bytes(next, raw_bytes(BundledHeader{type, static_cast<uint8_t>(size)}));
+  copy_bytes(next + needed - size, header);
+  copy_bytes(next + needed - body.size(), body);
 }
 
 void Link::transfer(Transfer request) {
-  assert(!closing_ && !request.local.empty());
+  assert(!closing_ && !request.extents.empty());
+  transfer_bytes_ += total_size(request.extents);
   transfers_.push_back(std::move(request));
   post_queued();
 }
 
-void Link::post_queued() {
+[[gnu::noinline]] void Link::post_queued() {
   while (!backlog_.empty() && may_send()) {
     Queued& queued = backlog_.front();
-    const ConstBytes rest = ConstBytes(queued.bytes).subspan(queued.sent);
+    const ConstBytes rest = ConstBytes(queued.bytes.get(), queued.size).subspan(queued.sent);
     const size_t size = std::min(rest.size(), frame_capacity);
     post_frame(queued.type, size < rest.size(), rest.first(size), {});
     queued.sent += size;
-    if (size == rest.size()) backlog_.pop_front();
+    if (size < rest.size()) continue;
+    backlog_.pop_front();
+    ++dequeued_;
   }
   if (credits_owed_ >= receives_per_link / 2 && credits_ > 0 && has_free_wqe() && !received_fin_) {
     post_frame(Type::credit, false, {}, {});
   }
-  while (transfers_posted_ < transfers_.size() && segments_in_flight_ < max_segments && begun_ &&
-         !sent_fin_ && has_free_wqe()) {
+  while (transfers_posted_ < transfers_.size() && bytes_in_flight_ < max_bytes_in_flight &&
+         posted_ - retired_ < max_wqes_for_segments && begun_ && !sent_fin_ && !has_ended()) {
     post_segment();
   }
   if (closing_ && !sent_fin_ && backlog_.empty() && transfers_.empty() && may_send()) {
     sent_fin_ = true;
     post_frame(Type::fin, false, {}, {});
   }
-  if (sent_fin_ && received_fin_ && send_queue_.empty()) end("it left the job");
+  if (sent_fin_ && received_fin_ && posted_ == retired_) end("it left the job");
 }
 
 void Link::post_frame(Type type, bool continues, ConstBytes header, ConstBytes body) {
@@ -128,43 +151,53 @@ void Link::post_frame(Type type, bool continues, ConstBytes header, ConstBytes b
 
 void Link::post_segment() {
   const Transfer& transfer = transfers_[transfers_posted_];
-  const size_t offset = transfer_offset_;
-  const size_t size = std::min(transfer.local.size() - offset, max_segment_bytes);
+  const auto finish_transfer = [this] {
+    ++transfers_posted_;
+    extent_ = 0;
+  };
+  if (extent_ == transfer.extents.size()) {
+    finish_transfer();
+    return post_cookie_read({.ends_transfer = true});
+  }
+
+  const Extent& extent = transfer.extents[extent_];
+  const size_t offset = extent_offset_;
+  const auto size = static_cast<uint32_t>(std::min(extent.size - offset, max_segment_bytes));
+  extent_offset_ = offset + size < extent.size ? offset + size : 0;
+  if (extent_offset_ == 0) ++extent_;
+  bytes_in_flight_ += size;
   const bool is_get = transfer.direction == Direction::get;
   // On iWARP a final READ confirms a put, since it completes only after earlier WRITEs are placed.
-  const bool needs_read = !is_get && device_.is_iwarp();
-  const bool is_last = needs_read ? size == 0 : offset + size == transfer.local.size();
-  transfer_offset_ = is_last ? 0 : offset + size;
-  transfers_posted_ += is_last ? 1 : 0;
-  ++segments_in_flight_;
+  const bool is_last = extent_ == transfer.extents.size() && (is_get || !device_.is_iwarp());
+  if (is_last) finish_transfer();
 
-  const SendWqe wqe{.is_segment = true, .ends_transfer = is_last};
-  if (size == 0) return post_cookie_read(wqe);
-  ibv_sge sge{reinterpret_cast<uintptr_t>(&transfer.local[offset]), static_cast<uint32_t>(size),
-              transfer.lkey};
-  ibv_send_wr request{.opcode = is_get ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                      .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {transfer.remote_address + offset, transfer.rkey};
-  post(request, sge, wqe);
+  ibv_sge sge{reinterpret_cast<uintptr_t>(transfer.local + extent.local + offset), size,
+              transfer.lkeys[rail()]};
+  ibv_send_wr request{.opcode = is_get ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE};
+  if (is_last || size >= min_signalled_bytes || unsignalled_ >= max_unsignalled) {
+    request.send_flags = IBV_SEND_SIGNALED;
+  }
+  request.wr.rdma = {transfer.remote + extent.remote + offset, transfer.rkeys[rail()]};
+  post(request, sge, {.segment_bytes = size, .ends_transfer = is_last});
 }
 
 void Link::post_cookie_read(SendWqe wqe) {
   ibv_sge sge = device_.cookie_sge();
   ibv_send_wr request{.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {peer_info_.cookie_address, peer_info_.cookie_rkey};
+  request.wr.rdma = {ends_.remote.cookie_address, ends_.remote.cookie_rkey};
   post(request, sge, wqe);
 }
 
 // The wr_id is the WQE's ordinal, made odd. That of a receive is its slot's address, which is even.
 void Link::post(ibv_send_wr& request, ibv_sge& sge, SendWqe wqe) {
-  assert(send_queue_.size() < send_queue_depth && unsignalled_ <= max_unsignalled);
-  request.wr_id = (retired_ + send_queue_.size()) * 2 + 1;
+  assert(posted_ - retired_ < send_queue_depth && unsignalled_ <= max_unsignalled);
+  request.wr_id = posted_ * 2 + 1;
   request.sg_list = &sge;
   request.num_sge = 1;
   ibv_send_wr* bad = nullptr;
   const int error = ibv_post_send(id_->qp, &request, &bad);
   unsignalled_ = (request.send_flags & IBV_SEND_SIGNALED) != 0 ? 0 : unsignalled_ + 1;
-  send_queue_.push_back(wqe);
+  send_queue_[posted_++ % send_queue_depth] = wqe;
   if (error == 0) return;
   errno = error;
   end(cannot("post a request"));
@@ -172,12 +205,11 @@ void Link::post(ibv_send_wr& request, ibv_sge& sge, SendWqe wqe) {
 
 void Link::on_send_cqe(const ibv_wc& cqe) {
   silent_ticks_ = 0;
-  while (retired_ <= cqe.wr_id / 2 && !send_queue_.empty()) {
-    const SendWqe wqe = send_queue_.front();
-    send_queue_.pop_front();
-    ++retired_;
+  while (retired_ <= cqe.wr_id / 2 && retired_ < posted_) {
+    const SendWqe wqe = send_queue_[retired_++ % send_queue_depth];
     if (wqe.slot != nullptr) device_.free_slot(wqe.slot);
-    if (wqe.is_segment) --segments_in_flight_;
+    bytes_in_flight_ -= wqe.segment_bytes;
+    transfer_bytes_ -= wqe.segment_bytes;
     if (!wqe.ends_transfer) continue;
     assert(transfers_posted_ > 0 && transfers_posted_ <= transfers_.size());
     const Done done = std::move(transfers_.front().done);
@@ -213,8 +245,18 @@ void Link::on_receive_cqe(const Slot& slot, size_t size) {
 void Link::deliver(Type type, ConstBytes bytes) {
   if (type == Type::fin) {
     received_fin_ = closing_ = true;
+  } else if (type == Type::bundle) {
+    deliver_bundle(Reader(bytes));
   } else if (type != Type::credit) {
     observer_.on_message(*this, type, bytes);
+  }
+}
+
+void Link::deliver_bundle(Reader reader) {
+  while (!reader.rest().empty()) {
+    const auto header = reader.read<BundledHeader>();
+    if (header.type <= Type::hello || header.type >= Type::count) throw Malformed{};
+    observer_.on_message(*this, header.type, reader.take(header.size));
   }
 }
 
@@ -234,10 +276,10 @@ void Link::close() {
   post_queued();
 }
 
-void Link::end(const std::string& reason) {
+[[gnu::noinline]] void Link::end(const std::string& reason) {
   if (has_ended()) return;
   reason_ = received_fin_ ? "it left the job" : reason;
-  observer_.on_ended();
+  observer_.on_ended(*this);
 }
 
 void Link::destroy_qp() {
@@ -248,8 +290,8 @@ void Link::destroy_qp() {
     const size_t lost = received_fin_ ? 0 : 1;
     if (device_.srq() != nullptr) device_.release_srq_wqes(receives_per_link - lost);
   }
-  for (const SendWqe& wqe : std::exchange(send_queue_, {})) {
-    if (wqe.slot != nullptr) device_.free_slot(wqe.slot);
+  for (; retired_ < posted_; ++retired_) {
+    if (Slot* slot = send_queue_[retired_ % send_queue_depth].slot) device_.free_slot(slot);
   }
   while (!transfers_.empty()) {
     const Done done = std::move(transfers_.front().done);

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <climits>
 #include <mutex>
 #include <shared_mutex>
 #include <unordered_map>
@@ -63,23 +64,39 @@ void add_identity(RankInfo& info) {
 bool can_attach(const RankInfo& info) {
   uint64_t word = 0;
   const iovec local{&word, sizeof word};
-  const iovec remote = remote_iovec(info.cookie_address, sizeof word);
+  const iovec remote = remote_iovec(info.rails[0].cookie_address, sizeof word);
   return process_vm_readv(info.pid, &local, 1, &remote, 1, 0) == sizeof word && word == info.cookie;
 }
 
 // The canary is read after the bytes. If it is intact, the grant was valid during the copy, and the
 // pid had not been reused.
-Status fetch_from_process(const RankInfo& info, const Grant& grant, uint64_t offset, Bytes into) {
-  for (size_t done = 0; done < into.size(); done += max_attach_bytes) {
-    const size_t size = std::min(into.size() - done, max_attach_bytes);
+Status fetch_from_process(const RankInfo& info, const Grant& grant, Bytes into,
+                          const Extents& extents) {
+  std::vector<iovec> local;
+  std::vector<iovec> remote;
+  size_t bytes = 0;
+  const auto read_gathered = [&] {
     uint64_t canary = 0;
-    const std::array<iovec, 2> local{{{&into[done], size}, {&canary, sizeof canary}}};
-    const std::array remote{remote_iovec(grant.address + offset + done, size),
-                            remote_iovec(grant.canary, sizeof canary)};
+    local.push_back({&canary, sizeof canary});
+    remote.push_back(remote_iovec(grant.canary, sizeof canary));
     process_vm_readv(info.pid, local.data(), local.size(), remote.data(), remote.size(), 0);
-    if (canary != ~grant.id) return can_attach(info) ? Status::stale : Status::peer_failed;
+    local.clear();
+    remote.clear();
+    bytes = 0;
+    return canary == ~grant.id;
+  };
+  const auto failure = [&] { return can_attach(info) ? Status::stale : Status::peer_failed; };
+  for (const Extent& extent : extents) {
+    for (size_t done = 0; done < extent.size; done += max_attach_bytes) {
+      const size_t size = std::min(extent.size - done, max_attach_bytes);
+      const bool is_full = bytes + size > max_attach_bytes || local.size() == IOV_MAX - 1;
+      if (is_full && !read_gathered()) return failure();
+      local.push_back({&into[extent.local + done], size});
+      remote.push_back(remote_iovec(grant.address + extent.remote + done, size));
+      bytes += size;
+    }
   }
-  return Status::ok;
+  return read_gathered() ? Status::ok : failure();
 }
 
 LocalExposure::LocalExposure(uint64_t id, Bytes memory) : id_(id) {
@@ -97,7 +114,7 @@ LocalExposure::~LocalExposure() {
   removed.mapped()->withdrawn = true;
 }
 
-Status LocalExposure::copy(Direction direction, uint64_t id, uint64_t offset, Bytes local) {
+Status LocalExposure::copy(Direction direction, uint64_t id, Bytes local, const Extents& extents) {
   std::unique_lock lock(table().mutex);
   const auto found = table().entries.find(id);
   if (found == table().entries.end()) return Status::stale;
@@ -106,12 +123,14 @@ Status LocalExposure::copy(Direction direction, uint64_t id, uint64_t offset, By
 
   const std::shared_lock in_use(entry->in_use);
   if (entry->withdrawn) return Status::stale;
-  if (!lies_within(offset, local.size(), entry->memory.size())) return Status::denied;
-  std::byte* remote = entry->memory.data() + offset;
-  // Workers that pass the same memory to `share` have nothing to copy.
-  if (remote == local.data()) return Status::ok;
   const bool is_get = direction == Direction::get;
-  std::memmove(is_get ? local.data() : remote, is_get ? remote : local.data(), local.size());
+  for (const Extent& extent : extents) {
+    if (!lies_within(extent.remote, extent.size, entry->memory.size())) return Status::denied;
+    std::byte* here = &local[extent.local];
+    std::byte* there = &entry->memory[extent.remote];
+    // Workers that pass the same memory to `share` have nothing to copy.
+    if (here != there) std::memmove(is_get ? here : there, is_get ? there : here, extent.size);
+  }
   return Status::ok;
 }
 

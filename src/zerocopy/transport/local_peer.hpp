@@ -12,7 +12,8 @@ void add_identity(RankInfo& info);
 bool can_attach(const RankInfo& info);
 
 // Reads by cross-memory attach. There is no write: a put in host mode is reversed into a read.
-Status fetch_from_process(const RankInfo& info, const Grant& grant, uint64_t offset, Bytes into);
+Status fetch_from_process(const RankInfo& info, const Grant& grant, Bytes into,
+                          const Extents& extents);
 
 // Exposes memory to the other nodes of this process, which name it by its id.
 class LocalExposure {
@@ -22,7 +23,7 @@ class LocalExposure {
   // Waits for copies in progress.
   ~LocalExposure();
 
-  static Status copy(Direction direction, uint64_t id, uint64_t offset, Bytes local);
+  static Status copy(Direction direction, uint64_t id, Bytes local, const Extents& extents);
 
  private:
   uint64_t id_;

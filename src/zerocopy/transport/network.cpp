@@ -1,63 +1,20 @@
 #include "zerocopy/transport/network.hpp"
 
-#include <algorithm>
-
-#include "zerocopy/transport/local_peer.hpp"
-
 namespace urnic::zerocopy::detail {
 namespace {
 
 // The memory that storing a message takes beyond its bytes.
 constexpr size_t message_overhead = 256;
 
-// Silence is counted in ticks, so that a pause of this process does not time a peer out.
-Clock::duration tick_period(const Options& options) {
-  return std::min(options.peer_timeout / 20, 500ms);
-}
-
-constexpr Clock::duration disconnect_timeout = 500ms;
-
 struct WindowUpdate {
   uint32_t bytes;
   Field<Lane, Lane::requests> lane;
 };
 
-constexpr size_t index_of(Lane lane) { return static_cast<size_t>(lane); }
+constexpr bool is_numbered(Type type) { return type > Type::replay_ack; }
 constexpr bool is_counted(Type type) { return type > Type::quiescence_down; }
 
 }  // namespace
-
-Network::Network(Device& device, const Job& job, const Options& options, Scheduler& scheduler)
-    : job_(job),
-      options_(options),
-      scheduler_(scheduler),
-      peers_(job.ranks.size()),
-      connections_(device, job, options, *this) {
-  for (Peer& peer : peers_) peer.forced = options.mode;
-}
-
-Link* Network::link_to(Rank rank) {
-  Peer& peer = peers_[rank];
-  if (peer.link != nullptr || !peer.reason.empty() || closing_) return peer.link;
-  try {
-    peer.link = peer.initiated = &connections_.connect(rank);
-    schedule_tick();
-  } catch (const Error& error) {
-    peer.reason = error.what();
-    scheduler_.defer([this, rank] { fail(rank); });
-  }
-  return peer.link;
-}
-
-bool Network::is_writable(Rank rank, Lane lane) const {
-  const Peer& peer = peers_[rank];
-  return peer.has_hello && peer.link != nullptr && peer.link->is_writable() &&
-         peer.windows[index_of(lane)].used < job_.ranks[rank].window_bytes;
-}
-
-bool Network::is_open(Rank peer, Lane lane) const {
-  return peers_[peer].windows[index_of(lane)].waiting.empty() && is_writable(peer, lane);
-}
 
 void Network::admit(Rank rank, Lane lane, std::span<const OperationPtr> operations, Done proceed) {
   Peer& peer = peers_[rank];
@@ -67,7 +24,7 @@ void Network::admit(Rank rank, Lane lane, std::span<const OperationPtr> operatio
     return proceed(Status::overloaded);
   }
   const uint64_t waiter_id = ++last_waiter_;
-  peer.windows[index_of(lane)].waiting.emplace(waiter_id, std::move(proceed));
+  peer.window(lane).waiting.emplace(waiter_id, std::move(proceed));
   ++peer.waiting;
   ++waiting_;
   for (const OperationPtr& operation : operations) {
@@ -76,41 +33,106 @@ void Network::admit(Rank rank, Lane lane, std::span<const OperationPtr> operatio
   link_to(rank);
 }
 
-void Network::resume(Rank rank, Lane lane, uint64_t waiter_id, Status status) {
-  const auto waiter = peers_[rank].windows[index_of(lane)].waiting.extract(waiter_id);
+[[gnu::noinline]] void Network::resume(Rank rank, Lane lane, uint64_t waiter_id, Status status) {
+  Peer& peer = peers_[rank];
+  const auto waiter = peer.window(lane).waiting.extract(waiter_id);
   if (!waiter) return;
-  assert(peers_[rank].waiting > 0 && waiting_ >= peers_[rank].waiting);
-  --peers_[rank].waiting;
+  assert(peer.waiting > 0 && waiting_ >= peer.waiting);
+  --peer.waiting;
   --waiting_;
   waiter.mapped()(status);
 }
 
+// The message has been copied and will go, so an abort only ends the wait.
+void Network::finish_when_posted(Rank rank, OperationPtr operation) {
+  Peer& peer = peers_[rank];
+  if (peer.link->queued() == peer.link->dequeued()) {
+    const size_t bytes = operation->result->bytes;
+    return scheduler_.finish(std::move(operation), Status::ok, bytes);
+  }
+  operation->abort = [this, rank](Status) { finish_queued_sends(peers_[rank], UINT64_MAX); };
+  peer.queued_sends.push_back({std::move(operation), peer.link->queued()});
+}
+
+void Network::finish_queued_sends(Peer& peer, uint64_t dequeued, Status status) {
+  auto next = peer.queued_sends.begin();
+  for (; next != peer.queued_sends.end() && next->place <= dequeued; ++next) {
+    const size_t bytes = next->operation->result->bytes;
+    scheduler_.finish(std::move(next->operation), status, bytes);
+  }
+  peer.queued_sends.erase(peer.queued_sends.begin(), next);
+}
+
+void Network::on_failed_over(const Link& lost) {
+  finish_queued_sends(peers_[lost.peer()], UINT64_MAX);
+  // The peer may otherwise learn of it only from a timeout.
+  if (lost.has_begun()) send(lost.peer(), Type::rail_lost, uint64_t{lost.rail()});
+}
+
 void Network::on_writable(Link& link) {
   Peer& peer = peers_[link.peer()];
+  if (!peer.queued_sends.empty() && &link == peer.link) finish_queued_sends(peer, link.dequeued());
   // The lanes are served round-robin, so that a flood in one cannot starve the others.
   for (size_t blocked = 0; blocked < lane_count && peer.waiting != 0;) {
     const auto lane = static_cast<Lane>(peer.next_lane++ % lane_count);
-    const auto& waiting = peer.windows[index_of(lane)].waiting;
-    const bool is_ready = !waiting.empty() && is_writable(link.peer(), lane);
+    const auto& waiting = peer.window(lane).waiting;
+    const bool is_ready = !waiting.empty() && is_writable(peer, lane);
     if (is_ready) resume(link.peer(), lane, waiting.begin()->first, Status::ok);
     blocked = is_ready ? 0 : blocked + 1;
   }
 }
 
-void Network::send_bytes(Rank peer, Type type, ConstBytes header, ConstBytes body) {
-  Link* link = link_to(peer);
+[[gnu::noinline]] void Network::send_bytes(Rank rank, Type type, ConstBytes header,
+                                           ConstBytes body) {
+  Link* link = link_to(rank);
   if (link == nullptr) return;
   link->send(type, header, body);
+  count_sent(peers_[rank], type, header, body);
+}
+
+bool Network::try_send(Rank rank, Type type, ConstBytes header, ConstBytes body) {
+  Peer& peer = peers_[rank];
+  const Window& window = peer.window(lane_of(type));
+  Link* link = peer.link;
+  if (!peer.has_hello || link == nullptr || !window.waiting.empty() ||
+      window.used >= peer.info->window_bytes)
+    return false;
+  if (link->is_in_burst() && link->is_usable() && peer.waiting == 0 &&
+      header.size() + body.size() <= max_bundled_bytes) {
+    if (!std::exchange(peer.has_burst, true)) scheduler_.defer([this, rank] { post_burst(rank); });
+    link->enqueue(type, header, body);
+  } else if (link->is_writable()) {
+    link->send(type, header, body);
+  } else {
+    return false;
+  }
+  count_sent(peer, type, header, body);
+  return true;
+}
+
+void Network::post_burst(Rank rank) {
+  Peer& peer = peers_[rank];
+  peer.has_burst = false;
+  if (peer.link == nullptr) return;
+  peer.link->post_queued();
+  on_writable(*peer.link);
+}
+
+void Network::count_sent(Peer& peer, Type type, ConstBytes header, ConstBytes body) {
+  if (peer.replay) peer.replay->keep(type, header, body);
   if (is_counted(type)) ++sent_;
   if (const Lane lane = lane_of(type); lane != Lane::unlimited) {
-    assert(peers_[peer].windows[index_of(lane)].used < job_.ranks[peer].window_bytes);
-    peers_[peer].windows[index_of(lane)].used += header.size() + body.size() + message_overhead;
+    assert(peer.window(lane).used < peer.info->window_bytes);
+    peer.window(lane).used += header.size() + body.size() + message_overhead;
   }
 }
 
 void Network::release(Charge charge) {
   if (charge.cost == 0) return;
-  Window& window = peers_[charge.peer].windows[index_of(charge.lane)];
+  held_bytes_ -= charge.cost;
+  Peer& peer = peers_[charge.peer];
+  if (peer.failed) return;
+  Window& window = peer.window(charge.lane);
   window.owed += charge.cost;
   assert(window.owed <= window.held);
   if (window.owed < options_.window_bytes / 4) return;
@@ -119,159 +141,62 @@ void Network::release(Charge charge) {
        WindowUpdate{static_cast<uint32_t>(std::exchange(window.owed, 0)), charge.lane});
 }
 
-void Network::transfer(Rank peer, Transfer request) {
-  Link* link = peers_[peer].link;
-  if (link != nullptr && !link->is_closing() && !link->has_ended()) {
-    return link->transfer(std::move(request));
-  }
-  scheduler_.defer([done = std::move(request.done)] { done(Status::peer_failed); });
-}
-
-void Network::on_message(Link& link, Type type, ConstBytes bytes) {
-  const Rank from = link.peer();
+[[gnu::flatten]] void Network::on_message(Link& link, Type type, ConstBytes bytes) {
   if (type == Type::hello) return on_hello(link, Reader(bytes));
-  if (!peers_[from].has_hello) throw Malformed{};
-  if (type == Type::window) return on_window(from, Reader(bytes));
+  const Rank from = link.peer();
+  Peer& peer = peers_[from];
+  if (!peer.has_hello) throw Malformed{};
+  if (peer.replay && is_numbered(type) && !peer.replay->is_new(link, bytes.size(), peer.link))
+    return;
+  if (type <= Type::window) return on_control_message(link, type, Reader(bytes));
 
   Message message{Reader(bytes), from, type};
   if (const Lane lane = lane_of(type); lane != Lane::unlimited) {
-    Window& window = peers_[from].windows[index_of(lane)];
+    Window& window = peer.window(lane);
     if (window.held >= options_.window_bytes) throw Malformed{};
     message.charge = {from, lane, bytes.size() + message_overhead};
     window.held += message.charge.cost;
+    held_bytes_ += message.charge.cost;
   }
   if (is_counted(type)) ++received_;
-  receivers_[static_cast<size_t>(type)](message);
+  try {
+    receivers_[static_cast<size_t>(type)](message);
+  } catch (const Malformed&) {
+    release(message.charge);
+    throw;
+  }
   release(message.charge);
 }
 
-void Network::on_window(Rank peer, Reader reader) {
-  const auto update = reader.read<WindowUpdate>();
-  Window& window = peers_[peer].windows[index_of(update.lane)];
-  if (update.bytes > window.used) throw Malformed{};
-  window.used -= update.bytes;
-}
-
-bool Network::accepts(Rank rank) const {
-  return !closing_ && peers_[rank].reason.empty() && peers_[rank].accepted == nullptr;
-}
-
-void Network::on_accepted(Link& link) {
+[[gnu::noinline]] void Network::on_control_message(Link& link, Type type, Reader reader) {
   Peer& peer = peers_[link.peer()];
-  peer.accepted = &link;
-  if (peer.link == nullptr) peer.link = &link;
-  schedule_tick();
-}
-
-void Network::on_established(Link& link) {
-  if (&link == peers_[link.peer()].initiated) send_hello(link);
-}
-
-void Network::send_hello(Link& link) {
-  const bool attaches = job_.shares_host(link.peer()) && can_attach(job_.ranks[link.peer()]);
-  link.begin(raw_bytes(uint8_t{attaches}));
-}
-
-void Network::on_hello(Link& link, Reader reader) {
-  Peer& peer = peers_[link.peer()];
-  peer.attaches = reader.read<uint8_t>() != 0 && can_attach(job_.ranks[link.peer()]);
-  peer.has_hello = true;
-  if (!link.has_begun()) send_hello(link);
-}
-
-Mode Network::mode_for(Rank peer) const {
-  if (peers_[peer].forced != Mode::automatic) return peers_[peer].forced;
-  if (job_.shares_process(peer)) return Mode::process;
-  return peers_[peer].attaches ? Mode::host : Mode::network;
-}
-
-bool Network::reaches(Rank peer, Mode mode) const {
-  if (mode == Mode::process) return job_.shares_process(peer);
-  return mode == Mode::host ? peers_[peer].attaches : mode == Mode::network;
-}
-
-// Connecting waits for the next tick, since an awaited peer usually connects first.
-void Network::watch(Rank rank) {
-  Peer& peer = peers_[rank];
-  if (peer.link != nullptr || rank == job_.self || std::exchange(peer.watched, true)) return;
-  to_connect_.push_back(rank);
-  schedule_tick();
-}
-
-void Network::on_destroyed(Link& link) {
-  Peer& peer = peers_[link.peer()];
-  for (Link** known : {&peer.link, &peer.initiated, &peer.accepted}) {
-    if (*known == &link) *known = nullptr;
+  if (type == Type::window) {
+    const auto update = reader.read<WindowUpdate>();
+    Window& window = peer.window(update.lane);
+    if (update.bytes > window.used) throw Malformed{};
+    window.used -= update.bytes;
+    return;
   }
-  if (peer.reason.empty()) peer.reason = link.reason();
-  schedule_tick();
-  // The other link may still carry the peer's last messages.
-  Link* other = peer.initiated != nullptr ? peer.initiated : peer.accepted;
-  if (other != nullptr) return other->close();
-  fail(link.peer());
+  if (!peer.replay) throw Malformed{};
+  const auto number = reader.read<uint64_t>();
+  if (type == Type::replay_from) return peer.replay->on_replay_from(link, number);
+  if (type == Type::replay_ack) return peer.replay->on_ack(number);
+  // The rail has been restored, if the news of its loss arrives on it.
+  if (number != link.rail()) end_rail(peer, number, "the connection failed at its end");
 }
 
-void Network::fail(Rank rank) {
-  Peer& peer = peers_[rank];
-  assert(peer.link == nullptr && !peer.reason.empty());
-  if (std::exchange(peer.failed, true)) return;
+void Network::on_peer_failed(Rank rank) {
+  finish_queued_sends(peers_[rank], UINT64_MAX, Status::peer_failed);
   for (size_t lane = 0; lane < lane_count; ++lane) {
-    for (const auto& waiting = peer.windows[lane].waiting; !waiting.empty();) {
+    for (const auto& waiting = peers_[rank].windows[lane].waiting; !waiting.empty();) {
       resume(rank, static_cast<Lane>(lane), waiting.begin()->first, Status::peer_failed);
     }
   }
   for (const auto& handler : failure_handlers_) handler(rank);
 }
 
-void Network::schedule_tick() {
-  if (std::exchange(ticking_, true)) return;
-  scheduler_.at(Clock::now() + tick_period(options_), [this] { tick(); });
-}
-
-// Local peers get no keepalive: rdma_cm reports their death, and one in a debugger is not dead.
-void Network::tick() {
-  ticking_ = false;
-  for (const Rank rank : std::exchange(to_connect_, {})) link_to(rank);
-  connections_.expire_disconnects(Clock::now() - disconnect_timeout);
-  bool needs_tick = connections_.awaits_cm_event();
-  for (Link& link : connections_.links()) {
-    const bool is_remote = !job_.shares_host(link.peer());
-    if (!is_remote && !link.is_closing()) continue;
-    needs_tick = true;
-    if (link.keepalive(is_remote) * tick_period(options_) >= options_.peer_timeout) {
-      link.end("it was silent for " + std::to_string(options_.peer_timeout.count()) + " ms");
-    }
-  }
-  if (needs_tick) schedule_tick();
-}
-
-void Network::close() {
-  closing_ = true;
-  schedule_tick();
-  for (Link& link : connections_.links()) link.close();
-  for (Rank rank = 0; rank < job_.size(); ++rank) {
-    Peer& peer = peers_[rank];
-    if (peer.initiated != nullptr || peer.accepted != nullptr) continue;
-    if (peer.reason.empty()) peer.reason = describe(Status::closed);
-    fail(rank);
-  }
-}
-
 void Network::fail_any_rank() {
   for (const auto& handler : failure_handlers_) handler(any_rank);
-}
-
-bool Network::is_idle() {
-  const auto is_busy = [](const Link& link) { return link.transfers_in_flight() != 0; };
-  return waiting_ == 0 && std::ranges::none_of(connections_.links(), is_busy);
-}
-
-size_t Network::held_bytes() const {
-  size_t bytes = 0;
-  for (const Peer& peer : peers_) {
-    for (const Window& window : peer.windows) bytes += window.held - window.owed;
-  }
-  return bytes;
 }
 
 }  // namespace urnic::zerocopy::detail

@@ -1,10 +1,8 @@
-// Messaging by rank: connects on first use, enforces each peer's windows, and detects failure.
+// Messaging by rank: it enforces each peer's windows, and passes each message to its protocol.
 #pragma once
 
-#include <map>
-
-#include "zerocopy/base/scheduler.hpp"
-#include "zerocopy/transport/connection_manager.hpp"
+#include "zerocopy/transport/connections.hpp"
+#include "zerocopy/transport/striping.hpp"
 
 namespace urnic::zerocopy::detail {
 
@@ -24,9 +22,9 @@ struct Message : Reader {
   Charge charge;
 };
 
-class Network : Link::Observer {
+class Network final : public Connections {
  public:
-  Network(Device& device, const Job& job, const Options& options, Scheduler& scheduler);
+  using Connections::Connections;
 
   // Hands each message of this type to `method`, with its header already read.
   template <typename Header, auto method>
@@ -35,13 +33,22 @@ class Network : Link::Observer {
       (protocol->*method)(message, message.read<Header>());
     };
   }
-  // `observer` runs once for each failed peer, after its last message and its last transfer.
+  // `observer` runs once for each failed peer, after its last message, and when the adapter has
+  // stopped its transfers.
   void on_failure(std::function<void(Rank)> observer) {
     failure_handlers_.push_back(std::move(observer));
   }
 
   // Returns whether a message of this lane may be sent now.
-  bool is_open(Rank peer, Lane lane) const;
+  bool is_open(Rank rank, Lane lane) {
+    const Peer& peer = peers_[rank];
+    return peer.window(lane).waiting.empty() && is_writable(peer, lane);
+  }
+  // Sends the message if its lane is open, and returns whether it did. In a burst a short one waits
+  // until the next step, or for a credit, and shares its SEND with those that follow.
+  bool try_send(Rank rank, Type type, ConstBytes header, ConstBytes body);
+  // Finishes the operation, with the bytes that its result has, when all that was sent is posted.
+  void finish_when_posted(Rank rank, OperationPtr operation);
   // Calls `proceed` when the lane is open, in FIFO order and perhaps at once. If the peer fails,
   // the queue is full or one of `operations` is aborted, `proceed` gets that status instead.
   void admit(Rank peer, Lane lane, std::span<const OperationPtr> operations, Done proceed);
@@ -52,84 +59,41 @@ class Network : Link::Observer {
     send_bytes(peer, type, raw_bytes(header), body);
   }
   void release(Charge charge);
-  void transfer(Rank peer, Transfer request);
+  void transfer(Rank peer, Transfer request) { striping_.transfer(peer, std::move(request)); }
 
-  // Connects to the peer soon, so that its failure is detected even if nothing is sent to it.
-  void watch(Rank peer);
-  bool has_failed(Rank peer) const { return peers_[peer].failed; }
-  std::string failure(Rank peer) const { return has_failed(peer) ? peers_[peer].reason : ""; }
-
-  void force(Rank peer, Mode mode) { peers_[peer].forced = mode; }
-  // These need the peer's hello. A forced mode is returned even if it cannot reach the peer.
-  Mode mode_for(Rank peer) const;
-  bool reaches(Rank peer, Mode mode) const;
-
-  ConnectionManager& connections() { return connections_; }
-  void close();
   // Reports any_rank to the failure handlers. It is the last step of closing.
   void fail_any_rank();
 
   // These count the messages that matter to quiescence detection.
   uint64_t sent() const { return sent_; }
   uint64_t received() const { return received_; }
-  bool is_idle();
-  size_t held_bytes() const;
+  bool is_idle() { return waiting_ == 0 && !has_transfers(); }
+  size_t held_bytes() const { return held_bytes_; }
 
  private:
-  struct Window {
-    size_t used = 0;  // What this rank has used of the peer's window.
-    size_t held = 0;  // What the peer has used of this rank's window, including `owed`.
-    size_t owed = 0;
-    std::map<uint64_t, Done> waiting;
-  };
-
-  struct Peer {
-    Link* link = nullptr;  // The link that this node sends on: `initiated` or `accepted`.
-    Link* initiated = nullptr;
-    Link* accepted = nullptr;
-    std::array<Window, lane_count> windows;
-    size_t waiting = 0;
-    size_t next_lane = 0;
-    Mode forced = Mode::automatic;
-    bool has_hello = false;
-    bool attaches = false;  // Each process can read the other.
-    bool watched = false;
-    bool failed = false;
-    std::string reason;  // Set when the peer's first link is destroyed.
-  };
-
-  bool accepts(Rank peer) const override;
-  void on_accepted(Link& link) override;
-  void on_established(Link& link) override;
   void on_message(Link& link, Type type, ConstBytes bytes) override;
   void on_writable(Link& link) override;
-  void on_ended() override { connections_.note_ended_link(); }
-  void on_destroyed(Link& link) override;
+  void on_failed_over(const Link& lost) override;
+  void on_peer_failed(Rank rank) override;
 
-  Link* link_to(Rank peer);
-  bool is_writable(Rank peer, Lane lane) const;
-  void send_hello(Link& link);
-  void on_hello(Link& link, Reader reader);
-  void on_window(Rank peer, Reader reader);
+  static bool is_writable(const Peer& peer, Lane lane) {
+    return peer.has_hello && peer.link != nullptr && peer.link->is_writable() &&
+           peer.window(lane).used < peer.info->window_bytes;
+  }
+  void count_sent(Peer& peer, Type type, ConstBytes header, ConstBytes body);
+  void post_burst(Rank rank);
+  void finish_queued_sends(Peer& peer, uint64_t dequeued, Status status = Status::ok);
+  void on_control_message(Link& link, Type type, Reader reader);
   void resume(Rank peer, Lane lane, uint64_t waiter_id, Status status);
-  void fail(Rank peer);
-  void schedule_tick();
-  void tick();
 
-  const Job& job_;
-  const Options& options_;
-  Scheduler& scheduler_;
-  std::vector<Peer> peers_;
+  Striping striping_{peers_, scheduler_};
   std::array<std::function<void(Message&)>, static_cast<size_t>(Type::count)> receivers_;
   std::vector<std::function<void(Rank)>> failure_handlers_;
-  std::vector<Rank> to_connect_;
-  ConnectionManager connections_;
   uint64_t last_waiter_ = 0;
   size_t waiting_ = 0;
+  size_t held_bytes_ = 0;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
-  bool ticking_ = false;
-  bool closing_ = false;
 };
 
 }  // namespace urnic::zerocopy::detail
