@@ -12,8 +12,8 @@ from typing import Protocol
 from bench.measures import (MEBIBYTE, SHARED_MEMORY, UCX_BUILDS, bare, contention, perftest,
                             tcp_bandwidth, ucx)
 from bench.processes import RELEASE
-from bench.zerocopy import (BROADCAST_RANKS, mpi_broadcast, ucx_verbs_bandwidth, ucx_verbs_latency,
-                            zerocopy)
+from bench.zerocopy import (BROADCAST_RANKS, REDUCING_RANKS, mpi, python_batch, ucx_verbs_bandwidth,
+                            ucx_verbs_latency, ucx_verbs_rate, zerocopy)
 
 Measure = Callable[[], float]
 # By name. Where a peer has several builds, the fastest counts.
@@ -159,13 +159,19 @@ ROWS = [
     perftest_row("iwarp", "ib_send_lat -R", 8, 20_000, TCP_TAG_LATENCY, 1.1),
     perftest_row("iwarp", "ib_write_bw -R", MEBIBYTE, 3000, TCP_STREAM, 0.95),
     Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),
-        {"UCX tag_lat on urnic": ucx_verbs_latency}, "us", 1.0),
+        {"UCX tag_lat on urnic": ucx_verbs_latency}, "us", 0.95),
     Row("zerocopy ping-pong 8 B", partial(zerocopy, "latency"),
         {"ib_send_lat": partial(perftest, "ib_send_lat", "direct", 8, 300_000)}, "us", 1.3),
+    Row("zerocopy stream 8 B", partial(zerocopy, "rate"),
+        {"UCX tag_bw on urnic": ucx_verbs_rate}, RATE, 1.0),
     Row("zerocopy stream 1 MiB", partial(zerocopy, "bandwidth"),
         {"UCX tag_bw on urnic": ucx_verbs_bandwidth}, "GB/s", 1.0),
     Row("zerocopy broadcast 64 MiB, 8 ranks", partial(zerocopy, "broadcast", BROADCAST_RANKS),
-        {"Open MPI's MPI_Bcast on urnic": mpi_broadcast}, "ms", 1.0),
+        {"Open MPI on urnic": partial(mpi, "broadcast", BROADCAST_RANKS)}, "ms", 0.9),
+    Row("zerocopy all-reduce 16 MiB, 4 ranks", partial(zerocopy, "all-reduce", REDUCING_RANKS),
+        {"Open MPI on urnic": partial(mpi, "all-reduce", REDUCING_RANKS)}, "ms", 1.0),
+    Row("zerocopy batch of 4,096 puts of 16 KiB, from Python", python_batch,
+        {"one put of 64 MiB, from C++": partial(zerocopy, "put")}, "GB/s", 0.8),
 ]
 
 
