@@ -197,11 +197,12 @@ def test_a_server_outlives_its_clients(fabric: Fabric, examples: list[list[str]]
 
 @pytest.mark.parametrize("case", ["EachPortGoesDownInTurn", "ADeviceFails",
                                   "ThePeerFailsWithItsLastRail"])
-@pytest.mark.parametrize("hosts", [1, 2])
-def test_rails(plain: Fabric, case: str, hosts: int) -> None:
+@pytest.mark.parametrize("hosts,transport", [(1, "roce"), (2, "roce"), (1, "iwarp")])
+def test_rails(plain: Fabric, case: str, hosts: int, transport: str) -> None:
     fault = f"URNIC_TEST_FAULT={plain.tree}/bin/urnic fault {'host2/' if hosts > 1 else ''}"
     command = plain.command(["env", fault, *suite(plain, f"JobRails.{case}")], "-n", "2",
-                            "--adapters", "2", *(["--hosts", "2"] if hosts > 1 else []))
+                            "--adapters", "2", "--transport", transport,
+                            *(["--hosts", "2"] if hosts > 1 else []))
     assert passes_in(run(command, 120)) == 2
 
 

@@ -7,22 +7,22 @@ namespace urnic::zerocopy::test {
 namespace {
 
 template <typename Item>
-Item value_at(Rank rank, size_t index) {
-  return static_cast<Item>(static_cast<int>((index * 7 + rank * 13) % 11) -
-                           (std::is_signed_v<Item> ? 5 : 0));
+int64_t value_at(Rank rank, size_t index) {
+  return static_cast<int64_t>((index * 7 + rank * 13) % 11) - (std::is_signed_v<Item> ? 5 : 0);
 }
 
 // The values are small whole numbers, so that no order of combining rounds.
 template <typename Item>
 void check_all_reduce(Node& node, size_t count, Reduction reduction) {
   std::vector<Item> values(count);
-  for (size_t index = 0; index < count; ++index) values[index] = value_at<Item>(node.rank(), index);
+  for (size_t index = 0; index < count; ++index)
+    values[index] = Item(value_at<Item>(node.rank(), index));
   EXPECT_EQ(node.all_reduce(values, reduction).value().bytes, count * sizeof(Item));
   std::array<Item, 11> expected{};
   for (size_t index = 0; index < expected.size(); ++index) {
-    auto all = static_cast<int64_t>(value_at<Item>(0, index));
+    int64_t all = value_at<Item>(0, index);
     for (Rank rank = 1; rank < node.size(); ++rank) {
-      const auto next = static_cast<int64_t>(value_at<Item>(rank, index));
+      const int64_t next = value_at<Item>(rank, index);
       all = std::array{all + next, all * next, std::min(all, next),
                        std::max(all, next)}[static_cast<size_t>(reduction)];
     }

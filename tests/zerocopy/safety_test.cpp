@@ -234,6 +234,7 @@ TEST(AloneCombining, WhenAllGivesTheSumOrTheFirstFailure) {
   Node node = Node::join();
   std::array<int, 3> numbers{};
   std::vector<Pending<Received>> receives;
+  receives.reserve(numbers.size());
   for (int& number : numbers) receives.push_back(node.receive({}, bytes_of(number)));
   const auto all = when_all(receives, node.flush());
   for (int number = 1; number <= 3; ++number) {

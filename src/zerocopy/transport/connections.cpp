@@ -194,25 +194,27 @@ void Connections::schedule_tick() {
   scheduler_.at(Clock::now() + tick_period(), [this] { tick(); });
 }
 
-// Local peers get no keepalive: rdma_cm reports their death, and one in a debugger is not dead.
+// Local peers get no keepalive while the port is up: rdma_cm reports their death, and one in a
+// debugger is not dead.
 void Connections::tick() {
   ticking_ = false;
   for (const Rank rank : std::exchange(to_connect_, {})) link_to(rank);
   bool needs_tick = awaits_cm_event();
   for (ConnectionManager& rail : rails_) {
     rail.expire_disconnects(Clock::now() - disconnect_timeout);
+    const bool is_down = rails_.size() > 1 && !rail.device().is_active();
     for (Link& link : rail.links()) {
       const Peer& peer = peers_[link.peer()];
-      const bool is_remote = !shares_host(peer);
+      const bool may_be_cut_off = is_down || !shares_host(peer);
       needs_tick |= peer.replay != nullptr;
       // A spare rail that is still connecting may be broken, and closing must not wait for it.
       if (peer.replay && link.is_closing() && !link.has_begun() && &link != peer.link &&
           link.keepalive(false) > 1) {
         link.end(std::string(describe(Status::closed)));
       }
-      if (!is_remote && !link.is_closing()) continue;
+      if (!may_be_cut_off && !link.is_closing()) continue;
       needs_tick = true;
-      if (link.keepalive(is_remote) * tick_period() >= options_.peer_timeout) {
+      if (link.keepalive(may_be_cut_off) * tick_period() >= options_.peer_timeout) {
         link.end("it was silent for " + std::to_string(options_.peer_timeout.count()) + " ms");
       }
     }
