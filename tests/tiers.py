@@ -42,7 +42,7 @@ PATTERNS = {
     "soak": [
         "system/test_built_clients.py",
         "system/test_zerocopy.py::test_examples_on_the_kernels_adapter_alone[siw]",
-        "system/test_zerocopy.py::test_the_suite_on_soft_roce",
+        "system/test_zerocopy.py::test_the_suite_on_the_kernels_adapter",
         "system/test_python.py::test_pip_",
     ],
 }

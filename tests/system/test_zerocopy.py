@@ -270,10 +270,13 @@ def test_examples_on_the_kernels_adapter_alone(driver: str) -> None:
     assert output.count(": ok") == 3 * len(EXAMPLES) + 2
 
 
-def test_the_suite_on_soft_roce() -> None:
+# siw refuses some QPs when many ranks share a process, so it runs the tests that have few.
+@pytest.mark.parametrize("driver,tests", [("rxe", "-Job*:Huge*:Matrix.Host:AloneMatrix.*"),
+                                          ("siw", "OneSided.*:Batches.*:Strided.*:Tagged.*")])
+def test_the_suite_on_the_kernels_adapter(driver: str, tests: str) -> None:
     require(KERNEL_PEER.exists() and os.geteuid() == 0, "../shared and root")
-    run([KERNEL_PEER, "--prepare", "--driver", "rxe"], 1200)
-    tests = (f"URNIC_ZEROCOPY_MODE=network {shlex.quote(str(RELEASE))}/tests/zerocopy_tests "
-             "--gtest_brief=1 --gtest_filter=-Job*:Huge*:Matrix.Host:AloneMatrix.*")
-    assert passes_in(run([KERNEL_PEER, "--driver", "rxe", "--timeout", "1500", "--guest", tests],
-                         1600)) == 1
+    run([KERNEL_PEER, "--prepare", "--driver", driver], 1200)
+    script = (f"URNIC_ZEROCOPY_MODE=network {shlex.quote(str(RELEASE))}/tests/zerocopy_tests "
+              f"--gtest_brief=1 --gtest_filter={tests}")
+    assert passes_in(run([KERNEL_PEER, "--driver", driver, "--timeout", "500", "--guest", script],
+                         600)) == 1

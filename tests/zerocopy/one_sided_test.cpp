@@ -227,6 +227,28 @@ TEST(OneSided, AFenceOrdersAndAFlushWaits) {
   });
 }
 
+// An adapter may complete the SEND first, as Linux's siw does.
+TEST(OneSided, ASendBehindAGetDoesNotCompleteTheGet) {
+  on_ranks(2, {.mode = Mode::network, .pool_bytes = 0}, [](Node& node) {
+    constexpr size_t size = 800'000;
+    const ConstRegion source = node.const_region(pattern(size, 4));
+    const RemoteSlice remote = from_rank(node, 0, source.remote());
+    for (int round = 0; round < 5; ++round) {
+      Data memory(size);
+      if (node.rank() == 0) {
+        node.receive({}, memory).value();
+        continue;
+      }
+      const auto get = node.get(remote, memory);
+      node.send(0, 0, pattern(1000, 0)).value();
+      get.value();
+      EXPECT_EQ(memory.back(), pattern(size, 4).back());
+      EXPECT_TRUE(holds_pattern(memory, 4));
+    }
+    node.barrier().value();
+  });
+}
+
 TEST(OneSided, TheModeIsChosenForEachPeer) {
   on_ranks(2, [](Node& node) {
     const Rank peer = 1 - node.rank();

@@ -193,6 +193,10 @@ void Link::post(ibv_send_wr& request, ibv_sge& sge, SendWqe wqe) {
   assert(posted_ - retired_ < send_queue_depth && unsignalled_ <= max_unsignalled);
   request.wr_id = posted_ * 2 + 1;
   request.sg_list = &sge;
+  // Linux's siw completes a SEND ahead of an earlier READ, so there only its own CQE retires a
+  // READ.
+  wqe.awaits_own_cqe = request.opcode == IBV_WR_RDMA_READ && device_.is_iwarp();
+  if (wqe.awaits_own_cqe) request.send_flags |= IBV_SEND_SIGNALED;
   request.num_sge = 1;
   ibv_send_wr* bad = nullptr;
   const int error = ibv_post_send(id_->qp, &request, &bad);
@@ -205,7 +209,10 @@ void Link::post(ibv_send_wr& request, ibv_sge& sge, SendWqe wqe) {
 
 void Link::on_send_cqe(const ibv_wc& cqe) {
   silent_ticks_ = 0;
-  while (retired_ <= cqe.wr_id / 2 && retired_ < posted_) {
+  const uint64_t ordinal = cqe.wr_id / 2;
+  if (ordinal >= retired_) send_queue_[ordinal % send_queue_depth].awaits_own_cqe = false;
+  completed_ = std::max(completed_, ordinal + 1);
+  while (retired_ < completed_ && !send_queue_[retired_ % send_queue_depth].awaits_own_cqe) {
     const SendWqe wqe = send_queue_[retired_++ % send_queue_depth];
     if (wqe.slot != nullptr) device_.free_slot(wqe.slot);
     bytes_in_flight_ -= wqe.segment_bytes;

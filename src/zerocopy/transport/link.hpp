@@ -116,6 +116,7 @@ class Link {
     Slot* slot = nullptr;
     uint32_t segment_bytes = 0;
     bool ends_transfer = false;
+    bool awaits_own_cqe = false;
   };
 
   // The last credit is reserved for the message that returns credits.
@@ -151,6 +152,7 @@ class Link {
 
   std::array<SendWqe, send_queue_depth> send_queue_;
   uint64_t posted_ = 0;
+  uint64_t completed_ = 0;  // One past the latest WQE that has had a CQE.
   uint64_t retired_ = 0;
   uint32_t unsignalled_ = 0;
   unsigned silent_ticks_ = 0;
