@@ -1,13 +1,15 @@
-"""Headless Chromium, for the viewer's benchmark and its tests."""
+"""Headless browsers, for the viewer's benchmark and its tests."""
 
 import contextlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
-from selenium.webdriver import Chrome, ChromeOptions
+from selenium.webdriver import Chrome, ChromeOptions, Firefox, FirefoxOptions
 from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.firefox.service import Service as FirefoxService
 
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
          "--disable-background-networking", "--disable-component-update",
@@ -32,3 +34,21 @@ def chromium(*more_flags: str) -> Iterator[Chrome]:
             yield browser
         finally:
             browser.quit()
+
+
+@contextlib.contextmanager
+def firefox(driver: Path) -> Iterator[Firefox]:
+    options = FirefoxOptions()
+    options.binary_location = shutil.which("firefox-esr") or shutil.which("firefox") or "firefox"
+    options.arguments.extend(["--headless", "--width=1440", "--height=1040"])
+    # With these it makes no connection of its own.
+    for name, value in {"network.dns.disabled": True, "network.proxy.type": 1,
+                        "network.proxy.socks": "127.0.0.1", "network.proxy.socks_port": 1,
+                        "network.proxy.socks_remote_dns": True,
+                        "network.proxy.failover_direct": False}.items():
+        options.preferences[name] = value
+    browser = Firefox(service=FirefoxService(str(driver), log_path=os.devnull), options=options)
+    try:
+        yield browser
+    finally:
+        browser.quit()

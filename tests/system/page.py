@@ -1,16 +1,17 @@
-"""Drives and inspects a page of `urnic view` in headless Chromium."""
+"""Drives and inspects a page of `urnic view` in a headless browser."""
 
 from pathlib import Path
 from typing import Any
 
-from selenium.webdriver import Chrome
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.remote.webdriver import WebDriver
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 
 class Page:
-    def __init__(self, browser: Chrome, path: Path, fragment: str = "") -> None:
+    def __init__(self, browser: WebDriver, path: Path, fragment: str = "") -> None:
         self.browser = browser
         browser.get("about:blank")
         browser.get(path.as_uri() + fragment)
@@ -52,7 +53,7 @@ class Page:
         return missed
 
     def press(self, *keys: str) -> None:
-        self.browser.find_element(By.TAG_NAME, "body").send_keys(*keys)
+        ActionChains(self.browser, duration=0).send_keys(*keys).perform()
 
     def choose(self, which: str, name: str) -> None:
         Select(self.browser.find_element(By.ID, f"filter-{which}")).select_by_visible_text(name)

@@ -144,8 +144,8 @@ def test_what_cannot_be_read_is_named(scratch: Path) -> None:
         (b"", "is empty"), (b"hello, world", "neither a urnic trace nor"),
         (bytes.fromhex("28b52ffd0000"), "zstd"), (pcap([]), "holds no packets"),
         (pcap([])[:10], "cut off in its header"), (pcap(frames, 147), "(number 147)"),
-        (pcap(frames, 247), "native InfiniBand"),
-        (pcap([(at, frame[:12] + b"\x89\x15" + frame[14:]) for at, frame in frames]), "RoCEv1"),
+        (pcap([(at, frame[:12] + b"\x89\x15" + frame[14:]) for at, frame in frames]),
+         "hold no valid packet"),
         (b"URNICTRC\x63" + bytes(5000), "version 99"),
     ]:
         file.write_bytes(content)

@@ -45,7 +45,7 @@ def test_each_capture_gives_its_operations_and_findings() -> None:
         ops = ops_in(capture(name))
         assert [op.summary() for op in ops] == expected, name
         assert [op.findings for op in ops if op.findings] == FINDINGS.get(name, []), name
-        assert "note" not in view("--text", capture(name))
+        assert view("--text", capture(name)).count("note") == 1  # The count of its packets.
 
 
 def test_tshark_finds_the_same_fpdus_at_the_same_times(scratch: Path) -> None:

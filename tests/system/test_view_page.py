@@ -233,6 +233,8 @@ def test_filters_links_keys_and_blocks(browser: Chrome, scratch: Path) -> None:
 
     page.click('#blocks .side-1 [data-block="keyTable"]')
     assert "protection domain" in page.text("#block-job")
+    page.click("#show-all")
+    page.click("#heading h2")
     page.press("f")
     WebDriverWait(browser, 60).until(lambda _: browser.current_url.endswith("#op=6&step=1"))
     page.press(Keys.SPACE)

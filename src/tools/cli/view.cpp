@@ -66,7 +66,7 @@ void view_files(const ViewOptions& options) {
   const view::Range range = parse_range(options.ops).value_or(view::Range{});
   const std::string path = options.output.empty() ? default_output(options) : options.output;
   protect_recording(path);
-  {
+  try {
     view::Progress progress;
     const view::Recording recording = view::load_recording(options.files, progress);
     if (!options.ops.empty() && range.first > recording.ops.size()) {
@@ -83,6 +83,11 @@ void view_files(const ViewOptions& options) {
       view::write_page(recording, range, title_of(options.files), {}, output);
     }
     output.finish();
+  } catch (const std::bad_alloc&) {
+    base::refuse(ENOMEM,
+                 "memory ran out; a million packets take about 300 MiB, and in a trace 450\n"
+                 "  fix: raise `ulimit -v` or the container's limit, or view a part: `editcap -c "
+                 "1000000 FILE PART` splits a capture, and `--trace-limit` shortens a trace");
   }
   if (options.output.empty() && path != "-") base::warn("wrote " + path);
 }

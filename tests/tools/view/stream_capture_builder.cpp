@@ -42,7 +42,7 @@ std::string summary_of(const view::Recording& recording) {
       summary += without_columns(line.erase(duration, status - duration), 3);
     } else if (line.starts_with("finding ")) {
       summary.append("- ").append(without_columns(line, 1));
-    } else if (line.starts_with("note ")) {
+    } else if (line.starts_with("note ") && !line.starts_with("note  the input has")) {
       summary += line;
     } else {
       continue;

@@ -39,9 +39,26 @@ base::Descriptor open_file(const std::string& path) {
                     "open the capture file " + path));
 }
 
+// What a full disk took of the bytes is removed, so that what is appended later can be read.
+bool append_whole(const base::Descriptor& file, ConstBytes bytes) {
+  long written = 0;
+  while ((written = syscall(SYS_write, file.get(), bytes.data(), bytes.size())) < 0 &&
+         errno == EINTR) {
+  }
+  if (written == std::ssize(bytes)) return true;
+  if (written < 0) return false;
+  const off_t end = lseek(file.get(), 0, SEEK_CUR);
+  if (end >= written && end == lseek(file.get(), 0, SEEK_END) &&
+      ftruncate(file.get(), end - written) == 0) {
+    errno = ENOSPC;
+    return false;
+  }
+  return base::write_all(file.get(), bytes.subspan(written));
+}
+
 void write_header_if_empty(const base::Descriptor& file, const std::string& path) {
   const base::FileLimitGuard guard;
-  if (lseek(file.get(), 0, SEEK_END) <= 0 && !base::write_all(file.get(), bytes_of(file_header))) {
+  if (lseek(file.get(), 0, SEEK_END) <= 0 && !append_whole(file, bytes_of(file_header))) {
     base::throw_errno("write to the capture file " + path);
   }
 }
@@ -120,7 +137,7 @@ void Capture::finish_record() {
       limit != UINT64_MAX &&
       static_cast<uint64_t>(std::max<off_t>(lseek(file_.get(), 0, SEEK_END), 0)) + record_.size() >
           limit;
-  failed_ = is_full || !base::write_all(file_.get(), record_);
+  failed_ = is_full || !append_whole(file_, record_);
   if (!failed_) return;
   base::warn(base::format("the capture {} ends here: {}", path_,
                           is_full || errno == EFBIG ? "it has reached `ulimit -f`"

@@ -102,8 +102,8 @@ bool is_final_response(const Step& step, const Op& op) {
          step.discard == trace::Discard::none && !step.has(Step::lost);
 }
 
-void infer_status(Op& op) {
-  if (op.work == Work::read) infer_missing_responses(op);
+void infer_status(Op& op, bool is_capture) {
+  if (op.work == Work::read) infer_missing_responses(op, is_capture);
   if (op.awaits_response() && op.status != Status::failed &&
       std::ranges::any_of(op.steps,
                           [&](const Step& step) { return is_final_response(step, op); })) {
@@ -160,7 +160,7 @@ void finalize_ops(Recording& recording) {
   }
   for (Op& op : recording.ops) {
     if (is_request(op.work)) {
-      if (!op.is_traced()) infer_status(op);
+      if (!op.is_traced()) infer_status(op, recording.from_captures);
       mark_resends(op);
       mark_losses_and_drops(recording, op, deliveries[op.connection]);
     }

@@ -21,6 +21,11 @@ bool is_timer(const Step& step, Timer timer) {
   return step.kind == Kind::timer && step.code == raw(timer);
 }
 
+bool is_gap(const Step& step) {
+  return is_own_packet(step) && step.has(Step::inferred) && !step.has(Step::lost) &&
+         step.bytes == 0;
+}
+
 bool is_fpdu(const Step& step) { return step.kind == Kind::fpdu; }
 
 std::string packet_with_psn(const Recording& /*recording*/, const Step& step) {
@@ -45,11 +50,17 @@ constexpr std::array anomalies{
     Anomaly{"loss", "packet", "lost", [](const Step& step) { return step.has(Step::lost); },
             packet_with_psn},
     Anomaly{"gap", "packet", "missed by the capture, but delivered",
-            [](const Step& step) {
-              return is_own_packet(step) && step.has(Step::inferred) && !step.has(Step::lost) &&
-                     step.bytes == 0;
-            },
+            [](const Step& step) { return is_gap(step) && !step.has(Step::unconfirmed); },
             packet_with_psn},
+    Anomaly{"gap", "packet",
+            "not in the capture, which does not show whether the network or the sniffer dropped it",
+            [](const Step& step) { return is_gap(step) && step.has(Step::unconfirmed); },
+            packet_with_psn},
+    Anomaly{"bad ICRC", "packet", "with a wrong ICRC in the capture only, since it was accepted",
+            [](const Step& step) { return step.has(Step::altered); }, packet_with_psn},
+    Anomaly{"pause", "stall", "while the link was told to pause",
+            [](const Step& step) { return step.kind == Kind::pause; },
+            [](const Recording& /*recording*/, const Step& step) { return pause_text(step); }},
     Anomaly{"bad ICRC", "packet", "with a wrong ICRC",
             [](const Step& step) {
               return step.is_on_wire() && step.discard == trace::Discard::bad_icrc;

@@ -1,7 +1,5 @@
 #include "tools/view/analysis/handshakes.hpp"
 
-#include <algorithm>
-
 namespace urnic::view {
 namespace {
 
@@ -77,10 +75,7 @@ const Op& Handshakes::add(const protocol::CmMessage& message, Step step, uint32_
   step.side = from_requester ? Side::requester : Side::responder;
   step.psn = raw(message.kind);
   step.value = raw(message.kind);
-  const auto is_seen_elsewhere = [&](const Step& other) {
-    return other.value == step.value && other.capture_point != step.capture_point;
-  };
-  if (std::ranges::none_of(op->steps, is_seen_elsewhere)) op->steps.push_back(step);
+  op->steps.push_back(step);
   update_status(*op, message);
   return *op;
 }

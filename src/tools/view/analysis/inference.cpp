@@ -35,11 +35,17 @@ Position position_in(const Op& op, uint64_t first, uint64_t end) {
 
 class GapFinder {
  public:
-  GapFinder(RequestFlow& flow, Service service) : flow_(flow), service_(service) {
+  GapFinder(RequestFlow& flow, Service service, bool is_capture)
+      : flow_(flow), service_(service), is_capture_(is_capture) {
     for (const Step& step : flow.steps) {
+      // The requester goes back to a packet that the responder lacks, and a NAK names one.
+      if (step.is_request() && !seen_.empty() && step.psn <= seen_.back().first)
+        wanted_again_.push_back(step.psn);
+      if (step.is_sequence_nak()) wanted_again_.push_back(step.psn);
       if (step.is_request()) seen_.emplace_back(step.psn, seen_.size());
       if (is_response(step)) highest_acknowledged_ = std::max(highest_acknowledged_, step.psn);
     }
+    std::sort(wanted_again_.begin(), wanted_again_.end());
     std::sort(seen_.begin(), seen_.end());
   }
 
@@ -103,15 +109,26 @@ class GapFinder {
           missing(successor, protocol::request_opcode(service_, request, position), first, end);
       // The opcodes of packets between two operations are unknown.
       if (!is_inside) step.flags |= Step::truncated;
-      // A packet that was acknowledged and never resent was missed only by the capture.
-      if (comes_later(first) || first >= highest_acknowledged_) step.flags |= Step::lost;
+      step.flags |= fate_of(first, end);
       flow_.steps.push_back(step);
       first = end;
     }
   }
 
+  // A packet that was acknowledged and never resent was missed only by the capture.
+  uint32_t fate_of(uint64_t first, uint64_t end) const {
+    const bool was_delivered =
+        !comes_later(first) && first < highest_acknowledged_ + (is_capture_ ? 1 : 0);
+    if (!is_capture_) return was_delivered ? 0 : Step::lost;
+    const auto wanted = std::lower_bound(wanted_again_.begin(), wanted_again_.end(), first);
+    if (is_reliable(service_) && wanted != wanted_again_.end() && *wanted < end) return Step::lost;
+    return was_delivered ? 0 : Step::unconfirmed;
+  }
+
   RequestFlow& flow_;
   Service service_;
+  bool is_capture_;
+  std::vector<uint64_t> wanted_again_;
   std::vector<std::pair<uint64_t, size_t>> seen_;  // Each request's PSN, and how many came before.
   size_t requests_ = 0;
   uint64_t highest_acknowledged_ = 0;
@@ -125,6 +142,7 @@ class GapFinder {
 void apply_nak(Step& request, const Step& nak) {
   if (request.psn > nak.psn) {
     request.discard = Discard::out_of_sequence;
+    if (nak.is_fatal_nak()) request.flags |= Step::after_failure;
   } else if (nak.is_sequence_nak()) {
     request.flags |= Step::lost;
   } else if (nak.is_rnr_nak()) {
@@ -149,42 +167,76 @@ void apply_naks(RequestFlow& flow) {
 
 }  // namespace
 
-void infer_missing_requests(RequestFlow& flow, Service service) {
-  if (service != Service::ud) GapFinder(flow, service).run();
+void infer_missing_requests(RequestFlow& flow, Service service, bool is_capture) {
+  if (service != Service::ud) GapFinder(flow, service, is_capture).run();
+}
+
+// A damaged request is sent again, and a damaged response is asked for again.
+void find_alterations(RequestFlow& flow) {
+  uint64_t least_requested_later = UINT64_MAX;
+  std::optional<uint64_t> most_answered_later;
+  for (auto step = flow.steps.rbegin(); step != flow.steps.rend(); ++step) {
+    const uint64_t proof = step->psn + (step->is_request() ? 0 : 1);
+    if (step->discard == Discard::bad_icrc && least_requested_later > step->psn &&
+        most_answered_later >= proof) {
+      step->discard = Discard::none;
+      step->flags |= Step::altered;
+    }
+    if (step->is_request()) least_requested_later = std::min(least_requested_later, step->psn);
+    if (is_response(*step))
+      most_answered_later =
+          std::max(most_answered_later.value_or(0), step->psn - (step->is_sequence_nak() ? 1 : 0));
+  }
 }
 
 void infer_responder_actions(RequestFlow& flow) {
   apply_naks(flow);
   uint64_t expected = 0;
   bool is_blocked = false;  // The expected packet was lost or refused, and has not come again.
+  bool has_failed = false;
+  uint64_t unanswered = 0;
+  for (const Step& step : flow.steps) {
+    if (is_response(step))
+      unanswered = std::max(unanswered, step.psn + (step.is_sequence_nak() ? 0 : 1));
+  }
   for (Step& step : flow.steps) {
-    if (is_response(step) && !step.is_nak() && step.psn >= expected) is_blocked = false;
+    if (is_response(step) && !step.is_nak() && step.psn >= expected)
+      is_blocked = has_failed = false;
+    has_failed |= step.is_fatal_nak();
     if (!step.is_request()) continue;
     const bool got_through =
         !step.has(Step::lost) && step.discard == Discard::none && !core::failed(step.failure);
     if (step.psn < expected) {
       if (got_through) step.discard = Discard::duplicate;
-    } else if (is_blocked && step.psn > expected) {
+    } else if ((is_blocked || has_failed) && step.psn > expected) {
       // The responder would have dropped the packet anyway, so no NAK proves a loss.
       if (step.has(Step::inferred) || step.discard != Discard::none) continue;
-      step.flags &= static_cast<uint16_t>(~Step::lost);
+      step.flags = (step.flags & ~Step::lost) | (has_failed ? Step::after_failure : 0);
       step.discard = Discard::out_of_sequence;
     } else {
       expected = got_through ? end_of(step) : step.psn;
       is_blocked = !got_through;
     }
+    if (got_through && step.psn >= unanswered && !step.has(Step::after_failure) &&
+        (!is_blocked || step.psn < expected)) {
+      step.flags |= Step::unconfirmed;
+      step.discard = Discard::none;
+    }
   }
 }
 
-void infer_missing_responses(Op& op) {
+void infer_missing_responses(Op& op, bool is_capture) {
   Service service = Service::rc;
   uint64_t next = 0;
   uint64_t wanted = 0;
-  size_t requests_to_come = std::ranges::count_if(op.steps, &Step::is_request);
+  const auto is_request = [&](const Step& step) {
+    return step.is_request() && !(is_capture && step.has(Step::inferred));
+  };
+  size_t requests_to_come = std::ranges::count_if(op.steps, is_request);
   std::vector<Step> steps;
   steps.reserve(op.steps.size());
   for (Step& step : op.steps) {
-    if (step.is_request()) {
+    if (is_request(step)) {
       service = step.opcode().service;
       next = wanted = step.psn;
       --requests_to_come;
@@ -196,7 +248,7 @@ void infer_missing_responses(Op& op) {
             step, protocol::response_opcode(service, protocol::Role::read_response, position), next,
             step.psn));
         // If the READ ended without a retry, only the capture missed these responses.
-        const bool was_lost = requests_to_come != 0 || op.status != Status::ok;
+        const bool was_lost = requests_to_come != 0 || (!is_capture && op.status != Status::ok);
         if (was_lost) steps.back().flags |= Step::lost;
         if (!was_lost) wanted = step.psn;
       }

@@ -39,7 +39,8 @@ constexpr std::array unsupported_formats{
     if (text.starts_with(format.magic))
       base::refuse(EINVAL, "{} is {}; {}", input.path(), format.name, format.remedy);
   }
-  base::refuse(EINVAL, "{} is neither a urnic trace nor a pcap or pcapng capture", input.path());
+  base::refuse(EINVAL, "{} is neither a urnic trace nor a pcap, pcapng or ERF capture",
+               input.path());
 }
 
 void replay_traces(TraceReader& traces, Recording& recording, Progress& progress) {
@@ -57,7 +58,7 @@ void replay_traces(TraceReader& traces, Recording& recording, Progress& progress
 Recording load_recording(std::span<const std::string> paths, Progress& progress) {
   Recording recording;
   std::optional<TraceReader> traces;
-  std::optional<CaptureAnalyzer> captures;
+  std::optional<CaptureReader> captures;
   for (const std::string& path : paths) {
     InputFile input(path);
     const bool is_a_trace = is_trace(input);
@@ -73,8 +74,10 @@ Recording load_recording(std::span<const std::string> paths, Progress& progress)
     }
   }
   if (traces) replay_traces(*traces, recording, progress);
-  if (captures) captures->finish();
-  captures.reset();
+  if (captures) {
+    progress.show("rebuilding operations");
+    analyze_captures(recording, captures->finish());
+  }
   finalize_ops(recording);
   recording.sort_by_time();
   return recording;

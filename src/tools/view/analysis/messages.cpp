@@ -25,7 +25,9 @@ class MessageFinder {
     op_->psns = std::max(op_->psns, index + 1);
     if (!length_is_known_) op_->length = index * flow_.mtu + packet.bytes;
     is_open_ = !closes_message(packet.opcode().position);
+    op_->is_open = is_open_ && !span_is_known_;
     if (is_open_) return;
+    is_answered_whole_ = true;
     if (packet.is_request()) op_->tag = packet.opcode().tag_kind();
     if (packet.is_request() && request_of(recording_, packet).solicited) {
       op_->flags |= trace::PostedBody::solicited;
@@ -46,15 +48,29 @@ class MessageFinder {
     }
     if (packet.psn < op_->end_psn()) return is_same_work || !packet.is_request();
     if (!is_same_work || span_is_known_) return false;
+    // Two missing packets may be this message's LAST and another's FIRST.
+    const bool follows_request =
+        op_->work == Work::read && op_->psns == 1 && start_was_seen_ && !is_open_;
+    if (packet.psn > op_->end_psn() + 1 &&
+        !(follows_request && packet.psn < op_->first_psn + most_read_psns()))
+      return false;
     // A READ of unknown length is retried from the middle only after some responses have arrived.
     if (packet.is_request() && opcode.operation == Operation::read) return is_open_;
-    const bool awaits_first = op_->work == Work::read && !was_answered_whole();
+    const bool awaits_first = op_->work == Work::read && !is_answered_whole_;
     return !opens_message(opcode.position) && (is_open_ || awaits_first);
   }
 
-  bool was_answered_whole() const { return !is_open_ && op_->psns > 1; }
+  uint64_t most_read_psns() const {
+    constexpr uint32_t least_mtu = 256;
+    return length_is_known_ ? divide_up(op_->length, least_mtu) : 0;
+  }
 
   void open(const Step& packet) {
+    // Without the MTU, only the next message shows how many PSNs an unanswered READ has taken.
+    if (op_ != nullptr && op_->work == Work::read && !span_is_known_ &&
+        packet.psn > op_->end_psn() && packet.psn <= op_->first_psn + most_read_psns()) {
+      op_->psns = static_cast<uint32_t>(packet.psn - op_->first_psn);
+    }
     // A stated length that overlaps the next message is shortened.
     if (op_ != nullptr && op_->end_psn() > packet.psn) {
       op_->psns = static_cast<uint32_t>(packet.psn - op_->first_psn);
@@ -67,7 +83,7 @@ class MessageFinder {
     const bool is_one_packet =
         awaits_response(opcode.operation) && opcode.operation != Operation::read;
     span_is_known_ = is_one_packet || (length_is_known_ && flow_.mtu != 0);
-    is_open_ = false;
+    is_open_ = is_answered_whole_ = false;
 
     op_ = &recording_.ops.emplace_back(Op{.work = work_of(opcode.operation),
                                           .partial = !length_is_known_,
@@ -87,6 +103,7 @@ class MessageFinder {
   bool start_was_seen_ = false;
   bool length_is_known_ = false;
   bool span_is_known_ = false;
+  bool is_answered_whole_ = false;
   bool is_open_ = false;  // The message's latest packet was a FIRST or a MIDDLE.
 };
 

@@ -20,12 +20,15 @@ class Acknowledgements {
     const bool is_ack = response.opcode().role == protocol::Role::acknowledge && !response.is_nak();
     const uint64_t covered = response.psn + (is_ack ? 1 : 0);
     for (; next_ < flow_.ops.size() && flow_.ops[next_]->end_psn() <= covered; ++next_) {
+      // The message goes on behind its last packet that was seen, so more must be acknowledged.
+      if (flow_.ops[next_]->is_open &&
+          (flow_.ops[next_]->end_psn() == covered || response.is_fatal_nak()))
+        break;
       cover(*flow_.ops[next_], response, flow_.ops[next_] == owner);
     }
-    const bool is_fatal =
-        response.is_nak() && !response.is_rnr_nak() && !response.is_sequence_nak();
-    if (sets_status_ && is_fatal && owner != nullptr && owner->status == Status::unfinished) {
-      fail(*owner, response);
+    if (sets_status_ && response.is_fatal_nak() &&
+        (owner == nullptr || owner->status == Status::unfinished)) {
+      fail(owner, response);
     }
   }
 
@@ -39,15 +42,20 @@ class Acknowledgements {
     copy.discard = trace::Discard::none;
   }
 
-  void fail(Op& op, const Step& nak) {
-    op.status = Status::failed;
+  // `owner` is null if the refused packet was not seen.
+  void fail(Op* owner, const Step& nak) {
     const bool is_known = nak.syndrome.detail() <= raw(core::Nak::remote_operation);
-    op.failure = core::failure_of(is_known ? core::Nak{nak.syndrome.detail()} : core::Nak::none);
+    if (owner != nullptr) {
+      owner->status = Status::failed;
+      owner->failure =
+          core::failure_of(is_known ? core::Nak{nak.syndrome.detail()} : core::Nak::none);
+    }
     // Requests already sent after it are flushed. Later ones belong to a QP that was reset.
     for (size_t later = next_; later < flow_.ops.size(); ++later) {
       Op& other = *flow_.ops[later];
       if (other.steps.empty()) break;
-      if (other.status == Status::unfinished) other.status = Status::flushed;
+      if (other.status == Status::unfinished && other.first_psn > nak.psn)
+        other.status = Status::flushed;
     }
   }
 
@@ -105,36 +113,44 @@ Op* RequestFlow::op_from(uint64_t psn) const {
   return found == ops.end() ? nullptr : *found;
 }
 
-void assign_steps_to_ops(Recording& recording, RequestFlow& flow) {
+size_t assign_steps_to_ops(Recording& recording, RequestFlow& flow) {
   const Connection connection = recording.connections[flow.connection];
   const bool requester_traced = recording.parties[connection.requester.party].traced;
   const bool responder_traced = recording.parties[connection.responder.party].traced;
   if (!requester_traced && connection.service == Service::ud) renumber_datagrams(flow);
+  if (recording.from_captures && is_reliable(connection.service)) find_alterations(flow);
   if (!requester_traced) find_messages(recording, flow);
   count_read_psns(recording, flow);
-  if (!requester_traced) infer_missing_requests(flow, connection.service);
+  if (!requester_traced) infer_missing_requests(flow, connection.service, recording.from_captures);
   if (!responder_traced && is_reliable(connection.service)) infer_responder_actions(flow);
 
   Acknowledgements acknowledgements(flow, !requester_traced);
   const Step::Kind received_kind = requester_traced ? Step::Kind::arrival : Step::Kind::packet;
+  size_t without_op = 0;
   for (Op* op = nullptr; !flow.steps.empty(); flow.steps.pop_front()) {
     const Step& step = flow.steps.front();
     if (op == nullptr || step.psn < op->first_psn || step.psn >= op->end_psn()) {
       op = flow.op_from(step.psn);
     }
+    // A NAK that ends a request says nothing about the next one, which it would otherwise join.
     const bool is_notable = step.is_nak() || step.is_cnp() || step.has(Step::inferred);
-    if (op != nullptr && (step.psn >= op->first_psn || is_notable)) {
+    const bool is_its_own = op != nullptr && step.psn >= op->first_psn;
+    if (is_its_own || (op != nullptr && is_notable && (requester_traced || !step.is_fatal_nak()))) {
       op->steps.push_back(step);
-    } else if (is_notable && step.kind == Step::Kind::packet) {
-      recording.events.push_back({step.time, Event::Kind::packet, connection.requester,
-                                  packet_name(step) + " that belongs to no request that was seen"});
+    } else if (step.kind == Step::Kind::packet) {
+      without_op += step.has(Step::inferred) ? 0 : 1;
+      if (is_notable)
+        recording.events.push_back(
+            {step.time, Event::Kind::packet, connection.requester,
+             packet_name(step) + " that belongs to no request that was seen"});
     }
     if (step.kind == received_kind && step.side == Side::responder && !step.is_cnp() &&
         step.discard != trace::Discard::bad_icrc) {
-      acknowledgements.take(step, op);
+      acknowledgements.take(step, is_its_own || requester_traced ? op : nullptr);
     }
   }
   flow.ops = {};
+  return without_op;
 }
 
 }  // namespace urnic::view

@@ -23,7 +23,7 @@ struct RequestFlow {
   Op* op_from(uint64_t psn) const;
 };
 
-// Moves each step to its operation, and empties the flow.
-void assign_steps_to_ops(Recording& recording, RequestFlow& flow);
+// Moves each step to its operation, and empties the flow. Returns how many packets had none.
+size_t assign_steps_to_ops(Recording& recording, RequestFlow& flow);
 
 }  // namespace urnic::view

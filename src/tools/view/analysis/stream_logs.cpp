@@ -76,7 +76,7 @@ void StreamLogs::take_control(uint32_t party, uint64_t fabric, const Record& rec
   Step step{.time = record.time_ns,
             .arrived = is_sent ? unknown_time : record.time_ns,
             .bytes = body.private_bytes,
-            .flags = body.peer_to_peer != 0 ? Step::peer_to_peer : uint16_t{0},
+            .flags = body.peer_to_peer != 0 ? Step::peer_to_peer : 0,
             .kind = Kind::stream,
             .code = record.detail};
   if (step.is_mpa_frame()) {

@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "tools/view/analysis/trace_replay.hpp"
+#include "tools/view/model/cm_fields.hpp"
 #include "tools/view/model/decode.hpp"
 
 namespace urnic::view {
@@ -153,7 +154,7 @@ void TraceReplay::take_handshake(uint32_t party, const Record& record) {
   assert(decoded);  // The packet was built just above.
   Step& step = decoded->step;
   step.time = record.time_ns;
-  recording_.store_headers(step, decoded->headers);
+  recording_.store_headers(step, ConstBytes(packet).first(stored_cm_bytes));
   const uint32_t other = recording_.untraced_party(body.peer);
   if (record.kind == Kind::cm_sent) {
     handshakes_.add(message, step, party, other);

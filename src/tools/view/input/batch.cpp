@@ -1,11 +1,10 @@
 #include "tools/view/input/batch.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/settings.hpp"
-#include "protocol/crc32.hpp"
 #include "protocol/icrc.hpp"
+#include "tools/view/input/icrc_check.hpp"
 #include "tools/view/model/decode.hpp"
 
 namespace urnic::view {
@@ -14,31 +13,6 @@ namespace {
 constexpr std::array<size_t, 5> mtus{4096, 2048, 1024, 512, 256};
 constexpr size_t smallest_packet_bytes = protocol::bth_bytes + protocol::icrc_bytes;
 constexpr size_t largest_packet_bytes = 4096 + 64;
-
-uint32_t stored_icrc(ConstBytes packet) {
-  uint32_t stored = 0;
-  std::memcpy(&stored, packet.last<protocol::icrc_bytes>().data(), sizeof stored);
-  return stored;
-}
-
-// urnic's own IPv4 header always says "don't fragment", and the ICRC covers that bit. CRC is
-// linear, so other flags change it by the CRC of the difference.
-uint32_t correction_for_flags(const Datagram& datagram) {
-  constexpr size_t flags_offset = 6;
-  if (datagram.flow.source.family() == Family::ipv6) return 0;
-  const std::array change{datagram.ip_and_udp[flags_offset] ^ std::byte{0x40}};
-  if (change[0] == std::byte{0}) return 0;
-  const size_t behind =
-      datagram.ip_and_udp.size() - flags_offset - 1 + datagram.size - protocol::icrc_bytes;
-  namespace polynomial = protocol::polynomial;
-  return polynomial::multiply(~protocol::crc32(UINT32_MAX, change),
-                              polynomial::power(polynomial::x, 8 * behind));
-}
-
-bool is_one_valid_packet(const Datagram& datagram) {
-  return (protocol::compute_icrc(datagram.flow, datagram.ip_id, datagram.front) ^
-          correction_for_flags(datagram)) == stored_icrc(datagram.front);
-}
 
 // Whether a batch with this segment size has a valid header at each captured segment start.
 bool has_headers_every(const Datagram& datagram, size_t segment_bytes) {
@@ -90,16 +64,43 @@ size_t segment_bytes_of(const Datagram& datagram) {
   return datagram.size;
 }
 
+Datagram first_packet_of(Datagram datagram) {
+  datagram.size = segment_bytes_of(datagram);
+  datagram.front = datagram.front.first(std::min(datagram.front.size(), datagram.size));
+  return datagram;
+}
+
+bool has_icrc(const Datagram& packet) {
+  return packet.is_whole() && packet.size >= smallest_packet_bytes;
+}
+
+// A private fabric of urnic's has a port of its own, but its ICRCs cover 4791 and an IPv4 ID of 0.
+std::optional<Datagram> as_in_private_fabric(Datagram datagram) {
+  if (datagram.flow.destination_port == base::roce_udp_port) return std::nullopt;
+  datagram.flow.destination_port = base::roce_udp_port;
+  datagram.ip_id = 0;
+  const Datagram first = first_packet_of(datagram);
+  return has_icrc(first) && has_right_icrc(first) ? std::optional(datagram) : std::nullopt;
+}
+
 }  // namespace
 
-void split_batch(const Datagram& datagram, std::vector<Segment>& segments) {
-  segments.clear();
-  if (datagram.front.size() < protocol::bth_bytes || datagram.size < smallest_packet_bytes ||
-      (datagram.is_whole() && is_one_valid_packet(datagram))) {
-    segments.push_back({datagram.front, datagram.size});
+void split_batch(Datagram datagram, std::vector<Segment>& segments) {
+  segments.assign(1, {datagram.front, datagram.size});
+  if (datagram.front.size() < protocol::bth_bytes || datagram.size < smallest_packet_bytes) return;
+  if (datagram.is_whole()) segments[0].icrc = has_right_icrc(datagram) ? Icrc::right : Icrc::wrong;
+  if (segments[0].icrc == Icrc::right || datagram.framing != Framing::udp) return;
+
+  const std::optional<Datagram> nominal = as_in_private_fabric(datagram);
+  if (nominal) datagram = *nominal;
+  const size_t segment_bytes = segment_bytes_of(datagram);
+  if (segment_bytes == datagram.size) {
+    if (nominal) segments[0].icrc = Icrc::right;
+    if (segments[0].icrc == Icrc::wrong && port_in_icrc(datagram))
+      segments[0].icrc = Icrc::right_for_another_port;
     return;
   }
-  const size_t segment_bytes = segment_bytes_of(datagram);
+  segments.clear();
   for (size_t at = 0; at < datagram.size; at += segment_bytes) {
     const size_t size = std::min(segment_bytes, datagram.size - at);
     const ConstBytes rest = datagram.front.subspan(std::min(at, datagram.front.size()));
@@ -107,28 +108,25 @@ void split_batch(const Datagram& datagram, std::vector<Segment>& segments) {
     if (segment.front.size() == size) {
       // A batch no longer shows its packets' IP IDs.
       const auto likely_id = static_cast<uint16_t>(datagram.ip_id + segments.size());
-      segment.has_bad_icrc =
-          size == datagram.size || !protocol::check_icrc(datagram.flow, likely_id, segment.front);
+      segment.icrc =
+          protocol::check_icrc(datagram.flow, likely_id, segment.front) ? Icrc::right : Icrc::wrong;
     }
     segments.push_back(segment);
   }
 }
 
-void assume_port(Datagram& datagram, uint16_t port) {
-  if (std::exchange(datagram.flow.destination_port, port) != port) datagram.ip_id = 0;
-}
-
-std::optional<uint16_t> port_in_icrc(Datagram datagram) {
-  if (datagram.front.size() < smallest_packet_bytes || !decode(datagram.front, datagram.size))
-    return std::nullopt;
-  for (const uint16_t port : {datagram.flow.destination_port, base::roce_udp_port}) {
-    assume_port(datagram, port);
-    Datagram first = datagram;
-    first.size = segment_bytes_of(datagram);
-    first.front = first.front.first(std::min(first.front.size(), first.size));
-    if (first.is_whole() && is_one_valid_packet(first)) return port;
-  }
-  return std::nullopt;
+// Random bytes have this form about once in ten billion times.
+bool looks_like_roce(const Datagram& datagram) {
+  const ConstBytes bth = datagram.front;
+  if (bth.size() < protocol::bth_bytes || datagram.size < smallest_packet_bytes) return false;
+  if ((raw(bth[1]) & 0x0fU) != 0 || (raw(bth[4]) & 0x3fU) != 0 || (raw(bth[8]) & 0x7fU) != 0)
+    return false;
+  if (protocol::opcode_of(raw(bth[0])).role == protocol::Role::undefined) return false;
+  const Datagram first = first_packet_of(datagram);
+  if (!decode(first.front, first.size)) return false;
+  const bool is_in_default_partition = (load_big<2>(&bth[2]) & 0x7fff) == 0x7fff;
+  if (is_in_default_partition && load_big<3>(&bth[protocol::destination_offset]) != 0) return true;
+  return as_in_private_fabric(datagram) || (has_icrc(first) && has_right_icrc(first));
 }
 
 }  // namespace urnic::view

@@ -6,21 +6,18 @@
 
 namespace urnic::view {
 
+enum class Icrc : uint8_t { unchecked, right, right_for_another_port, wrong };
+
 struct Segment {
   ConstBytes front;  // May be empty, if the snap length ends before it.
   size_t size = 0;
-  bool has_bad_icrc = false;
+  Icrc icrc = Icrc::unchecked;
 };
 
 // Replaces `segments`.
-void split_batch(const Datagram& datagram, std::vector<Segment>& segments);
+void split_batch(Datagram datagram, std::vector<Segment>& segments);
 
-// Recognises RoCE on another port than 4791 by its ICRC, and returns the port that the ICRC covers:
-// the real one, or 4791 in a private fabric. Returns nothing for other traffic.
-std::optional<uint16_t> port_in_icrc(Datagram datagram);
-
-// Sets the port that the ICRCs cover. ICRCs that cover another port than the real one also cover an
-// IPv4 ID of 0.
-void assume_port(Datagram& datagram, uint16_t port);
+// Recognises RoCE on another port than 4791, by the form of its first packet or by its ICRC.
+bool looks_like_roce(const Datagram& datagram);
 
 }  // namespace urnic::view

@@ -17,6 +17,9 @@ constexpr uint32_t modified_magic = 0xa1b2cd34;
 constexpr uint32_t section_block = 0x0a0d0d0a;
 constexpr uint32_t byte_order_magic = 0x1a2b3c4d;
 
+constexpr unsigned erf_metadata = 27;
+constexpr unsigned erf_padding = 48;
+
 constexpr size_t max_record_bytes = size_t{16} << 20;
 constexpr uint64_t ns_per_second = 1'000'000'000;
 
@@ -152,16 +155,57 @@ Problem read_pcapng(InputFile& input, const FrameHandler& handle) {
   }
 }
 
+// An ERF file has no header, so it is known by a plausible record.
+std::optional<size_t> erf_record_bytes(ConstBytes header) {
+  constexpr uint32_t year_2000 = 946'684'800;
+  if (header.size() < erf_header_bytes) return std::nullopt;
+  const unsigned type = raw(header[8]) & 0x7fU;
+  const size_t size = load_big<2>(&header[10]);
+  const bool is_plausible = type != 0 && type <= erf_padding && size >= erf_header_bytes &&
+                            (Fields{header}.word(4) >= year_2000 || type == erf_padding);
+  return is_plausible ? std::optional(size) : std::nullopt;
+}
+
+bool is_erf(InputFile& input) {
+  const std::optional<size_t> first = erf_record_bytes(input.peek(erf_header_bytes));
+  if (!first) return false;
+  const ConstBytes start = input.peek(*first + erf_header_bytes);
+  return start.size() == *first ||
+         (start.size() > *first && erf_record_bytes(start.subspan(*first)));
+}
+
+Problem read_erf(InputFile& input, const FrameHandler& handle) {
+  for (;;) {
+    const ConstBytes header = input.peek(erf_header_bytes);
+    if (header.empty()) return std::nullopt;
+    if (header.size() < erf_header_bytes) return cut_off;
+    const size_t size = load_big<2>(&header[10]);
+    if (size < erf_header_bytes) return damaged;
+    const Fields record{input.take(size)};
+    if (record.bytes.size() < size) return cut_off;
+    const unsigned type = raw(record.bytes[8]) & 0x7fU;
+    if (type == erf_metadata || type == erf_padding) continue;
+    const uint64_t fraction = (uint64_t{record.word(0)} * ns_per_second + (1U << 31)) >> 32;
+    handle({static_cast<Timestamp>(record.word(4) * ns_per_second + fraction), erf_link_type, 0,
+            size, record.bytes});
+  }
+}
+
+bool is_pcap(uint32_t magic) {
+  return is_pcap_magic(magic) || is_pcap_magic(__builtin_bswap32(magic));
+}
+
 }  // namespace
 
 bool is_capture(InputFile& input) {
   const uint32_t magic = Fields{input.peek(4)}.word(0);
-  return magic == section_block || is_pcap_magic(magic) || is_pcap_magic(__builtin_bswap32(magic));
+  return magic == section_block || is_pcap(magic) || is_erf(input);
 }
 
 std::optional<std::string> read_frames(InputFile& input, const FrameHandler& handle) {
-  const bool is_pcapng = Fields{input.peek(4)}.word(0) == section_block;
-  Problem problem = is_pcapng ? read_pcapng(input, handle) : read_pcap(input, handle);
+  const uint32_t magic = Fields{input.peek(4)}.word(0);
+  const auto read = magic == section_block ? read_pcapng : is_pcap(magic) ? read_pcap : read_erf;
+  Problem problem = read(input, handle);
   if (input.is_damaged())
     return "has a gzip stream that is cut off or damaged; all before that is shown";
   return problem;

@@ -1,5 +1,5 @@
-// Reads the frames of a pcap or pcapng file. libpcap cannot do this job: it refuses a file whose
-// interfaces differ in link type or snap length, which is what mergecap makes.
+// Reads the frames of a pcap, pcapng or ERF file. libpcap cannot do this job: it refuses a file
+// whose interfaces differ in link type or snap length, which is what mergecap makes.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,9 @@
 #include "tools/view/model/recording.hpp"
 
 namespace urnic::view {
+
+inline constexpr uint32_t erf_link_type = 197;
+inline constexpr size_t erf_header_bytes = 16;
 
 struct Frame {
   Timestamp time = 0;

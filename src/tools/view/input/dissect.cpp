@@ -1,8 +1,5 @@
-#include "tools/view/input/dissect.hpp"
-
-#include <algorithm>
-
-#include "base/settings.hpp"
+// The link layers.
+#include "tools/view/input/layers.hpp"
 
 namespace urnic::view {
 namespace {
@@ -14,7 +11,7 @@ enum class LinkType : uint32_t {
   raw = 101,
   loop = 108,
   cooked = 113,
-  erf = 197,
+  erf = erf_link_type,
   ipv4 = 228,
   ipv6 = 229,
   infiniband = 247,
@@ -23,148 +20,135 @@ enum class LinkType : uint32_t {
 
 constexpr uint32_t ipv4_type = 0x0800;
 constexpr uint32_t ipv6_type = 0x86dd;
+constexpr uint32_t mac_control_type = 0x8808;
 constexpr uint32_t roce_v1_type = 0x8915;
-constexpr uint16_t vxlan_port = 4789;
-constexpr uint16_t geneve_port = 6081;
+
+constexpr size_t lrh_bytes = 8;
+constexpr size_t grh_bytes = 40;
+constexpr std::byte bth_follows{0x1b};
 
 bool is_vlan_tag(uint32_t type) { return type == 0x8100 || type == 0x88a8 || type == 0x9100; }
 
-void read_ports(ConstBytes tcp_or_udp, protocol::Flow& flow) {
-  flow.source_port = static_cast<uint16_t>(load_big<2>(tcp_or_udp.data()));
-  flow.destination_port = static_cast<uint16_t>(load_big<2>(&tcp_or_udp[2]));
-}
-
-// `tcp` is what was captured of a segment of `size` bytes.
-Dissected dissect_tcp(Datagram& outer, ConstBytes tcp, size_t size) {
-  constexpr size_t least_header_bytes = 20;
-  if (size < least_header_bytes) return Skipped::other_traffic;
-  if (tcp.size() < least_header_bytes) return Skipped::truncated_tcp;
-  const size_t header_bytes = size_t{4} * (raw(tcp[12]) >> 4U);
-  if (header_bytes < least_header_bytes || header_bytes > size) return Skipped::other_traffic;
-  tcp = tcp.first(std::min(tcp.size(), size));
-  read_ports(tcp, outer.flow);
-  return TcpSegment{.flow = outer.flow,
-                    .sequence = load_big<4>(&tcp[4]),
-                    .flags = raw(tcp[13]),
-                    .front = tcp.subspan(std::min(tcp.size(), header_bytes)),
-                    .size = size - header_bytes,
-                    .interface = outer.interface};
-}
-
-// Returns the IP length without link padding. The header's length is 0 if offload made the packet
-// too long for that field.
-size_t stated_size(ConstBytes ip, size_t size) {
-  const bool is_ipv4 = raw(ip[0]) >> 4U == 4;
-  const size_t stated = load_big<2>(&ip[is_ipv4 ? 2 : 4]);
-  return stated == 0 ? size : std::min(size, stated + (is_ipv4 ? 0 : protocol::ipv6_header_bytes));
-}
-
-// `ip` is what was captured of an IP packet that is at most `size` bytes long.
-Dissected dissect_transport(Datagram& datagram, unsigned protocol, ConstBytes ip,
-                            size_t header_bytes, size_t size) {
-  const ConstBytes rest = ip.subspan(std::min(header_bytes, ip.size()));
-  if (protocol == IPPROTO_TCP) {
-    return dissect_tcp(datagram, rest,
-                       std::max(stated_size(ip, size), header_bytes) - header_bytes);
+Dissected dissect_mac_control(ConstBytes bytes) {
+  constexpr uint32_t pause_all = 0x0001;
+  constexpr uint32_t pause_by_priority = 0x0101;
+  constexpr size_t priorities = 8;
+  if (bytes.size() < 4 + 2 * priorities) return Skipped::truncated;
+  const uint32_t opcode = load_big<2>(bytes.data());
+  if (opcode == pause_all)
+    return Pause{load_big<2>(&bytes[2]) != 0 ? uint8_t{UINT8_MAX} : uint8_t{0}};
+  if (opcode != pause_by_priority) return Skipped::other_traffic;
+  unsigned timed = 0;
+  for (size_t priority = 0; priority < priorities; ++priority) {
+    if (load_big<2>(&bytes[4 + 2 * priority]) != 0) timed |= 1U << priority;
   }
-  if (protocol == IPPROTO_GRE) return Skipped::tunnel;
-  if (protocol != IPPROTO_UDP) return Skipped::other_traffic;
-  if (rest.size() < protocol::udp_header_bytes) return Skipped::truncated;
+  return Pause{static_cast<uint8_t>(timed & raw(bytes[3]))};
+}
 
-  read_ports(rest, datagram.flow);
-  const uint16_t port = datagram.flow.destination_port;
-  if (port == vxlan_port || port == geneve_port) return Skipped::tunnel;
-  // The length is 0 in a batch of more than 64 KiB.
-  const size_t stated = load_big<2>(&rest[4]);
-  const size_t udp_bytes = stated >= protocol::udp_header_bytes ? stated : size - header_bytes;
-  if (udp_bytes > size - header_bytes) {
-    return port == base::roce_udp_port ? Skipped::malformed : Skipped::other_traffic;
-  }
-  datagram.size = udp_bytes - protocol::udp_header_bytes;
-  datagram.ip_and_udp = ip.first(header_bytes + protocol::udp_header_bytes);
-  datagram.front = rest.first(std::min(rest.size(), udp_bytes)).subspan(protocol::udp_header_bytes);
+// `size` counts from the BTH to the ICRC.
+Datagram behind_routing(Framing framing, const Layer& packet, size_t routing_bytes, size_t size) {
+  const ConstBytes rest = packet.front.subspan(routing_bytes);
+  return {.framing = framing,
+          .routing = packet.front.first(routing_bytes),
+          .front = rest.first(std::min(rest.size(), size)),
+          .size = size,
+          .interface = packet.interface};
+}
+
+Dissected dissect_roce_v1(const Layer& packet) {
+  const ConstBytes grh = packet.front;
+  if (grh.size() < grh_bytes) return Skipped::truncated;
+  if (grh[6] != bth_follows) return Skipped::malformed;
+  Datagram datagram = behind_routing(Framing::roce_v1, packet, grh_bytes, load_big<2>(&grh[4]));
+  datagram.flow = {Address::from_gid(&grh[8]), Address::from_gid(&grh[24])};
   return datagram;
 }
 
-Dissected dissect_ipv4(Datagram& datagram, ConstBytes ip, size_t size) {
-  if (ip.size() < protocol::ipv4_header_bytes) return Skipped::truncated;
-  const size_t header_bytes = size_t{4} * (raw(ip[0]) & 0xfU);
-  if (header_bytes < protocol::ipv4_header_bytes) return Skipped::other_traffic;
-  const unsigned protocol = raw(ip[9]);
-  if ((load_big<2>(&ip[6]) & 0x3fff) != 0) {
-    return protocol == IPPROTO_UDP ? Skipped::fragment : Skipped::other_traffic;
-  }
-  datagram.flow = {.source = Address::from_ipv4(&ip[12]),
-                   .destination = Address::from_ipv4(&ip[16]),
-                   .traffic_class = raw(ip[1])};
-  datagram.ip_id = static_cast<uint16_t>(load_big<2>(&ip[4]));
-  return dissect_transport(datagram, protocol, ip, header_bytes, size);
+Dissected dissect_infiniband(const Layer& packet) {
+  constexpr unsigned local_transport = 2;
+  const ConstBytes lrh = packet.front;
+  if (lrh.size() < lrh_bytes) return Skipped::truncated;
+  const unsigned next_header = raw(lrh[1]) & 3U;
+  if (next_header < local_transport) return Skipped::other_traffic;
+  const size_t routing_bytes = lrh_bytes + (next_header == local_transport ? 0 : grh_bytes);
+  const size_t size = size_t{4} * (load_big<2>(&lrh[4]) & 0x7ff);
+  if (size < routing_bytes) return Skipped::malformed;
+  if (lrh.size() < routing_bytes) return Skipped::truncated;
+  Datagram datagram =
+      behind_routing(Framing::infiniband, packet, routing_bytes, size - routing_bytes);
+  datagram.flow.destination_port = static_cast<uint16_t>(load_big<2>(&lrh[2]));
+  datagram.flow.source_port = static_cast<uint16_t>(load_big<2>(&lrh[6]));
+  return datagram;
 }
 
-Dissected dissect_ipv6(Datagram& datagram, ConstBytes ip, size_t size) {
-  if (ip.size() < protocol::ipv6_header_bytes) return Skipped::truncated;
-  datagram.flow = {.source = Address::from_gid(&ip[8]),
-                   .destination = Address::from_gid(&ip[24]),
-                   .traffic_class = static_cast<uint8_t>(load_big<2>(ip.data()) >> 4)};
-  unsigned protocol = raw(ip[6]);
-  size_t header_bytes = protocol::ipv6_header_bytes;
-  while (protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
-         protocol == IPPROTO_DSTOPTS) {
-    if (ip.size() < header_bytes + 2) return Skipped::truncated;
-    protocol = raw(ip[header_bytes]);
-    header_bytes += size_t{8} * (raw(ip[header_bytes + 1]) + 1U);
+// Endace's record format, which ibdump writes too.
+Dissected dissect_erf(Layer record) {
+  constexpr size_t extension_bytes = 8;
+  constexpr unsigned more_headers = 0x80;
+  const ConstBytes header = record.front;
+  if (header.size() < erf_header_bytes) return Skipped::truncated;
+  record.interface = record.interface << 8 | (raw(header[9]) & 3U);
+  record = record.after(erf_header_bytes);
+  for (unsigned last = raw(header[8]); (last & more_headers) != 0;
+       record = record.after(extension_bytes)) {
+    if (record.front.empty()) return Skipped::truncated;
+    last = raw(record.front[0]);
   }
-  if (protocol == IPPROTO_FRAGMENT) return Skipped::fragment;
-  return dissect_transport(datagram, protocol, ip, header_bytes, size);
-}
-
-Dissected dissect_ip(const Frame& frame, size_t start, uint32_t interface) {
-  if (frame.front.size() <= start) return Skipped::truncated;
-  Datagram datagram{.interface = interface};
-  const ConstBytes ip = frame.front.subspan(start);
-  const unsigned version = raw(ip[0]) >> 4U;
-  if (version == 4) return dissect_ipv4(datagram, ip, frame.size - start);
-  if (version == 6) return dissect_ipv6(datagram, ip, frame.size - start);
-  return Skipped::other_traffic;
-}
-
-// A link header of `start` bytes that has an EtherType at `type_offset`.
-Dissected dissect_ether_type(const Frame& frame, size_t type_offset, size_t start,
-                             uint32_t interface) {
-  if (frame.front.size() < start) return Skipped::truncated;
-  uint32_t type = load_big<2>(&frame.front[type_offset]);
-  for (; is_vlan_tag(type); start += 4) {
-    if (frame.front.size() < start + 4) return Skipped::truncated;
-    type = load_big<2>(&frame.front[start + 2]);
+  switch (raw(header[8]) & ~more_headers) {
+    case 2:
+    case 11:
+    case 16:
+    case 20: return dissect_ethernet(record.after(2));
+    case 21: return dissect_infiniband(record);
+    case 22:
+    case 23: return dissect_ip(record);
+    case 25: return Skipped::link_control;
+    default: return Skipped::other_traffic;
   }
-  if (type == roce_v1_type) return Skipped::roce_v1;
-  if (type != ipv4_type && type != ipv6_type) return Skipped::other_traffic;
-  return dissect_ip(frame, start, interface);
 }
 
 }  // namespace
+
+Dissected dissect_ether_type(uint32_t ether_type, Layer payload) {
+  for (; is_vlan_tag(ether_type); payload = payload.after(4)) {
+    if (payload.front.size() < 4) return Skipped::truncated;
+    ether_type = load_big<2>(&payload.front[2]);
+  }
+  if (ether_type == roce_v1_type) return dissect_roce_v1(payload);
+  if (ether_type == mac_control_type) return dissect_mac_control(payload.front);
+  if (ether_type == ipv4_type || ether_type == ipv6_type) return dissect_ip(payload);
+  return Skipped::other_traffic;
+}
+
+Dissected dissect_ethernet(const Layer& frame) {
+  constexpr size_t header_bytes = 14;
+  if (frame.front.size() < header_bytes) return Skipped::truncated;
+  return dissect_ether_type(load_big<2>(&frame.front[12]), frame.after(header_bytes));
+}
 
 Dissected dissect_frame(const Frame& frame) {
   constexpr size_t cooked_bytes = 16;
   constexpr size_t cooked_2_bytes = 20;
   const ConstBytes bytes = frame.front;
+  Layer whole{bytes, frame.size, frame.interface};
   switch (LinkType{frame.link_type}) {
-    case LinkType::ethernet: return dissect_ether_type(frame, 12, 14, frame.interface);
+    case LinkType::ethernet: return dissect_ethernet(whole);
     case LinkType::cooked:
       if (bytes.size() < cooked_bytes) return Skipped::truncated;
-      return dissect_ether_type(frame, 14, cooked_bytes, frame.interface << 8 | raw(bytes[1]));
+      whole.interface = frame.interface << 8 | raw(bytes[1]);
+      return dissect_ether_type(load_big<2>(&bytes[14]), whole.after(cooked_bytes));
     case LinkType::cooked_2:
       if (bytes.size() < cooked_2_bytes) return Skipped::truncated;
-      return dissect_ether_type(frame, 0, cooked_2_bytes,
-                                load_big<4>(&bytes[4]) << 8 | raw(bytes[10]));
+      whole.interface = load_big<4>(&bytes[4]) << 8 | raw(bytes[10]);
+      return dissect_ether_type(load_big<2>(bytes.data()), whole.after(cooked_2_bytes));
     case LinkType::null:
-    case LinkType::loop: return dissect_ip(frame, 4, frame.interface);
+    case LinkType::loop: return dissect_ip(whole.after(4));
     case LinkType::old_raw:
     case LinkType::raw:
     case LinkType::ipv4:
-    case LinkType::ipv6: return dissect_ip(frame, 0, frame.interface);
-    case LinkType::erf:
-    case LinkType::infiniband: return Skipped::infiniband;
+    case LinkType::ipv6: return dissect_ip(whole);
+    case LinkType::erf: return dissect_erf(whole);
+    case LinkType::infiniband: return dissect_infiniband(whole);
   }
   return Skipped::link_type;
 }

@@ -118,7 +118,7 @@ size_t MpaReader::read_frame(ConstBytes bytes, const MpaFrame& frame) {
       Step{.time = time_,
            .value = recording_.store_text(mpa_parameters(frame)),
            .bytes = static_cast<uint32_t>(frame.private_data.size()),
-           .flags = frame.peer_to_peer ? Step::peer_to_peer : uint16_t{0},
+           .flags = frame.peer_to_peer ? Step::peer_to_peer : 0,
            .kind = Step::Kind::stream,
            .code = raw(frame.kind == MpaFrame::Kind::request ? StreamStep::request : answer)});
   recording_.store_headers(step, bytes.first(frame.size() - frame.private_data.size()));

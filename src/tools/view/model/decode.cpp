@@ -15,6 +15,7 @@ constexpr size_t partition_offset = 2;
 std::optional<Decoded> decode(ConstBytes front, size_t size) {
   if (front.size() < protocol::bth_bytes || size > max_packet_bytes) return std::nullopt;
   const uint8_t code = raw(front[0]);
+  if (protocol::opcode_of(code).role == protocol::Role::undefined) return std::nullopt;
   const size_t header_bytes = protocol::opcode_of(code).header_bytes;
   Decoded decoded{.headers = front.first(std::min(front.size(), header_bytes))};
   Step& step = decoded.step;
@@ -42,6 +43,31 @@ Request request_of(const Recording& recording, const Step& step) {
   const std::optional<Decoded> decoded =
       decode(recording.headers_of(step), protocol::packet_bytes(step.opcode(), step.bytes));
   return decoded ? decoded->packet.request : Request{.operation = step.opcode().operation};
+}
+
+std::optional<bool> has_swapped(const Recording& recording, const Op& op) {
+  if (op.work != Work::compare_swap) return std::nullopt;
+  std::optional<uint64_t> compare;
+  std::optional<uint64_t> original;
+  uint64_t mask = UINT64_MAX;
+  for (const Step& step : op.steps) {
+    if (step.has(Step::inferred | Step::truncated | Step::shared) ||
+        step.discard == trace::Discard::bad_icrc)
+      continue;
+    if (step.kind == Step::Kind::fpdu && !step.is_terminate()) {
+      const protocol::Fpdu fpdu = fpdu_of(recording, step);
+      (step.side == Side::requester ? compare : original) =
+          step.side == Side::requester ? fpdu.compare : fpdu.operand;
+      if (step.side == Side::requester) mask = fpdu.compare_mask;
+    } else if (step.is_on_wire()) {
+      const auto decoded =
+          decode(recording.headers_of(step), protocol::packet_bytes(step.opcode(), 0));
+      if (decoded && step.is_request()) compare = decoded->packet.request.compare;
+      if (decoded && step.opcode().role == protocol::Role::atomic_acknowledge)
+        original = decoded->packet.original;
+    }
+  }
+  return compare && original ? std::optional(((*compare ^ *original) & mask) == 0) : std::nullopt;
 }
 
 std::optional<protocol::Fpdu> parse_front(ConstBytes front) {

@@ -17,6 +17,9 @@ std::optional<Decoded> decode(ConstBytes front, size_t size);
 // Returns the request that a packet's stored headers describe.
 Request request_of(const Recording& recording, const Step& step);
 
+// Returns whether a compare-and-swap matched, if its request and its answer show that.
+std::optional<bool> has_swapped(const Recording& recording, const Op& op);
+
 // `front` starts at an FPDU's length field. Both return nothing unless its headers are complete and
 // valid.
 std::optional<protocol::Fpdu> parse_front(ConstBytes front);

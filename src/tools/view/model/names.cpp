@@ -6,6 +6,7 @@
 #include "adapter/core/transitions.hpp"
 #include "base/text.hpp"
 #include "protocol/cm_message.hpp"
+#include "tools/view/model/cm_fields.hpp"
 #include "tools/view/model/decode.hpp"
 
 namespace urnic::view {
@@ -15,23 +16,6 @@ std::string_view nak_name(uint8_t code) {
   constexpr std::array<std::string_view, 4> names{
       "sequence error", "invalid request", "remote access error", "remote operational error"};
   return code < names.size() ? names[code] : "unknown code";
-}
-
-std::string_view rejection_name(const Op& op) {
-  using Message = protocol::CmMessage;
-  if (op.work == Work::resolve) {
-    return op.reason == Message::sidr_unsupported ? "nobody listens on the port"
-                                                  : "the request was refused";
-  }
-  switch (op.reason) {
-    case Message::timed_out: return "the other side waited too long";
-    case Message::unknown_connection: return "the connection is unknown";
-    case Message::no_listener: return "nobody listens on the port";
-    case Message::bad_transport: return "the transport service is not offered";
-    case Message::bad_mtu: return "the path MTU is not supported";
-    case Message::rejected_by_program: return "the program rejected it";
-    default: return "the peer rejected it";
-  }
 }
 
 std::string cause_of_terminate(const Recording& recording, const Op& op, const Step& terminate) {
@@ -152,6 +136,17 @@ std::string fpdu_name(const Recording& recording, const Step& step) {
              : base::format("{} MSN {}", row.name, fpdu_of(recording, step).msn);
 }
 
+std::string pause_text(const Step& pause) {
+  std::string priorities;
+  for (int priority = 0; priority < 8; ++priority) {
+    if ((pause.code >> priority & 1) != 0)
+      priorities += (priorities.empty() ? "" : ", ") + std::to_string(priority);
+  }
+  return base::format("{} with {} for {}", duration_text(pause.value),
+                      counted(pause.bytes, "pause frame"),
+                      pause.code == UINT8_MAX ? "every priority" : "priority " + priorities);
+}
+
 std::string psn_range(uint64_t first, uint64_t count) {
   if (count <= 1) return base::format("PSN {}", protocol::Psn(first).value());
   return base::format("PSN {}-{}", protocol::Psn(first).value(),
@@ -169,7 +164,8 @@ std::string cause_of(const Recording& recording, const Op& op) {
   if (is_handshake(op.work) && recording.is_iwarp(op)) return std::string(cause_of_close(op));
   if (is_handshake(op.work) && op.reason == 0)
     return "rejected, for a reason that was not captured";
-  if (is_handshake(op.work)) return base::format("reason {}: {}", op.reason, rejection_name(op));
+  if (is_handshake(op.work))
+    return base::format("reason {}: {}", op.reason, rejection_name(op.work, op.reason));
   // A responder's trace gives a more exact cause than its NAK.
   for (auto step = op.steps.rbegin(); step != op.steps.rend(); ++step) {
     const bool is_the_cause =

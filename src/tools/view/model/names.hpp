@@ -33,6 +33,8 @@ std::string op_name(const Op& op);
 std::string packet_name(const Step& packet);
 // "Write", "Send MSN 3".
 std::string fpdu_name(const Recording& recording, const Step& step);
+// "1.2 ms with 3 pause frames for priority 3".
+std::string pause_text(const Step& pause);
 std::string psn_range(uint64_t first, uint64_t count);
 
 std::string failure_text(core::Failure failure);

@@ -25,14 +25,15 @@ uint32_t Recording::add(const Connection& connection) {
 }
 
 uint32_t Recording::untraced_party(const Address& address) {
-  const auto place = std::lower_bound(
-      untraced_.begin(), untraced_.end(), address,
-      [](const auto& known, const Address& wanted) { return known.first < wanted; });
-  if (place != untraced_.end() && place->first == address) return place->second;
-  const auto index = static_cast<uint32_t>(parties.size());
-  parties.push_back({.name = address.text()});
-  untraced_.insert(place, {address, index});
-  return index;
+  const auto [known, is_new] = untraced_.try_emplace(address, parties.size());
+  if (is_new) parties.push_back({.name = address.text()});
+  return known->second;
+}
+
+uint32_t Recording::party_with_lid(uint16_t lid) {
+  const auto [known, is_new] = lids_.try_emplace(lid, parties.size());
+  if (is_new) parties.push_back({.name = "LID " + std::to_string(lid)});
+  return known->second;
 }
 
 int64_t Recording::store_text(std::string_view text) {

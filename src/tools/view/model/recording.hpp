@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -78,35 +79,40 @@ struct Step {
     state,
     fpdu,
     stream,  // An MPA frame, or the end of a TCP connection.
+    pause,   // A stall, during which `bytes` pause frames came for the priorities in `code`.
   };
 
-  static constexpr uint16_t lost = 1 << 0;
-  static constexpr uint16_t resent = 1 << 1;
-  static constexpr uint16_t inferred = 1 << 2;
+  static constexpr uint32_t lost = 1 << 0;
+  static constexpr uint32_t resent = 1 << 1;
+  static constexpr uint32_t inferred = 1 << 2;
   // The step is a later operation's response, which acknowledges this operation too.
-  static constexpr uint16_t shared = 1 << 3;
-  static constexpr uint16_t checked = 1 << 4;  // The trace shows the key check and the DMA.
-  static constexpr uint16_t congested = 1 << 5;
-  static constexpr uint16_t truncated = 1 << 6;  // Its headers were not all captured.
-  static constexpr uint16_t by_reference = 1 << 7;
-  static constexpr uint16_t never_arrives = 1 << 8;  // An injected fault dropped it.
+  static constexpr uint32_t shared = 1 << 3;
+  static constexpr uint32_t checked = 1 << 4;  // The trace shows the key check and the DMA.
+  static constexpr uint32_t congested = 1 << 5;
+  static constexpr uint32_t truncated = 1 << 6;  // Its headers were not all captured.
+  static constexpr uint32_t by_reference = 1 << 7;
+  static constexpr uint32_t never_arrives = 1 << 8;  // An injected fault dropped it.
+  static constexpr uint32_t unconfirmed = 1 << 14;   // Nothing shows whether it arrived.
+  static constexpr uint32_t altered =
+      1 << 15;  // Its ICRC is wrong in the capture, but it was delivered.
+  static constexpr uint32_t after_failure = 1 << 16;  // It is dropped because the QP has failed.
   // The remaining flags apply to iWARP.
-  static constexpr uint16_t opens = 1 << 9;        // It is the first FPDU of its message.
-  static constexpr uint16_t after_gap = 1 << 10;   // The bytes before it were not read.
-  static constexpr uint16_t terminated = 1 << 11;  // A Terminate refers to it.
-  static constexpr uint16_t guessed = 1 << 12;     // A Terminate whose quote fits several FPDUs.
-  static constexpr uint16_t peer_to_peer = 1 << 13;
+  static constexpr uint32_t opens = 1 << 9;        // It is the first FPDU of its message.
+  static constexpr uint32_t after_gap = 1 << 10;   // The bytes before it were not read.
+  static constexpr uint32_t terminated = 1 << 11;  // A Terminate refers to it.
+  static constexpr uint32_t guessed = 1 << 12;     // A Terminate whose quote fits several FPDUs.
+  static constexpr uint32_t peer_to_peer = 1 << 13;
 
   Timestamp time = 0;
   Timestamp arrived = unknown_time;
   uint64_t psn = 0;  // Widened to 64 bits. For an FPDU, its position in the stream.
-  // Depending on `kind`: a packet's PSN count, the unread bytes before an FPDU, a timer's duration,
-  // a receive's wr_id, or an index into Recording::texts.
+  // Depending on `kind`: a packet's PSN count, the unread bytes before an FPDU, a timer's or a
+  // stall's duration, a receive's wr_id, or an index into Recording::texts.
   int64_t value = 1;
   uint32_t bytes = 0;
   uint32_t headers = 0;  // Their offset in Recording::headers, in words.
   uint32_t order = 0;    // The index in the capture, where times may be equal.
-  uint16_t flags = 0;
+  uint32_t flags = 0;
   uint8_t header_bytes = 0;
   Kind kind = Kind::packet;
   Side side = Side::requester;  // The side that acts or sends.
@@ -116,7 +122,7 @@ struct Step {
   core::Failure failure = core::Failure::none;
   uint8_t capture_point = 0;  // The interface or the file that a packet was captured on.
 
-  bool has(uint16_t flag) const { return (flags & flag) != 0; }
+  bool has(uint32_t flag) const { return (flags & flag) != 0; }
   const protocol::Opcode& opcode() const { return protocol::opcode_of(code); }
   bool is_on_wire() const { return kind == Kind::packet || kind == Kind::arrival; }
   bool is_request() const { return is_on_wire() && opcode().role == protocol::Role::request; }
@@ -131,6 +137,7 @@ struct Step {
   bool is_rnr_nak() const {
     return is_nak() && syndrome.kind() == protocol::Syndrome::Kind::rnr_nak;
   }
+  bool is_fatal_nak() const { return is_nak() && !is_rnr_nak() && !is_sequence_nak(); }
   bool is_sequence_nak() const {
     return is_nak() && !is_rnr_nak() && syndrome.detail() == protocol::Syndrome::sequence_error;
   }
@@ -175,6 +182,7 @@ struct Op {
   core::Failure failure = core::Failure::none;
   uint8_t flags = 0;     // The flags of trace::PostedBody.
   bool partial = false;  // Its start or its end was not seen, so its length is a lower bound.
+  bool is_open = false;  // Its last PSN is unknown, and later than those that it has.
   uint16_t reason = 0;   // Why a connection was rejected.
   uint32_t connection = 0;
   uint32_t length = 0;
@@ -216,6 +224,7 @@ struct Recording {
   std::deque<Op> ops;  // Sorted by sort_by_time(). Users count them from 1.
   std::vector<Event> events;
   std::vector<std::string> notes;  // Remarks on the input as a whole.
+  std::string account;             // What became of each packet of the captures.
   std::vector<std::string> texts;
   std::vector<std::byte> headers;
   Timestamp origin = 0;
@@ -224,6 +233,8 @@ struct Recording {
   uint32_t add(const Connection& connection);
   // Returns the party for an address, and adds it on first use.
   uint32_t untraced_party(const Address& address);
+  // The same for an end of native InfiniBand.
+  uint32_t party_with_lid(uint16_t lid);
   int64_t store_text(std::string_view text);
   void store_headers(Step& step, ConstBytes bytes);
   ConstBytes headers_of(const Step& step) const;
@@ -236,7 +247,8 @@ struct Recording {
   void sort_by_time();
 
  private:
-  std::vector<std::pair<Address, uint32_t>> untraced_;  // Sorted
+  std::map<Address, uint32_t> untraced_;
+  std::map<uint16_t, uint32_t> lids_;
 };
 
 }  // namespace urnic::view

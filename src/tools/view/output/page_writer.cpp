@@ -7,6 +7,7 @@
 #include "base/product.hpp"
 #include "base/text.hpp"
 #include "tools/view/analysis/findings.hpp"
+#include "tools/view/model/cm_fields.hpp"
 #include "tools/view/model/decode.hpp"
 #include "tools/view/model/names.hpp"
 #include "tools/view/output/json.hpp"
@@ -35,7 +36,7 @@ constexpr std::array<std::pair<uint16_t, std::string_view>, 9> header_names{
      {H::immdt, "ImmDt"},
      {H::ieth, "IETH"}}};
 
-constexpr std::array<std::pair<uint16_t, std::string_view>, 8> step_flags{
+constexpr std::array<std::pair<uint32_t, std::string_view>, 11> step_flags{
     {{Step::lost, "lost"},
      {Step::resent, "resent"},
      {Step::inferred, "inferred"},
@@ -43,6 +44,9 @@ constexpr std::array<std::pair<uint16_t, std::string_view>, 8> step_flags{
      {Step::congested, "congested"},
      {Step::truncated, "cut"},
      {Step::by_reference, "byReference"},
+     {Step::unconfirmed, "unconfirmed"},
+     {Step::altered, "altered"},
+     {Step::after_failure, "afterFailure"},
      {Step::terminated, "terminated"}}};
 
 constexpr std::array<std::string_view, 4> positions{"middle", "first", "last", "only"};
@@ -105,6 +109,8 @@ class DataWriter {
           .add("median", bin.median_latency)
           .add("worst", bin.worst_latency)
           .add("retransmits", bin.retransmits);
+      const Json::Scope causes = json_.array("causes");
+      for (const Plots::Cause& cause : bin.causes) json_.add({}, cause.op);
     }
   }
 
@@ -217,6 +223,8 @@ class DataWriter {
     write_time("fetched", op.fetched, op);
     write_time("completed", op.completed, op);
     write_time("polled", op.polled, op);
+    if (const std::optional<bool> swapped = has_swapped(recording_, op))
+      json_.add("swapped", *swapped);
     write_findings(op);
     write_steps(op, step_limit);
   }
@@ -249,9 +257,9 @@ class DataWriter {
   }
 
   void write_step(const Op& op, const Step& step) {
-    constexpr std::array<std::string_view, 13> kinds{
-        "packet",        "packet",           "piece",         "answer", "copy", "timer", "fault",
-        "receivePosted", "receiveCompleted", "receivePolled", "state",  "fpdu", "stream"};
+    constexpr std::array<std::string_view, 14> kinds{
+        "packet",        "packet",           "piece",         "answer", "copy", "timer",  "fault",
+        "receivePosted", "receiveCompleted", "receivePolled", "state",  "fpdu", "stream", "pause"};
     constexpr std::array<std::string_view, 6> discards{"",        "duplicate", "outOfSequence",
                                                        "badIcrc", "noQp",      "stale"};
     constexpr std::array<std::string_view, 4> timers{"rnrWait", "timeout", "probe", "silence"};
@@ -272,6 +280,7 @@ class DataWriter {
         json_.add("name", timers[std::min<size_t>(step.code, timers.size() - 1)])
             .add("wait", step.value);
         return;
+      case Kind::pause: json_.add("text", pause_text(step)); return;
       case Kind::fault:
         json_.add("name", recording_.texts[static_cast<size_t>(step.value)]);
         return;
@@ -304,12 +313,22 @@ class DataWriter {
     if (step.is_mpa_frame()) json_.add("text", recording_.texts[static_cast<size_t>(step.value)]);
   }
 
-  void write_packet(const Op& op, const Step& step) {
-    json_.add("code", step.code).add_if_set("headers", hex_of(recording_.headers_of(step)));
-    if (is_handshake(op.work)) {
-      json_.add("name", handshake_message_name(step));
-      return;
+  void write_cm_message(const Step& step) {
+    json_.add("name", handshake_message_name(step));
+    const Json::Scope fields = json_.array("fields");
+    for (const CmField& field : cm_fields(recording_, step)) {
+      const Json::Scope pair = json_.array();
+      json_.add({}, field.name).add({}, field.value);
     }
+  }
+
+  void write_packet(const Op& op, const Step& step) {
+    const ConstBytes stored = recording_.headers_of(step);
+    json_.add("code", step.code)
+        .add_if_set(
+            "headers",
+            hex_of(stored.first(std::min<size_t>(stored.size(), step.opcode().header_bytes))));
+    if (is_handshake(op.work)) return write_cm_message(step);
     if (!step.is_cnp()) json_.add("psn", protocol::Psn(step.psn).value());
     if (const std::string name = packet_name(step); name != step.opcode().name)
       json_.add("name", name);
@@ -328,7 +347,8 @@ class DataWriter {
 
 void write_page(const Recording& recording, Range range, std::string_view title,
                 std::span<const Caption> captions, OutputFile& output) {
-  Selection selection = select_ops(recording, range);
+  const Plots plots = plot(recording, range);
+  Selection selection = select_ops(recording, range, plots);
   if (!captions.empty()) {
     selection.ops.clear();
     for (const Caption& caption : captions) selection.ops.push_back(caption.op);
@@ -340,6 +360,7 @@ void write_page(const Recording& recording, Range range, std::string_view title,
     json.add("title", title)
         .add("version", version)
         .add("fromCaptures", recording.from_captures)
+        .add("account", recording.account)
         .add("isTour", !captions.empty());
     {
       const Json::Scope notes = json.array("notes");
@@ -348,7 +369,7 @@ void write_page(const Recording& recording, Range range, std::string_view title,
     DataWriter writer(recording, json);
     writer.write_tables();
     writer.write_totals(selection.totals);
-    writer.write_plots(plot(recording, range));
+    writer.write_plots(plots);
     writer.write_ops(selection, captions);
     writer.write_events();
     writer.write_parties();

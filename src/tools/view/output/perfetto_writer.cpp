@@ -95,6 +95,7 @@ class PerfettoWriter {
       case Step::Kind::receive_completed: return "receive completed";
       case Step::Kind::receive_polled: return "receive polled";
       case Step::Kind::state: return base::format("enters {}", state_name(step.code));
+      case Step::Kind::pause: return "stall of " + pause_text(step);
       case Step::Kind::fpdu:
         return fpdu_name(recording_, step) + (step.has(Step::resent) ? ", resent by TCP" : "");
       default:

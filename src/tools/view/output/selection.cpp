@@ -47,6 +47,12 @@ class OpSelector {
          std::max<size_t>(divide_up(cost, room_ * percent / 100 + 1), 1));
   }
 
+  // It may exceed the room, since the plots have few bars.
+  void insist_on(size_t index) {
+    if (!chosen_[index]) room_ -= std::min(room_, cost_of(index));
+    chosen_[index] = true;
+  }
+
   bool is_chosen(size_t index) const { return chosen_[index]; }
 
  private:
@@ -57,7 +63,7 @@ class OpSelector {
 };
 
 // Spreads an operation's bytes over the bins from `start` to its end.
-void spread_bytes(const Op& op, Timestamp start, Plots& plots) {
+void spread_bytes(const Op& op, size_t number, Timestamp start, Plots& plots) {
   const auto width = static_cast<double>(plots.bin_width);
   const double from = static_cast<double>(start - plots.start) / width;
   const double to = static_cast<double>(op.end + 1 - plots.start) / width;
@@ -65,13 +71,15 @@ void spread_bytes(const Op& op, Timestamp start, Plots& plots) {
        static_cast<double>(bin) < to && bin < plots.bins.size(); ++bin) {
     const double overlap =
         std::min(to, static_cast<double>(bin + 1)) - std::max(from, static_cast<double>(bin));
-    plots.bins[bin].bytes += op.length * (to > from ? overlap / (to - from) : 1);
+    const double bytes = op.length * (to > from ? overlap / (to - from) : 1);
+    plots.bins[bin].bytes += bytes;
+    plots.bins[bin].causes[Plots::throughput].consider(number, bytes);
   }
 }
 
 }  // namespace
 
-Selection select_ops(const Recording& recording, Range range) {
+Selection select_ops(const Recording& recording, Range range, const Plots& plots) {
   assert(range.first != 0);
   std::vector<size_t> all;
   std::vector<size_t> failed;
@@ -91,6 +99,11 @@ Selection select_ops(const Recording& recording, Range range) {
 
   OpSelector selector(recording, selection.steps_per_op);
   selector.take(failed.begin(), failed.end(), 50);
+  for (const Plots::Bin& bin : plots.bins) {
+    for (const Plots::Cause& cause : bin.causes) {
+      if (cause.op != 0) selector.insist_on(cause.op - 1);
+    }
+  }
   selector.take(anomalous.begin(), anomalous.end(), 25);
   selector.sample(anomalous, 33);
   selector.take(all.begin(), all.end(), 25);
@@ -137,16 +150,24 @@ Plots plot(const Recording& recording, Range range) {
   std::vector<std::vector<Timestamp>> latencies(plots.bins.size());
   for (size_t index = range.first - 1; index < last; ++index) {
     const Op& op = recording.ops[index];
+    size_t latest_bin = 0;
+    double resent_there = 0;
     for (const Step& step : op.steps) {
-      if (step.has(Step::resent) && !step.has(Step::inferred))
-        ++plots.bins[bin_at(step.time)].retransmits;
+      if (!step.has(Step::resent) || step.has(Step::inferred)) continue;
+      const size_t bin = bin_at(step.time);
+      resent_there = std::exchange(latest_bin, bin) == bin ? resent_there + 1 : 1;
+      ++plots.bins[bin].retransmits;
+      plots.bins[bin].causes[Plots::retransmits].consider(index + 1, resent_there);
     }
     if (op.status != Status::ok || !is_request(op.work)) continue;
     // An operation moves no bytes while it is queued behind the previous one.
     Timestamp& previous_end = latest_ends[op.connection];
-    if (op.work != Work::flush) spread_bytes(op, std::clamp(previous_end, op.start, op.end), plots);
+    if (op.work != Work::flush)
+      spread_bytes(op, index + 1, std::clamp(previous_end, op.start, op.end), plots);
     previous_end = op.end;
     latencies[bin_at(op.end)].push_back(op.end - op.start);
+    plots.bins[bin_at(op.end)].causes[Plots::latency].consider(
+        index + 1, static_cast<double>(op.end - op.start));
   }
   for (size_t bin = 0; bin < latencies.size(); ++bin) {
     std::vector<Timestamp>& values = latencies[bin];

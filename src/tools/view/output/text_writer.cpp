@@ -100,6 +100,7 @@ class TextWriter {
 
 void write_text(const Recording& recording, Range range, OutputFile& output) {
   for (const std::string& note : recording.notes) output << "note  " << on_one_line(note) << "\n";
+  if (!recording.account.empty()) output << "note  " << recording.account << "\n";
   TextWriter writer(recording, output);
   auto event = recording.events.begin();
   for (size_t number = range.first; number <= std::min(range.last, recording.ops.size());

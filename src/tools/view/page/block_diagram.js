@@ -137,6 +137,7 @@ export function drawBlockDiagram(op, frame) {
     {
       class: className,
       viewBox: `-2 0 ${BLOCKS_WIDTH + 4} ${BLOCKS_HEIGHT}`,
+      role: "group",
       "aria-label": `Block diagram: ${frame.text}`,
     },
     drawSide(op, REQUESTER, frame),

@@ -14,7 +14,7 @@ function standalone(diagram) {
   const { x, y, width, height } = diagram.viewBox.baseVal;
   copy.setAttribute("width", String(width));
   copy.setAttribute("height", String(height));
-  for (const band of copy.querySelectorAll(".band")) band.remove();
+  for (const band of copy.querySelectorAll(".band:not(.current)")) band.remove();
   copy.prepend(
     svg("style", {}, style),
     svg("rect", { x, y, width, height, fill: theme.getPropertyValue("--surface").trim() }),

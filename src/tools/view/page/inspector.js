@@ -60,6 +60,22 @@ function fieldTable(name, values) {
 }
 
 /**
+ * @param {string} name
+ * @param {[string, string][]} fields
+ */
+function messageSection(name, fields) {
+  const rows = fields.map(([field, value]) =>
+    html("tr", {}, html("th", {}, field), html("td", { class: "value" }, value)),
+  );
+  return html(
+    "section",
+    { id: "message" },
+    html("h4", {}, html("b", {}, name), html("span", { class: "quiet" }, " The recorded fields")),
+    html("table", { class: "fields" }, ...rows),
+  );
+}
+
+/**
  * @param {Step | undefined} step
  * @param {string} [wanted] The header to show first.
  */
@@ -82,9 +98,10 @@ export function showHeaders(step, wanted) {
       fieldTable(name, values),
     ),
   );
-  body.replaceChildren(...sections);
+  const all = step.fields ? [messageSection(packetName(step), step.fields), ...sections] : sections;
+  body.replaceChildren(...all);
   const section = sections[headers.findIndex(({ name }) => name === wanted)];
-  if (section) body.scrollTop = section.offsetTop - sections[0].offsetTop;
+  if (section) body.scrollTop = section.offsetTop - all[0].offsetTop;
 }
 
 export function hideHeaders() {

@@ -4,6 +4,7 @@ import { byId, classes, html } from "./dom.js";
 import { counted, endName, formatBytes, formatCount, formatTime } from "./format.js";
 
 const WITH_FINDINGS = "with findings";
+const FILTERS = ["qp", "kind", "status"];
 
 /** @param {End} end */
 function endKey({ party, qp, port }) {
@@ -23,9 +24,11 @@ function addOptions(id, choices) {
   for (const [value, name] of choices) filterOf(id).append(html("option", { value }, name));
 }
 
-/** @param {Op} op */
-function passesFilters(op) {
-  const [qp, kind, status] = ["qp", "kind", "status"].map((id) => filterOf(id).value);
+/**
+ * @param {Op} op
+ * @param {string[]} filters
+ */
+function passesFilters(op, [qp, kind, status]) {
   return (
     (qp === "" || qp === endKey(op.requester) || qp === endKey(op.responder)) &&
     (kind === "" || kind === op.work) &&
@@ -38,7 +41,9 @@ function entryContent(op) {
   if (op.lesson) return [html("span", { class: "name" }, op.lesson.title)];
   const size = op.service === "CM" ? "" : `${op.partial ? "≥ " : ""}${formatBytes(op.bytes)}`;
   const findingKinds = op.findings.map(({ kind }) => kind).filter((kind) => kind !== "failure");
-  const outcome = [op.status !== "ok" && op.status, ...findingKinds].filter(Boolean).join(", ");
+  const words = [...new Set([op.status, ...findingKinds])].filter((word) => word !== "ok");
+  const isShort = words.join(", ").length <= 20;
+  const outcome = isShort ? words.join(", ") : `${words[0]} and ${words.length - 1} more`;
   return [
     html("span", { class: "number" }, String(op.number)),
     html("span", { class: "name" }, op.name),
@@ -71,21 +76,32 @@ export class OpList {
     );
     byId("filters").hidden = data.isTour;
     byId("filters").addEventListener("change", () => this.filter());
+    // The list is one stop for the Tab key, since its entries come and go as it scrolls.
+    byId("ops").addEventListener("click", () => byId("ops").focus());
     byId("show-all").addEventListener("click", () => this.showOnly(""));
     byId("ops").addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.draw()).observe(byId("ops"));
     this.filter();
   }
 
-  /** @param {string} status */
-  showOnly(status) {
-    filterOf("qp").value = filterOf("kind").value = "";
-    filterOf("status").value = status;
+  get filters() {
+    return FILTERS.map((id) => filterOf(id).value);
+  }
+
+  /** @param {string[]} values */
+  set filters(values) {
+    FILTERS.forEach((id, index) => (filterOf(id).value = values[index]));
     this.filter();
   }
 
+  /** @param {string} status */
+  showOnly(status) {
+    this.filters = ["", "", status];
+  }
+
   filter() {
-    this.shown = data.ops.filter(passesFilters);
+    const { filters } = this;
+    this.shown = data.ops.filter((op) => passesFilters(op, filters));
     const isAll = this.shown.length === data.ops.length;
     byId("shown").textContent = isAll
       ? counted(data.ops.length, "operation")
@@ -97,14 +113,18 @@ export class OpList {
   /** @param {Op} op */
   choose(op) {
     this.chosen = op;
-    if (!this.shown.includes(op)) this.showOnly("");
     this.scrollToChosen();
   }
 
-  /** @param {number} distance */
-  adjacent(distance) {
-    const index = this.chosen ? this.shown.indexOf(this.chosen) : -1;
-    return index < 0 ? this.shown[0] : this.shown[index + distance];
+  /**
+   * The listed operation after the chosen one, or before it. The filters may hide the chosen one.
+   * @param {1 | -1} direction
+   */
+  adjacent(direction) {
+    const place = this.chosen ? data.ops.indexOf(this.chosen) : -1;
+    const beyond = new Set(direction > 0 ? data.ops.slice(place + 1) : data.ops.slice(0, place));
+    const candidates = this.shown.filter((op) => beyond.has(op));
+    return candidates[direction > 0 ? 0 : candidates.length - 1];
   }
 
   scrollToChosen() {
@@ -140,6 +160,7 @@ export class OpList {
           {
             class: classes("entry", op.lesson && "lesson"),
             href: `#op=${op.number}`,
+            tabindex: -1,
             style: `height: ${this.entryHeight}px`,
             "aria-current": op === this.chosen,
           },

@@ -3,77 +3,90 @@ import { showCatalogue } from "./catalogue.js";
 import { data } from "./data.js";
 import { byId } from "./dom.js";
 import { saveDiagram } from "./export.js";
+import { ViewHistory, viewInUrl } from "./history.js";
 import { explainBlock, headersAreShown, hideHeaders, showHeaders } from "./inspector.js";
 import { OpList } from "./list.js";
 import { Player } from "./player.js";
 import { drawPlots, markTime } from "./plots.js";
 import { showHeading, showOverview } from "./summary.js";
+import { restoreTheme, toggleTheme } from "./theme.js";
 
 const list = new OpList();
-const player = new Player(updateUrl);
-let urlTimer = 0;
-
-// Browsers limit the rate of URL updates, and a held key would exceed it.
-function updateUrl() {
-  clearTimeout(urlTimer);
-  const before = location.hash;
-  urlTimer = setTimeout(() => {
-    if (location.hash === before)
-      history.replaceState(null, "", `#op=${player.op?.number}&step=${player.cursor + 1}`);
-  }, 200);
-}
+/** @type {Player} */
+const player = new Player(() => views.updateSoon());
+const views = new ViewHistory(() => ({
+  op: player.op?.number ?? 0,
+  cursor: player.cursor,
+  unfolded: player.unfolded,
+  showsHeaders: headersAreShown(),
+  filters: list.filters,
+}));
 
 /**
  * @param {Op | undefined} op
  * @param {number} [cursor]
+ * @param {number[]} [unfolded]
  */
-function openOp(op, cursor) {
+function openOp(op, cursor, unfolded) {
   if (!op) return;
   byId("missing").hidden = true;
   list.choose(op);
   showHeading(op);
   showCatalogue(op);
   markTime(op.start);
-  player.load(op, cursor);
+  player.load(op, cursor, unfolded);
+}
+
+/** @param {number} number */
+function opNumbered(number) {
+  return data.ops.find((op) => op.number === number);
+}
+
+/** @param {string} text */
+function tell(text) {
+  byId("missing").hidden = false;
+  byId("missing").textContent = text;
 }
 
 /** Returns whether the URL names an operation that the page holds. */
 function followUrl() {
-  const wanted = new URLSearchParams(location.hash.slice(1));
-  const number = Number(wanted.get("op"));
-  const op = data.ops.find((candidate) => candidate.number === number);
-  const step = Math.floor(Number(wanted.get("step")));
-  openOp(op, step > 0 ? step - 1 : undefined);
-  return op !== undefined;
+  const { op: number, cursor, unfolded, showsHeaders, filters } = viewInUrl();
+  const op = opNumbered(number);
+  if (!op) return false;
+  if (filters) list.filters = filters;
+  // A link to another operation leaves the headers as they are.
+  if (cursor !== undefined) hideHeaders();
+  openOp(op, cursor, unfolded);
+  if (showsHeaders) setHeaders(true);
+  return true;
 }
 
 function reportMissingOp() {
-  const number = Number(new URLSearchParams(location.hash.slice(1)).get("op"));
+  const number = viewInUrl().op;
   if (!(number > 0)) return;
-  byId("missing").hidden = false;
-  byId("missing").textContent =
+  tell(
     number > data.totals.all
       ? `There is no operation ${number}.`
-      : `Operation ${number} is not in this page. "urnic view --ops ${number}" draws it.`;
-}
-
-function openNextFinding() {
-  const troubled = data.ops.filter(({ findings }) => findings.length > 0);
-  openOp(troubled.find(({ number }) => number > (player.op?.number ?? 0)) ?? troubled[0]);
-}
-
-/** @param {number} time */
-function openNearest(time) {
-  const distance = (/** @type {Op} */ op) =>
-    Math.max(op.start - time, time - op.start - op.duration, 0);
-  openOp(
-    list.shown.reduce((best, op) => (distance(op) < distance(best) ? op : best), list.shown[0]),
+      : `Operation ${number} is not in this page. "urnic view --ops ${number}" draws it.`,
   );
 }
 
-function toggleTheme() {
-  const root = document.documentElement;
-  root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
+function openNextFinding() {
+  const troubled = list.shown.filter(({ findings }) => findings.length > 0);
+  const next = troubled.find(({ number }) => number > (player.op?.number ?? 0)) ?? troubled[0];
+  if (next) views.jump(() => openOp(next));
+  else tell("No operation in the list has a finding.");
+}
+
+/**
+ * @param {boolean} isShown
+ * @param {string} [header] The one to show first.
+ */
+function setHeaders(isShown, header) {
+  if (isShown) showHeaders(player.row?.step, header);
+  else hideHeaders();
+  player.scrollToRow();
+  views.updateSoon();
 }
 
 function showHelp() {
@@ -90,11 +103,11 @@ const keys = {
   ArrowDown: () => openOp(list.adjacent(1)),
   ArrowUp: () => openOp(list.adjacent(-1)),
   f: openNextFinding,
-  h: () => (headersAreShown() ? hideHeaders() : showHeaders(player.row?.step)),
+  h: () => setHeaders(!headersAreShown()),
   u: () => player.unfold(),
   t: toggleTheme,
   "?": showHelp,
-  Escape: hideHeaders,
+  Escape: () => setHeaders(false),
 };
 
 /** @type {Record<string, () => void>} */
@@ -105,7 +118,10 @@ const buttons = {
   forward: keys.ArrowRight,
   theme: toggleTheme,
   "help-button": showHelp,
-  "close-inspector": hideHeaders,
+  "close-inspector": () => {
+    setHeaders(false);
+    byId("timing-view").focus();
+  },
   "save-timing": () => saveDiagram(byId("timing"), `op-${player.op?.number}-timing`),
   "save-blocks": () =>
     saveDiagram(byId("blocks"), `op-${player.op?.number}-step-${player.cursor + 1}`),
@@ -135,38 +151,39 @@ function onTimingClick(event) {
   if (player.row.folded) {
     player.unfold();
   } else if (player.row.step?.headers) {
-    showHeaders(player.row.step, attributeAt(event, "data-header"));
-    player.scrollToRow();
+    setHeaders(true, attributeAt(event, "data-header"));
   }
 }
 
 /** @param {KeyboardEvent} event */
 function onKey(event) {
   const isForControl =
+    event.defaultPrevented ||
     event.target instanceof HTMLSelectElement ||
     document.querySelector("dialog[open]") ||
-    (event.target instanceof HTMLButtonElement &&
-      event.key === " " &&
-      !event.target.closest("#player"));
+    (event.target instanceof HTMLButtonElement && event.key === " ");
   if (isForControl || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "Enter") onBlock(event);
+  if ((event.key === "Enter" || event.key === " ") && attributeAt(event, "data-block")) {
+    event.preventDefault();
+    onBlock(event);
+    return;
+  }
   if (!Object.keys(keys).includes(event.key)) return;
   event.preventDefault();
-  if (event.target instanceof HTMLButtonElement && event.key === " ") event.target.blur();
   keys[event.key]();
 }
 
 function start() {
-  document.documentElement.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches
-    ? "dark"
-    : "light";
+  restoreTheme();
   showOverview();
-  drawPlots(openNearest);
+  drawPlots((number) => views.jump(() => openOp(opNumbered(number))));
   for (const [id, action] of Object.entries(buttons)) byId(id).addEventListener("click", action);
   byId("timing").addEventListener("click", onTimingClick);
   byId("blocks").addEventListener("click", onBlock);
   document.addEventListener("keydown", onKey);
-  addEventListener("hashchange", () => followUrl() || reportMissingOp());
+  addEventListener("popstate", () => followUrl() || reportMissingOp());
+  for (const type of ["change", "click"])
+    byId("filters").addEventListener(type, () => views.updateSoon());
 
   byId("stage").hidden = data.ops.length === 0;
   byId("empty").hidden = data.ops.length > 0;

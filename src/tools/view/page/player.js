@@ -7,6 +7,17 @@ import { drawTiming, markRow } from "./timing.js";
 
 const FRAME_MILLISECONDS = 1400;
 
+/**
+ * A block that has the keyboard's focus keeps it.
+ * @param {Element} diagram
+ */
+function replaceBlocks(diagram) {
+  const blocks = () => [...byId("blocks").querySelectorAll("g[data-block]")];
+  const focused = blocks().findIndex((block) => block === document.activeElement);
+  byId("blocks").replaceChildren(diagram);
+  /** @type {SVGElement | undefined} */ (blocks()[focused])?.focus({ preventScroll: true });
+}
+
 export class Player {
   /** @param {() => void} onMove */
   constructor(onMove) {
@@ -17,6 +28,13 @@ export class Player {
     this.rows = [];
     /** @type {{row: number, frame: Frame}[]} */
     this.moments = [];
+    /** @type {Row[]} */
+    this.foldedRows = [];
+    /**
+     * The places among `foldedRows` of the runs that are shown packet by packet.
+     * @type {number[]}
+     */
+    this.unfolded = [];
     this.cursor = 0;
     this.timer = 0;
     this.slider = /** @type {HTMLInputElement} */ (byId("slider"));
@@ -27,18 +45,23 @@ export class Player {
    * Shows an operation: at `cursor`, or else where it failed, or else at its start.
    * @param {Op} op
    * @param {number} [cursor]
+   * @param {number[]} unfolded
    */
-  load(op, cursor) {
+  load(op, cursor, unfolded = []) {
     this.op = op;
-    this.layOut(rowsOf(op));
+    this.foldedRows = rowsOf(op);
+    this.unfolded = unfolded.filter((place) => this.foldedRows[place]?.folded);
+    this.layOut();
     byId("timing-view").scrollTop = 0;
     const failure = this.moments.findIndex(({ frame }) => frame.caught && frame.tone === "fail");
     this.seek(cursor ?? (op.lesson ? 0 : failure));
   }
 
-  /** @param {Row[]} rows */
-  layOut(rows) {
+  layOut() {
     if (!this.op) return;
+    const rows = this.foldedRows.flatMap(
+      (row, place) => (this.unfolded.includes(place) && row.folded) || [row],
+    );
     this.rows = rows;
     this.moments = rows.flatMap(({ frames }, row) => frames.map((frame) => ({ row, frame })));
     this.slider.max = String(this.moments.length - 1);
@@ -64,7 +87,8 @@ export class Player {
   unfold() {
     if (!this.row?.folded) return;
     const index = this.moments[this.cursor].row;
-    this.layOut([...this.rows.slice(0, index), ...this.row.folded, ...this.rows.slice(index + 1)]);
+    this.unfolded.push(this.foldedRows.indexOf(this.row));
+    this.layOut();
     this.seekRow(index);
   }
 
@@ -99,7 +123,7 @@ export class Player {
       frame.inferred ? html("span", { class: "badge" }, "inferred") : "",
       frame.text,
     );
-    byId("blocks").replaceChildren(drawBlockDiagram(this.op, frame));
+    replaceBlocks(drawBlockDiagram(this.op, frame));
     markRow(byId("timing"), row);
     if (headersAreShown()) showHeaders(this.row.step);
     this.scrollToRow();
@@ -111,8 +135,8 @@ export class Player {
     const view = byId("timing-view");
     const band = view.querySelector(".band.current")?.getBoundingClientRect();
     if (!band) return;
-    const margin = 70;
-    const { top, bottom } = view.getBoundingClientRect();
+    const { top, bottom, height } = view.getBoundingClientRect();
+    const margin = Math.max(Math.min(70, (height - band.height) / 2), 0);
     view.scrollTop += Math.min(band.top - top - margin, Math.max(band.bottom - bottom + margin, 0));
   }
 }

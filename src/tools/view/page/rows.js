@@ -219,6 +219,12 @@ function eventRow(op, step) {
       const text = `${qp} enters the state ${step.name}, and flushes what is queued.`;
       return noteRow(side, time, `QP enters ${step.name}`, "qpTable", text, "fail");
     }
+    case "pause": {
+      const text = `Nothing is sent for ${step.text}.`;
+      const frames = [frameAt(side, "limiter", text, { tone: "warn", inferred: true })];
+      const label = "is paused";
+      return { shape: "wait", side, time, label, tone: "warn", inferred: true, frames };
+    }
     case "fault": {
       const text = `This was done on purpose: --faults injected "${step.name}".`;
       return noteRow(side, time, `injected fault: ${step.name}`, "tx", text, "warn");
@@ -244,6 +250,8 @@ function impliesReceive(op, step) {
     (op.iwarp ? endsRequest(op, step) : opcodeOf(step).role === "request" && closes) &&
     !step.terminated &&
     !step.lost &&
+    !step.unconfirmed &&
+    !(step.inferred && step.cut) &&
     !step.discard &&
     step.failure === undefined
   );
@@ -276,7 +284,21 @@ function stepRows(op) {
 function foldKey(row) {
   const { step } = row;
   if (!step || step.lost || step.inferred || positionOf(step) !== "middle") return undefined;
-  return `${step.code} ${row.tone} ${row.reaction?.text}`;
+  return `${step.code} ${row.tone} ${row.reaction?.text} ${step.congested} ${step.altered}`;
+}
+
+/**
+ * What becomes of each packet of a run. That is the last frame of its row, unless all goes well.
+ * @param {Row} row
+ * @returns {[string, Partial<Frame>]}
+ */
+function fateOfRun({ step, reaction, frames }) {
+  const { text, tone, caught } = frames[frames.length - 1];
+  if (reaction && reaction.tone !== "plain") return [`For each: ${text}`, { tone, caught }];
+  if (step?.resent && step.kind === "packet")
+    return ["They are sent again, and this time they are taken.", { tone: "warn" }];
+  if (step?.congested) return ["A switch has marked each as congested.", { tone: "warn" }];
+  return ["Both adapters work at once, like a pipeline.", {}];
 }
 
 /**
@@ -290,6 +312,7 @@ function foldRow(run) {
     first.step?.psn === undefined ? first.detail : formatPsns(first.step.psn, run.length);
   const bytes = formatBytes(run.reduce((sum, { step }) => sum + (step?.bytes ?? 0), 0));
   const both = detail ? `${label}, ${detail}` : label;
+  const [fate, marks] = fateOfRun(first);
   const together = first.frames.reduce(
     (sum, frame) => ({
       ...sum,
@@ -299,12 +322,7 @@ function foldRow(run) {
       link: frame.link ? { ...frame.link, label: both } : sum.link,
       inferred: sum.inferred || frame.inferred,
     }),
-    frameAt(
-      REQUESTER,
-      "",
-      `${label} follow each other with ${bytes}. Both adapters work at once, like a pipeline.`,
-      { tone: first.reaction?.tone },
-    ),
+    frameAt(REQUESTER, "", `${label} follow each other with ${bytes}. ${fate}`, marks),
   );
   const reaction = first.reaction && { ...first.reaction, text: `${first.reaction.text}, each` };
   return { ...first, label, detail, reaction, folded: run, frames: [together] };

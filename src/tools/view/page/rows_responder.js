@@ -68,8 +68,18 @@ function memoryAccess(op, bytes, from) {
       return handling(RESPONDER, "adds to the word", atomicPath, caption);
     }
     case "COMPARE SWAP": {
-      const caption = `The word is read, and replaced if it equals the compare value.${kept}`;
-      return handling(RESPONDER, "compares and swaps", atomicPath, caption);
+      if (op.swapped === false) {
+        const caption = `The word is read. It is not the compare value, so it is unchanged.${kept}`;
+        const readPath = atomicPath.replace("dma>buffers", "");
+        return handling(RESPONDER, "compares, and the word is unchanged", readPath, caption);
+      }
+      const [text, caption] = op.swapped
+        ? ["compares and swaps", "The word equals the compare value, so it is replaced."]
+        : [
+            "compares, and swaps if equal",
+            "The word is replaced if it equals the compare value. The recording does not tell.",
+          ];
+      return handling(RESPONDER, text, atomicPath, caption + kept);
     }
     case "FLUSH": {
       const caption = "Earlier writes to the range are pushed all the way to memory.";

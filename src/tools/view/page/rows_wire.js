@@ -27,6 +27,10 @@ const discards = {
     "no QP takes it",
     "The QP is not ready, or not meant for this packet, which is dropped in silence.",
   ],
+  afterFailure: [
+    "the QP has failed: drops it",
+    "An earlier request has put the responder's QP into its error state, so the packet is dropped.",
+  ],
   stale: ["already known: ignores it", "It answers something that is settled, and is ignored."],
 };
 
@@ -55,6 +59,9 @@ function buildRequest(op, step) {
   if (op.work === "READ" && step.count && !step.inferred) {
     const text = `${again}The ${name} sets ${step.count} PSNs aside, one for each response.`;
     return frameAt(REQUESTER, path, text);
+  }
+  if (step.inferred && !step.bytes) {
+    return frameAt(REQUESTER, path, `${again}The PSNs show that the requester sent more here.`);
   }
   if (!step.bytes || op.inline) {
     return frameAt(REQUESTER, path, `${again}The ${name} packet is built from the WQE alone.`);
@@ -107,6 +114,10 @@ function receiveResponse(step) {
     return handling(REQUESTER, "slows down", "rx>qpTable limiter", caption, { tone: "warn" });
   }
   if (step.nak) return receiveNak(step);
+  if (role === "response" && step.inferred && !step.bytes) {
+    const caption = "The DMA engine writes its payload, whose size the capture does not show.";
+    return handling(REQUESTER, "writes its payload", "rx>dma keyTable>dma dma>buffers", caption);
+  }
   const bytes = role === "atomicAck" ? 8 : step.bytes;
   if (!bytes || step.shared) {
     const caption = `The replay buffer lets go of all up to PSN ${step.psn}.`;
@@ -126,11 +137,25 @@ function receiveResponse(step) {
 function receivePacket(op, step) {
   const receiver = otherSide(step.side);
   if (step.discard) {
-    const [text, caption] = discards[step.discard];
-    const caught = { side: receiver, block: step.discard === "noQp" ? "qpTable" : "rx" };
+    const cause = step.afterFailure ? "afterFailure" : step.discard;
+    const [text, caption] = discards[cause];
+    const block = cause === "noQp" || cause === "afterFailure" ? "qpTable" : "rx";
+    const caught = { side: receiver, block };
     return handling(receiver, text, "rx>qpTable", caption, { tone: "warn", caught });
   }
+  if (step.unconfirmed) {
+    const caption = "Nothing in the recording shows whether it arrived, or what became of it.";
+    return handling(receiver, "not known to arrive", "", caption, { tone: "warn" });
+  }
   if (step.side !== REQUESTER) return receiveResponse(step);
+  if (step.inferred && step.cut) {
+    const caption = "It was acknowledged, but the capture does not show what it asked for.";
+    return handling(receiver, "accepts it", "rx>qpTable", caption);
+  }
+  if (step.inferred && !step.bytes && (op.work === "SEND" || op.work === "WRITE")) {
+    const caption = "The DMA engine writes its payload, whose size the capture does not show.";
+    return handling(receiver, "writes its payload", "rx>dma keyTable>dma dma>buffers", caption);
+  }
   return executeRequest(op, step, boundariesOf(step));
 }
 
@@ -143,10 +168,12 @@ function transitFrame(step, label) {
   const link = networkLink(step, label);
   if (step.lost)
     return frameAt(step.side, "tx", `${label} is lost on the way.`, { link, tone: "fail" });
+  if (step.unconfirmed) return frameAt(step.side, "tx", `${label} is sent.`, { link });
+  const alteration = step.altered ? " Its ICRC is wrong only in the capture." : "";
   const congestion = step.congested ? " A switch has marked it as having met congestion." : "";
   const text =
     `${label} crosses the network. The ${sideName(receiver)} checks its ICRC, finds the ` +
-    `QP and compares the PSN.${congestion}`;
+    `QP and compares the PSN.${congestion}${alteration}`;
   return alsoAt(frameAt(step.side, "tx", text, { link }), receiver, "rx>qpTable");
 }
 
@@ -192,8 +219,9 @@ export function packetRow(op, step) {
 export function handshakeRow(op, step) {
   const label = packetName(step);
   const fails = op.status === "failed" && (label === "REJ" || label === "SIDR REP");
+  const reason = step.fields?.find(([name]) => name === "Reason" || name === "Status");
   const text =
     `${label}: the ${sideName(step.side)}'s connection manager ${handshakeTexts[label]}. ` +
-    "The message is a datagram between the two QP1s.";
+    (reason ? `${reason.join(" ")}.` : "The message is a datagram between the two QP1s.");
   return controlRow(step, text, fails && "program");
 }

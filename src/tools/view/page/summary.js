@@ -55,6 +55,7 @@ export function showOverview() {
     );
   }
 
+  byId("account").textContent = data.account && `T${data.account.slice(1)}.`;
   data.notes.forEach(addNote);
   if (!data.isTour && data.ops.length < totals.ops) {
     addNote(

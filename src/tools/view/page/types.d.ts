@@ -50,6 +50,7 @@ interface Step {
     | "state"
     | "fpdu"
     | "stream"
+    | "pause"
     | "omitted";
   side: Side;
   time: number;
@@ -75,6 +76,14 @@ interface Step {
   congested?: boolean;
   cut?: boolean;
   byReference?: boolean;
+  /** Nothing shows whether the packet arrived. */
+  unconfirmed?: boolean;
+  /** Its ICRC is wrong in the capture, but it was delivered. */
+  altered?: boolean;
+  /** It is dropped because the QP has failed. */
+  afterFailure?: boolean;
+  /** The names and values of a CM message's fields. */
+  fields?: [string, string][];
   // The remaining fields apply to iWARP. An FPDU's code is RDMAP's opcode.
   position?: Opcode["position"];
   msn?: number;
@@ -84,7 +93,7 @@ interface Step {
   terminated?: boolean;
   /** A Terminate's cause code. */
   cause?: number;
-  /** That cause in words, or an MPA frame's parameters. */
+  /** That cause in words, an MPA frame's parameters, or a stall's pause frames. */
   text?: string;
 }
 
@@ -105,6 +114,8 @@ interface Op {
   partial?: boolean;
   signalled?: boolean;
   inline?: boolean;
+  /** Whether a compare-and-swap matched, if that is known. */
+  swapped?: boolean;
   wrId?: string;
   address?: string;
   rkey?: number;
@@ -128,12 +139,16 @@ interface Bin {
   median: number;
   worst: number;
   retransmits: number;
+  /** For each plot, the number of the operation that adds most to its bar, or 0. */
+  causes: number[];
 }
 
 interface Data {
   title: string;
   version: string;
   fromCaptures: boolean;
+  /** What became of each packet of the captures. */
+  account: string;
   isTour: boolean;
   notes: string[];
   opcodes: Record<number, Opcode>;

@@ -54,10 +54,12 @@ TEST(Captures, APacketThatOnlyTheCaptureMissedIsNoLoss) {
   EXPECT_EQ(recording.ops[0].length, 2 * mtu + 9);
 }
 
-TEST(Captures, AGapOnAnUnreliableConnectionIsALoss) {
+TEST(Captures, AGapOnAnUnreliableConnectionMayBeTheSniffers) {
   const Recording recording =
       Capture().add({uc_send_first, 1, mtu}).add({uc_send_last, 3, 9}).recording();
-  EXPECT_EQ(findings_in(recording), "loss: 1 packet lost: SEND MIDDLE PSN 2 (inferred)\n");
+  EXPECT_EQ(findings_in(recording),
+            "gap: 1 packet not in the capture, which does not show whether the network or the "
+            "sniffer dropped it: SEND MIDDLE PSN 2 (inferred)\n");
 }
 
 TEST(Captures, CongestionAndBadIcrcsArePointedOut) {
@@ -104,6 +106,21 @@ TEST(Captures, ConnectionsWithTheSamePsnsArePairedRightly) {
   for (const view::Connection& connection : recording.connections) {
     EXPECT_EQ(raw(*connection.requester.qp) + 0x100, raw(*connection.responder.qp));
   }
+}
+
+TEST(Captures, ThousandsOfConnectionsThatSendAtOnceArePairedInOrder) {
+  constexpr uint32_t connections = 3000;
+  Capture capture;
+  for (const Code code : {send_only, send_only, acknowledge}) {
+    for (uint32_t connection = 0; connection < connections; ++connection) {
+      capture.add({.code = code, .psn = 5, .connection = connection});
+    }
+  }
+  const Recording recording = capture.recording();
+  ASSERT_EQ(recording.connections.size(), connections);
+  EXPECT_TRUE(std::ranges::all_of(recording.connections, [](const view::Connection& connection) {
+    return raw(*connection.requester.qp) + 0x100 == raw(*connection.responder.qp);
+  }));
 }
 
 TEST(Captures, AQpThatStartsAnewIsAnotherConnection) {
