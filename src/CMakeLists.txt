@@ -140,3 +140,8 @@ target_include_directories(tour PRIVATE .)
 target_include_directories(tour SYSTEM PRIVATE ${VERBS_INCLUDE_DIR})
 target_link_libraries(tour PRIVATE urnic_verbs)
 in_private_folder(tour)
+
+add_executable(xrc-keeper tools/xrc_keeper/main.cpp)
+set_target_properties(xrc-keeper PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+target_link_libraries(xrc-keeper PRIVATE urnic_verbs)
+in_private_folder(xrc-keeper)

@@ -63,6 +63,7 @@ if(NOT URNIC_SANITIZERS)
   client(assumptions test_support)
   client(habits test_support)
   client(failover test_support)
+  client(device_memory test_support ${CMAKE_DL_LIBS})
   client(sysfs_calls)
   # Findings are to name its lines, through code that is not inlined.
   target_compile_options(assumptions PRIVATE -O0 -g)

@@ -14,6 +14,10 @@ void Descriptor::close() {
   if (const int number = release(); number >= 0) syscall(SYS_close, number);
 }
 
+int raw_socket(int domain, int type) {
+  return static_cast<int>(syscall(SYS_socket, domain, type, 0));
+}
+
 bool write_all(int descriptor, ConstBytes bytes) {
   while (!bytes.empty()) {
     const long written = syscall(SYS_write, descriptor, bytes.data(), bytes.size());

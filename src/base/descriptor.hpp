@@ -44,6 +44,9 @@ class Descriptor {
   uint32_t epoch_ = current_epoch;
 };
 
+// A preloaded library, such as that of rsockets, must not see the adapter's own sockets.
+int raw_socket(int domain, int type);
+
 // Returns false if the descriptor would not take every byte.
 bool write_all(int descriptor, ConstBytes bytes);
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fabric/fabric.hpp"
+#include "fabric/launch.hpp"
 #include "fabric/protocol.hpp"
 
 namespace urnic::fabric {
@@ -22,11 +23,6 @@ std::optional<Answer> call(const base::Descriptor& connection, const Call& call,
 
 // Starts no daemon. Without an answer within a second, all is taken to be well.
 core::Conditions read_conditions(const base::Settings& settings) noexcept;
-
-// Starts the daemon so that the program does not notice: it is not this process's child, raises no
-// SIGCHLD, and keeps none of its descriptors.
-void launch_daemon(const base::Settings& settings, const std::string& program,
-                   const base::Descriptor& listener);
 
 struct DaemonConnection {
   base::Descriptor connection;

@@ -36,6 +36,10 @@ std::string Fabric::slot_socket(Slot slot) const {
   return base::format("{}/{}/{}", name_, device_, raw(slot));
 }
 
+std::string Fabric::xrc_socket(base::FileId file) const {
+  return base::format("{}-xrc/{}/{:x}/{:x}", name_, device_, file.device, file.inode);
+}
+
 std::string Fabric::directory_name() const {
   // Abstract sockets belong to a network namespace, but files do not, so the name includes it.
   struct stat network {};

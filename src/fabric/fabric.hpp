@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/identifiers.hpp"
+#include "base/memory_map.hpp"
 #include "base/settings.hpp"
 
 namespace urnic::fabric {
@@ -21,6 +22,8 @@ class Fabric {
   // A process holds its slot by listening on this name, and its local peers connect to it.
   // Each device has slots of its own.
   std::string slot_socket(Slot slot) const;
+  // The socket of the process that keeps the targets of the XRC domain that `file` names.
+  std::string xrc_socket(base::FileId file) const;
   // The name of the directory that replaces sysfs.
   std::string directory_name() const;
 

@@ -12,16 +12,18 @@
 
 namespace urnic::fabric {
 
-std::string daemon_program() {
+std::string library_folder() {
   Dl_info library{};
   std::array<char, PATH_MAX> path{};
-  if (dladdr(reinterpret_cast<const void*>(&daemon_program), &library) == 0 ||
+  if (dladdr(reinterpret_cast<const void*>(&library_folder), &library) == 0 ||
       realpath(library.dli_fname, path.data()) == nullptr) {
     base::refuse(ENOENT, "cannot tell where urnic is installed");
   }
   const std::string_view file = path.data();
-  return std::string(file.substr(0, file.rfind('/'))) + "/../../bin/urnic";
+  return std::string(file.substr(0, file.rfind('/')));
 }
+
+std::string daemon_program() { return library_folder() + "/../../bin/urnic"; }
 
 Membership::Membership(const base::Settings& settings, core::Host& host, base::Scheduler& scheduler,
                        base::Poller& poller)

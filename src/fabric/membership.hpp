@@ -10,7 +10,8 @@
 
 namespace urnic::fabric {
 
-// The `urnic` program that was installed with this library.
+// The folder of this library, and the `urnic` program that was installed with it.
+std::string library_folder();
 std::string daemon_program();
 
 class Membership final : public LocalPeers {

@@ -1,5 +1,8 @@
 #include "fabric/peer_state.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 namespace urnic::fabric {
 namespace {
 
@@ -8,12 +11,18 @@ using Access = base::Mapping::Access;
 // SharedState has a base class, but no virtual one, so its offsets are fixed.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Winvalid-offsetof"
+constexpr size_t sharing_offset = offsetof(SharedState, shares_domains);
 constexpr size_t offers_offset = offsetof(SharedState, event_offers);
 constexpr size_t keys_offset = offsetof(SharedState, keys);
 constexpr size_t backings_offset = offsetof(SharedState, backings);
 #pragma GCC diagnostic pop
 
 }  // namespace
+
+bool mark_domains_shared(const base::Descriptor& state) {
+  const bool is_shared = true;
+  return syscall(SYS_pwrite64, state.get(), &is_shared, sizeof is_shared, sharing_offset) > 0;
+}
 
 PeerState::PeerState(const base::Descriptor& file)
     : header_(file, sizeof(SharedHeader), Access::read),

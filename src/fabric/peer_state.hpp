@@ -8,6 +8,9 @@
 
 namespace urnic::fabric {
 
+// Sets `shares_domains` in another process's shared state. Returns false if it cannot.
+bool mark_domains_shared(const base::Descriptor& state);
+
 class PeerState {
  public:
   explicit PeerState(const base::Descriptor& file);

@@ -119,7 +119,4 @@ struct Reply {
 static_assert(std::has_unique_object_representations_v<Call> &&
               std::has_unique_object_representations_v<Reply>);
 
-// A new daemon finds its listening socket here.
-inline constexpr int inherited_listener = 3;
-
 }  // namespace urnic::fabric

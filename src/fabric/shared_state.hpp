@@ -1,5 +1,5 @@
 // What a process publishes to its local peers and the daemon. Only the owner writes, except to the
-// event offers. It starts as all zeroes, and most of it is never touched.
+// event offers and to `shares_domains`. It starts as all zeroes, and most of it is never touched.
 #pragma once
 
 #include <linux/futex.h>
@@ -94,6 +94,8 @@ struct SharedHeader {
   bool wire_only;
   bool enforces_timeouts;  // Timeouts count, even while a local peer lives.
   bool checks_atomics;     // Its profile may lack atomics, so they must take the ring.
+  // One of its protection domains is shared. The process that imports one sets this.
+  std::atomic<bool> shares_domains;
   // Pages are being swapped. The owner sets it, and then waits for its peers' copies to end.
   std::atomic<bool> is_swapping;
   std::atomic<uint32_t> files_closed;  // Counts the backing files that it has closed.

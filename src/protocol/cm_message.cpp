@@ -12,6 +12,9 @@ constexpr size_t mad_header_bytes = 24;
 constexpr uint32_t mad_signature = 0x01070203;
 constexpr uint16_t all_ones = 0xffff;
 constexpr uint8_t guid_bytes = 8;
+// A REP has the number of an XRC target in the field of an end-to-end context.
+constexpr size_t rep_qpn_byte = 12;
+constexpr size_t rep_eecn_byte = 16;
 
 // Fields by byte, first bit and width in bits, as the specification's tables give them.
 template <bool Reads>
@@ -70,7 +73,8 @@ void visit_req(Fields field, Message& message) {
 
 template <typename Fields, typename Message>
 void visit_rep(Fields field, Message& message) {
-  field(12, 0, 24, message.qpn);
+  field(message.transport == CmMessage::other_transport ? rep_eecn_byte : rep_qpn_byte, 0, 24,
+        message.qpn);
   field(20, 0, 24, message.starting_psn);
   field(24, 0, 8, message.responder_resources);
   field(25, 0, 8, message.initiator_depth);
@@ -129,7 +133,12 @@ std::optional<CmMessage> parse_cm(const Packet& packet) {
   CmMessage message;
   FieldReader(&mad[8]).field<8>(message.transaction).field<2>(message.kind);
   if (!message.has_known_kind()) return std::nullopt;
-  visit(Bits<true>{&mad[mad_header_bytes]}, message);
+  const std::byte* body = &mad[mad_header_bytes];
+  if (message.kind == Kind::rep && load_big<3>(body + rep_qpn_byte) == 0 &&
+      load_big<3>(body + rep_eecn_byte) != 0) {
+    message.transport = CmMessage::other_transport;
+  }
+  visit(Bits<true>{body}, message);
   return message;
 }
 

@@ -28,6 +28,10 @@ struct CmMessage {
   // Which message an MRA or a REJ answers.
   enum class Subject : uint8_t { req, rep, other };
 
+  static constexpr uint8_t uc_transport = 1;
+  // With this, `extended_transport` 1 means XRC.
+  static constexpr uint8_t other_transport = 3;
+
   // Reasons of a REJ, and statuses of a SIDR REP.
   static constexpr uint16_t timed_out = 4;
   static constexpr uint16_t unknown_connection = 6;
@@ -48,7 +52,7 @@ struct CmMessage {
   Qpn qpn{};  // The sender's, but in a DREQ the receiver's.
   uint32_t qkey = 0;
   uint32_t starting_psn = 0;  // The first PSN that the sender expects to receive.
-  uint8_t transport = 0;      // 0 for RC, 1 for UC.
+  uint8_t transport = 0;      // 0 for RC.
   uint8_t extended_transport = 0;
   uint8_t responder_resources = 0;
   uint8_t initiator_depth = 0;

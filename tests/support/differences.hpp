@@ -19,11 +19,12 @@ struct Difference {
 
 inline const std::vector<Difference> differences{
     {"there is only RC",
-     {"Uc.", "Ud.", "Xrc.", "Objects.ExactlyAsManyMulticast", "Rdmacm.ADatagramService",
-      "LocalPeer.Datagrams"}},
+     {"Uc.", "Ud.", "Xrc.", "SharedXrc.", "Objects.ExactlyAsManyMulticast",
+      "Rdmacm.ADatagramService", "LocalPeer.Datagrams"}},
     {"RDMAP has no SEND with immediate, ATOMIC WRITE or FLUSH",
      {"Transfer.CompletionsDescribe", "Memory.AnAtomicWrite", "Memory.AFlush",
       "Memory.APersistentFlush"}},
+    {"no iWARP adapter matches tags or has ECE", {"TagMatching.", "Objects.Ece"}},
     {"TCP sets the pace", {"Pair.ARateLimit", "Pair.ASlowRate"}},
     {"a SEND does not wait for a receive",
      {"Failure.Rnr", "Failure.SevenRnr", "Failure.ABadLocalBuffer", "Failure.TheErrorState",

@@ -17,6 +17,7 @@ from tests.system.fabric import FORCE_VERBS, Fabric
     ("ucmatose -m", "ucmatose -m -s 127.0.0.1"),
     ("udaddy", "udaddy -s 127.0.0.1"),
     ("rdma_server", "rdma_client -s 127.0.0.1"),
+    ("rdma_xserver -c x", "rdma_xclient -c x -s 127.0.0.1"),
 ])
 def test_librdmacm_example(fabric: Fabric, server: str, client: str) -> None:
     fabric.over_cm(server, client)

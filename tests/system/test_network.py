@@ -124,6 +124,12 @@ HANDSHAKE = RELEASE / "tests/handshake"
 NOTE_KERNEL = ("if printf '6.2\\n%s\\n' $(uname -r) | sort -CV; then echo 1; else echo 0; fi "
                ">$KP_DIR/has-atomic-write")
 
+# rcopy serves for ever, so this ends it once the file is whole. It maps the file, which the guest
+# cannot do in the exchange directory.
+COPY = f"/dev/shm/urnic-rcopy-{os.getpid()}"
+RCOPY_SERVER = ("sh -ec 'stdbuf -oL rcopy >$KP_DIR/log & until grep -qs done $KP_DIR/log; "
+                f"do sleep 0.2; done; kill $!; cmp /bin/sh {COPY}; rm {COPY}'")
+
 # A server, and its client. {gid} and {gid6} are GID indexes, and {host} is the server's address.
 KERNEL_CASES = [
     *((f"{EXERCISER} {options}", f"{EXERCISER} {options} {{host}}:18600") for options in (
@@ -137,6 +143,9 @@ KERNEL_CASES = [
             "write_bw -s 8192", "read_bw -s 8192", "atomic_bw", "write_lat", "read_lat",
             "atomic_lat")))),
     ("rping -s -V -C 5", "rping -c -a {host} -V -C 5"),
+    *((f"{tool} -T v -I 2 -C 3 -S 9000", f"{tool} -T v -I 2 -C 3 -S 9000 -s {{host}}")
+      for tool in ("rstream -T b", "riostream -T b")),
+    (RCOPY_SERVER, f"rcopy /bin/sh {{host}}:{COPY}"),
     (f"{HANDSHAKE} server 0.0.0.0 7000", f"{HANDSHAKE} client {{host}} 7000"),
 ]
 

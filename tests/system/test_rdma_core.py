@@ -51,7 +51,10 @@ def test_python_suite(hosts: list[Fabric], fabric: Fabric, scratch: Path) -> Non
     assert set(re.findall(r"^tests\.\S+", baseline.read_text(), re.MULTILINE)) <= passed
     of_cm = {name for name in outcomes if ".test_rdmacm." in name}
     assert len(of_cm) >= 10 and of_cm <= passed
-    assert len(passed - of_cm) >= 115
+    shared = {name for name in outcomes if re.search("xrc|shared_pd|tag_matching", name)
+              and "mlx5" not in name}
+    assert len(shared) >= 10 and shared <= passed, shared - passed
+    assert len(passed - of_cm) >= 120
 
 
 def exports(library: Path) -> set[str]:

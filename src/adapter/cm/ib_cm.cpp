@@ -9,7 +9,12 @@ namespace {
 using core::Failure;
 using Kind = Message::Kind;
 
-constexpr uint8_t unreliable_transport = 1;
+constexpr uint8_t xrc_extension = 1;
+
+bool asks_for_xrc(const Message& message) {
+  return message.transport == Message::other_transport &&
+         message.extended_transport == xrc_extension;
+}
 
 Failure failure_for(uint16_t reason) {
   switch (reason) {
@@ -21,9 +26,11 @@ Failure failure_for(uint16_t reason) {
   }
 }
 
+// The type of QP that the message's receiver needs.
 ibv_qp_type type_in(const Message& message) {
   if (message.kind == Kind::sidr_req || message.kind == Kind::sidr_rep) return IBV_QPT_UD;
-  return message.transport == unreliable_transport ? IBV_QPT_UC : IBV_QPT_RC;
+  if (asks_for_xrc(message)) return IBV_QPT_XRC_RECV;
+  return message.transport == Message::uc_transport ? IBV_QPT_UC : IBV_QPT_RC;
 }
 
 // In a request, librdmacm's addresses come before the program's private data.
@@ -59,7 +66,11 @@ ConnParam param_in(const Message& message) {
 Message message_of(Kind kind, uint64_t guid, const ConnParam& param) {
   Message message{.kind = kind, .guid = guid};
   copy_params(param, message);
-  message.transport = param.type == IBV_QPT_UC ? unreliable_transport : 0;
+  if (param.type == IBV_QPT_UC) message.transport = Message::uc_transport;
+  if (param.type == IBV_QPT_XRC_SEND || param.type == IBV_QPT_XRC_RECV) {
+    message.transport = Message::other_transport;
+    message.extended_transport = xrc_extension;
+  }
   const Bytes room = consumer_data(message);
   base::require_at_most("private_data_len", param.private_data.size(), room.size());
   copy_bytes(room.data(), param.private_data);
@@ -167,7 +178,9 @@ Verdict IbCm::consider(const Message& request) {
 void IbCm::on_request(IbConnection& connection, const Message& request) {
   if (request.kind == Kind::req) {
     const bool bad_mtu = request.mtu < IBV_MTU_256 || request.mtu > port_mtu_;
-    if (bad_mtu || request.transport > unreliable_transport || request.extended_transport != 0) {
+    const bool is_usual =
+        request.transport <= Message::uc_transport && request.extended_transport == 0;
+    if (bad_mtu || !(is_usual || asks_for_xrc(request))) {
       connection.reject(bad_mtu ? Message::bad_mtu : Message::bad_transport, {});
       return connection.release();
     }

@@ -20,6 +20,7 @@ struct Cqe {
   ibv_wc wc;
   Time time;
   HeldSlots slots;
+  ibv_wc_tm_info match;  // Only with IBV_WC_TM_MATCH.
 };
 
 enum class Armed : uint8_t { no, for_solicited, for_any };
@@ -39,6 +40,11 @@ class CompletionQueue : public ShardMember {
 
   // Returns false, after raising IBV_EVENT_CQ_ERR once, if there is no room.
   bool push(const ibv_wc& wc, bool solicited, HeldSlots slots);
+
+  // Adds the message's tag to the CQE that has just been pushed.
+  void describe_match(const ibv_wc_tm_info& match) {
+    if (!overrun_) ring_[tail_ - 1].match = match;
+  }
 
   // The short path. A plain CQ has no timestamps, has not overrun, and is not armed for every CQE.
   bool is_plain() const { return plain_capacity_ != 0; }

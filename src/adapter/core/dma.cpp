@@ -7,25 +7,56 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/mapping.hpp"
 #include "base/memory_map.hpp"
+#include "base/text.hpp"
 #include "base/time.hpp"
 
 namespace urnic::core {
 namespace {
 
-bool is_null(const iovec& piece) { return address_of(piece.iov_base) == Segments::null_address; }
+bool is_plain_piece(const iovec& piece) { return is_plain_address(address_of(piece.iov_base)); }
 
-std::byte* start_of(const iovec& piece) { return static_cast<std::byte*>(piece.iov_base); }
+// These two are for the null region and for indirect memory.
+[[gnu::noinline]] bool load_indirectly(Bytes into, uint64_t address) {
+  if (address == Segments::null_address) {
+    std::ranges::fill(into, std::byte{});
+    return true;
+  }
+  IndirectMemory* memory = IndirectMemory::holding(address);
+  return memory != nullptr && memory->load(address % IndirectMemory::offset_limit, into);
+}
 
-bool store_zeroes(std::byte* to, size_t size) {
-  static constexpr std::array<std::byte, 1024> zeroes{};
-  for (size_t left = size; left != 0;) {
+[[gnu::noinline]] bool store_indirectly(uint64_t address, ConstBytes from) {
+  if (address == Segments::null_address) return true;
+  IndirectMemory* memory = IndirectMemory::holding(address);
+  return memory != nullptr && memory->store(address % IndirectMemory::offset_limit, from);
+}
+
+bool load(Bytes into, uint64_t address) {
+  return is_plain_address(address) ? guarded_copy(into.data(), pointer_at(address), into.size())
+                                   : load_indirectly(into, address);
+}
+
+bool store(uint64_t address, ConstBytes from) {
+  return is_plain_address(address)
+             ? dma::store_in_order(pointer_at(address), from.data(), from.size())
+             : store_indirectly(address, from);
+}
+
+uint64_t address_in(const iovec& piece, size_t offset) {
+  const uint64_t start = address_of(piece.iov_base);
+  return start == Segments::null_address ? start : start + offset;
+}
+
+[[gnu::noinline]] bool copy_through_buffer(uint64_t to, uint64_t from, size_t size) {
+  std::array<std::byte, 4096> buffer;
+  for (size_t done = 0; done != size && to != Segments::null_address;) {
     // The partial piece goes first, so that the last piece holds the whole tail.
-    const size_t part = (left - 1) % zeroes.size() + 1;
-    if (!dma::store_in_order(to + size - left, zeroes.data(), part)) return false;
-    left -= part;
+    const Bytes part = Bytes(buffer).first((size - done - 1) % buffer.size() + 1);
+    if (!load(part, address_in({pointer_at(from), size}, done)) || !store(to + done, part))
+      return false;
+    done += part.size();
   }
   return true;
 }
@@ -60,7 +91,7 @@ std::string fault_in_mappings(uint64_t address, uint64_t length, bool writable) 
 
 }  // namespace
 
-bool Segments::touches_null_region() const { return std::ranges::any_of(pieces(), is_null); }
+bool Segments::is_plain() const { return std::ranges::all_of(pieces(), is_plain_piece); }
 
 Segments Segments::slice(size_t offset, size_t size) const {
   Segments part;
@@ -93,11 +124,7 @@ bool gather(const Segments& from, Bytes to) {
   assert(from.size() == to.size());
   std::byte* next = to.data();
   for (const iovec& piece : from.pieces()) {
-    if (is_null(piece)) {
-      std::memset(next, 0, piece.iov_len);
-    } else if (!guarded_copy(next, piece.iov_base, piece.iov_len)) {
-      return false;
-    }
+    if (!load({next, piece.iov_len}, address_of(piece.iov_base))) return false;
     next += piece.iov_len;
   }
   return true;
@@ -107,7 +134,7 @@ bool scatter(ConstBytes from, const Segments& to) {
   assert(from.size() == to.size());
   const std::byte* next = from.data();
   for (const iovec& piece : to.pieces()) {
-    if (!is_null(piece) && !store_in_order(start_of(piece), next, piece.iov_len)) return false;
+    if (!store(address_of(piece.iov_base), {next, piece.iov_len})) return false;
     next += piece.iov_len;
   }
   return true;
@@ -115,9 +142,9 @@ bool scatter(ConstBytes from, const Segments& to) {
 
 bool scatter_shuffled(ConstBytes from, const iovec& to) {
   const size_t piece_bytes = divide_up(from.size(), 16);
-  for (size_t end = from.size(); end != 0 && !is_null(to);) {
+  for (size_t end = from.size(); end != 0;) {
     const size_t start = end - std::min(end, piece_bytes);
-    if (!guarded_copy(start_of(to) + start, &from[start], end - start)) return false;
+    if (!store(address_in(to, start), from.subspan(start, end - start))) return false;
     // The pause lets a program that polls the last byte see it early, even on this core.
     const timespec pause = to_timespec(100us);
     if (end == from.size() && start != 0) syscall(SYS_nanosleep, &pause, nullptr);
@@ -133,12 +160,12 @@ bool copy(const Segments& from, const Segments& to) {
   for (const iovec& target : to.pieces()) {
     for (size_t filled = 0; filled < target.iov_len;) {
       const size_t size = std::min(source->iov_len - taken, target.iov_len - filled);
-      if (!is_null(target)) {
-        std::byte* place = start_of(target) + filled;
-        const bool stored = is_null(*source)
-                                ? store_zeroes(place, size)
-                                : store_in_order(place, start_of(*source) + taken, size);
-        if (!stored) return false;
+      const uint64_t place = address_in(target, filled);
+      const uint64_t origin = address_in(*source, taken);
+      if (is_plain_address(place | origin)
+              ? !store_in_order(pointer_at(place), pointer_at(origin), size)
+              : !copy_through_buffer(place, origin, size)) {
+        return false;
       }
       filled += size;
       taken += size;
@@ -152,13 +179,18 @@ bool copy(const Segments& from, const Segments& to) {
 }
 
 std::optional<uint64_t> compare_swap(void* word, uint64_t compare, uint64_t swap) {
-  if (!guarded_compare_swap(word, &compare, swap)) return std::nullopt;
-  return compare;
+  const uint64_t address = address_of(word);
+  IndirectMemory* memory = is_plain_address(address) ? nullptr : IndirectMemory::holding(address);
+  const bool is_there =
+      memory != nullptr
+          ? memory->compare_swap(address % IndirectMemory::offset_limit, compare, swap)
+          : guarded_compare_swap(word, &compare, swap);
+  return is_there ? std::optional(compare) : std::nullopt;
 }
 
 std::optional<uint64_t> fetch_add(void* word, uint64_t addend) {
   uint64_t guess = 0;
-  if (!guarded_copy(&guess, word, sizeof guess)) return std::nullopt;
+  if (!load(writable_bytes_of(guess), address_of(word))) return std::nullopt;
   for (;;) {
     const std::optional<uint64_t> seen = compare_swap(word, guess, guess + addend);
     if (!seen || *seen == guess) return seen;
@@ -180,14 +212,11 @@ bool persist(const Segments& range) {
   });
 }
 
-void require_mapped(uint64_t address, uint64_t length, bool writable) {
+std::string find_fault(uint64_t address, uint64_t length, bool writable) {
   // Faulting a small range in is the quickest proof; a large one might not fit in memory.
   constexpr uint64_t small_bytes = 1U << 20;
-  if (length == 0 || (length <= small_bytes && populate(address, length, writable))) return;
-  const std::string fault = fault_in_mappings(address, length, writable);
-  if (!fault.empty()) {
-    base::refuse(EFAULT, "cannot register {} bytes at {:#x}: {}", length, address, fault);
-  }
+  if (length == 0 || (length <= small_bytes && populate(address, length, writable))) return {};
+  return fault_in_mappings(address, length, writable);
 }
 
 void mark_defined(uint64_t address, uint64_t length) {

@@ -7,8 +7,10 @@
 #include <atomic>
 #include <cassert>
 #include <optional>
+#include <string>
 
 #include "adapter/core/guarded_memory.hpp"
+#include "adapter/core/indirect_memory.hpp"
 #include "adapter/core/limits.hpp"
 #include "base/bytes.hpp"
 #include "base/request.hpp"
@@ -32,14 +34,15 @@ class Segments {
     if (size != 0) pieces_[count_++] = {pointer_at(address), size};
   }
   std::span<const iovec> pieces() const { return {pieces_.data(), count_}; }
-  bool touches_null_region() const;
+  // Whether loads and stores reach all of it.
+  bool is_plain() const;
   size_t size() const {
     size_t total = 0;
     for (const iovec& piece : pieces()) total += piece.iov_len;
     return total;
   }
 
-  // These two must not be used on the null region.
+  // These two are for plain memory.
   Segments slice(size_t offset, size_t size) const;
   // Splits the tail off as a piece of its own, for a copy that keeps order only between pieces.
   Segments with_tail_apart() const;
@@ -78,8 +81,8 @@ std::optional<uint64_t> apply_atomic(void* word, Operation operation, uint64_t o
 // Writes the range back to the file that it maps, if any.
 bool persist(const Segments& range);
 
-// Refuses with EFAULT a range that is not mapped with the rights that a region needs.
-void require_mapped(uint64_t address, uint64_t length, bool writable);
+// Says why a range is not mapped with the rights that a region needs, or gives an empty text.
+std::string find_fault(uint64_t address, uint64_t length, bool writable);
 
 // Tells valgrind that a range holds values. It cannot see what another process writes there.
 void mark_defined(uint64_t address, uint64_t length);

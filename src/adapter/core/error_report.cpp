@@ -15,6 +15,8 @@ KeyDiagnosis diagnose_key(const KeyView& keys, KeyKind kind, Key key, uint64_t a
   const KeyEntry& own_row = keys.row(row_index(key));
   if (const KeyEntry* row = find(is_local, key)) {
     facts = {State::live, row->grant};
+  } else if (const std::optional<Grant> grant = keys.find_imported({}, kind, key)) {
+    facts = {State::live, *grant};
   } else if (const KeyEntry* other = find(!is_local, key)) {
     facts = {State::other_kind, other->grant};
   } else if (key != Key{} && name_of(own_row) == key) {
@@ -25,6 +27,7 @@ KeyDiagnosis diagnose_key(const KeyView& keys, KeyKind kind, Key key, uint64_t a
   } else if (const KeyEntry* swapped = find(is_local, Key{__builtin_bswap32(raw(key))})) {
     facts = {State::byte_swapped, swapped->grant};
   }
+  facts.is_shared = keys.imported() != nullptr;
   keys.for_each_region([&](const KeyEntry& row) {
     if (row.grant.host != Segments::null_address && row.grant.covers(address, length)) {
       facts.covering = name_of(row);

@@ -17,12 +17,11 @@ struct KeyDiagnosis {
   };
 
   State state;
-  Grant grant;   // Of the key that was probably meant.
-  Key covering;  // A key of the same kind whose region holds the range, or 0.
-  Key present;   // The key that an old window key's window has now.
+  Grant grant;     // Of the key that was probably meant.
+  Key covering;    // A key of the same kind whose region holds the range, or 0.
+  Key present;     // The key that an old window key's window has now.
+  bool is_shared;  // Other processes have regions in one of the table's domains.
 };
-
-enum class KeyKind : bool { lkey, rkey };
 
 // Looks through the whole table, so this is for failures only.
 KeyDiagnosis diagnose_key(const KeyView& keys, KeyKind kind, Key key, uint64_t address,
@@ -36,6 +35,7 @@ struct ErrorReport {
   Domain domain;
   uint64_t receive_id;
   uint64_t receive_capacity;
+  bool is_tagged;  // The receive is a tagged buffer.
   // The receive's SGE that was refused. `key` is then about its lkey.
   ibv_sge sge;
   uint32_t sge_index;

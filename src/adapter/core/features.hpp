@@ -31,13 +31,18 @@ enum class Feature : uint8_t {
   extended_api,
   send_immediate,
   peer_to_peer,
+  tag_matching,
+  dma_buf,
+  sharing,
+  ece,
+  rsockets,
 };
 // clang-format off
-inline constexpr std::array<std::string_view, 23> feature_names{
+inline constexpr std::array<std::string_view, 28> feature_names{
     "srq", "xrc", "uc", "ud", "multicast", "atomics", "immediate", "invalidate", "atomic-write",
     "flush", "windows", "odp", "device-memory", "null-region", "rereg", "parent-domains",
     "resize", "moderation", "timestamps", "rate-limit", "extended-api", "send-immediate",
-    "peer-to-peer"};
+    "peer-to-peer", "tag-matching", "dma-buf", "sharing", "ece", "rsockets"};
 // clang-format on
 
 }  // namespace urnic::core

@@ -22,7 +22,7 @@ constexpr uint32_t header_allowance_bytes = 40 + 8 + 12 + 4 + 16 + 4 + 4;
 
 ifreq query_interface(const std::string& name, unsigned long question) {
   const base::Descriptor probe(
-      base::checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket"));
+      base::checked(base::raw_socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC), "open a UDP socket"));
   ifreq request{};
   name.copy(request.ifr_name, sizeof request.ifr_name - 1);
   if (ioctl(probe.get(), question, &request) < 0) {
@@ -51,7 +51,7 @@ Address private_address(size_t device) {
 // A new IPv6 address is listed before it can be used.
 bool can_bind(const Address& address) {
   const base::Descriptor probe(
-      socket(socket_domain(address.family()), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      base::raw_socket(socket_domain(address.family()), SOCK_DGRAM | SOCK_CLOEXEC));
   const SocketAddress local = address.with_port(0);
   return probe && bind(probe.get(), &local.any, local.size()) == 0;
 }
@@ -155,7 +155,7 @@ std::optional<uint8_t> Host::sibling_with(const Address& address) const {
 uint8_t Host::device_towards(const Address& destination) const {
   if (private_ || first_addresses_.size() == 1) return 0;
   const base::Descriptor probe(
-      socket(socket_domain(destination.family()), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      base::raw_socket(socket_domain(destination.family()), SOCK_DGRAM | SOCK_CLOEXEC));
   SocketAddress name = destination.with_port(nominal_port_);
   socklen_t size = sizeof name;
   // Connecting a UDP socket sends nothing.

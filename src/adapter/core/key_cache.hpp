@@ -29,7 +29,7 @@ class KeyCache {
  public:
   KeyCache(const KeyTable& keys, Domain domain) : keys_(keys), domain_(domain) {}
 
-  // If this holds, at() is the place of `address`. It fails for a window and for the null region.
+  // If this holds, at() is the place of `address`. It fails for all but a plain region.
   [[gnu::always_inline]] bool grants(Key key, uint32_t rights, uint64_t address, uint32_t size) {
     if (region_.grants(key, keys_.withdrawals(), rights, address, size)) [[likely]]
       return true;
@@ -42,8 +42,7 @@ class KeyCache {
     const KeyEntry* row = keys_.find_local(key);
     if (row == nullptr) return false;
     const Grant& grant = row->grant;
-    if (grant.domain != domain_ || grant.host == Segments::null_address ||
-        !grant.covers(address, size)) {
+    if (grant.domain != domain_ || !grant.is_plain() || !grant.covers(address, size)) {
       return false;
     }
     region_ = {key,         grant.access, keys_.withdrawals(),

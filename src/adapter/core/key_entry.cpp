@@ -9,12 +9,14 @@ Failure KeyView::translate_remote(AccessContext access_context, uint32_t rights,
                                   Segments& out) const {
   if (length == 0) return Failure::none;
   const KeyEntry* row = find(key);
-  if (row == nullptr) return Failure::rkey_unknown;
-  const Grant& grant = row->grant;
-  if (grant.domain != access_context.domain ||
-      (row->kind == KeyEntry::Kind::window_type_2 && row->bound_qp != access_context.qpn)) {
+  std::optional<Grant> foreign;
+  if (row == nullptr || row->grant.domain != access_context.domain) [[unlikely]] {
+    foreign = find_imported(access_context.domain, KeyKind::rkey, key);
+    if (!foreign) return row == nullptr ? Failure::rkey_unknown : Failure::rkey_wrong_domain;
+  } else if (row->kind == KeyEntry::Kind::window_type_2 && row->bound_qp != access_context.qpn) {
     return Failure::rkey_wrong_domain;
   }
+  const Grant& grant = foreign ? *foreign : row->grant;
   if ((grant.access & rights) != rights) return Failure::rkey_lacks_right;
   if (!grant.covers(address, length)) return Failure::rkey_out_of_bounds;
   out.add(grant.translate(address + offset), size);
@@ -30,9 +32,12 @@ Failure KeyView::translate_local(Domain domain, uint32_t rights, std::span<const
       continue;
     }
     const KeyEntry* row = find_local(Key{sge.lkey});
-    if (row == nullptr) return Failure::lkey_unknown;
-    const Grant& grant = row->grant;
-    if (grant.domain != domain) return Failure::lkey_wrong_domain;
+    std::optional<Grant> foreign;
+    if (row == nullptr || row->grant.domain != domain) [[unlikely]] {
+      foreign = find_imported(domain, KeyKind::lkey, Key{sge.lkey});
+      if (!foreign) return row == nullptr ? Failure::lkey_unknown : Failure::lkey_wrong_domain;
+    }
+    const Grant& grant = foreign ? *foreign : row->grant;
     if ((grant.access & rights) != rights) return Failure::lkey_lacks_right;
 
     // Only what is used must lie in the region: a long receive buffer may overhang it.

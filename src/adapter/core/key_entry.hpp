@@ -5,6 +5,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <functional>
+
 #include "adapter/core/dma.hpp"
 #include "adapter/core/failure.hpp"
 #include "base/identifiers.hpp"
@@ -36,8 +38,9 @@ struct Grant {
   uint32_t access = 0;
   uint64_t start = 0;  // The address by which requests name the first byte.
   uint64_t length = 0;
-  uint64_t host = 0;  // Where that byte really is, or Segments::null_address.
+  uint64_t host = 0;  // Where that byte really is, in the form that the DMA engine takes.
 
+  bool is_plain() const { return is_plain_address(host); }
   bool covers(uint64_t address, uint64_t size) const {
     return address >= start && size <= length && address - start <= length - size;
   }
@@ -68,6 +71,27 @@ struct AccessContext {
   Qpn qpn{};
 };
 
+enum class KeyKind : bool { lkey, rkey };
+
+// The keys that other processes have in the protection domains that they share with this one.
+class ImportedKeys {
+ public:
+  explicit ImportedKeys(const std::atomic<bool>& is_shared) : is_shared_(is_shared) {}
+
+  // The calls below are needed only once this holds.
+  bool may_have_any() const { return is_shared_.load(std::memory_order_acquire); }
+  // What the key grants in `domain`, or with 0 in any domain.
+  virtual std::optional<Grant> find(Domain domain, KeyKind kind, Key key) = 0;
+  // Runs an atomic while no other process runs one in that domain.
+  virtual void run_alone(Domain domain, const std::function<void()>& atomic) = 0;
+
+ protected:
+  ~ImportedKeys() = default;
+
+ private:
+  const std::atomic<bool>& is_shared_;
+};
+
 // Read-only checks on this process's table or a local peer's.
 class KeyView {
  public:
@@ -82,6 +106,15 @@ class KeyView {
   const KeyEntry* find_local(Key lkey) const {
     const KeyEntry* found = find(Key{raw(lkey) ^ row(row_index(lkey)).lkey_xor});
     return found != nullptr && found->kind == KeyEntry::Kind::region ? found : nullptr;
+  }
+
+  // Null unless this process shares a protection domain.
+  ImportedKeys* imported() const {
+    return imported_ != nullptr && imported_->may_have_any() ? imported_ : nullptr;
+  }
+  void import_from(ImportedKeys& keys) { imported_ = &keys; }
+  std::optional<Grant> find_imported(Domain domain, KeyKind kind, Key key) const {
+    return imported() != nullptr ? imported_->find(domain, kind, key) : std::nullopt;
   }
 
   const KeyEntry& row(uint32_t index) const { return rows_[index]; }
@@ -105,6 +138,7 @@ class KeyView {
 
  private:
   const KeyEntry* rows_;
+  ImportedKeys* imported_ = nullptr;
 };
 
 }  // namespace urnic::core

@@ -59,6 +59,8 @@ KeyEntry& KeyTable::take_row(Kind kind) {
 
 Key KeyTable::add_region(const Grant& grant, bool keys_differ) {
   KeyEntry& row = take_row(Kind::region);
+  // In a shared domain, a key must name one region among those of all the processes.
+  while (find_imported(grant.domain, KeyKind::rkey, row.name)) row.name = successor(row.name);
   row.lkey_xor = keys_differ ? 0x5a : 0;
   row.grant = grant;
   row.live.store(row.name, std::memory_order_release);

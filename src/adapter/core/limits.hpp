@@ -25,6 +25,8 @@ inline constexpr uint32_t members_per_group = 128;
 inline constexpr uint32_t rate_kbps = link_bits_per_second / 1000;
 inline constexpr uint64_t region_bytes = uint64_t{1} << 47;
 inline constexpr uint64_t device_memory_bytes = 1U << 20;
+inline constexpr uint32_t tags = 32768;
+inline constexpr uint32_t rendezvous_header_bytes = 64;
 // One copy holds a lock, so it is kept to a fraction of a millisecond.
 inline constexpr uint32_t copy_bytes = 2 * 1024 * 1024;
 // A local peer that takes no datagram for this long is stopped, and must not block those to others.

@@ -29,15 +29,16 @@ inline constexpr std::array<ModelFacts, base::model_names.size()> model_facts{{
      "atomic-write,flush"},
     {1024, true, false,
      "max_inline_data=512,max_cqe=32767,max_srq_sge=27,max_ah=32767,max_mcast_qp_attach=56",
-     "xrc,odp,device-memory,null-region,parent-domains,moderation,timestamps,rate-limit"},
+     "xrc,odp,device-memory,null-region,parent-domains,moderation,timestamps,rate-limit,"
+     "tag-matching,dma-buf,ece"},
     {32, true, false,
      "max_qp=4092,max_qp_wr=8127,max_sge=6,max_cq=8189,max_cqe=1048574,max_qp_rd_atom=8,"
      "max_qp_init_rd_atom=8,max_mcast_qp_attach=8,max_mr_size=35184372088832",
      "srq,uc,atomics,atomic-write,flush,windows,odp,device-memory,null-region,parent-domains,"
-     "moderation,timestamps,rate-limit"},
+     "moderation,timestamps,rate-limit,ece"},
     {1, false, false, "max_sge=6,max_srq_sge=6,max_sge_rd=1,max_cqe=3276800",
      "atomics,immediate,windows,odp,device-memory,null-region,rereg,parent-domains,moderation,"
-     "timestamps,extended-api"},
+     "timestamps,extended-api,dma-buf"},
 }};
 
 constexpr const ModelFacts& facts_of(base::Model model) { return model_facts[raw(model)]; }

@@ -65,6 +65,8 @@ void Profile::remove_dependants() {
   tie(Feature::windows, max_mw);
   tie(Feature::device_memory, max_dm_size);
   follow(Feature::xrc, Feature::srq);
+  follow(Feature::tag_matching, Feature::srq);
+  follow(Feature::tag_matching, Feature::extended_api);
   if (!has(Feature::srq)) max_srq_wr = max_srq_sge = 0;
   if (!has(Feature::multicast)) max_mcast_qp_attach = 0;
   max_sge_rd = std::min(max_sge_rd, max_sge);

@@ -28,6 +28,15 @@ uint32_t short_opcodes_of(Service service, const Profile& profile) {
   return opcodes;
 }
 
+// A stand-in's requests come from its target, and not from a path of its own.
+class NoTransport final : public QpTransport {
+  void start_receiving() override {}
+  void start_sending() override {}
+  void refresh() override {}
+  void ring_doorbell() override {}
+  void stop() override {}
+};
+
 }  // namespace
 
 QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
@@ -51,11 +60,16 @@ QueuePair::QueuePair(Nic& nic, EventSink& owner, const QueuePairSetup& setup)
   status_->send_depth = setup.capacity.max_send_wr;
   status_->receive_depth = setup.capacity.max_recv_wr;
   if (own_receives_) own_receives_->publish_size_to(status_->receives_queued);
+  if (is_stand_in()) attach(std::make_unique<NoTransport>());
   reset();
 }
 
 // Nothing may fail once the QP is in the table.
 Qpn QueuePair::add_to_nic() {
+  if (is_stand_in()) {
+    unpublished_status_ = std::make_unique<QpStatus>();
+    return setup_.stands_for;
+  }
   if (receives_ == nullptr && service_ != Service::xrc) {
     receives_ = &own_receives_.emplace(nic_.keys, domain(), owner_, setup_.capacity.max_recv_wr,
                                        setup_.capacity.max_recv_sge);
@@ -67,7 +81,7 @@ QueuePair::~QueuePair() {
   if (transport_) transport_->stop();
   purge_completions();
   nic_.notify(&QueueObserver::on_destroy, *this);
-  nic_.remove(number_);
+  if (!is_stand_in()) nic_.remove(number_);
 }
 
 void QueuePair::modify(const ibv_qp_attr& values, int mask, const Path& path) {
@@ -107,6 +121,13 @@ void QueuePair::connect_by_cm(const RemoteQp& peer, uint8_t read_depth, uint8_t 
   attributes_.max_dest_rd_atomic = responder_depth;
   enter(IBV_QPS_INIT, IBV_QPS_RTR);
   enter(IBV_QPS_RTR, IBV_QPS_RTS);
+}
+
+void QueuePair::imitate(const ibv_qp_attr& values, const Path& path) {
+  assert(is_stand_in());
+  attributes_ = values;
+  path_ = path;
+  set_state(values.qp_state);
 }
 
 void QueuePair::on_first_arrival() {
@@ -176,7 +197,7 @@ void QueuePair::set_state(ibv_qp_state state) {
 }
 
 void QueuePair::update_short_path() {
-  const bool is_plain = nic_.has_short_path && service_ != Service::xrc;
+  const bool is_plain = nic_.has_short_path && service_ != Service::xrc && !matches_tags();
   const bool may_send =
       is_plain && state() == IBV_QPS_RTS && !rate_limit_.limits() && !is_impaired();
   short_opcodes_ = may_send ? short_opcodes_of(service_, nic_.profile) : 0;

@@ -29,6 +29,8 @@ struct RemoteQp {
   Qpn qpn{};  // 0 where the protocol does not tell it.
 };
 
+class Rendezvous;
+
 struct QueuePairSetup {
   ibv_qp_type type = IBV_QPT_RC;
   Domain domain{};
@@ -38,6 +40,10 @@ struct QueuePairSetup {
   ReceiveQueue* shared_receives = nullptr;
   ibv_qp_cap capacity{};
   ibv_mtu port_mtu = IBV_MTU_4096;
+  Rendezvous* rendezvous = nullptr;  // It owns the send queue.
+  Forwarder* forwarder = nullptr;
+  // A stand-in has the number of an XRC target in another process, and is in no table here.
+  Qpn stands_for{};
 };
 
 class QueuePair {
@@ -52,6 +58,8 @@ class QueuePair {
   void modify(const ibv_qp_attr& values, int mask, const Path& path);
   // Moves the QP from RESET or INIT to RTS, where only the connection manager may do that.
   void connect_by_cm(const RemoteQp& peer, uint8_t read_depth, uint8_t responder_depth);
+  // Gives a stand-in the attributes and the state that its target has.
+  void imitate(const ibv_qp_attr& values, const Path& path);
   void post_receive(uint64_t wr_id, std::span<const ibv_sge> sges);
 
   // 0 kbit/s lifts the limit. With 0 bytes, a burst lasts a millisecond.
@@ -82,6 +90,12 @@ class QueuePair {
   Responder& responder() { return responder_; }
   ReceiveQueue* receives() const { return receives_; }
   bool shares_receives() const { return !own_receives_; }
+  bool matches_tags() const {
+    return setup_.shared_receives != nullptr && setup_.shared_receives->tags != nullptr;
+  }
+  Rendezvous* rendezvous() const { return setup_.rendezvous; }
+  Forwarder* forwarder() const { return setup_.forwarder; }
+  bool is_stand_in() const { return setup_.stands_for != Qpn{}; }
   CompletionQueue* send_cq() const { return setup_.send_cq; }
   CompletionQueue* receive_cq() const { return setup_.receive_cq; }
 
@@ -186,8 +200,10 @@ class QueuePair {
   SendQueue sends_;
   Responder responder_{*this};
   base::Task fail_after_overrun_;
+  std::unique_ptr<QpStatus> unpublished_status_;  // Of a stand-in.
   Qpn number_;
-  QpStatus* status_ = &nic_.statistics.qps[index_of(number_)];
+  QpStatus* status_ =
+      is_stand_in() ? unpublished_status_.get() : &nic_.statistics.qps[index_of(number_)];
   std::unique_ptr<QpTransport> transport_;
 };
 

@@ -52,6 +52,20 @@ bool ReceiveQueue::take(RecvWqe& receive) {
   return true;
 }
 
+bool ReceiveQueue::take_tagged(uint64_t tag, RecvWqe& receive) {
+  const std::optional<TaggedBuffer> buffer = tags->take(tag);
+  if (!buffer) return false;
+  receive.queue = this;
+  receive.position = buffer->position();
+  receive.wr_id = buffer->wr_id;
+  receive.capacity = receive.sge_count = 0;
+  for (const ibv_sge& sge : buffer->sges) {
+    receive.sge_storage[receive.sge_count++] = sge;
+    receive.capacity += sge.length;
+  }
+  return true;
+}
+
 void ReceiveQueue::resize(uint32_t depth) {
   if (size() > depth) {
     base::refuse(EINVAL, "the SRQ holds {} receives, more than the new size of {}", size(), depth);

@@ -5,6 +5,7 @@
 #include "adapter/core/events.hpp"
 #include "adapter/core/key_cache.hpp"
 #include "adapter/core/shard.hpp"
+#include "adapter/core/tag_list.hpp"
 
 namespace urnic::core {
 
@@ -43,6 +44,8 @@ class ReceiveQueue : public ShardMember {
   void post(uint64_t wr_id, std::span<const ibv_sge> sges);
   // Moves the oldest receive into `receive`. Returns false if there is none.
   bool take(RecvWqe& receive);
+  // The same for the oldest tagged buffer that matches.
+  bool take_tagged(uint64_t tag, RecvWqe& receive);
   void clear() {
     head_ = tail_;
     publish_size();
@@ -53,6 +56,9 @@ class ReceiveQueue : public ShardMember {
       const StoredWqe& wqe = ring_[position];
       visit(position, wqe.wr_id, std::span(room_behind<const ibv_sge>(wqe), wqe.sge_count));
     }
+    if (tags == nullptr) return;
+    for (const TaggedBuffer& buffer : tags->buffers())
+      visit(buffer.position(), buffer.wr_id, std::span(buffer.sges));
   }
   void publish_size_to(uint32_t& gauge) { gauge_ = &gauge; }
 
@@ -66,6 +72,8 @@ class ReceiveQueue : public ShardMember {
   // Raises IBV_EVENT_SRQ_LIMIT_REACHED once, when fewer than `limit` receives are left.
   void set_limit(uint32_t limit) { limit_ = limit; }
   void resize(uint32_t depth);
+
+  TagList* tags = nullptr;  // Only a tag-matching SRQ has them. Set before it has QPs.
 
  private:
   void publish_size() const { *gauge_ = size(); }

@@ -1,6 +1,7 @@
 #include "adapter/core/responder.hpp"
 
 #include "adapter/core/operations.hpp"
+#include "adapter/core/rendezvous.hpp"
 #include "adapter/core/short_path.hpp"
 
 namespace urnic::core {
@@ -9,7 +10,10 @@ bool refusal_spends_receive(const QueuePair& qp, Failure failure) {
   return failure == Failure::receive_too_small && qp.shares_receives();
 }
 
-Responder::Responder(QueuePair& qp) : qp_(qp), rkeys_(qp.nic().keys, qp.domain()) {}
+Responder::Responder(QueuePair& qp)
+    : qp_(qp),
+      rkeys_(qp.nic().keys, qp.domain()),
+      needs_payload_(qp.matches_tags() || qp.forwarder() != nullptr) {}
 
 Failure Responder::choose_source(const Request& request, Source& source) const {
   if (qp_.service() != Service::xrc) {
@@ -50,7 +54,7 @@ Failure Responder::locate_in_receive(uint32_t size, Segments& target) {
   const Failure failure = qp_.nic().keys.translate_local(
       source.receives->domain(), IBV_ACCESS_LOCAL_WRITE, receive_.sges(), offset_, size, target);
   if (failed(failure)) return Failure::receive_key_refused;
-  if (PlacementHook* hook = qp_.nic().placement)
+  if (PlacementHook* hook = qp_.nic().placement; hook != nullptr && !qp_.matches_tags())
     hook->redirect(qp_, Operation::send, offset_, size, target);
   return Failure::none;
 }
@@ -129,6 +133,25 @@ Failure Responder::target_gone() const {
 }
 
 Failure Responder::deliver(const Request& request, Position position, ConstBytes payload) {
+  if (!needs_payload_) [[likely]]
+    return place(request, position, payload);
+  return qp_.matches_tags() ? match_and_place(request, position, payload)
+                            : forward(request, position, payload);
+}
+
+Failure Responder::forward(const Request& request, Position position, ConstBytes payload) {
+  if (opens_message(position) == in_message_) return Failure::malformed_request;
+  const Failure failure = qp_.forwarder()->deliver(request, position, payload);
+  if (failed(failure)) return failure;
+  if (opens_message(position)) offset_ = 0;
+  offset_ += static_cast<uint32_t>(payload.size());
+  in_message_ = !closes_message(position);
+  if (position != Position::middle)
+    qp_.nic().notify(&QueueObserver::on_access, qp_, request.operation, offset_);
+  return Failure::none;
+}
+
+Failure Responder::place(const Request& request, Position position, ConstBytes payload) {
   const auto size = static_cast<uint32_t>(payload.size());
   Segments target;
   if (const Failure failure = admit(request, position, size, target); failed(failure))
@@ -189,12 +212,19 @@ void Responder::complete_receive(ibv_wc& wc, const Request& last) {
     wc.wc_flags |= IBV_WC_WITH_INV;
     wc.invalidated_rkey = last.tag;
   }
+  const bool is_tagged = needs_payload_ && wc.opcode == IBV_WC_RECV && wc.status == IBV_WC_SUCCESS;
+  if (is_tagged) [[unlikely]] {
+    wc.opcode = tagging_.opcode;
+    wc.status = tagging_.status;
+    wc.wc_flags |= tagging_.flags;
+  }
   // The receives of an XRC SRQ are destroyed with it.
   Source source;
   if (failed(choose_source(message_, source))) return;
   qp_.nic().notify(&QueueObserver::on_receive_completed, qp_, receive_, wc, *source.cq);
   if (wc.status == IBV_WC_SUCCESS) ++qp_.receive_shard().receives;
   qp_.complete(*source.cq, wc, last.solicited);
+  if (is_tagged) source.cq->describe_match(tagging_.match);
 }
 
 Failure Responder::admit_read_or_atomic(size_t outstanding) const {
@@ -214,6 +244,7 @@ Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
   const std::byte* place = place_of(request);
   if (place != nullptr && guarded_copy(into.data(), place + offset, into.size()))
     return Failure::none;
+  if (qp_.forwarder() != nullptr) return qp_.forwarder()->read(request, offset, into);
   Segments source;
   const Failure failure =
       locate(request, IBV_ACCESS_REMOTE_READ, offset, static_cast<uint32_t>(into.size()), source);
@@ -225,6 +256,7 @@ Failure Responder::read(const Request& request, uint32_t offset, Bytes into) {
 
 Failure Responder::execute(const Request& request, ConstBytes payload, uint64_t& original) {
   if (qp_.nic().profile.lacks(request)) return Failure::feature_missing;
+  if (qp_.forwarder() != nullptr) return qp_.forwarder()->execute(request, payload, original);
   if (request.operation == Operation::flush) return flush_range(request);
   constexpr uint32_t word_bytes = sizeof original;
   if (request.length != word_bytes ||
@@ -242,8 +274,17 @@ Failure Responder::execute(const Request& request, ConstBytes payload, uint64_t&
 
   uint64_t operand = request.operand;
   copy_bytes(writable_bytes_of(operand).data(), payload);
-  const std::optional<uint64_t> seen =
-      dma::apply_atomic(word, request.operation, operand, request.compare);
+  std::optional<uint64_t> seen;
+  const auto apply = [&] {
+    seen = dma::apply_atomic(word, request.operation, operand, request.compare);
+  };
+  if (ImportedKeys* imported = qp_.nic().keys.imported()) [[unlikely]] {
+    Source source;
+    choose_source(request, source);
+    imported->run_alone(source.domain, std::cref(apply));
+  } else {
+    apply();
+  }
   original = seen.value_or(0);
   return seen ? Failure::none : Failure::remote_memory_gone;
 }
@@ -285,6 +326,8 @@ bool Responder::report(Failure failure, const Request& request, Position positio
   assert(is_a_refusal(failure));
   qp_.nic().notify(&QueueObserver::on_refused, qp_, failure);
   if (failure == Failure::no_receive && is_reliable(qp_.service())) return true;
+  if (qp_.forwarder() != nullptr && qp_.forwarder()->refuse(failure, request, position, size))
+    return false;
   const bool continues = !opens_message(position) && request.operation == message_.operation;
   Refusal refusal{failure, request, true, has_receive_ ? &receive_ : nullptr, qp_.domain()};
   if (request.operation == Operation::send && request.length == 0) {
@@ -320,6 +363,7 @@ void Responder::fail(Failure failure) {
 
 void Responder::flush() {
   in_message_ = false;
+  if (qp_.forwarder() != nullptr) qp_.forwarder()->stop();
   if (has_receive_) fail_receive(Failure::flushed);
   if (qp_.shares_receives()) return;
   while (qp_.receives()->take(receive_)) fail_receive(Failure::flushed);
@@ -328,6 +372,8 @@ void Responder::flush() {
 void Responder::clear() {
   in_message_ = false;
   has_receive_ = false;
+  if (qp_.forwarder() != nullptr) qp_.forwarder()->stop();
+  if (qp_.rendezvous() != nullptr) qp_.rendezvous()->clear();
 }
 
 }  // namespace urnic::core

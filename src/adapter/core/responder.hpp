@@ -3,6 +3,7 @@
 #pragma once
 
 #include "adapter/core/completion_queue.hpp"
+#include "adapter/core/forwarder.hpp"
 #include "adapter/core/receive_queue.hpp"
 #include "base/address.hpp"
 #include "base/request.hpp"
@@ -49,6 +50,8 @@ class Responder {
   Failure deliver(const Request& request, Position position, ConstBytes payload);
   Failure admit(const Request& request, Position position, uint32_t size, Segments& target);
   Failure commit(const Request& request, Position position, uint32_t size);
+  // If this holds, every piece must go through deliver().
+  bool needs_payload() const { return needs_payload_; }
   // The failure to report if the target of the piece just admitted is not mapped.
   Failure target_gone() const;
 
@@ -104,6 +107,20 @@ class Responder {
   inline bool admit_short(const Request& request, Operation operation);
   inline ibv_wc& complete_short(uint64_t wr_id, const Request& request, uint32_t size, Qpn source);
 
+  // What tag matching changes in the completion of the current SEND.
+  struct Tagging {
+    ibv_wc_opcode opcode = IBV_WC_TM_NO_TAG;
+    ibv_wc_status status = IBV_WC_SUCCESS;
+    unsigned flags = 0;
+    ibv_wc_tm_info match{};
+  };
+
+  Failure place(const Request& request, Position position, ConstBytes payload);
+  [[gnu::noinline]] Failure forward(const Request& request, Position position, ConstBytes payload);
+  // These two are in tag_matching.cpp.
+  [[gnu::noinline]] Failure match_and_place(const Request& request, Position position,
+                                            ConstBytes payload);
+  void announce_match();
   Failure deliver(const Datagram& datagram);
   Failure choose_source(const Request& request, Source& source) const;
   Failure locate(const Request& request, uint32_t rights, uint32_t offset, uint32_t size,
@@ -118,11 +135,13 @@ class Responder {
 
   QueuePair& qp_;
   KeyCache rkeys_;
+  bool needs_payload_;
   bool in_message_ = false;
   bool has_receive_ = false;
   uint32_t offset_ = 0;
   Request message_;
   RecvWqe receive_;
+  Tagging tagging_;
 };
 
 }  // namespace urnic::core

@@ -24,9 +24,15 @@ struct TransportRules {
   bool uses_udp_port = false;
 };
 
-inline constexpr std::array missing_on_iwarp{
-    Feature::uc,    Feature::ud,         Feature::xrc,           Feature::atomic_write,
-    Feature::flush, Feature::rate_limit, Feature::send_immediate};
+inline constexpr std::array missing_on_iwarp{Feature::uc,
+                                             Feature::ud,
+                                             Feature::xrc,
+                                             Feature::atomic_write,
+                                             Feature::flush,
+                                             Feature::rate_limit,
+                                             Feature::send_immediate,
+                                             Feature::tag_matching,
+                                             Feature::ece};
 
 inline constexpr std::array<TransportRules, 2> transport_rules{{
     {"RoCE",

@@ -11,6 +11,7 @@
 #include "adapter/runtime/health.hpp"
 #include "adapter/runtime/inspector.hpp"
 #include "adapter/runtime/progress_thread.hpp"
+#include "adapter/runtime/shared_domains.hpp"
 #include "adapter/transport/direct/memory/shared_regions.hpp"
 #include "adapter/transport/direct/socket_channels.hpp"
 #include "fabric/ports.hpp"
@@ -37,6 +38,9 @@ class Adapter {
   Health& health() { return health_; }
   fabric::Ports& ports() { return ports_; }
   direct::SharedRegions& shared_regions() { return shared_regions_; }
+  SharedDomains& shared_domains() { return shared_domains_; }
+  fabric::Membership& membership() { return membership_; }
+  base::Poller& poller() { return poller_; }
   Progress& progress() { return progress_; }
   direct::ChannelSet& channels() { return channels_; }
   EventOffers& event_offers() { return event_offers_; }
@@ -74,6 +78,7 @@ class Adapter {
   base::Poller poller_;
   fabric::Membership membership_;
   core::KeyTable keys_;
+  SharedDomains shared_domains_{membership_, keys_};
   core::Nic nic_;
   explain::Explainer explainer_;
   strict::Placement placement_{nic_, explainer_.posts()};

@@ -136,10 +136,6 @@ CheckResult check_symbols(const std::string& path, Variables preload) {
 
 CheckResult check_use_of_verbs(const std::string& path, const ExecutableFile& executable) {
   const std::string libraries = list_loaded_objects(path, {{"LD_PRELOAD", ""}});
-  if (executable.holds("\0rsocket\0"sv)) {
-    return {Severity::note, "it uses rsockets, which urnic lacks",
-            "use its option for verbs or plain sockets"};
-  }
   if (libraries.find("libibverbs.so") != std::string::npos ||
       libraries.find("librdmacm.so") != std::string::npos) {
     return {Severity::ok, "it links libibverbs or librdmacm"};

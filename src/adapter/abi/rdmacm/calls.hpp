@@ -28,6 +28,8 @@
   X(int, accept, (rdma_cm_id* id, rdma_conn_param* parameters), (id, parameters)) \
   X(int, reject, (rdma_cm_id* id, const void* data, uint8_t size), (id, data, size)) \
   X(int, reject_ece, (rdma_cm_id* id, const void* data, uint8_t size), (id, data, size)) \
+  X(int, set_local_ece, (rdma_cm_id* id, ibv_ece* ece), (id, ece)) \
+  X(int, get_remote_ece, (rdma_cm_id* id, ibv_ece* ece), (id, ece)) \
   X(int, establish, (rdma_cm_id* id), (id)) \
   X(int, notify, (rdma_cm_id* id, ibv_event_type event), (id, event)) \
   X(int, disconnect, (rdma_cm_id* id), (id)) \
@@ -55,11 +57,17 @@ namespace urnic::rdmacm {
 URNIC_RDMACM_CALLS(URNIC_DECLARE)
 #undef URNIC_DECLARE
 
+// A function of rdma-core's rsockets, which this loads. If it cannot, it sets errno and gives null.
+void* find_rsocket_function(const char* name);
+bool has_loaded_rsockets();
+
 struct Calls {
 #define URNIC_POINTER(result, name, parameters, arguments) result(*name) parameters;
   URNIC_RDMACM_CALLS(URNIC_POINTER)
 #undef URNIC_POINTER
   int (*unsupported)(const char* function, const char* reason);
+  void* (*find_rsocket_function)(const char* name);
+  bool (*has_loaded_rsockets)();
 };
 
 }  // namespace urnic::rdmacm

@@ -24,6 +24,10 @@ ConstBytes private_data_in(const void* data, uint8_t size) {
   return {static_cast<const std::byte*>(data), data != nullptr ? size : 0U};
 }
 
+void require_own_qp(const Id& id) {
+  if (id.abi().qp != nullptr) base::refuse(EINVAL, "ECE is for a QP that the program manages");
+}
+
 }  // namespace
 
 cm::Connection& Id::connection() const {
@@ -74,7 +78,8 @@ void Id::listen_on_other_devices(const cm::Binding& listening) {
 }
 
 bool Id::wants(const cm::Route& route, ibv_qp_type type) const {
-  return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD);
+  return binding_.wants(route) && is_datagram() == (type == IBV_QPT_UD) &&
+         (abi().qp_type == IBV_QPT_XRC_RECV) == (type == IBV_QPT_XRC_RECV);
 }
 
 void Id::on_request(Device& device, std::unique_ptr<cm::Connection> connection,
@@ -326,6 +331,22 @@ int reject(rdma_cm_id* handle, const void* data, uint8_t size) {
 int reject_ece(rdma_cm_id* handle, const void* data, uint8_t size) {
   return id_call("rdma_reject", handle, [&](Id& id) {
     id.reject(Refusal::option_unsupported, private_data_in(data, size));
+  });
+}
+
+// urnic has no options, so it offers none and takes none from the peer.
+int set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
+  return id_call("rdma_set_local_ece", handle, [&](const Id& id) {
+    require_own_qp(id);
+    if (verbs::required(ece, "ece").vendor_id == 0 || ece->comp_mask != 0)
+      base::refuse(EINVAL, "ece needs a vendor_id, and a comp_mask of 0");
+  });
+}
+
+int get_remote_ece(rdma_cm_id* handle, ibv_ece* ece) {
+  return id_call("rdma_get_remote_ece", handle, [&](const Id& id) {
+    require_own_qp(id);
+    verbs::required(ece, "ece") = {};
   });
 }
 

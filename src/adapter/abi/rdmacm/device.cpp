@@ -1,5 +1,7 @@
 #include "adapter/abi/rdmacm/device.hpp"
 
+#include <fcntl.h>
+
 #include "adapter/abi/rdmacm/id.hpp"
 #include "adapter/abi/verbs/device.hpp"
 #include "adapter/abi/verbs/domains.hpp"
@@ -50,6 +52,7 @@ ibv_context* Device::context() {
   if (verbs::Context::of(context_).has_failed() && !adapter_->health().has_failed()) {
     context_ = verbs::open_device(adapter_->settings().device);
     default_pd_ = nullptr;
+    default_xrcd_ = nullptr;
   }
   return context_;
 }
@@ -62,6 +65,18 @@ ibv_pd* Device::default_pd() {
     auditor->resources().forget(static_cast<const verbs::Object*>(&pd));
   default_pd_ = &pd.abi();
   return default_pd_;
+}
+
+ibv_xrcd* Device::default_xrcd() {
+  verbs::Context& current = verbs::Context::of(context());
+  if (verbs::Xrcd::find(default_xrcd_) != nullptr) return default_xrcd_;
+  current.profile().require(core::Feature::xrc);
+  const verbs::Xrcd& domain = current.create<verbs::Xrcd>(
+      ibv_xrcd_init_attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT});
+  if (strict::Auditor* auditor = adapter_->auditor())
+    auditor->resources().forget(static_cast<const verbs::Object*>(&domain));
+  default_xrcd_ = &domain.abi();
+  return default_xrcd_;
 }
 
 Id* Device::listener_for(const cm::Route& route, ibv_qp_type type) const {

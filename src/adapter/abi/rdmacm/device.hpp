@@ -23,6 +23,7 @@ class Device final : cm::Listeners, runtime::Inspected {
   runtime::Adapter& adapter() const { return *adapter_; }
   // For QPs that are created without a protection domain.
   ibv_pd* default_pd();
+  ibv_xrcd* default_xrcd();
 
   std::set<Id*> listeners;
   std::set<Id*> ids;  // Those that have an address of this device.
@@ -39,6 +40,7 @@ class Device final : cm::Listeners, runtime::Inspected {
   ibv_context* context_;
   std::shared_ptr<runtime::Adapter> adapter_;
   ibv_pd* default_pd_ = nullptr;
+  ibv_xrcd* default_xrcd_ = nullptr;
 };
 
 }  // namespace urnic::rdmacm

@@ -35,6 +35,7 @@ class Id final : public verbs::Handle<Id, rdma_cm_id>, cm::EventHandler {
   // Throws for an invalid handle, and for an id whose adapter is abandoned.
   static Id& of(rdma_cm_id* handle);
 
+  Device& device() const { return *device_; }
   runtime::Adapter& adapter() const { return device_->adapter(); }
   bool is_synchronous() const { return own_channel_ != nullptr; }
   bool is_datagram() const { return abi().qp_type == IBV_QPT_UD; }

@@ -6,7 +6,7 @@ namespace urnic::rdmacm {
 int Id::qp_attributes(ibv_qp_attr& attributes) const {
   if (abi().verbs == nullptr) base::refuse(EINVAL, "the id is not yet bound to an address");
   const ibv_qp_state state = attributes.qp_state;
-  const bool is_reliable = abi().qp_type == IBV_QPT_RC;
+  const bool is_reliable = abi().qp_type != IBV_QPT_UC;
   // On iWARP, a program that manages its own QP still modifies it, and gets an empty mask.
   const bool cm_moves_qps = adapter().profile().rules().cm_moves_qps;
   if (cm_moves_qps && stage_ >= Stage::established) return 0;

@@ -18,13 +18,16 @@ uint32_t checked_size(const core::Profile& profile, int64_t entries) {
 Cq& create(Context& context, const ibv_cq_init_attr_ex& wanted) {
   require_known_bits("comp_mask", wanted.comp_mask,
                      IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD);
-  require_known_bits("wc_flags", wanted.wc_flags, uint64_t{IBV_WC_STANDARD_FLAGS} | timestamp_flags,
+  require_known_bits("wc_flags", wanted.wc_flags,
+                     uint64_t{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_TM_INFO | timestamp_flags,
                      EOPNOTSUPP);
   if ((wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0) {
     require_known_bits("flags", wanted.flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED, EOPNOTSUPP);
   }
   if ((wanted.wc_flags & timestamp_flags) != 0)
     context.profile().require(core::Feature::timestamps);
+  if ((wanted.wc_flags & IBV_WC_EX_WITH_TM_INFO) != 0)
+    context.profile().require(core::Feature::tag_matching);
   base::require_at_most("comp_vector", wanted.comp_vector,
                         static_cast<uint32_t>(context.handle()->num_comp_vectors - 1));
   return context.create<Cq>(wanted);

@@ -49,12 +49,12 @@ Quota::Quota(Context& context, Of what, uint64_t amount)
   used_ += amount;
 }
 
-Context::Context(uint8_t device) : adapter_(runtime::Adapter::acquire(device)) {
+Context::Context(runtime::SharedDomains::File file)
+    : file_(std::move(file)), adapter_(runtime::Adapter::acquire(file_->device())) {
   verbs_context& extended = abi();
   extended.sz = sizeof extended;
   extended.context.async_fd = events_.descriptor();
-  // There is no kernel to command, but programs expect a descriptor that they can duplicate.
-  extended.context.cmd_fd = events_.descriptor();
+  extended.context.cmd_fd = file_->descriptor();
   extended.context.num_comp_vectors = static_cast<int>(std::max(sysconf(_SC_NPROCESSORS_CONF), 1L));
   extended.context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
   for (const auto add :
@@ -76,6 +76,7 @@ Context::~Context() {
           (*place)->users == 0 && (*place)->is_free() ? objects_.erase(place) : std::next(place);
     }
   }
+  adapter_->shared_domains().forget(*file_);
   adapter_->progress().finish_call();
 }
 

@@ -100,7 +100,7 @@ class Context final : public Handle<Context, verbs_context>,
  public:
   static constexpr std::string_view noun = "device context";
 
-  explicit Context(uint8_t device);
+  explicit Context(runtime::SharedDomains::File file);
   // Destroys what the program has left, as the kernel does.
   ~Context();
 
@@ -115,6 +115,7 @@ class Context final : public Handle<Context, verbs_context>,
 
   // A context that has seen a fatal error stays failed, even if its device comes back.
   bool has_failed() const { return has_failed_; }
+  const runtime::SharedDomains::File& file() const { return file_; }
   // Refuses with EIO if it has failed.
   void require_working() const;
 
@@ -149,6 +150,7 @@ class Context final : public Handle<Context, verbs_context>,
   }
 
   EventQueue<Event> events_;
+  runtime::SharedDomains::File file_;
   // Acquired after all that can fail, because it must not be dropped under the lock.
   std::shared_ptr<runtime::Adapter> adapter_;
   std::list<std::unique_ptr<Object>> objects_;  // Newest first.

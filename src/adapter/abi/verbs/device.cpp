@@ -91,7 +91,8 @@ ibv_context* open_device(uint8_t index) {
   ibv_device* device = device_at(index);
   try {
     runtime::Adapter::check_descriptors();
-    auto* context = new Context(index);
+    const fabric::Fabric fabric(base::Settings::from_environment());
+    auto* context = new Context(std::make_shared<fabric::ContextFile>(fabric, index));
     context->handle()->device = device;
     return context->handle();
   } catch (const std::exception& error) {
@@ -143,6 +144,24 @@ URNIC_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
     if (std::ranges::count(present_devices(), index) == 0)
       base::refuse(ENODEV, "`urnic fault` has removed {}", &device->name[0]);
     return open_device(index);
+  });
+}
+
+URNIC_EXPORT ibv_context* ibv_import_device(int cmd_fd) {
+  return pointer_call(__func__, [&] {
+    const base::Settings settings = base::Settings::from_environment();
+    core::Profile(settings).require(core::Feature::sharing);
+    runtime::Adapter::check_descriptors();
+    const auto file = std::make_shared<fabric::ContextFile>(cmd_fd);
+    if (!file->belongs_to(fabric::Fabric(settings)) ||
+        std::ranges::count(present_devices(), file->device()) == 0) {
+      base::refuse(ENODEV, "that cmd_fd is of another fabric or host, or of a removed device");
+    }
+    ibv_context* context = (new Context(file))->handle();
+    file->adopt(cmd_fd);
+    context->cmd_fd = cmd_fd;
+    context->device = device_at(file->device());
+    return context;
   });
 }
 

@@ -7,6 +7,10 @@
 
 namespace urnic::verbs {
 
+// This OUI is locally administered and no vendor's, because clients change their behaviour by
+// vendor.
+inline constexpr uint32_t vendor_id = 0x027572;
+
 // These need the adapter's lock.
 
 // The indexes of the devices that have not been removed.

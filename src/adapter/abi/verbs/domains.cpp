@@ -1,8 +1,8 @@
 #include "adapter/abi/verbs/domains.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+#include "adapter/abi/verbs/queue_pair.hpp"
 
 namespace urnic::verbs {
 namespace {
@@ -13,14 +13,22 @@ uint32_t fresh_number() {
   return latest;
 }
 
-// Each process has its own domain for a file, since a target QP serves only its own process's SRQs.
-std::weak_ptr<XrcMembers>& domain_of_file(int file) {
+std::weak_ptr<XrcMembers>& domain_of_file(const runtime::Adapter& adapter, int descriptor) {
   static auto* const domains =
-      new std::map<std::tuple<pid_t, dev_t, ino_t>, std::weak_ptr<XrcMembers>>;
-  struct stat status {};
-  base::checked(fstat(file, &status), "use that descriptor to name an XRC domain");
+      new std::map<std::tuple<const runtime::Adapter*, dev_t, ino_t>, std::weak_ptr<XrcMembers>>;
+  const base::FileId file = base::FileId::of(descriptor);
+  if (file == base::FileId{})
+    base::refuse(EBADF, "descriptor {} is not open, so it names no XRC domain", descriptor);
   std::erase_if(*domains, [](const auto& entry) { return entry.second.expired(); });
-  return (*domains)[{getpid(), status.st_dev, status.st_ino}];
+  return (*domains)[{&adapter, file.device, file.inode}];
+}
+
+void list(Pd& pd, uint32_t handle) {
+  pd.abi() = {pd.context().handle(), handle};
+  pd.listing.emplace(
+      pd.adapter().shared_domains(), pd.context().file(),
+      fabric::ContextFile::Row{
+          .kind = fabric::ContextFile::Row::Kind::domain, .handle = handle, .domain = pd.domain});
 }
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
@@ -60,7 +68,22 @@ Pd::Pd(Context& context, Pd* parent, Td* thread_domain)
       parent(parent),
       thread_domain(thread_domain),
       domain(parent != nullptr ? parent->domain : core::Domain{fresh_number()}) {
-  abi() = {context.handle(), raw(domain)};
+  if (parent != nullptr) {
+    abi() = parent->abi();
+  } else {
+    list(*this, context.file()->handle_for(raw(domain)));
+  }
+}
+
+Pd::Pd(Context& context, uint32_t handle)
+    : Object(context),
+      quota(context, Quota::Of::domains),
+      domain(adapter()
+                 .shared_domains()
+                 .import_domain(context.file(), handle)
+                 .value_or(core::Domain{fresh_number()})),
+      is_imported(true) {
+  list(*this, handle);
 }
 
 Xrcd::Xrcd(Context& context, const ibv_xrcd_init_attr& wanted) : Object(context) {
@@ -69,18 +92,28 @@ Xrcd::Xrcd(Context& context, const ibv_xrcd_init_attr& wanted) : Object(context)
   }
   abi().context = context.handle();
   std::weak_ptr<XrcMembers> nameless;
-  std::weak_ptr<XrcMembers>& known = wanted.fd == -1 ? nameless : domain_of_file(wanted.fd);
+  std::weak_ptr<XrcMembers>& known =
+      wanted.fd == -1 ? nameless : domain_of_file(adapter(), wanted.fd);
   members = known.lock();
   if (members) {
     if ((wanted.oflags & O_EXCL) != 0) base::refuse(EINVAL, "that file has an XRC domain already");
     return;
   }
-  if ((wanted.oflags & O_CREAT) == 0) {
+  const bool is_shared = wanted.fd != -1 && context.profile().has(core::Feature::sharing);
+  if ((wanted.oflags & O_CREAT) == 0 && !is_shared) {
     if (wanted.fd == -1) base::refuse(EINVAL, "an XRC domain without a file needs O_CREAT");
-    base::refuse(EOPNOTSUPP, "urnic cannot open an XRC domain that another process created");
+    context.profile().require(core::Feature::sharing);
   }
   known = members = std::make_shared<XrcMembers>();
   members->domain = core::XrcDomain{fresh_number()};
+  if (!is_shared) return;
+  const auto raise = [&targets = members->targets](Qpn number, ibv_event_type event) {
+    for (const auto& [each, target] : targets) {
+      if (number == each || number == Qpn{}) target.lock()->raise(event);
+    }
+  };
+  members->keeper =
+      std::make_unique<XrcLink>(adapter(), members->domain, wanted.fd, wanted.oflags, raise);
 }
 
 void add_domain_operations(verbs_context& operations) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "adapter/abi/verbs/context.hpp"
+#include "adapter/abi/verbs/xrc_link.hpp"
 
 namespace urnic::verbs {
 
@@ -19,19 +20,24 @@ struct Pd final : Object, Handle<Pd, ibv_pd> {
 
   // With `parent`, this is a parent domain: another name for that one.
   Pd(Context& context, Pd* parent, Td* thread_domain);
+  // Imports the domain that has this handle.
+  Pd(Context& context, uint32_t handle);
 
   Quota quota;
   Use<Pd> parent;
   Use<Td> thread_domain;
   core::Domain domain;
+  std::optional<runtime::SharedDomains::Listing> listing;
+  bool is_imported = false;
 };
 
 struct SharedQp;
 
-// What all the handles of one XRC domain share.
+// What all this process's handles of one XRC domain share.
 struct XrcMembers {
   core::XrcDomain domain{};
   std::map<Qpn, std::weak_ptr<SharedQp>> targets;
+  std::unique_ptr<XrcLink> keeper;  // Only a domain that other processes can open has one.
 };
 
 struct Xrcd final : Object, Handle<Xrcd, ibv_xrcd> {

@@ -1,6 +1,6 @@
 #include "adapter/abi/verbs/memory.hpp"
 
-#include "adapter/core/guarded_memory.hpp"
+#include "adapter/diagnostics/explain/gpu_memory.hpp"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -19,36 +19,31 @@ constexpr uint32_t optional_access = 0x3ff00000;
 struct RegionRequest {
   static constexpr uint32_t has_iova = 1;
   static constexpr uint32_t has_address = 2;
+  static constexpr uint32_t has_descriptor = 4;
+  static constexpr uint32_t has_offset = 8;
 
   size_t length;
   int access;
   uint64_t comp_mask;
   uint64_t iova;
   void* address;
+  int descriptor;
+  uint64_t offset;
 };
 
-core::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova,
-                      uint32_t access) {
-  access &= ~optional_access;
-  require_known_bits("access", access, known_access);
-  if ((access & remote_changes) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-    base::refuse(EINVAL, "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
+core::Grant grant_of_mapped(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova,
+                            uint32_t access) {
+  const core::Grant grant = grant_for(pd, address, length, iova, access);
+  if (!grant.is_plain()) base::refuse(EFAULT, "{:#x} is no address of a program", address);
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0) return grant;
+  const bool writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  const std::string fault = core::dma::find_fault(address, length, writable);
+  if (!fault.empty()) {
+    base::refuse(EFAULT, "cannot register {} bytes at {:#x}: {}{}", length, address, fault,
+                 explain::advice_on_gpu_memory());
   }
-  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
-  if (on_demand) pd.context().profile().require(core::Feature::odp);
-  const bool is_whole_address_space = on_demand && address == 0 && length == SIZE_MAX;
-  if (!is_whole_address_space)
-    base::require_at_most("length", length, pd.context().profile().max_mr_size);
-  if ((access & IBV_ACCESS_ZERO_BASED) != 0) iova = 0;
-  if (address + length < address || iova + length < iova) {
-    base::refuse(EINVAL, "{} bytes from {:#x} wrap around", length, std::max(address, iova));
-  }
-  if (!on_demand) {
-    const bool writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
-    core::dma::require_mapped(address, length, writable);
-    if (writable) core::dma::mark_defined(address, length);
-  }
-  return {pd.domain, access, iova, length, address};
+  if (writable) core::dma::mark_defined(address, length);
+  return grant;
 }
 
 // A swap of pages waits under the lock for the peers' copies on them. Waiting without the lock
@@ -76,7 +71,7 @@ ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, siz
   });
   return pointer_call(function, [&] {
     Pd& pd = object_of<Pd>(handle);
-    const core::Grant grant = grant_for(pd, address_of(address), length, iova, access);
+    const core::Grant grant = grant_of_mapped(pd, address_of(address), length, iova, access);
     ibv_mr& region = pd.context().create<Mr>(pd, grant, nullptr).abi();
     region.addr = address;
     return &region;
@@ -87,8 +82,8 @@ ibv_mr* register_region(const char* function, ibv_pd* handle, void* address, siz
 void check_reregistration(const Mr& region, int flags, const void* address, size_t length,
                           int access) {
   require_known_bits("flags", static_cast<unsigned>(flags), IBV_REREG_MR_FLAGS_SUPPORTED);
-  if (region.device_memory || region.entry().grant.host == core::Segments::null_address)
-    base::refuse(EINVAL, "the region must be of host memory");
+  if (region.is_imported || region.device_memory || !region.entry().grant.is_plain())
+    base::refuse(EINVAL, "the region must be of this process's own host memory");
   if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0))
     base::refuse(EINVAL, "the new range is empty");
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0 && access != 0)
@@ -105,8 +100,8 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
   const uint32_t rights =
       (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<uint32_t>(access) : old.access;
   const core::Grant grant =
-      moves ? grant_for(pd, address_of(address), length, address_of(address), rights)
-            : grant_for(pd, old.host, old.length, old.start, rights);
+      moves ? grant_of_mapped(pd, address_of(address), length, address_of(address), rights)
+            : grant_of_mapped(pd, old.host, old.length, old.start, rights);
 
   core::require_no_windows(region.entry());
   region.pin.move_to(grant);
@@ -114,6 +109,7 @@ void reregister(Mr& region, int flags, ibv_pd* new_pd, void* address, size_t len
   strict::Auditor* auditor = region.adapter().auditor();
   if (auditor != nullptr) auditor->on_region_end(region.entry());
   region.adapter().nic().keys.change_region(region.key, grant);
+  region.adapter().shared_domains().await_accesses(old.domain);
   if (auditor != nullptr) auditor->on_registration(region.entry());
   region.adapter().shared_regions().add(region.key);
   region.pd = Use(&pd);
@@ -144,8 +140,8 @@ void prefetch(const Pd& pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
     const int code = failure == core::Failure::lkey_unknown ? ENOENT : EFAULT;
     base::refuse(is_denied ? EPERM : code, "{}", row_of(failure).cause);
   }
-  if (sge.length != 0 &&
-      (keys.find_local(Key{sge.lkey})->grant.access & IBV_ACCESS_ON_DEMAND) == 0) {
+  const core::KeyEntry* own = keys.find_local(Key{sge.lkey});
+  if (sge.length != 0 && (own == nullptr || (own->grant.access & IBV_ACCESS_ON_DEMAND) == 0)) {
     base::refuse(EINVAL, "lkey {:#x} was not registered with IBV_ACCESS_ON_DEMAND", sge.lkey);
   }
   if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && !core::dma::prefetch(range, writable)) {
@@ -175,8 +171,9 @@ ibv_mw* alloc_mw(ibv_pd* handle, ibv_mw_type type) {
   });
 }
 
-void copy_for_program(void* to, const void* from, size_t length) {
-  if (!core::guarded_copy(to, from, length)) base::refuse(EFAULT, "host_addr is not accessible");
+void copy_for_program(const core::Segments& from, const core::Segments& to) {
+  if (core::dma::copy(from, to)) return;
+  base::refuse(EFAULT, "host_addr is not accessible, or the memory's owner has freed it");
 }
 
 ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
@@ -200,42 +197,87 @@ ibv_mr* reg_dm_mr(ibv_pd* pd_handle, ibv_dm* dm_handle, uint64_t offset, size_t 
     if ((access & IBV_ACCESS_ZERO_BASED) == 0) {
       base::refuse(EINVAL, "a region of device memory needs IBV_ACCESS_ZERO_BASED");
     }
-    const core::Grant grant =
-        grant_for(pd, address_of(dm.range(offset, length).data()), length, 0, access);
+    const core::Grant grant = grant_for(pd, dm.locate(offset, length), length, 0, access);
     return &pd.context().create<Mr>(pd, grant, &dm).abi();
   });
 }
 
 }  // namespace
 
+core::Grant grant_for(const Pd& pd, uint64_t address, uint64_t length, uint64_t iova,
+                      uint32_t access) {
+  access &= ~optional_access;
+  require_known_bits("access", access, known_access);
+  if ((access & remote_changes) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    base::refuse(EINVAL, "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
+  }
+  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  if (on_demand) pd.context().profile().require(core::Feature::odp);
+  const bool is_whole_address_space = on_demand && address == 0 && length == SIZE_MAX;
+  if (!is_whole_address_space)
+    base::require_at_most("length", length, pd.context().profile().max_mr_size);
+  if ((access & IBV_ACCESS_ZERO_BASED) != 0) iova = 0;
+  if (address + length < address || iova + length < iova) {
+    base::refuse(EINVAL, "{} bytes from {:#x} wrap around", length, std::max(address, iova));
+  }
+  return {pd.domain, access, iova, length, address};
+}
+
 Dm::Dm(Context& context, size_t length)
-    : Object(context), quota(context, Quota::Of::device_memory, length), memory(length) {
-  abi().context = context.handle();
+    : Object(context),
+      quota(context, Quota::Of::device_memory, length),
+      memory(length),
+      addresses{address_of(memory.bytes().data()), address_of(memory.bytes().data()) + length} {
+  static uint32_t made = 0;
+  publish_handle(context.file()->handle_for(++made));
+  // A forked child may allocate some too, but it does not have the file.
+  if (adapter().is_abandoned()) return;
+  listing.emplace(adapter().shared_domains(), context.file(),
+                  fabric::ContextFile::Row{.kind = fabric::ContextFile::Row::Kind::device_memory,
+                                           .handle = abi().handle,
+                                           .memory = addresses});
+}
+
+Dm::Dm(Context& context, Imported imported)
+    : Object(context),
+      quota(context, Quota::Of::device_memory, 0),
+      addresses(adapter().shared_domains().import_device_memory(context.file(), imported.handle)),
+      is_imported(true) {
+  publish_handle(imported.handle);
+}
+
+void Dm::publish_handle(uint32_t handle) const {
+  abi().context = context().handle();
+  abi().comp_mask = IBV_DM_MASK_HANDLE;
+  abi().handle = handle;
   abi().memcpy_to_dm = [](ibv_dm* dm, uint64_t offset, const void* from, size_t size) {
-    return status_call("ibv_memcpy_to_dm",
-                       [&] { copy_for_program(Dm::require(dm).words(offset, size), from, size); });
+    return status_call("ibv_memcpy_to_dm", [&] {
+      copy_for_program(core::Segments({const_cast<void*>(from), size}),
+                       Dm::require(dm).words(offset, size));
+    });
   };
   abi().memcpy_from_dm = [](void* to, ibv_dm* dm, uint64_t offset, size_t size) {
-    return status_call("ibv_memcpy_from_dm",
-                       [&] { copy_for_program(to, Dm::require(dm).words(offset, size), size); });
+    return status_call("ibv_memcpy_from_dm", [&] {
+      copy_for_program(Dm::require(dm).words(offset, size), core::Segments({to, size}));
+    });
   };
 }
 
-Bytes Dm::range(uint64_t offset, size_t length) const {
-  const size_t size = memory.bytes().size();
-  if (!core::Grant{.length = size}.covers(offset, length)) {
+uint64_t Dm::locate(uint64_t offset, size_t length) const {
+  if (is_imported) adapter().enter();
+  if (!core::Grant{.length = addresses.size()}.covers(offset, length)) {
     base::refuse(EFAULT, "{} bytes from offset {} lie outside {} bytes of device memory", length,
-                 offset, size);
+                 offset, addresses.size());
   }
-  return memory.bytes().subspan(offset, length);
+  return addresses.begin + offset;
 }
 
-std::byte* Dm::words(uint64_t offset, size_t length) const {
+core::Segments Dm::words(uint64_t offset, size_t length) const {
   if ((offset | length) % 4 != 0) {
     base::refuse(EINVAL, "the offset, {}, and the length, {}, must be multiples of 4", offset,
                  length);
   }
-  return range(offset, length).data();
+  return core::Segments({pointer_at(locate(offset, length)), length});
 }
 
 Mr::Mr(Context& context, Pd& pd, const core::Grant& grant, Dm* device_memory)
@@ -245,19 +287,37 @@ Mr::Mr(Context& context, Pd& pd, const core::Grant& grant, Dm* device_memory)
       device_memory(device_memory),
       pin(device_memory == nullptr ? adapter().auditor() : nullptr, grant),
       key(adapter().nic().keys.add_region(grant, context.profile().checks(core::Check::keys))) {
-  abi() = {context.handle(),     &pd.abi(),           nullptr, grant.length,
-           core::row_index(key), raw(entry().lkey()), raw(key)};
+  abi() = {context.handle(),
+           &pd.abi(),
+           nullptr,
+           grant.length,
+           adapter().shared_domains().handle_of_region(key),
+           raw(entry().lkey()),
+           raw(key)};
   adapter().shared_regions().add(key);
   if (strict::Auditor* auditor = adapter().auditor()) auditor->on_registration(entry());
 }
 
+Mr::Mr(Context& context, Pd& pd, uint32_t handle)
+    : Object(context),
+      quota(context, Quota::Of::regions, 0),
+      pd(&pd),
+      pin(nullptr, {}),
+      is_imported(true) {
+  const auto [lkey, rkey, length] = adapter().shared_domains().import_region(pd.domain, handle);
+  abi() = {context.handle(), &pd.abi(), nullptr, length, handle, raw(lkey), raw(rkey)};
+}
+
 Mr::~Mr() {
+  if (is_imported) return;
   if (strict::Auditor* auditor = adapter().auditor()) auditor->on_region_end(entry());
   adapter().shared_regions().remove(key);
   adapter().nic().keys.remove(key);
+  adapter().shared_domains().await_accesses(pd->domain);
 }
 
 void Mr::prepare_to_destroy() const {
+  if (is_imported) return;
   core::require_no_windows(entry());
   if (strict::Auditor* auditor = adapter().auditor()) auditor->on_deregistration(entry());
 }
@@ -312,15 +372,20 @@ URNIC_EXPORT ibv_mr* register_extended(ibv_pd* pd,
                                        const RegionRequest* wanted) asm("ibv_reg_mr_ex");
 ibv_mr* register_extended(ibv_pd* pd, const RegionRequest* wanted) {
   constexpr const char* function = "ibv_reg_mr_ex";
-  if (wanted == nullptr ||
-      (wanted->comp_mask & ~uint64_t{RegionRequest::has_iova}) != RegionRequest::has_address) {
-    unsupported(function, "urnic registers memory only by its address");
-    return nullptr;
+  const uint64_t given = wanted != nullptr ? wanted->comp_mask : 0;
+  const bool has_iova = (given & RegionRequest::has_iova) != 0;
+  const uint64_t source = given & ~uint64_t{RegionRequest::has_iova};
+  if (source == RegionRequest::has_address) {
+    return register_region(function, pd, wanted->address, wanted->length,
+                           has_iova ? wanted->iova : address_of(wanted->address),
+                           static_cast<unsigned>(wanted->access));
   }
-  const bool has_iova = (wanted->comp_mask & RegionRequest::has_iova) != 0;
-  return register_region(function, pd, wanted->address, wanted->length,
-                         has_iova ? wanted->iova : address_of(wanted->address),
-                         static_cast<unsigned>(wanted->access));
+  if (source == (RegionRequest::has_descriptor | RegionRequest::has_offset) && has_iova) {
+    return register_dma_buf(function, pd, wanted->offset, wanted->length, wanted->iova,
+                            wanted->descriptor, wanted->access);
+  }
+  unsupported(function, "urnic needs an address, or a dma-buf's descriptor, offset and IOVA");
+  return nullptr;
 }
 
 // A refused change leaves the region as it was.
@@ -337,7 +402,7 @@ URNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
 
 URNIC_EXPORT int ibv_dereg_mr(ibv_mr* mr) {
   await_copies_before_swap<Mr>(mr, [](const Mr& region) {
-    const core::Grant& grant = region.entry().grant;
+    const core::Grant grant = region.is_imported ? core::Grant{} : region.entry().grant;
     return base::Range{grant.host, grant.host + grant.length};
   });
   return destroy_call<Mr>(__func__, mr);

@@ -167,10 +167,13 @@ void add_extended_polling(ibv_cq_ex& cq) {
     const Duration age = std::chrono::steady_clock::now() - current(polled).time;
     return nanoseconds_in(std::chrono::system_clock::now().time_since_epoch() - age);
   };
+  cq.read_tm_info = [](ibv_cq_ex* polled, ibv_wc_tm_info* info) {
+    const core::Cqe& completion = current(polled);
+    *info = (completion.wc.wc_flags & IBV_WC_TM_MATCH) != 0 ? completion.match : ibv_wc_tm_info{};
+  };
   // These cannot be asked for, but must not crash a program that reads them anyway.
   cq.read_cvlan = [](ibv_cq_ex*) { return uint16_t{0}; };
   cq.read_flow_tag = [](ibv_cq_ex*) { return 0U; };
-  cq.read_tm_info = [](ibv_cq_ex*, ibv_wc_tm_info* info) { *info = {}; };
 }
 
 }  // namespace urnic::verbs

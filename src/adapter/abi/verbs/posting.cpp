@@ -38,6 +38,8 @@ core::Bind bind_of(const Qp& qp, ibv_mw* window, uint32_t rkey, const ibv_mw_bin
                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                          IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED);
   const Mr* region = optional_part<Mr>(qp.context(), info.mr);
+  if (region != nullptr && region->is_imported)
+    base::refuse(EOPNOTSUPP, "only the process that registered a region can bind a window to it");
   return {part<Mw>(qp.context(), window).key,
           Key{rkey},
           region != nullptr ? region->key : Key{},
@@ -97,6 +99,8 @@ void fill_request(Qp& qp, const ibv_send_wr& from, const WorkOpcode& opcode,
 
 // Each type of window has its own call.
 void stage_any(Qp& qp, const ibv_send_wr& request, const FlushRange* flush, ibv_mw_type windows) {
+  if (qp.rendezvous)
+    base::refuse(EINVAL, "with max_send_wr 0, the QP's tag-matching SRQ owns its send queue");
   const WorkOpcode& opcode = checked_opcode(qp.qp(), request);
   core::SendWqe& wqe = qp.qp().sends().stage(request.wr_id);
   wqe.signalled = qp.signals_all() || (request.send_flags & IBV_SEND_SIGNALED) != 0;

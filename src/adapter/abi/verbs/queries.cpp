@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "adapter/abi/verbs/address_handle.hpp"
+#include "adapter/abi/verbs/device.hpp"
 #include "adapter/core/gid_table.hpp"
 #include "base/product.hpp"
 
@@ -12,9 +13,6 @@ namespace {
 
 using core::Feature;
 
-// This OUI is locally administered and no vendor's, because clients change their behaviour by
-// vendor.
-constexpr uint32_t vendor_id = 0x027572;
 constexpr uint16_t default_pkey = 0xffff;
 constexpr uint64_t clock_khz = 1'000'000;
 
@@ -94,6 +92,10 @@ ibv_device_attr_ex extended_attributes(const runtime::Adapter& adapter) {
     device.packet_pacing_caps = {
         1, core::limits::rate_kbps,
         1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND};
+  }
+  if (profile.has(Feature::tag_matching)) {
+    device.tm_caps = {core::limits::rendezvous_header_bytes, core::limits::tags, IBV_TM_CAP_RC,
+                      core::limits::tags, static_cast<uint32_t>(profile.max_srq_sge)};
   }
   device.max_dm_size = profile.max_dm_size;
   device.phys_port_cnt_ex = 1;

@@ -1,7 +1,7 @@
 #include "adapter/abi/verbs/queue_pair.hpp"
 
 #include "adapter/abi/verbs/address_handle.hpp"
-
+#include "adapter/abi/verbs/device.hpp"
 #include "adapter/abi/verbs/work_opcodes.hpp"
 #include "adapter/core/transitions.hpp"
 
@@ -78,7 +78,7 @@ ibv_qp_cap granted_capacity(const core::Profile& profile, const ibv_qp_init_attr
 ibv_qp* create(Context& context, ibv_qp_init_attr_ex& wanted) {
   check_kind(context.profile(), wanted);
   const Qp& qp = context.create<Qp>(wanted);
-  wanted.cap = qp.qp().attributes().cap;
+  wanted.cap = qp.rendezvous ? ibv_qp_cap{} : qp.qp().attributes().cap;
   return qp.handle();
 }
 
@@ -114,18 +114,18 @@ ibv_qp* open_qp(ibv_context* handle, ibv_qp_open_attr* attributes) {
       base::refuse(EINVAL, "only an XRC target can be opened, by its number and its XRC domain");
     }
     Xrcd& domain = part<Xrcd>(context, wanted.xrcd);
-    const Qpn number{wanted.qp_num};
-    if (slot_of(number) != context.adapter().nic().slot()) {
-      base::refuse(EOPNOTSUPP, "QP {:#x} is not this process's; XRC does not span processes",
-                   raw(number));
-    }
-    const auto target = domain.members->targets.find(number);
-    if (target == domain.members->targets.end()) {
-      base::refuse(EINVAL, "the XRC domain has no target QP {:#x}", raw(number));
-    }
     void* qp_context =
         (wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? wanted.qp_context : nullptr;
-    return context.create<Qp>(domain, target->second.lock(), qp_context).handle();
+    return context.create<Qp>(domain, Qpn{wanted.qp_num}, qp_context).handle();
+  });
+}
+
+// urnic has no options, so a connection has none whatever the peer offers.
+int answer_ece(const char* function, ibv_qp* qp, ibv_ece* ece) {
+  return status_call(function, [&] {
+    object_of<Qp>(qp).context().profile().require(core::Feature::ece);
+    require_known_bits("comp_mask", required(ece, "ece").comp_mask, 0);
+    *ece = {vendor_id, 0, 0};
   });
 }
 
@@ -160,19 +160,52 @@ Qp::Qp(Context& context, const ibv_qp_init_attr_ex& wanted) : Object(context) {
     if (srq && srq->xrcd) base::refuse(EINVAL, "an XRC SRQ cannot be given to a QP");
     setup.receive_cq = &receive_cq->queue;
     setup.shared_receives = srq ? &srq->queue : nullptr;
+    if (srq && srq->tags) use_tag_matching(setup);
   }
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {
     batch = std::make_unique<WorkBatch>(abi(), wanted.qp_type, wanted.send_ops_flags);
   }
+  if (keeper() != nullptr) setup.stands_for = keeper()->create_target();
   shared = std::make_shared<SharedQp>(adapter(), setup);
   if (xrcd) xrcd->members->targets[qp().number()] = shared;
   publish_handle(wanted.qp_context);
   open_shard_entries();
 }
 
-Qp::Qp(Context& context, Xrcd& domain, std::shared_ptr<SharedQp> target, void* qp_context)
-    : Object(context), xrcd(&domain), shared(std::move(target)) {
+Qp::Qp(Context& context, Xrcd& domain, Qpn target, void* qp_context)
+    : Object(context), xrcd(&domain) {
+  auto& targets = domain.members->targets;
+  if (const auto known = targets.find(target); known != targets.end()) {
+    shared = known->second.lock();
+  } else if (keeper() != nullptr) {
+    keeper()->open_target(target);
+    targets[target] = shared = std::make_shared<SharedQp>(
+        adapter(), core::QueuePairSetup{.type = IBV_QPT_XRC_RECV, .stands_for = target});
+  } else {
+    base::refuse(EINVAL, "the XRC domain has no target QP {:#x}, and only this process can use it",
+                 raw(target));
+  }
   publish_handle(qp_context);
+}
+
+// As on mlx5, the adapter does a rendezvous only on a QP that the program cannot send on.
+void Qp::use_tag_matching(core::QueuePairSetup& setup) {
+  if (setup.type != IBV_QPT_RC) base::refuse(EINVAL, "only an RC QP can match tags");
+  setup.receive_cq = &srq->cq->queue;
+  if (setup.capacity.max_send_wr != 0) return;
+  rendezvous = std::make_unique<core::Rendezvous>(adapter().nic().scheduler);
+  setup.rendezvous = rendezvous.get();
+  setup.send_cq = &rendezvous->cq();
+  setup.capacity = {.max_send_wr = core::Rendezvous::depth,
+                    .max_send_sge = core::limits::sges,
+                    .max_inline_data = sizeof(core::Rendezvous::Headers)};
+}
+
+ibv_qp_attr Qp::attributes() const {
+  ibv_qp_attr values =
+      keeper() != nullptr ? keeper()->query_target(qp().number()) : qp().attributes();
+  if (rendezvous) values.cap = {};
+  return values;
 }
 
 void Qp::publish_handle(void* qp_context) {
@@ -194,8 +227,8 @@ void Qp::publish_handle(void* qp_context) {
 void Qp::open_shard_entries() const {
   abi().sends.open(&qp().send_shard());
   abi().receives.open(&qp().receive_shard());
-  for (Cq* cq : {send_cq.get(), receive_cq.get()}) {
-    if (cq != nullptr) cq->open_shard_entry();
+  for (Cq* cq : {send_cq.get(), receive_cq.get(), srq ? srq->cq.get() : nullptr}) {
+    if (cq != nullptr && cq->queue.shard() != nullptr) cq->open_shard_entry();
   }
   if (!srq || srq->queue.max_sges() == 0) return;
   srq->abi().queue = &srq->queue;
@@ -207,7 +240,9 @@ Qp::~Qp() {
   abi().receives.close();
   for (const Address& group : groups) adapter().transport().detach_from_group(qp(), group);
   std::erase(shared->handles, this);
-  if (xrcd && shared->handles.empty()) xrcd->members->targets.erase(qp().number());
+  if (!xrcd || !shared->handles.empty()) return;
+  xrcd->members->targets.erase(qp().number());
+  if (keeper() != nullptr) keeper()->close_target(qp().number());
 }
 
 void Qp::prepare_to_destroy() const {
@@ -220,12 +255,14 @@ void Qp::modify(const ibv_qp_attr& values, int mask, CopiesInProgress* copies) c
   if (!stops) context().require_working();
   if ((mask & IBV_QP_AV) != 0 && adapter().auditor() != nullptr)
     adapter().auditor()->on_address(values.ah_attr);
-  // Requests that were sent to the QP's previous connection must not reach its next one.
-  if (qp().state() == IBV_QPS_INIT) adapter().channels().drain();
-  {
+  const Path path = (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{};
+  if (keeper() != nullptr) {
+    qp().imitate(keeper()->modify_target(qp().number(), values, mask, path), path);
+  } else {
+    // Requests that were sent to the QP's previous connection must not reach its next one.
+    if (qp().state() == IBV_QPS_INIT) adapter().channels().drain();
     const direct::ChannelSet::DeferredWaits deferred(adapter().channels(), copies);
-    qp().modify(values, mask,
-                (mask & IBV_QP_AV) != 0 ? path_for(adapter().host(), values.ah_attr) : Path{});
+    qp().modify(values, mask, path);
   }
   if (stops && adapter().auditor() != nullptr) adapter().auditor()->forget(qp());
   if ((mask & IBV_QP_STATE) != 0) handle()->state = values.qp_state;
@@ -278,7 +315,7 @@ URNIC_EXPORT int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int mask,
                               ibv_qp_init_attr* initial) {
   return status_call(__func__, [&] {
     const Qp& qp = object_of<Qp>(handle);
-    ibv_qp_attr values = qp.qp().attributes();
+    ibv_qp_attr values = qp.attributes();
     values.cur_qp_state = values.qp_state;
     // Programs from before rate_limit have a shorter structure.
     copy_out(values, attributes,
@@ -298,6 +335,9 @@ URNIC_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
     return qp.batch ? &qp.abi().extended : nullptr;
   });
 }
+
+URNIC_EXPORT int ibv_query_ece(ibv_qp* qp, ibv_ece* ece) { return answer_ece(__func__, qp, ece); }
+URNIC_EXPORT int ibv_set_ece(ibv_qp* qp, ibv_ece* ece) { return answer_ece(__func__, qp, ece); }
 
 // Only the end of a message is sure to land last.
 URNIC_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/,

@@ -11,22 +11,27 @@ uint32_t checked_depth(const Context& context, uint32_t depth) {
 
 ibv_srq* create(Context& context, ibv_srq_init_attr_ex& wanted) {
   context.profile().require(core::Feature::srq);
-  const bool has_type = (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0;
-  const bool is_xrc = has_type && wanted.srq_type == IBV_SRQT_XRC;
-  if (has_type && !is_xrc && wanted.srq_type != IBV_SRQT_BASIC) {
-    base::refuse(EOPNOTSUPP, "urnic has no tag matching");
-  }
+  const ibv_srq_type type =
+      (wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? wanted.srq_type : IBV_SRQT_BASIC;
+  base::require_at_most("srq_type", type, IBV_SRQT_TM);
+  if (type == IBV_SRQT_TM) context.profile().require(core::Feature::tag_matching);
   require_known_bits("comp_mask", wanted.comp_mask, IBV_SRQ_INIT_ATTR_RESERVED - 1);
-  const uint32_t needed =
-      IBV_SRQ_INIT_ATTR_PD | (is_xrc ? IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ : 0);
-  if ((wanted.comp_mask & needed) != needed) {
-    base::refuse(EINVAL, "comp_mask must give the PD, and for XRC also the XRC domain and the CQ");
+  constexpr std::array<uint32_t, 3> also_needed{0, IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                                                IBV_SRQ_INIT_ATTR_TM | IBV_SRQ_INIT_ATTR_CQ};
+  if (((IBV_SRQ_INIT_ATTR_PD | also_needed[type]) & ~wanted.comp_mask) != 0) {
+    base::refuse(EINVAL,
+                 "comp_mask must give the PD; for XRC also the XRC domain and the CQ, and for tag "
+                 "matching also tm_cap and the CQ");
+  }
+  if (type == IBV_SRQT_TM) {
+    base::require_at_most("max_num_tags", wanted.tm_cap.max_num_tags, core::limits::tags);
+    base::require_at_most("max_ops", wanted.tm_cap.max_ops, core::limits::tags);
   }
   base::require_at_most("max_sge", wanted.attr.max_sge, context.profile().max_srq_sge);
   const bool is_exact = context.profile().checks(core::Check::sizes);
   wanted.attr.max_sge = context.profile().grant(std::max(wanted.attr.max_sge, is_exact ? 0U : 1U),
                                                 context.profile().max_srq_sge);
-  const Srq& srq = context.create<Srq>(wanted, is_xrc);
+  const Srq& srq = context.create<Srq>(wanted, type);
   wanted.attr.max_wr = srq.queue.depth();
   return &srq.abi();
 }
@@ -47,7 +52,7 @@ int get_srq_num(ibv_srq* handle, uint32_t* number) {
 
 }  // namespace
 
-Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
+Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, ibv_srq_type type)
     : Object(context),
       quota(context, Quota::Of::srqs),
       pd(&part<Pd>(context, wanted.pd)),
@@ -56,9 +61,10 @@ Srq::Srq(Context& context, const ibv_srq_init_attr_ex& wanted, bool is_xrc)
   abi().context = context.handle();
   abi().srq_context = wanted.srq_context;
   abi().pd = wanted.pd;
-  if (!is_xrc) return;
+  if (type != IBV_SRQT_BASIC) cq = Use(&part<Cq>(context, wanted.cq));
+  if (type == IBV_SRQT_TM) queue.tags = &tags.emplace(wanted.tm_cap.max_num_tags);
+  if (type != IBV_SRQT_XRC) return;
   xrcd = Use(&part<Xrcd>(context, wanted.xrcd));
-  cq = Use(&part<Cq>(context, wanted.cq));
   number = adapter().nic().add_xrc_target({xrcd->members->domain, &queue, &cq->queue});
 }
 
@@ -70,6 +76,7 @@ Srq::~Srq() {
 
 void add_srq_operations(verbs_context& operations) {
   operations.create_srq_ex = create_srq_ex;
+  operations.post_srq_ops = post_srq_ops;
   operations.get_srq_num = get_srq_num;
 }
 

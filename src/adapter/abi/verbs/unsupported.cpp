@@ -17,26 +17,15 @@ int unsupported(const char* function, const char* reason) noexcept;
 
 namespace {
 
-constexpr const char* no_sharing = "urnic cannot share objects between processes";
-constexpr const char* no_dma_buffers = "urnic reaches only memory that the process has mapped";
+constexpr const char* no_pcie = "a DMA handle holds hints for PCIe, which urnic is not on";
+constexpr const char* no_dma_buffers = "only a kernel driver can make a dma-buf";
 constexpr const char* no_counters = "urnic has no completion counters";
-constexpr const char* no_ece = "urnic has no enhanced connection options";
-constexpr const char* no_kernel = "urnic has no kernel driver behind it";
 
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
-URNIC_GIVES_NULL(ibv_import_device, no_sharing)
-URNIC_GIVES_NULL(ibv_import_pd, no_sharing)
-URNIC_GIVES_NULL(ibv_import_mr, no_sharing)
-URNIC_GIVES_NULL(ibv_import_dm, no_sharing)
-URNIC_GIVES_ERRNO(ibv_unimport_pd, no_sharing)
-URNIC_GIVES_ERRNO(ibv_unimport_mr, no_sharing)
-URNIC_GIVES_ERRNO(ibv_unimport_dm, no_sharing)
-
-URNIC_GIVES_NULL(ibv_reg_dmabuf_mr, no_dma_buffers)
-URNIC_GIVES_NULL(ibv_alloc_dmah, no_dma_buffers)
-URNIC_GIVES_ERRNO(ibv_dealloc_dmah, no_dma_buffers)
+URNIC_GIVES_NULL(ibv_alloc_dmah, no_pcie)
+URNIC_GIVES_ERRNO(ibv_dealloc_dmah, no_pcie)
 URNIC_GIVES_MINUS_ONE(ibv_dm_export_dmabuf_fd, no_dma_buffers)
 URNIC_GIVES_MINUS_ONE(ibv_export_buf_dmabuf_fd, no_dma_buffers)
 
@@ -51,13 +40,6 @@ URNIC_GIVES_ERRNO(ibv_read_comp_cntr, no_counters)
 URNIC_GIVES_ERRNO(ibv_read_err_comp_cntr, no_counters)
 URNIC_GIVES_ERRNO(ibv_qp_attach_comp_cntr, no_counters)
 
-URNIC_GIVES_ERRNO(ibv_query_ece, no_ece)
-URNIC_GIVES_ERRNO(ibv_set_ece, no_ece)
-
 URNIC_GIVES_ERRNO(ibv_resolve_eth_l2_from_gid,
                   "the kernel's IP stack chooses MAC addresses for urnic")
-URNIC_GIVES_ERRNO(ibv_copy_ah_attr_from_kern, no_kernel)
-URNIC_GIVES_ERRNO(ibv_copy_qp_attr_from_kern, no_kernel)
-URNIC_GIVES_ERRNO(ibv_copy_path_rec_from_kern, no_kernel)
-URNIC_GIVES_ERRNO(ibv_copy_path_rec_to_kern, no_kernel)
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -100,6 +100,9 @@ void explain_key(const Access& access, const core::KeyDiagnosis& diagnosis,
     explanation.add("the region that holds the {} at {:#x} has {} {:#x}",
                     counted(access.length, "byte"), access.address, word_for(access.kind),
                     raw(diagnosis.covering));
+  } else if (diagnosis.state == State::unknown && diagnosis.is_shared) {
+    explanation.add("the domain is shared; another process may have deregistered the region,");
+    explanation.add("or have it in a domain that is not shared");
   } else if (diagnosis.state != State::live) {
     explanation.add("no region holds the {} at {:#x}", counted(access.length, "byte"),
                     access.address);

@@ -66,8 +66,11 @@ void explain_short_receive(const core::ErrorReport& error_report, const Request&
       base::format("the receive with wr_id {}{} holds {}", error_report.receive_id, ends.owner,
                    counted(error_report.receive_capacity, "byte"));
   if (ends.responder->service != Service::ud) {
-    return explanation.add("the message has {}{} bytes, but {}", length_is_final ? "" : "at least ",
-                           request.length, receive);
+    explanation.add("the message has {}{} bytes, but {}", length_is_final ? "" : "at least ",
+                    request.length, receive);
+    if (error_report.is_tagged)
+      explanation.add("that is a tagged buffer, which needs no room for an eager header of 16");
+    return;
   }
   constexpr size_t header_bytes = sizeof(protocol::RouteHeader);
   explanation.add("the datagram has {}, but {}", counted(request.length, "byte"), receive);
@@ -114,6 +117,7 @@ core::ErrorReport make_error_report(const core::QueuePair& qp, const core::Refus
   if (refusal.receive != nullptr) {
     error_report.receive_id = refusal.receive->wr_id;
     error_report.receive_capacity = refusal.receive->capacity;
+    error_report.is_tagged = refusal.receive->position >= core::TaggedBuffer{}.position();
   }
   if (refusal.failure == Failure::bad_remote_invalidate) {
     error_report.key = diagnose_key(keys, KeyKind::rkey, Key{request.tag}, 0, 0);

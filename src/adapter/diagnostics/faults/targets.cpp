@@ -21,6 +21,8 @@ constexpr std::string_view functions =
     "ibv_create_qp ibv_create_qp_ex ibv_open_qp ibv_modify_qp ibv_modify_qp_rate_limit "
     "ibv_query_qp ibv_destroy_qp ibv_attach_mcast ibv_detach_mcast "
     "ibv_create_ah ibv_create_ah_from_wc ibv_destroy_ah "
+    "ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm ibv_reg_dmabuf_mr "
+    "ibv_post_srq_ops "
     "ibv_post_send ibv_post_recv ibv_post_srq_recv ibv_wr_complete "
     "rdma_get_devices rdma_create_event_channel rdma_create_id rdma_destroy_id rdma_migrate_id "
     "rdma_set_option rdma_bind_addr rdma_resolve_addr rdma_resolve_route rdma_listen rdma_connect "

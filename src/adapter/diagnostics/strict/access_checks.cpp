@@ -115,7 +115,7 @@ void AccessChecks::tell_address_sanitizer(const Access& access, const core::KeyE
 
 bool AccessChecks::check_bytes(const Access& access, const core::KeyEntry& region,
                                base::Range bytes) const {
-  if (bytes.empty() || region.grant.host == core::Segments::null_address) return false;
+  if (bytes.empty() || !region.grant.is_plain()) return false;
   if (const std::optional<Hazard> hazard = space_->check(region, bytes))
     return report(access, bytes, *hazard);
   if (__asan_region_is_poisoned != nullptr) tell_address_sanitizer(access, region, bytes);

@@ -91,8 +91,7 @@ void AddressSpace::for_each_overlap(base::Range bytes, Visit visit) {
 void AddressSpace::add(const core::KeyEntry& region, trace::CallSite site) {
   const core::Grant& grant = region.grant;
   // Paging on demand follows the address space, so it cannot go stale.
-  if ((grant.access & IBV_ACCESS_ON_DEMAND) != 0 || grant.host == core::Segments::null_address)
-    return;
+  if ((grant.access & IBV_ACCESS_ON_DEMAND) != 0 || !grant.is_plain()) return;
   Region added{{grant.host, grant.host + grant.length}, site};
   const size_t block = heap_ != nullptr ? heap_->size_of_block(pointer_at(grant.host)) : 0;
   if (block != 0 && block < grant.length) added.block_end = grant.host + block;

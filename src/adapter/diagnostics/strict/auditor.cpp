@@ -96,6 +96,11 @@ void Auditor::on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& req
   report(Check::sizes, explanation, site);
 }
 
+void Auditor::on_tagged_buffer(const core::ReceiveQueue& queue, const core::TaggedBuffer& buffer) {
+  posts_.set(posts_.id(&queue, buffer.position()),
+             {.site = trace::current_call_site(), .frame = accesses_.frame_of(buffer.sges)});
+}
+
 void Auditor::on_staged(core::QueuePair& qp, core::SendWqe& wqe) {
   explain::PostNote note{last_sites_[&qp] = trace::current_call_site()};
   if (std::holds_alternative<Request>(wqe.work) && qp.state() == IBV_QPS_RTS) {
@@ -166,8 +171,9 @@ void Auditor::on_send_completed(core::QueuePair& qp, uint64_t /*position*/,
 void Auditor::on_receive_completed(core::QueuePair& qp, const core::RecvWqe& receive,
                                    const ibv_wc& wc, core::CompletionQueue& /*cq*/) {
   const auto id = posts_.id(receive.queue, receive.position);
-  // Otherwise the check comes when the message lands.
-  if (wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_RECV && !checks(Check::receive_buffers))
+  // A message that is held back is checked when it lands.
+  const bool is_held_back = wc.opcode == IBV_WC_RECV && checks(Check::receive_buffers);
+  if (wc.status == IBV_WC_SUCCESS && wc.opcode != IBV_WC_RECV_RDMA_WITH_IMM && !is_held_back)
     accesses_.check_receive(qp.number(), wc.wr_id, receive.sges(), wc.byte_len, posts_.find(id));
   posts_.erase(id);
 }
@@ -204,7 +210,10 @@ void Auditor::withdraw_poison_remark() {
 
 void Auditor::poison(ibv_wc& wc, bool is_own_flush) {
   constexpr uint32_t junk = 0xa5a5a5a5;
-  if (!checks(Check::completion_fields)) return;
+  // These two statuses are outcomes of tag matching, whose completions are whole.
+  if (!checks(Check::completion_fields) || wc.status == IBV_WC_TM_ERR ||
+      wc.status == IBV_WC_TM_RNDV_INCOMPLETE)
+    return;
   if (wc.status == IBV_WC_SUCCESS) {
     if ((wc.wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) == 0) wc.imm_data = junk;
     if (wc.opcode == IBV_WC_SEND || wc.opcode == IBV_WC_RDMA_WRITE) wc.byte_len = junk;

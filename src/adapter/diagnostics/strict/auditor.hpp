@@ -34,6 +34,7 @@ class Auditor final : core::QueueObserver {
   void on_address(const ibv_ah_attr& address);
   // A receive is about to be posted.
   void on_receive(const core::ReceiveQueue& queue, const ibv_recv_wr& request);
+  void on_tagged_buffer(const core::ReceiveQueue& queue, const core::TaggedBuffer& buffer);
 
   void on_staged(core::QueuePair& qp, core::SendWqe& wqe);
   // Commits the staged requests, but lets them go only a little later.

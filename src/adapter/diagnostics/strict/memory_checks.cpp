@@ -73,7 +73,7 @@ void Auditor::verify_unchanged(const core::QueuePair& qp, const core::SendWqe& w
 uint64_t Auditor::pin(const core::Grant& grant, uint64_t before) {
   uint64_t bytes = 0;
   if (checks(Check::memlock) && (grant.access & IBV_ACCESS_ON_DEMAND) == 0 && grant.length != 0 &&
-      grant.host != core::Segments::null_address) {
+      grant.is_plain()) {
     bytes = round_up(grant.host % base::page_bytes() + grant.length, base::page_bytes());
   }
   rlimit limit{};

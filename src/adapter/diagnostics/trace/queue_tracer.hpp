@@ -10,6 +10,7 @@ class QueueTracer final : public core::QueueObserver {
   using Qp = core::QueuePair;
 
   static void state(Qp& qp, unsigned value) {
+    if (qp.is_stand_in()) return;
     qp_state(qp.number(), value, qp.service(), qp.path(), qp.peer(), qp.mtu());
   }
   void on_state_change(Qp& qp) override { state(qp, qp.state()); }

@@ -168,10 +168,18 @@ TEST_F(Rdmacm, DestroyingAnIdWaitsForItsEventAndMigrationMovesIt) {
   EXPECT_EQ(destroyed.get(), 0);
 }
 
-TEST_F(Rdmacm, RsocketsAreLeftOutButRpollWorks) {
-  EXPECT_EQ(error_in(rsocket(AF_INET, SOCK_STREAM, 0)), EOPNOTSUPP);
+TEST_F(Rdmacm, RpollWorksOnOrdinaryDescriptors) {
   pollfd writable{server.channel->fd, POLLOUT, 0};
   EXPECT_EQ(rpoll(&writable, 1, 0), 1);
+}
+
+TEST_F(Rdmacm, ThePeerHasNoEceOptions) {
+  rdma_cm_id* id = kept(client.create_id());
+  ibv_ece ece{.vendor_id = 1, .options = 7};
+  EXPECT_EQ(rdma_set_local_ece(id, &ece), 0);
+  EXPECT_EQ(rdma_get_remote_ece(id, &ece), 0);
+  EXPECT_EQ(ece.options, 0);
+  EXPECT_EQ(error_in(rdma_set_local_ece(id, &ece)), EINVAL);
 }
 
 using IwarpRdmacm = Rdmacm;

@@ -212,9 +212,20 @@ TEST_F(Objects, AParentDomainSharesItsDomainsKeys) {
   EXPECT_EQ(ibv_dealloc_td(wanted.td), EBUSY);
 }
 
+TEST_F(Objects, OnlyADmaBufCanBeRegisteredAsOne) {
+  EXPECT_EQ(error_of(ibv_reg_dmabuf_mr(node.pd, 0, 8, 0, -1, 0)), EBADF);
+  EXPECT_EQ(error_of(ibv_reg_dmabuf_mr(node.pd, 0, 8, 0, node.context->cmd_fd, 0)), EINVAL);
+}
+
+TEST_F(Objects, EceHasNoOptions) {
+  ibv_ece offered{.vendor_id = 0x15b3, .options = 7};
+  ibv_ece own{};
+  ASSERT_EQ(ibv_set_ece(node.qp, &offered), 0);
+  ASSERT_EQ(ibv_query_ece(node.qp, &own), 0);
+  EXPECT_TRUE(offered.options == 0 && own.options == 0 && own.vendor_id != 0);
+}
+
 TEST_F(Objects, WhatIsLeftOutSaysSo) {
-  EXPECT_EQ(error_of(ibv_import_pd(node.context, 0)), EOPNOTSUPP);
-  EXPECT_EQ(error_of(ibv_reg_dmabuf_mr(node.pd, 0, 8, 0, 0, 0)), EOPNOTSUPP);
   ibv_wq_init_attr queue{};
   EXPECT_EQ(error_of(ibv_create_wq(node.context, &queue)), EOPNOTSUPP);
 }

@@ -1,6 +1,4 @@
-// UC, UD and XRC.
-#include <fcntl.h>
-
+// UC and UD.
 #include "adapter/abi/verbs/pair.hpp"
 
 namespace urnic::test {
@@ -146,73 +144,6 @@ TEST_F(Ud, MulticastReachesEveryMemberAndNobodyElse) {
     EXPECT_TRUE(b_has_no_completion());
     EXPECT_EQ(b([=](Node& node) { return ibv_detach_mcast(node.qp, &group, 0); }), EINVAL);
   }
-}
-
-ibv_xrcd* open_domain(const Node& node, int file, int flags) {
-  ibv_xrcd_init_attr wanted{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file, flags};
-  return ibv_open_xrcd(node.context, &wanted);
-}
-
-// Replaces the node's QP by a target, and its SRQ by one of the same domain, whose number it
-// returns.
-uint32_t become_target(Node& node, ibv_xrcd* domain) {
-  ibv_qp_init_attr_ex target{
-      .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
-  node.qp = check(ibv_create_qp_ex(node.context, &target), "the target");
-  ibv_srq_init_attr_ex shared{
-      nullptr,
-      {8, 1, 0},
-      IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-      IBV_SRQT_XRC,
-      node.pd,
-      domain,
-      node.cq};
-  node.srq = check(ibv_create_srq_ex(node.context, &shared), "the SRQ");
-  uint32_t number = 0;
-  check(ibv_get_srq_num(node.srq, &number), "ibv_get_srq_num");
-  return number;
-}
-
-using Xrc = Pair;
-
-TEST_F(Xrc, ARequestNamesItsSrqAndWithItItsDomain) {
-  open({.type = IBV_QPT_XRC_SEND});
-  const auto become = [](Node& node) {
-    return become_target(node, open_domain(node, -1, O_CREAT));
-  };
-  const uint32_t foreign = b(become);
-  const uint32_t number = b(become);
-  b_connects({}, IBV_QPS_RTR);
-  a->connect(b_qp_info());
-  const auto through = [](uint32_t srq) {
-    return [srq](ibv_send_wr& request) { request.qp_type.xrc.remote_srqn = srq; };
-  };
-  fill_pattern(a->bytes(0, 50'000), 1);
-  b_receives(50'000);
-  EXPECT_EQ(a->run({IBV_WR_SEND, 50'000}, through(number)), IBV_WC_SUCCESS);
-  EXPECT_EQ(b_polls().byte_len, 50'000);
-  EXPECT_EQ(a->run({IBV_WR_RDMA_READ, 50'000, 50'000}, through(number)), IBV_WC_SUCCESS);
-  EXPECT_TRUE(has_pattern(a->bytes(50'000, 50'000), 1));
-  EXPECT_EQ(a->run({IBV_WR_RDMA_WRITE}, through(foreign)), IBV_WC_REM_INV_REQ_ERR);
-}
-
-TEST_F(Xrc, ADomainAndItsTargetsCanBeOpenedAgainInOneProcessOnly) {
-  Node node;
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
-  EXPECT_EQ(error_of(open_domain(node, fileno(file.get()), 0)), EOPNOTSUPP);
-  ibv_xrcd* domain = open_domain(node, fileno(file.get()), O_CREAT);
-  EXPECT_EQ(error_of(open_domain(node, fileno(file.get()), O_CREAT | O_EXCL)), EINVAL);
-  become_target(node, domain);
-  ibv_qp_open_attr wanted{IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-                          node.qp->qp_num, open_domain(node, fileno(file.get()), 0), nullptr,
-                          IBV_QPT_XRC_RECV};
-  ibv_qp* again = check(ibv_open_qp(node.context, &wanted), "ibv_open_qp");
-  node.connect(node.qp_info(), {}, IBV_QPS_INIT);
-  ASSERT_EQ(ibv_destroy_qp(std::exchange(node.qp, again)), 0);
-  EXPECT_EQ(node.state(), IBV_QPS_INIT);
-  EXPECT_EQ(ibv_close_xrcd(wanted.xrcd), EBUSY);
-  wanted.qp_num ^= 0x400000;
-  EXPECT_EQ(error_of(ibv_open_qp(node.context, &wanted)), EOPNOTSUPP);
 }
 
 }  // namespace

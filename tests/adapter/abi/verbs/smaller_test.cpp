@@ -198,6 +198,13 @@ const std::vector<Feature> features{
      TRY(t.connect(t.qp_info()); ibv_qp_rate_limit_attr wanted{};
          return ibv_modify_qp_rate_limit(t.qp, &wanted))},
     {"extended-api", nullptr, TRY(return t.make_extended_qp(IBV_QP_EX_WITH_SEND))},
+    {"tag-matching", ADVERTISES(d.tm_caps.flags),
+     TRY(ibv_cq_init_attr_ex wanted{.cqe = 1, .wc_flags = IBV_WC_EX_WITH_TM_INFO};
+         return error_of(ibv_create_cq_ex(t.context, &wanted)))},
+    {"dma-buf", nullptr,
+     TRY(return error_of(ibv_reg_dmabuf_mr(t.pd, 0, 8, 0, -1, 0)) == EBADF ? 0 : errno)},
+    {"sharing", nullptr, TRY(return error_of(ibv_import_pd(t.context, t.pd->handle)))},
+    {"ece", nullptr, TRY(ibv_ece answer{}; return ibv_query_ece(t.qp, &answer))},
 };
 
 TEST(Smaller, ARemovedFeatureIsNeitherAdvertisedNorGiven) {

@@ -83,8 +83,8 @@ CopyResult ChannelEnd::copy(Direction direction, const core::Segments& local,
     return copy_here(direction, local, seen) ? CopyResult::mapped : CopyResult::failed;
   }
   if (peer_->forbids_copies) return CopyResult::forbidden;
-  if (local.touches_null_region() || remote.segments.touches_null_region() ||
-      !shared_state()->is_alive() || shared_state()->is_swapping.load(std::memory_order_acquire)) {
+  if (!local.is_plain() || !remote.segments.is_plain() || !shared_state()->is_alive() ||
+      shared_state()->is_swapping.load(std::memory_order_acquire)) {
     return CopyResult::failed;
   }
   if (const auto result = copy_mostly_mapped(direction, local, remote)) return *result;

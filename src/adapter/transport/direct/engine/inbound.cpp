@@ -105,6 +105,10 @@ Failure InboundChannel::answer(core::QueuePair& qp, Request& request, const Mess
 }
 
 Failure InboundChannel::fetch(core::QueuePair& qp, const Request& request, const Message& message) {
+  if (qp.responder().needs_payload()) {
+    refuse(message.header, Kind::fetch_failed);
+    return Failure::none;
+  }
   std::array<ibv_sge, core::limits::sges> storage;
   if (message.payload.size() < sizeof(Extent) ||
       message.payload.size() > sizeof(Extent) + sizeof storage) {

@@ -109,6 +109,7 @@ bool Requester::can_bypass_ring(const Request& request) const {
   if (request.operation == Operation::send || !end.shared_state().map(request.rkey)) return false;
   if (core::row_of(request.operation).is_one_word) {
     return is_mapped(request) && !end.shared_state()->checks_atomics &&
+           !end.shared_state()->shares_domains.load(std::memory_order_relaxed) &&
            end.header().qps[index_of(qp_.peer())].responder_depth != 0;
   }
   return (request.operation == Operation::read || request.operation == Operation::write) &&

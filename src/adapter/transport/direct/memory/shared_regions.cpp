@@ -155,7 +155,7 @@ void SharedRegions::add(Key region) noexcept {
   const uint32_t row = core::row_index(region);
   const core::Grant& grant = shared_state_.keys[row].grant;
   // An ODP region follows the program's mappings as they change, so it has no fixed backing.
-  if (!enabled_ || grant.length == 0 || (grant.access & remote_access) == 0 ||
+  if (!enabled_ || !grant.is_plain() || grant.length == 0 || (grant.access & remote_access) == 0 ||
       (grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
     return;
   }

@@ -23,7 +23,7 @@ std::optional<TcpName> name_by(Ask ask, const base::Descriptor& socket) {
 
 base::Descriptor bind_tcp(const Address& address, uint16_t port) {
   base::Descriptor socket(
-      base::checked(::socket(socket_domain(address.family()), SOCK_STREAM | socket_flags, 0),
+      base::checked(base::raw_socket(socket_domain(address.family()), SOCK_STREAM | socket_flags),
                     "open a TCP socket"));
   if (address.family() == Family::ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   // Accepted sockets inherit this.

@@ -12,9 +12,9 @@ namespace {
 int halved(size_t bytes) { return static_cast<int>(bytes / 2); }
 
 base::Descriptor open_socket(Family family) {
-  return base::Descriptor(
-      base::checked(socket(socket_domain(family), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                    "open a UDP socket"));
+  return base::Descriptor(base::checked(
+      base::raw_socket(socket_domain(family), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK),
+      "open a UDP socket"));
 }
 
 }  // namespace
