@@ -180,6 +180,14 @@ const Cases connections{
        check(rdma_disconnect(pair.active), "rdma_disconnect");
        check(rdma_connect(pair.active, nullptr), "rdma_connect");
      }},
+    {"cm-unanswered-disconnect",
+     [](Endpoints&) {
+       const CmPair pair;
+       check(rdma_disconnect(pair.active), "rdma_disconnect");
+       rdma_cm_event* event = nullptr;
+       check(rdma_get_cm_event(pair.active->channel, &event), "rdma_get_cm_event");
+       check(-event->status, "the disconnect");
+     }},
     {"missing-attribute",
      [](Endpoints& ends) {
        modify(ends, {.qp_state = IBV_QPS_INIT, .port_num = 1}, IBV_QP_PKEY_INDEX | IBV_QP_PORT);

@@ -27,6 +27,7 @@ EXPLANATIONS = {
     "cm-read-depth-0": ["a depth of 0 for READs", "fix: in rdma_conn_param, set initiator_depth"],
     "cm-no-receive": ["(rnr_retry_count 0)", "set rnr_retry_count to 7 in the receiver's"],
     "cm-used-id": ["an id serves only one", "take a new one from rdma_create_id"],
+    "cm-unanswered-disconnect": ["status -110", "the peer did not answer rdma_disconnect"],
     "missing-attribute": ["EINVAL: the move from RESET to INIT also needs IBV_QP_ACCESS_FLAGS"],
     "illegal-attribute": ["the move from RESET to INIT does not take IBV_QP_QKEY"],
     "illegal-transition": ["cannot go from RESET to RTS"],

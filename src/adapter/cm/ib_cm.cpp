@@ -94,7 +94,7 @@ Event event_for(IbEvent event, const Message& message) {
     case IbEvent::established: return {RDMA_CM_EVENT_ESTABLISHED};
     case IbEvent::disconnected: return {RDMA_CM_EVENT_DISCONNECTED};
     case IbEvent::disconnect_timed_out:
-      return {RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, Failure::connection_unanswered};
+      return {RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, Failure::disconnect_unanswered};
     case IbEvent::time_wait_over: return {RDMA_CM_EVENT_TIMEWAIT_EXIT};
     case IbEvent::unreachable:
       return {RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, Failure::connection_unanswered};

@@ -219,6 +219,11 @@ constexpr std::array rows{
     in_connecting(F::no_neighbour, "RDMA_CM_EVENT_ADDR_ERROR, status -110",
                   "neither that address nor its gateway answers ARP or neighbour discovery",
                   "check the address, and that its host is up"),
+    in_connecting(
+        F::disconnect_unanswered, "RDMA_CM_EVENT_DISCONNECTED, status -110",
+        "the peer did not answer rdma_disconnect",
+        "when the peer gets RDMA_CM_EVENT_DISCONNECTED, it must call rdma_disconnect too, "
+        "or destroy its id"),
 };
 
 static_assert([] {

@@ -68,6 +68,7 @@ enum class Failure : uint8_t {
   handshake_failed,
   read_depth_zero,
   no_neighbour,
+  disconnect_unanswered,
 };
 
 // The NAK that a responder sends. The values of the fatal ones are their codes in the AETH.
