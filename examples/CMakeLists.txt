@@ -10,3 +10,6 @@ foreach(name hello pingpong stencil broadcast kv server)
 endforeach()
 # Fused multiply-adds in one loop and not in another would spoil the comparison of bits.
 target_compile_options(example_stencil PRIVATE -ffp-contract=off)
+
+# The reader of the tutorial builds these. They are here for the compiler's warnings and the linters.
+add_library(example_tutorial OBJECT tutorial/client.cpp tutorial/server.cpp)

@@ -34,6 +34,18 @@ get_target_property(private_links urnic URNIC_PRIVATE_LINKS)
 install(TARGETS ${private_targets} DESTINATION lib/urnic)
 install(FILES ${private_links} DESTINATION lib/urnic)
 
+install(FILES pytest_urnic.py DESTINATION share/urnic)
+
+# The notices of the libraries that are linked in, or whose headers hold code, as Debian has them.
+# GCC's covers libstdc++, libgcc and libbacktrace.
+foreach(pair fmt:libfmt-dev CLI11:libcli11-dev nlohmann-json:nlohmann-json3-dev zlib:zlib1g-dev
+        libdeflate:libdeflate-dev rdma-core:libibverbs-dev valgrind:valgrind PMIx:libpmix-dev GCC:g++-12)
+  string(REPLACE : ";" pair ${pair})
+  list(POP_FRONT pair library package)
+  install(FILES /usr/share/doc/${package}/copyright DESTINATION share/doc/urnic/notices
+          RENAME ${library} OPTIONAL)
+endforeach()
+
 install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME urnic)
 install(FILES completion.zsh DESTINATION share/zsh/vendor-completions RENAME _urnic)
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
@@ -66,4 +78,13 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 list(TRANSFORM system_libraries REPLACE "(.+)" "lib\\1-dev" OUTPUT_VARIABLE recommended)
 list(JOIN recommended ", " CPACK_DEBIAN_PACKAGE_RECOMMENDS)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-utils, perftest, rdmacm-utils")
+
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+# Otherwise it would claim to provide libibverbs.so.1, and could be installed in its place.
+set(CPACK_RPM_PACKAGE_AUTOREQPROV no)
+set(CPACK_RPM_PACKAGE_REQUIRES "glibc >= 2.28")
+set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define _build_id_links none")
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/lib/cmake /usr/lib/pkgconfig /usr/share/man
+    /usr/share/man/man1 /usr/share/bash-completion /usr/share/bash-completion/completions /usr/share/zsh)
 include(CPack)

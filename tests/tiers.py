@@ -41,6 +41,9 @@ PATTERNS = {
     ],
     "soak": [
         "system/test_built_clients.py",
+        "system/test_portable.py",
+        "system/test_explanations.py::test_mistake[direct-cm-unanswered-disconnect]",
+        "system/test_explanations.py::test_mistake[wire-cm-unanswered-disconnect]",
         "system/test_zerocopy.py::test_examples_on_the_kernels_adapter_alone[siw]",
         "system/test_zerocopy.py::test_the_suite_on_the_kernels_adapter",
         "system/test_python.py::test_pip_",

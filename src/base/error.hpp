@@ -35,6 +35,9 @@ Result checked(Result result, std::string_view action) {
   return result;
 }
 
+// Such as "EINVAL". glibc has this only from 2.32 on.
+const char* name_of_error(int code);
+
 // Throws EINVAL if the `value` of `field` is above `limit`.
 void require_at_most(std::string_view field, uint64_t value, uint64_t limit);
 

@@ -40,7 +40,7 @@ void close_inherited_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   constexpr int first_foreign = inherited_listener + 1;
-  if (syscall(SYS_close_range, first_foreign, ~0U, 0) < 0) {
+  if (syscall(__NR_close_range, first_foreign, ~0U, 0) < 0) {
     for (rlim_t number = first_foreign; number < limit.rlim_cur; ++number) {
       close(static_cast<int>(number));
     }

@@ -9,18 +9,10 @@ import pytest
 
 from bench.processes import RELEASE, ROOT, run
 from tests.system.fabric import Fabric, attempt
-from tests.system.installing import blocks, packages, unpacked
+from tests.system.installing import blocks, origin, packages, run_perftest, unpacked
 
 BY_PACKAGE, BY_GIT = blocks("docs/install.md", "cmake")
 [TESTS] = blocks("docs/ci.md", "cmake")
-
-
-def run_perftest(plain: Fabric, prefix: Path) -> None:
-    plain.tree = prefix
-    assert "BW average" in plain.over_tcp("ib_write_bw -F -n 100 -p {port}")
-    plain.assert_carried(at_least=100 << 16)
-    loaded = re.findall(r"/.*/libibverbs.*", plain.run("cat /proc/self/maps"))
-    assert {Path(library).parent for library in loaded} == {prefix / "lib/urnic"}
 
 
 def configure_project(folder: Path, text: str, *options: str) -> tuple[int, str]:
@@ -82,16 +74,11 @@ def test_only_the_library_needs_the_libraries_that_it_links(tree: Path, scratch:
 
 
 def test_a_project_fetches_the_library_alone_from_git(tree: Path, scratch: Path) -> None:
-    # The files as they are now, which may not be committed.
-    origin = scratch / "origin"
-    shutil.copytree(ROOT, origin, ignore=shutil.ignore_patterns(".*", "build", "tests", "docs"))
-    for words in ("init -b main", "add .", "-c user.name=test -c user.email= commit -m all"):
-        run(["git", "-C", origin, *words.split()])
     unwanted = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON"
                 for name in ("CLI11", "nlohmann_json", "ZLIB", "GTest", "PkgConfig")]
     output = build_and_test_project(
         scratch, BY_GIT + TESTS.replace("find_package(urnic REQUIRED)", ""),
-        f"-DURNIC_URL=file://{origin}", f"-DURNIC_PROGRAM={tree}/bin/urnic", *unwanted)
+        f"-DURNIC_URL={origin(scratch)}", f"-DURNIC_PROGRAM={tree}/bin/urnic", *unwanted)
     assert output.count('heard "hello from rank 1": ok') == 2
     assert [file.name for file in scratch.glob("build/**/*.a")] == ["liburnic-zerocopy.a"]
 

@@ -43,8 +43,14 @@ def lay_out_what_the_docs_assume(tree: Path, folder: Path) -> None:
     (folder / "build/packages").symlink_to(packages(tree))
     for tarball in packages(tree).glob("*.tar.gz"):
         (folder / tarball.name).symlink_to(tarball)
+    shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copy(ROOT / "examples/hello.cpp", folder / "app.cpp")
     (folder / "plan.txt").write_text("loss=1%\n")
+
+
+def without_identifiers(text: str) -> str:
+    """Addresses, keys, QP numbers, pids, PSNs and times change from run to run."""
+    return re.sub(r"0x\w+|pid \d+|PSN \d+|(?<= )\d+(\.\d+)? [muµn]?s\b|(?<= )\d\.\d{6}", "_", text)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
@@ -54,9 +60,12 @@ def test_the_commands_of_a_page(hosts: list[Fabric], scratch: Path, page: str) -
     script = "".join(blocks(page, "sh"))
     if "capture.pcap" in script:
         script = "urnic run --pcap capture.pcap -- PROGRAM\n" + script
-    run([*host.prefix, "env", "-C", scratch, f"HOME={scratch}", f"URNIC_FABRIC={host.name}",
-         f"PATH={host.tree}/bin:{scratch}:/usr/bin:/bin", "OMPI_MCA_rmaps_base_oversubscribe=1",
-         "bash", "-exo", "pipefail", "-c", AWAIT_SERVER + script + AWAIT_JOBS], 120)
+    output = run([*host.prefix, "env", "-C", scratch, f"HOME={scratch}",
+                  f"URNIC_FABRIC={host.name}", f"PATH={host.tree}/bin:{scratch}:/usr/bin:/bin",
+                  "OMPI_MCA_rmaps_base_oversubscribe=1",
+                  "bash", "-exo", "pipefail", "-c", AWAIT_SERVER + script + AWAIT_JOBS], 120)
+    for shown in "".join(blocks(page, "output")).splitlines():
+        assert without_identifiers(shown) in without_identifiers(output)
 
 
 def anchors_of(page: Path) -> list[str]:

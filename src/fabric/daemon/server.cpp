@@ -239,7 +239,7 @@ void Server::hold(const Client& client, const base::DeviceList& devices) {
     if (core::rules_of(devices.transport(index)).uses_udp_port) devices_[index].network();
   }
   const pid_t pid = base::peer_pid(client.connection->descriptor());
-  base::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  base::Descriptor process(static_cast<int>(syscall(__NR_pidfd_open, pid, 0)));
   // Without pidfds the daemon may exit early, and the program then starts another.
   if (!process) return;
   const int number = process.get();

@@ -1,6 +1,6 @@
 #include "tools/doctor/machine.hpp"
 
-#include <netinet/udp.h>
+#include <linux/udp.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
@@ -48,8 +48,8 @@ CheckResult check_udp_batches() {
   std::array<std::byte, 4 * segment_bytes> batch{};
   pollfd readable{socket.get(), POLLIN, 0};
   const bool segments =
-      base::set_option(socket, SOL_UDP, UDP_SEGMENT, segment_bytes) &&
-      base::get_option(socket.get(), SOL_UDP, UDP_SEGMENT, 0) == segment_bytes &&
+      base::set_option(socket, IPPROTO_UDP, UDP_SEGMENT, segment_bytes) &&
+      base::get_option(socket.get(), IPPROTO_UDP, UDP_SEGMENT, 0) == segment_bytes &&
       sendto(socket.get(), batch.data(), batch.size(), 0, &self.any, self.size()) > 0;
   if (segments && poll(&readable, 1, 2000) != 1) {
     return {Severity::problem, "a packet to 127.0.0.1 never arrived",

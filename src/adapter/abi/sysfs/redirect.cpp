@@ -1,10 +1,13 @@
 // libc's calls that take one path. Those of the devices go to the daemon's directory.
 #include <linux/fcntl.h>
+#include <sys/syscall.h>
 
 #include <cstdarg>
 
 #include "adapter/abi/sysfs/interpose.hpp"
 #include "adapter/abi/sysfs/paths.hpp"
+
+extern "C" long syscall(long number, ...) noexcept;
 
 using namespace urnic::sysfs;
 
@@ -14,6 +17,13 @@ namespace {
 constexpr int at = working_directory;
 
 bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
+
+// On x86-64 and arm64, libc's struct stat is the kernel's.
+int status_of(int folder, const char* original, void* status, int flags) {
+  return redirect(folder, original, [&](const char* path) {
+    return static_cast<int>(syscall(SYS_newfstatat, folder, path, status, flags));
+  });
+}
 
 template <typename Next>
 [[gnu::noinline]] char* resolve(const char* path, char* resolved, Next next) {
@@ -71,9 +81,6 @@ URNIC_BOTH(URNIC_POINTER, freopen, (const char* original, const char* mode, void
 URNIC_BOTH(URNIC_INT, scandir, (const char* original, void* list, void* filter, void* order), (path, list, filter, order))
 URNIC_BOTH(URNIC_INT, scandirat, (int at, const char* original, void* list, void* filter, void* order), (at, path, list, filter, order))
 
-URNIC_BOTH(URNIC_INT, stat, (const char* original, void* status), (path, status))
-URNIC_BOTH(URNIC_INT, lstat, (const char* original, void* status), (path, status))
-URNIC_BOTH(URNIC_INT, fstatat, (int at, const char* original, void* status, int flags), (at, path, status, flags))
 URNIC_BOTH(URNIC_INT, statfs, (const char* original, void* status), (path, status))
 URNIC_BOTH(URNIC_INT, statvfs, (const char* original, void* status), (path, status))
 URNIC_INT(statx, (int at, const char* original, int flags, unsigned mask, void* status), (at, path, flags, mask, status))
@@ -96,18 +103,27 @@ URNIC_RESOLVE(canonicalize_file_name, (const char* path), (path), nullptr)
 URNIC_INT(chdir, (const char* original), (path))
 // clang-format on
 
-// Programs built for glibc before 2.33, as conda's are, call these instead of stat.
-#define URNIC_OLD_STAT(suffix)                                                                   \
-  URNIC_VISIBLE int __xstat##suffix(int, const char* path, void* status) {                       \
-    return stat(path, status);                                                                   \
+// glibc before 2.33 has only the names with an x, and later ones have those only for old programs.
+#define URNIC_STAT(suffix)                                                                       \
+  URNIC_VISIBLE int fstatat##suffix(int at, const char* path, void* status, int flags) {         \
+    return status_of(at, path, status, flags);                                                   \
   }                                                                                              \
-  URNIC_VISIBLE int __lxstat##suffix(int, const char* path, void* status) {                      \
-    return lstat(path, status);                                                                  \
+  URNIC_VISIBLE int stat##suffix(const char* path, void* status) {                               \
+    return status_of(at, path, status, 0);                                                       \
+  }                                                                                              \
+  URNIC_VISIBLE int lstat##suffix(const char* path, void* status) {                              \
+    return status_of(at, path, status, AT_SYMLINK_NOFOLLOW);                                     \
   }                                                                                              \
   URNIC_VISIBLE int __fxstatat##suffix(int, int at, const char* path, void* status, int flags) { \
-    return fstatat(at, path, status, flags);                                                     \
+    return status_of(at, path, status, flags);                                                   \
+  }                                                                                              \
+  URNIC_VISIBLE int __xstat##suffix(int, const char* path, void* status) {                       \
+    return status_of(at, path, status, 0);                                                       \
+  }                                                                                              \
+  URNIC_VISIBLE int __lxstat##suffix(int, const char* path, void* status) {                      \
+    return status_of(at, path, status, AT_SYMLINK_NOFOLLOW);                                     \
   }
-URNIC_OLD_STAT()
-URNIC_OLD_STAT(64)
+URNIC_STAT()
+URNIC_STAT(64)
 // NOLINTEND(bugprone-macro-parentheses, bugprone-reserved-identifier,
 // readability-identifier-naming)

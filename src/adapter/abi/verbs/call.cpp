@@ -17,9 +17,8 @@ namespace {
 int record_failure(const char* function, int code, const char* reason) {
   // On the stack, since the lack of memory may be the reason.
   std::array<char, 720> text{};
-  const char* name = strerrorname_np(code);
   std::snprintf(text.data(), text.size(), "%s failed with %s: %s", function,
-                name != nullptr ? name : "an error", reason);
+                base::name_of_error(code), reason);
   // ENODATA only says that a GID is not set, which is no error to report.
   if (code != ENODATA) log::defer(function, text.data());
   errno = code;

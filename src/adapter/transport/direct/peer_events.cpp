@@ -12,8 +12,9 @@ namespace urnic::direct {
 namespace {
 
 base::Descriptor copy_of(pid_t owner, int descriptor) {
-  const base::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, owner, 0)));
-  return base::Descriptor(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), descriptor, 0)));
+  const base::Descriptor process(static_cast<int>(syscall(__NR_pidfd_open, owner, 0)));
+  return base::Descriptor(
+      static_cast<int>(syscall(__NR_pidfd_getfd, process.get(), descriptor, 0)));
 }
 
 // The peer's program may have closed the descriptor, and opened a file with the same number.

@@ -1,6 +1,6 @@
 #include "adapter/transport/roce/udp/received_batch.hpp"
 
-#include <netinet/udp.h>
+#include <linux/udp.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -35,7 +35,7 @@ bool ReceivedBatch::read(const base::Descriptor& socket, const Address& local, u
   segment_bytes_ = rest_.size();
   for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
        item = CMSG_NXTHDR(&message, item)) {
-    if (item->cmsg_level != SOL_UDP) {
+    if (item->cmsg_level != IPPROTO_UDP) {
       origin_.traffic_class = static_cast<uint8_t>(value_of(*item));
     } else if (value_of(*item) > 0) {
       segment_bytes_ = static_cast<size_t>(value_of(*item));

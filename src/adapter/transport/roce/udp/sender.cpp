@@ -1,6 +1,6 @@
 #include "adapter/transport/roce/udp/sender.hpp"
 
-#include <netinet/udp.h>
+#include <linux/udp.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -44,7 +44,7 @@ struct Sender::Message {
     control_bytes += CMSG_SPACE(sizeof value);
   }
   void set_gso_size(size_t bytes, size_t segment_bytes) {
-    add_control(SOL_UDP, UDP_SEGMENT,
+    add_control(IPPROTO_UDP, UDP_SEGMENT,
                 static_cast<uint16_t>(bytes > segment_bytes ? segment_bytes : 0));
   }
   msghdr header(ConstBytes bytes) {
@@ -66,7 +66,8 @@ void Sender::configure(const SocketConfig& config) {
     if (socket.flow.source != host_.address(family)) sockets_[family] = {};
     if (!socket.descriptor) open(socket, family);
     // A sandbox may ignore UDP_SEGMENT on a send, and make one packet of a batch.
-    if (base::get_option(socket.descriptor.get(), SOL_UDP, UDP_SEGMENT, -1) < 0) has_gso_ = false;
+    if (base::get_option(socket.descriptor.get(), IPPROTO_UDP, UDP_SEGMENT, -1) < 0)
+      has_gso_ = false;
     // A connected socket finds its route only once, but picks IPv4 IDs that we cannot know. In a
     // private fabric nobody sees the real headers.
     const SocketAddress to = socket.flow.source.with_port(config.ports[family]);
@@ -192,7 +193,7 @@ bool Sender::Socket::has_gso_size(size_t bytes, uint16_t wanted_bytes) {
   candidate_calls =
       std::exchange(candidate_bytes, candidate) == candidate ? candidate_calls + 1 : 0;
   if (!is_connected || candidate_calls != calls_to_set_gso_size ||
-      !set_option(descriptor, SOL_UDP, UDP_SEGMENT, int{candidate})) {
+      !set_option(descriptor, IPPROTO_UDP, UDP_SEGMENT, int{candidate})) {
     return false;
   }
   segment_bytes = candidate;

@@ -1,6 +1,6 @@
 #include "adapter/transport/roce/udp/udp.hpp"
 
-#include <netinet/udp.h>
+#include <linux/udp.h>
 
 #include "base/error.hpp"
 #include "protocol/packet.hpp"
@@ -37,13 +37,13 @@ bool ends_with_ack(ConstBytes batch, size_t segment_bytes) {
 base::Descriptor open_receiving_socket(Family family) {
   base::Descriptor socket = open_socket(family);
   set_receive_buffer(socket, wanted_buffer_bytes);
-  set_option(socket, SOL_UDP, UDP_GRO, 1);
+  set_option(socket, IPPROTO_UDP, UDP_GRO, 1);
   if (family == Family::ipv4) {
     set_option(socket, SOL_IP, IP_RECVTOS, 1);
   } else {
     set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, 1);
     // RoCE peers send no UDP checksum, which IPv6 forbids by default.
-    set_option(socket, SOL_UDP, UDP_NO_CHECK6_RX, 1);
+    set_option(socket, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
   }
   return socket;
 }
