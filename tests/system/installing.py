@@ -47,7 +47,8 @@ def run_perftest(plain: Fabric, prefix: Path) -> None:
     plain.tree = prefix
     assert "BW average" in plain.over_tcp("ib_write_bw -F -n 100 -p {port}")
     plain.assert_carried(at_least=100 << 16)
-    [loaded] = set(re.findall(r"/.*/lib(?:ib|urnic-)verbs.*", plain.run("cat /proc/self/maps")))
+    [loaded] = set(re.findall(r"/.*/(?:libibverbs\.so\.1|liburnic-verbs\.so)",
+                              plain.run("cat /proc/self/maps")))
     assert Path(loaded).parent == prefix / "lib/urnic"
 
 
