@@ -14,8 +14,8 @@ namespace {
 class Connection {
  public:
   explicit Connection(const std::string& address) : id_(create_endpoint(address.c_str(), 0)) {
-    region_ = ibv_reg_mr(id_->pd, buffer_.data(), buffer_.size(), IBV_ACCESS_LOCAL_WRITE);
-    check(region_ != nullptr, "ibv_reg_mr");
+    region_ = rdma_reg_msgs(id_, buffer_.data(), buffer_.size());
+    check(region_ != nullptr, "rdma_reg_msgs");
     // A request is sent again after 4.096 us * 2^14, which is 67 ms.
     uint8_t timeout = 14;
     check(rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
@@ -27,7 +27,7 @@ class Connection {
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() {
-    ibv_dereg_mr(region_);
+    rdma_dereg_mr(region_);
     rdma_destroy_ep(id_);
   }
 

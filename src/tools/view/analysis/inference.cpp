@@ -175,17 +175,18 @@ void infer_missing_requests(RequestFlow& flow, Service service, bool is_capture)
 void find_alterations(RequestFlow& flow) {
   uint64_t least_requested_later = UINT64_MAX;
   std::optional<uint64_t> most_answered_later;
-  for (auto step = flow.steps.rbegin(); step != flow.steps.rend(); ++step) {
-    const uint64_t proof = step->psn + (step->is_request() ? 0 : 1);
-    if (step->discard == Discard::bad_icrc && least_requested_later > step->psn &&
+  for (size_t index = flow.steps.size(); index-- > 0;) {
+    Step& step = flow.steps[index];
+    const uint64_t proof = step.psn + (step.is_request() ? 0 : 1);
+    if (step.discard == Discard::bad_icrc && least_requested_later > step.psn &&
         most_answered_later >= proof) {
-      step->discard = Discard::none;
-      step->flags |= Step::altered;
+      step.discard = Discard::none;
+      step.flags |= Step::altered;
     }
-    if (step->is_request()) least_requested_later = std::min(least_requested_later, step->psn);
-    if (is_response(*step))
+    if (step.is_request()) least_requested_later = std::min(least_requested_later, step.psn);
+    if (is_response(step))
       most_answered_later =
-          std::max(most_answered_later.value_or(0), step->psn - (step->is_sequence_nak() ? 1 : 0));
+          std::max(most_answered_later.value_or(0), step.psn - (step.is_sequence_nak() ? 1 : 0));
   }
 }
 
