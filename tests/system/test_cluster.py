@@ -61,8 +61,9 @@ def test_an_all_reduce_on_four_hosts_uses_all_eight_adapters(plain: Fabric) -> N
 def test_ranks_are_spread_over_the_hosts(plain: Fabric) -> None:
     output = plain.run(["sh", "-c", "echo $URNIC_RANK $(hostname)"], "--hosts", "3", "-n", "4")
     assert sorted(output.splitlines()) == ["0 host1", "1 host2", "2 host3", "3 host1"]
-    assert sorted(plain.run("mpirun -n 5 hostname", "--hosts", "3").split()) == [
-        "host1", "host1", "host2", "host2", "host3"]
+    # Without a shell that it knows, mpirun prints a warning.
+    names = plain.run("env SHELL=/bin/sh mpirun -n 5 hostname", "--hosts", "3")
+    assert sorted(names.split()) == ["host1", "host1", "host2", "host2", "host3"]
 
 
 @pytest.mark.parametrize("transport", ["roce", "iwarp"])

@@ -100,7 +100,9 @@ def test_injected_faults_and_their_effects_are_shown(plain: Fabric, scratch: Pat
 @pytest.mark.parametrize("traced_side", [0, 1])
 def test_one_side_is_enough(plain: Fabric, scratch: Path, traced_side: int) -> None:
     port = free_port()
-    lines = [f"ib_read_bw -F -n 9 -s 9000 -u 20 -p {port}{host}" for host in ("", " 127.0.0.1")]
+    # One at a time, because a requester that is not traced splits the READs of a stream.
+    lines = [f"ib_read_bw -F -n 9 -t 1 -s 9000 -u 20 -p {port}{host}"
+             for host in ("", " 127.0.0.1")]
     commands = [plain.command(line, "--wire") for line in lines]
     commands[traced_side] = plain.command(lines[traced_side], "--trace", scratch / "trace")
     run_pair(commands[0], commands[1], port)

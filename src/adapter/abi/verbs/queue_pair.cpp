@@ -121,12 +121,9 @@ ibv_qp* open_qp(ibv_context* handle, ibv_qp_open_attr* attributes) {
 }
 
 // urnic has no options, so a connection has none whatever the peer offers.
-int answer_ece(const char* function, ibv_qp* qp, ibv_ece* ece) {
-  return status_call(function, [&] {
-    object_of<Qp>(qp).context().profile().require(core::Feature::ece);
-    require_known_bits("comp_mask", required(ece, "ece").comp_mask, 0);
-    *ece = {vendor_id, 0, 0};
-  });
+ibv_ece ece_of(ibv_qp* qp) {
+  object_of<Qp>(qp).context().profile().require(core::Feature::ece);
+  return {vendor_id, 0, 0};
 }
 
 }  // namespace
@@ -336,8 +333,17 @@ URNIC_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* handle) {
   });
 }
 
-URNIC_EXPORT int ibv_query_ece(ibv_qp* qp, ibv_ece* ece) { return answer_ece(__func__, qp, ece); }
-URNIC_EXPORT int ibv_set_ece(ibv_qp* qp, ibv_ece* ece) { return answer_ece(__func__, qp, ece); }
+URNIC_EXPORT int ibv_query_ece(ibv_qp* qp, ibv_ece* ece) {
+  return status_call(__func__, [&] { required(ece, "ece") = ece_of(qp); });
+}
+
+URNIC_EXPORT int ibv_set_ece(ibv_qp* qp, ibv_ece* ece) {
+  return status_call(__func__, [&] {
+    const ibv_ece answer = ece_of(qp);
+    require_known_bits("comp_mask", required(ece, "ece").comp_mask, 0);
+    *ece = answer;
+  });
+}
 
 // Only the end of a message is sure to land last.
 URNIC_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/,

@@ -219,10 +219,10 @@ TEST_F(Objects, OnlyADmaBufCanBeRegisteredAsOne) {
 
 TEST_F(Objects, EceHasNoOptions) {
   ibv_ece offered{.vendor_id = 0x15b3, .options = 7};
-  ibv_ece own{};
+  ibv_ece own{.options = ~0U, .comp_mask = ~0U};  // UCX leaves it uninitialised.
   ASSERT_EQ(ibv_set_ece(node.qp, &offered), 0);
   ASSERT_EQ(ibv_query_ece(node.qp, &own), 0);
-  EXPECT_TRUE(offered.options == 0 && own.options == 0 && own.vendor_id != 0);
+  EXPECT_TRUE(offered.options == 0 && own.options == 0 && own.comp_mask == 0 && own.vendor_id != 0);
 }
 
 TEST_F(Objects, WhatIsLeftOutSaysSo) {
