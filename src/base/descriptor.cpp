@@ -8,10 +8,17 @@
 
 #include "base/error.hpp"
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __sanitizer_syscall_pre_impl_close(long);
+
 namespace urnic::base {
 
 void Descriptor::close() {
-  if (const int number = release(); number >= 0) syscall(SYS_close, number);
+  const int number = release();
+  if (number < 0) return;
+  // Otherwise ThreadSanitizer takes the next descriptor with this number for a race with this one.
+  if (__sanitizer_syscall_pre_impl_close != nullptr) __sanitizer_syscall_pre_impl_close(number);
+  syscall(SYS_close, number);
 }
 
 int raw_socket(int domain, int type) {
