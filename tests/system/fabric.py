@@ -6,7 +6,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,12 @@ class Fabric:
     def attempt(self, line: str | Command, *options: str | Path) -> tuple[int, str]:
         """The status and the output of a program that may fail."""
         return attempt(self.command(line, *options))
+
+    def with_own_tmp(self) -> "Fabric":
+        """The same fabric, where each program sees a /tmp that has only the tree. Needs root."""
+        script = (f"cd {self.tree}; mount -t tmpfs none /tmp; mkdir {self.tree}; "
+                  f'mount --no-canonicalize --bind . {self.tree}; cd /; exec "$@"')
+        return replace(self, prefix=["unshare", "--mount", "sh", "-ec", script, "-", *self.prefix])
 
     def program(self, name: str) -> Path:
         return self.tree / "tests" / name

@@ -60,12 +60,9 @@ def test_the_field_cases(tree: Path) -> None:
 
 def test_a_container_with_its_own_tmp_has_sysfs(plain: Fabric) -> None:
     require(os.geteuid() == 0, "root, for a mount namespace")
-    container = ["unshare", "--mount", "sh", "-ec",
-                 f"cd {plain.tree}; mount -t tmpfs none /tmp; mkdir {plain.tree}; "
-                 f'mount --no-canonicalize --bind . {plain.tree}; cd /; exec "$@"', "-"]
     with started(plain.command("ibv_asyncwatch")) as neighbour:
         neighbour.wait_until(lambda: plain.stats()["processes"] == 1)
-        output = run([*container, *plain.command([plain.program("sysfs_calls")])])
+        output = plain.with_own_tmp().run([plain.program("sysfs_calls")])
     assert "openat urnic\n" in output and f"realpath {PCI}\n" in output
 
 

@@ -1,5 +1,6 @@
 """rdma-core's examples, perftest and qperf, unmodified."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ def test_the_device_is_listed(fabric: Fabric) -> None:
 
 @pytest.mark.parametrize("tool", [
     *(f"rc_pingpong {flag}" for flag in ("", "-e", "-c", "-N", "-o", "-t", "-j", "-g 1")),
-    "uc_pingpong -c", "ud_pingpong -c", "srq_pingpong -c", "xsrq_pingpong"])
+    "uc_pingpong -c", "ud_pingpong -c", "srq_pingpong -c"])
 def test_pingpong(fabric: Fabric, tool: str) -> None:
     fabric.over_tcp(f"ibv_{tool} -p {{port}} -n 200")
     fabric.assert_carried()
@@ -43,13 +44,21 @@ def perftest_cases() -> list[str]:
         cases += [f"{operation}_bw {flags}" for flags in ("", "-b", "-q 8", *sizes, *events)]
     return [*cases, "send_bw -c UC", "send_lat -c UC", "write_bw -c UC", "send_bw -c UD",
             "send_lat -c UD", "send_bw --use-srq", "send_lat --use-srq", "write_bw --odp",
-            "read_bw --odp", "write_bw -c XRC"]
+            "read_bw --odp"]
 
 
 @pytest.mark.parametrize("case", perftest_cases())
 def test_perftest(fabric: Fabric, case: str) -> None:
     tool, _, flags = case.partition(" ")
     fabric.over_tcp(f"ib_{tool} -F -p {{port}} -n 200 {flags}")
+    fabric.assert_carried()
+
+
+@pytest.mark.parametrize("tool", ["ibv_xsrq_pingpong", "ib_write_bw -F -c XRC"])
+def test_xrc(fabric: Fabric, tool: str) -> None:
+    # These tools leave files with fixed names in /tmp, which only their first user can open.
+    isolated = fabric.with_own_tmp() if os.geteuid() == 0 else fabric
+    isolated.over_tcp(f"{tool} -p {{port}} -n 200")
     fabric.assert_carried()
 
 
