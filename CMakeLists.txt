@@ -4,8 +4,9 @@ project(urnic VERSION 0.1.0 DESCRIPTION "RDMA adapter in user space" LANGUAGES C
 # Inside another project these are off, which leaves the zero-copy library.
 option(URNIC_ADAPTER "Build the command and the drop-in libraries" ${PROJECT_IS_TOP_LEVEL})
 option(URNIC_INSTALL "Install what is built" ${PROJECT_IS_TOP_LEVEL})
-option(URNIC_WERROR "Take warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 
+# The presets turn this on. A user's compiler and flags may draw warnings that ours do not.
+option(URNIC_WERROR "Take warnings as errors" OFF)
 option(URNIC_PYTHON "Build the zero-copy library's Python package" OFF)
 option(URNIC_TESTS "Build the tests and the benchmarks" OFF)
 set(URNIC_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")

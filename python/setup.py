@@ -19,7 +19,7 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
                                            text=True).strip()
         build_type = os.environ.get("CMAKE_BUILD_TYPE", "Release")
         subprocess.check_call(["cmake", "-S", ROOT, "-B", folder, "-DURNIC_ADAPTER=OFF",
-                               "-DURNIC_PYTHON=ON", "-DURNIC_INSTALL=OFF", "-DURNIC_WERROR=OFF",
+                               "-DURNIC_PYTHON=ON", "-DURNIC_INSTALL=OFF",
                                f"-DCMAKE_BUILD_TYPE={build_type}",
                                f"-DPython_EXECUTABLE={sys.executable}",
                                f"-Dpybind11_DIR={pybind11}"])

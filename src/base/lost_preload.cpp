@@ -42,7 +42,7 @@ int open_in(std::string_view folder, std::string_view file) {
 }
 
 int open_program(std::string_view file) {
-  if (file.find('/') != std::string_view::npos) return open_in({}, file);
+  if (file.find('/') != std::string_view::npos) return open_in("", file);
   const char* variable = std::getenv("PATH");
   for (std::string_view path = variable != nullptr ? variable : "/bin:/usr/bin"; !path.empty();) {
     const std::string_view folder(path.data(), std::min(path.find(':'), path.size()));

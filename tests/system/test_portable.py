@@ -92,7 +92,8 @@ def test_the_rpm(plain: Fabric, scratch: Path) -> None:
 
 def test_a_build_from_a_git_url(plain: Fabric, scratch: Path) -> None:
     run(["git", "clone", origin(scratch), scratch / "clone"])
-    run(["cmake", "-G", "Ninja", "-S", scratch / "clone", "-B", scratch / "build"])
+    run(["cmake", "-G", "Ninja", "-S", scratch / "clone", "-B", scratch / "build",
+         "-DURNIC_WERROR=ON"])
     run(["cmake", "--build", scratch / "build"], 1200)
     run(["cmake", "--install", scratch / "build", "--prefix", scratch / "prefix"])
     shutil.rmtree(scratch / "build")
