@@ -18,7 +18,8 @@ class Scenario {
       Host& host = world_.add_host(rng_.one_of({20'000U, 104'000U, 1'000'000U}));
       host.transmitter.expect_quick_replies(rng_.hits(0.5));
     }
-    for (uint32_t count = 1 + rng_.below(2); count > 0; --count) {
+    // It takes many QPs to fill the window that they share to one peer.
+    for (uint32_t count = rng_.hits(0.05) ? 16 : 1 + rng_.below(2); count > 0; --count) {
       activities_.push_back(reliable_connection(draw_setting()));
     }
     for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD}) {
