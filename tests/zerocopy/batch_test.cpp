@@ -36,11 +36,12 @@ void move_random_batches(Node& node, Registration registration) {
   constexpr size_t room = 700;
   std::mt19937 random(7);
   std::array memories{Data(pieces * room), Data(pieces * room)};
+  // The copy comes first, since rank 1 may write as soon as it has the remote slices.
+  std::array expected = memories;
   const std::array regions{node.region(memories[0], {registration}),
                            node.region(memories[1], {registration})};
   const auto remotes = from_rank(node, 0, std::array{regions[0].remote(), regions[1].remote()});
   const ConstRegion source = node.const_region(pattern(pieces * room, 1));
-  std::array expected = memories;
   std::vector<size_t> places(pieces);
   std::iota(places.begin(), places.end(), 0);
   std::ranges::shuffle(places, random);
