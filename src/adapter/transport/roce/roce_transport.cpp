@@ -233,24 +233,18 @@ void RoceTransport::accept(const protocol::Packet& packet, const Origin& origin,
 bool RoceTransport::reserve(const Path& path, Qpn qp, size_t bytes) {
   if (path.reach == Path::Reach::nowhere) nic_.error_observer->on_undeliverable(qp, path);
   if (path.reach != Path::Reach::this_host) return true;
-  Backlog& backlog = backlogs_[raw(slot_of(qp))];
+  DatagramPeer& peer = datagram_peers_[raw(slot_of(qp))];
   const fabric::PeerStatePtr& shared_state = parts_.membership.datagram_peer(slot_of(qp));
   if (!shared_state) {
     // The explanation asks the daemon too, so it is sought only once.
-    if (!backlog.is_absent) nic_.error_observer->on_undeliverable(qp, path);
-    backlog = {.is_absent = true};
+    if (!peer.is_absent) nic_.error_observer->on_undeliverable(qp, path);
+    peer = {.is_absent = true};
     return true;
   }
-  const uint32_t drains =
-      (*shared_state)->socket_drains[path.destination.family()].load(std::memory_order_relaxed);
-  if (drains != backlog.drains_seen || backlog.is_absent) backlog = {drains};
-  if (backlog.bytes < window_bytes_ / 2) {
-    backlog.bytes += bytes;
-    return true;
-  }
-  const Time now = nic_.scheduler.now();
-  backlog.full_since = std::min(backlog.full_since, now);
-  return now - backlog.full_since > core::limits::datagram_pause;
+  peer.is_absent = false;
+  const Family family = path.destination.family();
+  const uint32_t drains = (*shared_state)->socket_drains[family].load(std::memory_order_relaxed);
+  return peer.backlogs[family].admits(bytes, window_bytes_ / 2, drains, nic_.scheduler);
 }
 
 void RoceTransport::set_exit_message(uint8_t shard, const Batch& packet) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "adapter/transport/roce/cm_path.hpp"
+#include "adapter/transport/roce/engine/backlog.hpp"
 #include "adapter/transport/roce/impaired_link.hpp"
 #include "adapter/transport/roce/wire_shard.hpp"
 #include "adapter/transport/wire_transport.hpp"
@@ -53,11 +54,9 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
     std::vector<core::QueuePair*> members;
   };
 
-  // What has been sent to a local peer since it last found its socket empty.
-  struct Backlog {
-    uint32_t drains_seen = 0;
-    size_t bytes = 0;
-    Time full_since = never;
+  // A local process that UC or UD sends to.
+  struct DatagramPeer {
+    core::PerFamily<Backlog> backlogs{};
     bool is_absent = false;
   };
 
@@ -93,7 +92,7 @@ class RoceTransport final : public transport::WireTransport, Link, udp::PacketSi
   udp::RxQueue rx_;
   size_t window_bytes_ = 0;
   std::map<Address, Group> groups_;
-  std::array<Backlog, 256> backlogs_{};
+  std::array<DatagramPeer, 256> datagram_peers_{};
   size_t buffer_bytes_;
   bool keeps_one_order_;  // A capture and a fault plan see all packets in one order.
   bool is_ticking_ = false;
