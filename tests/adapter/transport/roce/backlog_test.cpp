@@ -2,8 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include "base/scheduler.hpp"
-
 namespace urnic::roce {
 namespace {
 

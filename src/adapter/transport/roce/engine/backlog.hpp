@@ -5,7 +5,7 @@
 #pragma once
 
 #include "adapter/core/limits.hpp"
-#include "base/time.hpp"
+#include "base/scheduler.hpp"
 
 namespace urnic::roce {
 
@@ -13,8 +13,7 @@ class Backlog {
  public:
   // Whether `bytes` may go now, which then count as sent. `drains` is the peer's count of the times
   // that it has found the socket empty. `clock` is read only while the backlog is at `limit_bytes`.
-  template <typename Clock>
-  bool admits(size_t bytes, size_t limit_bytes, uint32_t drains, const Clock& clock) {
+  bool admits(size_t bytes, size_t limit_bytes, uint32_t drains, const base::Scheduler& clock) {
     if (drains != drains_seen_) {
       *this = {};
       drains_seen_ = drains;
